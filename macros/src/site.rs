@@ -1,0 +1,146 @@
+//! The tokens of one site: its static, and the closure that evaluates its run-time details.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use crate::parse::{Format, Options};
+use crate::validate::string_literal;
+
+/// Where a site's name comes from.
+pub enum Naming<'a> {
+    /// `options.name`, a constant.
+    Constant,
+    /// `options.name`, evaluated at each call.
+    RunTime,
+    /// The enclosing function, which the runtime qualifies with its type.
+    Function(&'a Ident),
+}
+
+pub struct Site<'a> {
+    /// The path of the runtime's `__private` module.
+    pub private: TokenStream,
+    pub options: &'a Options,
+    pub naming: Naming<'a>,
+    /// A variant of the runtime's `SiteKind`.
+    pub kind: &'static str,
+}
+
+/// A local variable that the user's code can neither see nor shadow.
+pub fn hidden(name: &str) -> Ident {
+    Ident::new(&format!("__opscope_{name}"), Span::mixed_site())
+}
+
+impl Site<'_> {
+    /// An expression that declares the static and gives a reference to it. Items have no hygiene,
+    /// so they stand in a block that holds none of the user's run-time code.
+    pub fn declare(&self) -> TokenStream {
+        let private = &self.private;
+        let custom = self.options.has("custom");
+        let kind = Ident::new(if custom { "Custom" } else { self.kind }, Span::call_site());
+        let domain = match &self.options.domain {
+            Some(domain) => domain.to_token_stream(),
+            None if custom => quote!(#private::CUSTOM_DOMAIN),
+            None => quote!(#private::DEFAULT_DOMAIN),
+        };
+        let (probe, name) = match self.naming {
+            Naming::Constant => {
+                let name = &self.options.name;
+                (None, quote!(Constant(#name)))
+            }
+            Naming::RunTime => (None, quote!(RunTime)),
+            Naming::Function(ident) => {
+                let name = ident.unraw().to_string();
+                (
+                    Some(quote!(
+                        enum __OpscopeHere {}
+                    )),
+                    quote!(Function(#name, #private::type_name::<__OpscopeHere>)),
+                )
+            }
+        };
+        quote!({
+            #probe
+            static __OPSCOPE_SITE: #private::Site = #private::Site::new(
+                #private::SiteKind::#kind,
+                #private::SiteName::#name,
+                #domain,
+                #private::module_path!(),
+                #private::file!(),
+                #private::line!(),
+            );
+            #private::submit!(#private::Listed(&__OPSCOPE_SITE));
+            &__OPSCOPE_SITE
+        })
+    }
+
+    /// The closure that hands over the run-time name, work and arguments, if there are any.
+    pub fn details(&self) -> Option<TokenStream> {
+        let (private, options) = (&self.private, self.options);
+        let details = hidden("details");
+        let mut body = TokenStream::new();
+        if let (Naming::RunTime, Some(name)) = (&self.naming, &options.name) {
+            let name = borrowed(name);
+            body.extend(quote!(if !#details.name(#name) { return; }));
+        }
+        let mut timed = TokenStream::new();
+        for (method, amount) in [("flops", &options.flops), ("bytes", &options.bytes)] {
+            let method = Ident::new(method, Span::call_site());
+            timed.extend(amount.iter().map(|amount| quote!(#details.#method(#amount);)));
+        }
+        if !timed.is_empty() {
+            body.extend(quote!(if #details.is_timed() { #timed }));
+        }
+        let arguments = options.args.iter().map(|argument| {
+            let key = argument.key.unraw().to_string();
+            let value = borrowed(&argument.value);
+            match argument.format {
+                Format::Value => quote!(#details.value(#key, #value);),
+                Format::Debug => quote!(#details.debug(#key, #value);),
+                Format::Display => quote!(#details.display(#key, #value);),
+            }
+        });
+        if !options.args.is_empty() {
+            body.extend(quote!(if #details.is_traced() { #(#arguments)* }));
+        }
+        (!body.is_empty()).then(|| quote!(|#details: &mut #private::Details<'_>| { #body }))
+    }
+
+    /// Calls `method` on the site with its details.
+    pub fn call(&self, method: &str, leading: TokenStream) -> TokenStream {
+        let (private, site) = (&self.private, self.declare());
+        let method = Ident::new(method, Span::call_site());
+        let details = self.details().unwrap_or_else(|| quote!(#private::no_details));
+        quote!(#private::#method(#site, #leading #details))
+    }
+
+    /// An expression that opens a scope and gives its guard.
+    pub fn enter(&self) -> TokenStream {
+        if self.options.has("custom") || self.details().is_some() {
+            return self.call("enter_with", TokenStream::new());
+        }
+        let (private, site) = (&self.private, self.declare());
+        quote!(#private::enter(#site))
+    }
+
+    /// Statements for a compiled-out build: they run nothing, and reject what `declare` and
+    /// `details` would reject, a wrong path to the runtime included.
+    pub fn check(&self) -> TokenStream {
+        let private = &self.private;
+        let name = self.options.name.iter();
+        let name = name.filter(|_| matches!(self.naming, Naming::Constant));
+        let constants = name.chain(&self.options.domain);
+        let constants = constants.filter(|text| string_literal(text).is_none());
+        let details = self.details().into_iter();
+        quote! {
+            { const _: &[#private::Text] = &[#(#constants),*]; }
+            #(if false { #private::check_details(#details); })*
+        }
+    }
+}
+
+/// `&(expr)`, placed so that a type error points at the user's expression.
+pub fn borrowed(expr: &syn::Expr) -> TokenStream {
+    quote_spanned!(expr.span().resolved_at(Span::mixed_site())=> &(#expr))
+}

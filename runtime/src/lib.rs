@@ -1,0 +1,1 @@
+//! An operator profiler for ML and compute engines.
