@@ -1,1 +1,66 @@
-//! An operator profiler for ML and compute engines.
+//! An operator profiler for ML and compute engines, cheap enough to leave on.
+//!
+//! ```
+//! use opscope::{counter, profile_op, profile_scope};
+//!
+//! #[profile_op(flops = 2 * x.len())]
+//! fn dot(x: &[f32], y: &[f32]) -> f32 {
+//!     x.iter().zip(y).map(|(x, y)| x * y).sum()
+//! }
+//!
+//! let profiler = opscope::Config::new().start()?;
+//! for _ in 0..10 {
+//!     profile_scope!("step");
+//!     counter!("loss", dot(&[1.0; 64], &[0.5; 64]));
+//! }
+//! println!("{}", profiler.finish()?);
+//! # Ok::<(), opscope::Error>(())
+//! ```
+//!
+//! Annotations compile to nothing unless the application turns on the `enable` feature. With it,
+//! `OPSCOPE_TRACE=trace.json` or `OPSCOPE_REPORT=-` records a program whose `main` is unchanged.
+
+// Each layer uses only those below it.
+mod annotate;
+mod session;
+
+mod output;
+pub mod report;
+mod trace;
+
+mod record;
+
+mod catalog;
+
+mod buckets;
+mod error;
+mod limits;
+mod number;
+mod os;
+mod text;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use annotate::async_scope::{AsyncScope, Stretch};
+pub use annotate::future::Profiled;
+pub use annotate::scope::{Scope, waiting};
+pub use annotate::ticket::{Ticket, bind, bind_each};
+pub use error::Error;
+pub(crate) use number::Number;
+#[doc = include_str!("annotate/profile_op.md")]
+#[cfg(all(feature = "enable", not(opscope_off)))]
+pub use opscope_macros::profile_op;
+#[doc = include_str!("annotate/profile_op.md")]
+#[cfg(not(all(feature = "enable", not(opscope_off))))]
+pub use opscope_macros::profile_op_off as profile_op;
+pub use record::buffer::OnFull;
+pub use report::Report;
+pub use session::{
+    Config, Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
+};
+pub use trace::TraceForm;
+
+/// Whether annotations are compiled in: the `enable` feature is on, and `--cfg opscope_off` is not.
+pub const ENABLED: bool = cfg!(all(feature = "enable", not(opscope_off)));

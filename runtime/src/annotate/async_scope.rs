@@ -1,0 +1,102 @@
+//! Calls that run in stretches, on any threads.
+
+use super::details::{Details, with_details};
+use super::future::Profiled;
+use super::{Gated, scope::Scope};
+use crate::catalog::sites::{IDLE, Site};
+use crate::record::{Activity, Busy};
+
+/// One call that outlives a block: a future, or an operator that completes later. It is `Send`.
+/// [`async_scope!`](crate::async_scope) begins it, and dropping it ends it.
+///
+/// Its row's times are those of its busy stretches, and `elapsed_ns` is from start to end.
+#[must_use = "the call ends when this is dropped"]
+pub struct AsyncScope {
+    activity: Gated<Box<Activity>>,
+}
+
+/// A busy stretch of an [`AsyncScope`], which ends when this is dropped.
+#[must_use = "the stretch ends when this is dropped"]
+pub struct Stretch<'a> {
+    scope: Scope,
+    call: &'a mut AsyncScope,
+}
+
+impl AsyncScope {
+    /// Times this thread's work for the call, until the guard is dropped.
+    #[inline]
+    pub fn enter(&mut self) -> Stretch<'_> {
+        Stretch { scope: self.resume(), call: self }
+    }
+
+    /// Times each poll of `future`. The call ends when that completes or is dropped.
+    #[inline]
+    pub fn wrap<F: IntoFuture>(self, future: F) -> Profiled<F::IntoFuture> {
+        Profiled::new(future.into_future(), self)
+    }
+
+    #[inline]
+    pub(super) fn resume(&self) -> Scope {
+        fn resume(activity: &Activity) -> Option<crate::record::Token> {
+            Busy::enter()?.recorder_of(activity.epoch)?.resume(activity)
+        }
+        Scope::new(|| resume(self.activity.get()?))
+    }
+
+    #[inline]
+    pub(super) fn suspend(&mut self, stretch: &mut Scope) {
+        let ticks = stretch.close();
+        if let Some(activity) = self.activity.get_mut() {
+            activity.busy = activity.busy.saturating_add(ticks);
+        }
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self) {
+        fn end(activity: Activity) -> Option<()> {
+            Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.end(activity))
+        }
+        self.activity.take().and_then(|activity| end(*activity));
+    }
+}
+
+impl Drop for AsyncScope {
+    #[inline]
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl Drop for Stretch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.call.suspend(&mut self.scope);
+    }
+}
+
+impl std::fmt::Debug for AsyncScope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AsyncScope").finish_non_exhaustive()
+    }
+}
+
+/// Begins the call of any site.
+#[inline(always)]
+pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> AsyncScope {
+    #[inline(never)]
+    fn begin(
+        site: &'static Site,
+        describe: impl FnOnce(&mut Details<'_>),
+    ) -> Option<Box<Activity>> {
+        with_details(site, describe, |recorder, name| Some(Box::new(recorder.begin(name))))
+    }
+    AsyncScope {
+        activity: Gated::new(|| if site.state() == IDLE { None } else { begin(site, describe) }),
+    }
+}
+
+/// The call of a compiled-out site.
+#[inline(always)]
+pub fn idle_async_scope() -> AsyncScope {
+    AsyncScope { activity: Gated::EMPTY }
+}

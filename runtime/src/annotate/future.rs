@@ -1,0 +1,131 @@
+//! Futures, timed poll by poll.
+
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
+
+use super::async_scope::{AsyncScope, idle_async_scope};
+use super::scope::Scope;
+use crate::os;
+
+pin_project! {
+    /// A future whose polls are timed. See [`AsyncScope::wrap`].
+    #[must_use = "futures do nothing unless they are awaited"]
+    pub struct Profiled<F> {
+        // First, so that on cancellation the calls inside it end before this one.
+        #[pin]
+        future: F,
+        call: AsyncScope,
+    }
+}
+
+impl<F> Profiled<F> {
+    #[inline]
+    pub(super) fn new(future: F, call: AsyncScope) -> Self {
+        Self { future, call }
+    }
+}
+
+impl<F: Future> Future for Profiled<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        timed_poll(this.call, this.future, context)
+    }
+}
+
+#[inline]
+fn timed_poll<F: Future>(
+    call: &mut AsyncScope,
+    future: Pin<&mut F>,
+    context: &mut Context<'_>,
+) -> Poll<F::Output> {
+    let stretch = call.enter();
+    let poll = future.poll(context);
+    drop(stretch);
+    if poll.is_ready() {
+        call.end();
+    }
+    poll
+}
+
+/// Times the code that a function runs before it returns an `async` block.
+pub struct Prelude {
+    stretch: Scope,
+    call: AsyncScope,
+}
+
+#[allow(missing_docs, reason = "only the macros call these")]
+impl Prelude {
+    #[inline]
+    pub fn enter(call: AsyncScope) -> Self {
+        Self { stretch: call.resume(), call }
+    }
+
+    #[inline]
+    pub fn wrap<F: Future>(mut self, future: F) -> Profiled<F> {
+        self.call.suspend(&mut self.stretch);
+        std::mem::replace(&mut self.call, idle_async_scope()).wrap(future)
+    }
+}
+
+impl Drop for Prelude {
+    fn drop(&mut self) {
+        self.call.suspend(&mut self.stretch);
+    }
+}
+
+/// Passes a call from inside a future out to its wrapper. The details of an `async fn` may use
+/// names that its argument patterns bind, and those exist only inside.
+#[derive(Default)]
+pub struct Handover(Mutex<Option<AsyncScope>>);
+
+pin_project! {
+    /// A future that begins its own call.
+    pub struct Receiving<'a, F> {
+        #[pin]
+        future: F,
+        call: AsyncScope,
+        handover: Option<&'a Handover>,
+    }
+}
+
+#[allow(missing_docs, reason = "only the macros call these")]
+impl Handover {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn wrap<F: Future>(&self, future: F) -> Receiving<'_, F> {
+        Receiving { future, call: idle_async_scope(), handover: Some(self) }
+    }
+
+    /// Yields once, to the wrapper alone, which polls again at once.
+    pub fn give(&self, call: AsyncScope) -> impl Future<Output = ()> + use<> {
+        *os::lock(&self.0) = Some(call);
+        let mut yielded = false;
+        std::future::poll_fn(move |_| {
+            if std::mem::replace(&mut yielded, true) { Poll::Ready(()) } else { Poll::Pending }
+        })
+    }
+}
+
+impl<F: Future> Future for Receiving<'_, F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let mut this = self.project();
+        if let Some(handover) = this.handover.take() {
+            let poll = this.future.as_mut().poll(context);
+            match os::lock(&handover.0).take() {
+                Some(call) => *this.call = call,
+                None => return poll,
+            }
+        }
+        timed_poll(this.call, this.future, context)
+    }
+}

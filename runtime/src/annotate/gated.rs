@@ -1,0 +1,36 @@
+//! State that takes no space in a compiled-out build.
+
+use crate::ENABLED;
+
+/// An `Option` that is zero-sized, and always empty, when profiling is compiled out.
+#[derive(Debug)]
+pub(crate) struct Gated<T>([Option<T>; ENABLED as usize]);
+
+impl<T> Gated<T> {
+    pub(crate) const EMPTY: Self = Self([const { None }; ENABLED as usize]);
+
+    /// Compiled out, `make` is not called.
+    #[inline(always)]
+    pub(crate) fn new(make: impl FnOnce() -> Option<T>) -> Self {
+        let mut gated = Self::EMPTY;
+        if let [slot] = gated.0.as_mut_slice() {
+            *slot = make();
+        }
+        gated
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.first()?.as_ref()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        self.0.first_mut()?.as_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Option<T> {
+        self.0.first_mut()?.take()
+    }
+}

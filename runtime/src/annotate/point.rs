@@ -1,0 +1,78 @@
+//! What happens at one moment: markers, and updates of counters.
+
+use super::details::{self, Details, with_details};
+use super::values::Quantity;
+use crate::catalog::sites::{IDLE, Site};
+use crate::catalog::{NameId, names};
+use crate::record::Busy;
+use crate::record::counters::{self, Update};
+use crate::record::event::MarkerScope;
+use crate::{ENABLED, Number};
+
+/// Sets a marker.
+#[inline(always)]
+pub fn mark(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
+    #[inline(never)]
+    fn set(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
+        with_details(site, describe, |recorder, name| {
+            recorder.is_timing().then(|| recorder.mark(name, scope))
+        });
+    }
+    if ENABLED && site.state() != IDLE {
+        set(site, scope, describe);
+    }
+}
+
+/// Updates the counter of a site with a constant name.
+#[inline]
+pub fn count(site: &'static Site, update: Update, operand: impl Quantity) {
+    if ENABLED {
+        count_at(site, None, update, operand.number());
+    }
+}
+
+/// Updates a counter that is named at run time.
+#[inline]
+pub fn count_named(
+    site: &'static Site,
+    name: &(impl AsRef<str> + ?Sized),
+    update: Update,
+    operand: impl Quantity,
+) {
+    if ENABLED {
+        count_at(site, Some(name.as_ref()), update, operand.number());
+    }
+}
+
+/// Type-checks a compiled-out counter.
+#[inline(always)]
+pub fn check_count(_: &(impl AsRef<str> + ?Sized), _: impl Quantity) {}
+
+#[inline(never)]
+fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Number) {
+    let Some(mut busy) = Busy::enter() else {
+        // Inside the profiler no lock may be taken, but a counter that exists stays right.
+        site.id().and_then(counters::get).map(|counter| counter.apply(update, operand, || 0));
+        return;
+    };
+    let mut recorder = if details::state(site) == IDLE { None } else { busy.recorder() };
+    let id = match name.map(|name| site.named(name)) {
+        None => site.id().unwrap_or(NameId::TOO_MANY_NAMES),
+        Some(name) => {
+            recorder.as_mut().and_then(|recorder| recorder.resolve(name)).unwrap_or_else(|| {
+                recorder = None;
+                names::run_time(name)
+            })
+        }
+    };
+    let counter = counters::get_or_create(id, operand);
+    match recorder.filter(|recorder| recorder.is_timing()) {
+        Some(recorder) => {
+            let clock = recorder.has_trace().then(|| recorder.clock());
+            let (value, time) =
+                counter.apply(update, operand, || clock.map_or(0, |clock| clock.now()));
+            recorder.sample(id, value, time);
+        }
+        None => _ = counter.apply(update, operand, || 0),
+    }
+}

@@ -1,0 +1,120 @@
+//! Tickets, which carry a path across a queue.
+
+use super::Gated;
+use super::scope::Scope;
+use crate::record::{Busy, Handoff};
+use crate::{ENABLED, session};
+
+/// Carries the current path to work that runs later, on any thread, so that the work stands under
+/// the code that pushed it.
+///
+/// ```
+/// let mut ticket = opscope::Ticket::new(); // at the push
+/// ticket.ready();                          // when its inputs are there
+/// let worker = std::thread::spawn(move || {
+///     let _entered = ticket.enter();
+///     opscope::profile_scope!("matmul");
+/// });
+/// # worker.join().unwrap();
+/// ```
+///
+/// The first scope inside gets an arrow from the push, and the two waits. A custom operator stays
+/// open until every ticket made inside it, and the guard from entering that, has been dropped.
+pub struct Ticket {
+    handoff: Gated<Handoff>,
+}
+
+impl Ticket {
+    /// Notes the current path and time. It reads the clock once.
+    #[inline]
+    #[must_use]
+    pub fn new() -> Self {
+        fn hand_off() -> Option<Handoff> {
+            let mut busy = Busy::enter()?;
+            session::start_from_environment();
+            Some(busy.recorder()?.hand_off())
+        }
+        Self { handoff: Gated::new(hand_off) }
+    }
+
+    /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
+    /// this call, the whole wait counts as one for a worker.
+    #[inline]
+    pub fn ready(&mut self) {
+        if let Some(handoff) = self.handoff.get_mut() {
+            handoff.ready();
+        }
+    }
+
+    /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself.
+    #[inline]
+    pub fn enter(mut self) -> Scope {
+        fn take_over(handoff: Handoff) -> Option<crate::record::Token> {
+            Busy::enter()?.recorder_of(handoff.epoch)?.take_over(handoff)
+        }
+        Scope::new(|| take_over(self.handoff.take()?))
+    }
+
+    #[inline]
+    fn repeat(&self) -> Self {
+        Self { handoff: Gated::new(|| self.handoff.get().map(Handoff::repeat)) }
+    }
+}
+
+impl Default for Ticket {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Ticket {
+    #[inline]
+    fn drop(&mut self) {
+        fn discard(handoff: Handoff) -> Option<()> {
+            Busy::enter()?.recorder_of(handoff.epoch).map(|recorder| recorder.discard(handoff))
+        }
+        if ENABLED {
+            self.handoff.take().filter(Handoff::has_owner).and_then(discard);
+        }
+    }
+}
+
+impl std::fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Ticket").finish_non_exhaustive()
+    }
+}
+
+/// Gives `work` a [`Ticket`], for `std::thread::spawn`, `rayon::spawn`, `rayon::join` and the like.
+///
+/// ```
+/// opscope::profile_scope!("load");
+/// let worker = std::thread::spawn(opscope::bind(|| {
+///     opscope::profile_scope!("decode"); // load/decode
+/// }));
+/// # worker.join().unwrap();
+/// ```
+#[inline]
+pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
+    let ticket = Ticket::new();
+    move || {
+        let _entered = ticket.enter();
+        work()
+    }
+}
+
+/// As [`bind`], for a closure that runs once for each item, such as that of a parallel iterator.
+/// It carries the path, and draws no arrows.
+///
+/// ```
+/// let squares: Vec<u32> = (0..4).map(opscope::bind_each(|n: u32| n * n)).collect();
+/// ```
+#[inline]
+pub fn bind_each<A, R>(work: impl Fn(A) -> R) -> impl Fn(A) -> R {
+    let ticket = Ticket::new();
+    move |item| {
+        let _entered = ticket.repeat().enter();
+        work(item)
+    }
+}

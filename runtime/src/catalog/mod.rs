@@ -1,0 +1,16 @@
+//! Names and paths. Their ids hold for the life of the process, across recordings.
+
+mod filter;
+mod function_name;
+pub(crate) mod names;
+pub(crate) mod paths;
+pub(crate) mod sites;
+mod table;
+
+pub(crate) use filter::Filter;
+pub(crate) use names::{Name, NameId, Role};
+pub(crate) use paths::PathId;
+pub(crate) use table::Table;
+
+/// A map for keys that we make ourselves, which need no defence against chosen collisions.
+pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;

@@ -1,0 +1,153 @@
+//! Interned names. One name is one row of the report.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard};
+
+use foldhash::fast::FixedState;
+
+use super::Table;
+use crate::{limits, os};
+
+/// The domain of a site that names none.
+pub const DEFAULT_DOMAIN: &str = "default";
+/// The domain of custom operators, and of all that runs under them.
+pub const CUSTOM_DOMAIN: &str = "Custom Operator";
+pub(crate) const OWN_DOMAIN: &str = "opscope";
+const THREAD_DOMAIN: &str = "opscope thread";
+
+/// Never zero, so that it can be an active site's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NameId(pub(crate) u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Plain,
+    /// A custom operator: what runs under it takes its name as a prefix.
+    Custom,
+    /// A custom operator's own code.
+    Body,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Name<'a> {
+    pub(crate) domain: &'a str,
+    pub(crate) name: &'a str,
+    /// Tells apart functions that have the same default name.
+    pub(crate) module: Option<&'a str>,
+    pub(crate) role: Role,
+}
+
+impl<'a> Name<'a> {
+    pub(crate) const fn plain(domain: &'a str, name: &'a str) -> Self {
+        Self { domain, name, module: None, role: Role::Plain }
+    }
+}
+
+const BUILT_IN: [Name<'static>; 6] = [
+    Name::plain(OWN_DOMAIN, ""),
+    Name::plain(OWN_DOMAIN, "[overflow: names]"),
+    Name::plain(OWN_DOMAIN, "[overflow: paths]"),
+    Name::plain(OWN_DOMAIN, "[overflow: depth]"),
+    Name::plain(OWN_DOMAIN, "wait"),
+    Name { role: Role::Body, ..Name::plain(CUSTOM_DOMAIN, "body") },
+];
+
+impl NameId {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const TOO_MANY_NAMES: Self = Self(1);
+    pub(crate) const TOO_MANY_PATHS: Self = Self(2);
+    pub(crate) const TOO_DEEP: Self = Self(3);
+    pub(crate) const WAIT: Self = Self(4);
+    pub(crate) const BODY: Self = Self(5);
+
+    #[inline]
+    pub(crate) fn get(self) -> &'static Name<'static> {
+        let built_in = || BUILT_IN.get(self.0 as usize).unwrap_or(&BUILT_IN[0]);
+        NAMES.get(self.0).unwrap_or_else(built_in)
+    }
+}
+
+pub(crate) struct Index {
+    ids: HashMap<Name<'static>, NameId, FixedState>,
+    run_time_names: usize,
+    run_time_bytes: usize,
+    thread_bytes: usize,
+}
+
+static NAMES: Table<Name<'static>> = Table::new();
+static INDEX: Mutex<Index> = Mutex::new(Index {
+    ids: HashMap::with_hasher(FixedState::with_seed(0)),
+    run_time_names: 0,
+    run_time_bytes: 0,
+    thread_bytes: 0,
+});
+
+pub(crate) fn lock() -> MutexGuard<'static, Index> {
+    os::lock(&INDEX)
+}
+
+impl Index {
+    fn find(&self, name: &Name<'_>) -> Option<NameId> {
+        let ids: &HashMap<Name<'_>, NameId, FixedState> = &self.ids;
+        ids.get(name).copied()
+    }
+
+    fn add(&mut self, name: Name<'_>) -> NameId {
+        let keep = |text: &str| -> &'static str { Box::leak(text.into()) };
+        let name = Name {
+            domain: keep(name.domain),
+            name: keep(name.name),
+            module: name.module.map(keep),
+            role: name.role,
+        };
+        let id = NameId((BUILT_IN.len() + self.ids.len()) as u32);
+        NAMES.insert(id.0, name);
+        self.ids.insert(name, id);
+        id
+    }
+}
+
+/// Interns a name that is written in the program, and so needs no limit.
+pub(crate) fn constant(name: Name<'_>) -> NameId {
+    let mut index = lock();
+    index.find(&name).unwrap_or_else(|| index.add(name))
+}
+
+/// Interns a name made at run time, or gives the overflow row.
+pub(crate) fn run_time(name: Name<'_>) -> NameId {
+    let bytes = name.name.len() + name.domain.len();
+    let mut index = lock();
+    if let Some(id) = index.find(&name) {
+        return id;
+    }
+    if bytes > limits::NAME_BYTES
+        || index.run_time_names >= limits::RUN_TIME_NAMES
+        || index.run_time_bytes + bytes > limits::ALL_NAME_BYTES
+    {
+        return NameId::TOO_MANY_NAMES;
+    }
+    index.run_time_names += 1;
+    index.run_time_bytes += bytes;
+    index.add(name)
+}
+
+/// Interns a thread's name. Threads have a limit of their own, and past it go unnamed.
+pub(crate) fn thread(name: &str) -> NameId {
+    let name = Name::plain(THREAD_DOMAIN, &name[..name.floor_char_boundary(limits::NAME_BYTES)]);
+    let mut index = lock();
+    index.find(&name).unwrap_or_else(|| {
+        // Each name also costs its entries in the table and the index.
+        index.thread_bytes = index.thread_bytes.saturating_add(name.name.len() + 256);
+        if index.thread_bytes > limits::THREAD_NAME_BYTES { NameId::NONE } else { index.add(name) }
+    })
+}
+
+/// Every name so far, in order.
+pub(crate) fn all() -> impl Iterator<Item = NameId> {
+    after(NameId::NONE)
+}
+
+pub(crate) fn after(last: NameId) -> impl Iterator<Item = NameId> {
+    let exists = |&id: &u32| (id as usize) < BUILT_IN.len() || NAMES.get(id).is_some();
+    (last.0 + 1..).take_while(exists).map(NameId)
+}

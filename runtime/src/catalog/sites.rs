@@ -1,0 +1,152 @@
+//! Sites: the statics that the macros declare, and the state that tells each what to do.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::{Filter, Name, NameId, Role, function_name, names};
+use crate::os;
+
+/// The site does nothing. Any state but these three is the id of its name.
+pub(crate) const IDLE: u32 = 0;
+/// The site has not been reached yet.
+pub(crate) const FRESH: u32 = u32::MAX;
+/// The site is active, and each call brings its own name.
+pub(crate) const UNNAMED: u32 = u32::MAX - 1;
+
+/// One annotation in the program.
+pub struct Site {
+    /// Publishes nothing but itself: a name's text is read through a table with its own ordering.
+    state: AtomicU32,
+    /// The id of its name, once it has been reached.
+    id: AtomicU32,
+    pub(crate) kind: SiteKind,
+    name: SiteName,
+    pub(crate) domain: &'static str,
+    module: &'static str,
+    pub(crate) file: &'static str,
+    pub(crate) line: u32,
+}
+
+/// What a site records.
+#[derive(Clone, Copy, PartialEq)]
+#[allow(missing_docs)]
+pub enum SiteKind {
+    Scope,
+    Custom,
+    Counter,
+    Marker,
+}
+
+/// Where a site's name comes from.
+#[derive(Clone, Copy)]
+pub enum SiteName {
+    /// A string in the program.
+    Constant(&'static str),
+    /// The function's name, and the type name of an item in its body.
+    Function(&'static str, fn() -> &'static str),
+    /// Each call brings one.
+    RunTime,
+}
+
+impl Site {
+    /// Builds the static.
+    pub const fn new(
+        kind: SiteKind,
+        name: SiteName,
+        domain: &'static str,
+        module: &'static str,
+        file: &'static str,
+        line: u32,
+    ) -> Self {
+        let (state, id) = (AtomicU32::new(FRESH), AtomicU32::new(0));
+        Self { state, id, kind, name, domain, module, file, line }
+    }
+
+    #[inline(always)]
+    pub(crate) fn state(&self) -> u32 {
+        self.state.load(Relaxed)
+    }
+
+    /// The name of a site that has been reached and has one of its own.
+    #[inline]
+    pub(crate) fn id(&self) -> Option<NameId> {
+        Some(NameId(self.id.load(Relaxed))).filter(|&id| id != NameId::NONE)
+    }
+
+    pub(crate) fn is_scope(&self) -> bool {
+        matches!(self.kind, SiteKind::Scope | SiteKind::Custom)
+    }
+
+    pub(crate) fn named<'a>(&self, name: &'a str) -> Name<'a> {
+        let role = if self.kind == SiteKind::Custom { Role::Custom } else { Role::Plain };
+        Name { role, ..Name::plain(self.domain, name) }
+    }
+
+    /// The site's own name, interned now if it has not been reached.
+    pub(crate) fn intern(&self) -> Option<NameId> {
+        self.id().or_else(|| match self.name {
+            SiteName::Constant(name) => Some(names::constant(self.named(name))),
+            SiteName::Function(function, probe) => {
+                let name = function_name::qualify(function, probe());
+                Some(names::constant(Name { module: Some(self.module), ..self.named(&name) }))
+            }
+            SiteName::RunTime => None,
+        })
+    }
+
+    fn apply(&self, filter: Option<&Filter>) {
+        let state = match (filter, self.id()) {
+            (Some(filter), Some(id)) if filter.accepts(id.get()) => id.0,
+            (Some(_), None) => UNNAMED,
+            _ => IDLE,
+        };
+        self.state.store(state, Relaxed);
+    }
+}
+
+/// The sites that have been reached. The others learn their state on first use, so a site that
+/// the linker hid from `inventory` works like any other.
+pub(crate) struct Reached {
+    sites: Vec<&'static Site>,
+    /// The filter of the running recording.
+    filter: Option<Arc<Filter>>,
+}
+
+static REACHED: Mutex<Reached> = Mutex::new(Reached { sites: Vec::new(), filter: None });
+
+pub(crate) fn lock() -> MutexGuard<'static, Reached> {
+    os::lock(&REACHED)
+}
+
+impl Reached {
+    pub(crate) fn register(&mut self, site: &'static Site) {
+        if site.state() == FRESH {
+            site.id.store(site.intern().unwrap_or(NameId::NONE).0, Relaxed);
+            site.apply(self.filter.as_deref());
+            self.sites.push(site);
+        }
+    }
+
+    /// Activates the sites that pass `filter`; with none, makes every site idle.
+    pub(crate) fn switch(&mut self, filter: Option<Arc<Filter>>) {
+        self.filter = filter;
+        for site in &self.sites {
+            site.apply(self.filter.as_deref());
+        }
+    }
+}
+
+/// A site's entry in the list of all sites, reached or not.
+pub struct Listed(pub &'static Site);
+
+#[cfg(feature = "enable")]
+inventory::collect!(Listed);
+
+/// Every site in the program that the linker kept.
+pub(crate) fn listed() -> impl Iterator<Item = &'static Site> {
+    #[cfg(feature = "enable")]
+    let listed = inventory::iter::<Listed>.into_iter();
+    #[cfg(not(feature = "enable"))]
+    let listed = std::iter::empty::<&Listed>();
+    listed.map(|entry| entry.0)
+}

@@ -1,0 +1,98 @@
+//! Threads and process facts on Linux.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::time::{Duration, SystemTime};
+
+use once_cell::race::OnceBox;
+
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: gettid takes no arguments and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The kernel's name for this thread. Rust's is asked for only where the kernel may have cut it
+/// short, because `thread::current` panics in the last moments of a thread.
+pub(crate) fn thread_name() -> Option<String> {
+    if thread_id() == std::process::id() {
+        return Some("main".to_owned());
+    }
+    let mut buffer = [0u8; 16];
+    // SAFETY: PR_GET_NAME writes at most 16 bytes, the NUL included.
+    unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
+    let name = CStr::from_bytes_until_nul(&buffer).ok()?.to_bytes();
+    if name.len() == 15
+        && let Ok(Some(whole)) =
+            std::panic::catch_unwind(|| std::thread::current().name().map(str::to_owned))
+    {
+        return Some(whole);
+    }
+    // A thread that was given no name has the program's.
+    static PROGRAM: OnceBox<Vec<u8>> = OnceBox::new();
+    let program =
+        PROGRAM.get_or_init(|| std::fs::read("/proc/self/comm").unwrap_or_default().into());
+    let unnamed = program.trim_ascii_end() == name;
+    (!unnamed).then(|| String::from_utf8_lossy(name).into_owned())
+}
+
+/// Calls `callback` when this thread ends, after its thread-local destructors. Called again from
+/// a later destructor, it calls `callback` again.
+pub(crate) fn at_thread_exit(callback: fn()) {
+    unsafe extern "C" fn run(callback: *mut c_void) {
+        // SAFETY: the key only ever holds a `fn()`, stored below.
+        unsafe { std::mem::transmute::<*mut c_void, fn()>(callback)() }
+    }
+    static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
+    let key = KEY.get_or_init(|| {
+        stay_loaded();
+        let mut key = 0;
+        // SAFETY: `key` is writable, and `run` stays mapped for the life of the process.
+        let created = unsafe { libc::pthread_key_create(&mut key, Some(run)) } == 0;
+        Box::new(created.then_some(key))
+    });
+    if let Some(key) = *key {
+        // SAFETY: the key was created above and is never deleted.
+        unsafe { libc::pthread_setspecific(key, callback as *const c_void) };
+    }
+}
+
+/// Keeps `dlclose` from unmapping this code while threads still point into it.
+fn stay_loaded() {
+    // SAFETY: `info` is plain data that dladdr fills, with a file name that lives as long as the
+    // library. RTLD_NOLOAD loads nothing new.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(stay_loaded as *const c_void, &mut info) != 0 && !info.dli_fname.is_null() {
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            libc::dlopen(info.dli_fname, flags);
+        }
+    }
+}
+
+/// Whether the program runs with privileges that its caller lacks.
+pub(crate) fn is_privileged() -> bool {
+    // SAFETY: getauxval only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// A time at which this process was certainly running, within a scheduler tick of its start.
+pub(crate) fn process_start() -> Option<SystemTime> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let ticks: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let mut uptime = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `uptime` is writable, and sysconf only reads a constant.
+    let per_second = unsafe {
+        libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut uptime);
+        libc::sysconf(libc::_SC_CLK_TCK)
+    };
+    let started = Duration::from_secs(ticks + 1).checked_div(per_second.try_into().ok()?)?;
+    let uptime = Duration::new(uptime.tv_sec as u64, uptime.tv_nsec as u32);
+    (SystemTime::now() + started).checked_sub(uptime)
+}
+
+/// Whether the kernel trusts the time-stamp counter to be steady and equal on all cores.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn kernel_uses_tsc() -> bool {
+    let source = std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    source.is_ok_and(|source| source.trim_ascii() == b"tsc")
+}

@@ -1,0 +1,162 @@
+//! Exit, fork, signals and terminals: POSIX where there is POSIX, and a plain answer elsewhere.
+#![allow(unsafe_code)]
+
+pub(crate) use system::*;
+
+pub(crate) fn at_exit(callback: extern "C" fn()) {
+    unsafe extern "C" {
+        fn atexit(callback: extern "C" fn()) -> std::ffi::c_int;
+    }
+    // SAFETY: standard C; the callback is a plain function.
+    unsafe { atexit(callback) };
+}
+
+#[cfg(unix)]
+mod system {
+    use std::fs::{File, OpenOptions};
+    use std::io;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+    use std::path::Path;
+    use std::time::{Duration, Instant};
+
+    pub(crate) fn at_fork(
+        before: extern "C" fn(),
+        parent: extern "C" fn(),
+        child: extern "C" fn(),
+    ) {
+        // SAFETY: the three callbacks are plain functions.
+        unsafe { libc::pthread_atfork(Some(before), Some(parent), Some(child)) };
+    }
+
+    /// Runs `spawn` with signals blocked, so that the thread it starts never takes one that is
+    /// meant for the host, and gets an error from a closed pipe in place of SIGPIPE.
+    pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+        // SAFETY: both sets are plain data, and the old mask is put back.
+        unsafe {
+            let (mut all, mut old) = (std::mem::zeroed(), std::mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old);
+            let result = spawn();
+            libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
+            result
+        }
+    }
+
+    /// Opens a pipe or device for writing. A named pipe's reader gets two seconds to turn up.
+    pub(crate) fn open_stream(path: &Path) -> io::Result<File> {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        let file = loop {
+            match OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path) {
+                Err(error) if error.raw_os_error() != Some(libc::ENXIO) => return Err(error),
+                Err(_) if Instant::now() > deadline => {
+                    return Err(io::Error::other("nothing reads this pipe"));
+                }
+                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+                Ok(file) => break file,
+            }
+        };
+        // SAFETY: the descriptor is open and ours. This clears O_NONBLOCK alone.
+        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_APPEND) };
+        Ok(file)
+    }
+
+    /// Whether the shell has redirected stdout or stderr to this file.
+    pub(crate) fn is_standard_stream(path: &Path) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let streams = ["/dev/stdout", "/dev/stderr"].map(|stream| identity(stream.as_ref()));
+        identity(path).is_some_and(|file| streams.contains(&Some(file)))
+    }
+
+    /// Takes no lock: in a forked child, a thread that is gone may hold the standard library's.
+    pub(crate) fn write_to_stderr(mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            // SAFETY: the pointer and the length are one slice's.
+            let written =
+                unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+            match usize::try_from(written) {
+                Ok(written @ 1..) => bytes = &bytes[written..],
+                Err(_) if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
+                _ => return,
+            }
+        }
+    }
+
+    pub(crate) fn descriptor(file: &File) -> i32 {
+        file.as_raw_fd()
+    }
+
+    /// Closes a descriptor in a forked child, where the `File` that owns it is never used again.
+    pub(crate) fn close_inherited(descriptor: i32) {
+        // SAFETY: the owner was leaked with its thread, so nothing uses or closes it again.
+        unsafe { libc::close(descriptor) };
+    }
+
+    #[allow(dead_code, reason = "Linux has a better answer")]
+    pub(crate) fn has_other_effective_ids() -> bool {
+        // SAFETY: these calls take no arguments and cannot fail.
+        unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() }
+    }
+
+    pub(crate) fn host_name() -> String {
+        let mut buffer = [0u8; 256];
+        // SAFETY: the call writes at most the given length, which leaves a final NUL.
+        unsafe { libc::gethostname(buffer.as_mut_ptr().cast(), buffer.len() - 1) };
+        let name = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
+        String::from_utf8_lossy(name).into_owned()
+    }
+
+    pub(crate) fn terminal_width() -> Option<usize> {
+        [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().find_map(|descriptor| {
+            // SAFETY: `size` is plain data, which TIOCGWINSZ fills or leaves zeroed.
+            let size = unsafe {
+                let mut size: libc::winsize = std::mem::zeroed();
+                libc::ioctl(descriptor, libc::TIOCGWINSZ, &mut size);
+                size
+            };
+            (size.ws_col > 0).then_some(size.ws_col.into())
+        })
+    }
+}
+
+#[cfg(not(unix))]
+mod system {
+    use std::fs::{File, OpenOptions};
+    use std::path::Path;
+
+    pub(crate) fn at_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
+
+    pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+        spawn()
+    }
+
+    pub(crate) fn open_stream(path: &Path) -> std::io::Result<File> {
+        OpenOptions::new().write(true).open(path)
+    }
+
+    pub(crate) fn is_standard_stream(_: &Path) -> bool {
+        false
+    }
+
+    pub(crate) fn write_to_stderr(bytes: &[u8]) {
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), bytes);
+    }
+
+    pub(crate) fn descriptor(_: &File) -> i32 {
+        -1
+    }
+
+    pub(crate) fn close_inherited(_: i32) {}
+
+    pub(crate) fn has_other_effective_ids() -> bool {
+        false
+    }
+
+    pub(crate) fn host_name() -> String {
+        std::env::var("COMPUTERNAME").unwrap_or_default()
+    }
+
+    pub(crate) fn terminal_width() -> Option<usize> {
+        None
+    }
+}

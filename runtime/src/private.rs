@@ -1,0 +1,31 @@
+//! What the macros' expansions name. It is not part of the API, and changes with any release.
+
+pub use core::any::type_name;
+pub use core::option::Option::Some;
+pub use core::{file, line, module_path};
+
+#[cfg(feature = "enable")]
+pub use inventory::submit;
+#[cfg(all(feature = "enable", not(opscope_off)))]
+pub use opscope_macros::site;
+#[cfg(not(all(feature = "enable", not(opscope_off))))]
+pub use opscope_macros::site_off as site;
+
+pub use crate::annotate::async_scope::{begin_async, idle_async_scope};
+pub use crate::annotate::details::{Details, check_details, no_details};
+pub use crate::annotate::future::{Handover, Prelude};
+pub use crate::annotate::point::{check_count, count, count_named, mark};
+pub use crate::annotate::scope::{enter, enter_with, idle_scope};
+pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
+pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName};
+pub use crate::record::counters::Update;
+pub use crate::record::event::MarkerScope;
+
+/// The type of a constant name.
+pub type Text = &'static str;
+
+/// Gives an `async` block its output type.
+#[inline(always)]
+pub fn no_value<T>() -> Option<T> {
+    None
+}

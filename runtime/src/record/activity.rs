@@ -1,0 +1,154 @@
+//! Calls that are on no thread's stack: futures, and custom operators from end to end.
+
+use std::sync::Arc;
+
+use super::args::Value;
+use super::event::{Event, Kind};
+use super::mode::Epoch;
+use super::scopes::{Counting, Payload};
+use super::{Recorder, Token};
+use crate::catalog::{NameId, PathId, Role};
+use crate::{limits, os};
+
+/// A call that has begun, and that any thread may end.
+struct Detached {
+    start: u64,
+    /// Its entry in the recording's list of what is open.
+    listed: (usize, usize),
+    payload: Payload,
+}
+
+/// One call of a custom operator. Everything that it started holds a reference, and gives that
+/// back through [`Recorder::release`]; the last to do so ends the call.
+pub(super) struct Call {
+    path: PathId,
+    detached: Detached,
+    outer: Option<Arc<Call>>,
+    depth: u32,
+    /// Inside another call of the same path, which counts the time.
+    is_recursive: bool,
+}
+
+/// A call that runs in stretches, on any threads.
+pub(crate) struct Activity {
+    pub(crate) epoch: Epoch,
+    /// Ticks in its stretches so far.
+    pub(crate) busy: u64,
+    parent: PathId,
+    name: NameId,
+    /// None if it began while paused.
+    timed: Option<Timed>,
+    owner: Option<Arc<Call>>,
+}
+
+enum Timed {
+    Plain(Detached),
+    /// The owner is its own call.
+    Body,
+}
+
+impl Recorder {
+    pub(super) fn owner(&self) -> Option<Arc<Call>> {
+        self.owners.last().and_then(|(_, call)| call.clone())
+    }
+
+    fn detach(&mut self, path: PathId) -> Detached {
+        let shard = self.state.thread.id() as usize % self.recording.detached.len();
+        let payload = std::mem::take(&mut self.payload);
+        let mut open = os::lock(&self.recording.detached[shard].0);
+        let start = self.clock().now();
+        Detached { start, listed: (shard, open.insert((path, start))), payload }
+    }
+
+    /// Counts the call and draws it. With no `busy` time, it counts from start to end.
+    fn end_detached(&mut self, node: u32, mut detached: Detached, busy: Option<u64>) -> u64 {
+        let elapsed = self.clock().now().saturating_sub(detached.start);
+        let node = &self.nodes[node as usize];
+        node.count(busy.unwrap_or(elapsed));
+        let mut extras = os::lock(&node.row.extras);
+        extras.work.add(detached.payload.work);
+        if busy.is_some() {
+            extras.add_elapsed(elapsed);
+        }
+        drop(extras);
+        if self.has_trace() && elapsed >= self.min_ticks {
+            detached.payload.show_work();
+            if let Some(busy) = busy {
+                detached.payload.args.push("busy_ns", Value::Ticks(busy));
+            }
+            let event =
+                Event::new(Kind::Async, node.name, detached.start, detached.start + elapsed);
+            self.emit_with(event, &detached.payload.args);
+        }
+        os::lock(&self.recording.detached[detached.listed.0].0).try_remove(detached.listed.1);
+        elapsed
+    }
+
+    /// Gives nothing while paused.
+    pub(super) fn begin_call(&mut self, path: PathId) -> Option<Arc<Call>> {
+        if !self.is_timing() {
+            return None;
+        }
+        let mut outer = self.owner();
+        let mut above = std::iter::successors(outer.as_deref(), |call| call.outer.as_deref());
+        let is_recursive = above.any(|call| call.path == path);
+        // An operator that pushes itself for ever must not keep every earlier call open.
+        if let Some(deepest) = outer.as_ref().filter(|call| call.depth >= limits::CALL_DEPTH) {
+            outer = deepest.outer.clone();
+        }
+        let depth = outer.as_ref().map_or(0, |call| call.depth + 1);
+        Some(Arc::new(Call { path, detached: self.detach(path), outer, depth, is_recursive }))
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, mut call: Option<Arc<Call>>) {
+        while let Some(ended) = call.and_then(Arc::into_inner) {
+            let index = self.place(ended.path).node();
+            let elapsed = self.end_detached(index, ended.detached, None);
+            if !ended.is_recursive {
+                let node = &self.nodes[index as usize];
+                node.add_time(node.totals(), elapsed, 0);
+            }
+            call = ended.outer;
+        }
+    }
+
+    /// Begins an activity, with what has been put in `payload`.
+    pub(crate) fn begin(&mut self, name: NameId) -> Activity {
+        let (epoch, parent) = (self.epoch(), self.stack.path());
+        let path = self.child(parent, name).path();
+        if name.get().role == Role::Custom {
+            let owner = self.begin_call(path);
+            let timed = owner.as_ref().map(|_| Timed::Body);
+            return Activity { epoch, busy: 0, parent: path, name: NameId::BODY, timed, owner };
+        }
+        let timed = self.is_timing().then(|| Timed::Plain(self.detach(path)));
+        Activity { epoch, busy: 0, parent, name, timed, owner: self.owner() }
+    }
+
+    /// Opens one stretch of `activity` on this thread.
+    pub(crate) fn resume(&mut self, activity: &Activity) -> Option<Token> {
+        let place = self.child(activity.parent, activity.name);
+        self.payload.clear();
+        let token = match &activity.timed {
+            None => self.push_untimed(place.path()),
+            Some(timed) => {
+                let body = matches!(timed, Timed::Body);
+                self.push_timed(place, Counting { poll: true, body, hidden: !self.is_timing() })
+            }
+        };
+        self.set_owner(token, activity.owner.clone())
+    }
+
+    pub(crate) fn end(&mut self, activity: Activity) {
+        let node = self.child(activity.parent, activity.name).node();
+        match activity.timed {
+            Some(Timed::Plain(detached)) => {
+                _ = self.end_detached(node, detached, Some(activity.busy))
+            }
+            Some(Timed::Body) => self.nodes[node as usize].count(activity.busy),
+            None => {}
+        }
+        self.release(activity.owner);
+    }
+}

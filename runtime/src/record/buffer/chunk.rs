@@ -1,0 +1,77 @@
+//! A run of records with one producer and one reader.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::sync::atomic::AtomicU64;
+use crate::record::event::{self, Event, Thread};
+
+/// A place in a chunk: the events before it, and the words.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Position(u64);
+
+impl Position {
+    #[inline(always)]
+    pub(super) fn words(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    fn events(self) -> u64 {
+        self.0 >> 32
+    }
+
+    #[inline(always)]
+    pub(super) fn after_event(self, words: usize) -> Self {
+        Self(self.0 + (1 << 32) + words as u64)
+    }
+}
+
+/// Aligned so that two threads never publish to one cache line.
+#[repr(align(64))]
+pub(super) struct Chunk {
+    pub(super) words: Box<[AtomicU64]>,
+    /// Stored with release after the words before it, which then stay as they are until reuse.
+    published: AtomicU64,
+    /// How far the reader has come. The pool's lock orders it with reuse.
+    read: AtomicU64,
+    thread: AtomicU64,
+}
+
+impl Chunk {
+    pub(super) fn new(words: usize) -> Self {
+        let zero = || AtomicU64::new(0);
+        Self {
+            words: (0..words).map(|_| zero()).collect(),
+            published: zero(),
+            read: zero(),
+            thread: zero(),
+        }
+    }
+
+    /// Empties a chunk that nobody else holds.
+    pub(super) fn assign(&self, thread: Thread) {
+        self.published.store(0, Relaxed);
+        self.read.store(0, Relaxed);
+        self.thread.store(thread.0, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&self, position: Position) {
+        self.published.store(position.0, Release);
+    }
+
+    pub(super) fn unread_events(&self) -> u64 {
+        Position(self.published.load(Acquire)).events() - Position(self.read.load(Relaxed)).events()
+    }
+
+    /// Hands over each event that has been published since the last call.
+    pub(super) fn read(&self, scratch: &mut Vec<u8>, take: &mut impl FnMut(Thread, &Event<'_>)) {
+        let (from, to) =
+            (Position(self.read.load(Relaxed)), Position(self.published.load(Acquire)));
+        let thread = Thread(self.thread.load(Relaxed));
+        let mut words = self.words[from.words()..to.words()].iter().map(|word| word.load(Relaxed));
+        while let Some(event) = event::decode(&mut words, scratch) {
+            take(thread, &event);
+        }
+        self.read.store(to.0, Relaxed);
+    }
+}

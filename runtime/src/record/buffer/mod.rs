@@ -1,0 +1,20 @@
+//! Events on their way from the threads to the writer.
+//!
+//! Each thread fills a chunk through its [`Lane`], and trades full ones at the [`Pool`]. The
+//! writer reads the published part of every chunk, full or not.
+
+mod chunk;
+mod lane;
+#[cfg(all(test, opscope_loom))]
+mod model;
+mod pool;
+
+pub(crate) use lane::Lane;
+pub use pool::OnFull;
+pub(crate) use pool::Pool;
+
+#[cfg(not(all(test, opscope_loom)))]
+use std::sync;
+
+#[cfg(all(test, opscope_loom))]
+use loom::sync;

@@ -1,0 +1,78 @@
+//! The chunk hand-off, checked by loom over every interleaving with few preemptions.
+
+use std::time::Duration;
+
+use loom::sync::Arc;
+use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::{Lane, OnFull, Pool};
+use crate::catalog::NameId;
+use crate::record::event::{Event, Kind, Thread, plain_span};
+
+/// Producers number their events from 1; the reader drains while they run. No event may be torn,
+/// repeated, out of order, or lost without being counted.
+fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(if producers == 1 { 3 } else { 2 });
+    model.check(move || {
+        let pool =
+            Arc::new(Pool::with_chunks(6 * records_per_chunk, 3 * records_per_chunk, on_full));
+        pool.wake();
+        pool.wait_for_work(Duration::ZERO);
+        let produce = |id| {
+            let (pool, done) = (Arc::clone(&pool), Arc::new(AtomicBool::new(false)));
+            let finished = Arc::clone(&done);
+            let thread = loom::thread::spawn(move || {
+                let mut lane = Lane::new(Thread::new(id, NameId::NONE));
+                let dropped = (1..=events).filter(|&n| {
+                    lane.try_push(plain_span(NameId(id), n, !n)).is_none()
+                        && !lane.push(&pool, &Event::new(Kind::Span, NameId(id), n, !n))
+                });
+                let dropped = dropped.count() as u64;
+                finished.store(true, SeqCst);
+                pool.wake();
+                dropped
+            });
+            (thread, done)
+        };
+        let threads: Vec<_> = (0..producers).map(produce).collect();
+        let (mut last, mut kept) = ([0; 2], 0);
+        let mut drain = || {
+            pool.drain(|thread, event| {
+                assert_eq!((event.name.0, event.end), (thread.id(), !event.start));
+                assert!(
+                    std::mem::replace(&mut last[thread.id() as usize], event.start) < event.start
+                );
+                kept += 1;
+            });
+        };
+        drain();
+        while on_full == OnFull::Wait && !threads.iter().all(|(_, done)| done.load(SeqCst)) {
+            pool.wait_for_work(Duration::MAX);
+            drain();
+        }
+        let dropped: u64 = threads.into_iter().map(|(thread, _)| thread.join().unwrap()).sum();
+        drain();
+        assert_eq!(kept + dropped + pool.overwritten(), events * u64::from(producers));
+        assert!(on_full != OnFull::Wait || kept == events * u64::from(producers));
+        assert_eq!(pool.close(), 0);
+    });
+}
+
+#[test]
+fn drop_counts_what_it_loses() {
+    check(OnFull::Drop, 1, 6, 2);
+    check(OnFull::Drop, 2, 2, 1);
+}
+
+#[test]
+fn wait_loses_nothing() {
+    check(OnFull::Wait, 1, 6, 2);
+    check(OnFull::Wait, 2, 2, 1);
+}
+
+#[test]
+fn ring_never_overwrites_what_is_being_read() {
+    check(OnFull::Ring, 1, 7, 2);
+    check(OnFull::Ring, 2, 3, 1);
+}

@@ -1,0 +1,250 @@
+//! The bounded pool of chunks. Its lock is taken once a chunk, and never held during output.
+
+use std::collections::VecDeque;
+use std::str::FromStr;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::chunk::Chunk;
+use super::sync::atomic::AtomicBool;
+use super::sync::{Arc, Condvar, Mutex, MutexGuard};
+use crate::Error;
+use crate::catalog::IdMap;
+use crate::record::event::{Event, Thread};
+
+/// What happens to trace events when the buffer is full. Statistics stay exact in every case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnFull {
+    /// Drop and count new events. The program is never stalled.
+    #[default]
+    Drop,
+    /// Block the thread until the writer has made room. Nothing is lost.
+    Wait,
+    /// Overwrite the oldest events, and write only at a dump, a panic or the finish.
+    Ring,
+}
+
+impl FromStr for OnFull {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "drop" => Ok(Self::Drop),
+            "wait" => Ok(Self::Wait),
+            "ring" => Ok(Self::Ring),
+            _ => Err(Error::setting("on_full", text, "`drop`, `wait` or `ring`")),
+        }
+    }
+}
+
+/// Full chunks allowed whatever the budget. Without them, more threads than the budget has
+/// chunks would starve each other.
+const RESERVE: usize = if cfg!(opscope_loom) { 1 } else { 4 };
+
+pub(crate) struct Pool {
+    state: Mutex<State>,
+    room: Condvar,
+    work: Condvar,
+    /// A hint that lets a dropping thread stay off the lock.
+    exhausted: AtomicBool,
+    on_full: OnFull,
+    budget_words: usize,
+    chunk_words: usize,
+}
+
+#[derive(Default)]
+struct State {
+    free: Vec<Arc<Chunk>>,
+    /// Being filled, by address.
+    open: IdMap<usize, Arc<Chunk>>,
+    /// Full, oldest first.
+    sealed: VecDeque<Arc<Chunk>>,
+    /// Sealed chunks that the reader has taken.
+    being_read: usize,
+    allocated_words: usize,
+    overwritten: u64,
+    /// A thread waits only for a reader that exists.
+    has_reader: bool,
+    woken: bool,
+    closed: bool,
+}
+
+impl Pool {
+    pub(crate) fn new(budget_bytes: usize, on_full: OnFull) -> Self {
+        Self::with_chunks(budget_bytes / 8, (budget_bytes / 8 / 256).clamp(512, 4096), on_full)
+    }
+
+    pub(super) fn with_chunks(budget_words: usize, chunk_words: usize, on_full: OnFull) -> Self {
+        Self {
+            state: Mutex::new(State::default()),
+            room: Condvar::new(),
+            work: Condvar::new(),
+            exhausted: AtomicBool::new(false),
+            on_full,
+            budget_words,
+            chunk_words,
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn on_full(&self) -> OnFull {
+        self.on_full
+    }
+
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.exhausted.load(Relaxed)
+    }
+
+    /// Events that the ring has overwritten.
+    pub(crate) fn overwritten(&self) -> u64 {
+        self.lock().overwritten
+    }
+
+    pub(super) fn hand_in(&self, chunk: Arc<Chunk>) {
+        self.seal(&mut self.lock(), chunk);
+    }
+
+    /// Takes a full chunk, and gives one with room for `words` if the policy allows.
+    pub(super) fn exchange(
+        &self,
+        full: Option<Arc<Chunk>>,
+        words: usize,
+        thread: Thread,
+    ) -> Option<Arc<Chunk>> {
+        if full.is_none() && self.is_exhausted() {
+            return None;
+        }
+        let words = words.max(self.chunk_words);
+        let mut state = self.lock();
+        if let Some(full) = full {
+            self.seal(&mut state, full);
+        }
+        let chunk = loop {
+            if state.closed {
+                return None;
+            }
+            if let Some(chunk) = state.free.pop() {
+                if words == self.chunk_words {
+                    break chunk;
+                }
+                state.allocated_words -= chunk.words.len();
+            }
+            let starved = state.sealed.len() + state.being_read < RESERVE;
+            let cannot_wait = self.on_full == OnFull::Wait && !state.has_reader;
+            if state.allocated_words + words <= self.budget_words || starved || cannot_wait {
+                state.allocated_words += words;
+                drop(state);
+                let chunk = Arc::new(Chunk::new(words));
+                state = self.lock();
+                break chunk;
+            }
+            if !state.free.is_empty() {
+                continue;
+            }
+            match self.on_full {
+                OnFull::Ring => self.overwrite_oldest(&mut state)?,
+                OnFull::Wait => {
+                    self.wake_locked(&mut state);
+                    state = self.room.wait(state).unwrap_or_else(PoisonError::into_inner);
+                }
+                OnFull::Drop => {
+                    self.wake_locked(&mut state);
+                    self.exhausted.store(true, Relaxed);
+                    return None;
+                }
+            }
+        };
+        chunk.assign(thread);
+        state.open.insert(Arc::as_ptr(&chunk).addr(), Arc::clone(&chunk));
+        Some(chunk)
+    }
+
+    fn seal(&self, state: &mut State, chunk: Arc<Chunk>) {
+        state.open.remove(&Arc::as_ptr(&chunk).addr());
+        if state.closed {
+            return;
+        }
+        state.sealed.push_back(chunk);
+        // Early enough that the writer finds the chunks still in the cache.
+        let backlog = (self.budget_words / self.chunk_words / 4).min(32);
+        if self.on_full != OnFull::Ring && state.sealed.len() >= backlog {
+            self.wake_locked(state);
+        }
+    }
+
+    fn overwrite_oldest(&self, state: &mut State) -> Option<()> {
+        // The reader may still hold a chunk that was open when it began.
+        let oldest = state.sealed.iter_mut().position(|chunk| Arc::get_mut(chunk).is_some())?;
+        let chunk = state.sealed.remove(oldest)?;
+        state.overwritten += chunk.unread_events();
+        self.recycle(state, chunk);
+        Some(())
+    }
+
+    fn recycle(&self, state: &mut State, chunk: Arc<Chunk>) {
+        if chunk.words.len() == self.chunk_words && !state.closed {
+            state.free.push(chunk);
+        } else {
+            state.allocated_words -= chunk.words.len();
+        }
+    }
+
+    /// Hands over every event published before the call. There is one reader.
+    pub(crate) fn drain(&self, mut take: impl FnMut(Thread, &Event<'_>)) {
+        let mut state = self.lock();
+        let sealed = std::mem::take(&mut state.sealed);
+        let open: Vec<_> = state.open.values().cloned().collect();
+        state.being_read = sealed.len();
+        drop(state);
+        let mut scratch = Vec::new();
+        for chunk in sealed {
+            chunk.read(&mut scratch, &mut take);
+            let mut state = self.lock();
+            state.being_read -= 1;
+            self.recycle(&mut state, chunk);
+            self.exhausted.store(state.closed, Relaxed);
+            drop(state);
+            self.room.notify_all();
+        }
+        for chunk in open {
+            chunk.read(&mut scratch, &mut take);
+        }
+    }
+
+    /// Parks the reader until it is woken or `timeout` has passed.
+    pub(crate) fn wait_for_work(&self, timeout: Duration) {
+        let mut state = self.lock();
+        state.has_reader = true;
+        if !state.woken {
+            state =
+                self.work.wait_timeout(state, timeout).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state.woken = false;
+    }
+
+    pub(crate) fn wake(&self) {
+        self.wake_locked(&mut self.lock());
+    }
+
+    fn wake_locked(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.woken, true) {
+            self.work.notify_one();
+        }
+    }
+
+    /// Frees the chunks and the waiting threads, and gives the number of events never read.
+    pub(crate) fn close(&self) -> u64 {
+        let mut state = self.lock();
+        state.closed = true;
+        self.exhausted.store(true, Relaxed);
+        let (sealed, open) = (std::mem::take(&mut state.sealed), std::mem::take(&mut state.open));
+        state.free = Vec::new();
+        self.room.notify_all();
+        sealed.iter().chain(open.values()).map(|chunk| chunk.unread_events()).sum()
+    }
+}

@@ -1,0 +1,182 @@
+//! Statistics that one thread writes, and any thread reads.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use once_cell::race::OnceBox;
+
+use super::totals::{BUCKET_BITS, CounterTotals, Extras, PathTotals, RowTotals, Totals};
+use crate::catalog::{IdMap, NameId, PathId};
+use crate::{buckets, os};
+
+/// A number with a single writer, which therefore needs no read-modify-write instruction.
+#[derive(Default)]
+pub(super) struct Single(AtomicU64);
+
+impl Single {
+    #[inline(always)]
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&self, amount: u64) {
+        self.set(self.get().saturating_add(amount));
+    }
+
+    #[inline(always)]
+    pub(super) fn increment(&self) {
+        self.set(self.get().wrapping_add(1));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct PathCell {
+    pub(super) count: Single,
+    pub(super) total: Single,
+    pub(super) own: Single,
+}
+
+const PAGE: usize = 1 << BUCKET_BITS;
+const PAGES: usize = 65 - BUCKET_BITS as usize;
+
+#[repr(C)]
+pub(super) struct RowCell {
+    pub(super) total: Single,
+    sum: Single,
+    min: Single,
+    max: Single,
+    /// A page for each power of two that has been seen.
+    histogram: [OnceBox<[Single; PAGE]>; PAGES],
+    /// Plain spans never take this lock, and only a report contends for it.
+    pub(super) extras: Mutex<Extras>,
+}
+
+impl Default for RowCell {
+    fn default() -> Self {
+        Self {
+            total: Single::default(),
+            sum: Single::default(),
+            min: Single(AtomicU64::new(u64::MAX)),
+            max: Single::default(),
+            histogram: [const { OnceBox::new() }; PAGES],
+            extras: Mutex::default(),
+        }
+    }
+}
+
+impl RowCell {
+    /// The bucket of `duration`, unless it would have to be allocated.
+    #[inline(always)]
+    pub(super) fn bucket(&self, duration: u64) -> Option<&Single> {
+        let index = buckets::index::<BUCKET_BITS>(duration);
+        Some(&self.histogram.get(index / PAGE)?.get()?[index % PAGE])
+    }
+
+    fn read(&self, reset: bool) -> RowTotals {
+        let pages = self.histogram.iter().enumerate();
+        let pages = pages.filter_map(|(number, page)| Some((number * PAGE..).zip(page.get()?)));
+        let counts = pages.flatten().map(|(bucket, count)| (bucket, count.get()));
+        let histogram = counts.filter(|&(_, count)| count > 0).collect();
+        let extreme =
+            |cell: &Single, fresh| if reset { cell.0.swap(fresh, Relaxed) } else { cell.get() };
+        let mut extras = os::lock(&self.extras);
+        RowTotals {
+            histogram,
+            total: self.total.get(),
+            sum: self.sum.get(),
+            min: extreme(&self.min, u64::MAX),
+            max: extreme(&self.max, 0),
+            extras: if reset { std::mem::take(&mut extras) } else { extras.clone() },
+        }
+    }
+}
+
+/// The statistics that one path feeds.
+pub(super) struct Node {
+    pub(super) path: Arc<PathCell>,
+    pub(super) row: Arc<RowCell>,
+    pub(super) name: NameId,
+}
+
+impl Node {
+    #[inline(always)]
+    pub(super) fn totals(&self) -> (u64, u64) {
+        (self.path.total.get(), self.row.total.get())
+    }
+
+    /// Charges `duration` on top of the totals that stood `before` it began.
+    #[inline(always)]
+    pub(super) fn add_time(&self, before: (u64, u64), duration: u64, own: u64) {
+        let (path, row) = (&*self.path, &*self.row);
+        path.own.add(own);
+        path.total.set(before.0.saturating_add(duration));
+        row.total.set(before.1.saturating_add(duration));
+    }
+
+    #[inline(always)]
+    pub(super) fn count_in(&self, bucket: &Single, duration: u64) {
+        let (path, row) = (&*self.path, &*self.row);
+        path.count.increment();
+        row.sum.add(duration);
+        if duration < row.min.get() {
+            row.min.set(duration);
+        }
+        if duration > row.max.get() {
+            row.max.set(duration);
+        }
+        bucket.increment();
+    }
+
+    pub(super) fn count(&self, duration: u64) {
+        let index = buckets::index::<BUCKET_BITS>(duration);
+        let page = self.row.histogram[index / PAGE].get_or_init(Box::default);
+        self.count_in(&page[index % PAGE], duration);
+    }
+}
+
+/// All of one thread's statistics.
+#[derive(Clone, Default)]
+pub(super) struct Cells {
+    /// With each path, the index of its [`Node`] in the recorder.
+    pub(super) paths: IdMap<PathId, (u32, Arc<PathCell>)>,
+    pub(super) rows: IdMap<NameId, Arc<RowCell>>,
+    pub(super) counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
+}
+
+impl Cells {
+    /// Adds to `into` what has happened since `baseline`. The owner's sums cannot be zeroed from
+    /// outside, so a reset moves the baseline.
+    pub(super) fn read(&self, baseline: &mut Totals, reset: bool, into: &mut Totals) {
+        for (&path, (_, cell)) in &self.paths {
+            let now = PathTotals {
+                count: cell.count.get(),
+                total: cell.total.get(),
+                own: cell.own.get(),
+            };
+            into.paths.entry(path).or_default().add(&now.since(baseline.paths.get(&path)));
+            if reset {
+                baseline.paths.insert(path, now);
+            }
+        }
+        for (&name, cell) in &self.rows {
+            let now = cell.read(reset);
+            into.rows.entry(name).or_default().add(&now.since(baseline.rows.get(&name)));
+            if reset {
+                baseline.rows.insert(name, now);
+            }
+        }
+        for (&name, cell) in &self.counters {
+            let mut totals = os::lock(cell);
+            into.counters.entry(name).or_default().add(&totals);
+            if reset {
+                *totals = CounterTotals::default();
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Counters' values, which belong to the process and outlive recordings.
+//!
+//! They take no lock, so they work inside an allocator and after a fork.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::Number;
+use crate::catalog::{NameId, Table, names};
+
+/// How a counter changes.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Update {
+    Set,
+    Add,
+    Subtract,
+}
+
+pub(crate) struct Counter {
+    bits: AtomicU64,
+    is_float: bool,
+    mismatched: AtomicBool,
+}
+
+static COUNTERS: Table<Counter> = Table::new();
+
+#[inline]
+pub(crate) fn get(name: NameId) -> Option<&'static Counter> {
+    COUNTERS.get(name.0)
+}
+
+/// The first operand decides the counter's type.
+pub(crate) fn get_or_create(name: NameId, operand: Number) -> &'static Counter {
+    let is_float = matches!(operand, Number::Float(_));
+    get(name).unwrap_or_else(|| {
+        COUNTERS
+            .insert(name.0, Counter { bits: AtomicU64::new(0), is_float, mismatched: false.into() })
+    })
+}
+
+pub(crate) fn all() -> impl Iterator<Item = (NameId, &'static Counter)> {
+    names::all().filter_map(|name| Some((name, get(name)?)))
+}
+
+impl Counter {
+    pub(crate) fn value(&self) -> Number {
+        self.decode(self.bits.load(Relaxed))
+    }
+
+    /// Whether it has been given both integers and floats.
+    pub(crate) fn is_mismatched(&self) -> bool {
+        self.mismatched.load(Relaxed)
+    }
+
+    fn decode(&self, bits: u64) -> Number {
+        if self.is_float { Number::Float(f64::from_bits(bits)) } else { Number::Int(bits as i64) }
+    }
+
+    /// Gives the new value and its time. The clock is read between the load and the exchange, so
+    /// that racing updates have their times in the order in which they took effect.
+    #[inline]
+    pub(crate) fn apply(
+        &self,
+        update: Update,
+        operand: Number,
+        now: impl Fn() -> u64,
+    ) -> (Number, u64) {
+        if self.is_float != matches!(operand, Number::Float(_)) {
+            self.mismatched.store(true, Relaxed);
+        }
+        let (mut new, mut time) = (0, 0);
+        self.bits.update(Relaxed, Relaxed, |old| {
+            (new, time) = (updated(self.decode(old), update, operand), now());
+            new
+        });
+        (self.decode(new), time)
+    }
+}
+
+#[inline]
+fn updated(old: Number, update: Update, operand: Number) -> u64 {
+    match old {
+        Number::Float(old) => match update {
+            Update::Set => operand.as_f64(),
+            Update::Add => old + operand.as_f64(),
+            Update::Subtract => old - operand.as_f64(),
+        }
+        .to_bits(),
+        Number::Int(old) => {
+            let operand = match operand {
+                Number::Int(operand) => operand,
+                Number::Float(operand) => operand.round() as i64,
+            };
+            (match update {
+                Update::Set => operand,
+                Update::Add => old.saturating_add(operand),
+                Update::Subtract => old.saturating_sub(operand),
+            }) as u64
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Each thread's recorder, and the guard that keeps the profiler from entering itself.
+//!
+//! The slot has no destructor, so it works in thread-local destructors and inside an allocator.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr;
+
+use super::mode::{Epoch, Mode};
+use super::{Recorder, Token, recording};
+use crate::os;
+
+thread_local! {
+    /// Null, [`BUSY`], or a leaked `Box` that this slot owns.
+    static SLOT: Cell<*mut Recorder> = const { Cell::new(ptr::null_mut()) };
+}
+
+const BUSY: *mut Recorder = ptr::without_provenance_mut(1);
+
+/// Lends the recorder to code that neither allocates nor calls out, and so cannot come back here.
+#[inline(always)]
+fn without_calling_out<R>(action: impl FnOnce(&mut Recorder) -> Option<R>) -> Option<R> {
+    let recorder = SLOT.get();
+    // SAFETY: any other value is a live box that only this thread reaches, and `action` cannot
+    // take a second reference to it.
+    if recorder.addr() > BUSY.addr() { action(unsafe { &mut *recorder }) } else { None }
+}
+
+/// Opens a plain scope if all is ready for it. `state` is the site's.
+#[inline(always)]
+pub(crate) fn try_open(state: u32) -> Option<Token> {
+    without_calling_out(|recorder| recorder.try_open(state))
+}
+
+/// Closes a scope, and gives the ticks that count for it where the fast path did not apply.
+#[inline(always)]
+pub(crate) fn close(token: Token) -> u64 {
+    #[cold]
+    #[inline(never)]
+    fn close_slowly(token: Token, end: Option<u64>) -> u64 {
+        let close = |mut busy: Busy| Some(busy.recorder.as_mut()?.close(token, end));
+        Busy::enter().and_then(close).unwrap_or(0)
+    }
+    match without_calling_out(|recorder| Some(recorder.try_close(token))) {
+        Some(Ok(())) | None => 0,
+        Some(Err(end)) => close_slowly(token, end),
+    }
+}
+
+/// Marks this thread as inside the profiler. Sites reached meanwhile, in an allocator or in the
+/// evaluation of an argument, record nothing.
+pub(crate) struct Busy {
+    recorder: Option<Box<Recorder>>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Busy {
+    /// Gives nothing if the thread is inside the profiler already.
+    #[inline]
+    pub(crate) fn enter() -> Option<Self> {
+        let recorder = SLOT.replace(BUSY);
+        (recorder != BUSY).then(|| Self {
+            // SAFETY: the slot owned this box, and has just given it up.
+            recorder: (!recorder.is_null()).then(|| unsafe { Box::from_raw(recorder) }),
+            on_this_thread: PhantomData,
+        })
+    }
+
+    /// For the profiler's own threads, which never record.
+    pub(crate) fn for_good() {
+        retire();
+        SLOT.set(BUSY);
+    }
+
+    /// This thread's recorder for the running recording, if there is one.
+    #[inline]
+    pub(crate) fn recorder(&mut self) -> Option<&mut Recorder> {
+        let epoch = Mode::now().epoch();
+        if self.recorder.as_ref().map(|recorder| recorder.epoch()) != epoch {
+            self.replace();
+        }
+        self.recorder.as_deref_mut()
+    }
+
+    /// As [`Self::recorder`], for something that must not leak into a later recording.
+    #[inline]
+    pub(crate) fn recorder_of(&mut self, epoch: Epoch) -> Option<&mut Recorder> {
+        self.recorder().filter(|recorder| recorder.epoch() == epoch)
+    }
+
+    #[cold]
+    fn replace(&mut self) {
+        let recording = recording::current().clone();
+        self.recorder = recording.map(|recording| Box::new(Recorder::new(recording)));
+        os::at_thread_exit(retire);
+    }
+
+    /// In a forked child, where the recorder's locks may be held by threads that are gone.
+    pub(crate) fn abandon_recorder(&mut self) {
+        std::mem::forget(self.recorder.take());
+    }
+}
+
+impl Drop for Busy {
+    #[inline]
+    fn drop(&mut self) {
+        SLOT.set(self.recorder.take().map_or(ptr::null_mut(), Box::into_raw));
+    }
+}
+
+fn retire() {
+    if let Some(mut busy) = Busy::enter()
+        && let Some(recorder) = busy.recorder.take()
+    {
+        recorder.retire();
+    }
+}

@@ -1,0 +1,25 @@
+//! The recorder: per-thread stacks, statistics and event buffers. It knows no output format.
+
+mod activity;
+pub(crate) mod args;
+pub(crate) mod buffer;
+mod cells;
+mod children;
+pub(crate) mod clock;
+pub(crate) mod counters;
+pub(crate) mod event;
+mod handoff;
+pub(crate) mod local;
+pub(crate) mod mode;
+mod recorder;
+pub(crate) mod recording;
+mod scopes;
+mod stack;
+pub(crate) mod totals;
+
+pub(crate) use activity::Activity;
+pub(crate) use handoff::Handoff;
+pub(crate) use local::Busy;
+pub(crate) use recorder::Recorder;
+pub(crate) use recording::Recording;
+pub(crate) use stack::Token;

@@ -1,0 +1,61 @@
+//! One word that says which recording runs, and whether it is paused.
+//!
+//! It publishes nothing else, so every access is relaxed: a thread that sees a new epoch fetches
+//! the recording under a lock.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Numbers the recordings of a process from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Epoch(pub(super) u64);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Mode(u64);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    Paused = 1,
+    /// The step schedule leaves this step out.
+    Skipping = 2,
+}
+
+const FLAG_BITS: u32 = 2;
+
+/// On a cache line of its own, because every span reads it.
+#[repr(align(128))]
+struct Word(AtomicU64);
+
+static MODE: Word = Word(AtomicU64::new(0));
+
+impl Mode {
+    /// Equal to no real mode.
+    pub(super) const NEVER: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    pub(crate) fn now() -> Self {
+        Self(MODE.0.load(Relaxed))
+    }
+
+    pub(super) fn timing(epoch: Epoch) -> Self {
+        Self(epoch.0 << FLAG_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn epoch(self) -> Option<Epoch> {
+        Some(Epoch(self.0 >> FLAG_BITS)).filter(|epoch| epoch.0 != 0)
+    }
+}
+
+#[inline]
+pub(crate) fn set(flag: Flag, on: bool) {
+    if on {
+        MODE.0.fetch_or(flag as u64, Relaxed);
+    } else {
+        MODE.0.fetch_and(!(flag as u64), Relaxed);
+    }
+}
+
+pub(super) fn set_epoch(epoch: Option<Epoch>) {
+    let epoch = epoch.map_or(0, |epoch| epoch.0 << FLAG_BITS);
+    MODE.0.update(Relaxed, Relaxed, |mode| epoch | mode & ((1 << FLAG_BITS) - 1));
+}

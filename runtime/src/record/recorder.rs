@@ -1,0 +1,234 @@
+//! One thread's recorder, and the fast path through it.
+//!
+//! The fast path takes no lock, allocates nothing and has no read-modify-write instruction. Where
+//! it would have to, it changes nothing and leaves the scope to the general path in `scopes`.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use foldhash::fast::FixedState;
+
+use super::args::{Args, Value};
+use super::buffer::Lane;
+use super::cells::{Node, Single};
+use super::children::Children;
+use super::clock::{self, Clock};
+use super::event::{self, Event, Kind, MarkerScope, Thread};
+use super::handoff::Arrival;
+use super::mode::{Epoch, Mode};
+use super::recording::ThreadState;
+use super::scopes::{Extra, Payload};
+use super::stack::{Place, Stack};
+use super::totals::CounterTotals;
+use super::{Recording, Token, activity::Call};
+use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
+use crate::{Number, limits, os};
+
+pub(crate) struct Recorder {
+    /// The mode in which the fast path applies.
+    pub(super) fast_mode: Mode,
+    pub(super) stack: Stack,
+    children: Children,
+    pub(super) nodes: Vec<Node>,
+    lane: Lane,
+    /// The greatest value when there is no trace.
+    pub(super) min_ticks: u64,
+
+    pub(super) recording: Arc<Recording>,
+    pub(super) state: Arc<ThreadState>,
+    /// By depth, for the frames of the general path.
+    pub(super) extras: Vec<Extra>,
+    /// The frames that say which custom operator owns the work above them.
+    pub(super) owners: Vec<(Token, Option<Arc<Call>>)>,
+    /// A ticket that no scope has claimed yet.
+    pub(super) arrival: Option<Arrival>,
+    /// The work and arguments of the next scope or marker.
+    pub(crate) payload: Payload,
+    names: HashMap<Name<'static>, NameId, FixedState>,
+    counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
+}
+
+impl Recorder {
+    #[inline(always)]
+    pub(super) fn try_open(&mut self, name: u32) -> Option<Token> {
+        if Mode::now() != self.fast_mode || self.stack.depth >= limits::DRAWN_DEPTH {
+            return None;
+        }
+        let place = self.children.get(self.stack.top()?.place().path(), name)?;
+        let totals = self.nodes.get(place.node() as usize)?.totals();
+        self.stack.push(place, totals, clock::tsc)
+    }
+
+    /// On failure, gives the scope's end if the clock has been read.
+    #[inline(always)]
+    pub(super) fn try_close(&mut self, token: Token) -> Result<(), Option<u64>> {
+        let frame = self.stack.top().filter(|frame| frame.is(token)).ok_or(None)?;
+        let end = clock::tsc();
+        let timing = self.stack.timing(frame, end);
+        let node = self.nodes.get(frame.place().node() as usize).ok_or(Some(end))?;
+        let bucket = node.row.bucket(timing.duration).ok_or(Some(end))?;
+        if timing.duration >= self.min_ticks {
+            self.lane
+                .try_push(event::plain_span(node.name, frame.start.get(), end))
+                .ok_or(Some(end))?;
+        }
+        node.add_time((frame.path_total.get(), frame.row_total.get()), timing.duration, timing.own);
+        node.count_in(bucket, timing.duration);
+        self.stack.pop(timing.own);
+        Ok(())
+    }
+
+    pub(super) fn new(recording: Arc<Recording>) -> Self {
+        let name = os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
+        let (thread, stack) = (Thread::new(os::thread_id(), name), Stack::new());
+        let state = Arc::new(ThreadState {
+            thread,
+            cells: Mutex::default(),
+            frames: Mutex::new(Arc::clone(&stack.frames)),
+            dropped_events: Single::default(),
+        });
+        recording.join(&state);
+        let mut recorder = Self {
+            fast_mode: Mode::NEVER,
+            stack,
+            children: Children::new(),
+            nodes: Vec::new(),
+            lane: Lane::new(thread),
+            min_ticks: recording.min_ticks(),
+            recording,
+            state,
+            extras: Vec::new(),
+            owners: Vec::new(),
+            arrival: None,
+            payload: Payload::default(),
+            names: HashMap::default(),
+            counters: IdMap::default(),
+        };
+        recorder.set_arrival(None);
+        recorder
+    }
+
+    /// The fast path stays off while a ticket waits to be claimed.
+    #[inline]
+    pub(super) fn set_arrival(&mut self, arrival: Option<Arrival>) -> Option<Arrival> {
+        let is_fast = arrival.is_none() && matches!(self.recording.clock, Clock::Tsc);
+        self.fast_mode = if is_fast { Mode::timing(self.epoch()) } else { Mode::NEVER };
+        std::mem::replace(&mut self.arrival, arrival)
+    }
+
+    #[inline]
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.recording.epoch
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> Clock {
+        self.recording.clock
+    }
+
+    /// False while paused, and in a step that the schedule leaves out.
+    #[inline]
+    pub(crate) fn is_timing(&self) -> bool {
+        Mode::now() == Mode::timing(self.epoch())
+    }
+
+    #[inline]
+    pub(crate) fn has_trace(&self) -> bool {
+        self.recording.pool.is_some()
+    }
+
+    /// The id of a name given at run time, unless the filter leaves it out.
+    pub(crate) fn resolve(&mut self, name: Name<'_>) -> Option<NameId> {
+        let known: &HashMap<Name<'_>, NameId, FixedState> = &self.names;
+        if let Some(&id) = known.get(&name) {
+            return Some(id);
+        }
+        let id = self.recording.filter.accepts(&name).then(|| names::run_time(name))?;
+        if id != NameId::TOO_MANY_NAMES {
+            self.names.insert(*id.get(), id);
+        } else {
+            self.recording.incidents.names_overflowed.store(true, Relaxed);
+        }
+        Some(id)
+    }
+
+    #[inline]
+    pub(super) fn child(&mut self, parent: PathId, name: NameId) -> Place {
+        self.children.get(parent, name.0).unwrap_or_else(|| {
+            let place = self.place(paths::child(parent, name));
+            self.children.insert(parent, name.0, place);
+            place
+        })
+    }
+
+    /// Finds or makes this thread's statistics for `path`.
+    pub(super) fn place(&mut self, path: PathId) -> Place {
+        let mut cells = os::lock(&self.state.cells);
+        if let Some(&(node, _)) = cells.paths.get(&path) {
+            return Place::new(path, node);
+        }
+        let (index, name) = (self.nodes.len() as u32, path.get().row);
+        let node = Node {
+            path: Arc::default(),
+            row: Arc::clone(cells.rows.entry(name).or_default()),
+            name,
+        };
+        cells.paths.insert(path, (index, Arc::clone(&node.path)));
+        self.nodes.push(node);
+        Place::new(path, index)
+    }
+
+    pub(super) fn emit(&mut self, event: &Event<'_>) {
+        let Some(pool) = &self.recording.pool else {
+            return;
+        };
+        let new_chunk = !self.lane.has_room(event.words());
+        if !self.lane.push(pool, event) {
+            self.state.dropped_events.increment();
+        } else if new_chunk {
+            self.min_ticks = self.recording.min_ticks();
+        }
+    }
+
+    pub(super) fn emit_with(&mut self, event: Event<'_>, args: &Args) {
+        if args.is_cut() {
+            self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
+        }
+        self.emit(&Event { args: args.bytes(), ..event });
+    }
+
+    pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
+        let payload = std::mem::take(&mut self.payload);
+        self.emit_with(Event::marker(name, self.clock().now(), scope), &payload.args);
+        self.payload = payload;
+    }
+
+    /// Notes a counter's new value.
+    pub(crate) fn sample(&mut self, name: NameId, value: Number, time: u64) {
+        let shared = || Arc::clone(os::lock(&self.state.cells).counters.entry(name).or_default());
+        os::lock(self.counters.entry(name).or_insert_with(shared)).add(&CounterTotals::of(value));
+        if value.is_finite() {
+            self.emit(&Event::counter(name, time, value));
+        }
+    }
+
+    /// At the thread's end.
+    pub(super) fn retire(mut self: Box<Self>) {
+        let mut unfinished = Args::default();
+        unfinished.push("unfinished", Value::Bool(true));
+        let end = self.clock().now();
+        for open in self.state.open_scopes() {
+            let kind = if open.depth < limits::DRAWN_DEPTH { Kind::Span } else { Kind::Async };
+            self.emit_with(Event::new(kind, open.name, open.start, end), &unfinished);
+            self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
+        }
+        while let Some((_, call)) = self.owners.pop() {
+            self.release(call);
+        }
+        if let Some(pool) = &self.recording.pool {
+            self.lane.close(pool);
+        }
+        self.recording.leave(&self.state);
+    }
+}

@@ -1,0 +1,263 @@
+//! The general path: scopes with details, waits, pauses, other clocks, and any order of closing.
+
+use std::sync::Arc;
+
+use super::activity::Call;
+use super::args::{Args, Value};
+use super::clock::Clock;
+use super::event::{Event, Kind, Origin};
+use super::stack::{Place, Timing};
+use super::totals::Work;
+use super::{Recorder, Token};
+use crate::catalog::{NameId, PathId, Role};
+use crate::{limits, os};
+
+/// What a call brings besides its name.
+#[derive(Default)]
+pub(crate) struct Payload {
+    pub(crate) work: Work,
+    pub(crate) args: Args,
+}
+
+impl Payload {
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.work = Work::default();
+        self.args.clear();
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.work == Work::default() && self.args.bytes().is_empty()
+    }
+
+    /// Lists the work among the arguments, so that a trace alone gives the same report.
+    pub(super) fn show_work(&mut self) {
+        for (key, amount) in [("op.flops", self.work.flops), ("op.bytes", self.work.bytes)] {
+            if amount > 0 {
+                self.args.push(
+                    key,
+                    amount.try_into().map_or(Value::Float(amount as f64), Value::Unsigned),
+                );
+            }
+        }
+    }
+}
+
+/// How a timed frame counts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counting {
+    /// One stretch of an [`Activity`](super::Activity), which counts the call itself.
+    pub(super) poll: bool,
+    /// A custom operator's body, whose time is its self time.
+    pub(super) body: bool,
+    /// Left out of the trace.
+    pub(super) hidden: bool,
+}
+
+/// What a frame of the general path keeps until it closes.
+#[derive(Default)]
+pub(super) struct Extra {
+    counting: Counting,
+    payload: Payload,
+    origin: Option<Origin>,
+    too_deep_to_draw: bool,
+}
+
+impl Recorder {
+    /// Opens a scope, with what has been put in `payload`.
+    pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
+        let place = self.child(self.stack.path(), name);
+        if name.get().role == Role::Custom {
+            let body = self.child(place.path(), NameId::BODY);
+            let Some(call) = self.begin_call(place.path()) else {
+                return self.push_untimed(body.path());
+            };
+            let token = self.push_timed(body, Counting { body: true, ..Counting::default() });
+            return self.set_owner(token, Some(call));
+        }
+        if !self.is_timing() {
+            return self.push_untimed(place.path());
+        }
+        let is_plain = self.payload.is_empty() && self.arrival.is_none();
+        if is_plain && matches!(self.clock(), Clock::Tsc) && self.stack.depth < limits::DRAWN_DEPTH
+        {
+            return self.push(place);
+        }
+        self.push_timed(place, Counting::default())
+    }
+
+    /// Opens a frame that has no row, and whose time is nobody's self time.
+    pub(crate) fn open_wait(&mut self) -> Option<Token> {
+        let place = Place::new(self.stack.path(), Place::WAITING);
+        self.payload.clear();
+        self.is_timing().then(|| self.push_general(place, Counting::default(), None))?
+    }
+
+    pub(super) fn push_untimed(&mut self, path: PathId) -> Option<Token> {
+        self.push(Place::new(path, Place::UNTIMED)).map(Token::general)
+    }
+
+    pub(super) fn push_timed(&mut self, place: Place, counting: Counting) -> Option<Token> {
+        let origin = self.claim_arrival();
+        self.push_general(place, counting, origin)
+    }
+
+    fn push_general(
+        &mut self,
+        place: Place,
+        counting: Counting,
+        origin: Option<Origin>,
+    ) -> Option<Token> {
+        let depth = self.stack.depth + 1;
+        if self.extras.len() <= depth {
+            self.extras.resize_with(depth + 1, Extra::default);
+        }
+        let extra = &mut self.extras[depth];
+        (extra.counting, extra.origin) = (counting, origin);
+        extra.too_deep_to_draw = depth > limits::DRAWN_DEPTH;
+        std::mem::swap(&mut extra.payload, &mut self.payload);
+        self.push(place).map(Token::general)
+    }
+
+    fn push(&mut self, place: Place) -> Option<Token> {
+        if self.stack.is_full() && !self.grow_stack() {
+            return None;
+        }
+        let totals = self.nodes.get(place.node() as usize).map_or((0, 0), |node| node.totals());
+        let (clock, is_timed) = (self.clock(), place.node() != Place::UNTIMED);
+        self.stack.push(place, totals, || if is_timed { clock.now() } else { 0 })
+    }
+
+    /// At the limit, counts the call in the overflow row.
+    #[cold]
+    fn grow_stack(&mut self) -> bool {
+        let grown = self.stack.grow();
+        if grown {
+            *os::lock(&self.state.frames) = Arc::clone(&self.stack.frames);
+        } else if self.is_timing() {
+            let overflow = self.place(PathId::TOO_DEEP);
+            self.nodes[overflow.node() as usize].count(0);
+        }
+        grown
+    }
+
+    /// Makes `call` the owner of the work above the frame, until that closes.
+    pub(super) fn set_owner(
+        &mut self,
+        token: Option<Token>,
+        call: Option<Arc<Call>>,
+    ) -> Option<Token> {
+        match token {
+            Some(token) if call.is_some() || !self.owners.is_empty() => {
+                self.owners.push((token, call))
+            }
+            _ => self.release(call),
+        }
+        token
+    }
+
+    /// Gives the ticks that the frame adds to its call. A token of another recording does nothing.
+    pub(super) fn close(&mut self, token: Token, end: Option<u64>) -> u64 {
+        let Some(depth) = self.stack.find(token) else {
+            return 0;
+        };
+        let (place, top) = (self.stack.frames[depth].place(), self.stack.depth);
+        let (mut own, mut counted) = (0, 0);
+        if place.node() == Place::UNTIMED {
+            self.drop_arrival(token);
+        } else {
+            let end = end.unwrap_or_else(|| self.clock().now());
+            let timing = self.stack.timing_at(depth, end);
+            let mut extra = if token.is_general() {
+                std::mem::take(&mut self.extras[depth])
+            } else {
+                Extra::default()
+            };
+            (own, counted) = (timing.own, self.charge(depth, timing, &extra));
+            self.draw(depth, timing, &mut extra);
+            if token.is_general() {
+                self.extras[depth] = extra;
+            }
+        }
+        self.stack.remove(depth, own);
+        if depth < top && depth < self.extras.len() {
+            let last = top.min(self.extras.len() - 1);
+            self.extras[depth..=last].rotate_left(1);
+        }
+        if let Some(index) = self.owners.iter().rposition(|&(owner, _)| owner == token) {
+            let (_, call) = self.owners.remove(index);
+            self.release(call);
+        }
+        counted
+    }
+
+    fn charge(&self, depth: usize, timing: Timing, extra: &Extra) -> u64 {
+        let node_of = |place: Place| self.nodes.get(place.node() as usize);
+        let frame = &self.stack.frames[depth];
+        let Some(node) = node_of(frame.place()) else {
+            if let Some(waiter) =
+                self.stack.frames[1..depth].iter().rev().find_map(|frame| node_of(frame.place()))
+            {
+                let mut extras = os::lock(&waiter.row.extras);
+                extras.waited = extras.waited.saturating_add(timing.own);
+            }
+            return 0;
+        };
+        let (before, counted) = match extra.counting.body {
+            true => (node.totals(), timing.own),
+            false => ((frame.path_total.get(), frame.row_total.get()), timing.duration),
+        };
+        node.add_time(before, counted, timing.own);
+        if !extra.counting.poll {
+            node.count(counted);
+        }
+        if extra.payload.work != Work::default() || extra.origin.is_some() {
+            let mut extras = os::lock(&node.row.extras);
+            extras.work.add(extra.payload.work);
+            if let Some(Origin { pushed, ready, .. }) = extra.origin {
+                extras.add_queued(
+                    1,
+                    ready.saturating_sub(pushed),
+                    frame.start.get().saturating_sub(ready),
+                );
+            }
+        }
+        // A recursive call that outlives this one takes over the time up to its own start.
+        for later in self.stack.above(depth) {
+            if node_of(later.place()).is_some_and(|other| other.name == node.name) {
+                let lead = later.start.get().saturating_sub(frame.start.get());
+                later.row_total.set(before.1.saturating_add(lead));
+                if later.place() == frame.place() {
+                    later.path_total.set(before.0.saturating_add(lead));
+                }
+            }
+        }
+        counted
+    }
+
+    fn draw(&mut self, depth: usize, timing: Timing, extra: &mut Extra) {
+        if !self.has_trace() || timing.duration < self.min_ticks || extra.counting.hidden {
+            return;
+        }
+        let frame = &self.stack.frames[depth];
+        let name =
+            self.nodes.get(frame.place().node() as usize).map_or(NameId::WAIT, |node| node.name);
+        let overlaps =
+            self.stack.above(depth).iter().any(|later| later.place().node() != Place::UNTIMED);
+        let kind = if overlaps || extra.too_deep_to_draw { Kind::Async } else { Kind::Span };
+        extra.payload.show_work();
+        let args = &mut extra.payload.args;
+        if extra.counting.poll {
+            args.push("poll", Value::Bool(true));
+        }
+        if extra.counting.body {
+            args.push("own_ns", Value::Ticks(timing.own));
+        } else if kind == Kind::Async {
+            args.push("self_ns", Value::Ticks(timing.own));
+        }
+        let start = frame.start.get();
+        let event = Event::new(kind, name, start, start + timing.duration);
+        self.emit_with(Event { origin: extra.origin, ..event }, args);
+    }
+}

@@ -1,0 +1,86 @@
+//! Two reports into one.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+
+use super::{Column, CounterRow, Number, Order, PathRow, Report, Row};
+
+impl Report {
+    /// Adds the calls of `other`, as if one recording had seen both.
+    ///
+    /// Counts, times and histograms merge exactly. The wall time is the longer of the two, and a
+    /// counter's last value is that of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        let is_first = self.wall_ns == 0 && self.rows.is_empty() && self.unreached.is_empty();
+        self.wall_ns = self.wall_ns.max(other.wall_ns);
+        self.process = None;
+        merge_by_key(&mut self.rows, &other.rows, Row::key, Row::merge);
+        self.sort(Column::Total, Order::Descending);
+        let key = |counter: &CounterRow| (counter.domain.clone(), counter.name.clone());
+        merge_by_key(&mut self.counters, &other.counters, key, merge_counter);
+        self.counters.sort_by_key(key);
+        self.merge_paths(&other.paths);
+        self.open.extend_from_slice(&other.open);
+        if is_first {
+            self.unreached.clone_from(&other.unreached);
+        }
+        let unreached: HashSet<_> = other.unreached.iter().collect();
+        self.unreached.retain(|site| unreached.contains(site));
+        self.lost.events = self.lost.events.saturating_add(other.lost.events);
+        merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
+    }
+
+    fn merge_paths(&mut self, others: &[PathRow]) {
+        let key = |path: &PathRow| {
+            (path.parent, path.domain.clone(), path.name.clone(), path.module.clone())
+        };
+        let mut index: HashMap<_, _> = self.paths.iter().map(key).zip(0..).collect();
+        let mut moved: Vec<usize> = Vec::with_capacity(others.len());
+        for other in others {
+            let parent = other.parent.and_then(|parent| moved.get(parent).copied());
+            let other = PathRow { parent, ..other.clone() };
+            let place = *index.entry(key(&other)).or_insert(self.paths.len());
+            match self.paths.get_mut(place) {
+                Some(path) => {
+                    path.count = path.count.saturating_add(other.count);
+                    path.total_ns = path.total_ns.saturating_add(other.total_ns);
+                    path.self_ns = path.self_ns.saturating_add(other.self_ns);
+                }
+                None => self.paths.push(other),
+            }
+            moved.push(place);
+        }
+    }
+}
+
+/// Adds each of `others` to the item with its key, or appends it.
+pub(crate) fn merge_by_key<T: Clone, K: Hash + Eq>(
+    items: &mut Vec<T>,
+    others: &[T],
+    key: impl Fn(&T) -> K,
+    add: impl Fn(&mut T, &T),
+) {
+    let mut index: HashMap<K, usize> = items.iter().map(&key).zip(0..).collect();
+    for other in others {
+        let place = *index.entry(key(other)).or_insert(items.len());
+        match items.get_mut(place) {
+            Some(item) => add(item, other),
+            None => items.push(other.clone()),
+        }
+    }
+}
+
+fn merge_counter(counter: &mut CounterRow, other: &CounterRow) {
+    let finite = |counter: &CounterRow| counter.updates.saturating_sub(counter.non_finite) as f64;
+    let (own, others) = (finite(counter), finite(other));
+    if own == 0.0 {
+        (counter.min, counter.max, counter.mean) = (other.min, other.max, other.mean);
+    } else if others > 0.0 {
+        (counter.min, counter.max) = (counter.min.min(other.min), counter.max.max(other.max));
+        let sum = counter.mean.as_f64() * own + other.mean.as_f64() * others;
+        counter.mean = Number::Float(sum / (own + others));
+    }
+    counter.updates = counter.updates.saturating_add(other.updates);
+    counter.non_finite = counter.non_finite.saturating_add(other.non_finite);
+    counter.last = other.last;
+}

@@ -1,0 +1,20 @@
+//! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
+
+mod csv;
+pub(crate) mod grid;
+mod histogram;
+mod json;
+mod merge;
+mod model;
+mod row;
+mod sort;
+mod table;
+mod tree;
+pub(crate) mod units;
+
+pub(crate) use merge::merge_by_key;
+pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};
+pub use row::{QueueWaits, Row};
+pub use sort::{Column, Order};
+
+pub use crate::number::Number;

@@ -1,0 +1,152 @@
+//! The options of a recording.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::schedule::Schedule;
+use super::{Profiler, environment, lifecycle};
+use crate::trace::Layout;
+use crate::{Error, OnFull, TraceForm};
+
+/// The options of a recording. Their values are checked by [`start`](Self::start).
+///
+/// ```no_run
+/// let profiler = opscope::Config::new().trace("trace.json").start()?;
+/// // ... the work ...
+/// println!("{}", profiler.finish()?);
+/// # Ok::<(), opscope::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing is recorded until `start` is called"]
+pub struct Config {
+    pub(super) trace: Option<PathBuf>,
+    pub(super) layout: Layout,
+    pub(super) report: Option<PathBuf>,
+    pub(super) filter: String,
+    pub(super) buffer_mb: usize,
+    pub(super) on_full: OnFull,
+    pub(super) min_duration: Duration,
+    pub(super) flush_period: Duration,
+    pub(super) schedule: Option<Schedule>,
+    pub(super) gpu: Option<bool>,
+    pub(super) clock: Option<fn() -> u64>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Config {
+    /// Aggregates only, and no file. It does not read the environment.
+    pub fn new() -> Self {
+        Self {
+            trace: None,
+            layout: Layout::default(),
+            report: None,
+            filter: String::new(),
+            buffer_mb: 64,
+            on_full: OnFull::default(),
+            min_duration: Duration::ZERO,
+            flush_period: Duration::from_millis(100),
+            schedule: None,
+            gpu: None,
+            clock: None,
+        }
+    }
+
+    /// The defaults, with what the `OPSCOPE_*` variables change. An empty variable counts as
+    /// unset, and a set-uid program ignores them all.
+    ///
+    /// # Errors
+    /// If a variable is malformed. The error names it.
+    pub fn from_env() -> Result<Self, Error> {
+        environment::read()
+    }
+
+    /// Writes a Chrome trace, compressed if the path ends in `.gz`. `{pid}`, `{rank}` and `{host}`
+    /// in the path are filled in.
+    pub fn trace(self, path: impl Into<PathBuf>) -> Self {
+        Self { trace: Some(path.into()), ..self }
+    }
+
+    /// Chooses between a bare array, the default, and `{"traceEvents": …}`.
+    pub fn trace_form(self, form: TraceForm) -> Self {
+        Self { layout: Layout { form, ..self.layout }, ..self }
+    }
+
+    /// Extends the trace of an earlier recording, finished or killed, in place of replacing it.
+    pub fn append(self, append: bool) -> Self {
+        Self { layout: Layout { append, ..self.layout }, ..self }
+    }
+
+    /// Writes the report at the finish, as `.json`, `.csv` or `.txt`. With `-`, prints the table
+    /// on stderr. The path is filled in as a trace's is.
+    pub fn report(self, path: impl Into<PathBuf>) -> Self {
+        Self { report: Some(path.into()), ..self }
+    }
+
+    /// Records only what matches: globs on `name` or `domain:name`, with commas between them and
+    /// `-` before one that excludes. What is left out counts as its caller's own time.
+    ///
+    /// ```
+    /// let config = opscope::Config::new().filter("blas:*, Linear::*, -*:axpy");
+    /// ```
+    pub fn filter(self, globs: impl Into<String>) -> Self {
+        Self { filter: globs.into(), ..self }
+    }
+
+    /// The most MiB of trace events to hold. The default is 64.
+    pub fn buffer_mb(self, buffer_mb: usize) -> Self {
+        Self { buffer_mb, ..self }
+    }
+
+    /// What happens when that buffer is full.
+    pub fn on_full(self, on_full: OnFull) -> Self {
+        Self { on_full, ..self }
+    }
+
+    /// Leaves shorter spans out of the trace. The report still counts them.
+    pub fn min_duration(self, min_duration: Duration) -> Self {
+        Self { min_duration, ..self }
+    }
+
+    /// How often the trace on disk is brought up to date. The default is 100 ms.
+    pub fn flush_period(self, flush_period: Duration) -> Self {
+        Self { flush_period, ..self }
+    }
+
+    /// Skips `skip` steps and records `record`, and does so `repeat` times, or without end if
+    /// that is 0. Call [`step`](crate::step) at the end of each step.
+    ///
+    /// ```
+    /// // Steps 100, 101 and 102, counting from 0.
+    /// let profiler = opscope::Config::new().schedule(100, 3, 1).start()?;
+    /// for _ in 0..10_000 {
+    ///     // ... one step ...
+    ///     opscope::step();
+    /// }
+    /// # Ok::<(), opscope::Error>(())
+    /// ```
+    pub fn schedule(self, skip: u64, record: u64, repeat: u64) -> Self {
+        Self { schedule: Some(Schedule { skip, record, repeat }), ..self }
+    }
+
+    /// For tests: a clock in nanoseconds.
+    #[doc(hidden)]
+    pub fn clock(self, now: fn() -> u64) -> Self {
+        Self { clock: Some(now), ..self }
+    }
+
+    /// Starts recording, unpaused. It first finishes a recording that the variables started.
+    ///
+    /// In a build without the `enable` feature it records nothing, and says so on stderr.
+    ///
+    /// # Errors
+    /// If an option is invalid, an output cannot be opened, or the program's own recording is
+    /// running already.
+    pub fn start(self) -> Result<Profiler, Error> {
+        lifecycle::start(&self).map(Profiler::new)
+    }
+}

@@ -1,0 +1,159 @@
+//! The calls that steer the running recording, from any thread.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::lifecycle::{self, COMPILED_OUT};
+use super::running::Session;
+use crate::record::Busy;
+use crate::record::mode::{self, Epoch, Flag, Mode};
+use crate::{ENABLED, Error, Report, os};
+
+/// A running recording. Dropping it finishes the recording, and so does the end of the process.
+#[derive(Debug)]
+#[must_use = "dropping the profiler finishes the recording"]
+pub struct Profiler {
+    epoch: Option<Epoch>,
+}
+
+impl Profiler {
+    pub(super) fn new(epoch: Option<Epoch>) -> Self {
+        Self { epoch }
+    }
+
+    /// Ends the recording, completes its files and gives its report.
+    ///
+    /// # Errors
+    /// If the trace or the report could not be written. [`report`] then still gives the report.
+    pub fn finish(mut self) -> Result<Report, Error> {
+        match self.epoch.take() {
+            Some(epoch) if ENABLED => finish(epoch),
+            _ => Ok(empty_report(COMPILED_OUT)),
+        }
+    }
+}
+
+impl Drop for Profiler {
+    fn drop(&mut self) {
+        if ENABLED && let Some(Err(error)) = self.epoch.map(finish) {
+            os::say(error);
+        }
+    }
+}
+
+fn finish(epoch: Epoch) -> Result<Report, Error> {
+    let _busy = Busy::enter();
+    let mut lifecycle = lifecycle::lock();
+    let is_running =
+        lifecycle.session.as_ref().is_some_and(|session| session.recording.epoch == epoch);
+    let Some(session) = is_running.then(|| lifecycle.detach()).flatten() else {
+        let unclaimed = lifecycle.unclaimed.take_if(|(finished, _)| *finished == epoch);
+        return Ok(unclaimed.map_or_else(
+            || empty_report("this recording belongs to the parent process"),
+            |kept| kept.1,
+        ));
+    };
+    match session.finish() {
+        (report, Ok(())) => Ok(report),
+        (report, Err(error)) => {
+            lifecycle.unclaimed = Some((epoch, report));
+            Err(error)
+        }
+    }
+}
+
+fn empty_report(reason: &str) -> Report {
+    Report { warnings: vec![reason.to_owned()], ..Report::default() }
+}
+
+/// Runs `action` on the running recording, without holding up its finish.
+fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
+    let _busy = Busy::enter();
+    lifecycle::start_from_environment();
+    let session = lifecycle::lock().session.clone();
+    action(session)
+}
+
+/// Stops timing new scopes, on all threads, until [`resume`]. It does not nest.
+///
+/// A scope that is open goes on being timed. The cost is one atomic operation.
+#[inline]
+pub fn pause() {
+    if ENABLED {
+        mode::set(Flag::Paused, true);
+    }
+}
+
+/// Undoes [`pause`]. It never starts a recording.
+#[inline]
+pub fn resume() {
+    if ENABLED {
+        mode::set(Flag::Paused, false);
+    }
+}
+
+/// Whether a recording is running, paused or not.
+#[inline]
+pub fn is_recording() -> bool {
+    ENABLED && Mode::now().epoch().is_some()
+}
+
+/// Ends one step of the [schedule](crate::Config::schedule). With no schedule it does nothing.
+#[inline]
+pub fn step() {
+    if is_recording() {
+        let _busy = Busy::enter();
+        if let Some(session) = &lifecycle::lock().session {
+            mode::set(Flag::Skipping, session.advance(1));
+        }
+    }
+}
+
+/// Writes every event that has ended to the trace, and brings the report file up to date. The
+/// recording goes on.
+///
+/// # Errors
+/// If an output could not be written. The error names its path.
+pub fn dump() -> Result<(), Error> {
+    if !ENABLED {
+        lifecycle::hint_compiled_out();
+        return Ok(());
+    }
+    with_session(|session| session.map_or(Ok(()), |session| session.dump()))
+}
+
+/// Completes the trace file and goes on in a new one. A span goes to the file in which it ends.
+///
+/// # Errors
+/// If no trace is being recorded or the new file cannot be opened, and then nothing changes. Or
+/// if the old file could not be completed, and then the new one is in use all the same.
+pub fn switch_trace(path: impl AsRef<Path>) -> Result<(), Error> {
+    if !ENABLED {
+        lifecycle::hint_compiled_out();
+        return Ok(());
+    }
+    with_session(|session| session.ok_or(Error::NoTrace)?.switch_trace(path.as_ref()))
+}
+
+/// The statistics so far, with the scopes that are still open. No thread is stopped for it.
+pub fn report() -> Report {
+    snapshot(false)
+}
+
+/// As [`report`], and resets the statistics: every call is in exactly one of the reports taken.
+pub fn take_report() -> Report {
+    snapshot(true)
+}
+
+fn snapshot(reset: bool) -> Report {
+    if !ENABLED {
+        return empty_report(COMPILED_OUT);
+    }
+    with_session(|session| match session {
+        Some(session) => session.report(reset),
+        None => match &lifecycle::lock().unclaimed {
+            Some((_, report)) => report.clone(),
+            None => empty_report("no recording is running"),
+        },
+    })
+}

@@ -1,0 +1,132 @@
+//! The one recording that a process can have, and the lock under which it starts and ends.
+//!
+//! Locks are taken in this order: lifecycle, sites, paths, names, current recording.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+
+use super::running::{Plan, Session};
+use super::{Config, endings, environment};
+use crate::catalog::sites::{self, Site};
+use crate::record::mode::{self, Epoch, Flag};
+use crate::record::{Busy, recording};
+use crate::{ENABLED, Error, Report, os};
+
+pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
+    "nothing is recorded, because this program was built with `--cfg opscope_off`"
+} else {
+    "nothing is recorded, because profiling is compiled out: build with `--features opscope/enable`"
+};
+
+pub(super) struct Lifecycle {
+    pub(super) session: Option<Arc<Session>>,
+    /// The report of a recording whose finish gave an error in its place, or had no caller.
+    pub(super) unclaimed: Option<(Epoch, Report)>,
+}
+
+static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle { session: None, unclaimed: None });
+
+/// The variables get one chance, and none after the program has started a recording itself.
+static ENVIRONMENT_SEEN: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn lock() -> MutexGuard<'static, Lifecycle> {
+    os::lock(&LIFECYCLE)
+}
+
+/// For a thread that may hold the lock already.
+pub(super) fn try_lock() -> Option<MutexGuard<'static, Lifecycle>> {
+    match LIFECYCLE.try_lock() {
+        Ok(lifecycle) => Some(lifecycle),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// Registers a site. The caller is [`Busy`].
+#[cold]
+pub(crate) fn first_use(site: &'static Site) {
+    start_from_environment();
+    sites::lock().register(site);
+}
+
+/// Starts the recording that the variables ask for, the first time. The caller is [`Busy`].
+#[inline]
+pub(crate) fn start_from_environment() {
+    #[cold]
+    fn start_once() {
+        endings::watch_forks();
+        let mut lifecycle = lock();
+        if !ENVIRONMENT_SEEN.load(Relaxed) && environment::asks_for_recording() {
+            let plan = environment::read().and_then(|config| Plan::new(&config));
+            if let Err(error) = plan.and_then(|plan| lifecycle.begin(plan, true)) {
+                os::say(format_args!("{error}; nothing is recorded"));
+            }
+        }
+        // Threads that find it set go on to read the recording that was started.
+        ENVIRONMENT_SEEN.store(true, Release);
+    }
+    if !ENVIRONMENT_SEEN.load(Acquire) {
+        start_once();
+    }
+}
+
+pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
+    if !ENABLED {
+        Plan::new(config)?;
+        hint_compiled_out();
+        return Ok(None);
+    }
+    let _busy = Busy::enter();
+    let plan = Plan::new(config)?;
+    endings::watch_forks();
+    let mut lifecycle = lock();
+    if lifecycle.session.as_ref().is_some_and(|session| !session.is_automatic) {
+        return Err(Error::AlreadyRunning);
+    }
+    lifecycle.end_unattended();
+    let epoch = lifecycle.begin(plan, false)?;
+    ENVIRONMENT_SEEN.store(true, Release);
+    Ok(Some(epoch))
+}
+
+pub(super) fn hint_compiled_out() {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    if !SAID.swap(true, Relaxed) {
+        os::say(COMPILED_OUT);
+    }
+}
+
+impl Lifecycle {
+    fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
+        let session = Arc::new(Session::open(plan, is_automatic)?);
+        endings::watch_exit_and_panics();
+        // A program may pause before its first site, to keep its start-up out.
+        if !is_automatic {
+            mode::set(Flag::Paused, false);
+        }
+        mode::set(Flag::Skipping, session.advance(0));
+        recording::switch(Some(Arc::clone(&session.recording)));
+        sites::lock().switch(Some(Arc::clone(&session.recording.filter)));
+        let epoch = session.recording.epoch;
+        (self.session, self.unclaimed) = (Some(session), None);
+        Ok(epoch)
+    }
+
+    /// Stops the sites, and gives the session without finishing it.
+    pub(super) fn detach(&mut self) -> Option<Arc<Session>> {
+        let session = self.session.take()?;
+        sites::lock().switch(None);
+        recording::switch(None);
+        Some(session)
+    }
+
+    /// Finishes the recording with no caller to take the report or an error.
+    pub(super) fn end_unattended(&mut self) {
+        if let Some(session) = self.detach() {
+            let (report, outcome) = session.finish();
+            outcome.unwrap_or_else(os::say);
+            self.unclaimed = Some((session.recording.epoch, report));
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The life of a recording: configuration, start, control and every way of ending.
+
+mod config;
+mod control;
+mod endings;
+mod environment;
+mod lifecycle;
+mod report_file;
+mod running;
+mod schedule;
+mod snapshot;
+
+pub use config::Config;
+pub use control::{
+    Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
+};
+pub(crate) use lifecycle::{first_use, start_from_environment};

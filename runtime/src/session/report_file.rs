@@ -1,0 +1,82 @@
+//! Where a recording's report goes.
+
+use std::io::{Seek, Write};
+use std::path::Path;
+
+use crate::output::{Claimed, Overwrite};
+use crate::report::grid::FILE_WIDTH;
+use crate::{Error, Report, os};
+
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    Json,
+    Csv,
+    Table,
+}
+
+impl Format {
+    pub(super) fn of(path: &Path) -> Result<Self, Error> {
+        let is_stream = || {
+            path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+                || os::is_standard_stream(path)
+        };
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("json") => Ok(Self::Json),
+            Some("csv") => Ok(Self::Csv),
+            Some("txt") => Ok(Self::Table),
+            _ if path == Path::new("-") || is_stream() => Ok(Self::Table),
+            _ => Err(Error::setting(
+                "report",
+                path.display(),
+                "a path that ends in .json, .csv or .txt, or `-`",
+            )),
+        }
+    }
+}
+
+pub(super) enum ReportFile {
+    Stderr,
+    File(Claimed, Format),
+}
+
+impl ReportFile {
+    pub(super) fn open(
+        path: &Path,
+        overwrite: Overwrite,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        if path == Path::new("-") {
+            return Ok(Self::Stderr);
+        }
+        let format = Format::of(path)?;
+        Ok(Self::File(Claimed::open(path, overwrite, warnings)?, format))
+    }
+
+    /// So that an earlier run's report is never taken for this one's.
+    pub(super) fn clear(&self) -> Result<(), Error> {
+        if let Self::File(claimed, _) = self { claimed.truncate(0) } else { Ok(()) }
+    }
+
+    /// Whether a later report replaces an earlier one.
+    pub(super) fn is_rewritable(&self) -> bool {
+        matches!(self, Self::File(claimed, _) if claimed.is_seekable)
+    }
+
+    pub(super) fn write(&self, report: &Report) -> Result<(), Error> {
+        let Self::File(claimed, format) = self else {
+            os::write_to_stderr(report.to_string().as_bytes());
+            return Ok(());
+        };
+        let text = match format {
+            Format::Json => report.to_json() + "\n",
+            Format::Csv => report.to_csv(),
+            Format::Table => format!("{report:FILE_WIDTH$}"),
+        };
+        let mut file = &claimed.file;
+        let rewound = if claimed.is_seekable { file.rewind() } else { Ok(()) };
+        rewound
+            .and_then(|()| file.write_all(text.as_bytes()))
+            .map_err(|cause| claimed.error(cause))?;
+        claimed.truncate(text.len() as u64)
+    }
+}

@@ -1,0 +1,84 @@
+//! Finds where an earlier recording's trace can be extended.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+
+use serde_json::Value;
+
+use super::TraceForm;
+
+/// More than twice the longest line that the limits allow.
+const TAIL_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Earlier {
+    pub(super) form: TraceForm,
+    /// Up to the end of the last whole event.
+    pub(super) length: u64,
+    /// The wall-clock time from which the file counts.
+    origin_unix_ns: u64,
+    last_event_ns: u64,
+}
+
+impl Earlier {
+    /// Where a recording that began at `start_unix_ns` goes: never before what is there, even if
+    /// the wall clock has been set back.
+    pub(super) fn offset_ns(&self, start_unix_ns: u64) -> u64 {
+        start_unix_ns.saturating_sub(self.origin_unix_ns).max(self.last_event_ns)
+    }
+}
+
+/// Gives nothing for an empty file, and an error for one that opscope did not write.
+pub(super) fn find_end(file: &File) -> io::Result<Option<Earlier>> {
+    let size = file.metadata()?.len();
+    if size == 0 {
+        return Ok(None);
+    }
+    let foreign = || {
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it is not an opscope trace, so it cannot be appended to",
+        )
+    };
+    let head = read(file, 0, 4096)?;
+    let mut lines = head.split(|&byte| byte == b'\n');
+    let opening = lines.next().unwrap_or_default();
+    let form = [TraceForm::Array, TraceForm::Object]
+        .into_iter()
+        .find(|form| form.head().as_bytes() == opening);
+    let first = lines.next().and_then(event).filter(|(first, _)| first["name"] == "opscope");
+    let origin_unix_ns = first.and_then(|(first, _)| first["args"]["start_unix_ns"].as_u64());
+    let (form, origin_unix_ns) = form.zip(origin_unix_ns).ok_or_else(foreign)?;
+
+    let tail = read(file, size.saturating_sub(TAIL_BYTES), TAIL_BYTES)?;
+    let mut line_end = size;
+    for line in tail.rsplit(|&byte| byte == b'\n') {
+        let line_start = line_end - line.len() as u64;
+        if let Some((last, length)) = event(line) {
+            let micros = |key: &str| last[key].as_f64().unwrap_or(0.0);
+            let last_event_ns = ((micros("ts") + micros("dur")) * 1000.0).ceil() as u64;
+            return Ok(Some(Earlier {
+                form,
+                length: line_start + length,
+                origin_unix_ns,
+                last_event_ns,
+            }));
+        }
+        line_end = line_start.saturating_sub(1);
+    }
+    Err(foreign())
+}
+
+/// The event on a line, and its length.
+fn event(line: &[u8]) -> Option<(Value, u64)> {
+    let line = line.strip_suffix(b",").unwrap_or(line);
+    let event: Value = serde_json::from_slice(line).ok()?;
+    event.get("ph").is_some().then_some((event, line.len() as u64))
+}
+
+fn read(mut file: &File, from: u64, most: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(from))?;
+    file.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,51 @@
+//! JSON values, appended to a buffer.
+
+pub(super) trait Json {
+    fn raw(&mut self, text: &str) -> &mut Self;
+    fn text(&mut self, text: &str) -> &mut Self;
+    fn integer(&mut self, value: impl itoa::Integer) -> &mut Self;
+    /// What is not finite becomes text, since JSON has no such numbers.
+    fn float(&mut self, value: f64) -> &mut Self;
+    /// Microseconds, with three decimals.
+    fn micros(&mut self, ns: u64) -> &mut Self;
+}
+
+impl Json for Vec<u8> {
+    #[inline(always)]
+    fn raw(&mut self, text: &str) -> &mut Self {
+        self.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    fn text(&mut self, text: &str) -> &mut Self {
+        // Writing to a vector cannot fail.
+        let _ = serde_json::to_writer(&mut *self, text);
+        self
+    }
+
+    #[inline]
+    fn integer(&mut self, value: impl itoa::Integer) -> &mut Self {
+        self.raw(itoa::Buffer::new().format(value))
+    }
+
+    fn float(&mut self, value: f64) -> &mut Self {
+        if !value.is_finite() {
+            return self.text(&value.to_string());
+        }
+        let _ = serde_json::to_writer(&mut *self, &value);
+        self
+    }
+
+    #[inline(always)]
+    fn micros(&mut self, ns: u64) -> &mut Self {
+        let (whole, part) = (ns / 1000, (ns % 1000) as u32);
+        let digit = |value: u32| b'0' + (value % 10) as u8;
+        if whole < 10 {
+            self.push(digit(whole as u32));
+        } else {
+            self.integer(whole);
+        }
+        self.extend_from_slice(&[b'.', digit(part / 100), digit(part / 10), digit(part)]);
+        self
+    }
+}
