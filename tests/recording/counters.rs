@@ -1,0 +1,85 @@
+use opscope::report::Number::{Float, Int};
+use opscope::{Config, counter};
+use opscope_tests::{Bench, record};
+
+#[test]
+fn sites_with_one_name_share_a_counter() {
+    let (report, trace) = record(|| {
+        counter!("shared", 5);
+        counter!("shared", += 1u64 << 40);
+        counter!(String::from("shared"), -= 7usize);
+        counter!("shared", 0.5, domain = "other");
+    });
+    let counter = report.counter("shared").unwrap();
+    let big = 1 << 40;
+    assert_eq!(
+        (counter.updates, counter.last, counter.min, counter.max),
+        (3, Int(big - 2), Int(5), Int(big + 5))
+    );
+    assert_eq!(counter.mean, Float((2 * big + 8) as f64 / 3.0));
+    let drawn: Vec<_> = trace.named("shared").map(|event| event["args"].to_string()).collect();
+    assert_eq!(drawn[2..], [r#"{"value":1099511627774}"#, r#"{"other":0.5}"#]);
+}
+
+#[test]
+fn a_gauge_is_right_when_a_recording_starts_and_after_a_pause() {
+    let bench = Bench::take();
+    let add = |n: i32| counter!("gauge", += n);
+    add(40);
+    let (report, trace) = bench.record(Config::new(), || {
+        opscope::pause();
+        add(1);
+        opscope::resume();
+        add(1);
+    });
+    let counter = report.counter("gauge").unwrap();
+    assert_eq!((counter.updates, counter.last), (1, Int(42)));
+    assert!(trace.named("gauge").map(|event| &event["args"]["value"]).eq([40, 42].iter()));
+}
+
+#[test]
+fn contended_updates_are_exact() {
+    let (report, _) = record(|| {
+        std::thread::scope(|threads| {
+            for _ in 0..4 {
+                threads.spawn(|| (0..5000).for_each(|_| counter!("contended", += 1)));
+            }
+        });
+    });
+    let counter = report.counter("contended").unwrap();
+    assert_eq!((counter.updates, counter.min, counter.last), (20_000, Int(1), Int(20_000)));
+}
+
+#[test]
+fn a_type_mismatch_warns_and_integers_saturate() {
+    let (report, _) = record(|| {
+        counter!("mixed", 1);
+        counter!("mixed", += 1.6);
+        counter!("huge", u64::MAX);
+        counter!("huge", += 1);
+    });
+    assert_eq!(report.counter("mixed").unwrap().last, Int(3));
+    assert_eq!(report.counter("huge").unwrap().last, Int(i64::MAX));
+    assert!(report.warnings[0].contains("`mixed` got both integers and floats"));
+}
+
+#[test]
+fn what_is_not_finite_is_null_in_a_report_and_left_out_of_a_trace() {
+    let (report, trace) = record(|| {
+        [1.5, f64::INFINITY, f64::NAN].into_iter().for_each(|value| counter!("loss", value));
+    });
+    let json: serde_json::Value = serde_json::from_str(&report.to_json()).unwrap();
+    let stored = json["counters"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|counter| counter["name"] == "loss")
+        .unwrap();
+    assert!(stored["last"].is_null());
+    assert_eq!(
+        (&stored["updates"], &stored["non_finite"], &stored["max"]),
+        (&3.into(), &2.into(), &1.5.into())
+    );
+    assert_eq!(trace.named("loss").count(), 1);
+    assert_eq!(opscope::Report::from_json(&report.to_json()).unwrap(), report);
+}

@@ -1,0 +1,11 @@
+//! Recording within one process.
+
+mod control;
+mod counters;
+mod custom;
+mod property;
+mod reports;
+mod statistics;
+mod text;
+mod threads;
+mod tickets;

@@ -1,0 +1,77 @@
+//! What the end-to-end tests share: a clock that they move, and a reader of traces.
+
+pub mod clock;
+pub mod trace;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opscope::{Config, Report};
+use tempfile::TempDir;
+
+pub use clock::advance;
+pub use trace::Trace;
+
+/// The process's one recording, and a folder for its files.
+pub struct Bench {
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Bench {
+    /// Waits until no other test is recording.
+    pub fn take() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        clock::reset();
+        Self { folder: TempDir::new().expect("a temporary folder"), _turn: turn }
+    }
+
+    /// A path in the folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs `work` in a recording with a trace.
+    pub fn record(&self, config: Config, work: impl FnOnce()) -> (Report, Trace) {
+        let path = self.path("trace.json");
+        let profiler = config.trace(&path).start().expect("the recording starts");
+        work();
+        (profiler.finish().expect("the recording finishes"), Trace::read(&path))
+    }
+}
+
+/// Records `work` on the clock that [`advance`] moves.
+pub fn record_exactly(work: impl FnOnce()) -> (Report, Trace) {
+    Bench::take().record(clock::config(), work)
+}
+
+/// Records `work` on the real clock, and so through the fast path.
+pub fn record(work: impl FnOnce()) -> (Report, Trace) {
+    Bench::take().record(Config::new(), work)
+}
+
+/// Each row's name and count, by name.
+pub fn counts(report: &Report) -> Vec<(&str, u64)> {
+    let mut counts: Vec<_> = report.rows.iter().map(|row| (row.name.as_str(), row.count)).collect();
+    counts.sort_unstable();
+    counts
+}
+
+/// The count, total and self time of a row that must exist.
+#[track_caller]
+pub fn times(report: &Report, name: &str) -> (u64, u64, u64) {
+    let Some(row) = report.row(name) else { panic!("no row {name:?} in\n{report}") };
+    (row.count, row.total_ns, row.self_ns)
+}
+
+/// Each path as `outer/inner`, with its count, by name.
+pub fn paths(report: &Report) -> Vec<(String, u64)> {
+    let mut paths: Vec<(String, u64)> = Vec::new();
+    for path in &report.paths {
+        let above = path.parent.map(|parent| format!("{}/", paths[parent].0)).unwrap_or_default();
+        paths.push((above + &path.name, path.count));
+    }
+    paths.sort();
+    paths
+}
