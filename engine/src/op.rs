@@ -1,0 +1,146 @@
+//! Describing an operator: its name, its variables and its code.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::fmt;
+use std::panic::Location;
+
+use crate::var::{Access, Accesses, Mode};
+use crate::{AnyVar, Completion, Context, Outcome};
+
+/// How an operator appears in a profile and in errors.
+#[derive(Debug)]
+pub(crate) enum Label {
+    Unnamed(&'static Location<'static>),
+    Named(Cow<'static, str>),
+    Custom(Cow<'static, str>),
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unnamed(built_at) => built_at.fmt(f),
+            Self::Named(name) | Self::Custom(name) => f.write_str(name),
+        }
+    }
+}
+
+/// Builds an [`Operator`].
+///
+/// ```
+/// use opscope_engine::{Engine, Naive, Op, Var};
+///
+/// let (engine, total) = (Naive::new(), Var::new(0));
+/// let sum = total.clone();
+/// engine.push(Op::named("add_one").writes(&total).flops(1).run(move |cx| {
+///     *cx.write(&sum)? += 1;
+///     Ok(())
+/// }));
+/// assert_eq!(total.get(&engine)?, 1);
+/// # Ok::<(), opscope_engine::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "finish it with `run` or `deferred`, and push it"]
+pub struct Op {
+    pub(crate) label: Label,
+    pub(crate) accesses: Accesses,
+    pub(crate) flops: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Op {
+    fn labelled(label: Label) -> Self {
+        Self { label, accesses: Accesses::new(), flops: 0, bytes: 0 }
+    }
+
+    /// An operator with no row of its own, for code that has one: a `#[profile_op]` function
+    /// that runs inside it is counted once, under the path that pushed it.
+    #[track_caller]
+    pub fn unnamed() -> Self {
+        Self::labelled(Label::Unnamed(Location::caller()))
+    }
+
+    /// An operator that is timed as `name`, in the domain `operator`.
+    pub fn named(name: impl Into<Cow<'static, str>>) -> Self {
+        Self::labelled(Label::Named(name.into()))
+    }
+
+    /// A custom operator `T`, which gives the rows `T`, `T::body`, and `T::sub` for each
+    /// sub-operator `sub` that it pushes.
+    pub fn custom(name: impl Into<Cow<'static, str>>) -> Self {
+        Self::labelled(Label::Custom(name.into()))
+    }
+
+    /// The backward pass of the custom operator `T`: the custom operator `_backward_T`.
+    pub fn custom_backward(name: &str) -> Self {
+        Self::custom(format!("_backward_{name}"))
+    }
+
+    /// Declares that the operator reads `var`. Declaring a variable again is harmless.
+    pub fn reads(self, var: &dyn AnyVar) -> Self {
+        self.declare(var, Mode::Read)
+    }
+
+    /// Declares that the operator writes `var`, which lets it read `var` too.
+    pub fn writes(self, var: &dyn AnyVar) -> Self {
+        self.declare(var, Mode::Write)
+    }
+
+    fn declare(mut self, var: &dyn AnyVar, mode: Mode) -> Self {
+        self.accesses.push(Access { var: var.key(), mode });
+        self
+    }
+
+    /// The floating-point operations of this call, for the GFLOP/s of its row if it has one.
+    pub fn flops(self, flops: u64) -> Self {
+        Self { flops, ..self }
+    }
+
+    /// The bytes that this call moves, for the GB/s of its row if it has one.
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+
+    /// Gives the operator its code. It is finished when `code` has returned and all its
+    /// sub-operators are finished.
+    pub fn run(self, code: impl FnOnce(&Context) -> Outcome + Send + 'static) -> Operator {
+        self.with(Code::Immediate(Box::new(code)))
+    }
+
+    /// Gives the operator code that only starts its work. It keeps its variables, but no worker,
+    /// until the [`Completion`] has been used as well.
+    pub fn deferred(
+        self,
+        start: impl FnOnce(&Context, Completion) -> Outcome + Send + 'static,
+    ) -> Operator {
+        self.with(Code::Deferred(Box::new(start)))
+    }
+
+    fn with(mut self, code: Code) -> Operator {
+        // Of the declarations of one variable the strongest sorts first, and is kept.
+        self.accesses.sort_unstable_by_key(|access| (access.var.id, Reverse(access.mode)));
+        self.accesses.dedup_by_key(|access| access.var.id);
+        Operator { op: self, code }
+    }
+}
+
+pub(crate) type Start = Box<dyn FnOnce(&Context, Completion) -> Outcome + Send>;
+
+pub(crate) enum Code {
+    Immediate(Box<dyn FnOnce(&Context) -> Outcome + Send>),
+    Deferred(Start),
+}
+
+/// An operator that is ready for [`Engine::push`](crate::Engine::push). [`Op`] builds it.
+#[must_use = "an operator does nothing until it is pushed"]
+pub struct Operator {
+    /// Its accesses are sorted by variable, one for each.
+    pub(crate) op: Op,
+    pub(crate) code: Code,
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Operator").field(&self.op).finish()
+    }
+}

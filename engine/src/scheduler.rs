@@ -1,0 +1,194 @@
+//! Puts threads to the tasks: the lock, the waits, and the workers.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use rayon_core::ThreadPool;
+
+use crate::execute::{Job, execute};
+use crate::graph::TaskId;
+use crate::tasks::{Claim, Part, Role, Tasks};
+use crate::var::Access;
+use crate::{Error, lock, running};
+
+#[derive(Default)]
+struct State {
+    tasks: Tasks,
+    /// Calls of `work` that were given to the pool and have not returned.
+    shifts: usize,
+    /// Those of them that have not begun.
+    shifts_pending: usize,
+    /// Whether a thread waits for `shifts` to reach zero.
+    closing: bool,
+}
+
+type Locked<'a> = MutexGuard<'a, State>;
+
+pub(crate) struct Scheduler {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Without a pool, each operator runs inside its push.
+    pool: Option<ThreadPool>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(pool: Option<ThreadPool>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), changed: Condvar::new(), pool })
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.pool.as_ref().map_or(0, ThreadPool::current_num_threads)
+    }
+
+    pub(crate) fn push(self: &Arc<Self>, parent: Option<TaskId>, mut job: Job) {
+        if self.pool.is_some() {
+            let mut state = lock(&self.state);
+            state.tasks.add_pooled(parent, job);
+            return self.unlock(state);
+        }
+        // To its parent a sub-operator that runs inline is a wait, as it is on a worker.
+        let _waiting = parent.map(|_| opscope::waiting());
+        let mut state = lock(&self.state);
+        let task = state.tasks.add(parent, Role::Inline, &job.operator.op.accesses);
+        state = self.await_turn(state, parent, task);
+        job.ticket.ready();
+        let claim = state.tasks.claim(task, job);
+        drop(state);
+        self.run(claim);
+    }
+
+    /// Waits until the earlier siblings are done with a variable, and raises its poison. The
+    /// variable is held until the turn is dropped.
+    pub(crate) fn take_turn(
+        self: &Arc<Self>,
+        parent: Option<TaskId>,
+        access: Access,
+    ) -> Result<Turn<'_>, Error> {
+        let mut state = lock(&self.state);
+        let task = state.tasks.add(parent, Role::Wait, &[access]);
+        let raised = self.await_turn(state, parent, task).tasks.graph(parent).raise(task, &access);
+        let turn = Turn { scheduler: self, task };
+        raised.map(|()| turn)
+    }
+
+    pub(crate) fn wait_all(self: &Arc<Self>, parent: Option<TaskId>) -> Result<(), Error> {
+        let mut state = lock(&self.state);
+        let task = state.tasks.add(parent, Role::Barrier, &[]);
+        let raised = self.await_turn(state, parent, task).tasks.graph(parent).raise_all(task);
+        self.end(task, Part::Code, Ok(()));
+        raised
+    }
+
+    fn await_turn<'a>(
+        self: &'a Arc<Self>,
+        state: Locked<'a>,
+        parent: Option<TaskId>,
+        task: TaskId,
+    ) -> Locked<'a> {
+        if state.tasks.has_turn(task) {
+            return state;
+        }
+        drop(state);
+        self.block_until_turn(parent, task);
+        lock(&self.state)
+    }
+
+    /// Inside an operator the waiter runs that operator's ready descendants, so it needs no
+    /// other worker. It runs nothing else: a stranger could keep it from going on long after its
+    /// turn had come.
+    fn block_until_turn(self: &Arc<Self>, parent: Option<TaskId>, task: TaskId) {
+        let _waiting = opscope::waiting();
+        let helps = parent.is_some();
+        let mut state = lock(&self.state);
+        while !state.tasks.has_turn(task) {
+            if helps && let Some(claim) = state.tasks.claim_ready(parent) {
+                drop(state);
+                self.run(claim);
+                state = lock(&self.state);
+            } else {
+                state.tasks.graph(parent).helpers += usize::from(helps);
+                state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.tasks.graph(parent).helpers -= usize::from(helps);
+            }
+        }
+    }
+
+    fn run(self: &Arc<Self>, claim: Claim) {
+        let task = claim.task;
+        self.end(task, Part::Code, execute(self, claim));
+    }
+
+    pub(crate) fn expect_completion(&self, task: TaskId) {
+        lock(&self.state).tasks.expect_completion(task);
+    }
+
+    pub(crate) fn end(self: &Arc<Self>, task: TaskId, part: Part, result: Result<(), Error>) {
+        let mut state = lock(&self.state);
+        state.tasks.end(task, part, result);
+        self.unlock(state);
+    }
+
+    /// Unlocks, then wakes the waiters and workers that the changes under the lock call for.
+    /// While every worker is busy that is nobody, so a push makes no system call.
+    fn unlock(self: &Arc<Self>, mut state: Locked<'_>) {
+        let wake_waiters = std::mem::take(&mut state.tasks.wake_waiters);
+        let unserved = state.tasks.graph(None).ready.len().saturating_sub(state.shifts_pending);
+        let new_shifts = unserved.min(self.workers() - state.shifts);
+        state.shifts += new_shifts;
+        state.shifts_pending += new_shifts;
+        drop(state);
+        if wake_waiters {
+            self.changed.notify_all();
+        }
+        if let Some(pool) = &self.pool {
+            for _ in 0..new_shifts {
+                let scheduler = Arc::clone(self);
+                pool.spawn(move || scheduler.work());
+            }
+        }
+    }
+
+    /// One shift of a worker: it runs ready operators until there are none.
+    fn work(self: &Arc<Self>) {
+        // An operator that blocks in rayon may be handed this shift, and must get its thread back.
+        let borrowed_thread = running::innermost_id() != 0;
+        let mut state = lock(&self.state);
+        state.shifts_pending -= 1;
+        while let Some(claim) = state.tasks.claim_ready(None) {
+            self.unlock(state);
+            let task = claim.task;
+            let result = execute(self, claim);
+            state = lock(&self.state);
+            state.tasks.end(task, Part::Code, result);
+            if borrowed_thread {
+                break;
+            }
+        }
+        state.shifts -= 1;
+        state.tasks.wake_waiters |= state.closing && state.shifts == 0;
+        self.unlock(state);
+    }
+
+    /// Waits until the workers have run all that they can. A thread that they may be waiting
+    /// for does not wait.
+    pub(crate) fn close(self: &Arc<Self>) {
+        let on_worker = self.pool.as_ref().and_then(ThreadPool::current_thread_index).is_some();
+        if on_worker || running::innermost_of(self).is_some() || std::thread::panicking() {
+            return;
+        }
+        let mut state = lock(&self.state);
+        state.closing = true;
+        drop(self.changed.wait_while(state, |state| state.shifts > 0));
+    }
+}
+
+/// A waiter's hold on a variable.
+pub(crate) struct Turn<'a> {
+    scheduler: &'a Arc<Scheduler>,
+    task: TaskId,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.scheduler.end(self.task, Part::Code, Ok(()));
+    }
+}

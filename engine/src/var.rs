@@ -1,0 +1,137 @@
+//! Variables: the values that operators share, and the keys that order them.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, TryLockResult};
+
+use smallvec::SmallVec;
+
+use crate::{Engine, Error, running};
+
+/// A number that no other variable or operator in the process has.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// What an engine knows of a variable.
+#[derive(Clone, Copy, Debug)]
+pub struct Key {
+    pub(crate) id: u64,
+    /// The operator that it is local to, or zero.
+    pub(crate) maker: u64,
+    pub(crate) made_at: &'static Location<'static>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mode {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Access {
+    pub(crate) var: Key,
+    pub(crate) mode: Mode,
+}
+
+pub(crate) type Accesses = SmallVec<[Access; 4]>;
+
+impl Access {
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+        self.var.id == other.var.id && self.mode.max(other.mode) == Mode::Write
+    }
+}
+
+/// A value that operators read and write. Clones are handles to the same value, which lives
+/// until the last of them, those held by queued operators included, is dropped.
+///
+/// A variable made inside an operator is local to it: that operator uses it without declaring it.
+pub struct Var<T>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    key: Key,
+    /// Never waited for. The schedule keeps users apart, and the lock proves it without `unsafe`.
+    value: RwLock<T>,
+}
+
+impl<T> Var<T> {
+    /// Makes a variable that holds `value`.
+    #[track_caller]
+    pub fn new(value: T) -> Self {
+        Self::local_to(running::innermost_id(), value)
+    }
+
+    #[track_caller]
+    pub(crate) fn local_to(maker: u64, value: T) -> Self {
+        let key = Key { id: unique_id(), maker, made_at: Location::caller() };
+        Self(Arc::new(Shared { key, value: RwLock::new(value) }))
+    }
+
+    /// Waits as [`Engine::wait_for`] does, with the same errors, and gives a copy of the value.
+    pub fn get(&self, engine: &dyn Engine) -> Result<T, Error>
+    where
+        T: Clone,
+    {
+        let route = engine.route();
+        let _turn = route.take_turn(self.access(Mode::Read))?;
+        Ok(self.try_read()?.clone())
+    }
+
+    pub(crate) fn access(&self, mode: Mode) -> Access {
+        Access { var: self.0.key, mode }
+    }
+
+    pub(crate) fn try_read(&self) -> Result<RwLockReadGuard<'_, T>, Error> {
+        self.borrowed(self.0.value.try_read())
+    }
+
+    pub(crate) fn try_write(&self) -> Result<RwLockWriteGuard<'_, T>, Error> {
+        self.borrowed(self.0.value.try_write())
+    }
+
+    fn borrowed<G>(&self, attempt: TryLockResult<G>) -> Result<G, Error> {
+        match attempt {
+            Ok(guard) => Ok(guard),
+            // The engine has already reported the panic, once.
+            Err(TryLockError::Poisoned(poisoned)) => Ok(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => Err(Error::Borrowed { variable: self.0.key.made_at }),
+        }
+    }
+}
+
+impl<T> Clone for Var<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T: Default> Default for Var<T> {
+    #[track_caller]
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> fmt::Debug for Var<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Var(made at {})", self.0.key.made_at)
+    }
+}
+
+/// A [`Var`] of any type.
+pub trait AnyVar: Keyed {}
+
+/// Seals [`AnyVar`].
+pub trait Keyed {
+    fn key(&self) -> Key;
+}
+
+impl<T> AnyVar for Var<T> {}
+
+impl<T> Keyed for Var<T> {
+    fn key(&self) -> Key {
+        self.0.key
+    }
+}

@@ -1,0 +1,79 @@
+//! The command line, and the environment variables that stand in for it.
+
+use std::env;
+use std::error::Error;
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use lexopt::Arg::{Long, Short, Value};
+use opscope::Config;
+use opscope_engine::Kind;
+
+pub const HELP: &str = "\
+Trains a small network on generated data, prints its profile and writes a trace.
+
+Usage: train [OPTIONS]
+
+  --engine naive|threaded  where operators run [default: OPSCOPE_ENGINE, or threaded]
+  --trace PATH             .json or .json.gz [default: OPSCOPE_TRACE, or trace.json]
+  --report PATH            also save the report: .json, .csv or .txt [default: OPSCOPE_REPORT]
+  --epochs N               passes over the data [default: 10]
+  -h, --help               print this help
+";
+
+pub enum Command {
+    Help,
+    Train(Options),
+}
+
+pub struct Options {
+    pub engine: Kind,
+    pub trace: PathBuf,
+    pub report: Option<PathBuf>,
+    pub epochs: NonZero<u32>,
+}
+
+impl Options {
+    /// The `OPSCOPE_*` variables, with the command line on top.
+    pub fn config(&self) -> Result<Config, opscope::Error> {
+        let config = Config::from_env()?.trace(&self.trace);
+        Ok(match &self.report {
+            Some(path) => config.report(path),
+            None => config,
+        })
+    }
+}
+
+pub fn parse() -> Result<Command, Box<dyn Error>> {
+    let (mut engine, mut trace, mut report) = (None, None, None);
+    let mut epochs = const { NonZero::new(10).unwrap() };
+    let mut parser = lexopt::Parser::from_env();
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("engine") => engine = Some(parser.value()?.to_string_lossy().parse()?),
+            Long("trace") => trace = Some(parser.value()?),
+            Long("report") => report = Some(parser.value()?.into()),
+            Long("epochs") => {
+                let value = parser.value()?;
+                epochs = value.to_string_lossy().parse().map_err(|_| {
+                    format!("invalid --epochs {value:?}: expected a whole number from 1")
+                })?;
+            }
+            Short('h') | Long("help") => return Ok(Command::Help),
+            Long(name) => return Err(unknown(&format!("--{name}"))),
+            Short(name) => return Err(unknown(&format!("-{name}"))),
+            Value(value) => return Err(unknown(&value.to_string_lossy())),
+        }
+    }
+    let trace = trace.or_else(|| env::var_os("OPSCOPE_TRACE").filter(|path| !path.is_empty()));
+    Ok(Command::Train(Options {
+        engine: engine.map_or_else(Kind::from_env, Ok)?,
+        trace: trace.map_or_else(|| "trace.json".into(), PathBuf::from),
+        report,
+        epochs,
+    }))
+}
+
+fn unknown(argument: &str) -> Box<dyn Error> {
+    format!("unknown argument {argument:?}: --help lists the options").into()
+}
