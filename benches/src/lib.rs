@@ -1,0 +1,84 @@
+//! What the benchmarks share: the floor, the process's own figures, and shuffled rounds.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+/// The least that a timed span can cost: two clock reads, and a store into a reused buffer.
+#[inline(never)]
+pub fn floor_span(buffer: &mut [(u64, u64); 1024], index: u64) -> u64 {
+    let start = ticks();
+    let value = black_box(index);
+    buffer[index as usize % 1024] = (start, ticks());
+    value
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn ticks() -> u64 {
+    static ORIGIN: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_nanos() as u64
+}
+
+/// Nanoseconds for each of `calls` calls.
+#[inline(always)]
+pub fn per_call(calls: u64, mut call: impl FnMut(u64) -> u64) -> f64 {
+    let start = Instant::now();
+    for index in 0..calls {
+        black_box(call(index));
+    }
+    start.elapsed().as_nanos() as f64 / calls as f64
+}
+
+/// The floor, in nanoseconds.
+pub fn floor(calls: u64) -> f64 {
+    let mut buffer = [(0, 0); 1024];
+    per_call(calls, |index| floor_span(black_box(&mut buffer), index))
+}
+
+fn usage() -> libc::rusage {
+    // SAFETY: the structure is plain data, which the call fills.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    }
+}
+
+/// User and system time of all threads.
+pub fn cpu_time() -> Duration {
+    let usage = usage();
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    time(usage.ru_utime) + time(usage.ru_stime)
+}
+
+/// The most resident memory so far, in MiB.
+pub fn peak_rss_mib() -> f64 {
+    usage().ru_maxrss as f64 / 1024.0
+}
+
+/// The middle value.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Runs every case once a round, in an order shuffled for each, and gives each case's results.
+pub fn shuffled_rounds<T>(
+    rounds: usize,
+    cases: usize,
+    mut run: impl FnMut(usize) -> T,
+) -> Vec<Vec<T>> {
+    let (mut random, mut order) = (fastrand::Rng::with_seed(1), Vec::from_iter(0..cases));
+    let mut results: Vec<Vec<T>> = (0..cases).map(|_| Vec::new()).collect();
+    for _ in 0..rounds {
+        random.shuffle(&mut order);
+        order.iter().for_each(|&case| results[case].push(run(case)));
+    }
+    results
+}
