@@ -1,6 +1,8 @@
 //! The trace agrees with the table.
 
 use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Instant;
 
 use opscope::{Config, Report, profile_op, profile_scope};
 use opscope_engine::Op;
@@ -25,10 +27,16 @@ fn seven_calls(engine: &Shared) {
     engine.wait_all().unwrap();
 }
 
+/// Real time with no ticks to convert, so that the trace and the table can agree exactly.
+fn nanoseconds() -> u64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_nanos() as u64
+}
+
 fn traced(test: &str, workers: usize) -> (Report, Vec<Value>) {
     let name = format!("{test}-{}.json", std::process::id());
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let report = record(Config::new().trace(&path), workers, seven_calls);
+    let report = record(Config::new().clock(nanoseconds).trace(&path), workers, seven_calls);
     let events = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
     std::fs::remove_file(path).unwrap();
     (report, events)
@@ -43,10 +51,9 @@ fn an_annotated_function_counts_once_and_the_table_equals_the_trace() {
             spans.map(|span| (span["dur"].as_f64().unwrap() * 1e3).round() as u64).collect();
         let row = report.row("kernel").unwrap();
         assert_eq!((row.count, durations.len()), (7, 7));
-        // The trace rounds each end of each span to a nanosecond.
-        assert!(row.total_ns.abs_diff(durations.iter().sum()) <= 7, "{row:?} {durations:?}");
-        assert!(row.min_ns.abs_diff(*durations.iter().min().unwrap()) <= 1);
-        assert!(row.max_ns.abs_diff(*durations.iter().max().unwrap()) <= 1);
+        assert_eq!(row.total_ns, durations.iter().sum::<u64>());
+        assert_eq!(row.min_ns, *durations.iter().min().unwrap());
+        assert_eq!(row.max_ns, *durations.iter().max().unwrap());
     }
 }
 
