@@ -46,7 +46,7 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
 
     writeln!(out, "\n{report}")?;
     if cfg!(feature = "profile") {
-        if let Some(path) = &options.report {
+        if let Some(path) = options.report.as_ref().filter(|path| path.as_os_str() != "-") {
             writeln!(out, "Wrote the report to {path:?}.")?;
         }
         writeln!(out, "Wrote the trace to {:?}.", options.trace)?;
