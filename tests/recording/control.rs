@@ -177,7 +177,12 @@ fn sites_never_reached_can_be_listed() {
         record(|| std::hint::black_box(false).then(never_called).unwrap_or_else(|| op(0)));
     let site = report.unreached.iter().find(|site| site.domain == "dead").unwrap();
     assert_eq!((site.name.as_deref(), site.file.as_str()), (Some("never_called"), file!()));
-    assert!(!report.unreached.iter().any(|site| site.file == file!() && site.name.as_deref() == Some("op")));
+    assert!(
+        !report
+            .unreached
+            .iter()
+            .any(|site| site.file == file!() && site.name.as_deref() == Some("op"))
+    );
     assert!(
         format!("{report:#}").contains("never_called")
             && !report.to_string().contains("never_called")

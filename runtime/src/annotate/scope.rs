@@ -26,7 +26,7 @@ impl Scope {
     /// Ends the scope now, and gives the ticks that count for it if it is a poll.
     #[inline]
     pub(super) fn close(&mut self) -> u64 {
-        self.token.take().map_or(0, |token| close(token))
+        self.token.take().map_or(0, local::close_stretch)
     }
 }
 
@@ -41,9 +41,8 @@ impl Drop for Scope {
 
 /// `extern "C"` says that it never unwinds, which spares each site a landing pad.
 #[inline(never)]
-#[allow(improper_ctypes_definitions)]
-extern "C" fn close(token: Token) -> u64 {
-    local::close(token)
+extern "C" fn close(token: Token) {
+    local::close(token);
 }
 
 #[inline(never)]

@@ -42,6 +42,17 @@ impl PathId {
         PATHS.get(self.0).unwrap_or_else(built_in)
     }
 
+    /// The id in the high half of a word, which leaves the low half for a child's name.
+    #[inline(always)]
+    pub(crate) fn key(self) -> u64 {
+        u64::from(self.0) << 32
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_key(key: u64) -> Self {
+        Self((key >> 32) as u32)
+    }
+
     /// This path and those above it, without the root.
     pub(crate) fn ancestry(self) -> impl Iterator<Item = Self> {
         successors(Some(self), |path| Some(path.get().parent))

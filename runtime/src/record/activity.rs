@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::args::Value;
 use super::event::{Event, Kind};
 use super::mode::Epoch;
+use super::place::NodeRef;
 use super::scopes::{Counting, Payload};
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
@@ -61,9 +62,8 @@ impl Recorder {
     }
 
     /// Counts the call and draws it. With no `busy` time, it counts from start to end.
-    fn end_detached(&mut self, node: u32, mut detached: Detached, busy: Option<u64>) -> u64 {
+    fn end_detached(&mut self, node: NodeRef, mut detached: Detached, busy: Option<u64>) -> u64 {
         let elapsed = self.clock().now().saturating_sub(detached.start);
-        let node = &self.nodes[node as usize];
         node.count(busy.unwrap_or(elapsed));
         let mut extras = os::lock(&node.row.extras);
         extras.work.add(detached.payload.work);
@@ -103,11 +103,10 @@ impl Recorder {
     #[inline]
     pub(super) fn release(&mut self, mut call: Option<Arc<Call>>) {
         while let Some(ended) = call.and_then(Arc::into_inner) {
-            let index = self.place(ended.path).node();
-            let elapsed = self.end_detached(index, ended.detached, None);
+            let node = self.node(ended.path);
+            let elapsed = self.end_detached(node, ended.detached, None);
             if !ended.is_recursive {
-                let node = &self.nodes[index as usize];
-                node.add_time(node.totals(), elapsed, 0);
+                node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
             }
             call = ended.outer;
         }
@@ -128,25 +127,25 @@ impl Recorder {
 
     /// Opens one stretch of `activity` on this thread.
     pub(crate) fn resume(&mut self, activity: &Activity) -> Option<Token> {
-        let place = self.child(activity.parent, activity.name);
+        let node = self.child(activity.parent, activity.name);
         self.payload.clear();
         let token = match &activity.timed {
-            None => self.push_untimed(place.path()),
+            None => self.push_untimed(node.path()),
             Some(timed) => {
                 let body = matches!(timed, Timed::Body);
-                self.push_timed(place, Counting { poll: true, body, hidden: !self.is_timing() })
+                self.push_timed(node, Counting { poll: true, body, hidden: !self.is_timing() })
             }
         };
         self.set_owner(token, activity.owner.clone())
     }
 
     pub(crate) fn end(&mut self, activity: Activity) {
-        let node = self.child(activity.parent, activity.name).node();
+        let node = self.child(activity.parent, activity.name);
         match activity.timed {
             Some(Timed::Plain(detached)) => {
                 _ = self.end_detached(node, detached, Some(activity.busy))
             }
-            Some(Timed::Body) => self.nodes[node as usize].count(activity.busy),
+            Some(Timed::Body) => node.count(activity.busy),
             None => {}
         }
         self.release(activity.owner);

@@ -25,21 +25,9 @@ impl Single {
     }
 
     #[inline(always)]
-    pub(super) fn add(&self, amount: u64) {
-        self.set(self.get().saturating_add(amount));
-    }
-
-    #[inline(always)]
     pub(super) fn increment(&self) {
         self.set(self.get().wrapping_add(1));
     }
-}
-
-#[derive(Default)]
-pub(super) struct PathCell {
-    pub(super) count: Single,
-    pub(super) total: Single,
-    pub(super) own: Single,
 }
 
 const PAGE: usize = 1 << BUCKET_BITS;
@@ -97,54 +85,75 @@ impl RowCell {
     }
 }
 
-/// The statistics that one path feeds.
+/// One path's statistics, and the row that it feeds.
 pub(super) struct Node {
-    pub(super) path: Arc<PathCell>,
+    count: Single,
+    total: Single,
+    own: Single,
     pub(super) row: Arc<RowCell>,
+    /// The path, as [`PathId::key`] gives it.
+    pub(super) key: u64,
+    /// The row's name.
     pub(super) name: NameId,
 }
 
+/// How sums grow. The fast path's clock cannot fill 64 bits, so it spares itself saturation.
+pub(super) type Add = fn(u64, u64) -> u64;
+
 impl Node {
+    pub(super) fn new(path: PathId, row: Arc<RowCell>) -> Self {
+        let [count, total, own] = Default::default();
+        Self { count, total, own, row, key: path.key(), name: path.get().row }
+    }
+
+    #[inline]
+    pub(super) fn path(&self) -> PathId {
+        PathId::from_key(self.key)
+    }
+
+    /// The path's total and the row's.
     #[inline(always)]
     pub(super) fn totals(&self) -> (u64, u64) {
-        (self.path.total.get(), self.row.total.get())
+        (self.total.get(), self.row.total.get())
     }
 
     /// Charges `duration` on top of the totals that stood `before` it began.
     #[inline(always)]
-    pub(super) fn add_time(&self, before: (u64, u64), duration: u64, own: u64) {
-        let (path, row) = (&*self.path, &*self.row);
-        path.own.add(own);
-        path.total.set(before.0.saturating_add(duration));
-        row.total.set(before.1.saturating_add(duration));
+    pub(super) fn add_time(&self, before: (u64, u64), duration: u64, own: u64, add: Add) {
+        self.row.total.set(add(before.1, duration));
+        self.total.set(add(before.0, duration));
+        self.own.set(add(self.own.get(), own));
     }
 
     #[inline(always)]
-    pub(super) fn count_in(&self, bucket: &Single, duration: u64) {
-        let (path, row) = (&*self.path, &*self.row);
-        path.count.increment();
-        row.sum.add(duration);
+    pub(super) fn count_in(&self, bucket: &Single, duration: u64, add: Add) {
+        let row = &*self.row;
         if duration < row.min.get() {
+            std::hint::cold_path();
             row.min.set(duration);
         }
         if duration > row.max.get() {
+            std::hint::cold_path();
             row.max.set(duration);
         }
         bucket.increment();
+        row.sum.set(add(row.sum.get(), duration));
+        self.count.increment();
     }
 
+    #[inline]
     pub(super) fn count(&self, duration: u64) {
         let index = buckets::index::<BUCKET_BITS>(duration);
         let page = self.row.histogram[index / PAGE].get_or_init(Box::default);
-        self.count_in(&page[index % PAGE], duration);
+        self.count_in(&page[index % PAGE], duration, u64::saturating_add);
     }
 }
 
 /// All of one thread's statistics.
 #[derive(Clone, Default)]
 pub(super) struct Cells {
-    /// With each path, the index of its [`Node`] in the recorder.
-    pub(super) paths: IdMap<PathId, (u32, Arc<PathCell>)>,
+    /// Never removed from: the recorder points to these.
+    pub(super) paths: IdMap<PathId, Arc<Node>>,
     pub(super) rows: IdMap<NameId, Arc<RowCell>>,
     pub(super) counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
 }
@@ -153,7 +162,7 @@ impl Cells {
     /// Adds to `into` what has happened since `baseline`. The owner's sums cannot be zeroed from
     /// outside, so a reset moves the baseline.
     pub(super) fn read(&self, baseline: &mut Totals, reset: bool, into: &mut Totals) {
-        for (&path, (_, cell)) in &self.paths {
+        for (&path, cell) in &self.paths {
             let now = PathTotals {
                 count: cell.count.get(),
                 total: cell.total.get(),

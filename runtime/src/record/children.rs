@@ -1,19 +1,18 @@
 //! One thread's cache from (path, name) to the node of the child path.
 
-use super::stack::Place;
-use crate::catalog::PathId;
+use super::place::NodeRef;
 
 /// Past this many slots the cache starts again, so that overflowing names cannot grow it.
 const MOST_SLOTS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
-    /// Zero when empty: no name has the id zero.
+    /// The parent's key, with the name in its low half.
     key: u64,
-    place: Place,
+    node: Option<NodeRef>,
 }
 
-/// Open addressing. It is never more than half full, so every probe ends.
+/// Open addressing. It is never more than a quarter full, so probes are short.
 pub(super) struct Children {
     slots: Box<[Slot]>,
     used: usize,
@@ -28,49 +27,47 @@ impl Children {
         Self { slots: vec![Slot::default(); count].into(), used: 0 }
     }
 
+    /// The slot that holds `key`, or the empty one where it belongs.
     #[inline(always)]
-    fn key(parent: PathId, name: u32) -> u64 {
-        u64::from(parent.0) << 32 | u64::from(name)
-    }
-
-    #[inline(always)]
-    fn home(key: u64) -> usize {
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
-    }
-
-    #[inline(always)]
-    pub(super) fn get(&self, parent: PathId, name: u32) -> Option<Place> {
-        let key = Self::key(parent, name);
-        let mut index = Self::home(key);
+    fn find(&self, key: u64) -> Option<(usize, &Slot)> {
+        let mask = self.slots.len().checked_sub(1)?;
+        let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
         loop {
-            let slot = self.slots.get(index & self.slots.len().wrapping_sub(1))?;
+            let slot = &self.slots[index & mask];
             if slot.key == key {
-                return Some(slot.place);
-            } else if slot.key == 0 {
-                return None;
+                return Some((index & mask, slot));
+            }
+            std::hint::cold_path();
+            if slot.node.is_none() {
+                return Some((index & mask, slot));
             }
             index += 1;
         }
     }
 
-    pub(super) fn insert(&mut self, parent: PathId, name: u32, place: Place) {
-        if self.used * 2 >= self.slots.len() {
+    #[inline(always)]
+    pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<NodeRef> {
+        self.find(parent_key | u64::from(name))?.1.node
+    }
+
+    pub(super) fn insert(&mut self, parent_key: u64, name: u32, node: NodeRef) {
+        if self.used * 4 >= self.slots.len() {
             let count = self.slots.len() * 2;
             let old = std::mem::replace(self, Self::with_slots(count.min(MOST_SLOTS)));
             if count <= MOST_SLOTS {
-                old.slots.iter().filter(|slot| slot.key != 0).for_each(|&slot| self.put(slot));
+                old.slots
+                    .iter()
+                    .filter(|slot| slot.node.is_some())
+                    .for_each(|&slot| self.put(slot));
             }
         }
-        self.put(Slot { key: Self::key(parent, name), place });
+        self.put(Slot { key: parent_key | u64::from(name), node: Some(node) });
     }
 
     fn put(&mut self, slot: Slot) {
-        let mask = self.slots.len() - 1;
-        let mut index = Self::home(slot.key) & mask;
-        while self.slots[index].key != 0 {
-            index = (index + 1) & mask;
+        if let Some((index, _)) = self.find(slot.key) {
+            self.slots[index] = slot;
+            self.used += 1;
         }
-        self.slots[index] = slot;
-        self.used += 1;
     }
 }

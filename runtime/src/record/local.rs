@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::ptr;
 
 use super::mode::{Epoch, Mode};
+use super::recorder::Undone;
 use super::{Recorder, Token, recording};
 use crate::os;
 
@@ -33,19 +34,42 @@ pub(crate) fn try_open(state: u32) -> Option<Token> {
     without_calling_out(|recorder| recorder.try_open(state))
 }
 
-/// Closes a scope, and gives the ticks that count for it where the fast path did not apply.
+/// Closes a scope.
 #[inline(always)]
-pub(crate) fn close(token: Token) -> u64 {
+pub(crate) fn close(token: Token) {
+    // These are `extern "C"`, which cannot unwind, so that they are reached by a plain jump.
     #[cold]
     #[inline(never)]
-    fn close_slowly(token: Token, end: Option<u64>) -> u64 {
-        let close = |mut busy: Busy| Some(busy.recorder.as_mut()?.close(token, end));
-        Busy::enter().and_then(close).unwrap_or(0)
+    extern "C" fn close_at(token: Token, end: u64) {
+        with_recorder(|recorder| recorder.close(token, Some(end)));
     }
-    match without_calling_out(|recorder| Some(recorder.try_close(token))) {
-        Some(Ok(())) | None => 0,
-        Some(Err(end)) => close_slowly(token, end),
+    #[inline(never)]
+    extern "C" fn close_now(token: Token) {
+        close_stretch(token);
     }
+    #[cold]
+    #[inline(never)]
+    extern "C" fn emit_and_pop(end: u64) {
+        with_recorder(|recorder| recorder.emit_and_pop(end));
+    }
+    match without_calling_out(|recorder| recorder.try_close(token).err()) {
+        None => {}
+        Some(Undone::Everything) => close_now(token),
+        Some(Undone::AfterClock(end)) => close_at(token, end),
+        Some(Undone::Event { end }) => emit_and_pop(end),
+    }
+}
+
+/// Closes any frame, and gives the ticks that it adds to its call.
+#[inline]
+pub(crate) fn close_stretch(token: Token) -> u64 {
+    with_recorder(|recorder| recorder.close(token, None)).unwrap_or(0)
+}
+
+/// Lends the recorder that this thread has, whichever recording it belongs to.
+#[inline]
+fn with_recorder<R>(action: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
+    Busy::enter()?.recorder.as_deref_mut().map(action)
 }
 
 /// Marks this thread as inside the profiler. Sites reached meanwhile, in an allocator or in the

@@ -11,6 +11,7 @@ pub(crate) mod event;
 mod handoff;
 pub(crate) mod local;
 pub(crate) mod mode;
+mod place;
 mod recorder;
 pub(crate) mod recording;
 mod scopes;

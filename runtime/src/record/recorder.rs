@@ -17,9 +17,10 @@ use super::clock::{self, Clock};
 use super::event::{self, Event, Kind, MarkerScope, Thread};
 use super::handoff::Arrival;
 use super::mode::{Epoch, Mode};
+use super::place::{NodeRef, Place};
 use super::recording::ThreadState;
 use super::scopes::{Extra, Payload};
-use super::stack::{Place, Stack};
+use super::stack::Stack;
 use super::totals::CounterTotals;
 use super::{Recording, Token, activity::Call};
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
@@ -30,7 +31,6 @@ pub(crate) struct Recorder {
     pub(super) fast_mode: Mode,
     pub(super) stack: Stack,
     children: Children,
-    pub(super) nodes: Vec<Node>,
     lane: Lane,
     /// The greatest value when there is no trace.
     pub(super) min_ticks: u64,
@@ -49,34 +49,54 @@ pub(crate) struct Recorder {
     counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
 }
 
+/// What the fast path leaves undone when it closes a scope.
+pub(super) enum Undone {
+    Everything,
+    /// All but reading the clock.
+    AfterClock(u64),
+    /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
+    Event {
+        end: u64,
+    },
+}
+
 impl Recorder {
     #[inline(always)]
     pub(super) fn try_open(&mut self, name: u32) -> Option<Token> {
-        if Mode::now() != self.fast_mode || self.stack.depth >= limits::DRAWN_DEPTH {
+        if Mode::now() != self.fast_mode {
             return None;
         }
-        let place = self.children.get(self.stack.top()?.place().path(), name)?;
-        let totals = self.nodes.get(place.node() as usize)?.totals();
-        self.stack.push(place, totals, clock::tsc)
+        let node = self.children.get(self.stack.top().place.key(), name)?;
+        self.stack.push_shallow(Place::Timed(node), clock::tsc)
     }
 
-    /// On failure, gives the scope's end if the clock has been read.
     #[inline(always)]
-    pub(super) fn try_close(&mut self, token: Token) -> Result<(), Option<u64>> {
-        let frame = self.stack.top().filter(|frame| frame.is(token)).ok_or(None)?;
+    pub(super) fn try_close(&mut self, token: Token) -> Result<(), Undone> {
+        let frame =
+            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
         let end = clock::tsc();
+        let node = frame.place().node().ok_or(Undone::AfterClock(end))?;
         let timing = self.stack.timing(frame, end);
-        let node = self.nodes.get(frame.place().node() as usize).ok_or(Some(end))?;
-        let bucket = node.row.bucket(timing.duration).ok_or(Some(end))?;
+        let bucket = node.row.bucket(timing.duration).ok_or(Undone::AfterClock(end))?;
+        node.count_in(bucket, timing.duration, u64::wrapping_add);
+        let before = (frame.path_total.get(), frame.row_total.get());
+        node.add_time(before, timing.duration, timing.own, u64::wrapping_add);
         if timing.duration >= self.min_ticks {
-            self.lane
-                .try_push(event::plain_span(node.name, frame.start.get(), end))
-                .ok_or(Some(end))?;
+            let record = event::plain_span(node.name, frame.start.get(), end);
+            self.lane.try_push(record).ok_or(Undone::Event { end })?;
         }
-        node.add_time((frame.path_total.get(), frame.row_total.get()), timing.duration, timing.own);
-        node.count_in(bucket, timing.duration);
         self.stack.pop(timing.own);
         Ok(())
+    }
+
+    /// Completes [`Undone::Event`].
+    pub(super) fn emit_and_pop(&mut self, end: u64) {
+        let frame = self.stack.top();
+        let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
+        if let Some(node) = frame.place().node() {
+            self.emit(&Event::new(Kind::Span, node.name, start, end));
+        }
+        self.stack.pop(own);
     }
 
     pub(super) fn new(recording: Arc<Recording>) -> Self {
@@ -85,7 +105,7 @@ impl Recorder {
         let state = Arc::new(ThreadState {
             thread,
             cells: Mutex::default(),
-            frames: Mutex::new(Arc::clone(&stack.frames)),
+            frames: Mutex::new(Arc::clone(stack.frames())),
             dropped_events: Single::default(),
         });
         recording.join(&state);
@@ -93,7 +113,6 @@ impl Recorder {
             fast_mode: Mode::NEVER,
             stack,
             children: Children::new(),
-            nodes: Vec::new(),
             lane: Lane::new(thread),
             min_ticks: recording.min_ticks(),
             recording,
@@ -154,29 +173,21 @@ impl Recorder {
     }
 
     #[inline]
-    pub(super) fn child(&mut self, parent: PathId, name: NameId) -> Place {
-        self.children.get(parent, name.0).unwrap_or_else(|| {
-            let place = self.place(paths::child(parent, name));
-            self.children.insert(parent, name.0, place);
-            place
+    pub(super) fn child(&mut self, parent: PathId, name: NameId) -> NodeRef {
+        self.children.get(parent.key(), name.0).unwrap_or_else(|| {
+            let node = self.node(paths::child(parent, name));
+            self.children.insert(parent.key(), name.0, node);
+            node
         })
     }
 
     /// Finds or makes this thread's statistics for `path`.
-    pub(super) fn place(&mut self, path: PathId) -> Place {
-        let mut cells = os::lock(&self.state.cells);
-        if let Some(&(node, _)) = cells.paths.get(&path) {
-            return Place::new(path, node);
-        }
-        let (index, name) = (self.nodes.len() as u32, path.get().row);
-        let node = Node {
-            path: Arc::default(),
-            row: Arc::clone(cells.rows.entry(name).or_default()),
-            name,
-        };
-        cells.paths.insert(path, (index, Arc::clone(&node.path)));
-        self.nodes.push(node);
-        Place::new(path, index)
+    pub(super) fn node(&self, path: PathId) -> NodeRef {
+        let cells = &mut *os::lock(&self.state.cells);
+        let row = cells.rows.entry(path.get().row).or_default();
+        NodeRef::new(
+            cells.paths.entry(path).or_insert_with(|| Arc::new(Node::new(path, Arc::clone(row)))),
+        )
     }
 
     pub(super) fn emit(&mut self, event: &Event<'_>) {

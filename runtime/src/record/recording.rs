@@ -10,7 +10,7 @@ use super::cells::{Cells, Single};
 use super::clock::{Anchor, Clock, Rate};
 use super::event::Thread;
 use super::mode::{self, Epoch};
-use super::stack::{self, Frame, Place};
+use super::stack::{self, Frame};
 use super::totals::Totals;
 use crate::catalog::{Filter, IdMap, NameId, PathId};
 use crate::os;
@@ -88,12 +88,8 @@ pub(crate) struct Open {
 impl ThreadState {
     pub(super) fn open_scopes(&self) -> Vec<Open> {
         let frames = Arc::clone(&os::lock(&self.frames));
-        let timed = stack::read(&frames)
-            .enumerate()
-            .filter(|(_, (place, _))| place.node() != Place::UNTIMED);
-        let open = timed.map(|(depth, (place, start))| {
-            let path = place.path();
-            let name = if place.node() == Place::WAITING { NameId::WAIT } else { path.get().row };
+        let open = stack::read(&frames).map(|stack::Seen { depth, path, is_waiting, start }| {
+            let name = if is_waiting { NameId::WAIT } else { path.get().row };
             Open { start, thread: Some(self.thread), depth, path, name }
         });
         open.collect()

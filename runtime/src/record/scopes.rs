@@ -6,7 +6,8 @@ use super::activity::Call;
 use super::args::{Args, Value};
 use super::clock::Clock;
 use super::event::{Event, Kind, Origin};
-use super::stack::{Place, Timing};
+use super::place::{NodeRef, Place};
+use super::stack::Timing;
 use super::totals::Work;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
@@ -67,40 +68,42 @@ pub(super) struct Extra {
 impl Recorder {
     /// Opens a scope, with what has been put in `payload`.
     pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
-        let place = self.child(self.stack.path(), name);
+        let node = self.child(self.stack.path(), name);
         if name.get().role == Role::Custom {
-            let body = self.child(place.path(), NameId::BODY);
-            let Some(call) = self.begin_call(place.path()) else {
+            let body = self.child(node.path(), NameId::BODY);
+            let Some(call) = self.begin_call(node.path()) else {
                 return self.push_untimed(body.path());
             };
             let token = self.push_timed(body, Counting { body: true, ..Counting::default() });
             return self.set_owner(token, Some(call));
         }
         if !self.is_timing() {
-            return self.push_untimed(place.path());
+            return self.push_untimed(node.path());
         }
         let is_plain = self.payload.is_empty() && self.arrival.is_none();
-        if is_plain && matches!(self.clock(), Clock::Tsc) && self.stack.depth < limits::DRAWN_DEPTH
+        if is_plain
+            && matches!(self.clock(), Clock::Tsc)
+            && self.stack.depth() < limits::DRAWN_DEPTH
         {
-            return self.push(place);
+            return self.push(Place::Timed(node));
         }
-        self.push_timed(place, Counting::default())
+        self.push_timed(node, Counting::default())
     }
 
     /// Opens a frame that has no row, and whose time is nobody's self time.
     pub(crate) fn open_wait(&mut self) -> Option<Token> {
-        let place = Place::new(self.stack.path(), Place::WAITING);
+        let place = Place::Waiting(self.stack.path());
         self.payload.clear();
         self.is_timing().then(|| self.push_general(place, Counting::default(), None))?
     }
 
     pub(super) fn push_untimed(&mut self, path: PathId) -> Option<Token> {
-        self.push(Place::new(path, Place::UNTIMED)).map(Token::general)
+        self.push(Place::Untimed(path)).map(Token::general)
     }
 
-    pub(super) fn push_timed(&mut self, place: Place, counting: Counting) -> Option<Token> {
+    pub(super) fn push_timed(&mut self, node: NodeRef, counting: Counting) -> Option<Token> {
         let origin = self.claim_arrival();
-        self.push_general(place, counting, origin)
+        self.push_general(Place::Timed(node), counting, origin)
     }
 
     fn push_general(
@@ -109,7 +112,7 @@ impl Recorder {
         counting: Counting,
         origin: Option<Origin>,
     ) -> Option<Token> {
-        let depth = self.stack.depth + 1;
+        let depth = self.stack.depth() + 1;
         if self.extras.len() <= depth {
             self.extras.resize_with(depth + 1, Extra::default);
         }
@@ -124,9 +127,8 @@ impl Recorder {
         if self.stack.is_full() && !self.grow_stack() {
             return None;
         }
-        let totals = self.nodes.get(place.node() as usize).map_or((0, 0), |node| node.totals());
-        let (clock, is_timed) = (self.clock(), place.node() != Place::UNTIMED);
-        self.stack.push(place, totals, || if is_timed { clock.now() } else { 0 })
+        let clock = self.clock();
+        self.stack.push(place, || if place.is_untimed() { 0 } else { clock.now() })
     }
 
     /// At the limit, counts the call in the overflow row.
@@ -134,10 +136,9 @@ impl Recorder {
     fn grow_stack(&mut self) -> bool {
         let grown = self.stack.grow();
         if grown {
-            *os::lock(&self.state.frames) = Arc::clone(&self.stack.frames);
+            *os::lock(&self.state.frames) = Arc::clone(self.stack.frames());
         } else if self.is_timing() {
-            let overflow = self.place(PathId::TOO_DEEP);
-            self.nodes[overflow.node() as usize].count(0);
+            self.node(PathId::TOO_DEEP).count(0);
         }
         grown
     }
@@ -162,9 +163,9 @@ impl Recorder {
         let Some(depth) = self.stack.find(token) else {
             return 0;
         };
-        let (place, top) = (self.stack.frames[depth].place(), self.stack.depth);
+        let (place, top) = (self.stack.frames()[depth].place(), self.stack.depth());
         let (mut own, mut counted) = (0, 0);
-        if place.node() == Place::UNTIMED {
+        if place.is_untimed() {
             self.drop_arrival(token);
         } else {
             let end = end.unwrap_or_else(|| self.clock().now());
@@ -193,11 +194,10 @@ impl Recorder {
     }
 
     fn charge(&self, depth: usize, timing: Timing, extra: &Extra) -> u64 {
-        let node_of = |place: Place| self.nodes.get(place.node() as usize);
-        let frame = &self.stack.frames[depth];
-        let Some(node) = node_of(frame.place()) else {
+        let frame = &self.stack.frames()[depth];
+        let Some(node) = frame.place().node() else {
             if let Some(waiter) =
-                self.stack.frames[1..depth].iter().rev().find_map(|frame| node_of(frame.place()))
+                self.stack.frames()[1..depth].iter().rev().find_map(|frame| frame.place().node())
             {
                 let mut extras = os::lock(&waiter.row.extras);
                 extras.waited = extras.waited.saturating_add(timing.own);
@@ -208,7 +208,7 @@ impl Recorder {
             true => (node.totals(), timing.own),
             false => ((frame.path_total.get(), frame.row_total.get()), timing.duration),
         };
-        node.add_time(before, counted, timing.own);
+        node.add_time(before, counted, timing.own, u64::saturating_add);
         if !extra.counting.poll {
             node.count(counted);
         }
@@ -225,7 +225,7 @@ impl Recorder {
         }
         // A recursive call that outlives this one takes over the time up to its own start.
         for later in self.stack.above(depth) {
-            if node_of(later.place()).is_some_and(|other| other.name == node.name) {
+            if later.place().node().is_some_and(|other| other.name == node.name) {
                 let lead = later.start.get().saturating_sub(frame.start.get());
                 later.row_total.set(before.1.saturating_add(lead));
                 if later.place() == frame.place() {
@@ -240,11 +240,9 @@ impl Recorder {
         if !self.has_trace() || timing.duration < self.min_ticks || extra.counting.hidden {
             return;
         }
-        let frame = &self.stack.frames[depth];
-        let name =
-            self.nodes.get(frame.place().node() as usize).map_or(NameId::WAIT, |node| node.name);
-        let overlaps =
-            self.stack.above(depth).iter().any(|later| later.place().node() != Place::UNTIMED);
+        let frame = &self.stack.frames()[depth];
+        let name = frame.place().node().map_or(NameId::WAIT, |node| node.name);
+        let overlaps = self.stack.above(depth).iter().any(|later| !later.place().is_untimed());
         let kind = if overlaps || extra.too_deep_to_draw { Kind::Async } else { Kind::Span };
         extra.payload.show_work();
         let args = &mut extra.payload.args;

@@ -1,4 +1,5 @@
 //! The scopes open on one thread. Other threads read them to list what is still running.
+#![allow(unsafe_code)]
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -6,12 +7,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::cells::Single;
+use super::place::{Place, PlaceCell};
 use crate::catalog::PathId;
 use crate::limits;
 
 /// What a guard holds. Frames have even numbers, unique among threads and recordings; a guard
 /// that needs the general path holds that number plus one, which the fast path never matches.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(transparent)]
 pub(crate) struct Token(NonZeroU64);
 
 impl Token {
@@ -24,36 +27,12 @@ impl Token {
     }
 }
 
-/// A path, and the index of its statistics on this thread.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Place(u64);
-
-impl Place {
-    /// In place of a node: the frame only sets the path.
-    pub(super) const UNTIMED: u32 = u32::MAX;
-    /// In place of a node: the frame is a wait.
-    pub(super) const WAITING: u32 = u32::MAX - 1;
-
-    pub(super) fn new(path: PathId, node: u32) -> Self {
-        Self(u64::from(path.0) << 32 | u64::from(node))
-    }
-
-    #[inline(always)]
-    pub(super) fn path(self) -> PathId {
-        PathId((self.0 >> 32) as u32)
-    }
-
-    #[inline(always)]
-    pub(super) fn node(self) -> u32 {
-        self.0 as u32
-    }
-}
-
 #[derive(Default)]
+#[repr(align(64))]
 pub(super) struct Frame {
     /// Stored last, with release, and zeroed last: a reader that sees it twice has a whole frame.
     token: AtomicU64,
-    place: Single,
+    pub(super) place: PlaceCell,
     pub(super) start: Single,
     /// The stack's `covered` at entry.
     covered: Single,
@@ -65,7 +44,7 @@ pub(super) struct Frame {
 impl Frame {
     #[inline(always)]
     pub(super) fn place(&self) -> Place {
-        Place(self.place.get())
+        self.place.get()
     }
 
     #[inline(always)]
@@ -84,14 +63,25 @@ impl Frame {
     }
 }
 
-/// The place and start of each open frame, outermost first. Any thread may call it.
-pub(super) fn read(frames: &[Frame]) -> impl Iterator<Item = (Place, u64)> {
-    frames[1..].iter().map_while(|frame| {
+/// A timed frame, as another thread sees it.
+pub(super) struct Seen {
+    pub(super) depth: usize,
+    pub(super) path: PathId,
+    pub(super) is_waiting: bool,
+    pub(super) start: u64,
+}
+
+/// The timed frames that are open, outermost first. Any thread may call it.
+pub(super) fn read(frames: &[Frame]) -> impl Iterator<Item = Seen> {
+    let open = frames[1..].iter().enumerate().map_while(|(depth, frame)| {
         let token = frame.token.load(Acquire);
-        let seen = (frame.place(), frame.start.get());
+        let (path, start) = (frame.place.path(), frame.start.get());
+        let seen =
+            frame.place.is_waiting().map(|is_waiting| Seen { depth, path, is_waiting, start });
         std::sync::atomic::fence(Acquire);
         (token != 0 && frame.token.load(Relaxed) == token).then_some(seen)
-    })
+    });
+    open.flatten()
 }
 
 #[derive(Clone, Copy)]
@@ -103,8 +93,11 @@ pub(super) struct Timing {
 
 pub(super) struct Stack {
     /// The first is the root, which is never closed.
-    pub(super) frames: Arc<[Frame]>,
-    pub(super) depth: usize,
+    frames: Arc<[Frame]>,
+    /// Always one of `frames`.
+    top: *const Frame,
+    /// The last of `frames` that the fast path may use.
+    last_fast: *const Frame,
     /// Ticks under finished spans. What it gains while a frame is open is not that frame's own.
     covered: u64,
     last_token: u64,
@@ -113,51 +106,85 @@ pub(super) struct Stack {
 impl Stack {
     pub(super) fn new() -> Self {
         static TOKENS: AtomicU64 = AtomicU64::new(0);
-        let last_token = TOKENS.fetch_add(1 << 40, Relaxed);
-        Self { frames: empty_frames(16), depth: 0, covered: 0, last_token }
+        let (frames, last_token) = (empty_frames(16), TOKENS.fetch_add(1 << 40, Relaxed));
+        let (top, last_fast) = pointers(&frames, 0);
+        Self { frames, top, last_fast, covered: 0, last_token }
+    }
+
+    pub(super) fn frames(&self) -> &Arc<[Frame]> {
+        &self.frames
     }
 
     #[inline(always)]
-    pub(super) fn top(&self) -> Option<&Frame> {
-        self.frames.get(self.depth)
+    pub(super) fn top(&self) -> &Frame {
+        // SAFETY: `top` points into `frames`, which this stack keeps alive.
+        unsafe { &*self.top }
+    }
+
+    #[inline]
+    pub(super) fn depth(&self) -> usize {
+        (self.top.addr() - self.frames.as_ptr().addr()) / size_of::<Frame>()
     }
 
     #[inline(always)]
     pub(super) fn path(&self) -> PathId {
-        self.top().map_or(PathId::ROOT, |frame| frame.place().path())
+        self.top().place.path()
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.depth + 1 == self.frames.len()
+        self.depth() + 1 == self.frames.len()
     }
 
     /// Gives false at the limit.
     pub(super) fn grow(&mut self) -> bool {
-        if self.depth >= limits::STACK_DEPTH {
+        let depth = self.depth();
+        if depth >= limits::STACK_DEPTH {
             return false;
         }
         let frames = empty_frames((self.frames.len() * 2).min(limits::STACK_DEPTH + 1));
         frames.iter().zip(&*self.frames).for_each(|(new, old)| new.copy_from(old));
+        (self.top, self.last_fast) = pointers(&frames, depth);
         self.frames = frames;
         true
     }
 
-    /// Reads the clock last, so that the span holds little of this work.
+    /// Pushes if there is room, at a depth that can be drawn as nested.
     #[inline(always)]
-    pub(super) fn push(
+    pub(super) fn push_shallow(
         &mut self,
         place: Place,
-        totals: (u64, u64),
         now: impl FnOnce() -> u64,
     ) -> Option<Token> {
-        let frame = self.frames.get(self.depth + 1)?;
+        self.push_below(self.last_fast, place, now)
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, place: Place, now: impl FnOnce() -> u64) -> Option<Token> {
+        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, now)
+    }
+
+    /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
+    #[inline(always)]
+    fn push_below(
+        &mut self,
+        last: *const Frame,
+        place: Place,
+        now: impl FnOnce() -> u64,
+    ) -> Option<Token> {
+        if self.top >= last {
+            return None;
+        }
         self.last_token = self.last_token.wrapping_add(2);
         let token = NonZeroU64::new(self.last_token)?;
-        self.depth += 1;
-        frame.place.set(place.0);
-        frame.covered.set(self.covered);
-        frame.path_total.set(totals.0);
-        frame.row_total.set(totals.1);
+        self.top = self.top.wrapping_add(1);
+        let (frame, covered) = (self.top(), self.covered);
+        if let Some(node) = place.node() {
+            let totals = node.totals();
+            frame.path_total.set(totals.0);
+            frame.row_total.set(totals.1);
+        }
+        frame.place.set(place);
+        frame.covered.set(covered);
         frame.start.set(now());
         frame.token.store(token.get(), Release);
         Some(Token(token))
@@ -167,40 +194,41 @@ impl Stack {
     #[inline(always)]
     pub(super) fn timing(&self, frame: &Frame, end: u64) -> Timing {
         let duration = end.saturating_sub(frame.start.get());
-        Timing {
-            duration,
-            own: duration.saturating_sub(self.covered.wrapping_sub(frame.covered.get())),
-        }
+        let inner = self.covered.wrapping_sub(frame.covered.get());
+        Timing { duration, own: duration.saturating_sub(inner) }
     }
 
     /// Takes off the top frame. Its own time is now covered, as its children's already is.
     #[inline(always)]
     pub(super) fn pop(&mut self, own: u64) {
-        if let Some(frame) = self.frames.get(self.depth) {
-            frame.token.store(0, Release);
+        // The root is the one frame up to `top` with no token.
+        if self.top().token.load(Relaxed) != 0 {
+            self.top().token.store(0, Release);
+            self.covered = self.covered.wrapping_add(own);
+            self.top = self.top.wrapping_sub(1);
         }
-        self.covered = self.covered.wrapping_add(own);
-        self.depth -= 1;
     }
 
+    /// The depth of a guard's frame.
+    #[inline]
     pub(super) fn find(&self, token: Token) -> Option<usize> {
         let token = Token(NonZeroU64::new(token.0.get() & !1)?);
-        self.frames[..=self.depth].iter().rposition(|frame| frame.is(token))
+        self.frames[..=self.depth()].iter().rposition(|frame| frame.is(token))
     }
 
     /// The frames opened after the one at `depth`.
+    #[inline]
     pub(super) fn above(&self, depth: usize) -> &[Frame] {
-        &self.frames[depth + 1..=self.depth]
+        &self.frames[depth + 1..=self.depth()]
     }
 
     /// As [`Self::timing`], for any frame. One that ends before a span that began inside it owns
     /// only the time up to that span's start.
+    #[inline]
     pub(super) fn timing_at(&self, depth: usize, end: u64) -> Timing {
         let frame = &self.frames[depth];
         let mut timing = self.timing(frame, end);
-        if let Some(next) =
-            self.above(depth).iter().find(|next| next.place().node() != Place::UNTIMED)
-        {
+        if let Some(next) = self.above(depth).iter().find(|next| !next.place().is_untimed()) {
             let inner = next.covered.get().wrapping_sub(frame.covered.get());
             timing.own = next.start.get().saturating_sub(frame.start.get()).saturating_sub(inner);
         }
@@ -208,8 +236,9 @@ impl Stack {
     }
 
     /// As [`Self::pop`], for any frame.
+    #[inline]
     pub(super) fn remove(&mut self, depth: usize, own: u64) {
-        for pair in self.frames[depth..=self.depth].windows(2) {
+        for pair in self.frames[depth..=self.depth()].windows(2) {
             pair[0].copy_from(&pair[1]);
             pair[0].covered.set(pair[1].covered.get().wrapping_add(own));
         }
@@ -219,4 +248,10 @@ impl Stack {
 
 fn empty_frames(count: usize) -> Arc<[Frame]> {
     (0..count).map(|_| Frame::default()).collect()
+}
+
+/// A stack's `top` and `last_fast`.
+fn pointers(frames: &[Frame], depth: usize) -> (*const Frame, *const Frame) {
+    let at = |depth: usize| frames.as_ptr().wrapping_add(depth.min(frames.len() - 1));
+    (at(depth), at(limits::DRAWN_DEPTH))
 }
