@@ -124,7 +124,7 @@ impl Report {
     fn waits(&self) -> Grid {
         let waits =
             |row: &Row| row.queue.is_some() || row.elapsed_ns.is_some() || row.waited_ns > 0;
-        let (rows, mut grid) = self.section("Waits", waits);
+        let (rows, mut grid) = self.section("Waits, summed", waits);
         let time = |ns: fn(&Row) -> Option<u64>| {
             rows.iter().map(move |row| optional(ns(row), units::time))
         };

@@ -21,6 +21,14 @@ impl Profiler {
         Self { epoch }
     }
 
+    /// The file that the trace is going to, with its placeholders filled in and any suffix.
+    pub fn trace_path(&self) -> Option<std::path::PathBuf> {
+        let epoch = self.epoch.filter(|_| ENABLED)?;
+        with_session(|session| {
+            session.filter(|session| session.recording.epoch == epoch)?.trace_path()
+        })
+    }
+
     /// Ends the recording, completes its files and gives its report.
     ///
     /// # Errors

@@ -136,6 +136,10 @@ impl Session {
         self.schedule.is_some_and(|schedule| schedule.skips(step))
     }
 
+    pub(super) fn trace_path(&self) -> Option<std::path::PathBuf> {
+        self.writer.as_ref().map(Writer::path)
+    }
+
     pub(super) fn is_ring(&self) -> bool {
         self.recording.pool.as_ref().is_some_and(|pool| pool.on_full() == OnFull::Ring)
     }

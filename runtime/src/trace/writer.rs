@@ -95,6 +95,10 @@ impl Writer {
         })
     }
 
+    pub(crate) fn path(&self) -> PathBuf {
+        os::lock(&self.status.path).clone()
+    }
+
     /// Why events are being thrown away, if they are.
     pub(crate) fn failure(&self) -> Option<Error> {
         self.status.failure()
