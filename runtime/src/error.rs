@@ -13,6 +13,12 @@ pub enum Error {
     /// The call needs a recording with a trace.
     #[error("no trace is being recorded")]
     NoTrace,
+    /// A [`Timer`](crate::Timer) was started while it was running.
+    #[error("it has already been started: stop it before starting it again")]
+    AlreadyStarted,
+    /// A [`Timer`](crate::Timer) was stopped while it was not running.
+    #[error("it cannot be stopped, because it has not been started")]
+    NotStarted,
     /// An option or an environment variable has a value that cannot be used.
     #[error("invalid {setting} {value:?}: expected {expected}")]
     #[non_exhaustive]

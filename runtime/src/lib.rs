@@ -21,6 +21,8 @@
 //! `OPSCOPE_TRACE=trace.json` or `OPSCOPE_REPORT=-` records a program whose `main` is unchanged.
 
 // Each layer uses only those below it.
+mod objects;
+
 mod annotate;
 mod session;
 
@@ -44,11 +46,13 @@ mod text;
 pub mod __private;
 
 pub use annotate::async_scope::{AsyncScope, Stretch};
+pub use annotate::details::Details;
 pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
 pub use annotate::ticket::{Ticket, bind, bind_each};
 pub use error::Error;
 pub(crate) use number::Number;
+pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};
 #[doc = include_str!("annotate/profile_op.md")]
 #[cfg(all(feature = "enable", not(opscope_off)))]
 pub use opscope_macros::profile_op;
@@ -56,6 +60,7 @@ pub use opscope_macros::profile_op;
 #[cfg(not(all(feature = "enable", not(opscope_off))))]
 pub use opscope_macros::profile_op_off as profile_op;
 pub use record::buffer::OnFull;
+pub use record::event::MarkerScope;
 pub use report::Report;
 pub use session::{
     Config, Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,

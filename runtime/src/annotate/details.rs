@@ -4,11 +4,22 @@ use std::fmt;
 
 use super::values::{Argument, Quantity};
 use crate::catalog::NameId;
-use crate::catalog::sites::{FRESH, IDLE, Site, UNNAMED};
+use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED};
 use crate::record::{Busy, Recorder};
 use crate::session;
 
-/// Given to the closure that a macro writes. Sites reached inside that record nothing.
+/// Takes the arguments and the work of one call of an object.
+///
+/// ```
+/// # let (gemm, m, shape) = (opscope::Domain::default().event("gemm"), 8, [8, 8]);
+/// let _scope = gemm.enter_with(|call| {
+///     call.flops(2 * m * m * m);
+///     call.value("m", &m);
+///     call.debug("shape", &shape);
+/// });
+/// ```
+///
+/// Annotations that are reached inside the closure record nothing.
 pub struct Details<'a> {
     site: &'static Site,
     recorder: &'a mut Recorder,
@@ -34,7 +45,7 @@ pub(super) fn state(site: &'static Site) -> u32 {
 
 /// Evaluates a call's details and hands it to `record`, unless its site or its name is left out.
 #[inline]
-pub(super) fn with_details<R>(
+pub(crate) fn with_details<R>(
     site: &'static Site,
     describe: impl FnOnce(&mut Details<'_>),
     record: impl FnOnce(&mut Recorder, NameId) -> Option<R>,
@@ -60,54 +71,64 @@ fn gather<'a>(
     };
     let recorder = busy.recorder()?;
     recorder.payload.clear();
+    recorder.payload.is_python = site.kind == SiteKind::PythonCustom;
     let mut details = Details { site, is_timed: recorder.is_timing(), recorder, name };
     describe(&mut details);
     Some((details.recorder, details.name?))
 }
 
-#[allow(missing_docs, reason = "only the macros call these")]
 impl Details<'_> {
     /// Gives false if the filter leaves the name out.
+    #[doc(hidden)]
     #[inline]
     pub fn name(&mut self, name: &(impl AsRef<str> + ?Sized)) -> bool {
         self.name = self.recorder.resolve(self.site.named(name.as_ref()));
         self.name.is_some()
     }
 
+    #[doc(hidden)]
     #[inline]
     pub fn is_timed(&self) -> bool {
         self.is_timed
     }
 
+    /// Whether a trace is being written. Without one, arguments go nowhere.
     #[inline]
     pub fn is_traced(&self) -> bool {
         self.is_timed && self.recorder.has_trace()
     }
 
+    /// The call's floating-point operations.
     #[inline]
     pub fn flops(&mut self, flops: impl Quantity) {
         self.recorder.payload.work.flops = flops.amount();
     }
 
+    /// The bytes that the call moves.
     #[inline]
     pub fn bytes(&mut self, bytes: impl Quantity) {
         self.recorder.payload.work.bytes = bytes.amount();
     }
 
+    /// An argument that is a number, a `bool` or text.
     #[inline]
     pub fn value(&mut self, key: &str, value: &(impl Argument + ?Sized)) {
         self.recorder.payload.args.push(key, value.value());
     }
 
+    /// An argument in its `Debug` form.
     pub fn debug(&mut self, key: &str, value: &(impl fmt::Debug + ?Sized)) {
         self.formatted(key, format_args!("{value:?}"));
     }
 
+    /// An argument in its `Display` form.
     pub fn display(&mut self, key: &str, value: &(impl fmt::Display + ?Sized)) {
         self.formatted(key, format_args!("{value}"));
     }
 
     fn formatted(&mut self, key: &str, text: fmt::Arguments<'_>) {
-        self.recorder.payload.args.push_text(key, |out| out.write_fmt(text));
+        if self.is_traced() {
+            self.recorder.payload.args.push_text(key, |out| out.write_fmt(text));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use crate::ENABLED;
 
 /// An `Option` that is zero-sized, and always empty, when profiling is compiled out.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Gated<T>([Option<T>; ENABLED as usize]);
 
 impl<T> Gated<T> {

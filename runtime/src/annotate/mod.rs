@@ -12,4 +12,4 @@ pub(crate) mod scope;
 pub(crate) mod ticket;
 pub(crate) mod values;
 
-use gated::Gated;
+pub(crate) use gated::Gated;

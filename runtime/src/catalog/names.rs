@@ -43,13 +43,14 @@ impl<'a> Name<'a> {
     }
 }
 
-const BUILT_IN: [Name<'static>; 6] = [
+const BUILT_IN: [Name<'static>; 7] = [
     Name::plain(OWN_DOMAIN, ""),
     Name::plain(OWN_DOMAIN, "[overflow: names]"),
     Name::plain(OWN_DOMAIN, "[overflow: paths]"),
     Name::plain(OWN_DOMAIN, "[overflow: depth]"),
     Name::plain(OWN_DOMAIN, "wait"),
     Name { role: Role::Body, ..Name::plain(CUSTOM_DOMAIN, "body") },
+    Name { role: Role::Body, ..Name::plain(CUSTOM_DOMAIN, "pure_python") },
 ];
 
 impl NameId {
@@ -59,6 +60,7 @@ impl NameId {
     pub(crate) const TOO_DEEP: Self = Self(3);
     pub(crate) const WAIT: Self = Self(4);
     pub(crate) const BODY: Self = Self(5);
+    pub(crate) const PYTHON_BODY: Self = Self(6);
 
     #[inline]
     pub(crate) fn get(self) -> &'static Name<'static> {

@@ -121,7 +121,7 @@ fn row_name(above: &Path, source: NameId) -> NameId {
     let name = format!("{}::{}", above.owner.get().row.get().name, own.name);
     // Two different sites must not count one call twice in one row: the second keeps its domain.
     let clashes = own.role == Role::Plain
-        && [above.source, NameId::BODY].iter().any(|other| {
+        && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|other| {
             let other = other.get();
             (other.name, other.module) == (own.name, own.module)
         });

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Filter, Name, NameId, Role, function_name, names};
+use foldhash::fast::FixedState;
+
+use super::{Filter, IdMap, Name, NameId, Role, function_name, names};
 use crate::os;
 
 /// The site does nothing. Any state but these three is the id of its name.
@@ -28,13 +30,23 @@ pub struct Site {
 }
 
 /// What a site records.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum SiteKind {
     Scope,
     Custom,
     Counter,
     Marker,
+    Task,
+    Frame,
+    /// A custom operator whose body is `T::pure_python`.
+    PythonCustom,
+}
+
+impl SiteKind {
+    fn role(self) -> Role {
+        if matches!(self, Self::Custom | Self::PythonCustom) { Role::Custom } else { Role::Plain }
+    }
 }
 
 /// Where a site's name comes from.
@@ -78,8 +90,7 @@ impl Site {
     }
 
     pub(crate) fn named<'a>(&self, name: &'a str) -> Name<'a> {
-        let role = if self.kind == SiteKind::Custom { Role::Custom } else { Role::Plain };
-        Name { role, ..Name::plain(self.domain, name) }
+        Name { role: self.kind.role(), ..Name::plain(self.domain, name) }
     }
 
     /// The site's own name, interned now if it has not been reached.
@@ -110,9 +121,15 @@ pub(crate) struct Reached {
     sites: Vec<&'static Site>,
     /// The filter of the running recording.
     filter: Option<Arc<Filter>>,
+    /// The sites of objects. The limit on run-time names bounds them.
+    made: IdMap<(NameId, SiteKind), &'static Site>,
 }
 
-static REACHED: Mutex<Reached> = Mutex::new(Reached { sites: Vec::new(), filter: None });
+static REACHED: Mutex<Reached> = Mutex::new(Reached {
+    sites: Vec::new(),
+    filter: None,
+    made: IdMap::with_hasher(FixedState::with_seed(0)),
+});
 
 pub(crate) fn lock() -> MutexGuard<'static, Reached> {
     os::lock(&REACHED)
@@ -125,6 +142,16 @@ impl Reached {
             site.apply(self.filter.as_deref());
             self.sites.push(site);
         }
+    }
+
+    /// The site that all objects of one kind, domain and name share.
+    pub(crate) fn run_time(&mut self, kind: SiteKind, domain: &str, name: &str) -> &'static Site {
+        let id = names::run_time(Name { role: kind.role(), ..Name::plain(domain, name) });
+        self.made.entry((id, kind)).or_insert_with(|| {
+            let Name { domain, name, .. } = id.get();
+            let site = Site::new(kind, SiteName::Constant(name), domain, "", "", 0);
+            Box::leak(Box::new(Site { id: AtomicU32::new(id.0), ..site }))
+        })
     }
 
     /// Activates the sites that pass `filter`; with none, makes every site idle.

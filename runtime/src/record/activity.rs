@@ -1,4 +1,4 @@
-//! Calls that are on no thread's stack: futures, and custom operators from end to end.
+//! Calls that are on no thread's stack: futures, tasks, and custom operators from end to end.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use super::event::{Event, Kind};
 use super::mode::Epoch;
 use super::place::NodeRef;
 use super::scopes::{Counting, Payload};
+use super::totals::Work;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
 use crate::{limits, os};
@@ -65,12 +66,13 @@ impl Recorder {
     fn end_detached(&mut self, node: NodeRef, mut detached: Detached, busy: Option<u64>) -> u64 {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         node.count(busy.unwrap_or(elapsed));
-        let mut extras = os::lock(&node.row.extras);
-        extras.work.add(detached.payload.work);
-        if busy.is_some() {
-            extras.add_elapsed(elapsed);
+        if busy.is_some() || detached.payload.work != Work::default() {
+            let mut extras = os::lock(&node.row.extras);
+            extras.work.add(detached.payload.work);
+            if busy.is_some() {
+                extras.add_elapsed(elapsed);
+            }
         }
-        drop(extras);
         if self.has_trace() && elapsed >= self.min_ticks {
             detached.payload.show_work();
             if let Some(busy) = busy {
@@ -117,9 +119,10 @@ impl Recorder {
         let (epoch, parent) = (self.epoch(), self.stack.path());
         let path = self.child(parent, name).path();
         if name.get().role == Role::Custom {
+            let name = self.payload.body();
             let owner = self.begin_call(path);
             let timed = owner.as_ref().map(|_| Timed::Body);
-            return Activity { epoch, busy: 0, parent: path, name: NameId::BODY, timed, owner };
+            return Activity { epoch, busy: 0, parent: path, name, timed, owner };
         }
         let timed = self.is_timing().then(|| Timed::Plain(self.detach(path)));
         Activity { epoch, busy: 0, parent, name, timed, owner: self.owner() }
@@ -137,6 +140,16 @@ impl Recorder {
             }
         };
         self.set_owner(token, activity.owner.clone())
+    }
+
+    /// Ends an activity that had no stretches. It counts from start to end, with no self time.
+    pub(crate) fn stop(&mut self, activity: Activity) {
+        if let Some(Timed::Plain(detached)) = activity.timed {
+            let node = self.child(activity.parent, activity.name);
+            let elapsed = self.end_detached(node, detached, None);
+            node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
+        }
+        self.release(activity.owner);
     }
 
     pub(crate) fn end(&mut self, activity: Activity) {

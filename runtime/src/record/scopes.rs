@@ -18,6 +18,8 @@ use crate::{limits, os};
 pub(crate) struct Payload {
     pub(crate) work: Work,
     pub(crate) args: Args,
+    /// For a custom operator: whether its body is Python code.
+    pub(crate) is_python: bool,
 }
 
 impl Payload {
@@ -30,6 +32,11 @@ impl Payload {
     #[inline]
     fn is_empty(&self) -> bool {
         self.work == Work::default() && self.args.bytes().is_empty()
+    }
+
+    /// The name of a custom operator's own code.
+    pub(super) fn body(&self) -> NameId {
+        if self.is_python { NameId::PYTHON_BODY } else { NameId::BODY }
     }
 
     /// Lists the work among the arguments, so that a trace alone gives the same report.
@@ -70,7 +77,7 @@ impl Recorder {
     pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
         let node = self.child(self.stack.path(), name);
         if name.get().role == Role::Custom {
-            let body = self.child(node.path(), NameId::BODY);
+            let body = self.child(node.path(), self.payload.body());
             let Some(call) = self.begin_call(node.path()) else {
                 return self.push_untimed(body.path());
             };

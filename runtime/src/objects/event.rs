@@ -1,0 +1,76 @@
+//! Scopes that are named at run time.
+
+use super::Running;
+use super::handle::{Handle, if_timed};
+use crate::annotate::async_scope::{AsyncScope, begin_async, idle_async_scope};
+use crate::annotate::details::{Details, no_details};
+use crate::annotate::scope::{Scope, enter, enter_with, idle_scope};
+use crate::catalog::names::CUSTOM_DOMAIN;
+use crate::catalog::sites::SiteKind;
+
+/// What a [`profile_scope!`](crate::profile_scope) is, for a domain and a name that are known only
+/// at run time. The name is looked up once, so entering it costs what the macro costs.
+///
+/// ```
+/// let layers = opscope::Domain::new("layers");
+/// let events: Vec<_> = (0..4).map(|n| layers.event(format!("layer{n}"))).collect();
+/// for event in &events {
+///     let _scope = event.enter();
+/// }
+/// let _scope = events[0].enter_with(|call| {
+///     call.value("batch", &32);
+///     call.flops(1 << 20);
+/// });
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Event(pub(super) Handle);
+
+impl Event {
+    /// A custom operator, as `#[profile_op(custom)]` makes: it owns the work that it starts.
+    #[inline]
+    pub fn custom(name: impl AsRef<str>) -> Self {
+        Self(Handle::new(SiteKind::Custom, CUSTOM_DOMAIN, name.as_ref()))
+    }
+
+    /// As [`Event::custom`], with `T::pure_python` in place of `T::body`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn custom_in_python(name: impl AsRef<str>) -> Self {
+        Self(Handle::new(SiteKind::PythonCustom, CUSTOM_DOMAIN, name.as_ref()))
+    }
+
+    /// Times this thread until the guard is dropped. What runs meanwhile stands under it.
+    #[inline]
+    pub fn enter(&self) -> Scope {
+        match self.0.active() {
+            Some(site) if site.kind == SiteKind::Scope => enter(site),
+            // The fast path knows nothing of custom operators.
+            Some(site) => enter_with(site, no_details),
+            None => idle_scope(),
+        }
+    }
+
+    /// As [`Event::enter`], with arguments and work. `describe` runs only if the call is timed.
+    #[inline]
+    pub fn enter_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
+        self.0.site().map_or_else(idle_scope, |site| enter_with(site, if_timed(describe)))
+    }
+
+    /// Begins a call that runs in stretches, as [`async_scope!`](crate::async_scope) does.
+    #[inline]
+    pub fn begin_async(&self) -> AsyncScope {
+        self.begin_async_with(no_details)
+    }
+
+    /// As [`Event::begin_async`], with arguments and work.
+    #[inline]
+    pub fn begin_async_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> AsyncScope {
+        self.0.site().map_or_else(idle_async_scope, |site| begin_async(site, if_timed(describe)))
+    }
+
+    /// Times it as a [`Task`](super::Task) is timed, for an end that is not in the same block.
+    #[inline]
+    pub fn start(&self) -> Running {
+        Running::new(self.0, no_details)
+    }
+}
