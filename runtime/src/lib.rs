@@ -45,6 +45,10 @@ mod text;
 #[path = "private.rs"]
 pub mod __private;
 
+#[doc(hidden)]
+#[path = "command.rs"]
+pub mod __command;
+
 pub use annotate::async_scope::{AsyncScope, Stretch};
 pub use annotate::details::Details;
 pub use annotate::future::Profiled;

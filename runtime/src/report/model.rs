@@ -51,6 +51,9 @@ pub struct Report {
     /// Anything else that makes the figures incomplete.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The self time of rows that a view leaves out. Shares are still of the whole.
+    #[serde(skip)]
+    pub(crate) hidden_self_ns: u64,
 }
 
 /// Where and when a recording ran.
@@ -165,6 +168,7 @@ impl Default for Report {
             unreached: Vec::new(),
             lost: Lost::default(),
             warnings: Vec::new(),
+            hidden_self_ns: 0,
         }
     }
 }
@@ -181,14 +185,14 @@ impl Report {
     }
 
     /// The loss and the warnings, as sentences.
-    pub(super) fn cautions(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn cautions(&self) -> impl Iterator<Item = String> {
         let lost =
             format!("the trace lacks {} events; the statistics include them", self.lost.events);
         (self.lost.events > 0).then_some(lost).into_iter().chain(self.warnings.iter().cloned())
     }
 
     /// Gives a row's name, with its module where another row has that name too.
-    pub(super) fn labeller(&self) -> impl Fn(&str, &str, &Option<String>) -> String {
+    pub(crate) fn labeller(&self) -> impl Fn(&str, &str, &Option<String>) -> String {
         let mut seen: HashMap<(&str, &str), (&Option<String>, bool)> = HashMap::new();
         for row in &self.rows {
             let (first, collides) =

@@ -47,7 +47,8 @@ fn optional<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
 impl Report {
     /// What shares of self time are shares of. Never zero.
     pub(super) fn all_self_ns(&self) -> f64 {
-        self.rows.iter().map(|row| row.self_ns as f64).sum::<f64>().max(1.0)
+        let shown: f64 = self.rows.iter().map(|row| row.self_ns as f64).sum();
+        (shown + self.hidden_self_ns as f64).max(1.0)
     }
 
     pub(super) fn write_heading(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {

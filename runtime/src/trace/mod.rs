@@ -13,4 +13,4 @@ pub(crate) use file::{Layout, TraceFile};
 pub(crate) use writer::Writer;
 
 /// The version of the trace format, in the `opscope` metadata event.
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
