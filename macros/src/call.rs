@@ -4,10 +4,11 @@
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
 use syn::{Error, Expr, Result, Token};
 
 use crate::Build;
-use crate::parse::Options;
+use crate::parse::{Options, expression};
 use crate::site::{Naming, Site, borrowed};
 use crate::validate::{self, Target};
 
@@ -47,9 +48,9 @@ impl Call {
         build: Build,
     ) -> Result<TokenStream> {
         if input.is_empty() {
-            return Err(input.error("expected a name, such as \"decode\""));
+            return Err(Error::new(Span::call_site(), "expected a name, such as \"decode\""));
         }
-        let name: Expr = input.parse()?;
+        let name = expression(input)?;
         if let Expr::Assign(option) = &name {
             return Err(Error::new_spanned(option, "the name comes first, with no `name =`"));
         }
@@ -72,7 +73,8 @@ impl Call {
         let mut options = Options::parse(input, target)?;
         options.name = Some(name.clone());
         validate::options(&options)?;
-        let site = Site { private: private.clone(), options: &options, naming, kind };
+        let location = name.span();
+        let site = Site { private: private.clone(), options: &options, naming, kind, location };
 
         if let Some(update) = update {
             return Ok(counter(site, &name, update, build));
@@ -119,7 +121,7 @@ fn parse_update(name: &Expr, input: ParseStream) -> Result<Update> {
     } else {
         quote!(Set)
     };
-    match input.parse()? {
+    match expression(input)? {
         Expr::Assign(option) => {
             let message = "expected the counter's update here: `value`, `+= n` or `-= n`";
             Err(Error::new_spanned(option, message))
@@ -131,6 +133,8 @@ fn parse_update(name: &Expr, input: ParseStream) -> Result<Update> {
 fn counter(site: Site, name: &Expr, (operation, value): Update, build: Build) -> TokenStream {
     let private = site.private.clone();
     let (name, update) = (borrowed(name), quote!(#private::Update::#operation));
+    // Converted apart from the call, so that a wrong type gives the same error on and off.
+    let (name, value) = (quote!(#private::text(#name)), quote!(#private::number(#value)));
     match (build, &site.naming) {
         (Build::On, Naming::Constant) => {
             let site = site.declare();

@@ -1,6 +1,6 @@
 //! Rewrites the body of one function.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Block, Expr, Signature, Stmt};
 
@@ -25,26 +25,37 @@ pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, 
             None => Naming::Function(&ident),
         },
         kind: "Scope",
+        location: ident.span(),
     };
-    let tokens = if build == Build::Off {
-        let (check, body) = (site.check(), nested(body));
-        quote!(#check #body)
+    let statements = if build == Build::Off {
+        prefixed(&site.check(), body)
     } else if signature.asyncness.is_some() {
         future::async_function(&site, signature, body)
-    } else if let Some(tokens) = future::returned_future(&site, body) {
-        tokens
+    } else if let Some(begin) = future::wrap_returned_future(&site, body) {
+        prefixed(&begin, body)
     } else {
         // The body stays in the function itself, not in a closure, so `return`, `?`, the caller's
         // location and the order of drops are untouched.
-        let (guard, enter, body) = (hidden("guard"), site.enter(), nested(body));
-        quote!(let #guard = #enter; #body)
+        let (guard, enter) = (hidden("guard"), site.enter());
+        prefixed(&quote!(let #guard = #enter;), body)
     };
-    body.stmts = vec![Stmt::Expr(Expr::Verbatim(tokens), None)];
+    body.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
 }
 
-/// The user's block, marked as generated so that its braces raise no lint.
-pub fn nested(body: &Block) -> TokenStream {
+/// `prefix`, and then the statements of `body`.
+pub fn prefixed(prefix: &TokenStream, body: &Block) -> TokenStream {
     let statements = &body.stmts;
-    let span = body.brace_token.span.join().resolved_at(Span::mixed_site());
-    quote_spanned!(span=> { #(#statements)* })
+    // A body's items keep a block of their own, where they neither shadow a name in the prefix nor
+    // trip `items_after_statements`. Any other block might trip `unused_braces`.
+    if statements.iter().any(|statement| matches!(statement, Stmt::Item(_))) {
+        quote!(#prefix #body)
+    } else {
+        quote!(#prefix #(#statements)*)
+    }
+}
+
+/// `statements` in the braces of `body`. It is the braces' edition that decides when the
+/// temporaries of a block's last expression are dropped.
+pub fn in_braces_of(body: &Block, statements: &TokenStream) -> TokenStream {
+    quote_spanned!(body.brace_token.span.join()=> { #statements })
 }

@@ -7,9 +7,9 @@ use syn::{
     Attribute, Block, Expr, FnArg, Ident, Pat, ReturnType, Signature, Stmt, Type, parse_quote,
 };
 
-use crate::function::nested;
+use crate::function::{in_braces_of, prefixed};
+use crate::parse::mentions;
 use crate::site::{Site, hidden};
-use crate::validate::ungrouped;
 
 /// The body of an `async fn`, moved into an inner future that the scope wraps. The arguments move
 /// with it, and must still be dropped last to first, after the body's own variables.
@@ -17,21 +17,28 @@ pub fn async_function(site: &Site, signature: &mut Signature, body: &Block) -> T
     let (private, scope) = (&site.private, hidden("scope"));
     let begin = site.call("begin_async", TokenStream::new());
     let output = output_hint(private, &signature.output);
-    let body = nested(body);
     let captures: Option<Vec<_>> = signature.inputs.iter().rev().map(capture).collect();
     if let Some(captures) = captures {
         // A future drops its captures in the order of their first mention. Binding them again, as
         // below, would store each of them once more.
-        return quote! {
-            let #scope = #begin;
-            #scope.wrap(async move { #(#captures)* #output #body }).await
+        let body = in_braces_of(body, &prefixed(&quote!(#(#captures)* #output), body));
+        // A variable that has been borrowed takes room in the future until its block ends, even if
+        // it has been moved. So the arguments that the details borrow end with this block.
+        let is_borrowed = |name: &Ident| {
+            site.options.evaluated().any(|expr| mentions(expr.to_token_stream(), &name.to_string()))
         };
+        let borrowed = signature.inputs.iter_mut().enumerate().filter(|(_, input)| {
+            matches!(input, FnArg::Typed(typed) if plain_name(&typed.pat).is_some_and(is_borrowed))
+        });
+        let bindings = borrowed.map(bind_again);
+        return quote!({ #(#bindings)* #begin.wrap(async move #body) }.await);
     }
     // The names that a pattern binds exist only inside the future, so the scope begins there.
-    let bindings = signature.inputs.iter_mut().enumerate().map(bind_inside);
+    let bindings = signature.inputs.iter_mut().enumerate().map(bind_again);
+    let body = in_braces_of(body, &prefixed(&quote!(#output #scope.give(#begin).await;), body));
     quote! {
         let #scope = &#private::Handover::new();
-        #scope.wrap(async move { #(#bindings)* #output #scope.give(#begin).await; #body }).await
+        #scope.wrap(async move { #(#bindings)* #body }).await
     }
 }
 
@@ -41,21 +48,21 @@ fn capture(input: &FnArg) -> Option<TokenStream> {
         FnArg::Receiver(receiver) => (&receiver.attrs, receiver.self_token.to_token_stream()),
         FnArg::Typed(typed) => (&typed.attrs, plain_name(&typed.pat)?.to_token_stream()),
     };
-    let conditions = conditions(attributes);
-    Some(quote!(#conditions let _ = &#name;))
+    let attributes = statement_attributes(attributes, &name.to_string());
+    Some(quote!(#attributes let _ = &#name;))
 }
 
-/// Gives the argument a name, and binds its pattern inside the future as the compiler would.
-fn bind_inside((index, input): (usize, &mut FnArg)) -> TokenStream {
+/// Gives the argument a name, and binds its pattern in a `let` as the compiler would.
+fn bind_again((index, input): (usize, &mut FnArg)) -> TokenStream {
     let FnArg::Typed(typed) = input else {
         return capture(input).unwrap_or_default();
     };
-    let conditions = conditions(&typed.attrs);
     let plain = plain_name(&typed.pat).cloned();
     let name = plain.clone().unwrap_or_else(|| hidden(&format!("argument_{index}")));
+    let attributes = statement_attributes(&typed.attrs, &name.to_string());
     let pattern = std::mem::replace(&mut *typed.pat, parse_quote!(#name));
-    let whole = plain.is_none().then(|| quote!(#conditions let mut #name = #name;));
-    quote!(#whole #conditions let #pattern = #name;)
+    let whole = plain.is_none().then(|| quote!(#attributes let mut #name = #name;));
+    quote!(#whole #attributes let #pattern = #name;)
 }
 
 fn plain_name(pattern: &Pat) -> Option<&Ident> {
@@ -65,9 +72,12 @@ fn plain_name(pattern: &Pat) -> Option<&Ident> {
     }
 }
 
-fn conditions(attributes: &[Attribute]) -> TokenStream {
+/// For a statement that uses the argument `name`, which has these attributes.
+fn statement_attributes(attributes: &[Attribute], name: &str) -> TokenStream {
     let conditions = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
-    quote!(#(#conditions)*)
+    let is_marked_unused = name.starts_with('_') && !name.starts_with("__");
+    let allow = is_marked_unused.then(|| quote!(#[allow(clippy::used_underscore_binding)]));
+    quote!(#(#conditions)* #allow)
 }
 
 /// An `async` block has no return type. A `return` that never happens gives it one, so that `?`
@@ -86,9 +96,6 @@ fn output_hint(private: &TokenStream, output: &ReturnType) -> Option<TokenStream
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => Type::clone(ty),
     };
-    while let Type::Group(group) = ty {
-        ty = *group.elem;
-    }
     if matches!(ty, Type::Never(_)) {
         return None;
     }
@@ -97,10 +104,10 @@ fn output_hint(private: &TokenStream, output: &ReturnType) -> Option<TokenStream
     Some(quote!(if let #private::Some(#value) = #private::no_value::<#ty>() { return #value; }))
 }
 
-/// The body of a function that ends in `async { … }` or `Box::pin(async { … })`, which is what
-/// `#[async_trait]` writes. What comes before the block counts as the first poll.
-pub fn returned_future(site: &Site, body: &Block) -> Option<TokenStream> {
-    let mut body = body.clone();
+/// Wraps the future if the body ends in `async { … }` or `Box::pin(async { … })`, which is what
+/// `#[async_trait]` writes, and gives the statement that begins the call. What comes before the
+/// block counts as the first poll.
+pub fn wrap_returned_future(site: &Site, body: &mut Block) -> Option<TokenStream> {
     let only_the_future = body.stmts.len() == 1;
     let Some(Stmt::Expr(tail, None)) = body.stmts.last_mut() else {
         return None;
@@ -112,21 +119,24 @@ pub fn returned_future(site: &Site, body: &Block) -> Option<TokenStream> {
     if !only_the_future {
         begin = quote!(#private::Prelude::enter(#begin));
     }
-    let body = nested(&body);
-    Some(quote!(let #scope = #begin; #body))
+    Some(quote!(let #scope = #begin;))
 }
 
 fn async_block(expr: &mut Expr) -> Option<&mut Expr> {
     match expr {
         Expr::Async(_) => Some(expr),
-        Expr::Group(group) => async_block(&mut group.expr),
+        Expr::Cast(cast) => async_block(&mut cast.expr),
+        // The adapters of the `futures` crate that stand for `Box::pin`.
+        Expr::MethodCall(call) if call.method == "boxed" || call.method == "boxed_local" => {
+            async_block(&mut call.receiver)
+        }
         Expr::Call(call) if is_box_pin(&call.func) => async_block(call.args.first_mut()?),
         _ => None,
     }
 }
 
 fn is_box_pin(function: &Expr) -> bool {
-    let Expr::Path(function) = ungrouped(function) else {
+    let Expr::Path(function) = function else {
         return false;
     };
     let names = function.path.segments.iter().rev().map(|segment| segment.ident.to_string());

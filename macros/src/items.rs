@@ -1,14 +1,19 @@
 //! `#[profile_op]`: finds the functions in the annotated item, and the options for each.
 
-use proc_macro2::{TokenStream, TokenTree};
-use quote::quote;
-use syn::parse::{ParseStream, Parser};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::visit_mut::VisitMut;
 use syn::{
-    Attribute, Block, Error, ImplItem, Item, Meta, Result, Signature, TraitItem, TraitItemFn,
+    Attribute, Block, Error, ImplItem, Item, Result, Signature, TraitItem, TraitItemFn, parse_quote,
 };
 
+use crate::attributes::{
+    annotation_unless, conditional_annotation, inherit, naked, names_the_macro, parse_options,
+    reject_repeats, take_options,
+};
+use crate::fragments::Ungroup;
 use crate::parse::Options;
-use crate::validate::{self, Target};
+use crate::validate::Target;
 use crate::{Build, function};
 
 pub fn expand(options: TokenStream, tokens: TokenStream, build: Build) -> TokenStream {
@@ -16,6 +21,7 @@ pub fn expand(options: TokenStream, tokens: TokenStream, build: Build) -> TokenS
     let Ok(mut item) = syn::parse2::<Item>(tokens.clone()) else {
         return tokens;
     };
+    Ungroup.visit_item_mut(&mut item);
     let mut walk = Walk { build, errors: Vec::new() };
     let outcome = walk.annotated_item(options, &mut item);
     walk.errors.extend(outcome.err());
@@ -31,21 +37,23 @@ struct Walk {
 impl Walk {
     fn annotated_item(&mut self, options: TokenStream, item: &mut Item) -> Result<()> {
         if let Item::Fn(function) = item {
+            reject_repeats(&mut function.attrs)?;
             let options = parse_options(options, Target::Function)?;
-            return self.function(&options, &mut function.sig, Some(&mut function.block));
+            let body = Some(&mut *function.block);
+            return self.function(&options, &function.attrs, &mut function.sig, body);
         }
         if let Item::Verbatim(tokens) = item
             && let Ok(mut declaration) = syn::parse2::<TraitItemFn>(tokens.clone())
         {
             let options = parse_options(options, Target::Function)?;
-            return self.function(&options, &mut declaration.sig, None);
+            return self.function(&options, &declaration.attrs, &mut declaration.sig, None);
         }
-        if container_attributes(item).is_none() {
+        let Some(attributes) = container_attributes(item) else {
             let message =
                 "#[profile_op] goes on a function, an impl block, a trait or an inline module";
             return Err(Error::new(proc_macro2::Span::call_site(), message));
-        }
-        let options = parse_options(options, Target::Container);
+        };
+        let options = reject_repeats(attributes).and(parse_options(options, Target::Container));
         self.container(options, item);
         Ok(())
     }
@@ -75,7 +83,17 @@ impl Walk {
                 for member in module.content.iter_mut().flat_map(|(_, items)| items) {
                     if let Item::Fn(f) = member {
                         self.member(&options, &mut f.attrs, &mut f.sig, Some(&mut f.block));
+                    } else if let Item::Use(import) = member {
+                        // Its users are the attributes that this walk takes off.
+                        if names_the_macro(import.tree.to_token_stream()) {
+                            import.attrs.push(parse_quote!(#[allow(unused_imports)]));
+                        }
                     } else if let Some(attributes) = container_attributes(member) {
+                        if let Some(condition) = attributes.iter().find_map(conditional_annotation)
+                        {
+                            attributes.splice(0..0, annotation_unless(&condition, &options));
+                            continue;
+                        }
                         let own = take_options(attributes, Target::Container);
                         let inner = own.map(|own| inherit(own, &options));
                         self.container(inner, member);
@@ -94,21 +112,16 @@ impl Walk {
         body: Option<&mut Block>,
     ) {
         let untimeable =
-            signature.constness.is_some() || body.is_none() || attributes.iter().any(is_naked);
+            signature.constness.is_some() || body.is_none() || naked(attributes).is_some();
         if let Some(condition) = attributes.iter().find_map(conditional_annotation) {
-            // Only the compiler knows whether the function's own annotation applies.
-            if !untimeable && !outer.has("skip") {
-                let runtime = function::runtime_path(outer);
-                let domain = outer.domain.iter();
-                attributes.push(syn::parse_quote! {
-                    #[cfg_attr(not(#condition), #runtime::profile_op(crate = #runtime #(, domain = #domain)*))]
-                });
+            if !untimeable {
+                attributes.extend(annotation_unless(&condition, outer));
             }
             return;
         }
         let outcome = take_options(attributes, Target::Function).and_then(|own| match own {
             None if untimeable => Ok(()),
-            own => self.function(&inherit(own, outer), signature, body),
+            own => self.function(&inherit(own, outer), attributes, signature, body),
         });
         self.errors.extend(outcome.err());
     }
@@ -116,6 +129,7 @@ impl Walk {
     fn function(
         &self,
         options: &Options,
+        attributes: &[Attribute],
         signature: &mut Signature,
         body: Option<&mut Block>,
     ) -> Result<()> {
@@ -125,6 +139,10 @@ impl Walk {
         if let Some(keyword) = signature.constness {
             let message = "a `const fn` cannot be profiled: it may run at compile time";
             return Err(Error::new(keyword.span, message));
+        }
+        if let Some(attribute) = naked(attributes) {
+            let message = "a naked function cannot be profiled: its body must be assembly alone";
+            return Err(Error::new_spanned(attribute, message));
         }
         let Some(body) = body else {
             let message = "this function has no body to profile: annotate its implementations";
@@ -142,55 +160,4 @@ fn container_attributes(item: &mut Item) -> Option<&mut Vec<Attribute>> {
         Item::Mod(module) if module.content.is_some() => Some(&mut module.attrs),
         _ => None,
     }
-}
-
-fn parse_options(tokens: TokenStream, target: Target) -> Result<Options> {
-    let options = (|input: ParseStream| Options::parse(input, target)).parse2(tokens)?;
-    validate::options(&options)?;
-    Ok(options)
-}
-
-/// Removes a member's own `#[profile_op]`, which need not be in scope where the member stands.
-fn take_options(attributes: &mut Vec<Attribute>, target: Target) -> Result<Option<Options>> {
-    let is_ours = |attribute: &Attribute| {
-        let last = attribute.path().segments.last();
-        last.is_some_and(|segment| segment.ident == "profile_op")
-    };
-    let Some(index) = attributes.iter().position(is_ours) else {
-        return Ok(None);
-    };
-    let tokens = match attributes.remove(index).meta {
-        Meta::Path(_) => TokenStream::new(),
-        Meta::List(list) => list.tokens,
-        Meta::NameValue(pair) => {
-            return Err(Error::new(pair.eq_token.span, "write `#[profile_op(name = ...)]`"));
-        }
-    };
-    parse_options(tokens, target).map(Some)
-}
-
-fn inherit(own: Option<Options>, outer: &Options) -> Options {
-    let Some(mut own) = own else {
-        return outer.clone();
-    };
-    if !own.has("custom") {
-        own.domain = own.domain.or_else(|| outer.domain.clone());
-    }
-    own.runtime = own.runtime.or_else(|| outer.runtime.clone());
-    own
-}
-
-/// The condition of a `#[cfg_attr(condition, profile_op…)]`.
-fn conditional_annotation(attribute: &Attribute) -> Option<TokenStream> {
-    let list = attribute.meta.require_list().ok()?;
-    let mut tokens = list.tokens.clone().into_iter();
-    let is_comma = |token: &TokenTree| matches!(token, TokenTree::Punct(p) if p.as_char() == ',');
-    let condition = tokens.by_ref().take_while(|token| !is_comma(token)).collect();
-    let ours = tokens.any(|token| matches!(token, TokenTree::Ident(name) if name == "profile_op"));
-    (ours && list.path.is_ident("cfg_attr")).then_some(condition)
-}
-
-fn is_naked(attribute: &Attribute) -> bool {
-    let list = attribute.meta.require_list();
-    list.is_ok_and(|list| list.path.is_ident("unsafe") && list.tokens.to_string() == "naked")
 }

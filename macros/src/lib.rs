@@ -3,7 +3,9 @@
 //! Each macro has two entry points, and the runtime re-exports the one that fits its own build.
 //! Both parse and validate alike, so a misuse gives the same error on and off.
 
+mod attributes;
 mod call;
+mod fragments;
 mod function;
 mod future;
 mod items;
@@ -23,23 +25,32 @@ enum Build {
 #[allow(missing_docs, reason = "documented where it is re-exported")]
 #[proc_macro_attribute]
 pub fn profile_op(options: TokenStream, item: TokenStream) -> TokenStream {
-    items::expand(options.into(), item.into(), Build::On).into()
+    attribute(options, item, Build::On)
 }
 
 #[allow(missing_docs, reason = "documented where it is re-exported")]
 #[proc_macro_attribute]
 pub fn profile_op_off(options: TokenStream, item: TokenStream) -> TokenStream {
-    items::expand(options.into(), item.into(), Build::Off).into()
+    attribute(options, item, Build::Off)
 }
 
 #[doc(hidden)]
 #[proc_macro]
 pub fn site(input: TokenStream) -> TokenStream {
-    call::expand(input.into(), Build::On).into()
+    statement(input, Build::On)
 }
 
 #[doc(hidden)]
 #[proc_macro]
 pub fn site_off(input: TokenStream) -> TokenStream {
-    call::expand(input.into(), Build::Off).into()
+    statement(input, Build::Off)
+}
+
+fn attribute(options: TokenStream, item: TokenStream, build: Build) -> TokenStream {
+    let expand = |[options, item]: [_; 2]| items::expand(options, item, build);
+    fragments::preserving([options.into(), item.into()], expand).into()
+}
+
+fn statement(input: TokenStream, build: Build) -> TokenStream {
+    fragments::preserving([input.into()], |[input]| call::expand(input, build)).into()
 }

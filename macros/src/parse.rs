@@ -1,10 +1,12 @@
 //! The options that all the macros share, from tokens to [`Options`].
 
-use proc_macro2::{Ident, Span};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
+use syn::visit_mut::VisitMut;
 use syn::{Error, Expr, Path, Result, Token, parenthesized};
 
+use crate::fragments::Ungroup;
 use crate::validate::Target;
 
 #[derive(Clone, Default)]
@@ -43,6 +45,11 @@ impl Options {
         self.key(name).is_some()
     }
 
+    /// The expressions that are evaluated at each call, but for a run-time name.
+    pub fn evaluated(&self) -> impl Iterator<Item = &Expr> {
+        self.args.iter().map(|argument| &argument.value).chain(&self.flops).chain(&self.bytes)
+    }
+
     pub fn parse(input: ParseStream, target: Target) -> Result<Self> {
         let mut options = Self::default();
         while !input.is_empty() {
@@ -62,12 +69,12 @@ impl Options {
 
     fn parse_value(&mut self, key: &Ident, input: ParseStream) -> Result<()> {
         match key.to_string().as_str() {
-            "name" => self.name = Some(assigned(key, input)?),
-            "domain" => self.domain = Some(assigned(key, input)?),
-            "flops" => self.flops = Some(assigned(key, input)?),
-            "bytes" => self.bytes = Some(assigned(key, input)?),
-            "scope" => self.scope = Some(assigned(key, input)?),
-            "crate" => self.runtime = Some(assigned(key, input)?),
+            "name" => self.name = Some(assigned(key, input, expression)?),
+            "domain" => self.domain = Some(assigned(key, input, expression)?),
+            "flops" => self.flops = Some(assigned(key, input, expression)?),
+            "bytes" => self.bytes = Some(assigned(key, input, expression)?),
+            "scope" => self.scope = Some(assigned(key, input, Parse::parse)?),
+            "crate" => self.runtime = Some(assigned(key, input, Parse::parse)?),
             "args" if input.peek(syn::token::Paren) => {
                 let list;
                 parenthesized!(list in input);
@@ -81,12 +88,26 @@ impl Options {
     }
 }
 
-fn assigned<T: Parse>(key: &Ident, input: ParseStream) -> Result<T> {
+pub fn mentions(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == name,
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        _ => false,
+    })
+}
+
+pub fn expression(input: ParseStream) -> Result<Expr> {
+    let mut expr = input.parse()?;
+    Ungroup.visit_expr_mut(&mut expr);
+    Ok(expr)
+}
+
+fn assigned<T>(key: &Ident, input: ParseStream, parse: fn(ParseStream) -> Result<T>) -> Result<T> {
     if input.parse::<Option<Token![=]>>()?.is_none() || input.is_empty() {
         let message = format!("`{key}` needs a value: write `{key} = ...`");
         return Err(Error::new(key.span(), message));
     }
-    input.parse()
+    parse(input)
 }
 
 impl Parse for Format {
@@ -115,7 +136,7 @@ impl Parse for Argument {
             Expr::Verbatim(quote::quote!(#key))
         } else if matches!(format, Format::Value) && input.parse::<Token![=]>().is_ok() {
             format = input.parse()?;
-            input.parse()?
+            expression(input)?
         } else {
             return Err(misuse(start));
         };

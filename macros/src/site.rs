@@ -25,6 +25,8 @@ pub struct Site<'a> {
     pub naming: Naming<'a>,
     /// A variant of the runtime's `SiteKind`.
     pub kind: &'static str,
+    /// The token whose file and line the site reports.
+    pub location: Span,
 }
 
 /// A local variable that the user's code can neither see nor shadow.
@@ -60,6 +62,9 @@ impl Site<'_> {
                 )
             }
         };
+        // `line!()` would give every member of an annotated block the line of the attribute.
+        let location = self.location.unwrap();
+        let (file, line) = (location.file(), location.line() as u32);
         quote!({
             #probe
             static __OPSCOPE_SITE: #private::Site = #private::Site::new(
@@ -67,8 +72,8 @@ impl Site<'_> {
                 #private::SiteName::#name,
                 #domain,
                 #private::module_path!(),
-                #private::file!(),
-                #private::line!(),
+                #file,
+                #line,
             );
             #private::submit!(#private::Listed(&__OPSCOPE_SITE));
             &__OPSCOPE_SITE
@@ -104,7 +109,7 @@ impl Site<'_> {
         if !options.args.is_empty() {
             body.extend(quote!(if #details.is_traced() { #(#arguments)* }));
         }
-        (!body.is_empty()).then(|| quote!(|#details: &mut #private::Details<'_>| { #body }))
+        (!body.is_empty()).then(|| quote!(#private::borrowing(|#details| { #body })))
     }
 
     /// Calls `method` on the site with its details.
@@ -133,9 +138,10 @@ impl Site<'_> {
         let constants = name.chain(&self.options.domain);
         let constants = constants.filter(|text| string_literal(text).is_none());
         let details = self.details().into_iter();
+        // The branch never rejoins, or an `async fn` would keep what it borrows across each await.
         quote! {
             { const _: &[#private::Text] = &[#(#constants),*]; }
-            #(if false { #private::check_details(#details); })*
+            #(if false { #private::check_details(#details); #private::never() })*
         }
     }
 }

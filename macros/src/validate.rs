@@ -86,16 +86,8 @@ pub fn options(options: &Options) -> Result<()> {
     }
 }
 
-/// Looks through the invisible groups that `macro_rules!` puts round its fragments.
-pub fn ungrouped(mut expr: &Expr) -> &Expr {
-    while let Expr::Group(group) = expr {
-        expr = &group.expr;
-    }
-    expr
-}
-
 fn literal(expr: &Expr) -> Option<&Lit> {
-    match ungrouped(expr) {
+    match expr {
         Expr::Lit(ExprLit { lit, .. }) => Some(lit),
         _ => None,
     }

@@ -1,8 +1,8 @@
 //! What the macros' expansions name. It is not part of the API, and changes with any release.
 
 pub use core::any::type_name;
+pub use core::module_path;
 pub use core::option::Option::Some;
-pub use core::{file, line, module_path};
 
 #[cfg(feature = "enable")]
 pub use inventory::submit;
@@ -16,6 +16,7 @@ pub use crate::annotate::details::{Details, check_details, no_details};
 pub use crate::annotate::future::{Handover, Prelude};
 pub use crate::annotate::point::{check_count, count, count_named, mark};
 pub use crate::annotate::scope::{enter, enter_with, idle_scope};
+pub use crate::annotate::values::{number, text};
 pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName};
 pub use crate::record::counters::Update;
@@ -28,4 +29,17 @@ pub type Text = &'static str;
 #[inline(always)]
 pub fn no_value<T>() -> Option<T> {
     None
+}
+
+/// Makes it an error for a site's details to move a value. They are evaluated only at times, so a
+/// move would change when the program drops it.
+#[inline(always)]
+pub fn borrowing<F: FnMut(&mut Details<'_>)>(describe: F) -> F {
+    describe
+}
+
+/// Ends a branch that is type-checked and never taken.
+#[inline(always)]
+pub fn never() -> ! {
+    unreachable!()
 }

@@ -122,3 +122,30 @@ macro_rules! pointers {
     )*};
 }
 pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>);
+
+/// A counter's operand.
+#[inline(always)]
+pub fn number(operand: impl Quantity) -> Number {
+    operand.number()
+}
+
+#[diagnostic::do_not_recommend]
+impl Quantity for Number {
+    #[inline]
+    fn number(self) -> Number {
+        self
+    }
+
+    fn amount(self) -> u128 {
+        match self {
+            Self::Int(integer) => integer.amount(),
+            Self::Float(float) => float.amount(),
+        }
+    }
+}
+
+/// A counter's name.
+#[inline(always)]
+pub fn text(name: &(impl AsRef<str> + ?Sized)) -> &str {
+    name.as_ref()
+}
