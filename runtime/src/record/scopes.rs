@@ -146,6 +146,9 @@ impl Recorder {
             *os::lock(&self.state.frames) = Arc::clone(self.stack.frames());
         } else if self.is_timing() {
             self.node(PathId::TOO_DEEP).count(0);
+            if self.has_trace() {
+                self.state.dropped_events.increment();
+            }
         }
         grown
     }
