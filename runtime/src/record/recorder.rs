@@ -3,6 +3,7 @@
 //! The fast path takes no lock, allocates nothing and has no read-modify-write instruction. Where
 //! it would have to, it changes nothing and leaves the scope to the general path in `scopes`.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,11 @@ use super::totals::CounterTotals;
 use super::{Recording, Token, activity::Call};
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
 use crate::{Number, limits, os};
+
+thread_local! {
+    /// An allocator's sites run to a thread's very end, when asking for its name would panic.
+    static RETIRED_AS: Cell<Option<Thread>> = const { Cell::new(None) };
+}
 
 pub(crate) struct Recorder {
     /// The mode in which the fast path applies.
@@ -100,8 +106,9 @@ impl Recorder {
     }
 
     pub(super) fn new(recording: Arc<Recording>) -> Self {
-        let name = os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
-        let (thread, stack) = (Thread::new(os::thread_id(), name), Stack::new());
+        let name = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
+        let thread = RETIRED_AS.get().unwrap_or_else(|| Thread::new(os::thread_id(), name()));
+        let stack = Stack::new();
         let state = Arc::new(ThreadState {
             thread,
             cells: Mutex::default(),
@@ -226,6 +233,7 @@ impl Recorder {
 
     /// At the thread's end.
     pub(super) fn retire(mut self: Box<Self>) {
+        RETIRED_AS.set(Some(self.state.thread));
         let mut unfinished = Args::default();
         unfinished.push("unfinished", Value::Bool(true));
         let end = self.clock().now();
