@@ -20,3 +20,5 @@ pub(crate) const ARGUMENT_BYTES: usize = 256 << 10;
 pub(crate) const CALL_DEPTH: u32 = 64;
 /// How long a dump or a finish waits for an output that takes no data.
 pub(crate) const STALL: std::time::Duration = std::time::Duration::from_secs(10);
+/// Waits are counted in these steps, not by the clock, which also runs while a process is stopped.
+pub(crate) const STALL_STEP: std::time::Duration = std::time::Duration::from_millis(50);

@@ -75,10 +75,28 @@ pub(crate) fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// A field of the process's status line, counted from the one after its name.
+fn status_field(pid: impl std::fmt::Display, index: usize) -> Option<u64> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(index)?.parse().ok()
+}
+
+/// Whether `pid` is this process's parent, or an ancestor of that, and has run since `time`.
+pub(crate) fn is_ancestor_since(pid: u64, time: SystemTime) -> bool {
+    let mut ancestors = std::iter::successors(status_field("self", 1), |&pid| status_field(pid, 1));
+    // A file's time and a process's start are each up to a tick off.
+    let slack = Duration::from_millis(30);
+    ancestors.any(|ancestor| ancestor == pid)
+        && start_of(pid).is_some_and(|start| start - slack < time)
+}
+
 /// A time at which this process was certainly running, within a scheduler tick of its start.
 pub(crate) fn process_start() -> Option<SystemTime> {
-    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    let ticks: u64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    start_of("self")
+}
+
+fn start_of(pid: impl std::fmt::Display) -> Option<SystemTime> {
+    let ticks = status_field(pid, 19)?;
     let mut uptime = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `uptime` is writable, and sysconf only reads a constant.
     let per_second = unsafe {

@@ -21,5 +21,5 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Prints one line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 pub(crate) fn say(message: impl Display) {
     let line = crate::text::printable(&format!("opscope: {message}")) + "\n";
-    write_to_stderr(line.as_bytes());
+    without_write_signals(|| write_to_stderr(line.as_bytes()));
 }

@@ -16,7 +16,7 @@ mod system {
     use std::fs::{File, OpenOptions};
     use std::io;
     use std::os::fd::AsRawFd;
-    use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+    use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
     use std::path::Path;
     use std::time::{Duration, Instant};
 
@@ -43,22 +43,59 @@ mod system {
         }
     }
 
-    /// Opens a pipe or device for writing. A named pipe's reader gets two seconds to turn up.
+    /// Runs `write` on a thread of the host, so that a closed pipe or a limit on file size gives
+    /// an error and no signal.
+    pub(crate) fn without_write_signals<R>(write: impl FnOnce() -> R) -> R {
+        const SIGNALS: [libc::c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+        // SAFETY: the sets are plain data, and the old mask is put back. sigwait is only called
+        // for a signal that is pending and blocked, so it returns at once.
+        unsafe {
+            let set_of = |signals: &[libc::c_int]| {
+                let mut set = std::mem::zeroed();
+                libc::sigemptyset(&mut set);
+                signals.iter().for_each(|&signal| _ = libc::sigaddset(&mut set, signal));
+                set
+            };
+            let (mut old, mut pending) = (set_of(&[]), set_of(&[]));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set_of(&SIGNALS), &mut old);
+            let result = write();
+            libc::sigpending(&mut pending);
+            for signal in SIGNALS {
+                // One that the host blocks itself may be the host's own.
+                if libc::sigismember(&pending, signal) == 1 && libc::sigismember(&old, signal) == 0
+                {
+                    libc::sigwait(&set_of(&[signal]), &mut 0);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
+            result
+        }
+    }
+
+    /// Opens a pipe or device for writes that never block. A named pipe's reader gets two seconds
+    /// to turn up.
     pub(crate) fn open_stream(path: &Path) -> io::Result<File> {
         let deadline = Instant::now() + Duration::from_secs(2);
-        let file = loop {
+        loop {
             match OpenOptions::new().append(true).custom_flags(libc::O_NONBLOCK).open(path) {
                 Err(error) if error.raw_os_error() != Some(libc::ENXIO) => return Err(error),
                 Err(_) if Instant::now() > deadline => {
                     return Err(io::Error::other("nothing reads this pipe"));
                 }
                 Err(_) => std::thread::sleep(Duration::from_millis(5)),
-                Ok(file) => break file,
+                Ok(file) => return Ok(file),
             }
-        };
-        // SAFETY: the descriptor is open and ours. This clears O_NONBLOCK alone.
-        unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_APPEND) };
-        Ok(file)
+        }
+    }
+
+    pub(crate) fn wait_until_writable(file: &File, timeout: Duration) {
+        let mut wanted = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+        // SAFETY: the pointer is to one entry, as the count says.
+        unsafe { libc::poll(&mut wanted, 1, timeout.as_millis() as libc::c_int) };
+    }
+
+    pub(crate) fn is_pipe(path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.file_type().is_fifo())
     }
 
     /// Whether the shell has redirected stdout or stderr to this file.
@@ -128,6 +165,18 @@ mod system {
 
     pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
         spawn()
+    }
+
+    pub(crate) fn without_write_signals<R>(write: impl FnOnce() -> R) -> R {
+        write()
+    }
+
+    pub(crate) fn wait_until_writable(_: &File, timeout: std::time::Duration) {
+        std::thread::sleep(timeout);
+    }
+
+    pub(crate) fn is_pipe(_: &Path) -> bool {
+        false
     }
 
     pub(crate) fn open_stream(path: &Path) -> std::io::Result<File> {

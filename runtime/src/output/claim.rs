@@ -1,17 +1,18 @@
 //! Opens a file that no other recording is writing.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use crate::{Error, os};
+use crate::{Error, limits, os};
 
 /// Which files that nobody holds may be taken.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Overwrite {
     Any,
-    /// Not one written since this process began: a child with the same variables made that.
+    /// Not one that a relative with the same variables made: a child, since this process began,
+    /// or an ancestor that has finished its recording.
     Older,
 }
 
@@ -44,10 +45,14 @@ impl Claimed {
     ) -> Result<Self, Error> {
         if wanted.metadata().is_ok_and(|file| !file.is_file()) || os::is_standard_stream(wanted) {
             let file = os::open_stream(wanted).map_err(|cause| Error::output(wanted, cause))?;
-            return Ok(Self::new(file, wanted.to_owned(), false));
+            // Terminals, `/dev/null` and the standard streams are there to be shared.
+            let is_taken = os::is_pipe(wanted) && !os::is_standard_stream(wanted) && !lock(&file);
+            if !is_taken {
+                return Ok(Self::new(file, wanted.to_owned(), false));
+            }
         }
         let suffixed = (1..1000).map(|attempt| with_suffix(wanted, attempt));
-        for path in std::iter::once(wanted.to_owned()).chain(suffixed) {
+        for path in (!os::is_pipe(wanted)).then(|| wanted.to_owned()).into_iter().chain(suffixed) {
             if let Some(file) =
                 take(&path, overwrite).map_err(|cause| Error::output(&path, cause))?
             {
@@ -66,6 +71,21 @@ impl Claimed {
     fn new(file: File, path: PathBuf, is_seekable: bool) -> Self {
         replace_descriptor(-1, os::descriptor(&file));
         Self { file, path, is_seekable }
+    }
+
+    /// Writes some of `bytes`. While a pipe is full it waits, for as long as `go_on` allows.
+    pub(crate) fn write(
+        &self,
+        bytes: &[u8],
+        mut go_on: impl FnMut() -> io::Result<()>,
+    ) -> io::Result<usize> {
+        loop {
+            match (&self.file).write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => go_on()?,
+                outcome => return outcome,
+            }
+            os::wait_until_writable(&self.file, limits::STALL_STEP);
+        }
     }
 
     pub(crate) fn truncate(&self, length: u64) -> Result<(), Error> {
@@ -89,19 +109,40 @@ impl Drop for Claimed {
     }
 }
 
+/// On a file system without locks, writing is better than refusing.
+fn lock(file: &File) -> bool {
+    !matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
 fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
     let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
-    // On a file system without locks, writing is better than refusing.
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
+    if !lock(&file) {
         return Ok(None);
     }
     let status = file.metadata()?;
-    let is_recent = || {
-        os::process_start()
-            .zip(status.modified().ok())
-            .is_some_and(|(start, written)| written > start)
+    let is_a_relatives = |written| {
+        os::process_start().is_some_and(|start| written > start)
+            || author(path).is_some_and(|pid| os::is_ancestor_since(pid, written))
     };
-    Ok((overwrite == Overwrite::Any || status.len() == 0 || !is_recent()).then_some(file))
+    let is_free = overwrite == Overwrite::Any
+        || status.len() == 0
+        || !status.modified().is_ok_and(is_a_relatives);
+    Ok(is_free.then_some(file))
+}
+
+/// The process that wrote a trace or a JSON report: both name it in their first lines.
+fn author(path: &Path) -> Option<u64> {
+    const HEAD_BYTES: u64 = 256;
+    let mut head = Vec::new();
+    File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    #[cfg(feature = "enable")]
+    if head.starts_with(b"\x1f\x8b") {
+        head.clear();
+        let text = flate2::read::GzDecoder::new(File::open(path).ok()?);
+        text.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
+    }
+    let head = String::from_utf8_lossy(&head);
+    head.split_once("\"pid\":")?.1.split(',').next()?.trim().parse().ok()
 }
 
 /// `trace.json.gz` gives `trace.4711.json.gz`, then `trace.4711-2.json.gz`.

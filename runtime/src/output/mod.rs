@@ -2,6 +2,8 @@
 
 mod claim;
 mod identity;
+mod stall;
 
 pub(crate) use claim::{Claimed, Overwrite, close_inherited};
 pub(crate) use identity::Identity;
+pub(crate) use stall::{Patience, stalled};

@@ -61,7 +61,7 @@ fn finish(epoch: Epoch) -> Result<Report, Error> {
             |kept| kept.1,
         ));
     };
-    match session.finish() {
+    match lifecycle::finish(&session) {
         (report, Ok(())) => Ok(report),
         (report, Err(error)) => {
             lifecycle.unclaimed = Some((epoch, report));
@@ -74,7 +74,7 @@ fn empty_report(reason: &str) -> Report {
     Report { warnings: vec![reason.to_owned()], ..Report::default() }
 }
 
-/// Runs `action` on the running recording, without holding up its finish.
+/// Runs `action` on the running recording, without the lock that `step` and `fork` need.
 fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
     let _busy = Busy::enter();
     lifecycle::start_from_environment();
@@ -140,7 +140,8 @@ pub fn switch_trace(path: impl AsRef<Path>) -> Result<(), Error> {
         lifecycle::hint_compiled_out();
         return Ok(());
     }
-    with_session(|session| session.ok_or(Error::NoTrace)?.switch_trace(path.as_ref()))
+    let switch = |session: &Session| session.switch_trace(path.as_ref());
+    with_session(|session| session?.unless_finished(switch)).unwrap_or(Err(Error::NoTrace))
 }
 
 /// The statistics so far, with the scopes that are still open. No thread is stopped for it.
@@ -157,11 +158,11 @@ fn snapshot(reset: bool) -> Report {
     if !ENABLED {
         return empty_report(COMPILED_OUT);
     }
-    with_session(|session| match session {
-        Some(session) => session.report(reset),
-        None => match &lifecycle::lock().unclaimed {
+    with_session(|session| {
+        let report = session.and_then(|session| session.unless_finished(|it| it.report(reset)));
+        report.unwrap_or_else(|| match &lifecycle::lock().unclaimed {
             Some((_, report)) => report.clone(),
             None => empty_report("no recording is running"),
-        },
+        })
     })
 }

@@ -5,6 +5,7 @@ use std::mem::ManuallyDrop;
 use std::panic::{self, PanicHookInfo};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
 
 use super::lifecycle::{self, Lifecycle};
 use crate::catalog::{names, paths, sites};
@@ -22,9 +23,7 @@ pub(super) fn watch_exit_and_panics() {
         let earlier = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             // First, because the earlier hook may end the process.
-            if !will_abort(info) {
-                write_ring();
-            }
+            write_ring();
             earlier(info);
             if will_abort(info) {
                 finish_now();
@@ -33,9 +32,17 @@ pub(super) fn watch_exit_and_panics() {
     }
 }
 
-/// A thread that was inside the profiler may hold the lock already, and must not wait for it.
+/// A thread that was inside the profiler may hold the lock already, and so waits only a while.
 fn lifecycle(busy: &Option<Busy>) -> Option<MutexGuard<'static, Lifecycle>> {
-    if busy.is_some() { Some(lifecycle::lock()) } else { lifecycle::try_lock() }
+    if busy.is_some() {
+        return Some(lifecycle::lock());
+    }
+    (0..1000).find_map(|_| {
+        lifecycle::try_lock().or_else(|| {
+            std::thread::sleep(Duration::from_millis(1));
+            None
+        })
+    })
 }
 
 extern "C" fn finish_now() {
@@ -97,6 +104,7 @@ pub(super) fn watch_forks() {
         drop(catalog);
         // Its writer is gone and its files are the parent's, so none of it may ever be dropped.
         std::mem::forget(lifecycle.detach());
+        lifecycle.unclaimed = None;
         busy.iter_mut().for_each(Busy::abandon_recorder);
         output::close_inherited();
         drop(lifecycle);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Config;
 use super::report_file::Format;
-use super::running::check_buffer_mb;
+use super::running::{Plan, check_buffer_mb};
 use crate::catalog::Filter;
 use crate::output::Identity;
 use crate::{Error, os};
@@ -43,7 +43,7 @@ pub(super) fn read() -> Result<Config, Error> {
         let megabytes = text.trim().parse().unwrap_or(0);
         check_buffer_mb(megabytes, text).map(|()| megabytes)
     };
-    Ok(Config {
+    let config = Config {
         trace: path("OPSCOPE_TRACE")?,
         report,
         filter: parsed("OPSCOPE_FILTER", |text| Filter::parse(text).map(|_| text.to_owned()))?
@@ -52,7 +52,10 @@ pub(super) fn read() -> Result<Config, Error> {
         on_full: parsed("OPSCOPE_ON_FULL", str::parse)?.unwrap_or(defaults.on_full),
         gpu: parsed("OPSCOPE_GPU", switch)?,
         ..defaults
-    })
+    };
+    // The others have been checked one by one, so what is left to object to is the trace's path.
+    Plan::new(&config).map_err(|error| error.in_variable("OPSCOPE_TRACE"))?;
+    Ok(config)
 }
 
 fn switch(text: &str) -> Result<bool, Error> {

@@ -5,10 +5,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
 
 use super::running::{Plan, Session};
 use super::{Config, endings, environment};
 use crate::catalog::sites::{self, Site};
+use crate::record::clock::Rate;
 use crate::record::mode::{self, Epoch, Flag};
 use crate::record::{Busy, recording};
 use crate::{ENABLED, Error, Report, os};
@@ -97,6 +99,24 @@ pub(super) fn hint_compiled_out() {
     }
 }
 
+/// Finishes a session that has been detached.
+///
+/// A thread that is preempted while it closes a scope has counted the call and still shows it as
+/// open. Only short scopes close often enough for that, so they get a moment to end.
+pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
+    const YOUNG_NS: u64 = 1_000_000_000;
+    let (recording, this_thread) = (&session.recording, os::thread_id());
+    let now = recording.clock.anchor();
+    let young_from = now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
+    let may_be_closing = |scope: &recording::Open| {
+        scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id() != this_thread)
+    };
+    for _ in (0..50).take_while(|_| recording.open_scopes().iter().any(may_be_closing)) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    session.finish()
+}
+
 impl Lifecycle {
     fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
         let session = Arc::new(Session::open(plan, is_automatic)?);
@@ -124,7 +144,7 @@ impl Lifecycle {
     /// Finishes the recording with no caller to take the report or an error.
     pub(super) fn end_unattended(&mut self) {
         if let Some(session) = self.detach() {
-            let (report, outcome) = session.finish();
+            let (report, outcome) = finish(&session);
             outcome.unwrap_or_else(os::say);
             self.unclaimed = Some((session.recording.epoch, report));
         }

@@ -1,9 +1,9 @@
 //! Where a recording's report goes.
 
-use std::io::{Seek, Write};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
-use crate::output::{Claimed, Overwrite};
+use crate::output::{Claimed, Overwrite, Patience};
 use crate::report::grid::FILE_WIDTH;
 use crate::{Error, Report, os};
 
@@ -63,6 +63,10 @@ impl ReportFile {
     }
 
     pub(super) fn write(&self, report: &Report) -> Result<(), Error> {
+        os::without_write_signals(|| self.replace_with(report))
+    }
+
+    fn replace_with(&self, report: &Report) -> Result<(), Error> {
         let Self::File(claimed, format) = self else {
             os::write_to_stderr(report.to_string().as_bytes());
             return Ok(());
@@ -72,11 +76,24 @@ impl ReportFile {
             Format::Csv => report.to_csv(),
             Format::Table => format!("{report:FILE_WIDTH$}"),
         };
-        let mut file = &claimed.file;
-        let rewound = if claimed.is_seekable { file.rewind() } else { Ok(()) };
-        rewound
-            .and_then(|()| file.write_all(text.as_bytes()))
-            .map_err(|cause| claimed.error(cause))?;
-        claimed.truncate(text.len() as u64)
+        let rewound = if claimed.is_seekable { (&claimed.file).rewind() } else { Ok(()) };
+        let written = rewound.and_then(|()| Impatient(claimed).write_all(text.as_bytes()));
+        // Part of a table, or of two, would pass for a whole one.
+        let truncated = claimed.truncate(if written.is_ok() { text.len() as u64 } else { 0 });
+        written.map_err(|cause| claimed.error(cause)).and(truncated)
+    }
+}
+
+/// Gives up on a pipe that takes no data.
+struct Impatient<'a>(&'a Claimed);
+
+impl Write for Impatient<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut patience = Patience::default();
+        self.0.write(bytes, || patience.spend())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

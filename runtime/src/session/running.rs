@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use super::report_file::ReportFile;
@@ -84,6 +84,7 @@ pub(super) struct Session {
     warnings: Mutex<Vec<String>>,
     /// The clock's nanoseconds at the last reset.
     since_ns: AtomicU64,
+    is_finished: RwLock<bool>,
 }
 
 impl Session {
@@ -127,7 +128,14 @@ impl Session {
             start_unix_ns,
             report_file: Mutex::new(report_file),
             warnings: Mutex::new(warnings),
+            is_finished: RwLock::new(false),
         })
+    }
+
+    /// Runs `action` wholly before the finish, or not at all.
+    pub(super) fn unless_finished<R>(&self, action: impl FnOnce(&Self) -> R) -> Option<R> {
+        let is_finished = self.is_finished.read().unwrap_or_else(PoisonError::into_inner);
+        (!*is_finished).then(|| action(self))
     }
 
     /// Moves on by `steps`, and says whether the schedule leaves out the step that is then under way.
@@ -204,6 +212,7 @@ impl Session {
 
     /// To be called once no site opens scopes any more.
     pub(super) fn finish(&self) -> (Report, Result<(), Error>) {
+        *self.is_finished.write().unwrap_or_else(PoisonError::into_inner) = true;
         // Other threads may still close scopes. Each must end up as finished or as open, in the
         // trace and in the report alike, so read until none has closed meanwhile.
         let mut open = self.recording.open_scopes();

@@ -24,6 +24,10 @@ impl Earlier {
     /// Where a recording that began at `start_unix_ns` goes: never before what is there, even if
     /// the wall clock has been set back.
     pub(super) fn offset_ns(&self, start_unix_ns: u64) -> u64 {
+        if start_unix_ns == self.origin_unix_ns {
+            // The recording has switched back to a file of its own.
+            return 0;
+        }
         start_unix_ns.saturating_sub(self.origin_unix_ns).max(self.last_event_ns)
     }
 }
@@ -51,22 +55,24 @@ pub(super) fn find_end(file: &File) -> io::Result<Option<Earlier>> {
     let (form, origin_unix_ns) = form.zip(origin_unix_ns).ok_or_else(foreign)?;
 
     let tail = read(file, size.saturating_sub(TAIL_BYTES), TAIL_BYTES)?;
-    let mut line_end = size;
+    let (mut line_end, mut earlier) = (size, None);
     for line in tail.rsplit(|&byte| byte == b'\n') {
         let line_start = line_end - line.len() as u64;
-        if let Some((last, length)) = event(line) {
-            let micros = |key: &str| last[key].as_f64().unwrap_or(0.0);
-            let last_event_ns = ((micros("ts") + micros("dur")) * 1000.0).ceil() as u64;
-            return Ok(Some(Earlier {
-                form,
-                length: line_start + length,
-                origin_unix_ns,
-                last_event_ns,
-            }));
+        if let Some((event, length)) = event(line) {
+            let length = line_start + length;
+            let found =
+                earlier.get_or_insert(Earlier { form, length, origin_unix_ns, last_event_ns: 0 });
+            let micros = |key: &str| event[key].as_f64().unwrap_or(0.0);
+            let end_ns = ((micros("ts") + micros("dur")) * 1000.0).ceil() as u64;
+            found.last_event_ns = found.last_event_ns.max(end_ns);
+            // Without this mark the writer was killed, and the last event need not be the latest.
+            if event["ph"] == "M" && event["name"] == "opscope_end" {
+                break;
+            }
         }
         line_end = line_start.saturating_sub(1);
     }
-    Err(foreign())
+    earlier.map(Some).ok_or_else(foreign)
 }
 
 /// The event on a line, and its length.

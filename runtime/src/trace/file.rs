@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::append::{self, Earlier};
+use super::progress::Progress;
 use crate::Error;
-use crate::output::Claimed;
+use crate::output::{self, Claimed};
 
 /// The outer shape of a trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +61,7 @@ fn is_gzip(path: &Path) -> bool {
 
 pub(crate) struct TraceFile {
     claimed: Arc<Claimed>,
+    progress: Arc<Progress>,
     form: TraceForm,
     /// Bytes before the tail.
     length: u64,
@@ -79,9 +81,27 @@ impl TraceFile {
         let (form, length) =
             earlier.map_or((layout.form, 0), |earlier| (earlier.form, earlier.length));
         claimed.truncate(length)?;
-        let claimed = Arc::new(claimed);
-        let gzip = is_gzip(&claimed.path).then(|| gzip(Shared(Arc::clone(&claimed))));
-        Ok(Self { claimed, form, length, earlier, gzip })
+        let (claimed, progress) = (Arc::new(claimed), Arc::default());
+        Ok(Self { claimed, progress, form, length, earlier, gzip: None })
+    }
+
+    /// To be called before the first write.
+    pub(super) fn begin(&mut self, progress: &Arc<Progress>) {
+        self.progress = Arc::clone(progress);
+        self.gzip = is_gzip(&self.claimed.path).then(|| gzip(self.sink()));
+    }
+
+    fn sink(&self) -> Sink {
+        Sink { claimed: Arc::clone(&self.claimed), progress: Arc::clone(&self.progress) }
+    }
+
+    pub(super) fn is_stream(&self) -> bool {
+        !self.claimed.is_seekable
+    }
+
+    /// Whether what has been written is safe only after a flush.
+    pub(super) fn is_buffered(&self) -> bool {
+        self.gzip.is_some()
     }
 
     pub(crate) fn path(&self) -> PathBuf {
@@ -104,7 +124,7 @@ impl TraceFile {
             events.extend_from_slice(self.form.tail().as_bytes());
             self.write_at_end(events).inspect_err(|_| self.roll_back())?;
         } else {
-            (&self.claimed.file).write_all(events)?;
+            self.sink().write_all(events)?;
         }
         self.length += added;
         Ok(())
@@ -133,16 +153,21 @@ impl TraceFile {
         match self.gzip {
             Some(mut gzip) => gzip.write_all(tail).and_then(|()| finish(gzip)),
             None if self.claimed.is_seekable => Ok(()),
-            None => (&self.claimed.file).write_all(tail),
+            None => self.sink().write_all(tail),
         }
     }
 }
 
-struct Shared(Arc<Claimed>);
+/// Waits for a full pipe until the writer is told to give it up.
+struct Sink {
+    claimed: Arc<Claimed>,
+    progress: Arc<Progress>,
+}
 
-impl Write for Shared {
+impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&self.0.file).write(bytes)
+        let go_on = || if self.progress.is_abandoned() { Err(output::stalled()) } else { Ok(()) };
+        self.claimed.write(bytes, go_on).inspect(|_| self.progress.advance())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -153,9 +178,9 @@ impl Write for Shared {
 // A compiled-out build writes no trace, and so does not build the compressor.
 cfg_select! {
     feature = "enable" => {
-        type Gzip = flate2::write::GzEncoder<Shared>;
+        type Gzip = flate2::write::GzEncoder<Sink>;
 
-        fn gzip(file: Shared) -> Gzip {
+        fn gzip(file: Sink) -> Gzip {
             Gzip::new(file, flate2::Compression::fast())
         }
 
@@ -164,7 +189,7 @@ cfg_select! {
         }
     }
     _ => {
-        type Gzip = Shared;
+        type Gzip = Sink;
         use std::convert::identity as gzip;
 
         fn finish(mut gzip: Gzip) -> io::Result<()> {

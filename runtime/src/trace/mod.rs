@@ -5,6 +5,8 @@ mod encoder;
 mod file;
 mod json;
 mod labels;
+mod progress;
+mod pump;
 mod timeline;
 mod writer;
 

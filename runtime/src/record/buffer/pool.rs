@@ -63,6 +63,8 @@ struct State {
     sealed: VecDeque<Arc<Chunk>>,
     /// Sealed chunks that the reader has taken.
     being_read: usize,
+    /// The events in them, which are lost if the reader hangs.
+    events_being_read: u64,
     allocated_words: usize,
     overwritten: u64,
     /// A thread waits only for a reader that exists.
@@ -200,11 +202,14 @@ impl Pool {
         let sealed = std::mem::take(&mut state.sealed);
         let open: Vec<_> = state.open.values().cloned().collect();
         state.being_read = sealed.len();
+        state.events_being_read = sealed.iter().map(|chunk| chunk.unread_events()).sum();
         drop(state);
         let mut scratch = Vec::new();
         for chunk in sealed {
+            let events = chunk.unread_events();
             chunk.read(&mut scratch, &mut take);
             let mut state = self.lock();
+            state.events_being_read -= events;
             state.being_read -= 1;
             self.recycle(&mut state, chunk);
             self.exhausted.store(state.closed, Relaxed);
@@ -245,6 +250,7 @@ impl Pool {
         let (sealed, open) = (std::mem::take(&mut state.sealed), std::mem::take(&mut state.open));
         state.free = Vec::new();
         self.room.notify_all();
-        sealed.iter().chain(open.values()).map(|chunk| chunk.unread_events()).sum()
+        let unread = sealed.iter().chain(open.values()).map(|chunk| chunk.unread_events());
+        state.events_being_read + unread.sum::<u64>()
     }
 }
