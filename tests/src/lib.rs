@@ -1,6 +1,8 @@
 //! What the end-to-end tests share: a clock that they move, and a reader of traces.
 
 pub mod clock;
+#[cfg(unix)]
+pub mod pipe;
 pub mod trace;
 
 use std::path::PathBuf;
@@ -74,4 +76,14 @@ pub fn paths(report: &Report) -> Vec<(String, u64)> {
     }
     paths.sort();
     paths
+}
+
+/// Waits for what another thread or process is about to do, and fails after a minute.
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !is_so() {
+        assert!(start.elapsed().as_secs() < 60, "waited in vain until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
 }
