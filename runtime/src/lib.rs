@@ -32,6 +32,8 @@ mod trace;
 
 mod record;
 
+mod vendor;
+
 mod catalog;
 
 mod buckets;

@@ -3,8 +3,9 @@
 use super::details::{Details, with_details};
 use super::future::Profiled;
 use super::{Gated, scope::Scope};
+use crate::catalog::NameId;
 use crate::catalog::sites::{IDLE, Site};
-use crate::record::{Activity, Busy};
+use crate::record::{Activity, Busy, mirror};
 
 /// One call that outlives a block: a future, or an operator that completes later. It is `Send`.
 /// [`async_scope!`](crate::async_scope) begins it, and dropping it ends it.
@@ -12,7 +13,13 @@ use crate::record::{Activity, Busy};
 /// Its row's times are those of its busy stretches, and `elapsed_ns` is from start to end.
 #[must_use = "the call ends when this is dropped"]
 pub struct AsyncScope {
-    activity: Gated<Box<Activity>>,
+    call: Gated<Box<Call>>,
+}
+
+struct Call {
+    recorded: Option<Activity>,
+    /// Its name, if a vendor's tool is attached. Each stretch is a range there.
+    shown: Option<NameId>,
 }
 
 /// A busy stretch of an [`AsyncScope`], which ends when this is dropped.
@@ -37,16 +44,20 @@ impl AsyncScope {
 
     #[inline]
     pub(super) fn resume(&self) -> Scope {
-        fn resume(activity: &Activity) -> Option<crate::record::Token> {
-            Busy::enter()?.recorder_of(activity.epoch)?.resume(activity)
+        fn resume(call: &Call) -> Option<crate::record::Token> {
+            let mut busy = Busy::enter()?;
+            mirror::open(call.shown, || {
+                let activity = call.recorded.as_ref()?;
+                busy.recorder_of(activity.epoch)?.resume(activity)
+            })
         }
-        Scope::new(|| resume(self.activity.get()?))
+        Scope::new(|| resume(self.call.get()?))
     }
 
     #[inline]
     pub(super) fn suspend(&mut self, stretch: &mut Scope) {
         let ticks = stretch.close();
-        if let Some(activity) = self.activity.get_mut() {
+        if let Some(activity) = self.call.get_mut().and_then(|call| call.recorded.as_mut()) {
             activity.busy = activity.busy.saturating_add(ticks);
         }
     }
@@ -56,7 +67,7 @@ impl AsyncScope {
         fn end(activity: Activity) -> Option<()> {
             Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.end(activity))
         }
-        self.activity.take().and_then(|activity| end(*activity));
+        self.call.take().and_then(|call| end(call.recorded?));
     }
 }
 
@@ -84,19 +95,20 @@ impl std::fmt::Debug for AsyncScope {
 #[inline(always)]
 pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> AsyncScope {
     #[inline(never)]
-    fn begin(
-        site: &'static Site,
-        describe: impl FnOnce(&mut Details<'_>),
-    ) -> Option<Box<Activity>> {
-        with_details(site, describe, |recorder, name| Some(Box::new(recorder.begin(name))))
+    fn begin(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Box<Call>> {
+        with_details(site, describe, |call| {
+            let shown = call.shown;
+            let recorded = call.record(|recorder, name| Some(recorder.begin(name)));
+            (recorded.is_some() || shown.is_some()).then(|| Box::new(Call { recorded, shown }))
+        })
     }
     AsyncScope {
-        activity: Gated::new(|| if site.state() == IDLE { None } else { begin(site, describe) }),
+        call: Gated::new(|| if site.state() == IDLE { None } else { begin(site, describe) }),
     }
 }
 
 /// The call of a compiled-out site.
 #[inline(always)]
 pub fn idle_async_scope() -> AsyncScope {
-    AsyncScope { activity: Gated::EMPTY }
+    AsyncScope { call: Gated::EMPTY }
 }

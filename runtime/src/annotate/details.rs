@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::values::{Argument, Quantity};
-use crate::catalog::NameId;
-use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED};
+use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
+use crate::catalog::{NameId, names};
 use crate::record::{Busy, Recorder};
-use crate::session;
+use crate::{session, vendor};
 
 /// Takes the arguments and the work of one call of an object.
 ///
@@ -22,8 +22,10 @@ use crate::session;
 /// Annotations that are reached inside the closure record nothing.
 pub struct Details<'a> {
     site: &'static Site,
-    recorder: &'a mut Recorder,
+    /// None if only a vendor's tool wants the call.
+    recorder: Option<&'a mut Recorder>,
     name: Option<NameId>,
+    shown: Option<NameId>,
     is_timed: bool,
 }
 
@@ -34,47 +36,77 @@ pub fn no_details(_: &mut Details<'_>) {}
 #[inline(always)]
 pub fn check_details(_: impl FnOnce(&mut Details<'_>)) {}
 
-/// The state of a site, which it gets now if this is its first use. The caller is [`Busy`].
+/// The state of a site as the recorder sees it. It gets one now if this is its first use. The
+/// caller is [`Busy`].
 #[inline]
 pub(super) fn state(site: &'static Site) -> u32 {
     if site.state() == FRESH {
         session::first_use(site);
     }
-    site.state()
+    match site.state() {
+        WATCHED => IDLE,
+        state => state,
+    }
 }
 
-/// Evaluates a call's details and hands it to `record`, unless its site or its name is left out.
+/// A call whose details are known.
+pub(crate) struct Described<'a> {
+    recorded: Option<(&'a mut Recorder, NameId)>,
+    /// Its name, if a vendor's tool is attached.
+    pub(crate) shown: Option<NameId>,
+}
+
+impl Described<'_> {
+    /// Does nothing if there is no recording, or that leaves the call out.
+    #[inline]
+    pub(crate) fn record<R>(
+        self,
+        record: impl FnOnce(&mut Recorder, NameId) -> Option<R>,
+    ) -> Option<R> {
+        self.recorded.and_then(|(recorder, name)| record(recorder, name))
+    }
+}
+
+/// Evaluates a call's details and hands it to `take`, unless nothing wants it.
 #[inline]
 pub(crate) fn with_details<R>(
     site: &'static Site,
     describe: impl FnOnce(&mut Details<'_>),
-    record: impl FnOnce(&mut Recorder, NameId) -> Option<R>,
+    take: impl FnOnce(Described<'_>) -> Option<R>,
 ) -> Option<R> {
     let mut describe = Some(describe);
     let mut busy = Busy::enter()?;
     // Through `dyn`, so that a site adds only its own closure to the binary.
-    let (recorder, name) = gather(&mut busy, site, &mut |details| {
+    let Details { recorder, name, shown, .. } = gather(&mut busy, site, &mut |details| {
         describe.take().into_iter().for_each(|f| f(details))
     })?;
-    record(recorder, name)
+    take(Described { recorded: recorder.zip(name), shown: shown.filter(|_| vendor::BUILT) })
 }
 
 fn gather<'a>(
     busy: &'a mut Busy,
     site: &'static Site,
     describe: &mut dyn FnMut(&mut Details<'_>),
-) -> Option<(&'a mut Recorder, NameId)> {
-    let name = match state(site) {
-        IDLE => return None,
-        UNNAMED => None,
-        id => Some(NameId(id)),
+) -> Option<Details<'a>> {
+    let (mut recorder, name) = match state(site) {
+        IDLE => (None, None),
+        UNNAMED => (busy.recorder(), None),
+        id => (busy.recorder(), Some(NameId(id))),
     };
-    let recorder = busy.recorder()?;
-    recorder.payload.clear();
-    recorder.payload.is_python = site.kind == SiteKind::PythonCustom;
-    let mut details = Details { site, is_timed: recorder.is_timing(), recorder, name };
+    let is_watched = vendor::is_attached();
+    let is_timed = match &mut recorder {
+        Some(recorder) => {
+            recorder.payload.clear();
+            recorder.payload.is_python = site.kind == SiteKind::PythonCustom;
+            recorder.is_timing()
+        }
+        None if is_watched => false,
+        None => return None,
+    };
+    let shown = site.id().filter(|_| is_watched);
+    let mut details = Details { site, recorder, name, shown, is_timed };
     describe(&mut details);
-    Some((details.recorder, details.name?))
+    Some(details)
 }
 
 impl Details<'_> {
@@ -82,7 +114,11 @@ impl Details<'_> {
     #[doc(hidden)]
     #[inline]
     pub fn name(&mut self, name: &(impl AsRef<str> + ?Sized)) -> bool {
-        self.name = self.recorder.resolve(self.site.named(name.as_ref()));
+        let name = self.site.named(name.as_ref());
+        self.name = self.recorder.as_mut().and_then(|recorder| recorder.resolve(name));
+        if vendor::is_attached() {
+            self.shown = Some(self.name.unwrap_or_else(|| names::run_time(name)));
+        }
         self.name.is_some()
     }
 
@@ -95,25 +131,31 @@ impl Details<'_> {
     /// Whether a trace is being written. Without one, arguments go nowhere.
     #[inline]
     pub fn is_traced(&self) -> bool {
-        self.is_timed && self.recorder.has_trace()
+        self.is_timed && self.recorder.as_ref().is_some_and(|recorder| recorder.has_trace())
     }
 
     /// The call's floating-point operations.
     #[inline]
     pub fn flops(&mut self, flops: impl Quantity) {
-        self.recorder.payload.work.flops = flops.amount();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.payload.work.flops = flops.amount();
+        }
     }
 
     /// The bytes that the call moves.
     #[inline]
     pub fn bytes(&mut self, bytes: impl Quantity) {
-        self.recorder.payload.work.bytes = bytes.amount();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.payload.work.bytes = bytes.amount();
+        }
     }
 
     /// An argument that is a number, a `bool` or text.
     #[inline]
     pub fn value(&mut self, key: &str, value: &(impl Argument + ?Sized)) {
-        self.recorder.payload.args.push(key, value.value());
+        if let Some(recorder) = &mut self.recorder {
+            recorder.payload.args.push(key, value.value());
+        }
     }
 
     /// An argument in its `Debug` form.
@@ -127,8 +169,10 @@ impl Details<'_> {
     }
 
     fn formatted(&mut self, key: &str, text: fmt::Arguments<'_>) {
-        if self.is_traced() {
-            self.recorder.payload.args.push_text(key, |out| out.write_fmt(text));
+        if self.is_traced()
+            && let Some(recorder) = &mut self.recorder
+        {
+            recorder.payload.args.push_text(key, |out| out.write_fmt(text));
         }
     }
 }

@@ -4,9 +4,9 @@ use super::details::{self, Details, with_details};
 use super::values::Quantity;
 use crate::catalog::sites::{IDLE, Site};
 use crate::catalog::{NameId, names};
-use crate::record::Busy;
 use crate::record::counters::{self, Update};
 use crate::record::event::MarkerScope;
+use crate::record::{Busy, mirror};
 use crate::{ENABLED, Number};
 
 /// Sets a marker.
@@ -14,8 +14,9 @@ use crate::{ENABLED, Number};
 pub fn mark(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
     #[inline(never)]
     fn set(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
-        with_details(site, describe, |recorder, name| {
-            recorder.is_timing().then(|| recorder.mark(name, scope))
+        with_details(site, describe, |call| {
+            mirror::mark(call.shown, scope);
+            call.record(|recorder, name| recorder.is_timing().then(|| recorder.mark(name, scope)))
         });
     }
     if ENABLED && site.state() != IDLE {
@@ -75,4 +76,5 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
         }
         None => _ = counter.apply(update, operand, || 0),
     }
+    mirror::count(id, counter);
 }

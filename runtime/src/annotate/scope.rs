@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 
 use super::Gated;
-use super::details::{Details, no_details, with_details};
+use super::details::{Described, Details, no_details, with_details};
 use crate::catalog::sites::{IDLE, Site};
-use crate::record::{Busy, Recorder, Token, local};
+use crate::record::{Busy, Recorder, Token, local, mirror};
 
 /// Ends its scope when dropped. It cannot leave its thread.
 ///
@@ -45,12 +45,17 @@ extern "C" fn close(token: Token) {
     local::close(token);
 }
 
+#[inline]
+fn open_described(call: Described<'_>) -> Option<Token> {
+    mirror::open(call.shown, || call.record(Recorder::open))
+}
+
 #[inline(never)]
 fn open(site: &'static Site, state: u32) -> Option<Token> {
     #[cold]
     #[inline(never)]
     fn open_slowly(site: &'static Site) -> Option<Token> {
-        with_details(site, no_details, Recorder::open)
+        with_details(site, no_details, open_described)
     }
     local::try_open(state).or_else(|| open_slowly(site))
 }
@@ -69,7 +74,7 @@ pub fn enter(site: &'static Site) -> Scope {
 pub fn enter_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
     #[inline(never)]
     fn open_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Token> {
-        with_details(site, describe, Recorder::open)
+        with_details(site, describe, open_described)
     }
     Scope::new(|| if site.state() == IDLE { None } else { open_with(site, describe) })
 }

@@ -8,12 +8,14 @@ use foldhash::fast::FixedState;
 use super::{Filter, IdMap, Name, NameId, Role, function_name, names};
 use crate::os;
 
-/// The site does nothing. Any state but these three is the id of its name.
+/// The site does nothing. Any state but these four is the id of its name.
 pub(crate) const IDLE: u32 = 0;
 /// The site has not been reached yet.
 pub(crate) const FRESH: u32 = u32::MAX;
 /// The site is active, and each call brings its own name.
 pub(crate) const UNNAMED: u32 = u32::MAX - 1;
+/// The site records nothing, but a vendor's tool sees it.
+pub(crate) const WATCHED: u32 = u32::MAX - 2;
 
 /// One annotation in the program.
 pub struct Site {
@@ -105,10 +107,11 @@ impl Site {
         })
     }
 
-    fn apply(&self, filter: Option<&Filter>) {
+    fn apply(&self, filter: Option<&Filter>, is_watched: bool) {
         let state = match (filter, self.id()) {
             (Some(filter), Some(id)) if filter.accepts(id.get()) => id.0,
             (Some(_), None) => UNNAMED,
+            _ if is_watched => WATCHED,
             _ => IDLE,
         };
         self.state.store(state, Relaxed);
@@ -121,6 +124,8 @@ pub(crate) struct Reached {
     sites: Vec<&'static Site>,
     /// The filter of the running recording.
     filter: Option<Arc<Filter>>,
+    /// Whether a vendor's tool is attached.
+    is_watched: bool,
     /// The sites of objects. The limit on run-time names bounds them.
     made: IdMap<(NameId, SiteKind), &'static Site>,
 }
@@ -128,6 +133,7 @@ pub(crate) struct Reached {
 static REACHED: Mutex<Reached> = Mutex::new(Reached {
     sites: Vec::new(),
     filter: None,
+    is_watched: false,
     made: IdMap::with_hasher(FixedState::with_seed(0)),
 });
 
@@ -136,10 +142,11 @@ pub(crate) fn lock() -> MutexGuard<'static, Reached> {
 }
 
 impl Reached {
-    pub(crate) fn register(&mut self, site: &'static Site) {
+    pub(crate) fn register(&mut self, site: &'static Site, is_watched: bool) {
+        self.is_watched = is_watched;
         if site.state() == FRESH {
             site.id.store(site.intern().unwrap_or(NameId::NONE).0, Relaxed);
-            site.apply(self.filter.as_deref());
+            site.apply(self.filter.as_deref(), self.is_watched);
             self.sites.push(site);
         }
     }
@@ -154,11 +161,11 @@ impl Reached {
         })
     }
 
-    /// Activates the sites that pass `filter`; with none, makes every site idle.
+    /// Activates the sites that pass `filter`; with none, no site records.
     pub(crate) fn switch(&mut self, filter: Option<Arc<Filter>>) {
         self.filter = filter;
         for site in &self.sites {
-            site.apply(self.filter.as_deref());
+            site.apply(self.filter.as_deref(), self.is_watched);
         }
     }
 }

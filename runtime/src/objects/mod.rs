@@ -15,3 +15,7 @@ pub use event::Event;
 pub use point::{Counter, Marker};
 pub use task::{Frame, Running, Task};
 pub use timer::Timer;
+
+const _: () = assert!(
+    crate::ENABLED || size_of::<(Domain, Task, Frame, Event, Counter, Marker, Running)>() == 0
+);

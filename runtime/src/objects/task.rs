@@ -4,6 +4,7 @@ use super::handle::{Handle, if_timed};
 use crate::annotate::Gated;
 use crate::annotate::details::{Details, no_details, with_details};
 use crate::catalog::sites::Site;
+use crate::record::mirror::Interval;
 use crate::record::{Activity, Busy};
 
 /// Work that may overlap other work, and stop on another thread.
@@ -71,17 +72,28 @@ impl Frame {
 /// ```
 #[must_use = "it stops when this is dropped"]
 pub struct Running {
-    activity: Gated<Activity>,
+    run: Gated<Run>,
+}
+
+struct Run {
+    recorded: Option<Activity>,
+    _shown: Option<Interval>,
 }
 
 impl Running {
     #[inline(always)]
     pub(super) fn new(handle: Handle, describe: impl FnOnce(&mut Details<'_>)) -> Self {
         #[inline(never)]
-        fn start(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Activity> {
-            with_details(site, if_timed(describe), |recorder, name| Some(recorder.begin(name)))
+        fn start(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Run> {
+            with_details(site, if_timed(describe), |call| {
+                let _shown = Interval::start(site.kind, call.shown);
+                Some(Run {
+                    recorded: call.record(|recorder, name| Some(recorder.begin(name))),
+                    _shown,
+                })
+            })
         }
-        Self { activity: Gated::new(|| start(handle.active()?, describe)) }
+        Self { run: Gated::new(|| start(handle.active()?, describe)) }
     }
 
     /// Stops it now.
@@ -95,7 +107,7 @@ impl Drop for Running {
         fn stop(activity: Activity) -> Option<()> {
             Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.stop(activity))
         }
-        self.activity.take().and_then(stop);
+        self.run.get_mut().and_then(|run| stop(run.recorded.take()?));
     }
 }
 

@@ -17,7 +17,8 @@ struct Detached {
     start: u64,
     /// Its entry in the recording's list of what is open.
     listed: (usize, usize),
-    payload: Payload,
+    /// Boxed, because most calls have none and a task is moved about whole.
+    payload: Option<Box<Payload>>,
 }
 
 /// One call of a custom operator. Everything that it started holds a reference, and gives that
@@ -56,31 +57,33 @@ impl Recorder {
 
     fn detach(&mut self, path: PathId) -> Detached {
         let shard = self.state.thread.id() as usize % self.recording.detached.len();
-        let payload = std::mem::take(&mut self.payload);
+        let payload =
+            (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let mut open = os::lock(&self.recording.detached[shard].0);
         let start = self.clock().now();
         Detached { start, listed: (shard, open.insert((path, start))), payload }
     }
 
     /// Counts the call and draws it. With no `busy` time, it counts from start to end.
-    fn end_detached(&mut self, node: NodeRef, mut detached: Detached, busy: Option<u64>) -> u64 {
+    fn end_detached(&mut self, node: NodeRef, detached: Detached, busy: Option<u64>) -> u64 {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         node.count(busy.unwrap_or(elapsed));
-        if busy.is_some() || detached.payload.work != Work::default() {
+        let mut payload = detached.payload.map(|payload| *payload).unwrap_or_default();
+        if busy.is_some() || payload.work != Work::default() {
             let mut extras = os::lock(&node.row.extras);
-            extras.work.add(detached.payload.work);
+            extras.work.add(payload.work);
             if busy.is_some() {
                 extras.add_elapsed(elapsed);
             }
         }
         if self.has_trace() && elapsed >= self.min_ticks {
-            detached.payload.show_work();
+            payload.show_work();
             if let Some(busy) = busy {
-                detached.payload.args.push("busy_ns", Value::Ticks(busy));
+                payload.args.push("busy_ns", Value::Ticks(busy));
             }
             let event =
                 Event::new(Kind::Async, node.name, detached.start, detached.start + elapsed);
-            self.emit_with(event, &detached.payload.args);
+            self.emit_with(event, &payload.args);
         }
         os::lock(&self.recording.detached[detached.listed.0].0).try_remove(detached.listed.1);
         elapsed

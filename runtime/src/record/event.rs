@@ -10,17 +10,7 @@
 
 use crate::Number;
 use crate::catalog::NameId;
-
-/// Who a marker concerns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MarkerScope {
-    /// The thread that set it.
-    Thread,
-    /// The whole process.
-    Process,
-    /// Every process in the trace.
-    Global,
-}
+pub use crate::vendor::MarkerScope;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {

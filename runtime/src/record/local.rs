@@ -9,8 +9,8 @@ use std::ptr;
 
 use super::mode::{Epoch, Mode};
 use super::recorder::Undone;
-use super::{Recorder, Token, recording};
-use crate::os;
+use super::{Recorder, Token, mirror, recording};
+use crate::{os, vendor};
 
 thread_local! {
     /// Null, [`BUSY`], or a leaked `Box` that this slot owns.
@@ -52,17 +52,22 @@ pub(crate) fn close(token: Token) {
     extern "C" fn emit_and_pop(end: u64) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
     }
-    match without_calling_out(|recorder| recorder.try_close(token).err()) {
-        None => {}
-        Some(Undone::Everything) => close_now(token),
-        Some(Undone::AfterClock(end)) => close_at(token, end),
-        Some(Undone::Event { end }) => emit_and_pop(end),
+    match without_calling_out(|recorder| Some(recorder.try_close(token))) {
+        Some(Ok(())) => {}
+        // A tool sees scopes on threads that have no recorder.
+        None if !vendor::BUILT => {}
+        None | Some(Err(Undone::Everything)) => close_now(token),
+        Some(Err(Undone::AfterClock(end))) => close_at(token, end),
+        Some(Err(Undone::Event { end })) => emit_and_pop(end),
     }
 }
 
 /// Closes any frame, and gives the ticks that it adds to its call.
 #[inline]
 pub(crate) fn close_stretch(token: Token) -> u64 {
+    if vendor::BUILT && token.is_shown() {
+        return mirror::close(token);
+    }
     with_recorder(|recorder| recorder.close(token, None)).unwrap_or(0)
 }
 

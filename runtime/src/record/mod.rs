@@ -10,6 +10,7 @@ pub(crate) mod counters;
 pub(crate) mod event;
 mod handoff;
 pub(crate) mod local;
+pub(crate) mod mirror;
 pub(crate) mod mode;
 mod place;
 mod recorder;

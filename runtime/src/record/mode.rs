@@ -41,6 +41,11 @@ impl Mode {
     }
 
     #[inline]
+    pub(crate) fn is_paused(self) -> bool {
+        self.0 & Flag::Paused as u64 != 0
+    }
+
+    #[inline]
     pub(crate) fn epoch(self) -> Option<Epoch> {
         Some(Epoch(self.0 >> FLAG_BITS)).filter(|epoch| epoch.0 != 0)
     }

@@ -25,7 +25,7 @@ use super::stack::Stack;
 use super::totals::CounterTotals;
 use super::{Recording, Token, activity::Call};
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
-use crate::{Number, limits, os};
+use crate::{Number, limits, os, vendor};
 
 thread_local! {
     /// An allocator's sites run to a thread's very end, when asking for its name would panic.
@@ -135,10 +135,12 @@ impl Recorder {
         recorder
     }
 
-    /// The fast path stays off while a ticket waits to be claimed.
+    /// The fast path stays off while a ticket waits to be claimed, and under a vendor's tool.
     #[inline]
     pub(super) fn set_arrival(&mut self, arrival: Option<Arrival>) -> Option<Arrival> {
-        let is_fast = arrival.is_none() && matches!(self.recording.clock, Clock::Tsc);
+        let is_fast = arrival.is_none()
+            && matches!(self.recording.clock, Clock::Tsc)
+            && !vendor::is_attached();
         self.fast_mode = if is_fast { Mode::timing(self.epoch()) } else { Mode::NEVER };
         std::mem::replace(&mut self.arrival, arrival)
     }

@@ -30,7 +30,7 @@ impl Payload {
     }
 
     #[inline]
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.work == Work::default() && self.args.bytes().is_empty()
     }
 

@@ -11,8 +11,9 @@ use super::place::{Place, PlaceCell};
 use crate::catalog::PathId;
 use crate::limits;
 
-/// What a guard holds. Frames have even numbers, unique among threads and recordings; a guard
-/// that needs the general path holds that number plus one, which the fast path never matches.
+/// What a guard holds. Frames are numbered in fours, uniquely among threads and recordings; a guard
+/// that needs the general path holds that number plus one, which the fast path never matches. A
+/// scope that a vendor's tool sees has a number of its own, which is two past a multiple of four.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(transparent)]
 pub(crate) struct Token(NonZeroU64);
@@ -20,6 +21,16 @@ pub(crate) struct Token(NonZeroU64);
 impl Token {
     pub(super) fn general(self) -> Self {
         Self(self.0 | 1)
+    }
+
+    /// Differs from those of the thread's other shown scopes, of which `last` is the newest.
+    pub(super) fn shown_after(last: Option<Self>) -> Self {
+        Self(last.map_or(NonZeroU64::MIN.saturating_add(1), |last| last.0.saturating_add(4)))
+    }
+
+    #[inline]
+    pub(super) fn is_shown(self) -> bool {
+        self.0.get() & 2 == 2
     }
 
     pub(super) fn is_general(self) -> bool {
@@ -174,7 +185,7 @@ impl Stack {
         if self.top >= last {
             return None;
         }
-        self.last_token = self.last_token.wrapping_add(2);
+        self.last_token = self.last_token.wrapping_add(4);
         let token = NonZeroU64::new(self.last_token)?;
         self.top = self.top.wrapping_add(1);
         let (frame, covered) = (self.top(), self.covered);

@@ -7,7 +7,7 @@ use super::lifecycle::{self, COMPILED_OUT};
 use super::running::Session;
 use crate::record::Busy;
 use crate::record::mode::{self, Epoch, Flag, Mode};
-use crate::{ENABLED, Error, Report, os};
+use crate::{ENABLED, Error, Report, os, vendor};
 
 /// A running recording. Dropping it finishes the recording, and so does the end of the process.
 #[derive(Debug)]
@@ -84,11 +84,13 @@ fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
 
 /// Stops timing new scopes, on all threads, until [`resume`]. It does not nest.
 ///
-/// A scope that is open goes on being timed. The cost is one atomic operation.
+/// A scope that is open goes on being timed. The cost is one atomic operation. Under VTune it
+/// also pauses the collection.
 #[inline]
 pub fn pause() {
     if ENABLED {
         mode::set(Flag::Paused, true);
+        vendor::set_paused(true);
     }
 }
 
@@ -96,6 +98,7 @@ pub fn pause() {
 #[inline]
 pub fn resume() {
     if ENABLED {
+        vendor::set_paused(false);
         mode::set(Flag::Paused, false);
     }
 }

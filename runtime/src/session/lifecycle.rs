@@ -11,9 +11,9 @@ use super::running::{Plan, Session};
 use super::{Config, endings, environment};
 use crate::catalog::sites::{self, Site};
 use crate::record::clock::Rate;
-use crate::record::mode::{self, Epoch, Flag};
+use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, recording};
-use crate::{ENABLED, Error, Report, os};
+use crate::{ENABLED, Error, Report, os, vendor};
 
 pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because this program was built with `--cfg opscope_off`"
@@ -49,7 +49,8 @@ pub(super) fn try_lock() -> Option<MutexGuard<'static, Lifecycle>> {
 #[cold]
 pub(crate) fn first_use(site: &'static Site) {
     start_from_environment();
-    sites::lock().register(site);
+    let is_watched = vendor::is_attached();
+    sites::lock().register(site, is_watched);
 }
 
 /// Starts the recording that the variables ask for, the first time. The caller is [`Busy`].
@@ -122,8 +123,8 @@ impl Lifecycle {
         let session = Arc::new(Session::open(plan, is_automatic)?);
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.
-        if !is_automatic {
-            mode::set(Flag::Paused, false);
+        if !is_automatic && Mode::now().is_paused() {
+            super::resume();
         }
         mode::set(Flag::Skipping, session.advance(0));
         recording::switch(Some(Arc::clone(&session.recording)));
