@@ -18,7 +18,7 @@ pub fn runtime_path(options: &Options) -> TokenStream {
 pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, build: Build) {
     let (runtime, ident) = (runtime_path(options), signature.ident.clone());
     let site = Site {
-        private: quote!(#runtime::__private),
+        private: quote!(__opscope),
         options,
         naming: match options.name {
             Some(_) => Naming::Constant,
@@ -39,6 +39,8 @@ pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, 
         let (guard, enter) = (hidden("guard"), site.enter());
         prefixed(&quote!(let #guard = #enter;), body)
     };
+    // Through one import, so that a wrong path to the runtime is one error.
+    let statements = quote!(use #runtime::__private as __opscope; #statements);
     body.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
 }
 

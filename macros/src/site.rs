@@ -42,13 +42,13 @@ impl Site<'_> {
         let custom = self.options.has("custom");
         let kind = Ident::new(if custom { "Custom" } else { self.kind }, Span::call_site());
         let domain = match &self.options.domain {
-            Some(domain) => domain.to_token_stream(),
+            Some(domain) => self.constant(domain),
             None if custom => quote!(#private::CUSTOM_DOMAIN),
             None => quote!(#private::DEFAULT_DOMAIN),
         };
         let (probe, name) = match self.naming {
             Naming::Constant => {
-                let name = &self.options.name;
+                let name = self.options.name.as_ref().map(|name| self.constant(name));
                 (None, quote!(Constant(#name)))
             }
             Naming::RunTime => (None, quote!(RunTime)),
@@ -78,6 +78,17 @@ impl Site<'_> {
             #private::submit!(#private::Listed(&__OPSCOPE_SITE));
             &__OPSCOPE_SITE
         })
+    }
+
+    /// A name or a domain. A wrong one gives the error that it gives in `check`.
+    fn constant(&self, text: &syn::Expr) -> TokenStream {
+        let private = &self.private;
+        match string_literal(text) {
+            Some(literal) => literal.to_token_stream(),
+            None => {
+                quote!({ const __OPSCOPE_TEXT: [#private::Text; 1] = [#text]; __OPSCOPE_TEXT[0] })
+            }
+        }
     }
 
     /// The closure that hands over the run-time name, work and arguments, if there are any.
