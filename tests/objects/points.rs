@@ -64,3 +64,13 @@ fn markers_have_a_scope_and_arguments() {
     assert_eq!((json!(found), report.rows.len()), (expected, 0));
     trace.keep_for_viewer("marker-objects");
 }
+
+#[test]
+fn a_marker_or_counter_past_the_limits_on_names_gives_a_warning() {
+    let name = "x".repeat(200 << 10);
+    let (marked, _) = record(|| Domain::default().marker(&name).mark(MarkerScope::Thread));
+    let (counted, _) = record(|| Domain::default().counter(&name).set(0));
+    for report in [marked, counted] {
+        assert!(report.warnings[0].contains("run-time names"), "{:?}", report.warnings);
+    }
+}

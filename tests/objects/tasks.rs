@@ -162,3 +162,18 @@ fn a_task_keeps_the_custom_operator_that_started_it_open() {
     assert_eq!(times(&report, "Fetch"), (1, 32, 0));
     assert_eq!(times(&report, "Fetch::download"), (1, 32, 0));
 }
+
+#[test]
+fn a_run_that_stops_inside_a_scope_of_its_name_keeps_its_time() {
+    let (report, _) = record_exactly(|| {
+        let event = Domain::default().event("both");
+        let running = event.start();
+        advance(100);
+        let _scope = event.enter();
+        advance(5);
+        running.stop();
+        advance(2);
+    });
+    assert_eq!(times(&report, "both"), (2, 105 + 7, 7));
+    assert_eq!(report.paths[0].total_ns, 105 + 7);
+}

@@ -77,7 +77,7 @@ pub struct Running {
 
 struct Run {
     recorded: Option<Activity>,
-    _shown: Option<Interval>,
+    _shown: Option<Box<Interval>>,
 }
 
 impl Running {
@@ -86,7 +86,7 @@ impl Running {
         #[inline(never)]
         fn start(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Run> {
             with_details(site, if_timed(describe), |call| {
-                let _shown = Interval::start(site.kind, call.shown);
+                let _shown = Interval::start(site.kind, call.shown).map(Box::new);
                 Some(Run {
                     recorded: call.record(|recorder, name| Some(recorder.begin(name))),
                     _shown,

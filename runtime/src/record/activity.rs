@@ -7,7 +7,6 @@ use super::event::{Event, Kind};
 use super::mode::Epoch;
 use super::place::NodeRef;
 use super::scopes::{Counting, Payload};
-use super::totals::Work;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
 use crate::{limits, os};
@@ -51,10 +50,12 @@ enum Timed {
 }
 
 impl Recorder {
+    #[inline]
     pub(super) fn owner(&self) -> Option<Arc<Call>> {
         self.owners.last().and_then(|(_, call)| call.clone())
     }
 
+    #[inline(always)]
     fn detach(&mut self, path: PathId) -> Detached {
         let shard = self.state.thread.id() as usize % self.recording.detached.len();
         let payload =
@@ -65,28 +66,44 @@ impl Recorder {
     }
 
     /// Counts the call and draws it. With no `busy` time, it counts from start to end.
+    #[inline(always)]
     fn end_detached(&mut self, node: NodeRef, detached: Detached, busy: Option<u64>) -> u64 {
-        let elapsed = self.clock().now().saturating_sub(detached.start);
+        let Detached { start, listed: (shard, key), payload } = detached;
+        let elapsed = self.clock().now().saturating_sub(start);
         node.count(busy.unwrap_or(elapsed));
-        let mut payload = detached.payload.map(|payload| *payload).unwrap_or_default();
-        if busy.is_some() || payload.work != Work::default() {
-            let mut extras = os::lock(&node.row.extras);
-            extras.work.add(payload.work);
-            if busy.is_some() {
-                extras.add_elapsed(elapsed);
-            }
+        let is_drawn = self.has_trace() && elapsed >= self.min_ticks;
+        let event = || is_drawn.then(|| Event::new(Kind::Async, node.name, start, start + elapsed));
+        if payload.is_some() || busy.is_some() {
+            let payload = payload.map(|payload| *payload).unwrap_or_default();
+            self.end_with_details(node, payload, busy.map(|busy| (busy, elapsed)), event());
+        } else if let Some(event) = event() {
+            self.emit(&event);
         }
-        if self.has_trace() && elapsed >= self.min_ticks {
+        os::lock(&self.recording.detached[shard].0).try_remove(key);
+        elapsed
+    }
+
+    /// `polled` is the busy and the elapsed time of a call that ran in stretches.
+    fn end_with_details(
+        &mut self,
+        node: NodeRef,
+        mut payload: Payload,
+        polled: Option<(u64, u64)>,
+        event: Option<Event<'_>>,
+    ) {
+        let mut extras = os::lock(&node.row.extras);
+        extras.work.add(payload.work);
+        if let Some((_, elapsed)) = polled {
+            extras.add_elapsed(elapsed);
+        }
+        drop(extras);
+        if let Some(event) = event {
             payload.show_work();
-            if let Some(busy) = busy {
+            if let Some((busy, _)) = polled {
                 payload.args.push("busy_ns", Value::Ticks(busy));
             }
-            let event =
-                Event::new(Kind::Async, node.name, detached.start, detached.start + elapsed);
             self.emit_with(event, &payload.args);
         }
-        os::lock(&self.recording.detached[detached.listed.0].0).try_remove(detached.listed.1);
-        elapsed
     }
 
     /// Gives nothing while paused.
@@ -118,6 +135,7 @@ impl Recorder {
     }
 
     /// Begins an activity, with what has been put in `payload`.
+    #[inline(always)]
     pub(crate) fn begin(&mut self, name: NameId) -> Activity {
         let (epoch, parent) = (self.epoch(), self.stack.path());
         let path = self.child(parent, name).path();
@@ -146,13 +164,26 @@ impl Recorder {
     }
 
     /// Ends an activity that had no stretches. It counts from start to end, with no self time.
+    #[inline(always)]
     pub(crate) fn stop(&mut self, activity: Activity) {
         if let Some(Timed::Plain(detached)) = activity.timed {
             let node = self.child(activity.parent, activity.name);
             let elapsed = self.end_detached(node, detached, None);
             node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
+            // An open scope of the same name would overwrite those totals when it closes.
+            for frame in self.stack.above(0) {
+                let Some(open) = frame.place().node().filter(|open| open.name == node.name) else {
+                    continue;
+                };
+                frame.row_total.set(frame.row_total.get().saturating_add(elapsed));
+                if open == node {
+                    frame.path_total.set(frame.path_total.get().saturating_add(elapsed));
+                }
+            }
         }
-        self.release(activity.owner);
+        if activity.owner.is_some() {
+            self.release(activity.owner);
+        }
     }
 
     pub(crate) fn end(&mut self, activity: Activity) {

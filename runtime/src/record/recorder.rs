@@ -175,10 +175,17 @@ impl Recorder {
         let id = self.recording.filter.accepts(&name).then(|| names::run_time(name))?;
         if id != NameId::TOO_MANY_NAMES {
             self.names.insert(*id.get(), id);
-        } else {
+        }
+        self.note_overflow(id);
+        Some(id)
+    }
+
+    /// Markers and counters have no row that would show it.
+    #[inline]
+    fn note_overflow(&self, name: NameId) {
+        if name == NameId::TOO_MANY_NAMES {
             self.recording.incidents.names_overflowed.store(true, Relaxed);
         }
-        Some(id)
     }
 
     #[inline]
@@ -219,6 +226,7 @@ impl Recorder {
     }
 
     pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
+        self.note_overflow(name);
         let payload = std::mem::take(&mut self.payload);
         self.emit_with(Event::marker(name, self.clock().now(), scope), &payload.args);
         self.payload = payload;
@@ -226,6 +234,7 @@ impl Recorder {
 
     /// Notes a counter's new value.
     pub(crate) fn sample(&mut self, name: NameId, value: Number, time: u64) {
+        self.note_overflow(name);
         let shared = || Arc::clone(os::lock(&self.state.cells).counters.entry(name).or_default());
         os::lock(self.counters.entry(name).or_insert_with(shared)).add(&CounterTotals::of(value));
         if value.is_finite() {
