@@ -21,6 +21,9 @@
 //! `OPSCOPE_TRACE=trace.json` or `OPSCOPE_REPORT=-` records a program whose `main` is unchanged.
 
 // Each layer uses only those below it.
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
+pub mod memory;
 mod objects;
 
 mod annotate;
@@ -29,6 +32,11 @@ mod session;
 mod output;
 pub mod report;
 mod trace;
+
+#[cfg(feature = "cuda")]
+mod gpu;
+
+mod ledger;
 
 mod record;
 
@@ -55,7 +63,7 @@ pub use annotate::async_scope::{AsyncScope, Stretch};
 pub use annotate::details::Details;
 pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
-pub use annotate::ticket::{Ticket, bind, bind_each};
+pub use annotate::ticket::{Entered, Ticket, bind, bind_each};
 pub use error::Error;
 pub(crate) use number::Number;
 pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};

@@ -5,8 +5,15 @@ pub(crate) const RUN_TIME_NAMES: usize = 65_536;
 /// Bytes in one such name, and in all of them.
 pub(crate) const NAME_BYTES: usize = 128 << 10;
 pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
-/// Bytes for threads' names: about 15,000 distinct ones.
-pub(crate) const THREAD_NAME_BYTES: usize = 4 << 20;
+/// Bytes for the names of threads, of tags and buffers, and of kernels. Each name costs its
+/// length and 256 bytes.
+pub(crate) const LABEL_BYTES: [usize; 3] = [4 << 20, 16 << 20, 16 << 20];
+/// Tags inside each other.
+pub(crate) const TAG_DEPTH: usize = 64;
+/// Distinct (path, tag, buffer name) on one device.
+pub(crate) const HOLDERS: usize = 65_536;
+/// Failed allocations that are kept in full.
+pub(crate) const FAILURES: usize = 16;
 pub(crate) const PATHS: usize = 262_144;
 /// Steps in one path, after recursion is folded.
 pub(crate) const PATH_DEPTH: u16 = 1024;

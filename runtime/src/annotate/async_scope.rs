@@ -5,6 +5,7 @@ use super::future::Profiled;
 use super::{Gated, scope::Scope};
 use crate::catalog::NameId;
 use crate::catalog::sites::{IDLE, Site};
+use crate::ledger::tags;
 use crate::record::{Activity, Busy, mirror};
 
 /// One call that outlives a block: a future, or an operator that completes later. It is `Send`.
@@ -20,6 +21,8 @@ struct Call {
     recorded: Option<Activity>,
     /// Its name, if a vendor's tool is attached. Each stretch is a range there.
     shown: Option<NameId>,
+    /// The memory tag under which it began.
+    tag: NameId,
 }
 
 /// A busy stretch of an [`AsyncScope`], which ends when this is dropped.
@@ -27,13 +30,15 @@ struct Call {
 pub struct Stretch<'a> {
     scope: Scope,
     call: &'a mut AsyncScope,
+    _tag: Gated<tags::Pushed>,
 }
 
 impl AsyncScope {
     /// Times this thread's work for the call, until the guard is dropped.
     #[inline]
     pub fn enter(&mut self) -> Stretch<'_> {
-        Stretch { scope: self.resume(), call: self }
+        let tag = Gated::new(|| tags::restore(self.call.get()?.tag));
+        Stretch { scope: self.resume(), call: self, _tag: tag }
     }
 
     /// Times each poll of `future`. The call ends when that completes or is dropped.
@@ -99,7 +104,8 @@ pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>))
         with_details(site, describe, |call| {
             let shown = call.shown;
             let recorded = call.record(|recorder, name| Some(recorder.begin(name)));
-            (recorded.is_some() || shown.is_some()).then(|| Box::new(Call { recorded, shown }))
+            (recorded.is_some() || shown.is_some())
+                .then(|| Box::new(Call { recorded, shown, tag: tags::current() }))
         })
     }
     AsyncScope {

@@ -2,10 +2,12 @@
 
 use super::Gated;
 use super::scope::Scope;
+use crate::catalog::NameId;
+use crate::ledger::tags;
 use crate::record::{Busy, Handoff};
 use crate::{ENABLED, session};
 
-/// Carries the current path to work that runs later, on any thread, so that the work stands under
+/// Carries the current path and memory tag to work that runs later, on any thread, so that the work stands under
 /// the code that pushed it.
 ///
 /// ```
@@ -22,6 +24,15 @@ use crate::{ENABLED, session};
 /// open until every ticket made inside it, and the guard from entering that, has been dropped.
 pub struct Ticket {
     handoff: Gated<Handoff>,
+    tag: Gated<NameId>,
+}
+
+/// Keeps a [`Ticket`]'s path and tag in force until it is dropped. It cannot leave its thread.
+#[derive(Debug)]
+#[must_use = "the ticket's path ends when this is dropped"]
+pub struct Entered {
+    _path: Scope,
+    _tag: Gated<tags::Pushed>,
 }
 
 impl Ticket {
@@ -34,7 +45,7 @@ impl Ticket {
             session::start_from_environment();
             Some(busy.recorder()?.hand_off())
         }
-        Self { handoff: Gated::new(hand_off) }
+        Self { handoff: Gated::new(hand_off), tag: Gated::new(|| Some(tags::current())) }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
@@ -48,16 +59,20 @@ impl Ticket {
 
     /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself.
     #[inline]
-    pub fn enter(mut self) -> Scope {
+    pub fn enter(mut self) -> Entered {
         fn take_over(handoff: Handoff) -> Option<crate::record::Token> {
             Busy::enter()?.recorder_of(handoff.epoch)?.take_over(handoff)
         }
-        Scope::new(|| take_over(self.handoff.take()?))
+        let tag = Gated::new(|| tags::restore(self.tag.take()?));
+        Entered { _path: Scope::new(|| take_over(self.handoff.take()?)), _tag: tag }
     }
 
     #[inline]
     fn repeat(&self) -> Self {
-        Self { handoff: Gated::new(|| self.handoff.get().map(Handoff::repeat)) }
+        Self {
+            handoff: Gated::new(|| self.handoff.get().map(Handoff::repeat)),
+            tag: Gated::new(|| self.tag.get().copied()),
+        }
     }
 }
 

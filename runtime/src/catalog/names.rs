@@ -73,7 +73,7 @@ pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FixedState>,
     run_time_names: usize,
     run_time_bytes: usize,
-    thread_bytes: usize,
+    label_bytes: [usize; 3],
 }
 
 static NAMES: Table<Name<'static>> = Table::new();
@@ -81,7 +81,7 @@ static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FixedState::with_seed(0)),
     run_time_names: 0,
     run_time_bytes: 0,
-    thread_bytes: 0,
+    label_bytes: [0; 3],
 });
 
 pub(crate) fn lock() -> MutexGuard<'static, Index> {
@@ -133,15 +133,35 @@ pub(crate) fn run_time(name: Name<'_>) -> NameId {
     index.add(name)
 }
 
-/// Interns a thread's name. Threads have a limit of their own, and past it go unnamed.
+/// Text that is not an operator's name. Each kind has a budget, so that none crowds out another.
+#[derive(Clone, Copy)]
+pub(crate) enum Label {
+    Thread,
+    /// Tags, and buffers' names.
+    Memory,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    Kernel,
+}
+
+/// Interns a label, unless its budget is spent.
+pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
+    let mut index = lock();
+    index.find(&name).or_else(|| {
+        // Each also costs its entries in the table and the index.
+        let spent = index.label_bytes[kind as usize] + name.name.len() + 256;
+        (name.name.len() <= limits::NAME_BYTES && spent <= limits::LABEL_BYTES[kind as usize]).then(
+            || {
+                index.label_bytes[kind as usize] = spent;
+                index.add(name)
+            },
+        )
+    })
+}
+
+/// Past the budget, threads go unnamed.
 pub(crate) fn thread(name: &str) -> NameId {
     let name = Name::plain(THREAD_DOMAIN, &name[..name.floor_char_boundary(limits::NAME_BYTES)]);
-    let mut index = lock();
-    index.find(&name).unwrap_or_else(|| {
-        // Each name also costs its entries in the table and the index.
-        index.thread_bytes = index.thread_bytes.saturating_add(name.name.len() + 256);
-        if index.thread_bytes > limits::THREAD_NAME_BYTES { NameId::NONE } else { index.add(name) }
-    })
+    label(Label::Thread, name).unwrap_or(NameId::NONE)
 }
 
 /// Every name so far, in order.

@@ -40,6 +40,12 @@ impl Clock {
         }
     }
 
+    /// Nanoseconds, on the scale of an anchor's.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn ns(self) -> u64 {
+        if let Self::Injected(now) = self { now() } else { monotonic_ns() }
+    }
+
     /// Takes the tightest of a few readings, in case the thread is preempted during one.
     pub(crate) fn anchor(self) -> Anchor {
         if !matches!(self, Self::Tsc) {

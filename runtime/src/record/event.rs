@@ -23,9 +23,13 @@ pub(crate) enum Kind {
     ThreadMarker,
     ProcessMarker,
     GlobalMarker,
+    /// Counters whose values are its arguments.
+    Gauge,
+    /// Work on a GPU. Its times are not ticks, but nanoseconds since the start.
+    Gpu,
 }
 
-const KINDS: [Kind; 7] = [
+const KINDS: [Kind; 9] = [
     Kind::Span,
     Kind::Async,
     Kind::IntCounter,
@@ -33,6 +37,8 @@ const KINDS: [Kind; 7] = [
     Kind::ThreadMarker,
     Kind::ProcessMarker,
     Kind::GlobalMarker,
+    Kind::Gauge,
+    Kind::Gpu,
 ];
 
 /// A thread's id and name, in one word.

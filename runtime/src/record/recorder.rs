@@ -155,6 +155,16 @@ impl Recorder {
         self.recording.clock
     }
 
+    #[inline]
+    pub(crate) fn path(&self) -> PathId {
+        self.stack.path()
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn thread(&self) -> Thread {
+        self.state.thread
+    }
+
     /// False while paused, and in a step that the schedule leaves out.
     #[inline]
     pub(crate) fn is_timing(&self) -> bool {
@@ -229,6 +239,13 @@ impl Recorder {
         self.note_overflow(name);
         let payload = std::mem::take(&mut self.payload);
         self.emit_with(Event::marker(name, self.clock().now(), scope), &payload.args);
+        self.payload = payload;
+    }
+
+    /// Draws the arguments in `payload` as counters.
+    pub(crate) fn gauge(&mut self, name: NameId, time: u64) {
+        let payload = std::mem::take(&mut self.payload);
+        self.emit_with(Event::new(Kind::Gauge, name, time, time), &payload.args);
         self.payload = payload;
     }
 

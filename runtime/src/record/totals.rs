@@ -13,6 +13,8 @@ pub(crate) struct Totals {
     pub(crate) paths: IdMap<PathId, PathTotals>,
     pub(crate) rows: IdMap<NameId, RowTotals>,
     pub(crate) counters: IdMap<NameId, CounterTotals>,
+    /// The time of the GPU work that each path launched itself.
+    pub(crate) gpu_own_ns: IdMap<PathId, u64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

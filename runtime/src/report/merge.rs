@@ -3,13 +3,15 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
+use super::memory::add;
+use super::row::either;
 use super::{Column, CounterRow, Number, Order, PathRow, Report, Row};
 
 impl Report {
     /// Adds the calls of `other`, as if one recording had seen both.
     ///
     /// Counts, times and histograms merge exactly. The wall time is the longer of the two, and a
-    /// counter's last value is that of `other`.
+    /// counter's last value is that of `other`. Devices of one name add up, their peaks too.
     pub fn merge(&mut self, other: &Self) {
         let is_first = self.wall_ns == 0 && self.rows.is_empty() && self.unreached.is_empty();
         self.wall_ns = self.wall_ns.max(other.wall_ns);
@@ -26,7 +28,13 @@ impl Report {
         }
         let unreached: HashSet<_> = other.unreached.iter().collect();
         self.unreached.retain(|site| unreached.contains(site));
-        self.lost.events = self.lost.events.saturating_add(other.lost.events);
+        other.gpu.iter().for_each(|gpu| self.gpu.get_or_insert_default().merge(gpu));
+        other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
+        add([
+            (&mut self.lost.events, other.lost.events),
+            (&mut self.lost.gpu_records, other.lost.gpu_records),
+            (&mut self.lost.invalid_gpu_records, other.lost.invalid_gpu_records),
+        ]);
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
     }
 
@@ -45,6 +53,9 @@ impl Report {
                     path.count = path.count.saturating_add(other.count);
                     path.total_ns = path.total_ns.saturating_add(other.total_ns);
                     path.self_ns = path.self_ns.saturating_add(other.self_ns);
+                    path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
+                    path.gpu_self_ns =
+                        either(path.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);
                 }
                 None => self.paths.push(other),
             }

@@ -1,9 +1,12 @@
 //! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
 
 mod csv;
+mod device_tables;
+mod gpu;
 pub(crate) mod grid;
 mod histogram;
 mod json;
+mod memory;
 mod merge;
 mod model;
 mod row;
@@ -12,6 +15,8 @@ mod table;
 mod tree;
 pub(crate) mod units;
 
+pub use gpu::{Gpu, GpuDevice, Kernel};
+pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};
 pub(crate) use merge::merge_by_key;
 pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};
 pub use row::{QueueWaits, Row};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Number, Row};
+use super::{Gpu, Memory, Number, Row};
 use crate::text;
 
 /// The version of the stored format.
@@ -39,6 +39,12 @@ pub struct Report {
     /// The call tree. A parent comes before its children.
     #[serde(default)]
     pub paths: Vec<PathRow>,
+    /// Present when work ran on a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Gpu>,
+    /// Present when allocations were seen. A reset leaves it as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
     /// Scopes that had not ended, oldest first. They are in no row.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<OpenScope>,
@@ -113,6 +119,12 @@ pub struct PathRow {
     pub total_ns: u64,
     /// Their self time.
     pub self_ns: u64,
+    /// The time of the GPU work launched in it, and under it on any thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_ns: Option<u64>,
+    /// The part of that which it launched itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_self_ns: Option<u64>,
 }
 
 /// A scope that had begun and not ended.
@@ -149,6 +161,12 @@ pub struct UnreachedSite {
 pub struct Lost {
     /// Spans, markers and counter values that the trace lacks. The statistics include them.
     pub events: u64,
+    /// GPU work whose record CUPTI dropped. It is in no figure.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gpu_records: u64,
+    /// GPU work whose record had no times, or ended before it began. It is in no figure.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub invalid_gpu_records: u64,
 }
 
 pub(super) fn is_zero(value: &u64) -> bool {
@@ -164,6 +182,8 @@ impl Default for Report {
             rows: Vec::new(),
             counters: Vec::new(),
             paths: Vec::new(),
+            gpu: None,
+            memory: None,
             open: Vec::new(),
             unreached: Vec::new(),
             lost: Lost::default(),
@@ -186,9 +206,20 @@ impl Report {
 
     /// The loss and the warnings, as sentences.
     pub(crate) fn cautions(&self) -> impl Iterator<Item = String> {
-        let lost =
-            format!("the trace lacks {} events; the statistics include them", self.lost.events);
-        (self.lost.events > 0).then_some(lost).into_iter().chain(self.warnings.iter().cloned())
+        let Lost { events, gpu_records, invalid_gpu_records: invalid } = self.lost;
+        let losses = [
+            (events, format!("the trace lacks {events} events; the statistics include them")),
+            (
+                gpu_records,
+                format!("{gpu_records} records of GPU work were dropped, and are in no figure"),
+            ),
+            (
+                invalid,
+                format!("{invalid} records of GPU work had invalid times, and are in no figure"),
+            ),
+        ];
+        let losses = losses.into_iter().filter(|&(count, _)| count > 0).map(|(_, loss)| loss);
+        losses.chain(self.warnings.iter().cloned())
     }
 
     /// Gives a row's name, with its module where another row has that name too.

@@ -34,6 +34,12 @@ pub struct Row {
     pub p90_ns: u64,
     /// The 99th percentile.
     pub p99_ns: u64,
+    /// The time of the GPU work launched in it, and under it on any thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_ns: Option<u64>,
+    /// The part of that which it launched itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_self_ns: Option<u64>,
     /// For futures and operators that complete later: from start to end, over all calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elapsed_ns: Option<u64>,
@@ -49,10 +55,10 @@ pub struct Row {
     /// The sum of the `bytes` that calls declared.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u128>,
-    /// `flops` over the time of the calls.
+    /// `flops` over the GPU time, or else the elapsed time, or else the time of the calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flops_per_s: Option<f64>,
-    /// `bytes` over the time of the calls.
+    /// `bytes` over the same time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_s: Option<f64>,
     /// Over every call, recursive ones included.
@@ -74,6 +80,11 @@ pub struct QueueWaits {
     pub worker_wait_ns: u64,
 }
 
+/// The sum of those that are there.
+pub(super) fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
+    left.into_iter().chain(right).reduce(add)
+}
+
 impl Row {
     /// What makes it the same row in another report.
     pub(crate) fn key(&self) -> (String, String, Option<String>) {
@@ -87,7 +98,8 @@ impl Row {
         let percentile =
             |percent| within(self.histogram.percentile(percent).unwrap_or(self.mean_ns));
         (self.p50_ns, self.p90_ns, self.p99_ns) = (percentile(50), percentile(90), percentile(99));
-        let ns = self.elapsed_ns.unwrap_or(self.sum_ns);
+        // An operator that only launches its work has done none of it when it returns.
+        let ns = self.gpu_ns.filter(|&ns| ns > 0).or(self.elapsed_ns).unwrap_or(self.sum_ns);
         let rate = |amount: Option<u128>| {
             amount.filter(|_| ns > 0).map(|amount| amount as f64 * 1e9 / ns as f64)
         };
@@ -95,9 +107,6 @@ impl Row {
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
-        fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
-            left.into_iter().chain(right).reduce(add)
-        }
         if other.count > 0 {
             self.min_ns =
                 if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
@@ -108,6 +117,8 @@ impl Row {
         self.self_ns = self.self_ns.saturating_add(other.self_ns);
         self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
         self.waited_ns = self.waited_ns.saturating_add(other.waited_ns);
+        self.gpu_ns = either(self.gpu_ns, other.gpu_ns, u64::saturating_add);
+        self.gpu_self_ns = either(self.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);
         self.elapsed_ns = either(self.elapsed_ns, other.elapsed_ns, u64::saturating_add);
         self.flops = either(self.flops, other.flops, u128::saturating_add);
         self.bytes = either(self.bytes, other.bytes, u128::saturating_add);

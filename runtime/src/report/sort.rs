@@ -23,6 +23,8 @@ pub enum Column {
     P90,
     P99,
     Max,
+    GpuTotal,
+    GpuSelfTime,
     Elapsed,
     Waited,
     DependencyWait,
@@ -58,6 +60,8 @@ const COLUMNS: &[(&str, Column, Compare)] = &[
     ("p90", Column::P90, |a, b| a.p90_ns.cmp(&b.p90_ns)),
     ("p99", Column::P99, |a, b| a.p99_ns.cmp(&b.p99_ns)),
     ("max", Column::Max, |a, b| a.max_ns.cmp(&b.max_ns)),
+    ("gpu", Column::GpuTotal, |a, b| a.gpu_ns.cmp(&b.gpu_ns)),
+    ("gpu_self", Column::GpuSelfTime, |a, b| a.gpu_self_ns.cmp(&b.gpu_self_ns)),
     ("elapsed", Column::Elapsed, |a, b| a.elapsed_ns.cmp(&b.elapsed_ns)),
     ("waited", Column::Waited, |a, b| a.waited_ns.cmp(&b.waited_ns)),
     ("dependency_wait", Column::DependencyWait, |a, b| {

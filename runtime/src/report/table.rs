@@ -25,6 +25,7 @@ impl fmt::Display for Report {
         if self.open.len() > OPEN_SHOWN {
             writeln!(f, "(and {} more)", self.open.len() - OPEN_SHOWN)?;
         }
+        self.write_devices(f, width)?;
         if f.alternate() {
             self.unreached_sites().write(f, width)?;
         }

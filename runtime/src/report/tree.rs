@@ -36,6 +36,7 @@ impl Report {
                 .figures("Total", 0, cells(|path| units::time(path.total_ns)))
                 .figures("Self", 2, cells(|path| units::time(path.self_ns)))
                 .figures("Self %", 3, shares)
+                .figures("GPU", 1, cells(|path| path.gpu_ns.map(units::time).unwrap_or_default()))
                 .write(f, width)?;
             self.write_cautions(f, width)
         })

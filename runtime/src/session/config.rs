@@ -29,6 +29,10 @@ pub struct Config {
     pub(super) flush_period: Duration,
     pub(super) schedule: Option<Schedule>,
     pub(super) gpu: Option<bool>,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(super) gpu_kernels: bool,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(super) gpu_memory: bool,
     pub(super) clock: Option<fn() -> u64>,
 }
 
@@ -52,6 +56,8 @@ impl Config {
             flush_period: Duration::from_millis(100),
             schedule: None,
             gpu: None,
+            gpu_kernels: true,
+            gpu_memory: true,
             clock: None,
         }
     }
@@ -131,6 +137,21 @@ impl Config {
     /// ```
     pub fn schedule(self, skip: u64, record: u64, repeat: u64) -> Self {
         Self { schedule: Some(Schedule { skip, record, repeat }), ..self }
+    }
+
+    /// Whether to watch the GPUs. The default is yes where the `cuda` feature is built.
+    pub fn gpu(self, on: bool) -> Self {
+        Self { gpu: Some(on), ..self }
+    }
+
+    /// Whether watching them includes the times of kernels, copies and memsets. The default is yes.
+    pub fn gpu_kernels(self, on: bool) -> Self {
+        Self { gpu_kernels: on, ..self }
+    }
+
+    /// Whether watching them includes the driver's allocations. The default is yes.
+    pub fn gpu_memory(self, on: bool) -> Self {
+        Self { gpu_memory: on, ..self }
     }
 
     /// For tests: a clock in nanoseconds.

@@ -157,6 +157,10 @@ pub fn take_report() -> Report {
     snapshot(true)
 }
 
+pub(crate) fn memory() -> crate::report::Memory {
+    with_session(|session| session?.devices.memory(&mut Vec::new())).unwrap_or_default()
+}
+
 fn snapshot(reset: bool) -> Report {
     if !ENABLED {
         return empty_report(COMPILED_OUT);

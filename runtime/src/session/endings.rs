@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
+use super::devices::ForkLocks;
 use super::lifecycle::{self, Lifecycle};
 use crate::catalog::{names, paths, sites};
 use crate::record::{Busy, Recording, recording};
@@ -69,6 +70,7 @@ fn will_abort(info: &PanicHookInfo<'_>) -> bool {
 
 /// Every global lock, held across a fork so that the child finds none of them taken.
 struct Held {
+    devices: ForkLocks,
     catalog: CatalogLocks,
     lifecycle: MutexGuard<'static, Lifecycle>,
     busy: Option<Busy>,
@@ -90,17 +92,23 @@ pub(super) fn watch_forks() {
     extern "C" fn before() {
         let (busy, lifecycle) = (Busy::enter(), lifecycle::lock());
         let catalog = (sites::lock(), paths::lock(), names::lock(), recording::current());
-        HELD.set(Some(ManuallyDrop::new(Held { catalog, lifecycle, busy })));
+        HELD.set(Some(ManuallyDrop::new(Held {
+            devices: ForkLocks::take(),
+            catalog,
+            lifecycle,
+            busy,
+        })));
     }
     extern "C" fn in_parent() {
         drop(HELD.take().map(ManuallyDrop::into_inner));
     }
     extern "C" fn in_child() {
-        let Some(Held { catalog, mut lifecycle, mut busy }) =
+        let Some(Held { devices, catalog, mut lifecycle, mut busy }) =
             HELD.take().map(ManuallyDrop::into_inner)
         else {
             return;
         };
+        devices.release_in_child();
         drop(catalog);
         // Its writer is gone and its files are the parent's, so none of it may ever be dropped.
         std::mem::forget(lifecycle.detach());

@@ -2,6 +2,7 @@
 
 mod config;
 mod control;
+mod devices;
 mod endings;
 mod environment;
 mod lifecycle;
@@ -11,7 +12,9 @@ mod schedule;
 mod snapshot;
 
 pub use config::Config;
+pub(crate) use control::memory;
 pub use control::{
     Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
 };
+pub(crate) use devices::driver_usage;
 pub(crate) use lifecycle::{first_use, start_from_environment};

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::SystemTime;
 
+use super::devices::{self, Devices};
 use super::report_file::ReportFile;
 use super::schedule::Schedule;
 use super::{Config, snapshot};
@@ -79,6 +80,7 @@ pub(super) struct Session {
     identity: Identity,
     start_unix_ns: u64,
     writer: Option<Writer>,
+    pub(super) devices: Devices,
     /// Taken at the finish, so that a late dump cannot replace the final report.
     report_file: Mutex<Option<ReportFile>>,
     warnings: Mutex<Vec<String>>,
@@ -94,16 +96,16 @@ impl Session {
     ) -> Result<Self, Error> {
         let overwrite = if is_automatic { Overwrite::Older } else { Overwrite::Any };
         let mut warnings = Vec::new();
-        if config.gpu == Some(true) {
-            warnings
-                .push("GPU data is missing: this build lacks opscope's `cuda` feature".to_owned());
-        }
         // Both are opened before either is emptied, so that a bad path costs no earlier result.
-        let trace =
-            config.trace.map(|path| Claimed::open(&path, overwrite, &mut warnings)).transpose()?;
+        let trace = config
+            .trace
+            .as_ref()
+            .map(|path| Claimed::open(path, overwrite, &mut warnings))
+            .transpose()?;
         let report_file = config
             .report
-            .map(|path| ReportFile::open(&path, overwrite, &mut warnings))
+            .as_ref()
+            .map(|path| ReportFile::open(path, overwrite, &mut warnings))
             .transpose()?;
         let trace = trace.map(|claimed| TraceFile::new(claimed, config.layout)).transpose()?;
         report_file.iter().try_for_each(ReportFile::clear)?;
@@ -118,6 +120,7 @@ impl Session {
         };
         Ok(Self {
             writer: trace.map(spawn).transpose()?,
+            devices: Devices::start(&recording, &config, &mut warnings),
             since_ns: AtomicU64::new(recording.start.ns),
             recording,
             is_automatic,
@@ -153,6 +156,7 @@ impl Session {
     }
 
     pub(super) fn report(&self, reset: bool) -> Report {
+        self.devices.flush();
         let failure = self.writer.as_ref().and_then(Writer::failure);
         self.assemble(
             self.recording.totals(reset),
@@ -164,7 +168,7 @@ impl Session {
 
     fn assemble(
         &self,
-        totals: Totals,
+        mut totals: Totals,
         open: &[Open],
         reset: bool,
         failure: Option<&Error>,
@@ -172,8 +176,12 @@ impl Session {
         let now = self.recording.clock.anchor();
         let since_ns =
             if reset { self.since_ns.swap(now.ns, Relaxed) } else { self.since_ns.load(Relaxed) };
+        let wall_ns = now.ns.saturating_sub(since_ns);
+        let devices = self.devices.read(&mut totals, wall_ns, reset);
         let mut report = snapshot::report(&self.recording, totals, open, now);
-        report.wall_ns = now.ns.saturating_sub(since_ns);
+        (report.wall_ns, report.gpu, report.memory) = (wall_ns, devices.gpu, devices.memory);
+        (report.lost.gpu_records, report.lost.invalid_gpu_records) =
+            (devices.dropped_records, devices.invalid_records);
         let Identity { pid, host, rank } = self.identity.clone();
         report.process = Some(Process { pid, host, rank, start_unix_ns: self.start_unix_ns });
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());
@@ -185,10 +193,12 @@ impl Session {
                 "the schedule skips {skip} steps, and `step` has been called {steps} times"
             ));
         }
+        report.warnings.extend(devices.warnings);
         report
     }
 
     pub(super) fn dump(&self) -> Result<(), Error> {
+        self.devices.flush();
         let traced = self.writer.as_ref().map_or(Ok(()), Writer::flush);
         let report_file = os::lock(&self.report_file);
         let rewritable = report_file.as_ref().filter(|file| file.is_rewritable());
@@ -213,6 +223,7 @@ impl Session {
     /// To be called once no site opens scopes any more.
     pub(super) fn finish(&self) -> (Report, Result<(), Error>) {
         *self.is_finished.write().unwrap_or_else(PoisonError::into_inner) = true;
+        self.devices.finish();
         // Other threads may still close scopes. Each must end up as finished or as open, in the
         // trace and in the report alike, so read until none has closed meanwhile.
         let mut open = self.recording.open_scopes();
@@ -230,6 +241,7 @@ impl Session {
         let report = self.assemble(totals, &open, false, traced.as_ref().err());
         let written = os::lock(&self.report_file).take().map_or(Ok(()), |file| file.write(&report));
         self.recording.release();
+        devices::set_ledger_open(false);
         (report, traced.and(written))
     }
 }

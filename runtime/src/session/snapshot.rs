@@ -21,8 +21,13 @@ pub(super) fn report(
 ) -> Report {
     let rate = Rate::between(recording.start, now);
     totals.paths.retain(|_, path| path.count > 0 || path.total > 0);
+    let gpu = GpuTimes::of(&totals.gpu_own_ns);
+    for &path in gpu.paths.keys() {
+        totals.paths.entry(path).or_default();
+        totals.rows.entry(path.get().row).or_default();
+    }
     let mut report = Report {
-        paths: paths(&totals, rate),
+        paths: paths(&totals, &gpu, rate),
         counters: counter_rows(recording, &totals),
         open: open
             .iter()
@@ -32,20 +37,57 @@ pub(super) fn report(
         warnings: warnings(recording, &totals),
         ..Report::default()
     };
-    report::merge_by_key(&mut report.rows, &rows(&totals, rate), Row::key, Row::merge);
+    report::merge_by_key(&mut report.rows, &rows(&totals, &gpu, rate), Row::key, Row::merge);
     report.sort(Column::Total, Order::Descending);
     report.lost.events = recording.lost_events();
     report
 }
 
-fn rows(totals: &Totals, rate: Rate) -> Vec<Row> {
+/// GPU total and self time.
+#[derive(Default)]
+struct GpuTimes {
+    paths: IdMap<PathId, (u64, u64)>,
+    rows: IdMap<NameId, (u64, u64)>,
+}
+
+impl GpuTimes {
+    /// Work counts in the total of each path above its owner, and once for each of their rows.
+    fn of(own_ns: &IdMap<PathId, u64>) -> Self {
+        let mut times = Self::default();
+        for (&owner, &ns) in own_ns {
+            let add = |(total, own): &mut (u64, u64), is_own: bool| {
+                (*total, *own) =
+                    (total.saturating_add(ns), own.saturating_add(if is_own { ns } else { 0 }));
+            };
+            let mut rows = BTreeSet::new();
+            for path in owner.ancestry() {
+                add(times.paths.entry(path).or_default(), path == owner);
+                if rows.insert(path.get().row) {
+                    add(times.rows.entry(path.get().row).or_default(), path == owner);
+                }
+            }
+        }
+        times
+    }
+}
+
+fn rows(totals: &Totals, gpu: &GpuTimes, rate: Rate) -> Vec<Row> {
     let mut own: IdMap<NameId, u64> = IdMap::default();
     for (path, times) in &totals.paths {
         let ticks = own.entry(path.get().row).or_default();
         *ticks = ticks.saturating_add(times.own);
     }
-    let used = totals.rows.iter().filter(|(_, row)| !row.histogram.is_empty() || row.total > 0);
-    used.map(|(name, times)| row(*name, times, own.get(name).copied().unwrap_or(0), rate)).collect()
+    let describe = |(name, times): (&NameId, &RowTotals)| {
+        let (gpu_ns, gpu_self_ns) = gpu.rows.get(name).copied().unzip();
+        let is_used = !times.histogram.is_empty() || times.total > 0 || gpu_ns.is_some();
+        let own = own.get(name).copied().unwrap_or(0);
+        is_used.then(|| {
+            let mut row = Row { gpu_ns, gpu_self_ns, ..row(*name, times, own, rate) };
+            row.derive();
+            row
+        })
+    };
+    totals.rows.iter().filter_map(describe).collect()
 }
 
 fn row(name: NameId, totals: &RowTotals, own: u64, rate: Rate) -> Row {
@@ -74,12 +116,11 @@ fn row(name: NameId, totals: &RowTotals, own: u64, rate: Rate) -> Row {
     for (&bucket, &calls) in &totals.histogram {
         row.histogram.add(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
     }
-    row.derive();
     row
 }
 
 /// The paths that have time, and those above them.
-fn paths(totals: &Totals, rate: Rate) -> Vec<PathRow> {
+fn paths(totals: &Totals, gpu: &GpuTimes, rate: Rate) -> Vec<PathRow> {
     let mut shown = BTreeSet::new();
     for path in totals.paths.keys() {
         path.ancestry().all(|path| shown.insert(path));
@@ -88,7 +129,10 @@ fn paths(totals: &Totals, rate: Rate) -> Vec<PathRow> {
     let describe = |path: &PathId| {
         let (name, times) =
             (path.get().row.get(), totals.paths.get(path).copied().unwrap_or_default());
+        let (gpu_ns, gpu_self_ns) = gpu.paths.get(path).copied().unzip();
         PathRow {
+            gpu_ns,
+            gpu_self_ns,
             parent: index.get(&path.get().parent).copied(),
             name: name.name.to_owned(),
             domain: name.domain.to_owned(),

@@ -28,15 +28,20 @@ impl Labels {
         &self.by_name[index]
     }
 
-    #[cold]
-    fn make(&mut self, id: NameId) {
+    /// The name, with its module if another row has that name too.
+    pub(super) fn shown(&mut self, id: NameId) -> String {
         let name = id.get();
-        let shown = match name.module {
+        match name.module {
             Some(module) if self.collides(name.domain, name.name) => {
                 text::with_module(name.name, module)
             }
             _ => name.name.to_owned(),
-        };
+        }
+    }
+
+    #[cold]
+    fn make(&mut self, id: NameId) {
+        let (name, shown) = (id.get(), self.shown(id));
         let mut label = Vec::new();
         label.raw(",\n{\"name\":").text(&shown).raw(",\"cat\":").text(name.domain);
         self.by_name.resize(self.by_name.len().max(id.0 as usize + 1), Box::default());

@@ -41,15 +41,16 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
     let engine = options.engine.start()?;
 
     let profiler = options.config()?.start()?;
+    let trace = profiler.trace_path();
     train(&engine, &options, out)?;
     let report = profiler.finish()?;
 
     writeln!(out, "\n{report}")?;
-    if cfg!(feature = "profile") {
+    if let Some(trace) = trace {
         if let Some(path) = options.report.as_ref().filter(|path| path.as_os_str() != "-") {
             writeln!(out, "Wrote the report to {path:?}.")?;
         }
-        writeln!(out, "Wrote the trace to {:?}.", options.trace)?;
+        writeln!(out, "Wrote the trace to {trace:?}.")?;
         writeln!(out, "To see it, go to https://ui.perfetto.dev and choose \"Open trace file\".")?;
     }
     Ok(())

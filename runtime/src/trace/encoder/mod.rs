@@ -1,10 +1,17 @@
 //! Events to Chrome's JSON, one to a line. Each begins with the comma that follows the last.
 
+mod devices;
+mod gpu_tracks;
+
+use std::collections::BTreeSet;
+
+use gpu_tracks::GpuTracks;
+
 use super::json::Json;
 use super::labels::Labels;
 use super::timeline::Timeline;
 use crate::catalog::names::DEFAULT_DOMAIN;
-use crate::catalog::{IdMap, NameId};
+use crate::catalog::{IdMap, NameId, PathId};
 use crate::output::Identity;
 use crate::record::Recording;
 use crate::record::args::{self, Value};
@@ -29,6 +36,9 @@ pub(super) struct Encoder {
     thread: Option<Thread>,
     /// `,"pid":…,"tid":…,"ts":` for `thread`.
     position: Vec<u8>,
+    gpu_tracks: GpuTracks,
+    /// The paths whose ids this file explains.
+    defined: BTreeSet<PathId>,
 }
 
 impl Encoder {
@@ -45,6 +55,8 @@ impl Encoder {
             named: IdMap::default(),
             thread: None,
             position: Vec::new(),
+            gpu_tracks: GpuTracks::default(),
+            defined: BTreeSet::new(),
         }
     }
 
@@ -58,6 +70,7 @@ impl Encoder {
     ) {
         (self.offset_ns, self.next_id, self.thread) = (offset_ns, first_id, None);
         self.named.clear();
+        (self.gpu_tracks, self.defined) = Default::default();
         self.metadata("opscope", 0, offset_ns).raw("\"version\":").integer(super::VERSION);
         self.out
             .raw(",\"start_unix_ns\":")
@@ -79,6 +92,7 @@ impl Encoder {
 
     pub(super) fn end(&mut self, now: u64, lost_events: u64) {
         let ns = self.ns(now);
+        self.memory(ns);
         self.metadata("opscope_end", 0, ns)
             .raw("\"lost\":{\"events\":")
             .integer(lost_events)
@@ -107,8 +121,10 @@ impl Encoder {
 
     #[inline]
     pub(super) fn event(&mut self, thread: Thread, event: &Event<'_>) {
-        if !matches!(event.kind, Kind::Span | Kind::Async) {
-            return self.point(thread, event);
+        match event.kind {
+            Kind::Span | Kind::Async => {}
+            Kind::Gpu => return self.gpu_work(event),
+            _ => return self.point(thread, event),
         }
         let end = self.ns(event.end);
         let start = self.ns(event.start);
@@ -118,8 +134,16 @@ impl Encoder {
         }
         self.events += 1;
         self.switch_to(thread);
-        if event.kind == Kind::Span {
-            self.open(event.name, ",\"ph\":\"X\"", start).raw(",\"dur\":").micros(duration);
+        self.slice(event, event.kind == Kind::Span, start, end.max(start));
+        if let Some(origin) = event.origin {
+            self.arrow(origin, "push", event.kind == Kind::Span, start);
+        }
+    }
+
+    #[inline(always)]
+    fn slice(&mut self, event: &Event<'_>, nests: bool, start: u64, end: u64) {
+        if nests {
+            self.open(event.name, ",\"ph\":\"X\"", start).raw(",\"dur\":").micros(end - start);
             self.close(event);
         } else {
             let id = self.new_id();
@@ -128,9 +152,6 @@ impl Encoder {
             self.close(event);
             // At equal times viewers keep the file's order, so an empty slice stays whole.
             self.open(event.name, ",\"ph\":\"e\"", end).raw(&id).raw("}");
-        }
-        if let Some(origin) = event.origin {
-            self.arrow(origin, event, start);
         }
     }
 
@@ -142,6 +163,7 @@ impl Encoder {
             Kind::ThreadMarker => ",\"ph\":\"i\",\"s\":\"t\"",
             Kind::ProcessMarker => ",\"ph\":\"i\",\"s\":\"p\"",
             Kind::GlobalMarker => ",\"ph\":\"i\",\"s\":\"g\"",
+            Kind::Gauge => ",\"ph\":\"C\"",
             _ => return self.counter(event, ns),
         };
         self.open(event.name, phase, ns);
@@ -162,15 +184,15 @@ impl Encoder {
 
     /// Both ends come from one record. An end needs a slice on its thread: the push always gets
     /// an instant, and so does a start that is not drawn there.
-    fn arrow(&mut self, origin: Origin, event: &Event<'_>, start: u64) {
+    fn arrow(&mut self, origin: Origin, cause: &str, nests: bool, start: u64) {
         let id = self.new_id();
-        if event.kind != Kind::Span {
+        if !nests {
             self.own_event("start", "i\",\"s\":\"t", start).raw("}");
         }
         self.own_event("queue", "f\",\"bp\":\"e", start).raw(",\"id\":").integer(id).raw("}");
         self.switch_to(origin.thread);
         let pushed = self.ns(origin.pushed).min(start);
-        self.own_event("push", "i\",\"s\":\"t", pushed).raw("}");
+        self.own_event(cause, "i\",\"s\":\"t", pushed).raw("}");
         self.own_event("queue", "s", pushed).raw(",\"id\":").integer(id).raw("}");
     }
 
@@ -234,7 +256,7 @@ impl Encoder {
         }
     }
 
-    fn introduce(&mut self, thread: Thread) {
+    fn move_to(&mut self, thread: Thread) {
         self.thread = Some(thread);
         self.position.clear();
         self.position
@@ -243,6 +265,10 @@ impl Encoder {
             .raw(",\"tid\":")
             .integer(thread.id())
             .raw(",\"ts\":");
+    }
+
+    fn introduce(&mut self, thread: Thread) {
+        self.move_to(thread);
         if self.named.len() >= NAMED_THREADS {
             self.named.clear();
         }

@@ -1,0 +1,138 @@
+//! Helpers for [cudarc](https://docs.rs/cudarc)'s streams and slices.
+//!
+//! With CUPTI, every kernel and allocation is seen without them. They add names, and keep GPU
+//! time and memory in the report where CUPTI is missing.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, ValidAsZeroBits};
+
+use crate::annotate::Gated;
+use crate::gpu::timers::{self, Timer};
+use crate::memory::{self, Device};
+use crate::{ENABLED, ledger};
+
+fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
+    let (address, read) = slice.device_ptr(slice.stream());
+    // Dropping it would record a read that does not happen.
+    std::mem::forget(read);
+    (Device::Cuda(slice.ordinal() as u16), address)
+}
+
+/// Names a slice, as [`memory::name`] does.
+///
+/// ```no_run
+/// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+/// let weight = stream.alloc_zeros::<f32>(1024)?;
+/// opscope::cudarc::name(&weight, "in_arg:weight");
+/// # Ok::<(), cudarc::driver::DriverError>(())
+/// ```
+pub fn name<T>(slice: &CudaSlice<T>, name: &str) -> bool {
+    ENABLED && ledger::is_open() && {
+        let (device, address) = place(slice);
+        memory::name(device, address, name)
+    }
+}
+
+/// A `CudaSlice` that is in the ledger until it is dropped, with CUPTI or without.
+#[derive(Debug)]
+pub struct Tagged<T> {
+    // First, so that it leaves the ledger before its address can be used again.
+    _entry: Gated<Entry>,
+    slice: CudaSlice<T>,
+}
+
+/// A block that CUPTI did not see, and so will not see freed.
+#[derive(Debug)]
+struct Entry(Device, u64);
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        ledger::freed(self.0, self.1);
+    }
+}
+
+impl<T> Tagged<T> {
+    /// Gives a slice the current path and tag, and a name.
+    pub fn new(slice: CudaSlice<T>, name: &str) -> Self {
+        let enter = || {
+            let (device, address) = ledger::is_open().then(|| place(&slice))?;
+            if memory::name(device, address, name) {
+                return None;
+            }
+            ledger::allocated(device, address, slice.num_bytes() as u64);
+            memory::name(device, address, name).then(|| Entry(device, address))
+        };
+        Self { _entry: Gated::new(enter), slice }
+    }
+}
+
+impl<T: DeviceRepr + ValidAsZeroBits> Tagged<T> {
+    /// Allocates `len` zeros under the current path and tag.
+    ///
+    /// ```no_run
+    /// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+    /// let _tag = opscope::memory::tag("decoder");
+    /// let cache = opscope::cudarc::Tagged::<f32>::zeros(&stream, 1 << 20, "kv_cache")?;
+    /// # Ok::<(), cudarc::driver::DriverError>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of `CudaStream::alloc_zeros`. A want of memory is recorded, with the top holders.
+    pub fn zeros(stream: &Arc<CudaStream>, len: usize, name: &str) -> Result<Self, DriverError> {
+        let note_failure = |error: &DriverError| {
+            if ENABLED
+                && error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY
+                && !crate::gpu::sees_allocations()
+            {
+                let device = Device::Cuda(stream.context().ordinal() as u16);
+                ledger::failed(device, len.saturating_mul(size_of::<T>()) as u64);
+            }
+        };
+        Ok(Self::new(stream.alloc_zeros(len).inspect_err(note_failure)?, name))
+    }
+}
+
+impl<T> Deref for Tagged<T> {
+    type Target = CudaSlice<T>;
+
+    fn deref(&self) -> &CudaSlice<T> {
+        &self.slice
+    }
+}
+
+impl<T> DerefMut for Tagged<T> {
+    fn deref_mut(&mut self) -> &mut CudaSlice<T> {
+        &mut self.slice
+    }
+}
+
+/// Ends the timing that [`time_stream`] began, when dropped.
+#[must_use = "the timing ends when this is dropped"]
+pub struct StreamTimer {
+    _timer: Gated<Timer>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+/// Where CUPTI is missing, charges the stream's time until the guard is dropped to the current
+/// path. With CUPTI it does nothing.
+///
+/// ```no_run
+/// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
+/// opscope::profile_scope!("attention");
+/// let _timer = opscope::cudarc::time_stream(&stream);
+/// // ... launches on `stream` ...
+/// # Ok::<(), cudarc::driver::DriverError>(())
+/// ```
+///
+/// It records two CUDA events and never waits for them. Their difference includes the gaps
+/// between kernels, and a few microseconds of their own.
+pub fn time_stream(stream: &Arc<CudaStream>) -> StreamTimer {
+    StreamTimer {
+        _timer: Gated::new(|| crate::is_recording().then(|| timers::start(stream))?),
+        on_this_thread: PhantomData,
+    }
+}

@@ -1,0 +1,213 @@
+//! Taking CUPTI, and giving it back.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
+
+use once_cell::race::OnceBox;
+
+use super::callbacks::{self, CONTEXT_DESTROY_STARTING, DRIVER_DOMAIN, RESOURCE_DOMAIN};
+use super::{Context, driver};
+use crate::gpu::calls::{CALLS, Call};
+use crate::gpu::{decode, locate};
+use crate::record::clock::Clock;
+
+pub(in crate::gpu) const TAKEN: u32 = 39;
+pub(in crate::gpu) const FLUSH_FORCED: u32 = 1;
+/// `cuptiGetVersion` of 11.8, 12.6 and 14.0.
+const OLDEST_VERSION: u32 = 18;
+const FIRST_TO_RESTART_WITH_GRAPHS: u32 = 24;
+const FIRST_UNKNOWN_VERSION: u32 = 140_000;
+
+type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
+type RequestBuffer = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+type CompleteBuffer = unsafe extern "C" fn(Context, u32, *mut u8, usize, usize);
+
+super::functions!(Cupti {
+    cuptiGetVersion(*mut u32);
+    cuptiGetResultString(u32, *mut *const c_char);
+    cuptiSubscribe(*mut usize, Callback, *mut c_void);
+    cuptiUnsubscribe(usize);
+    cuptiEnableCallback(u32, usize, u32, u32);
+    cuptiGetDeviceId(Context, *mut u32);
+    cuptiActivityRegisterTimestampCallback(extern "C" fn() -> u64);
+    cuptiActivityRegisterCallbacks(RequestBuffer, CompleteBuffer);
+    cuptiActivityEnable(u32);
+    cuptiActivityDisable(u32);
+    cuptiActivityFlushAll(u32);
+    cuptiActivityGetNextRecord(*mut u8, usize, *mut *mut u8);
+    cuptiActivityGetNumDroppedRecords(Context, u32, *mut usize);
+    cuptiFinalize();
+});
+
+/// The first library of a known version, and that version. A process never loads a second.
+pub(super) static CUPTI: OnceBox<(Cupti, u32)> = OnceBox::new();
+
+thread_local! {
+    /// Asks the callback of this thread's next synchronisation to tear CUPTI down.
+    pub(super) static TEAR_DOWN: Cell<bool> = const { Cell::new(false) };
+}
+
+fn load() -> Result<Box<(Cupti, u32)>, String> {
+    let mut refusal = None;
+    for path in locate::candidates(driver::major_version()?) {
+        match Cupti::load(&path).and_then(|cupti| Ok((cupti.known_version(&path)?, cupti))) {
+            Ok((version, cupti)) => return Ok(Box::new((cupti, version))),
+            // Most bare names are simply not there.
+            Err(cause) if path.components().count() == 1 && cause.contains("No such file") => {}
+            Err(cause) => refusal = refusal.or(Some(cause)),
+        }
+    }
+    let cause = refusal.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    Err(format!(
+        "no usable CUPTI was found{cause}; install the CUDA toolkit or the nvidia-cuda-cupti wheel, or set {}",
+        locate::VARIABLE
+    ))
+}
+
+impl Cupti {
+    fn known_version(&self, path: &Path) -> Result<u32, String> {
+        let mut version = 0;
+        // SAFETY: `version` is writable.
+        unsafe { (self.cuptiGetVersion)(&mut version) };
+        let unknown = || {
+            format!(
+                "{path:?} has API version {version}, and only those of CUDA 11.8 to 13.x are known"
+            )
+        };
+        (OLDEST_VERSION..FIRST_UNKNOWN_VERSION)
+            .contains(&version)
+            .then_some(version)
+            .ok_or_else(unknown)
+    }
+
+    fn check(&self, call: &str, status: u32) -> Result<(), String> {
+        if status == 0 {
+            return Ok(());
+        } else if status == TAKEN {
+            return Err(
+                "another tool, such as Nsight or torch.profiler, has taken CUPTI".to_owned()
+            );
+        }
+        let mut text = std::ptr::null();
+        // SAFETY: the call sets `text` to a static string, or leaves it null.
+        let name = unsafe {
+            (self.cuptiGetResultString)(status, &mut text);
+            if text.is_null() {
+                format!("error {status}")
+            } else {
+                CStr::from_ptr(text).to_string_lossy().into_owned()
+            }
+        };
+        Err(format!("{call} gave {name}"))
+    }
+}
+
+pub(in crate::gpu) struct Subscription {
+    cupti: &'static Cupti,
+    version: u32,
+    handle: usize,
+    has_activity: bool,
+}
+
+impl Subscription {
+    pub(in crate::gpu) fn open(kernels: bool, memory: bool, clock: Clock) -> Result<Self, String> {
+        let (cupti, version) = CUPTI.get_or_try_init(load)?;
+        let mut handle = 0;
+        // First, since it tells whether another tool is there before anything of its is changed.
+        // SAFETY: `handle` is writable, and the callback is a plain function.
+        let status = unsafe {
+            (cupti.cuptiSubscribe)(&mut handle, callbacks::on_call, std::ptr::null_mut())
+        };
+        cupti.check("cuptiSubscribe", status)?;
+        let subscription = Self { cupti, version: *version, handle, has_activity: kernels };
+        match subscription.enable(memory, clock) {
+            Ok(()) => Ok(subscription),
+            Err(cause) => {
+                subscription.close(None, false);
+                Err(cause)
+            }
+        }
+    }
+
+    fn enable(&self, memory: bool, clock: Clock) -> Result<(), String> {
+        let cupti = self.cupti;
+        let is_wanted = |call: Call| match call {
+            Call::Synchronize => false,
+            _ if call.is_for_memory() => memory,
+            _ => self.has_activity,
+        };
+        self.watch(true, is_wanted);
+        // SAFETY: the handle is subscribed, and the callbacks are plain functions.
+        unsafe {
+            let status = (cupti.cuptiEnableCallback)(
+                1,
+                self.handle,
+                RESOURCE_DOMAIN,
+                CONTEXT_DESTROY_STARTING,
+            );
+            cupti.check("cuptiEnableCallback", status)?;
+            if !self.has_activity {
+                return Ok(());
+            }
+            callbacks::set_clock(clock);
+            let status = (cupti.cuptiActivityRegisterTimestampCallback)(callbacks::timestamp);
+            cupti.check("cuptiActivityRegisterTimestampCallback", status)?;
+            let status = (cupti.cuptiActivityRegisterCallbacks)(
+                callbacks::request_buffer,
+                callbacks::complete_buffer,
+            );
+            cupti.check("cuptiActivityRegisterCallbacks", status)?;
+            decode::KINDS.into_iter().try_for_each(|kind| {
+                cupti.check("cuptiActivityEnable", (cupti.cuptiActivityEnable)(kind))
+            })
+        }
+    }
+
+    fn watch(&self, on: bool, wanted: impl Fn(Call) -> bool) {
+        for &(id, ..) in CALLS.iter().filter(|&&(.., call)| wanted(call)) {
+            // SAFETY: the handle is subscribed. A library that predates a call refuses its id.
+            unsafe { (self.cupti.cuptiEnableCallback)(on.into(), self.handle, DRIVER_DOMAIN, id) };
+        }
+    }
+
+    /// Delivers the buffers whose records are all complete.
+    pub(in crate::gpu) fn flush(&self) {
+        if self.has_activity {
+            // SAFETY: this is never reached from a callback.
+            unsafe { (self.cupti.cuptiActivityFlushAll)(0) };
+        }
+    }
+
+    /// Delivers everything, and lets go. Given a context that has just been `idle`, it also tears
+    /// down what CUPTI put into the driver, which would go on slowing launches.
+    pub(in crate::gpu) fn close(self, idle: Option<Context>, has_graphs: bool) {
+        if self.has_activity {
+            // SAFETY: this is never reached from a callback.
+            unsafe {
+                decode::KINDS
+                    .into_iter()
+                    .for_each(|kind| _ = (self.cupti.cuptiActivityDisable)(kind));
+                (self.cupti.cuptiActivityFlushAll)(FLUSH_FORCED);
+            }
+        }
+        self.watch(false, |_| true);
+        // Older versions can crash when they start again beside an existing graph.
+        if let Some(context) =
+            idle.filter(|_| !has_graphs || self.version >= FIRST_TO_RESTART_WITH_GRAPHS)
+            && self.tear_down(context)
+        {
+            return;
+        }
+        // SAFETY: the handle is subscribed, and is not used again.
+        unsafe { (self.cupti.cuptiUnsubscribe)(self.handle) };
+    }
+
+    /// That is safe beside other threads' calls only at the exit of a driver call.
+    fn tear_down(&self, context: Context) -> bool {
+        self.watch(true, |call| call == Call::Synchronize);
+        TEAR_DOWN.set(true);
+        driver::synchronize(context);
+        !TEAR_DOWN.replace(false)
+    }
+}

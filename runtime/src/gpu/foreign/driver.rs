@@ -1,0 +1,72 @@
+//! The few calls made to the CUDA driver. None initialises it.
+
+use std::ffi::c_int;
+
+use once_cell::race::OnceBox;
+
+/// A `CUcontext`.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub(in crate::gpu) struct Context(pub(super) usize);
+
+super::functions!(Driver {
+    cuDriverGetVersion(*mut c_int);
+    cuDeviceGet(*mut c_int, c_int);
+    cuDeviceGetUuid(*mut [u8; 16], c_int);
+    cuCtxPushCurrent_v2(Context);
+    cuCtxPopCurrent_v2(*mut Context);
+    cuCtxSynchronize();
+});
+
+static DRIVER: OnceBox<Driver> = OnceBox::new();
+
+fn driver() -> Result<&'static Driver, String> {
+    DRIVER.get_or_try_init(|| Driver::load("libcuda.so.1".as_ref()).map(Box::new))
+}
+
+pub(super) fn major_version() -> Result<u32, String> {
+    let driver = driver().map_err(|cause| format!("there is no NVIDIA driver ({cause})"))?;
+    let mut version = 0;
+    // SAFETY: `version` is writable.
+    match unsafe { (driver.cuDriverGetVersion)(&mut version) } {
+        0 => Ok(version as u32 / 1000),
+        status => Err(format!("the NVIDIA driver cannot be used (error {status})")),
+    }
+}
+
+/// Waits for all of a context's work. It fails once the driver has shut down.
+pub(in crate::gpu) fn synchronize(context: Context) -> bool {
+    let Some(driver) = DRIVER.get() else {
+        return false;
+    };
+    // SAFETY: the context came from the driver, and is forgotten when that begins to destroy it.
+    unsafe {
+        if (driver.cuCtxPushCurrent_v2)(context) != 0 {
+            return false;
+        }
+        let status = (driver.cuCtxSynchronize)();
+        (driver.cuCtxPopCurrent_v2)(&mut Context(0));
+        status == 0
+    }
+}
+
+/// In NVML's spelling. Gives nothing unless the program has initialised the driver.
+pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
+    let (driver, mut device, mut uuid) = (driver().ok()?, 0, [0; 16]);
+    // SAFETY: both outputs are writable.
+    let is_known = unsafe {
+        (driver.cuDeviceGet)(&mut device, ordinal.into()) == 0
+            && (driver.cuDeviceGetUuid)(&mut uuid, device) == 0
+    };
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+    is_known.then(|| {
+        format!(
+            "GPU-{}-{}-{}-{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..]
+        )
+    })
+}

@@ -1,0 +1,29 @@
+//! GPU time and allocations, from CUPTI.
+//!
+//! A callback on the launching thread notes each launch's path under its correlation id, and
+//! CUPTI's records are joined to that later. `foreign` is the only part that calls NVIDIA's code.
+
+mod busy;
+mod calls;
+#[cfg(test)]
+mod declarations;
+mod decode;
+mod foreign;
+mod join;
+mod launches;
+mod locate;
+#[cfg(feature = "cudarc")]
+pub(crate) mod timers;
+mod usage;
+mod watch;
+
+pub(crate) use usage::driver_usage;
+pub(crate) use watch::{Options, Watch, current};
+
+/// Whether CUPTI is entering allocations in the ledger.
+#[cfg(feature = "cudarc")]
+pub(crate) fn sees_allocations() -> bool {
+    let is_on =
+        |watch: &std::sync::Arc<Watch>| watch.has_cupti.load(std::sync::atomic::Ordering::Relaxed);
+    current().as_ref().is_some_and(|watch| watch.options.memory && is_on(watch))
+}

@@ -1,0 +1,139 @@
+//! Stream time from pairs of CUDA events, for where CUPTI is missing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
+use cudarc::driver::{CudaEvent, CudaStream};
+
+use super::decode::{Record, What};
+use super::launches::Launch;
+use super::watch::launch_now;
+use super::{Watch, current};
+use crate::catalog::IdMap;
+use crate::record::Busy;
+use crate::{limits, os};
+
+/// Pairs that wait for their GPU, on one stream. More are dropped and counted.
+const PENDING: usize = 4096;
+
+/// A stream's work is cut at every start and end of a timer, and each piece goes to the innermost
+/// timer then running. So nested timers count nothing twice.
+#[derive(Default)]
+struct Stream {
+    device: u16,
+    number: u32,
+    running: Vec<(u64, Launch)>,
+    last_cut: Option<Arc<CudaEvent>>,
+    pending: VecDeque<(Arc<CudaEvent>, Arc<CudaEvent>, Launch)>,
+    /// Events give durations only: a piece is drawn from its launch, or from the end of the last.
+    drawn_until: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    streams: IdMap<(usize, usize), Stream>,
+    started: u64,
+}
+
+pub(crate) struct Timer {
+    watch: Arc<Watch>,
+    stream: Arc<CudaStream>,
+    id: u64,
+}
+
+/// Gives nothing where CUPTI times the kernels, or nothing is being timed.
+pub(crate) fn start(stream: &Arc<CudaStream>) -> Option<Timer> {
+    let mut busy = Busy::enter()?;
+    let watch = current()
+        .clone()
+        .filter(|watch| watch.options.kernels && !watch.has_cupti.load(Relaxed))?;
+    let launch = launch_now(busy.recorder_of(watch.recording.epoch)?)?;
+    let mut timers = os::lock(&watch.timers);
+    timers.started += 1;
+    let id = timers.started;
+    let state = timers.cut(&watch, stream);
+    state.running.push((id, launch));
+    drop(timers);
+    Some(Timer { watch, stream: Arc::clone(stream), id })
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        let _busy = Busy::enter();
+        if current().as_ref().is_some_and(|watch| Arc::ptr_eq(watch, &self.watch)) {
+            let mut timers = os::lock(&self.watch.timers);
+            let state = timers.cut(&self.watch, &self.stream);
+            state.running.retain(|&(id, _)| id != self.id);
+            state.collect(&self.watch);
+        }
+    }
+}
+
+impl Timers {
+    fn cut(&mut self, watch: &Watch, stream: &CudaStream) -> &mut Stream {
+        let (device, number) = (stream.context().ordinal(), self.streams.len() as u32);
+        // The legacy and per-thread default streams have one handle in every context.
+        let key = (device, stream.cu_stream().addr());
+        let state = self.streams.entry(key).or_insert_with(|| Stream {
+            device: device as u16,
+            number,
+            ..Stream::default()
+        });
+        // An event recorded during a capture would become part of the graph.
+        let is_live =
+            stream.capture_status() == Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
+        let event = is_live
+            .then(|| stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).ok())
+            .flatten()
+            .map(Arc::new);
+        let last = std::mem::replace(&mut state.last_cut, event.clone());
+        if let Some(&(_, launch)) = state.running.last().filter(|_| is_live) {
+            match last.zip(event).filter(|_| state.pending.len() < PENDING) {
+                Some((start, end)) => state.pending.push_back((start, end, launch)),
+                None => _ = watch.dropped.fetch_add(1, Relaxed),
+            }
+        }
+        state
+    }
+}
+
+impl Stream {
+    fn collect(&mut self, watch: &Watch) {
+        let mut batch = Vec::new();
+        while let Some((start, end, launch)) =
+            self.pending.pop_front_if(|(_, end, _)| end.try_is_complete() != Ok(false))
+        {
+            let Ok(milliseconds) = start.elapsed_ms(&end) else {
+                watch.dropped.fetch_add(1, Relaxed);
+                continue;
+            };
+            let start = launch.ns.max(self.drawn_until).max(1);
+            self.drawn_until = start + (f64::from(milliseconds) * 1e6).round() as u64;
+            let (device, stream, end) = (self.device, self.number, self.drawn_until);
+            batch.push((
+                Record { what: What::Interval, device, stream, correlation: 0, start, end },
+                Some(launch),
+            ));
+        }
+        os::lock(&watch.joiner).add(&watch.recording, &mut batch);
+    }
+}
+
+/// Takes in the pairs that have completed, and gives the number that have not.
+pub(super) fn collect(watch: &Watch) -> usize {
+    let mut timers = os::lock(&watch.timers);
+    timers.streams.values_mut().for_each(|stream| stream.collect(watch));
+    timers.streams.values().map(|stream| stream.pending.len()).sum()
+}
+
+pub(super) fn finish(watch: &Watch) {
+    let began = Instant::now();
+    while collect(watch) > 0 && began.elapsed() < limits::STALL {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    watch.dropped.fetch_add(collect(watch) as u64, Relaxed);
+    *os::lock(&watch.timers) = Timers::default();
+}

@@ -1,0 +1,231 @@
+//! One recording's watch on the GPUs, from start to finish. CUPTI's callbacks arrive here.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::decode::Record;
+use super::foreign::{self, Context, Subscription};
+use super::join::Joiner;
+use super::launches::{Launch, Launches};
+use crate::ledger::{self, Device};
+use crate::record::totals::Totals;
+use crate::record::{Busy, Recorder, Recording};
+use crate::report::{Gpu, units};
+use crate::{limits, os};
+
+/// Less than this between a device's clock and the host's is not worth a warning.
+const NOTABLE_SKEW_NS: u64 = 100_000;
+
+static CURRENT: Mutex<Option<Arc<Watch>>> = Mutex::new(None);
+
+/// The watch that callbacks reach.
+pub(crate) fn current() -> MutexGuard<'static, Option<Arc<Watch>>> {
+    os::lock(&CURRENT)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub(crate) kernels: bool,
+    pub(crate) memory: bool,
+    /// How often records are fetched for the trace.
+    pub(crate) period: Duration,
+}
+
+pub(crate) struct Watch {
+    pub(super) recording: Arc<Recording>,
+    pub(super) options: Options,
+    /// CUPTI, or why it is missing. It is locked for a flush, and never in a callback.
+    cupti: Mutex<Result<Subscription, String>>,
+    pub(super) has_cupti: AtomicBool,
+    flusher: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
+    launches: Mutex<Launches>,
+    contexts: Mutex<Vec<(Context, u16)>>,
+    pub(super) joiner: Mutex<Joiner>,
+    #[cfg(feature = "cudarc")]
+    pub(super) timers: Mutex<super::timers::Timers>,
+    /// Streams that are being captured into a graph, which a synchronisation would ruin.
+    pub(super) captures: AtomicU64,
+    pub(super) has_graphs: AtomicBool,
+    pub(super) dropped: AtomicU64,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Watch {
+    /// Never fails: without CUPTI, the report says why.
+    pub(crate) fn start(recording: &Arc<Recording>, options: Options) -> Arc<Self> {
+        let watch = Arc::new(Self {
+            recording: Arc::clone(recording),
+            options,
+            cupti: Mutex::new(Err(String::new())),
+            has_cupti: AtomicBool::new(false),
+            flusher: Mutex::new(None),
+            launches: Mutex::default(),
+            contexts: Mutex::default(),
+            joiner: Mutex::new(Joiner::new()),
+            #[cfg(feature = "cudarc")]
+            timers: Mutex::default(),
+            captures: AtomicU64::new(0),
+            has_graphs: AtomicBool::new(false),
+            dropped: AtomicU64::new(0),
+            warnings: Mutex::default(),
+        });
+        *current() = Some(Arc::clone(&watch));
+        let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
+        watch.has_cupti.store(cupti.is_ok(), Relaxed);
+        let fetches = cupti.is_ok() && options.kernels && recording.pool.is_some();
+        *os::lock(&watch.cupti) = cupti;
+        if fetches {
+            let ((stop, stopped), shared) = (mpsc::channel(), Arc::clone(&watch));
+            let thread = spawn(move || {
+                while stopped.recv_timeout(options.period) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    shared.flush();
+                }
+            });
+            *os::lock(&watch.flusher) = thread.map(|thread| (stop, thread));
+        }
+        watch
+    }
+
+    /// Fetches the work that has ended. It waits for no GPU.
+    pub(crate) fn flush(&self) {
+        if let Ok(cupti) = &*os::lock(&self.cupti) {
+            cupti.flush();
+        }
+        #[cfg(feature = "cudarc")]
+        super::timers::collect(self);
+    }
+
+    /// Waits for the work in flight, fetches it, and leaves CUPTI off.
+    pub(crate) fn finish(self: &Arc<Self>) {
+        if let Some((stop, thread)) = os::lock(&self.flusher).take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+        #[cfg(feature = "cudarc")]
+        super::timers::finish(self);
+        if self.has_cupti.swap(false, Relaxed)
+            && let Ok(cupti) = std::mem::replace(&mut *os::lock(&self.cupti), Err(String::new()))
+        {
+            let context = self.options.kernels.then(|| self.wait_for_work()).flatten();
+            cupti.close(context, self.has_graphs.load(Relaxed));
+        }
+        *current() = None;
+    }
+
+    /// Gives a context, if all have fallen idle. A kernel may never end, so another thread waits.
+    fn wait_for_work(&self) -> Option<Context> {
+        let warn = |why: &str| {
+            os::lock(&self.warnings)
+                .push(format!("GPU work in flight at the finish is missing: {why}"))
+        };
+        if self.captures.load(Relaxed) > 0 {
+            warn("a stream was being captured, which waiting would have ruined");
+            return None;
+        }
+        let contexts: Vec<_> =
+            os::lock(&self.contexts).iter().map(|&(context, _)| context).collect();
+        let last = *contexts.last()?;
+        let (done, is_done) = mpsc::channel();
+        let thread = spawn(move || {
+            _ = done.send(
+                contexts.into_iter().filter(|&context| !foreign::synchronize(context)).count(),
+            )
+        });
+        let Ok(failures) = is_done.recv_timeout(limits::STALL) else {
+            warn(&format!("it had not ended after {} s", limits::STALL.as_secs()));
+            return None;
+        };
+        let _ = thread.map(JoinHandle::join);
+        (failures == 0).then_some(last)
+    }
+
+    /// Adds each path's GPU time to `totals`. Gives the section, and the records lost and invalid.
+    pub(crate) fn read(
+        &self,
+        totals: &mut Totals,
+        watched_ns: u64,
+        reset: bool,
+        warnings: &mut Vec<String>,
+    ) -> (Option<Gpu>, u64, u64) {
+        if let Err(reason) = &*os::lock(&self.cupti)
+            && !reason.is_empty()
+        {
+            warnings.push(format!("GPU data is missing: {reason}"));
+        }
+        warnings.extend(os::lock(&self.warnings).iter().cloned());
+        let mut joiner = os::lock(&self.joiner);
+        if joiner.greatest_skew_ns > NOTABLE_SKEW_NS {
+            let skew = units::time(joiner.greatest_skew_ns);
+            warnings.push(format!("the GPU's clock was up to {skew} behind the host's; the trace draws its work that much later"));
+        }
+        (joiner.read(totals, watched_ns, reset), self.dropped.load(Relaxed), joiner.invalid)
+    }
+
+    pub(super) fn launched(&self, correlation: u32) {
+        // Inside the profiler, the launch is an argument's side effect: it shows as unattributed.
+        if let Some(mut busy) = Busy::enter() {
+            let launch =
+                busy.recorder_of(self.recording.epoch).and_then(|recorder| launch_now(recorder));
+            os::lock(&self.launches).insert(correlation, launch);
+        }
+    }
+
+    /// The device of a context, which is remembered for the finish.
+    pub(super) fn device_of(&self, context: Context, ask: impl FnOnce() -> u16) -> u16 {
+        let _busy = Busy::enter();
+        let known =
+            os::lock(&self.contexts).iter().find(|known| known.0 == context).map(|known| known.1);
+        known.unwrap_or_else(|| {
+            let device = ask();
+            os::lock(&self.contexts).push((context, device));
+            device
+        })
+    }
+
+    /// With a device's last context goes its memory.
+    pub(super) fn context_ended(&self, context: Context) {
+        let mut contexts = os::lock(&self.contexts);
+        let ended = contexts.iter().find(|known| known.0 == context).map(|known| known.1);
+        contexts.retain(|known| known.0 != context);
+        let emptied = ended.filter(|&device| contexts.iter().all(|known| known.1 != device));
+        drop(contexts);
+        if let Some(device) = emptied {
+            ledger::freed_range(Device::Cuda(device), 0..u64::MAX);
+        }
+    }
+
+    /// The caller is [`Busy`].
+    pub(super) fn completed(&self, records: &[Record<'_>]) {
+        let mut batch = Vec::with_capacity(records.len());
+        // In short turns, since launching threads need the lock.
+        for turn in records.chunks(64) {
+            let launches = os::lock(&self.launches);
+            batch.extend(turn.iter().filter_map(
+                |&record| match launches.get(record.correlation) {
+                    Some(None) => None,
+                    launch => Some((record, launch.flatten())),
+                },
+            ));
+        }
+        os::lock(&self.joiner).add(&self.recording, &mut batch);
+    }
+}
+
+/// Gives nothing while paused.
+pub(super) fn launch_now(recorder: &Recorder) -> Option<Launch> {
+    recorder.is_timing().then(|| {
+        let (clock, path, thread) = (recorder.clock(), recorder.path(), recorder.thread());
+        Launch { path, thread, ticks: clock.now(), ns: clock.ns() }
+    })
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {
+    let builder = std::thread::Builder::new().name("opscope-gpu".to_owned());
+    let work = move || {
+        Busy::for_good();
+        work();
+    };
+    os::with_signals_blocked(|| builder.spawn(work)).ok()
+}

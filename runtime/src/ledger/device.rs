@@ -1,0 +1,44 @@
+//! The places where memory can be.
+
+use std::fmt;
+
+use crate::catalog::{Name, NameId, Table, names};
+
+/// The trace's category for memory.
+pub(super) const DOMAIN: &str = "memory";
+
+/// A kind of memory with addresses of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// Ordinary host memory: `host`.
+    Host,
+    /// Host memory that the CUDA driver has pinned: `pinned`.
+    Pinned,
+    /// A CUDA device, by its ordinal in this process: `cuda:0`.
+    Cuda(u16),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Pinned => f.write_str("pinned"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+impl Device {
+    /// The name of its counter in a trace.
+    pub(super) fn gauge(self) -> NameId {
+        static GAUGES: Table<NameId> = Table::new();
+        let index = match self {
+            Self::Host => 0,
+            Self::Pinned => 1,
+            Self::Cuda(ordinal) => 2 + u32::from(ordinal),
+        };
+        let intern = || names::constant(Name::plain(DOMAIN, &format!("Memory: {self}")));
+        *GAUGES.get(index).unwrap_or_else(|| GAUGES.insert(index, intern()))
+    }
+}

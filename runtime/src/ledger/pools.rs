@@ -1,0 +1,157 @@
+//! Caching pools. What a pool hands out is live; the rest of its backing blocks is pooled.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use super::book::Book;
+use super::{Device, Owner, Source, change};
+
+/// Releases remembered, so that the driver's frees that follow are not taken for unknown ones.
+const RECENT_RELEASES: usize = 1024;
+
+thread_local! {
+    static GROWING: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// While set, this thread's allocations on the device are a pool's backing. Gives the old value.
+pub(crate) fn set_growing(device: Option<Device>) -> Option<Device> {
+    GROWING.replace(device)
+}
+
+pub(super) fn is_growing(device: Device) -> bool {
+    GROWING.get() == Some(device)
+}
+
+/// Blocks that do not overlap.
+#[derive(Default)]
+pub(super) struct Backing {
+    ends: BTreeMap<u64, u64>,
+    bytes: u64,
+    recently_released: VecDeque<u64>,
+    /// A pool has cut up a block that was counted as live until then.
+    pub(super) was_undeclared: bool,
+}
+
+impl Backing {
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn starts_in(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
+        self.ends.range(range).map(|(&start, _)| start)
+    }
+
+    fn covers(&self, range: &Range<u64>) -> bool {
+        // Mapped pages that adjoin serve as one block.
+        let mut covered = range.start;
+        while let Some((_, &end)) =
+            self.ends.range(..=covered).next_back().filter(|&(_, &end)| end > covered)
+        {
+            covered = end;
+            if covered >= range.end {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Joins the range with those that it overlaps.
+    fn add(&mut self, Range { mut start, mut end }: Range<u64>) {
+        while let Some((&other, &other_end)) =
+            self.ends.range(..end).next_back().filter(|&(_, &other_end)| other_end > start)
+        {
+            self.remove(other);
+            (start, end) = (start.min(other), end.max(other_end));
+        }
+        if start < end {
+            self.ends.insert(start, end);
+            self.bytes += end - start;
+        }
+    }
+
+    fn remove(&mut self, start: u64) -> Option<Range<u64>> {
+        let end = self.ends.remove(&start)?;
+        self.bytes -= end - start;
+        Some(start..end)
+    }
+
+    pub(super) fn was_just_released(&mut self, address: u64) -> bool {
+        let position = self.recently_released.iter().rposition(|&released| released == address);
+        position.and_then(|position| self.recently_released.remove(position)).is_some()
+    }
+}
+
+impl Book {
+    /// Turns the direct block that holds `address`, if there is one, into backing. Gives its size.
+    fn adopt(&mut self, address: u64) -> Option<u64> {
+        let (&start, block) = self.blocks.range(..=address).next_back()?;
+        let is_inside = block.source == Source::Direct && address - start < block.actual;
+        let block = is_inside.then(|| self.retract(start))??;
+        self.backing.add(start..start.saturating_add(block.actual));
+        Some(block.actual)
+    }
+
+    /// Ends a backing block, and with it whatever had been handed out of it.
+    pub(super) fn release_backing(&mut self, address: u64) -> bool {
+        let Some(range) = self.backing.remove(address) else {
+            return false;
+        };
+        while let Some((&inside, _)) = self.blocks.range(range.clone()).next() {
+            self.remove(inside);
+            self.frees += 1;
+        }
+        true
+    }
+
+    fn hand_out(&mut self, address: u64, requested: u64, actual: u64, reused: bool, owner: Owner) {
+        let range = address..address.saturating_add(actual);
+        if !self.backing.covers(&range) {
+            self.backing.was_undeclared |= self.adopt(address).is_some_and(|size| size > actual);
+            self.backing.add(range);
+        }
+        self.insert(address, requested, actual, Source::Pool { reused }, owner);
+    }
+}
+
+pub(crate) fn pool_reserved(device: Device, address: u64, size: u64) {
+    change(device, |book, _| {
+        book.backing.was_undeclared |= book.adopt(address).is_some();
+        book.backing.add(address..address.saturating_add(size));
+    });
+}
+
+pub(crate) fn pool_released(device: Device, address: u64) {
+    change(device, |book, _| {
+        if book.release_backing(address) {
+            let recent = &mut book.backing.recently_released;
+            recent.push_back(address);
+            recent.drain(..recent.len().saturating_sub(RECENT_RELEASES));
+        }
+    });
+}
+
+pub(crate) fn pool_allocated(
+    device: Device,
+    address: u64,
+    requested: u64,
+    actual: u64,
+    reused: bool,
+) {
+    change(device, |book, owner| {
+        if let Some(owner) = owner.filter(|_| actual.max(requested) > 0) {
+            book.hand_out(address, requested, actual.max(requested), reused, owner);
+        }
+    });
+}
+
+pub(crate) fn pool_freed(device: Device, address: u64) {
+    change(device, |book, _| match book.blocks.get(&address) {
+        Some(block) if block.source != Source::Direct => {
+            book.remove(address);
+            book.frees += 1;
+        }
+        _ => book.unknown_frees += 1,
+    });
+}

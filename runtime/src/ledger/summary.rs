@@ -1,0 +1,189 @@
+//! The ledger as a report, and as MXNet's CSV.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::book::{Book, Failure, Holding};
+use super::{Device, Owner, Source, tags, with_ledger};
+use crate::catalog::{NameId, PathId};
+use crate::limits;
+use crate::report::{DeviceMemory, FailedAllocation, Holder, Memory};
+use crate::text::spreadsheet_safe;
+
+/// What the driver says this process uses on a device, or why it cannot say.
+pub(crate) type Usage<'a> = &'a dyn Fn(Device) -> Option<Result<u64, String>>;
+
+fn text(name: NameId) -> Option<String> {
+    (name != NameId::NONE).then(|| name.get().name.to_owned())
+}
+
+fn path_text(path: PathId) -> String {
+    let mut names: Vec<_> = path.ancestry().map(|path| path.get().source.get().name).collect();
+    names.reverse();
+    names.join("/")
+}
+
+fn holder(holding: &Holding, at_peak_bytes: u64) -> Holder {
+    let Owner { path, tag, name } = holding.owner;
+    Holder {
+        path: path_text(path),
+        tag: text(tag),
+        name: text(name),
+        live_bytes: holding.live,
+        requested_bytes: holding.requested,
+        live_blocks: holding.blocks,
+        at_peak_bytes,
+        allocations: holding.allocations,
+        allocated_bytes: holding.allocated,
+    }
+}
+
+/// The figures are copied under the lock, and put into words after it.
+struct Copied {
+    device: Device,
+    figures: DeviceMemory,
+    holdings: Vec<(Holding, u64)>,
+    peak_time: u64,
+    was_undeclared: bool,
+    has_too_many_holders: bool,
+}
+
+fn copy(book: &Book) -> Copied {
+    let used = book.holdings.iter().filter(|holding| holding.allocations > 0);
+    Copied {
+        device: book.device,
+        figures: DeviceMemory {
+            live_bytes: book.live,
+            peak_bytes: book.peak,
+            pooled_bytes: book.pooled(),
+            allocations: book.holdings.iter().map(|holding| holding.allocations).sum(),
+            frees: book.frees,
+            unknown_frees: book.unknown_frees,
+            ..DeviceMemory::default()
+        },
+        holdings: used.map(|holding| (holding.clone(), book.at_peak(holding))).collect(),
+        peak_time: book.peak_time,
+        was_undeclared: book.backing.was_undeclared,
+        has_too_many_holders: book.has_too_many_holders,
+    }
+}
+
+/// Gives nothing where no memory has been seen. `ns` turns a tick into time since the start.
+pub(crate) fn summary(
+    mut ns: impl FnMut(u64) -> u64,
+    usage: Usage<'_>,
+    warnings: &mut Vec<String>,
+) -> Option<Memory> {
+    let (books, failures, failed_allocations) = with_ledger(|ledger| {
+        (Vec::from_iter(ledger.books.iter().map(copy)), ledger.failures.clone(), ledger.failed)
+    })?;
+    let mut devices = Vec::new();
+    for Copied { device, mut figures, holdings, peak_time, was_undeclared, has_too_many_holders } in
+        books
+    {
+        if figures == DeviceMemory::default()
+            && failures.iter().all(|failure| failure.device != device)
+        {
+            continue;
+        }
+        (figures.device, figures.peak_at_ns) = (device.to_string(), ns(peak_time));
+        figures.holders =
+            holdings.iter().map(|(holding, at_peak)| holder(holding, *at_peak)).collect();
+        figures.sort_holders();
+        match usage(device) {
+            Some(Ok(used)) => {
+                figures.untracked_bytes = Some(
+                    used.saturating_sub(figures.live_bytes).saturating_sub(figures.pooled_bytes),
+                )
+            }
+            Some(Err(reason)) => {
+                warnings.push(format!("untracked memory on {device} is unknown: {reason}"))
+            }
+            None => {}
+        }
+        if was_undeclared {
+            warnings.push(format!(
+                "the peak on {device} may be too low: a pool took a block outside `Pool::grow`"
+            ));
+        }
+        if has_too_many_holders {
+            let row = NameId::TOO_MANY_PATHS.get().name;
+            warnings.push(format!(
+                "holders on {device} past the limit of {} are charged to `{row}`",
+                limits::HOLDERS
+            ));
+        }
+        devices.push(figures);
+    }
+    if !devices.is_empty() && tags::OVERFLOWED.load(Relaxed) {
+        let (depth, row) = (limits::TAG_DEPTH, NameId::TOO_MANY_NAMES.get().name);
+        warnings.push(format!("tags over {depth} deep were ignored, or tags and buffers past the limit on names are charged to `{row}`"));
+    }
+    let describe = |failure: &Failure| FailedAllocation {
+        device: failure.device.to_string(),
+        requested_bytes: failure.size,
+        path: path_text(failure.owner.path),
+        tag: text(failure.owner.tag),
+        at_ns: ns(failure.time),
+        live_bytes: failure.live,
+        pooled_bytes: failure.pooled,
+        top_holders: failure.top.iter().map(|holding| holder(holding, 0)).collect(),
+    };
+    let failures = failures.iter().map(describe).collect();
+    (!devices.is_empty()).then_some(Memory { devices, failed_allocations, failures })
+}
+
+pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {
+    let gpus = with_ledger(|ledger| {
+        let gpus = ledger.books.iter().filter_map(|book| {
+            let Device::Cuda(ordinal) = book.device else { return None };
+            let blocks = book
+                .blocks
+                .values()
+                .map(|block| (book.holdings[block.holding as usize].owner, *block));
+            Some((ordinal, Vec::from_iter(blocks), book.pooled()))
+        });
+        Vec::from_iter(gpus)
+    });
+    let (mut rows, mut amendments) = (Vec::new(), Vec::new());
+    for (ordinal, blocks, pooled) in
+        gpus.into_iter().flatten().filter(|gpu| !gpu.1.is_empty() || gpu.2 > 0)
+    {
+        let known = blocks.iter().fold(pooled, |sum, (_, block)| sum.saturating_add(block.actual));
+        for (owner, block) in blocks {
+            let scope = text(owner.tag).unwrap_or_else(|| "<unk>".to_owned());
+            let name = text(owner.name)
+                .or_else(|| text(owner.path.get().row))
+                .unwrap_or_else(|| "unknown".to_owned());
+            let reused = block.source == Source::Pool { reused: true };
+            rows.push((format!("{scope}:{name}"), block.requested, ordinal, block.actual, reused));
+        }
+        if pooled > 0 {
+            rows.push(("pool:cached".to_owned(), 0, ordinal, pooled, false));
+        }
+        if let Some(Ok(used)) = usage(Device::Cuda(ordinal)) {
+            let rest = used.saturating_sub(known);
+            amendments.push(("nvml_amend".to_owned(), rest, ordinal, rest, false));
+        }
+    }
+    rows.sort();
+    let mut writer =
+        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
+    // Writing lines of one length to a vector cannot fail.
+    let _ = writer.write_record([
+        "Attribute Name",
+        "Requested Size",
+        "Device",
+        "Actual Size",
+        "Reuse?",
+    ]);
+    for (attribute, requested, ordinal, actual, reused) in rows.into_iter().chain(amendments) {
+        let _ = writer.serialize((
+            spreadsheet_safe(&attribute),
+            requested,
+            ordinal,
+            actual,
+            u8::from(reused),
+        ));
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}

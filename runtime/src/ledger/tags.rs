@@ -1,0 +1,105 @@
+//! Each thread's stack of tags. It has no destructor, so an allocator can always read it.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::catalog::names::{self, Label};
+use crate::catalog::{Name, NameId};
+use crate::limits;
+
+/// A slot whose guard was dropped before those above it.
+const ENDED: NameId = NameId(u32::MAX);
+
+struct Stack {
+    slots: [Cell<NameId>; limits::TAG_DEPTH],
+    len: Cell<usize>,
+}
+
+thread_local! {
+    static STACK: Stack = const {
+        Stack { slots: [const { Cell::new(NameId::NONE) }; limits::TAG_DEPTH], len: Cell::new(0) }
+    };
+}
+
+/// Whether a tag or a buffer's name has been past a limit.
+pub(super) static OVERFLOWED: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub(crate) fn current() -> NameId {
+    STACK.with(|stack| {
+        stack.len.get().checked_sub(1).map_or(NameId::NONE, |top| stack.slots[top].get())
+    })
+}
+
+/// Interns `name` under the current tag, as `outer:name`. The caller is `Busy`.
+pub(crate) fn nested(name: &str) -> NameId {
+    let (outer, name) = (current(), name.strip_suffix(':').unwrap_or(name));
+    if name.is_empty() || outer == NameId::TOO_MANY_NAMES {
+        return outer;
+    }
+    let whole = if outer == NameId::NONE {
+        name.to_owned()
+    } else {
+        format!("{}:{name}", outer.get().name)
+    };
+    // The module is the key of its top-level tag's counter.
+    let key = format!("tag {}", whole.split(':').next().unwrap_or_default());
+    intern(Name { module: Some(&key), ..Name::plain("opscope tag", &whole) })
+}
+
+/// Interns a buffer's name. The caller is `Busy`.
+pub(crate) fn buffer_name(name: &str) -> NameId {
+    if name.is_empty() { NameId::NONE } else { intern(Name::plain("opscope buffer", name)) }
+}
+
+fn intern(name: Name<'_>) -> NameId {
+    names::label(Label::Memory, name).unwrap_or_else(|| {
+        OVERFLOWED.store(true, Relaxed);
+        NameId::TOO_MANY_NAMES
+    })
+}
+
+/// The key of the trace's counter for this tag's top level; empty for no tag.
+pub(super) fn counter_key(tag: NameId) -> &'static str {
+    tag.get().module.unwrap_or_default()
+}
+
+/// A tag's place on its thread's stack. Guards may be dropped in any order.
+#[derive(Debug)]
+pub(crate) struct Pushed {
+    slot: usize,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+/// Past the limit, the tag outside stays in force.
+#[inline]
+pub(crate) fn push(tag: NameId) -> Option<Pushed> {
+    STACK.with(|stack| {
+        let slot = stack.len.get();
+        let Some(place) = stack.slots.get(slot) else {
+            OVERFLOWED.store(true, Relaxed);
+            return None;
+        };
+        place.set(tag);
+        stack.len.set(slot + 1);
+        Some(Pushed { slot, on_this_thread: PhantomData })
+    })
+}
+
+/// Makes a tag that was carried from elsewhere the current one.
+#[inline]
+pub(crate) fn restore(tag: NameId) -> Option<Pushed> {
+    if tag == current() { None } else { push(tag) }
+}
+
+impl Drop for Pushed {
+    #[inline]
+    fn drop(&mut self) {
+        STACK.with(|stack| {
+            stack.slots[self.slot].set(ENDED);
+            let open = stack.slots[..stack.len.get()].iter().rposition(|slot| slot.get() != ENDED);
+            stack.len.set(open.map_or(0, |top| top + 1));
+        });
+    }
+}

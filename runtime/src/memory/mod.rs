@@ -1,0 +1,105 @@
+//! An owner for every byte, on the host and on GPUs.
+//!
+//! A block belongs to the path that allocated it and to the current [`tag`]. CUDA's allocations
+//! are caught with the `cuda` feature, the host's by [`TrackingAllocator`], and those inside a
+//! caching pool through [`Pool`]. The report's `memory` section has the results.
+//!
+//! ```
+//! use opscope::memory::{self, TrackingAllocator};
+//!
+//! #[global_allocator]
+//! static ALLOCATOR: TrackingAllocator = TrackingAllocator::new(std::alloc::System, 1024);
+//!
+//! # fn main() -> Result<(), opscope::Error> {
+//! let profiler = opscope::Config::new().start()?;
+//! let before = memory::snapshot();
+//! let cache = {
+//!     let _tag = memory::tag("kv_cache");
+//!     vec![0_u8; 1 << 20]
+//! };
+//! println!("{}", memory::snapshot().since(&before));
+//! # Ok(())
+//! # }
+//! ```
+
+mod allocator;
+mod pool;
+
+use std::marker::PhantomData;
+
+pub use allocator::TrackingAllocator;
+pub use pool::{Growing, Pool};
+
+use crate::annotate::Gated;
+pub use crate::ledger::Device;
+use crate::ledger::{self, tags};
+use crate::record::Busy;
+use crate::report::Memory;
+use crate::{ENABLED, session};
+
+/// Ends its [`tag`] when dropped. It cannot leave its thread.
+#[derive(Debug)]
+#[must_use = "the tag ends when this is dropped"]
+pub struct Tag {
+    _pushed: Gated<tags::Pushed>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+/// Names this thread's allocations until the guard is dropped.
+///
+/// ```
+/// let _outer = opscope::memory::tag("encoder");
+/// let _inner = opscope::memory::tag("layer3"); // encoder:layer3
+/// ```
+///
+/// Tags follow [tickets](crate::Ticket) and timed futures, and hold across the start of a
+/// recording. Setting one takes a lock and a look-up, recording or not.
+#[inline]
+pub fn tag(name: &str) -> Tag {
+    fn push(name: &str) -> Option<tags::Pushed> {
+        let _busy = Busy::enter()?;
+        session::start_from_environment();
+        tags::push(tags::nested(name))
+    }
+    Tag { _pushed: Gated::new(|| push(name)), on_this_thread: PhantomData }
+}
+
+/// Names or renames the block that begins at `address`, and moves it to the current tag if there
+/// is one. Its past moves with it, so a buffer named after the peak has that name there too.
+///
+/// ```
+/// # use opscope::memory::{self, Device};
+/// let weight = vec![0.0_f32; 4096];
+/// let _tag = memory::tag("encoder");
+/// memory::name(Device::Host, weight.as_ptr() as u64, "in_arg:weight"); // encoder:in_arg:weight
+/// ```
+///
+/// Gives false if the recording has not seen such a block.
+#[inline]
+pub fn name(device: Device, address: u64, name: &str) -> bool {
+    fn rename(device: Device, address: u64, name: &str) -> bool {
+        let name = Busy::enter().map(|_busy| tags::buffer_name(name));
+        name.is_some_and(|name| ledger::rename(device, address, name))
+    }
+    ENABLED && ledger::is_open() && rename(device, address, name)
+}
+
+/// Who holds what, now and at the peak. It is empty when nothing is being recorded.
+pub fn snapshot() -> Memory {
+    if ENABLED { session::memory() } else { Memory::default() }
+}
+
+/// Makes each device's peak what is live now.
+#[inline]
+pub fn reset_peak() {
+    if ENABLED {
+        ledger::reset_peaks();
+    }
+}
+
+/// The GPUs' live blocks in the columns of MXNet's GPU memory profile, with a row `pool:cached`
+/// for what pools hold, and `nvml_amend` for the rest of what the driver counts.
+pub fn mxnet_csv() -> String {
+    let _busy = ENABLED.then(Busy::enter);
+    ledger::mxnet_csv(&session::driver_usage)
+}

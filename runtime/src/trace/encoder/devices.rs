@@ -1,0 +1,66 @@
+//! GPU work and memory.
+
+use super::{Encoder, Json};
+use crate::catalog::{NameId, PathId};
+use crate::ledger;
+use crate::record::args::{self, Value};
+use crate::record::event::{Event, Thread};
+
+impl Encoder {
+    /// Its times are nanoseconds since the start already.
+    pub(super) fn gpu_work(&mut self, event: &Event<'_>) {
+        let (start, duration) =
+            (event.start.saturating_add(self.offset_ns), event.end - event.start);
+        if duration < self.min_duration_ns {
+            return;
+        }
+        self.events += 1;
+        let number = |wanted: &str| match args::decode(event.args).find(|&(key, _)| key == wanted) {
+            Some((_, Value::Unsigned(number))) => Some(number),
+            _ => None,
+        };
+        if let Some(owner) = number("owner") {
+            self.define(PathId(owner as u32));
+        }
+        let (device, stream) = (number("device").unwrap_or(0), number("stream").unwrap_or(0));
+        let track = self.gpu_tracks.place(device, stream, event.start, event.end);
+        if let Some(name) = track.name {
+            self.metadata("thread_name", track.id, 0).raw("\"name\":").text(&name).raw("}}");
+        }
+        self.move_to(Thread::new(track.id, NameId::NONE));
+        self.slice(
+            &Event { origin: None, ..*event },
+            track.is_free,
+            start,
+            start.saturating_add(duration),
+        );
+        if let Some(origin) = event.origin {
+            self.arrow(origin, "launch", track.is_free, start);
+        }
+    }
+
+    /// Says what a path's id stands for, and its ancestors', once in each file.
+    fn define(&mut self, path: PathId) {
+        let new: Vec<_> = path.ancestry().take_while(|&path| self.defined.insert(path)).collect();
+        for path in new.into_iter().rev() {
+            let (parent, row) = (path.get().parent, path.get().row);
+            let (name, domain) = (self.labels.shown(row), row.get().domain);
+            self.metadata("opscope_path", 0, 0).raw("\"id\":").integer(path.0);
+            if parent != PathId::ROOT {
+                self.out.raw(",\"parent\":").integer(parent.0);
+            }
+            self.out.raw(",\"name\":").text(&name).raw(",\"domain\":").text(domain).raw("}}");
+        }
+    }
+
+    /// The report's memory section, without what only the driver knows.
+    pub(super) fn memory(&mut self, now_ns: u64) {
+        if let Some(memory) = ledger::summary(|ticks| self.ns(ticks), &|_| None, &mut Vec::new()) {
+            let out = self.metadata("opscope_memory", 0, now_ns);
+            out.pop();
+            // Writing plain data to a vector cannot fail.
+            let _ = serde_json::to_writer(&mut *out, &memory);
+            out.raw("}");
+        }
+    }
+}
