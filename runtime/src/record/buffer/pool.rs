@@ -6,11 +6,12 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use slab::Slab;
+
 use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
 use crate::Error;
-use crate::catalog::IdMap;
 use crate::record::event::{Event, Thread};
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
@@ -54,11 +55,18 @@ pub(crate) struct Pool {
     chunk_words: usize,
 }
 
+/// A chunk that a thread is filling.
+pub(super) struct Loan {
+    pub(super) chunk: Arc<Chunk>,
+    /// Its place among the open chunks.
+    key: usize,
+}
+
 #[derive(Default)]
 struct State {
     free: Vec<Arc<Chunk>>,
-    /// Being filled, by address.
-    open: IdMap<usize, Arc<Chunk>>,
+    /// Being filled.
+    open: Slab<Arc<Chunk>>,
     /// Full, oldest first.
     sealed: VecDeque<Arc<Chunk>>,
     /// Sealed chunks that the reader has taken.
@@ -107,17 +115,17 @@ impl Pool {
         self.lock().overwritten
     }
 
-    pub(super) fn hand_in(&self, chunk: Arc<Chunk>) {
-        self.seal(&mut self.lock(), chunk);
+    pub(super) fn hand_in(&self, loan: Loan) {
+        self.seal(&mut self.lock(), loan);
     }
 
     /// Takes a full chunk, and gives one with room for `words` if the policy allows.
     pub(super) fn exchange(
         &self,
-        full: Option<Arc<Chunk>>,
+        full: Option<Loan>,
         words: usize,
         thread: Thread,
-    ) -> Option<Arc<Chunk>> {
+    ) -> Option<Loan> {
         if full.is_none() && self.is_exhausted() {
             return None;
         }
@@ -162,15 +170,14 @@ impl Pool {
             }
         };
         chunk.assign(thread);
-        state.open.insert(Arc::as_ptr(&chunk).addr(), Arc::clone(&chunk));
-        Some(chunk)
+        Some(Loan { key: state.open.insert(Arc::clone(&chunk)), chunk })
     }
 
-    fn seal(&self, state: &mut State, chunk: Arc<Chunk>) {
-        state.open.remove(&Arc::as_ptr(&chunk).addr());
+    fn seal(&self, state: &mut State, Loan { chunk, key }: Loan) {
         if state.closed {
             return;
         }
+        state.open.try_remove(key);
         state.sealed.push_back(chunk);
         // Early enough that the writer finds the chunks still in the cache.
         let backlog = (self.budget_words / self.chunk_words / 4).min(32);
@@ -200,7 +207,7 @@ impl Pool {
     pub(crate) fn drain(&self, mut take: impl FnMut(Thread, &Event<'_>)) {
         let mut state = self.lock();
         let sealed = std::mem::take(&mut state.sealed);
-        let open: Vec<_> = state.open.values().cloned().collect();
+        let open: Vec<_> = state.open.iter().map(|(_, chunk)| Arc::clone(chunk)).collect();
         state.being_read = sealed.len();
         state.events_being_read = sealed.iter().map(|chunk| chunk.unread_events()).sum();
         drop(state);
@@ -250,7 +257,7 @@ impl Pool {
         let (sealed, open) = (std::mem::take(&mut state.sealed), std::mem::take(&mut state.open));
         state.free = Vec::new();
         self.room.notify_all();
-        let unread = sealed.iter().chain(open.values()).map(|chunk| chunk.unread_events());
-        state.events_being_read + unread.sum::<u64>()
+        let unread = sealed.into_iter().chain(open.into_iter().map(|(_, chunk)| chunk));
+        state.events_being_read + unread.map(|chunk| chunk.unread_events()).sum::<u64>()
     }
 }
