@@ -78,6 +78,7 @@ fn a_signal_finds_an_idle_programs_spans_on_disk() {
         assert_eq!((spans(&trace, "op"), trace.named("opscope_end").count()), ((10, 0), 0));
         assert_eq!(trace.threads().len(), 2);
         trace.keep_for_viewer("killed");
+        trace.cut_short().keep_for_viewer("killed-in-a-write");
     }
 }
 

@@ -153,6 +153,13 @@ impl Trace {
         found
     }
 
+    /// As a kill in the middle of a write would leave it: with half of its last event.
+    pub fn cut_short(mut self) -> Self {
+        let last = self.events.pop().expect("an event");
+        self.bytes.truncate(self.bytes.len() - last.to_string().len() / 2);
+        self
+    }
+
     /// Leaves a copy, with the slices and arrows that a viewer must find in it, in the folder that
     /// `OPSCOPE_TEST_TRACES` names.
     pub fn keep_for_viewer(&self, name: &str) {

@@ -7,7 +7,7 @@ use std::thread;
 
 use opscope::{Config, Error, OnFull, counter, profile_scope};
 
-use crate::{op, ops, system};
+use super::{op, ops, system};
 
 /// Three threads make every call in an order of their own, each recording in new files.
 pub fn any_order() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use opscope::{Config, profile_scope};
 
-use crate::{ops, system};
+use super::{ops, system};
 
 fn park_for_good() -> ! {
     loop {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use opscope::{Config, Error, OnFull, Report, profile_scope};
 use opscope_tests::pipe::Pipe;
 
-use crate::{ops, system};
+use super::{ops, system};
 
 #[track_caller]
 fn assert_names<T: std::fmt::Debug>(outcome: Result<T, Error>, path: &str) {

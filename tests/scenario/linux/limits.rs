@@ -2,7 +2,7 @@
 
 use opscope::{enter_scope, profile_scope};
 
-use crate::op;
+use super::op;
 
 pub fn pass(limit: &str) {
     match limit {
