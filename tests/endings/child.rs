@@ -1,6 +1,7 @@
 //! Runs a scenario in a folder of its own.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -12,6 +13,7 @@ use tempfile::TempDir;
 
 pub struct Child {
     command: Command,
+    stderr: File,
     folder: TempDir,
 }
 
@@ -53,7 +55,7 @@ impl Child {
         let (mut command, folder) = (Command::new(program), TempDir::new().unwrap());
         command.args(arguments).env_clear().current_dir(folder.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        Self { command, folder }
+        Self { command, stderr: tempfile::tempfile().unwrap(), folder }
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -70,6 +72,11 @@ impl Child {
         self.folder.path().join(name)
     }
 
+    /// The file that the child's stderr goes to.
+    pub fn stderr(&self) -> File {
+        self.stderr.try_clone().unwrap()
+    }
+
     #[track_caller]
     pub fn succeeds(self) -> Ended {
         let ended = self.run();
@@ -83,19 +90,18 @@ impl Child {
 
     /// The child's input ends when `meanwhile`, which gets the folder, returns.
     pub fn run_with(mut self, meanwhile: impl FnOnce(&Path)) -> Ended {
-        let mut stderr = tempfile::tempfile().unwrap();
-        self.command.stderr(stderr.try_clone().unwrap());
+        self.command.stderr(self.stderr());
         let spawned = self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let Running(child) = &mut Running(spawned.unwrap());
         meanwhile(self.folder.path());
         drop(child.stdin.take());
         eventually("the child ends", || child.try_wait().unwrap().is_some());
-        stderr.rewind().unwrap();
+        self.stderr.rewind().unwrap();
         Ended {
             status: child.wait().unwrap(),
             pid: child.id(),
             stdout: text(child.stdout.take().unwrap()),
-            stderr: text(stderr),
+            stderr: text(self.stderr),
             folder: self.folder,
         }
     }

@@ -24,6 +24,11 @@ fn the_first_site_starts_and_the_exit_finishes() {
 }
 
 #[test]
+fn a_pause_before_the_first_site_holds() {
+    assert_eq!(calls(&scenario(&["paused_start"]).recorded().succeeds().report(), "op"), 4);
+}
+
+#[test]
 fn the_reports_format_follows_its_path() {
     let run = |path| scenario(&["plain"]).env("OPSCOPE_REPORT", path).succeeds();
     assert!(run("r.csv").text("r.csv").lines().any(|line| line.contains("load,io,")));

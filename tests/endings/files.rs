@@ -144,8 +144,12 @@ fn later_recordings_extend_one_valid_file() {
 
 #[test]
 fn a_file_that_was_cut_anywhere_can_be_extended() {
+    [TraceForm::Array, TraceForm::Object].into_iter().for_each(cut_and_extend);
+}
+
+fn cut_and_extend(form: TraceForm) {
     let bench = Bench::take();
-    bench.record(Config::new(), || (0..2).for_each(numbered));
+    bench.record(Config::new().trace_form(form), || (0..2).for_each(numbered));
     let whole = std::fs::read_to_string(bench.path("trace.json")).unwrap();
     let second = whole.rfind("{\"name\":\"numbered\"").unwrap();
     let second_end = second + whole[second..].find("}}").unwrap() + 2;

@@ -4,7 +4,8 @@
 use std::io::Read;
 
 use opscope::{Config, Report};
-use opscope_tests::{Bench, Trace};
+use opscope_tests::pipe::Pipe;
+use opscope_tests::{Bench, Trace, eventually};
 
 use crate::child::scenario;
 use crate::{calls, op, spans};
@@ -45,6 +46,17 @@ fn with_no_caller_the_failure_goes_to_stderr() {
 }
 
 #[test]
+fn a_failure_is_told_when_it_happens() {
+    let child = scenario(&["unattended"]).env("OPSCOPE_TRACE", "pipe.json");
+    let (pipe, stderr) = (Pipe::new(&child.path("pipe.json")), child.stderr());
+    let ended = child.run_with(|_| {
+        pipe.close_after_first_data();
+        eventually("it is told", || stderr.metadata().unwrap().len() > 0);
+    });
+    assert!(ended.stderr.contains("pipe.json") && ended.stderr.lines().count() == 1);
+}
+
+#[test]
 fn a_closed_pipe_does_not_kill_the_host_and_a_new_file_takes_over() {
     let trace = scenario(&["closed_pipe"]).succeeds().trace();
     assert_eq!((spans(&trace, "op"), trace.lost()), ((5, 0), 0));
@@ -52,7 +64,13 @@ fn a_closed_pipe_does_not_kill_the_host_and_a_new_file_takes_over() {
 
 #[test]
 fn a_pipe_that_is_never_read_is_given_up_with_its_thread() {
-    assert_eq!(scenario(&["stalled_pipe"]).succeeds().stderr, "");
+    // Side by side, since each has to wait the stall out.
+    std::thread::scope(|scope| {
+        for then in ["finish", "switch", "report"] {
+            scope
+                .spawn(move || assert_eq!(scenario(&["stalled_pipe", then]).succeeds().stderr, ""));
+        }
+    });
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 /// The reading end. Dropping it closes the pipe.
 pub struct Pipe {
     path: PathBuf,
-    _reader: File,
+    reader: File,
 }
 
 impl Pipe {
@@ -18,7 +18,12 @@ impl Pipe {
         let made = std::process::Command::new("mkfifo").arg(path).status().expect("mkfifo runs");
         assert!(made.success());
         let reader = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-        Self { path: path.to_owned(), _reader: reader.expect("the pipe opens") }
+        Self { path: path.to_owned(), reader: reader.expect("the pipe opens") }
+    }
+
+    /// Waits for a writer to send something, and then closes the pipe on it.
+    pub fn close_after_first_data(mut self) {
+        crate::eventually("data arrives", || self.reader.read(&mut [0]).is_ok_and(|read| read > 0));
     }
 
     /// Reads on another thread, until the writer, which must have opened the pipe, closes it.

@@ -20,6 +20,12 @@ pub fn run() {
     let (name, argument) = (arguments.next(), arguments.next().unwrap_or_default());
     match name.as_deref().unwrap_or_default() {
         "plain" => plain(),
+        "paused_start" => {
+            opscope::pause();
+            ops(3);
+            opscope::resume();
+            ops(4);
+        }
         "flood" => ops(200_000),
         "from_env" => from_env(),
         "own_start" => own_start(),
@@ -33,7 +39,8 @@ pub fn run() {
         "limit" => limits::pass(&argument),
         "disk_full" => outputs::disk_full(&argument),
         "closed_pipe" => outputs::closed_pipe(),
-        "stalled_pipe" => outputs::stalled_pipe(),
+        "stalled_pipe" => outputs::stalled_pipe(&argument),
+        "unattended" => outputs::unattended(),
         "clock_step" => outputs::clock_step(),
         "any_order" => process::any_order(),
         "destructors" => process::destructors(),

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use opscope::{Config, Error, OnFull, Report, profile_scope};
 use opscope_tests::pipe::Pipe;
+use opscope_tests::{Trace, eventually};
 
 use super::{ops, system};
 
@@ -58,9 +59,18 @@ pub fn closed_pipe() {
 }
 
 /// The reader never reads.
-pub fn stalled_pipe() {
+pub fn stalled_pipe(then: &str) {
     let _pipe = Pipe::new("pipe.json".as_ref());
     let before = system::resources();
+    match then {
+        "finish" => finish_stalled(),
+        "switch" => switch_from_stalled(),
+        _ => report_to_stalled(),
+    }
+    system::assert_resources(before);
+}
+
+fn finish_stalled() {
     let profiler = Config::new().trace("pipe.json").buffer_mb(1).start().unwrap();
     ops(10);
     opscope::dump().unwrap();
@@ -73,7 +83,40 @@ pub fn stalled_pipe() {
     // A write that the pipe took only part of counts as lost.
     assert_eq!(calls(&report), 200_010);
     assert!((199_000..=200_000).contains(&report.lost.events), "{}", report.lost.events);
-    system::assert_resources(before);
+}
+
+/// The switch also frees a thread that waits for room.
+fn switch_from_stalled() {
+    let config = Config::new().trace("pipe.json").buffer_mb(1).on_full(OnFull::Wait);
+    let profiler = config.start().unwrap();
+    let worker = std::thread::spawn(|| ops(60_000));
+    let is_full = || opscope::report().row("op").is_some_and(|row| row.count > 10_000);
+    eventually("there is more than the pipe takes", is_full);
+    assert_names(opscope::switch_trace("trace.json"), "pipe.json");
+    worker.join().unwrap();
+    let (report, trace) = (profiler.finish().unwrap(), Trace::read("trace.json".as_ref()));
+    let accounted = trace.spans().len() as u64 + report.lost.events;
+    assert_eq!((calls(&report), trace.lost()), (60_000, 0));
+    // The rest is in the pipe.
+    assert!((59_000..=60_000).contains(&accounted), "{accounted}");
+}
+
+fn report_to_stalled() {
+    let profiler = Config::new().report("pipe.json").start().unwrap();
+    (0..1000).for_each(|n| drop(opscope::enter_scope!(n.to_string())));
+    assert_names(profiler.finish(), "pipe.json");
+}
+
+/// Records until its input ends, and never finishes.
+pub fn unattended() {
+    std::thread::spawn(|| {
+        loop {
+            ops(1);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
+    std::io::stdin().read_line(&mut String::new()).unwrap();
+    system::raise(libc::SIGKILL);
 }
 
 /// Two recordings in one file. The wall clock goes back by an hour inside each one's scope.
