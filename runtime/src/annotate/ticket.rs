@@ -67,8 +67,10 @@ impl Ticket {
         Entered { _path: Scope::new(|| take_over(self.handoff.take()?)), _tag: tag }
     }
 
+    /// A ticket for the same path and tag, with no arrow and no waits.
+    #[doc(hidden)]
     #[inline]
-    fn repeat(&self) -> Self {
+    pub fn repeat(&self) -> Self {
         Self {
             handoff: Gated::new(|| self.handoff.get().map(Handoff::repeat)),
             tag: Gated::new(|| self.tag.get().copied()),

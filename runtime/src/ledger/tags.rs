@@ -32,9 +32,9 @@ pub(crate) fn current() -> NameId {
     })
 }
 
-/// Interns `name` under the current tag, as `outer:name`. The caller is `Busy`.
-pub(crate) fn nested(name: &str) -> NameId {
-    let (outer, name) = (current(), name.strip_suffix(':').unwrap_or(name));
+/// Interns `name` under a tag, as `outer:name`. The caller is `Busy`.
+pub(crate) fn nested(outer: NameId, name: &str) -> NameId {
+    let name = name.strip_suffix(':').unwrap_or(name);
     if name.is_empty() || outer == NameId::TOO_MANY_NAMES {
         return outer;
     }

@@ -31,6 +31,7 @@ pub use allocator::TrackingAllocator;
 pub use pool::{Growing, Pool};
 
 use crate::annotate::Gated;
+use crate::catalog::NameId;
 pub use crate::ledger::Device;
 use crate::ledger::{self, tags};
 use crate::record::Busy;
@@ -56,12 +57,31 @@ pub struct Tag {
 /// recording. Setting one takes a lock and a look-up, recording or not.
 #[inline]
 pub fn tag(name: &str) -> Tag {
-    fn push(name: &str) -> Option<tags::Pushed> {
+    tag_under(tags::current, name)
+}
+
+/// As [`tag`], in place of the tags outside it. An empty name stands for no tag.
+#[doc(hidden)]
+#[inline]
+pub fn whole_tag(name: &str) -> Tag {
+    tag_under(|| NameId::NONE, name)
+}
+
+/// This thread's tag, as `outer:inner`.
+#[doc(hidden)]
+#[inline]
+pub fn current_tag() -> Option<&'static str> {
+    ENABLED.then(tags::current).filter(|&tag| tag != NameId::NONE).map(|tag| tag.get().name)
+}
+
+#[inline]
+fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
+    fn push(outer: NameId, name: &str) -> Option<tags::Pushed> {
         let _busy = Busy::enter()?;
         session::start_from_environment();
-        tags::push(tags::nested(name))
+        tags::push(tags::nested(outer, name))
     }
-    Tag { _pushed: Gated::new(|| push(name)), on_this_thread: PhantomData }
+    Tag { _pushed: Gated::new(|| push(outer(), name)), on_this_thread: PhantomData }
 }
 
 /// Names or renames the block that begins at `address`, and moves it to the current tag if there
