@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::catalog::{self, Name, names};
 use crate::report::grid::{self, Grid};
-use crate::report::{Row, units};
+use crate::report::{Column, Gpu, Kernel, Memory, Row, units};
 use crate::{Error, Number, Report, limits, text};
 
 pub use catalog::paths::fold;
@@ -30,6 +30,35 @@ pub fn add_calls(row: &mut Row, ns: u64, calls: u64) {
 /// Works out the mean, the percentiles and the rates.
 pub fn derive(row: &mut Row) {
     row.derive();
+}
+
+pub fn add_kernel_run(kernel: &mut Kernel, ns: u64, bytes: u64) {
+    kernel.add(&Kernel {
+        count: 1,
+        total_ns: ns,
+        min_ns: ns,
+        max_ns: ns,
+        bytes,
+        ..Kernel::default()
+    });
+}
+
+/// Sorts the kernels, and works out the devices' shares.
+pub fn derive_gpu(gpu: &mut Gpu) {
+    gpu.derive();
+}
+
+pub fn merge_memory(memory: &mut Memory, other: &Memory) {
+    memory.merge(other);
+}
+
+pub fn column_names() -> impl Iterator<Item = &'static str> {
+    Column::names()
+}
+
+/// What shares of self time are shares of.
+pub fn all_self_ns(report: &Report) -> f64 {
+    report.all_self_ns()
 }
 
 /// Leaves rows out, without changing the others' shares of self time.

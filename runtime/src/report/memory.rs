@@ -224,7 +224,7 @@ impl Memory {
     }
 
     /// Peaks add up, as those of processes that run side by side may.
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         merge_by_key(
             &mut self.devices,
             &other.devices,

@@ -74,13 +74,19 @@ const COLUMNS: &[(&str, Column, Compare)] = &[
     ("bytes_per_s", Column::BytesPerSecond, |a, b| rates(a.bytes_per_s, b.bytes_per_s)),
 ];
 
+impl Column {
+    pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+        COLUMNS.iter().map(|&(name, ..)| name)
+    }
+}
+
 impl FromStr for Column {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let found = COLUMNS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(text.trim()));
         found.map(|&(_, column, _)| column).ok_or_else(|| {
-            let names: Vec<_> = COLUMNS.iter().map(|&(name, ..)| name).collect();
+            let names: Vec<_> = Self::names().collect();
             Error::setting("column", text, format!("one of {}", names.join(", ")))
         })
     }

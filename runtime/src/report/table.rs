@@ -47,7 +47,7 @@ fn optional<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
 
 impl Report {
     /// What shares of self time are shares of. Never zero.
-    pub(super) fn all_self_ns(&self) -> f64 {
+    pub(crate) fn all_self_ns(&self) -> f64 {
         let shown: f64 = self.rows.iter().map(|row| row.self_ns as f64).sum();
         (shown + self.hidden_self_ns as f64).max(1.0)
     }
