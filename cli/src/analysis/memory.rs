@@ -1,0 +1,199 @@
+//! Memory over time: opscope's and MXNet's counters, and PyTorch's instants.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use opscope::report::{self, DeviceMemory};
+use serde::Serialize;
+
+use crate::chrome::{Event, for_each_member, scaled, text};
+
+/// The periods that a series is cut into. Each keeps its highest sample and its last.
+const PERIODS: u64 = 1024;
+/// Later tags stay in the total alone.
+const TAGS: usize = 256;
+
+#[derive(Clone, Serialize)]
+pub struct Sample {
+    /// From the start of the trace.
+    pub ns: i64,
+    pub total: u64,
+    /// In the order of the series' tags.
+    pub tagged: Vec<u64>,
+}
+
+/// One device's memory in one process.
+#[derive(Clone, Serialize)]
+pub struct Series {
+    pub device: String,
+    pub tags: Vec<String>,
+    pub samples: Vec<Sample>,
+}
+
+/// An event names only the tags that changed, and threads' events are out of order in a file.
+struct Update {
+    ns: i64,
+    order: u32,
+    total: u64,
+    /// An index among the tags, or `NO_TAG`.
+    tag: u32,
+    tag_bytes: u64,
+}
+
+const NO_TAG: u32 = u32::MAX;
+
+#[derive(Default)]
+struct History {
+    tags: Vec<String>,
+    updates: Vec<Update>,
+    /// The latest time at which PyTorch gave its pool's spare bytes, and those.
+    pooled: Option<(i64, u64)>,
+}
+
+impl History {
+    fn add(&mut self, ns: i64, total: u64, (tag, tag_bytes): (u32, u64)) {
+        self.updates.push(Update { ns, order: self.updates.len() as u32, total, tag, tag_bytes });
+    }
+
+    fn tag(&mut self, name: &str) -> u32 {
+        let index = self.tags.iter().position(|known| known == name).unwrap_or(self.tags.len());
+        self.tags.extend((index == self.tags.len() && index < TAGS).then(|| name.to_owned()));
+        if index < TAGS { index as u32 } else { NO_TAG }
+    }
+
+    /// Takes each rise for an allocation, and each fall for a free.
+    fn summary(&self, name: &str, start: i64) -> report::Memory {
+        let (mut memory, mut device) = (report::Memory::default(), DeviceMemory::default());
+        device.device = name.to_owned();
+        device.pooled_bytes = self.pooled.map_or(0, |(_, bytes)| bytes);
+        for &Update { ns, total, .. } in &self.updates {
+            device.allocations += u64::from(total > device.live_bytes);
+            device.frees += u64::from(total < device.live_bytes);
+            device.live_bytes = total;
+            if total > device.peak_bytes {
+                (device.peak_bytes, device.peak_at_ns) = (total, ns.abs_diff(start));
+            }
+        }
+        memory.devices.push(device);
+        memory
+    }
+
+    fn replay(self, device: String, start: i64) -> Series {
+        let ends = self.updates.first().zip(self.updates.last());
+        let (first, last) = ends.map_or((0, 0), |(first, last)| (first.ns, last.ns));
+        let period =
+            |update: &Update| update.ns.abs_diff(first) / (last.abs_diff(first) / PERIODS + 1);
+        let (mut tagged, mut samples) = (vec![0; self.tags.len()], Vec::new());
+        for updates in self.updates.chunk_by(|left, right| period(left) == period(right)) {
+            let mut highest = updates.iter().map(|update| update.total).max();
+            for (index, update) in updates.iter().enumerate() {
+                tagged
+                    .get_mut(update.tag as usize)
+                    .into_iter()
+                    .for_each(|bytes| *bytes = update.tag_bytes);
+                let next = updates.get(index + 1);
+                let is_whole =
+                    next.is_none_or(|next| (next.ns, next.total) != (update.ns, update.total));
+                if (is_whole && highest.take_if(|total| *total == update.total).is_some())
+                    || next.is_none()
+                {
+                    let ns = update.ns.saturating_sub(start);
+                    samples.push(Sample { ns, total: update.total, tagged: tagged.clone() });
+                }
+            }
+        }
+        Series { device, tags: self.tags, samples }
+    }
+}
+
+#[derive(Default)]
+pub struct Memory {
+    series: BTreeMap<(String, u32), History>,
+    /// The `memory` sections of opscope's finished recordings, with their processes.
+    sections: Vec<(u32, report::Memory)>,
+}
+
+fn size(value: &str) -> u64 {
+    scaled(value.trim_matches('"'), 0).map_or(0, |bytes| bytes.max(0).unsigned_abs())
+}
+
+impl Memory {
+    /// Gives false for a counter of anything else.
+    pub fn counter(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<bool> {
+        let (category, name) = (text(event.cat)?, text(event.name)?);
+        let Some(device) = name
+            .strip_prefix("Memory: ")
+            .filter(|_| matches!(&*category, "memory" | "Device Storage"))
+        else {
+            return Ok(false);
+        };
+        let total = event.arg("total").or_else(|| event.arg(&name));
+        let Some(total) = total.map(|total| size(total.get())) else { return Ok(false) };
+        let history = self.series.entry((device.to_owned(), process)).or_default();
+        let before = history.updates.len();
+        for_each_member(event.args, |key, value| {
+            if let Some(tag) = key.strip_prefix("tag ").map(|tag| history.tag(tag)) {
+                history.add(ns, total, (tag, size(value.get())));
+            }
+        });
+        if history.updates.len() == before {
+            history.add(ns, total, (NO_TAG, 0));
+        }
+        Ok(true)
+    }
+
+    pub fn instant(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<()> {
+        if text(event.name)? == "[memory]"
+            && let Some(total) = event.arg("Total Allocated")
+        {
+            let device = match event.count("Device Type").unwrap_or(0) {
+                0 => "host".to_owned(),
+                1 => format!("cuda:{}", text(event.arg("Device Id"))?),
+                kind => format!("device type {kind}:{}", text(event.arg("Device Id"))?),
+            };
+            let (history, total) =
+                (self.series.entry((device, process)).or_default(), size(total.get()));
+            history.add(ns, total, (NO_TAG, 0));
+            let pooled =
+                event.count("Total Reserved").map(|reserved| (ns, reserved.saturating_sub(total)));
+            history.pooled = history.pooled.max(pooled);
+        }
+        Ok(())
+    }
+
+    pub fn section(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
+        let section = event.args.map_or("{}", |section| section.get());
+        self.sections
+            .push((process, serde_json::from_str(section).context("in `opscope_memory`")?));
+        Ok(())
+    }
+
+    /// A process with no section gets one from its updates.
+    pub fn finish(self, start: i64) -> (Option<report::Memory>, Vec<Series>) {
+        let (mut sections, mut all) = (Vec::new(), Vec::new());
+        for ((device, process), mut history) in self.series {
+            history.updates.sort_unstable_by_key(|update| (update.ns, update.order));
+            if !self.sections.iter().any(|(owner, _)| *owner == process) {
+                sections.push(history.summary(&device, start));
+            }
+            all.push(history.replay(device, start));
+        }
+        let mut latest: BTreeMap<u32, report::Memory> = BTreeMap::new();
+        for (process, section) in self.sections {
+            // Recordings of one process follow each other, so their peaks do not add up.
+            let devices = &mut latest.entry(process).or_insert_with(|| section.clone()).devices;
+            for device in section.devices {
+                match devices.iter_mut().find(|known| known.device == device.device) {
+                    Some(known) if known.peak_bytes < device.peak_bytes => *known = device,
+                    Some(_) => {}
+                    None => devices.push(device),
+                }
+            }
+        }
+        let merged = latest.into_values().chain(sections).reduce(|mut merged, other| {
+            opscope::__command::merge_memory(&mut merged, &other);
+            merged
+        });
+        (merged, all)
+    }
+}

@@ -1,0 +1,314 @@
+//! What opscope's traces say beyond Chrome's format. `docs/formats.md` describes it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use opscope::__command::{CUSTOM_DOMAIN, OWN_DOMAIN, add_calls};
+use opscope::report::{Process, Row};
+use serde_json::value::RawValue;
+
+use super::Collector;
+use super::gpu::Work;
+use super::span::{Kind, Push, Span, add};
+use crate::chrome::{Event, Phase, for_each_member, text};
+
+struct Recording {
+    identity: Process,
+    start: i64,
+    end: Option<i64>,
+    /// The latest time in it, which stands for the end of one that has none.
+    reached: i64,
+    lost: u64,
+}
+
+/// The recordings of each process. There are several where one was appended to another.
+#[derive(Default)]
+pub struct Recordings {
+    by_process: Vec<Vec<Recording>>,
+    pub warnings: Vec<String>,
+}
+
+impl Recordings {
+    #[inline]
+    pub fn is_own(&self, process: u32) -> bool {
+        self.by_process.get(process as usize).is_some_and(|list| !list.is_empty())
+    }
+
+    /// Names the process's latest recording, within which path ids hold.
+    #[inline]
+    pub fn number(&self, process: u32) -> (u32, usize) {
+        (process, self.by_process.get(process as usize).map_or(0, Vec::len))
+    }
+
+    #[inline]
+    fn current(&mut self, process: u32) -> Option<&mut Recording> {
+        self.by_process.get_mut(process as usize)?.last_mut()
+    }
+
+    pub fn begin(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
+        event.anchor_unix_ns()?;
+        let mut identity = Process::default();
+        identity.pid = text(event.pid)?.parse().unwrap_or(0);
+        identity.host = text(event.arg("host"))?.into_owned();
+        identity.rank = event.count("rank").and_then(|rank| rank.try_into().ok());
+        identity.start_unix_ns = event.count("start_unix_ns").unwrap_or(0);
+        let (start, process) = (event.time().unwrap_or(0), process as usize);
+        self.by_process.resize_with(self.by_process.len().max(process + 1), Vec::new);
+        self.by_process[process].push(Recording {
+            identity,
+            start,
+            end: None,
+            reached: start,
+            lost: 0,
+        });
+        Ok(())
+    }
+
+    pub fn end(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
+        if let Some(recording) = self.current(process) {
+            recording.end = Some(event.time()?);
+            for_each_member(event.arg("lost"), |key, count| {
+                if key == "events" {
+                    recording.lost = count.get().parse().unwrap_or(recording.lost);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Recording> {
+        self.by_process.iter().flatten()
+    }
+
+    /// A process's recordings add up, and processes run side by side.
+    pub fn wall_ns(&self) -> Option<u64> {
+        let length = |one: &Recording| one.end.unwrap_or(one.reached).abs_diff(one.start);
+        let processes = self.by_process.iter().filter(|list| !list.is_empty());
+        processes.map(|list| list.iter().map(length).fold(0, u64::saturating_add)).max()
+    }
+
+    pub fn start(&self) -> Option<i64> {
+        self.all().map(|recording| recording.start).min()
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.all().map(|recording| recording.lost).fold(0, u64::saturating_add)
+    }
+
+    pub fn unended(&self) -> usize {
+        self.all().filter(|recording| recording.end.is_none()).count()
+    }
+
+    /// Unless there are several.
+    pub fn process(&self) -> Option<Process> {
+        let first = &self.all().next()?.identity;
+        self.all().all(|other| other.identity.pid == first.pid).then(|| first.clone())
+    }
+}
+
+/// Events that wait for their other half, which opscope writes next.
+#[derive(Default)]
+pub struct Halves {
+    /// By process and id.
+    pub slices: BTreeMap<(u32, String), (Span, Facts, Option<Work>)>,
+    /// The number of the span at an arrow's head.
+    arrows: HashMap<(u32, String), u32>,
+}
+
+/// The arguments that opscope adds to a span.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    is_poll: bool,
+    is_unfinished: bool,
+    is_on_stack: bool,
+    own_ns: Option<u64>,
+    busy_ns: Option<u64>,
+    work: [Option<u128>; 2],
+    waits: [Option<u64>; 2],
+}
+
+impl Facts {
+    #[inline]
+    fn of(event: &Event<'_>) -> Self {
+        let mut facts = Self::default();
+        let amount = |value: &RawValue| {
+            value
+                .get()
+                .parse()
+                .ok()
+                .or_else(|| value.get().parse::<f64>().ok().map(|amount| amount as u128))
+        };
+        for_each_member(event.args, |key, value| match key {
+            "poll" => facts.is_poll = value.get() == "true",
+            "unfinished" => facts.is_unfinished = value.get() == "true",
+            "self_ns" => facts.is_on_stack = true,
+            "own_ns" => facts.own_ns = value.get().parse().ok(),
+            "busy_ns" => facts.busy_ns = value.get().parse().ok(),
+            "op.flops" => facts.work[0] = amount(value),
+            "op.bytes" => facts.work[1] = amount(value),
+            "dependency_wait_ns" => facts.waits[0] = value.get().parse().ok(),
+            "worker_wait_ns" => facts.waits[1] = value.get().parse().ok(),
+            _ => {}
+        });
+        facts
+    }
+
+    #[inline]
+    fn kind(&self, row: &Row, is_async: bool) -> Kind {
+        let is_body = self.own_ns.is_some() && row.domain == CUSTOM_DOMAIN;
+        match (is_body, self.is_poll) {
+            _ if self.is_unfinished && !is_async => Kind::Unfinished,
+            _ if row.domain == OWN_DOMAIN && row.name == "wait" => Kind::Wait,
+            (true, true) => Kind::BodyPoll,
+            (true, false) => Kind::Body,
+            (false, true) => Kind::Poll,
+            _ if !is_async || self.is_on_stack => Kind::Call,
+            _ if self.busy_ns.is_some() => Kind::Completion,
+            _ if row.domain == CUSTOM_DOMAIN => Kind::Operator,
+            _ => Kind::Task,
+        }
+    }
+
+    #[inline]
+    fn add_to(&self, row: &mut Row) {
+        for (sum, amount) in [&mut row.flops, &mut row.bytes].into_iter().zip(self.work) {
+            if let Some(amount) = amount {
+                *sum = Some(sum.unwrap_or(0).saturating_add(amount));
+            }
+        }
+        if let [Some(dependency_wait_ns), Some(worker_wait_ns)] = self.waits {
+            let queue = row.queue.get_or_insert_default();
+            queue.count += 1;
+            add(&mut queue.dependency_wait_ns, dependency_wait_ns);
+            add(&mut queue.worker_wait_ns, worker_wait_ns);
+        }
+    }
+}
+
+impl Collector {
+    /// Gives false for an event that means what it does in any trace.
+    #[inline]
+    pub(super) fn own_event(
+        &mut self,
+        event: &Event<'_>,
+        phase: Phase,
+        track: u32,
+    ) -> Result<bool> {
+        let process = self.threads[track as usize].process;
+        match phase {
+            Phase::Complete => {
+                let (start, Some(end)) = event.interval()? else { return Ok(false) };
+                self.reach(process, start, end);
+                let (domain, name) = (text(event.cat)?, text(event.name)?);
+                if let Some(work) = Work::of_own(event, &domain) {
+                    self.gpu.own_work(
+                        (&domain, &name),
+                        self.recordings.number(process),
+                        work,
+                        (start, end),
+                    )?;
+                } else {
+                    let (row, number) = (self.rows.id(&domain, &name)?, self.next_number()?);
+                    let span = Span::new(Kind::Call, row, track, (start, end), number);
+                    self.own_span(span, Facts::of(event), false);
+                }
+            }
+            Phase::AsyncBegin => {
+                let (time, number) = (self.time(event)?, self.next_number()?);
+                let domain = text(event.cat)?;
+                let row = self.rows.id(&domain, &text(event.name)?)?;
+                let span = Span::new(Kind::Call, row, track, (time, time), number);
+                let half = (span, Facts::of(event), Work::of_own(event, &domain));
+                let key = (process, event.async_id()?.0.into_owned());
+                if let Some((earlier, ..)) = self.halves.slices.insert(key, half) {
+                    self.abandon(earlier, i64::MAX);
+                }
+            }
+            Phase::AsyncEnd => {
+                let key = (process, event.async_id()?.0.into_owned());
+                let Some((span, facts, work)) = self.halves.slices.remove(&key) else {
+                    return Ok(false);
+                };
+                let end = event.time()?.max(span.start);
+                self.reach(process, span.start, end);
+                if let Some(work) = work {
+                    let (row, recording) =
+                        (self.rows.get(span.row), self.recordings.number(process));
+                    self.gpu.own_work(
+                        (&row.domain, &row.name),
+                        recording,
+                        work,
+                        (span.start, end),
+                    )?;
+                } else {
+                    self.own_span(Span { end, ..span }, facts, true);
+                }
+            }
+            Phase::FlowEnd => {
+                let time = event.time()?;
+                if let Some(span) =
+                    self.spans.last_mut().filter(|span| (span.track, span.start) == (track, time))
+                {
+                    span.was_pushed = true;
+                    self.halves.arrows.insert((process, text(event.id)?.into_owned()), span.number);
+                }
+            }
+            Phase::FlowStart => {
+                if let Some(number) =
+                    self.halves.arrows.remove(&(process, text(event.id)?.into_owned()))
+                {
+                    self.pushes.push(Push { time: event.time()?, track, number });
+                }
+            }
+            Phase::Instant
+                if text(event.cat)? == OWN_DOMAIN && text(event.name)? == "events lost" =>
+            {
+                if let Some(recording) = self.recordings.current(process) {
+                    recording.lost = recording.lost.max(event.count("events").unwrap_or(0));
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn reach(&mut self, process: u32, start: i64, end: i64) {
+        self.cover(start, end);
+        if let Some(recording) = self.recordings.current(process) {
+            recording.reached = recording.reached.max(end);
+        }
+    }
+
+    /// Keeps an async slice that had not ended, on a track of its own.
+    pub(super) fn abandon(&mut self, span: Span, end: i64) {
+        self.spans.push(Span {
+            kind: Kind::Unfinished,
+            track: u32::MAX - span.number,
+            end,
+            ..span
+        });
+    }
+
+    /// Counts the calls whose time is not their span's. The sweep counts the rest.
+    #[inline]
+    fn own_span(&mut self, mut span: Span, facts: Facts, is_async: bool) {
+        if facts.is_unfinished && is_async {
+            return self.abandon(span, span.end);
+        }
+        let row = self.rows.get(span.row);
+        (span.kind, span.is_written_last) = (facts.kind(row, is_async), true);
+        facts.add_to(row);
+        match span.kind {
+            Kind::Body => add_calls(row, facts.own_ns.unwrap_or(0), 1),
+            Kind::Completion => {
+                add_calls(row, facts.busy_ns.unwrap_or(0), 1);
+                add(row.elapsed_ns.get_or_insert(0), span.duration());
+                span.start = span.end;
+            }
+            _ => {}
+        }
+        self.spans.push(span);
+    }
+}

@@ -1,0 +1,165 @@
+//! One event. Its fields stay text until somebody needs them.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// A value's text inside its event's, unless the key is absent or `null`.
+pub type Raw<'a> = Option<&'a RawValue>;
+
+#[derive(Deserialize)]
+pub struct Event<'a> {
+    #[serde(borrow)]
+    pub name: Raw<'a>,
+    pub cat: Raw<'a>,
+    pub ph: Raw<'a>,
+    pub pid: Raw<'a>,
+    pub tid: Raw<'a>,
+    pub ts: Raw<'a>,
+    pub dur: Raw<'a>,
+    pub args: Raw<'a>,
+    pub id: Raw<'a>,
+    pub id2: Raw<'a>,
+    pub bind_id: Raw<'a>,
+    pub scope: Raw<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Complete,
+    Begin,
+    End,
+    AsyncBegin,
+    AsyncEnd,
+    FlowStart,
+    FlowEnd,
+    Instant,
+    Counter,
+    Metadata,
+    Sample,
+    /// Steps, objects, marks, dumps and links: they have no duration.
+    Other,
+}
+
+impl<'a> Event<'a> {
+    #[inline]
+    pub fn phase(&self) -> Result<Phase> {
+        Ok(match &*text(self.ph)? {
+            "X" => Phase::Complete,
+            // MXNet writes its frames as contexts.
+            "B" | "(" => Phase::Begin,
+            "E" | ")" => Phase::End,
+            "b" | "S" => Phase::AsyncBegin,
+            "e" | "F" => Phase::AsyncEnd,
+            "s" => Phase::FlowStart,
+            "f" => Phase::FlowEnd,
+            "i" | "I" => Phase::Instant,
+            "C" => Phase::Counter,
+            "M" => Phase::Metadata,
+            "P" => Phase::Sample,
+            "n" | "t" | "T" | "p" | "N" | "O" | "D" | "R" | "V" | "v" | "c" | "=" => Phase::Other,
+            "" => bail!("the event has no phase, `ph`"),
+            other => bail!("the event's phase `{other:.40}` is not one of Chrome's"),
+        })
+    }
+
+    /// In nanoseconds.
+    #[inline]
+    pub fn time(&self) -> Result<i64> {
+        nanoseconds("ts", self.ts.context("the event has no time, `ts`")?)
+    }
+
+    /// The start and the end. A span that was not seen to end has no `dur`, or -1.
+    #[inline]
+    pub fn interval(&self) -> Result<(i64, Option<i64>)> {
+        let start = self.time()?;
+        match self.dur.map(|dur| nanoseconds("dur", dur)).transpose()? {
+            None | Some(-1000) => Ok((start, None)),
+            Some(..0) => bail!("the event's `dur` is negative"),
+            Some(ns) => {
+                Ok((start, Some(start.checked_add(ns).context("the event ends past 2^63 ns")?)))
+            }
+        }
+    }
+
+    /// An async event's id, and whether that holds only within its process.
+    pub fn async_id(&self) -> Result<(Cow<'a, str>, bool)> {
+        let mut found = self.id.map(|id| (id, false));
+        for_each_member(self.id2, |key, id| found = found.or(Some((id, key == "local"))));
+        let (id, is_local) = found.context("the async event has no `id`")?;
+        Ok((text(Some(id))?, is_local))
+    }
+
+    pub fn arg(&self, wanted: &str) -> Raw<'a> {
+        let mut found = None;
+        for_each_member(self.args, |key, value| found = (key == wanted).then_some(value).or(found));
+        found
+    }
+
+    /// An argument that is a whole number, in quotes or not.
+    pub fn count(&self, key: &str) -> Option<u64> {
+        text(self.arg(key)).ok()?.parse().ok()
+    }
+
+    /// For opscope's first event: the wall-clock time from which the file counts, unless absent.
+    pub fn anchor_unix_ns(&self) -> Result<Option<i64>> {
+        let (version, known) =
+            (self.count("version").unwrap_or(0), opscope::__command::TRACE_VERSION);
+        if version > known.into() {
+            bail!("the trace's format version is {version}, and this opscope reads up to {known}");
+        }
+        let start = self.count("start_unix_ns").and_then(|ns| i64::try_from(ns).ok());
+        Ok(start.and_then(|start| start.checked_sub(self.time().unwrap_or(0))))
+    }
+}
+
+#[inline]
+fn nanoseconds(key: &str, value: &RawValue) -> Result<i64> {
+    let value = value.get();
+    let number = if value.starts_with('"') { value.trim_matches('"').trim() } else { value };
+    super::scaled(number, 3).ok_or_else(|| {
+        anyhow!("the event's `{key}` is {value:.40}, not microseconds within ±9.2e15")
+    })
+}
+
+/// A string's content, or the spelling of anything else: so `7` and `"7"` are one id.
+#[inline]
+pub fn text(value: Raw<'_>) -> Result<Cow<'_, str>> {
+    let value = value.map_or("", RawValue::get);
+    match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        None => Ok(value.into()),
+        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
+        Some(_) => serde_json::from_str(value)
+            .map(Cow::Owned)
+            .map_err(|_| anyhow!("the string {value:.40} holds half of a surrogate pair")),
+    }
+}
+
+/// Does nothing for what is not an object.
+pub fn for_each_member<'a>(object: Raw<'a>, visit: impl FnMut(&str, &'a RawValue)) {
+    struct Members<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = map.next_entry::<&RawValue, _>()? {
+                (self.0)(&text(Some(key)).unwrap_or(key.get().into()), value);
+            }
+            Ok(())
+        }
+    }
+
+    if let Some(object) = object.map(RawValue::get).filter(|object| object.starts_with('{')) {
+        // The text has been checked as part of its event.
+        let _ = serde_json::Deserializer::from_str(object).deserialize_map(Members(visit));
+    }
+}

@@ -1,0 +1,14 @@
+//! Chrome's trace events, as loosely as tools write them.
+
+mod decimal;
+mod event;
+
+pub use decimal::{Micros, scaled};
+pub use event::{Event, Phase, for_each_member, text};
+
+/// The rank, if this key beside a trace's events is where PyTorch gives it.
+pub fn pytorch_rank(key: &str, value: &str) -> Option<u32> {
+    let info =
+        (key == "distributedInfo").then(|| serde_json::from_str::<serde_json::Value>(value))?;
+    info.ok()?["rank"].as_u64()?.try_into().ok()
+}

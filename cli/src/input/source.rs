@@ -1,0 +1,112 @@
+//! Where bytes come from.
+
+use std::fs::File;
+use std::io::{self, Cursor, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use opscope::__command::printable;
+use tempfile::NamedTempFile;
+
+use super::utf16::Utf16;
+
+/// Smaller files are read before a bar could be seen.
+const PROGRESS_BYTES: u64 = 8 << 20;
+
+/// A file or standard input.
+pub struct Source {
+    /// What messages call it.
+    pub name: String,
+    path: Option<PathBuf>,
+    copy: Option<NamedTempFile>,
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn new(path: &Path) -> Self {
+        let path = (path != Path::new("-")).then(|| path.to_owned());
+        let name = path.as_ref().map_or("standard input".into(), |path| path.display().to_string());
+        Self { name, path, copy: None }
+    }
+
+    /// Copies a pipe to a temporary file, so that it can be opened again.
+    pub fn rereadable(mut self) -> Result<Self> {
+        if !self.path.as_ref().is_some_and(|path| path.is_file()) {
+            let mut copy = NamedTempFile::new().context("cannot make a temporary file")?;
+            let copied = self.open().and_then(|mut bytes| Ok(io::copy(&mut bytes, &mut copy)?));
+            copied.with_context(|| self.name.clone())?;
+            self.copy = Some(copy);
+        }
+        Ok(self)
+    }
+
+    /// The bytes as stored, with a progress bar where standard error is a terminal.
+    pub fn open(&self) -> Result<Box<dyn Read>> {
+        let Some(path) = self.copy.as_ref().map(NamedTempFile::path).or(self.path.as_deref())
+        else {
+            if io::stdin().is_terminal() {
+                bail!("it is a terminal: pipe a file in, or name one");
+            }
+            return Ok(Box::new(self.progress(None).wrap_read(io::stdin())));
+        };
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_dir() {
+            bail!("it is a folder: name the files in it");
+        }
+        Ok(Box::new(self.progress(metadata.is_file().then_some(metadata.len())).wrap_read(file)))
+    }
+
+    fn progress(&self, length: Option<u64>) -> ProgressBar {
+        let (bar, template) = match length {
+            Some(..PROGRESS_BYTES) => return ProgressBar::hidden(),
+            Some(length) => {
+                (ProgressBar::new(length), "{msg} {wide_bar} {bytes}/{total_bytes} {eta}")
+            }
+            None => (ProgressBar::no_length(), "{msg} {bytes} {bytes_per_sec}"),
+        };
+        let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
+        bar.with_style(style)
+            .with_message(printable(&self.name))
+            .with_finish(ProgressFinish::AndClear)
+    }
+}
+
+type Peeked<R> = io::Chain<Cursor<Vec<u8>>, R>;
+
+fn peek<R: Read>(mut bytes: R) -> io::Result<Peeked<R>> {
+    let mut head = Vec::new();
+    match bytes.by_ref().take(4).read_to_end(&mut head) {
+        Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+        _ => Ok(Cursor::new(head).chain(bytes)),
+    }
+}
+
+/// UTF-8 with no byte-order mark, whatever the first bytes say that it was.
+pub fn decoded<'a>(bytes: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+    let bytes = peek(bytes)?;
+    let is_gzip = bytes.get_ref().0.get_ref().starts_with(&[0x1f, 0x8b]);
+    let plain: Box<dyn Read + 'a> =
+        if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let mut plain = peek(plain).context("the gzip data is damaged")?;
+    let head = plain.get_mut().0;
+    let (mark, unit): (_, Option<fn(_) -> _>) = match head.get_ref()[..] {
+        [0xef, 0xbb, 0xbf, ..] => (3, None),
+        [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
+        [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd]
+        | [0xfd, b'7', b'z', b'X']
+        | [b'P', b'K', 3, 4]
+        | [b'B', b'Z', b'h', _] => {
+            bail!("it is compressed, but not with gzip: unpack it first")
+        }
+        _ => (0, None),
+    };
+    head.set_position(mark);
+    Ok(match unit {
+        Some(unit) => Box::new(Utf16::new(plain, unit)),
+        None => Box::new(plain),
+    })
+}

@@ -1,0 +1,83 @@
+//! The `opscope` command. This library exists for the command's tests and its fuzz target, and is
+//! not a stable interface.
+
+// Each layer uses only those below it.
+mod diff;
+mod merge;
+mod view;
+
+mod output;
+mod profile;
+mod ranks;
+
+mod analysis;
+
+mod input;
+
+mod chrome;
+mod limits;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+pub use merge::merge_traces;
+pub use profile::Profile;
+
+/// Read, compare, merge and see profiles: opscope's reports, and any Chrome trace.
+#[derive(Parser)]
+#[command(
+    name = "opscope",
+    version,
+    after_help = "\
+Examples:
+  opscope report trace.json --top 10                 what is slow
+  opscope report trace.json -o report.html           a flame graph, memory and GPU time
+  opscope diff main.json new.json --fail-above 10%   what got slower
+  opscope merge report-*.json -o all.json            which rank lags
+
+Exit status: 0 on success, 1 when --fail-above is passed, 2 on an error."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Report(view::Options),
+    Diff(diff::Options),
+    Merge(merge::Options),
+    /// Print a completion script for a shell
+    #[command(after_help = "\
+Examples:
+  source <(opscope completions bash)
+  opscope completions fish > ~/.config/fish/completions/opscope.fish")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the process's command line.
+pub fn main() -> ExitCode {
+    run(Cli::parse().command).unwrap_or_else(|error| {
+        output::tell("error", &format!("{error:#}"));
+        ExitCode::from(2)
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Report(options) => view::run(&options)?,
+        Command::Diff(options) => return diff::run(&options),
+        Command::Merge(options) => merge::run(&options)?,
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "opscope", &mut script);
+            output::Output::new(None, &[])?.write(|out| Ok(out.write_all(&script)?))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,15 @@
+//! What the reader refuses. `docs/command.md` lists these.
+
+/// The text of one event.
+pub const EVENT_BYTES: usize = 16 << 20;
+/// The text of a report, or of any other value beside a trace's events.
+pub const VALUE_BYTES: usize = 512 << 20;
+/// Arrays and objects inside one another.
+pub const JSON_DEPTH: usize = 512;
+/// One name, with its category.
+pub const NAME_BYTES: usize = 1 << 20;
+/// Distinct names, and the bytes in all of them.
+pub const NAMES: usize = 1 << 20;
+pub const ALL_NAME_BYTES: usize = 256 << 20;
+/// Events in one file: their numbers take 30 bits.
+pub const EVENTS: u32 = 1 << 30;

@@ -1,0 +1,5 @@
+//! The `opscope` command.
+
+fn main() -> std::process::ExitCode {
+    opscope_cli::main()
+}

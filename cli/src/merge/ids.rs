@@ -1,0 +1,52 @@
+//! Keeps the ids of different files apart.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
+
+/// Past Linux's greatest process id, so that no made-up id is a real one.
+const FIRST_MADE_UP: u32 = (1 << 22) + 1;
+
+#[derive(Default)]
+pub struct Ids {
+    /// The process and thread ids that some file has kept.
+    taken: HashSet<u32>,
+    made_up: u32,
+    /// This file's processes and threads, which share one space as they do on Linux.
+    tasks: HashMap<Box<str>, u32>,
+    /// This file's arrows, async slices and launches, by a hash of their ids.
+    links: HashMap<u64, u32>,
+}
+
+impl Ids {
+    pub fn next_file(&mut self) {
+        self.tasks.clear();
+        self.links.clear();
+    }
+
+    fn make_up(made_up: &mut u32) -> u32 {
+        *made_up = made_up.wrapping_add(1);
+        FIRST_MADE_UP.wrapping_add(*made_up)
+    }
+
+    /// Keeps an id that is free, and that viewers can show: they read 32 bits, and no strings.
+    pub fn task(&mut self, id: &str) -> u32 {
+        if let Some(&known) = self.tasks.get(id) {
+            return known;
+        }
+        let kept = id.parse().ok().filter(|&id| id < FIRST_MADE_UP && self.taken.insert(id));
+        let new = kept.unwrap_or_else(|| Self::make_up(&mut self.made_up));
+        self.tasks.insert(id.into(), new);
+        new
+    }
+
+    pub fn link(&mut self, id: &str) -> u32 {
+        // MXNet gives a slice its thread's id, which is how its repeats are known.
+        if let Some(&thread) = self.tasks.get(id).filter(|_| id.len() > 10) {
+            return thread;
+        }
+        let key = FixedState::default().hash_one(id);
+        *self.links.entry(key).or_insert_with(|| Self::make_up(&mut self.made_up))
+    }
+}

@@ -1,0 +1,134 @@
+//! The second pass: each event is copied as it stands, but for its time and its ids.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::ids::Ids;
+use crate::chrome::{Event, Micros, Phase, for_each_member, text};
+use crate::input::Visitor;
+
+enum Replacement {
+    Time(i64),
+    Id(u32),
+}
+
+pub struct Rewriter<'a> {
+    out: &'a mut dyn Write,
+    ids: &'a mut Ids,
+    shift: i64,
+    /// Added to the names of another tool's processes.
+    label: Option<&'a str>,
+    /// By new id.
+    process_names: BTreeMap<u32, String>,
+    edits: Vec<(Range<usize>, Replacement)>,
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new(
+        out: &'a mut dyn Write,
+        ids: &'a mut Ids,
+        shift: i64,
+        label: Option<&'a str>,
+    ) -> Self {
+        Self { out, ids, shift, label, process_names: BTreeMap::new(), edits: Vec::new() }
+    }
+
+    pub fn name_processes(self) -> Result<()> {
+        for (pid, name) in &self.process_names {
+            let args = json!({"name": format!("{name} ({})", self.label.unwrap_or_default())});
+            write!(
+                self.out,
+                ",\n{{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":{pid},\"tid\":0,\"args\":{args}}}"
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Gives false for an event that is not to be copied.
+    fn plan(&mut self, event: &Event<'_>, whole: &str, pid: u32) -> Result<bool> {
+        let (phase, edits) = (event.phase()?, &mut self.edits);
+        let mut replace = |old: &RawValue, new| {
+            let start = old.get().as_ptr().addr() - whole.as_ptr().addr();
+            edits.push((start..start + old.get().len(), new));
+        };
+        if phase == Phase::Metadata {
+            match &*text(event.name)? {
+                "opscope_merge" => return Ok(false),
+                "process_name" if self.label.is_some() => {
+                    self.process_names.insert(pid, text(event.arg("name"))?.into_owned());
+                    return Ok(false);
+                }
+                _ => {}
+            }
+        }
+        if self.label.is_some() && !self.process_names.contains_key(&pid) {
+            self.process_names.insert(pid, text(event.pid)?.into_owned());
+        }
+        if let Some(ts) = event.ts {
+            let time = match phase {
+                // Names often carry a time of zero, whatever the clock.
+                Phase::Metadata => event.time().unwrap_or(0).saturating_add(self.shift).max(0),
+                _ => event
+                    .time()?
+                    .checked_add(self.shift)
+                    .context("the event's time is past 2^63 ns")?,
+            };
+            replace(ts, Replacement::Time(time));
+        }
+        event.pid.into_iter().for_each(|old| replace(old, Replacement::Id(pid)));
+        // Thread 0 stands for its process.
+        if let Some(tid) = event.tid.filter(|tid| tid.get() != "0") {
+            replace(tid, Replacement::Id(self.ids.task(&text(Some(tid))?)));
+        }
+        // A counter's id is part of its name, and a local id is kept apart by its process.
+        let mut links = Vec::from_iter(event.id.filter(|_| phase != Phase::Counter));
+        links.extend(event.bind_id);
+        for_each_member(event.id2, |key, id| links.extend((key != "local").then_some(id)));
+        if phase == Phase::Complete
+            && (whole.contains("\"correlation\"") || whole.contains("xternal id\""))
+        {
+            for_each_member(event.args, |key, id| {
+                let is_link =
+                    matches!(key, "correlation" | "External id" | "external id") && id.get() != "0";
+                links.extend(is_link.then_some(id));
+            });
+        }
+        for id in links {
+            replace(id, Replacement::Id(self.ids.link(&text(Some(id))?)));
+        }
+        Ok(true)
+    }
+}
+
+impl Visitor for Rewriter<'_> {
+    fn event(&mut self, event: &Event<'_>, whole: &str) -> Result<()> {
+        self.edits.clear();
+        let pid = self.ids.task(&text(event.pid)?);
+        if !self.plan(event, whole, pid)? {
+            return Ok(());
+        }
+        self.edits.sort_unstable_by_key(|(range, _)| range.start);
+        self.out.write_all(b",\n")?;
+        // Events with no process would all fall into one.
+        let is_homeless = event.pid.is_none() && !whole.contains("\"pid\"");
+        let (mut copied, end) = (0, whole.len() - usize::from(is_homeless));
+        for (range, replacement) in &self.edits {
+            self.out.write_all(&whole.as_bytes()[copied..range.start])?;
+            match replacement {
+                Replacement::Time(ns) => write!(self.out, "{}", Micros(*ns))?,
+                Replacement::Id(id) => write!(self.out, "{id}")?,
+            }
+            copied = range.end;
+        }
+        self.out.write_all(&whole.as_bytes()[copied..end])?;
+        if is_homeless {
+            write!(self.out, ",\"pid\":{pid}}}")?;
+        }
+        Ok(())
+    }
+}

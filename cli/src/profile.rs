@@ -1,0 +1,124 @@
+//! A report, with what the command knows besides: its ranks, and memory over time.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use opscope::__command::with_module;
+use opscope::Report;
+use serde::{Deserialize, Serialize};
+
+use crate::analysis::{Collector, Series};
+use crate::input::{self, Content, Source};
+use crate::ranks::Rank;
+
+/// What one file holds, or several together. As JSON it is a report, with one more key.
+#[derive(Default, Serialize)]
+pub struct Profile {
+    /// The figures.
+    #[serde(flatten)]
+    pub report: Report,
+    /// The parts of a merged report.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ranks: Vec<Rank>,
+    #[serde(skip)]
+    pub(crate) memory_series: Vec<Series>,
+    /// For another tool's trace, which has no `process`.
+    #[serde(skip)]
+    pub(crate) rank: Option<u32>,
+}
+
+impl Profile {
+    pub(crate) fn of(report: Report) -> Self {
+        Self { report, ..Self::default() }
+    }
+
+    /// Reads a trace or a report.
+    ///
+    /// # Errors
+    /// If it is neither, with the position and the cause.
+    pub fn read(bytes: impl Read) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Merged {
+            #[serde(default)]
+            ranks: Vec<Rank>,
+        }
+        let mut collector = Collector::default();
+        match input::read(bytes, &mut collector)? {
+            Content::Trace(warnings) => collector.finish(warnings),
+            Content::Report(text) => {
+                let report = Report::from_json(&text)?;
+                let Merged { ranks } = serde_json::from_str(&text)?;
+                Ok(Self { ranks, ..Self::of(report) })
+            }
+        }
+    }
+
+    pub(crate) fn load(source: &Source) -> Result<Self> {
+        source.open().and_then(Self::read).with_context(|| source.name.clone())
+    }
+
+    /// Merges the files, if there are several.
+    pub(crate) fn load_all(sources: &[Source]) -> Result<Self> {
+        if let [only] = sources {
+            return Self::load(only);
+        }
+        let mut parts = Vec::new();
+        for source in sources {
+            let mut part = Self::load(source)?;
+            part.report
+                .warnings
+                .iter_mut()
+                .for_each(|text| *text = format!("{}: {text}", source.name));
+            parts.push(part);
+        }
+        spell_alike(&mut parts.iter_mut().map(|part| &mut part.report).collect::<Vec<_>>());
+        let mut merged = Self::default();
+        for (mut part, source) in parts.into_iter().zip(sources) {
+            if part.ranks.is_empty() {
+                part.ranks.push(Rank::of(&part.report, part.rank, &source.name));
+            }
+            for mut series in part.memory_series {
+                series.device = format!("{}, {}", series.device, part.ranks[0].label());
+                merged.memory_series.push(series);
+            }
+            merged.report.merge(&part.report);
+            merged.ranks.append(&mut part.ranks);
+        }
+        Ok(merged)
+    }
+}
+
+/// The files named, of which at most one is standard input.
+pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+    if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
+        bail!("standard input, `-`, can be read only once");
+    }
+    Ok(paths.iter().map(|path| Source::new(path)).collect())
+}
+
+/// A report keeps a function's module beside its name; a trace has it in the name, and only where
+/// names collide. This gives the rows of traces their modules from the reports beside them.
+pub(crate) fn spell_alike(reports: &mut [&mut Report]) {
+    let mut spellings = foldhash::HashMap::default();
+    for row in reports.iter().flat_map(|report| &report.rows) {
+        let Some(module) = &row.module else { continue };
+        for spelling in [row.name.clone(), with_module(&row.name, module)] {
+            let meant = Some((row.name.clone(), row.module.clone()));
+            let known = spellings.entry((row.domain.clone(), spelling)).or_insert(meant.clone());
+            known.take_if(|known| Some(&*known) != meant.as_ref());
+        }
+    }
+    for report in
+        reports.iter_mut().filter(|report| report.rows.iter().all(|row| row.module.is_none()))
+    {
+        let rows = report.rows.iter_mut().map(|row| (&row.domain, &mut row.name, &mut row.module));
+        let paths =
+            report.paths.iter_mut().map(|path| (&path.domain, &mut path.name, &mut path.module));
+        for (domain, name, module) in rows.chain(paths) {
+            if let Some(Some(meant)) = spellings.get(&(domain.clone(), name.clone())) {
+                (*name, *module) = meant.clone();
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Which rank is the slowest at each operator.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use foldhash::HashMap;
+use opscope::__command::{labeller, time, write_table};
+use opscope::Report;
+use opscope::report::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::profile::Profile;
+
+/// One of the reports that were merged. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub struct Rank {
+    file: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rank: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    process: Option<Process>,
+    wall_ns: u64,
+    rows: Vec<RankRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RankRow {
+    name: String,
+    domain: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    module: Option<String>,
+    count: u64,
+    total_ns: u64,
+    self_ns: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gpu_ns: Option<u64>,
+}
+
+impl Rank {
+    pub fn of(report: &Report, rank: Option<u32>, file: &str) -> Self {
+        let rows = report.rows.iter().map(|row| RankRow {
+            name: row.name.clone(),
+            domain: row.domain.clone(),
+            module: row.module.clone(),
+            count: row.count,
+            total_ns: row.total_ns,
+            self_ns: row.self_ns,
+            gpu_ns: row.gpu_ns,
+        });
+        let process = report.process.clone();
+        let rank = process.as_ref().and_then(|process| process.rank).or(rank);
+        Self { file: file.to_owned(), rank, process, wall_ns: report.wall_ns, rows: rows.collect() }
+    }
+
+    pub fn label(&self) -> String {
+        self.rank.map_or_else(|| self.file.clone(), |rank| format!("rank {rank}"))
+    }
+}
+
+/// One operator's totals over the ranks that ran it.
+#[derive(Serialize)]
+pub struct Lag {
+    pub name: String,
+    pub slowest: String,
+    pub ranks: usize,
+    pub slowest_ns: u64,
+    pub median_ns: u64,
+    pub fastest_ns: u64,
+}
+
+/// For each row of the report, the greatest lead over the median first. An operator with GPU time
+/// has a second line for that.
+pub fn lags(profile: &Profile) -> Vec<Lag> {
+    let mut times: HashMap<_, Vec<(u64, Reverse<usize>)>> = HashMap::default();
+    for (index, rank) in profile.ranks.iter().enumerate() {
+        for row in &rank.rows {
+            for (on_gpu, ns) in [(false, Some(row.total_ns)), (true, row.gpu_ns)] {
+                let key = (&row.domain, &row.name, &row.module, on_gpu);
+                times.entry(key).or_default().extend(ns.map(|ns| (ns, Reverse(index))));
+            }
+        }
+    }
+    let (label, mut lags) = (labeller(&profile.report), Vec::new());
+    for (row, on_gpu) in profile.report.rows.iter().flat_map(|row| [(row, false), (row, true)]) {
+        let mut times =
+            times.remove(&(&row.domain, &row.name, &row.module, on_gpu)).unwrap_or_default();
+        times.sort_unstable();
+        let Some(&(slowest_ns, Reverse(index))) = times.last() else { continue };
+        let slowest = &profile.ranks[index];
+        let is_shared = profile.ranks.iter().filter(|other| other.rank == slowest.rank).count() > 1;
+        lags.push(Lag {
+            name: label(&row.domain, &row.name, &row.module) + if on_gpu { " [GPU]" } else { "" },
+            slowest: if is_shared { slowest.file.clone() } else { slowest.label() },
+            ranks: times.len(),
+            slowest_ns,
+            median_ns: times[(times.len() - 1) / 2].0,
+            fastest_ns: times[0].0,
+        });
+    }
+    lags.sort_by_key(|lag| Reverse(lag.slowest_ns - lag.median_ns));
+    lags
+}
+
+/// Nothing, for a report that was not merged.
+pub fn table(profile: &Profile) -> impl fmt::Display {
+    let line = |lag: Lag| {
+        let lead = format!("+{}", time(lag.slowest_ns - lag.median_ns));
+        let [slowest, median, fastest] = [lag.slowest_ns, lag.median_ns, lag.fastest_ns].map(time);
+        [lag.name, lag.slowest, slowest, lead, median, fastest, lag.ranks.to_string()]
+    };
+    let lines: Vec<_> = lags(profile).into_iter().map(line).collect();
+    let headings = ["By rank", "Slowest", "Its total", "Over median", "Median", "Fastest", "Ranks"];
+    fmt::from_fn(move |f| write_table(f, headings, 2, &lines))
+}

@@ -1,0 +1,28 @@
+//! Folded stacks, as flame graph tools read them: `outer;inner nanoseconds`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use opscope::__command::{labeller, printable};
+use opscope::Report;
+
+pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
+    let label = labeller(report);
+    // The format has no escapes, and a semicolon would begin a new frame.
+    let names =
+        report.paths.iter().map(|path| printable(&label(&path.domain, &path.name, &path.module)));
+    let names: Vec<_> = names.map(|name| name.replace(';', ":")).collect();
+    for (index, path) in report.paths.iter().enumerate() {
+        let ns = if on_gpu { path.gpu_self_ns.unwrap_or(0) } else { path.self_ns };
+        if ns > 0 {
+            let ancestry = std::iter::successors(Some(index), |&index| report.paths[index].parent);
+            let mut frames: Vec<_> = ancestry.map(|index| &*names[index]).collect();
+            frames.reverse();
+            writeln!(out, "{} {ns}", frames.join(";"))?;
+        }
+    }
+    if let Some(gpu) = report.gpu.as_ref().filter(|gpu| on_gpu && gpu.unattributed_ns > 0) {
+        writeln!(out, "(unattributed) {}", gpu.unattributed_ns)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! `opscope report`.
+
+mod folded;
+mod html;
+mod select;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use opscope::__command::{cautions, column_names, filter};
+use opscope::report::{Column, Order};
+
+use crate::output::{Output, tell};
+use crate::profile::{Profile, sources};
+use crate::ranks;
+
+/// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks or an HTML page
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  opscope report trace.json --sort self --top 10
+  opscope report pytorch.json.gz --filter 'aten::*,-aten::empty*'
+  opscope report trace.json --format tree
+  opscope report trace.json -o report.html
+  opscope report trace-*.json          all ranks, with the slowest for each operator
+  ssh node cat trace.json.gz | opscope report -")]
+pub struct Options {
+    /// Reports or Chrome traces, plain or gzip; `-` is standard input. Several are merged
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// [default: by the output's extension, or table]
+    #[arg(short, long)]
+    format: Option<Format>,
+    /// Write here, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Greatest first; names go from A to Z
+    #[arg(short, long, value_name = "COLUMN", default_value = "total", ignore_case = true,
+        value_parser = PossibleValuesParser::new(column_names()).try_map(|name| name.parse::<Column>()))]
+    sort: Column,
+    /// Sort the other way
+    #[arg(short, long)]
+    reverse: bool,
+    /// Comma-separated globs on `name` or `domain:name`; `-glob` excludes
+    #[arg(long, value_name = "GLOBS", allow_hyphen_values = true)]
+    filter: Vec<String>,
+    /// Keep the first N rows
+    #[arg(short = 'n', long, value_name = "N")]
+    top: Option<usize>,
+    /// In a table, list every kernel and holder, and the sites that were never reached
+    #[arg(short, long)]
+    long: bool,
+    /// Weigh folded stacks by GPU time, not host time
+    #[arg(long)]
+    gpu: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Table,
+    Tree,
+    Json,
+    Csv,
+    Folded,
+    Html,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let accepts = filter(&options.filter.join(","))?;
+    let output = Output::new(options.output.as_deref(), &options.files)?;
+    let by_extension = || Format::from_str(&output.extension()?, true).ok();
+    let format = options.format.or_else(by_extension).unwrap_or(Format::Table);
+    anyhow::ensure!(
+        !options.gpu || format == Format::Folded,
+        "--gpu goes with --format folded; the other forms always show GPU time"
+    );
+    let sources = sources(&options.files)?;
+    let mut profile = Profile::load_all(&sources)?;
+
+    let is_text = matches!(options.sort, Column::Name | Column::Domain);
+    let order = if is_text == options.reverse { Order::Descending } else { Order::Ascending };
+    profile.report.sort(options.sort, order);
+    let report = &mut profile.report;
+    if (options.top.is_some() || !options.filter.is_empty())
+        && select::keep(report, accepts, options.top)
+    {
+        tell("warning", "no row is left after --filter and --top");
+    }
+    // Tables end with the warnings; other forms are not read at once.
+    if output.is_file() || !matches!(format, Format::Table | Format::Tree) {
+        cautions(report).for_each(|caution| tell("warning", &caution));
+    }
+    let report = &profile.report;
+    match format {
+        Format::Table => {
+            let ranks = ranks::table(&profile);
+            let both = fmt::from_fn(|f| {
+                fmt::Display::fmt(report, f).and_then(|()| fmt::Display::fmt(&ranks, f))
+            });
+            output.display(both, options.long)
+        }
+        Format::Tree => output.display(report.tree(), options.long),
+        Format::Json => write_json(&output, &profile),
+        Format::Csv => output.write(|out| Ok(out.write_all(report.to_csv().as_bytes())?)),
+        Format::Folded => output.write(|out| folded::write(out, report, options.gpu)),
+        Format::Html => {
+            let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+            output.write(|out| html::write(out, &profile, &names))
+        }
+    }
+}
+
+pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {
+    output.write(|out| {
+        serde_json::to_writer(&mut *out, value)?;
+        Ok(writeln!(out)?)
+    })
+}

@@ -1,0 +1,50 @@
+// Elements and units. Names reach the page only as text nodes and attribute values.
+
+function fill(node, attributes, children) {
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) node[key] = value;
+    else node.setAttribute(key, value);
+  }
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function section(id, title, controls, ...content) {
+  const bar = html("div", { class: "bar" }, html("h2", {}, title), controls);
+  return html("section", { id }, bar, ...content);
+}
+
+function scaled(value, step, units) {
+  let unit = 0;
+  for (; value >= 999.5 && unit + 1 < units.length; unit++) value /= step;
+  const decimals = unit === 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${value.toFixed(decimals)} ${units[unit]}`;
+}
+
+const time = (ns) => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
+const bytes = (count) => scaled(count, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
+const rate = (unit) => (value) => scaled(value, 1000, ["", "k", "M", "G", "T", "P"]) + unit;
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const figure = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: Number.isInteger(value) ? 21 : 6 });
+const sum = (items, value) => items.reduce((total, item) => total + (value(item) ?? 0), 0);
+
+// Control codes and direction overrides are shown, not obeyed.
+const printable = (text) =>
+  text.replace(/[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu,
+    (code) => `\\u{${code.codePointAt(0).toString(16)}}`);
+
+// What the search box holds, and who redraws when it changes.
+const search = {
+  text: "",
+  listeners: [],
+  matches: (name) => name.toLowerCase().includes(search.text),
+  set(text) {
+    search.text = text.trim().toLowerCase();
+    search.listeners.forEach((redraw) => redraw());
+  },
+};

@@ -1,0 +1,33 @@
+//! `--filter` and `--top`.
+
+use foldhash::HashSet;
+use opscope::__command::retain_rows;
+use opscope::Report;
+
+/// Keeps the first `top` rows that are accepted, their paths, and the paths above those. Gives
+/// true if that leaves nothing of a report that had rows.
+pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Option<usize>) -> bool {
+    let (had_rows, mut kept) = (!report.rows.is_empty(), HashSet::default());
+    retain_rows(report, |row| {
+        kept.len() < top.unwrap_or(usize::MAX)
+            && accepts(&row.domain, &row.name)
+            && kept.insert((row.domain.clone(), row.name.clone(), row.module.clone()))
+    });
+    report.counters.retain(|counter| accepts(&counter.domain, &counter.name));
+
+    let mut is_shown = vec![false; report.paths.len()];
+    for (index, path) in report.paths.iter().enumerate().rev() {
+        is_shown[index] |=
+            kept.contains(&(path.domain.clone(), path.name.clone(), path.module.clone()));
+        if let Some(parent) = path.parent {
+            is_shown[parent] |= is_shown[index];
+        }
+    }
+    let mut places = Vec::with_capacity(is_shown.len());
+    for (mut path, is_shown) in std::mem::take(&mut report.paths).into_iter().zip(is_shown) {
+        path.parent = path.parent.map(|parent| places[parent]);
+        places.push(report.paths.len());
+        report.paths.extend(is_shown.then_some(path));
+    }
+    had_rows && report.rows.is_empty() && report.counters.is_empty()
+}

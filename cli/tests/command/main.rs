@@ -1,0 +1,11 @@
+//! The command, run as a user runs it.
+
+mod diff;
+mod foreign;
+mod html;
+mod merge;
+mod own;
+mod property;
+mod reader;
+mod report;
+mod support;

@@ -1,0 +1,274 @@
+//! One of opscope's traces gives what its live report gave.
+
+use fastrand::Rng;
+use opscope::memory::{self, Device, Pool};
+use opscope::{Config, Domain, Event, Report, Ticket, counter, profile_op, profile_scope};
+use opscope_engine::{Engine, Op, Threaded, Var};
+use opscope_tests::{Bench, Trace, advance, clock, paths, times};
+use serde_json::{Value, json};
+
+use crate::support::{Folder, read};
+
+fn record(config: Config, work: impl FnOnce()) -> (Report, Report) {
+    let (live, trace) = Bench::take().record(config, work);
+    (live, read(json!(trace.events).to_string()))
+}
+
+/// The stored rows, without these keys.
+fn rows(report: &Report, left_out: &[&str]) -> Vec<Value> {
+    let mut rows: Vec<_> = report.rows.iter().map(|row| json!(row)).collect();
+    for key in left_out.iter().chain(&["histogram", "p50_ns", "p90_ns", "p99_ns"]) {
+        rows.iter_mut().for_each(|row| _ = row.as_object_mut().unwrap().remove(*key));
+    }
+    rows
+}
+
+#[track_caller]
+fn assert_same_rows(live: &Report, read: &Report, left_out: &[&str], seed: u64) {
+    rows(live, left_out)
+        .iter()
+        .zip(rows(read, left_out))
+        .for_each(|(live, read)| assert_eq!(*live, read, "seed {seed}"));
+    assert_eq!((live.rows.len(), live.wall_ns), (read.rows.len(), read.wall_ns), "seed {seed}");
+}
+
+/// The first `kinds` kinds of call, at random.
+fn program(random: &mut Rng, depth: u32, kinds: u8) {
+    for _ in 0..random.u32(..if depth < 5 { 4 } else { 1 }) {
+        let mut inside = Rng::with_seed(random.u64(..));
+        let mut body = || {
+            advance(inside.u64(1..5000));
+            program(&mut inside, depth + 1, kinds);
+            advance(inside.u64(1..5000));
+        };
+        let name = ["a", "b", "c"][random.usize(..3)];
+        advance(1);
+        match random.u8(..kinds) {
+            0 | 1 => {
+                profile_scope!(name, args(depth), flops = 7, bytes = 9);
+                body();
+            }
+            2 => drop((opscope::waiting(), body())),
+            3 => {
+                let pushed = opscope::bind(|| drop((opscope::enter_scope!(name), body())));
+                advance(5);
+                std::thread::scope(|threads| threads.spawn(pushed).join().unwrap());
+            }
+            4 => drop((Event::custom(name.to_uppercase()).enter(), body())),
+            5 => {
+                let mut future = Domain::new("io").event(format!("async_{name}")).begin_async();
+                for _ in 0..2 {
+                    drop((future.enter(), advance(3)));
+                    advance(40);
+                }
+                drop((future.enter(), body()));
+            }
+            6 => drop((Domain::new("tasks").task("task").start(), body())),
+            _ => {
+                let first = opscope::enter_scope!("closed_first");
+                advance(2);
+                let _second = opscope::enter_scope!(name);
+                body();
+                drop(first);
+                advance(3);
+            }
+        }
+    }
+}
+
+#[test]
+fn random_programs_give_the_same_rows() {
+    let mut calls = 0;
+    for seed in 0..150 {
+        let (live, read) = record(clock::config(), || program(&mut Rng::with_seed(seed), 0, 8));
+        assert_same_rows(&live, &read, &[], seed);
+        calls += read.rows.iter().map(|row| row.count).sum::<u64>();
+    }
+    assert!(calls > 2000);
+}
+
+#[test]
+fn scopes_pushes_and_custom_operators_give_the_same_tree() {
+    let tree = |report: &Report| {
+        let mut times: Vec<_> = report
+            .paths
+            .iter()
+            .map(|path| (path.name.clone(), path.total_ns, path.self_ns))
+            .collect();
+        times.sort();
+        (paths(report), times)
+    };
+    for seed in 0..80 {
+        let (live, read) = record(clock::config(), || program(&mut Rng::with_seed(seed), 0, 5));
+        assert_eq!(tree(&live), tree(&read), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_custom_operator_that_is_polled_has_its_count_and_its_sums() {
+    let (live, read) = record(clock::config(), || {
+        for polls in 1..4 {
+            let mut call = Event::custom_in_python("T").begin_async();
+            (0..polls).for_each(|_| drop((advance(10), call.enter(), advance(7))));
+        }
+    });
+    assert_eq!(times(&read, "T::pure_python"), (3, 42, 42));
+    assert_same_rows(&live, &read, &["min_ns", "max_ns"], 0);
+}
+
+#[test]
+fn deep_stacks_equal_times_and_open_scopes() {
+    fn recurse(depth: u32) {
+        profile_scope!(["even", "odd"][depth as usize % 2]);
+        advance(1);
+        if depth > 0 {
+            recurse(depth - 1);
+        }
+    }
+    let (live, read) = record(clock::config(), || {
+        recurse(300);
+        drop((Ticket::new().enter(), opscope::enter_scope!("empty")));
+        std::mem::forget(opscope::enter_scope!("never_closed"));
+        advance(1);
+        profile_scope!("outer");
+        profile_scope!("inner");
+        advance(5);
+        counter!("command_test_loss", 0.5);
+        counter!("command_test_loss", 1.5);
+    });
+    assert_same_rows(&live, &read, &[], 0);
+    assert_eq!((&live.open, &live.process), (&read.open, &read.process));
+    assert_eq!(live.counters, read.counters);
+    let (live_later, read_later) = record(clock::config(), || {});
+    assert_eq!((read_later.counters[0].updates, &live_later.counters), (0, &read_later.counters));
+    assert_eq!(read.warnings, [""; 0]);
+}
+
+#[test]
+fn the_threaded_engine_on_the_real_clock() {
+    let (live, read) = record(Config::new(), || {
+        let (engine, value) = (Threaded::new().unwrap(), Var::new(0));
+        for _ in 0..50 {
+            profile_scope!("step");
+            engine.push(Op::custom("Outer").writes(&value).run(|cx| {
+                cx.push(Op::named("dot").run(|_| Ok(())));
+                Ok(cx.wait_all()?)
+            }));
+        }
+        engine.wait_all().unwrap();
+    });
+    assert_eq!(paths(&live), paths(&read));
+    for row in &live.rows {
+        let (count, total_ns, self_ns) = times(&read, &row.name);
+        // The two convert ticks apart, each end of each span to a whole nanosecond.
+        let is_close = |live: u64, read: u64| live.abs_diff(read) <= live / 100 + 4 * count;
+        assert!(
+            count == 50 && is_close(row.total_ns, total_ns) && is_close(row.self_ns, self_ns),
+            "{live}{read}"
+        );
+    }
+}
+
+#[test]
+fn appended_recordings_add_up_and_loss_is_told() {
+    let bench = Bench::take();
+    for ns in [10, 30] {
+        bench.record(clock::config().append(true), || {
+            drop((opscope::enter_scope!("op"), advance(ns)))
+        });
+    }
+    let text = std::fs::read_to_string(bench.path("trace.json")).unwrap();
+    assert_eq!((times(&read(&text), "op"), read(&text).wall_ns), ((2, 40, 40), 40));
+    let lossy = read(text.replace("\"events\":0", "\"events\":4"));
+    assert_eq!(lossy.warnings, ["events that the trace lacks, and so these figures lack too: 8"]);
+    let mut events = Trace::parse(text.into()).events;
+    events.pop();
+    assert!(read(json!(events).to_string()).warnings[0].contains("not finished"));
+}
+
+#[test]
+fn a_trace_and_its_report_do_not_differ() {
+    mod left {
+        #[opscope::profile_op]
+        pub fn forward() {
+            opscope_tests::advance(1000);
+        }
+    }
+    mod right {
+        #[opscope::profile_op]
+        pub fn forward() {
+            opscope_tests::advance(2000);
+        }
+    }
+    #[profile_op]
+    fn alone() {
+        advance(500);
+    }
+    let (live, trace) = Bench::take().record(clock::config(), || {
+        [left::forward, right::forward, alone].iter().for_each(|call| call())
+    });
+    let folder = Folder::with(&[
+        ("live.json", &live.to_json()),
+        ("trace.json", &json!(trace.events).to_string()),
+    ]);
+    let diff = folder.json("diff live.json trace.json -f json");
+    let changes = diff["sections"][0]["rows"].as_array().unwrap();
+    assert!(
+        changes.len() == 3 && changes.iter().all(|change| change["old"] == change["new"]),
+        "{diff}"
+    );
+    assert_eq!(
+        folder.json("report live.json trace.json -f json")["rows"].as_array().unwrap().len(),
+        3
+    );
+}
+
+/// Two tags and an untagged block, over `steps` steps.
+pub fn allocate(steps: u64) {
+    const POOL: Pool = Pool::new(Device::Cuda(0));
+    let take = |address: u64, mib: u64| {
+        advance(1000);
+        POOL.allocated(address << 30, mib << 20, mib << 20, false);
+    };
+    profile_scope!("run");
+    take(1, 1);
+    drop((memory::tag("weights"), take(2, 8)));
+    for step in 0..steps {
+        drop((memory::tag("<b>kv</b>"), take(100 + step, 2)));
+    }
+    advance(1000);
+    POOL.freed(2 << 30);
+}
+
+#[test]
+fn memory_is_the_live_reports() {
+    let (live, read) = record(clock::config(), || allocate(3));
+    assert_eq!(read.memory.as_ref().unwrap().devices[0].peak_bytes, 15 << 20);
+    assert_eq!((live.memory, live.counters), (read.memory, read.counters));
+}
+
+#[test]
+fn kernels_are_charged_to_their_owners_paths() {
+    let path = |id: u32, parent: Option<u32>, name| json!({"ph": "M", "name": "opscope_path", "pid": 1, "args": {"id": id, "parent": parent, "name": name, "domain": "default"}});
+    let work = |phase, ts: u32, dur: u32, owner: Option<u32>| {
+        let args = json!({"device": 1, "stream": 7, "owner": owner});
+        json!({"ph": phase, "cat": "gpu_kernel", "name": "k", "pid": 1, "tid": 1 << 30, "id": 1, "ts": ts, "dur": dur, "args": args})
+    };
+    let report = read(
+        json!([
+            {"ph": "M", "name": "opscope", "pid": 1, "ts": 0, "args": {"version": 1}},
+            path(3, None, "seq"), path(4, Some(3), "block"), path(5, Some(4), "seq"),
+            work("X", 10, 20, Some(5)), work("X", 20, 30, Some(4)), work("X", 60, 1, None),
+            work("b", 70, 0, Some(3)), work("e", 74, 0, None),
+            {"ph": "X", "name": "seq", "pid": 1, "tid": 1, "ts": 0, "dur": 5},
+            {"ph": "M", "name": "opscope_end", "pid": 1, "ts": 100},
+        ])
+        .to_string(),
+    );
+    let gpu_times = |name| report.row(name).map(|row| (row.gpu_ns, row.gpu_self_ns)).unwrap();
+    assert_eq!(gpu_times("seq"), (Some(54_000), Some(24_000)));
+    assert_eq!(gpu_times("block"), (Some(50_000), Some(30_000)));
+    let gpu = report.gpu.as_ref().unwrap();
+    assert_eq!((report.rows.len(), gpu.kernels[0].count, gpu.unattributed_ns), (2, 4, 1000));
+    assert_eq!((&*gpu.devices[0].device, gpu.devices[0].busy_share), ("cuda:1", 0.45));
+}
