@@ -23,6 +23,7 @@
 // Each layer uses only those below it.
 #[cfg(feature = "cudarc")]
 pub mod cudarc;
+pub mod measure;
 pub mod memory;
 mod objects;
 
@@ -47,6 +48,7 @@ mod catalog;
 mod buckets;
 mod error;
 mod limits;
+mod metric;
 mod number;
 mod os;
 mod text;
@@ -65,6 +67,7 @@ pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
 pub use annotate::ticket::{Entered, Ticket, bind, bind_each};
 pub use error::Error;
+pub use measure::profile_function;
 pub(crate) use number::Number;
 pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};
 #[doc = include_str!("annotate/profile_op.md")]

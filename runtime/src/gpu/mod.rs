@@ -12,6 +12,7 @@ mod foreign;
 mod join;
 mod launches;
 mod locate;
+pub(crate) mod meter;
 #[cfg(feature = "cudarc")]
 pub(crate) mod timers;
 mod usage;

@@ -37,12 +37,13 @@ pub(crate) struct Watch {
     pub(super) recording: Arc<Recording>,
     pub(super) options: Options,
     /// CUPTI, or why it is missing. It is locked for a flush, and never in a callback.
-    cupti: Mutex<Result<Subscription, String>>,
+    pub(super) cupti: Mutex<Result<Subscription, String>>,
     pub(super) has_cupti: AtomicBool,
     flusher: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
     launches: Mutex<Launches>,
-    contexts: Mutex<Vec<(Context, u16)>>,
+    pub(super) contexts: Mutex<Vec<(Context, u16)>>,
     pub(super) joiner: Mutex<Joiner>,
+    pub(super) meter: Mutex<super::meter::Meter>,
     #[cfg(feature = "cudarc")]
     pub(super) timers: Mutex<super::timers::Timers>,
     /// Streams that are being captured into a graph, which a synchronisation would ruin.
@@ -64,6 +65,7 @@ impl Watch {
             launches: Mutex::default(),
             contexts: Mutex::default(),
             joiner: Mutex::new(Joiner::new()),
+            meter: Mutex::default(),
             #[cfg(feature = "cudarc")]
             timers: Mutex::default(),
             captures: AtomicU64::new(0),
@@ -198,6 +200,7 @@ impl Watch {
 
     /// The caller is [`Busy`].
     pub(super) fn completed(&self, records: &[Record<'_>]) {
+        os::lock(&self.meter).add(records);
         let mut batch = Vec::with_capacity(records.len());
         // In short turns, since launching threads need the lock.
         for turn in records.chunks(64) {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::pools::Backing;
+use super::tally::Running;
 use super::{Device, tags};
 use crate::catalog::{IdMap, NameId, PathId};
 use crate::limits;
@@ -85,6 +86,7 @@ pub(super) struct Book {
     pub(super) peak: u64,
     pub(super) peak_time: u64,
     peaks: u64,
+    pub(super) running: Running,
     pub(super) frees: u64,
     pub(super) unknown_frees: u64,
     pub(super) has_too_many_holders: bool,
@@ -106,6 +108,7 @@ impl Book {
             peak: 0,
             peak_time: 0,
             peaks: 0,
+            running: Running::default(),
             frees: 0,
             unknown_frees: 0,
             has_too_many_holders: false,
@@ -139,6 +142,7 @@ impl Book {
         let holding = self.credit(&block);
         holding.allocations += 1;
         holding.allocated = holding.allocated.saturating_add(actual);
+        self.running.add(actual, self.live);
         if self.live > self.peak {
             self.set_peak(self.now);
         }

@@ -8,6 +8,7 @@ mod device;
 mod pools;
 mod summary;
 pub(crate) mod tags;
+mod tally;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +18,7 @@ use book::{Book, Failure};
 pub(crate) use book::{Owner, Source};
 pub use device::Device;
 pub(crate) use summary::{mxnet_csv, summary};
+pub(crate) use tally::{Tallied, Tally};
 
 use crate::catalog::NameId;
 use crate::record::Busy;

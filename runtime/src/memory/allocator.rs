@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::ledger::{self, Device};
 use crate::report::units;
@@ -9,6 +10,24 @@ use crate::{ENABLED, os};
 
 /// Failures that are written out at once. A program that survives more is probing for memory.
 const URGENT_FAILURES: u64 = 3;
+
+/// The threshold of the allocator that has tracked a block, or the greatest value.
+static THRESHOLD: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// The size from which the host's blocks are tracked, if any are. The ledger must be open, and the
+/// caller busy, so that the blocks with which it asks are entered nowhere.
+pub(crate) fn tracking_threshold() -> Option<usize> {
+    let known = || Some(THRESHOLD.load(Relaxed)).filter(|&size| size != usize::MAX);
+    let ask = |power: u32| {
+        known().or_else(|| {
+            let mut block = Vec::<u8>::new();
+            block.try_reserve_exact(1 << power).ok()?;
+            std::hint::black_box(block);
+            known()
+        })
+    };
+    ledger::is_open().then(|| [10, 16, 20, 24].into_iter().find_map(ask))?
+}
 
 /// A global allocator that enters the blocks of another in the recording's ledger.
 ///
@@ -44,6 +63,9 @@ impl<A> TrackingAllocator<A> {
         if ENABLED && block.is_null() {
             failed(size);
         } else if self.tracks(size) {
+            if THRESHOLD.load(Relaxed) > self.threshold {
+                THRESHOLD.store(self.threshold, Relaxed);
+            }
             ledger::allocated(Device::Host, block.addr() as u64, size as u64);
         }
         block

@@ -6,12 +6,14 @@
 #[cfg_attr(not(all(target_os = "linux", not(opscope_portable))), path = "portable.rs")]
 mod platform;
 mod process;
+mod usage;
 
 use std::fmt::Display;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use platform::*;
 pub(crate) use process::*;
+pub(crate) use usage::Usage;
 
 /// Locks without regard to poison: the profiler never panics in its host.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,6 +1,7 @@
 //! The stored form.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::Report;
 use super::model::VERSION;
@@ -18,21 +19,7 @@ impl Report {
     /// # Errors
     /// If the text is not a report, or is of a newer format than this version knows.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u64,
-        }
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let invalid = |error: serde_json::Error| {
-            Error::InvalidReport(crate::text::printable(&error.to_string()))
-        };
-        let Header { version } = serde_json::from_str(text).map_err(invalid)?;
-        if version > VERSION.into() {
-            let cause =
-                format!("its format version is {version}, and this opscope reads up to {VERSION}");
-            return Err(Error::InvalidReport(cause));
-        }
-        let mut report: Self = serde_json::from_str(text).map_err(invalid)?;
+        let mut report: Self = read_versioned(text, VERSION)?;
         let is_misplaced =
             |index: &usize| report.paths[*index].parent.is_some_and(|parent| parent >= *index);
         if let Some(index) = (0..report.paths.len()).find(is_misplaced) {
@@ -45,4 +32,22 @@ impl Report {
         }
         Ok(report)
     }
+}
+
+/// Reads a stored format whose `version` is at most `newest`.
+pub(crate) fn read_versioned<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u64,
+    }
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let invalid =
+        |error: serde_json::Error| Error::InvalidReport(crate::text::printable(&error.to_string()));
+    let Header { version } = serde_json::from_str(text).map_err(invalid)?;
+    if version > newest.into() {
+        let cause =
+            format!("its format version is {version}, and this opscope reads up to {newest}");
+        return Err(Error::InvalidReport(cause));
+    }
+    serde_json::from_str(text).map_err(invalid)
 }

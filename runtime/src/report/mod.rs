@@ -14,8 +14,10 @@ mod sort;
 mod table;
 mod tree;
 pub(crate) mod units;
+pub(crate) mod values;
 
 pub use gpu::{Gpu, GpuDevice, Kernel};
+pub(crate) use json::read_versioned;
 pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};
 pub(crate) use merge::merge_by_key;
 pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};

@@ -4,9 +4,10 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::Duration;
 
+use super::lease::Private;
 use super::running::{Plan, Session};
 use super::{Config, endings, environment};
 use crate::catalog::sites::{self, Site};
@@ -25,9 +26,12 @@ pub(super) struct Lifecycle {
     pub(super) session: Option<Arc<Session>>,
     /// The report of a recording whose finish gave an error in its place, or had no caller.
     pub(super) unclaimed: Option<(Epoch, Report)>,
+    /// The last recording that was started for a measurement.
+    pub(super) private: Option<(Epoch, Weak<Private>)>,
 }
 
-static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle { session: None, unclaimed: None });
+static LIFECYCLE: Mutex<Lifecycle> =
+    Mutex::new(Lifecycle { session: None, unclaimed: None, private: None });
 
 /// The variables get one chance, and none after the program has started a recording itself.
 static ENVIRONMENT_SEEN: AtomicBool = AtomicBool::new(false);
@@ -119,7 +123,7 @@ pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
 }
 
 impl Lifecycle {
-    fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
+    pub(super) fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
         let session = Arc::new(Session::open(plan, is_automatic)?);
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.

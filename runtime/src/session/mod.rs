@@ -5,6 +5,7 @@ mod control;
 mod devices;
 mod endings;
 mod environment;
+mod lease;
 mod lifecycle;
 mod report_file;
 mod running;
@@ -17,4 +18,5 @@ pub use control::{
     Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
 };
 pub(crate) use devices::driver_usage;
+pub(crate) use lease::Lease;
 pub(crate) use lifecycle::{first_use, start_from_environment};

@@ -1,0 +1,84 @@
+//! Running sums of each device's work, for measuring a stretch of the program.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::decode::{Record, What};
+use super::{Watch, current, foreign};
+use crate::metric::Unavailable;
+use crate::record::Busy;
+use crate::{ENABLED, os};
+
+/// No pause or reset touches these.
+#[derive(Default)]
+pub(super) struct Meter {
+    /// The time of all work, that of the kernels, and their number.
+    devices: BTreeMap<u16, [u64; 3]>,
+    invalid: u64,
+}
+
+impl Meter {
+    pub(super) fn add(&mut self, records: &[Record<'_>]) {
+        for record in records {
+            if !record.is_valid() {
+                self.invalid += 1;
+                continue;
+            }
+            let (ns, kernels) =
+                (record.end - record.start, u64::from(matches!(record.what, What::Kernel { .. })));
+            let sums = self.devices.entry(record.device).or_default();
+            for (sum, more) in sums.iter_mut().zip([ns, ns * kernels, kernels]) {
+                *sum = sum.saturating_add(more);
+            }
+        }
+    }
+}
+
+/// The watch, if it has CUPTI and `is_on`.
+fn watch(is_on: fn(&Watch) -> bool) -> Result<Arc<Watch>, Unavailable> {
+    let watch = ENABLED.then(|| current().clone()).flatten().filter(|watch| is_on(watch));
+    let watch = watch.ok_or_else(|| {
+        Unavailable::new(
+            "the running recording does not watch this on the GPUs",
+            "leave its GPU options on, or measure outside it",
+        )
+    })?;
+    if watch.has_cupti.load(Relaxed) {
+        return Ok(watch);
+    }
+    let reason = os::lock(&watch.cupti).as_ref().err().cloned().unwrap_or_default();
+    Err(Unavailable::new(
+        reason,
+        "it needs an NVIDIA driver and CUPTI, which `CudaEvents` can do without",
+    ))
+}
+
+pub(crate) fn sees_allocations() -> Result<(), Unavailable> {
+    watch(|watch| watch.options.memory).map(drop)
+}
+
+/// Waits until the device has done all that this process gave it.
+pub(crate) fn wait(ordinal: u16) -> Result<(), Unavailable> {
+    let _busy = Busy::enter();
+    let watch = watch(|watch| watch.options.kernels)?;
+    if watch.captures.load(Relaxed) > 0 {
+        return Err(Unavailable::new("a stream is being captured", "measure the graph's launch"));
+    }
+    let contexts = os::lock(&watch.contexts).clone();
+    let mut own = contexts.into_iter().filter(|&(_, device)| device == ordinal);
+    own.all(|(context, _)| foreign::synchronize(context)).then_some(()).ok_or_else(|| {
+        let remedy = "check the results of the function's own launches";
+        Unavailable::new("the CUDA driver could not wait for the device", remedy)
+    })
+}
+
+/// Fetches the work that has ended. Gives a device's sums, and the records lost on any device.
+pub(crate) fn sums(ordinal: u16) -> Result<[u64; 4], Unavailable> {
+    let _busy = Busy::enter();
+    let watch = watch(|watch| watch.options.kernels)?;
+    watch.flush();
+    let meter = os::lock(&watch.meter);
+    let [ns, kernel_ns, kernels] = meter.devices.get(&ordinal).copied().unwrap_or_default();
+    Ok([ns, kernel_ns, kernels, meter.invalid + watch.dropped.load(Relaxed)])
+}

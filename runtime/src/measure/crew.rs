@@ -1,0 +1,119 @@
+//! Collectors that are started, stopped and read together.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use super::{Covers, Device, MetricCollector, Reading};
+
+/// Dropping it stops and finishes the collectors, so a panic leaves none running.
+pub(super) struct Crew<'a> {
+    collectors: Vec<Box<dyn MetricCollector + 'a>>,
+    devices: Vec<Device>,
+    initialised: usize,
+    /// Those that took part in the last start, in its order. The first `running` are not stopped.
+    started: Vec<(usize, Device)>,
+    running: usize,
+}
+
+/// A reading, and where it came from.
+pub(super) struct Sourced {
+    pub(super) reading: Reading,
+    pub(super) device: Device,
+    pub(super) covers: Covers,
+}
+
+impl<'a> Crew<'a> {
+    pub(super) fn new(collectors: Vec<Box<dyn MetricCollector + 'a>>, named: &[Device]) -> Self {
+        let mut wanted = named.to_vec();
+        if named.is_empty() {
+            wanted.push(Device::Host);
+            wanted.extend(collectors.iter().map(|collector| collector.default_device()));
+        }
+        let mut devices = Vec::new();
+        for device in wanted {
+            if !devices.contains(&device) {
+                devices.push(device);
+            }
+        }
+        // With all its room now, a start allocates nothing that a collector could count.
+        let started = Vec::with_capacity(collectors.len() * devices.len());
+        let mut crew = Self { collectors, devices, initialised: 0, started, running: 0 };
+        for index in 0..crew.collectors.len() {
+            crew.collectors[index].init(&crew.devices);
+            crew.initialised += 1;
+        }
+        crew
+    }
+
+    pub(super) fn start(&mut self) {
+        self.started.clear();
+        for collector in &mut self.collectors {
+            self.devices.iter().for_each(|&device| collector.synchronize(device));
+        }
+        for (index, collector) in self.collectors.iter_mut().enumerate() {
+            for &device in &self.devices {
+                if collector.start(device) {
+                    self.started.push((index, device));
+                    self.running += 1;
+                }
+            }
+        }
+    }
+
+    /// Waits for the work that the running collectors are measuring.
+    #[inline]
+    pub(super) fn synchronize(&mut self) {
+        for &(index, device) in self.started.iter().rev() {
+            self.collectors[index].synchronize(device);
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        while self.running > 0 {
+            self.running -= 1;
+            let (index, device) = self.started[self.running];
+            self.collectors[index].stop(device);
+        }
+    }
+
+    /// Adds to `all`. A name that is there already for its device gets a number: `cpu_time#2`.
+    pub(super) fn read(&mut self, all: &mut Vec<Sourced>) {
+        for &(index, device) in &self.started {
+            let collector = &mut self.collectors[index];
+            for mut reading in collector.read(device) {
+                let (name, mut number) = (reading.name.clone(), 1);
+                while all.iter().any(|it| it.device == device && it.reading.name == reading.name) {
+                    number += 1;
+                    reading.name = format!("{name}#{number}");
+                }
+                all.push(Sourced { reading, device, covers: collector.covers() });
+            }
+        }
+    }
+
+    /// A warning for each collector that took no device at the last start.
+    pub(super) fn idle(&self) -> impl Iterator<Item = String> {
+        let is_idle = |&index: &usize| self.started.iter().all(|started| started.0 != index);
+        (0..self.collectors.len()).filter(is_idle).map(|index| {
+            let devices: Vec<_> = self.devices.iter().map(Device::to_string).collect();
+            let name = self.collectors[index].name();
+            format!("the collector `{name}` declined every device ({})", devices.join(", "))
+        })
+    }
+}
+
+impl Drop for Crew<'_> {
+    /// One collector's panic neither keeps the others running nor aborts an unwinding thread.
+    fn drop(&mut self) {
+        let mut first_panic = None;
+        while self.running > 0 {
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| self.stop()));
+        }
+        for collector in self.collectors[..self.initialised].iter_mut().rev() {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| collector.finish()));
+            first_panic = first_panic.or(outcome.err());
+        }
+        if let Some(payload) = first_panic.filter(|_| !std::thread::panicking()) {
+            panic::resume_unwind(payload);
+        }
+    }
+}
