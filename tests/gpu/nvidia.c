@@ -1,0 +1,150 @@
+/* A stand-in for the CUDA driver, CUPTI and NVML, which a test or a benchmark steers.
+ * It keeps CUPTI's rules: only what is enabled is delivered, and only complete records
+ * are delivered before a forced flush. */
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In the order of `Knob` in stand_in.rs. */
+enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS, KNOBS };
+uint64_t knobs[KNOBS] = {[VERSION] = 130001};
+
+enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct { uint8_t bytes[SLOT]; int in_flight; } queue[QUEUE];
+static size_t queued;
+static uint8_t enabled[4][CALLS], kinds[64];
+static void (*callback)(void *, uint32_t, uint32_t, const void *);
+static void (*request)(uint8_t **, size_t *, size_t *);
+static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
+static __thread uintptr_t current;
+
+void stand_in_call(uint32_t id, uint32_t site, const void *parameters, uint32_t status,
+                   uintptr_t context, uint32_t correlation) {
+  struct { uint32_t site; const void *function, *parameters, *status, *symbol; uintptr_t context;
+           uint32_t uid; void *scratch; uint32_t correlation; }
+      data = {site, 0, parameters, &status, 0, context, 0, 0, correlation};
+  if (knobs[SUBSCRIBED] && enabled[1][id]) callback(0, 1, id, &data);
+}
+
+void stand_in_destroy(uintptr_t context) {
+  if (knobs[SUBSCRIBED] && enabled[3][2]) callback(0, 3, 2, &context);
+}
+
+int cuptiActivityFlushAll(uint32_t forced) {
+  pthread_mutex_lock(&lock);
+  if (queued) {
+    uint8_t *buffer;
+    size_t size, most, valid = 0, kept = 0;
+    request(&buffer, &size, &most);
+    for (size_t i = 0; i < queued; i++) {
+      if (queue[i].in_flight && !forced) { queue[kept++] = queue[i]; continue; }
+      if (queue[i].in_flight) memset(queue[i].bytes + 16, 0, 16);
+      memcpy(buffer + valid, queue[i].bytes, SLOT);
+      valid += SLOT;
+    }
+    queued = kept;
+    complete(0, 0, buffer, size, valid);
+  }
+  pthread_mutex_unlock(&lock);
+  return 0;
+}
+
+void stand_in_record(const uint8_t *bytes, size_t size, int in_flight) {
+  if (!kinds[bytes[0]]) return;
+  if (queued == QUEUE) cuptiActivityFlushAll(0);
+  pthread_mutex_lock(&lock);
+  memcpy(queue[queued].bytes, bytes, size);
+  queue[queued++].in_flight = in_flight;
+  pthread_mutex_unlock(&lock);
+}
+
+/* CUPTI. A context is its device's number plus one. */
+int cuptiGetVersion(uint32_t *version) { *version = knobs[VERSION]; return 0; }
+int cuptiGetResultString(uint32_t result, const char **text) { *text = "AN_ERROR"; return 0; }
+int cuptiSubscribe(uintptr_t *handle, void *function, void *data) {
+  if (knobs[TAKEN] || knobs[SUBSCRIBED]) return 39;
+  callback = function;
+  *handle = knobs[SUBSCRIBED] = 1;
+  return 0;
+}
+int cuptiUnsubscribe(uintptr_t handle) {
+  if (!knobs[SUBSCRIBED]) abort();
+  memset(enabled, 0, sizeof enabled);
+  return knobs[SUBSCRIBED] = 0;
+}
+int cuptiFinalize(void) { knobs[TEARDOWNS]++; return cuptiUnsubscribe(1); }
+int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t id) {
+  if (!knobs[SUBSCRIBED]) abort();
+  enabled[domain][id] = on;
+  return 0;
+}
+int cuptiGetDeviceId(uintptr_t context, uint32_t *device) { *device = context - 1; return 0; }
+int cuptiActivityRegisterTimestampCallback(void *function) { return 0; }
+int cuptiActivityRegisterCallbacks(void *first, void *second) { request = first; complete = second; return 0; }
+int cuptiActivityEnable(uint32_t kind) { kinds[kind] = 1; return 0; }
+int cuptiActivityDisable(uint32_t kind) { kinds[kind] = 0; return 0; }
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
+  *record = *record ? *record + SLOT : buffer;
+  return *record < buffer + valid ? 0 : 12;
+}
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) {
+  *dropped = knobs[DROPPED];
+  return knobs[DROPPED] = 0;
+}
+
+/* The driver. */
+int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGetUuid(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = i; return 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 1; return 0; }
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { *context = device + 1; return 0; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
+int cuCtxGetCurrent(uintptr_t *context) { *context = current; return 0; }
+int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
+int cuCtxPushCurrent_v2(uintptr_t context) { current = context; return 0; }
+int cuCtxPopCurrent_v2(uintptr_t *context) { current = 0; return 0; }
+int cuCtxSynchronize(void) {
+  pthread_mutex_lock(&lock);
+  for (size_t i = 0; i < queued; i++) queue[i].in_flight = 0;
+  knobs[SYNCS]++;
+  pthread_mutex_unlock(&lock);
+  stand_in_call(17, 1, 0, 0, current, 0);
+  return 0;
+}
+int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
+int cuEventCreate(uint64_t **event, unsigned flags) { *event = calloc(1, 8); return 0; }
+int cuEventDestroy_v2(uint64_t *event) { free(event); return 0; }
+int cuEventRecord(uint64_t *event, void *stream) { *event = knobs[STREAM_NS]; return 0; }
+int cuEventQuery(uint64_t *event) { return 0; }
+int cuEventSynchronize(uint64_t *event) { return 0; }
+int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { *ms = (*end - *start) / 1e6; return 0; }
+int cuEventElapsedTime_v2(float *ms, uint64_t *start, uint64_t *end) { return cuEventElapsedTime(ms, start, end); }
+int cuMemsetD8Async(uint64_t address, uint8_t value, size_t size, void *stream) { return 0; }
+int cuMemAllocAsync(uint64_t *address, size_t size, void *stream) {
+  static uint64_t next;
+  uintptr_t parameters[] = {(uintptr_t)address, size};
+  int status = size >> 40 ? 2 : 0;
+  *address = next += 1ull << 40;
+  stand_in_call(598, 1, parameters, status, current, 0);
+  return status;
+}
+int cuMemFreeAsync(uint64_t address, void *stream) { stand_in_call(600, 0, &address, 0, current, 0); return 0; }
+
+/* NVML. */
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
+  return strcmp(uuid, "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f") ? 6 : 0;
+}
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, uint64_t *processes) {
+  unsigned room = *count;
+  *count = 1;
+  if (!room) return 7;
+  processes[0] = getpid() + knobs[HIDDEN];
+  processes[1] = knobs[USED_BYTES];
+  return 0;
+}
