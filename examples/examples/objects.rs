@@ -66,7 +66,7 @@ fn serve() -> Result<(), Error> {
 
 fn run() -> Result<(), Error> {
     let trace = std::env::args_os().nth(1).unwrap_or_else(|| "objects.json".into());
-    let profiler = Config::from_env()?.trace(trace).start()?;
+    let profiler = Config::from_env()?.gpu(false).trace(trace).start()?;
     serve()?;
     let trace = profiler.trace_path();
     println!("{}", profiler.finish()?);

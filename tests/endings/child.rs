@@ -53,7 +53,7 @@ impl Drop for Running {
 impl Child {
     pub fn new(program: &Path, arguments: &[&str]) -> Self {
         let (mut command, folder) = (Command::new(program), TempDir::new().unwrap());
-        command.args(arguments).env_clear().current_dir(folder.path());
+        command.args(arguments).env_clear().env("OPSCOPE_GPU", "0").current_dir(folder.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         Self { command, stderr: tempfile::tempfile().unwrap(), folder }
     }

@@ -72,7 +72,7 @@ fn the_buffer_has_its_size_and_its_policy() {
 }
 
 #[test]
-fn asking_for_a_gpu_that_this_build_cannot_see_gives_a_warning() {
+fn asking_for_a_gpu_that_cannot_be_seen_gives_a_warning() {
     for (value, warns) in [("1", true), ("TRUE", true), ("on", true), ("0", false), ("off", false)]
     {
         let report = scenario(&["plain"]).recorded().env("OPSCOPE_GPU", value).succeeds().report();

@@ -109,7 +109,7 @@ fn starts_and_finishes_race_with_threads_that_never_stop() {
     };
     let race = || {
         for _ in 0..100 {
-            match Config::new().trace("/dev/null").start() {
+            match Config::new().gpu(false).trace("/dev/null").start() {
                 Ok(profiler) => assert!(profiler.finish().unwrap().warnings.is_empty()),
                 Err(error) => assert!(matches!(error, Error::AlreadyRunning)),
             }

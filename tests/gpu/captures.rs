@@ -64,9 +64,10 @@ fn replay(nvidia: &Nvidia, lines: &[Value]) -> (Report, Trace) {
         std::thread::scope(|threads| {
             threads.spawn(move || {
                 let mut scopes = Vec::new();
-                asked
-                    .iter()
-                    .for_each(|line| answer.send(play(nvidia, lines, line, &mut scopes)).unwrap());
+                for line in asked {
+                    play(nvidia, lines, line, &mut scopes);
+                    answer.send(()).unwrap();
+                }
             });
             let (mut now, mut scopes) = (0, Vec::new());
             for line in lines {

@@ -16,7 +16,7 @@ fn training(steps: std::ops::Range<u64>) {
 }
 
 fn recorded(steps: std::ops::Range<u64>) -> Report {
-    Bench::take().record(clock::config().filter("train:*"), || training(steps)).0
+    Bench::take().record(clock::config().gpu(false).filter("train:*"), || training(steps)).0
 }
 
 #[test]
