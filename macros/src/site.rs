@@ -58,7 +58,7 @@ impl Site<'_> {
                     Some(quote!(
                         enum __OpscopeHere {}
                     )),
-                    quote!(Function(#name, #private::type_name::<__OpscopeHere>)),
+                    quote!(Function(#name, #private::type_name::<__OpscopeHere>())),
                 )
             }
         };
@@ -69,11 +69,13 @@ impl Site<'_> {
             #probe
             static __OPSCOPE_SITE: #private::Site = #private::Site::new(
                 #private::SiteKind::#kind,
-                #private::SiteName::#name,
-                #domain,
-                #private::module_path!(),
-                #file,
-                #line,
+                || #private::Source {
+                    name: #private::SiteName::#name,
+                    domain: #domain,
+                    module: #private::module_path!(),
+                    file: #file,
+                    line: #line,
+                },
             );
             #private::submit!(#private::Listed(&__OPSCOPE_SITE));
             &__OPSCOPE_SITE

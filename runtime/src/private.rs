@@ -18,7 +18,7 @@ pub use crate::annotate::point::{check_count, count, count_named, mark};
 pub use crate::annotate::scope::{enter, enter_with, idle_scope};
 pub use crate::annotate::values::{number, text};
 pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
-pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName};
+pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::event::MarkerScope;
 

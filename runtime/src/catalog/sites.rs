@@ -21,14 +21,21 @@ pub(crate) const WATCHED: u32 = u32::MAX - 2;
 pub struct Site {
     /// Publishes nothing but itself: a name's text is read through a table with its own ordering.
     state: AtomicU32,
-    /// The id of its name, once it has been reached.
+    /// The id of its name, once that has been needed.
     id: AtomicU32,
     pub(crate) kind: SiteKind,
-    name: SiteName,
-    pub(crate) domain: &'static str,
-    module: &'static str,
-    pub(crate) file: &'static str,
-    pub(crate) line: u32,
+    /// Code, because each pointer in a static costs a relocation when the program starts.
+    pub(crate) source: fn() -> Source,
+}
+
+/// What the program says of a site.
+#[allow(missing_docs)]
+pub struct Source {
+    pub name: SiteName,
+    pub domain: &'static str,
+    pub module: &'static str,
+    pub file: &'static str,
+    pub line: u32,
 }
 
 /// What a site records.
@@ -57,23 +64,15 @@ pub enum SiteName {
     /// A string in the program.
     Constant(&'static str),
     /// The function's name, and the type name of an item in its body.
-    Function(&'static str, fn() -> &'static str),
+    Function(&'static str, &'static str),
     /// Each call brings one.
     RunTime,
 }
 
 impl Site {
     /// Builds the static.
-    pub const fn new(
-        kind: SiteKind,
-        name: SiteName,
-        domain: &'static str,
-        module: &'static str,
-        file: &'static str,
-        line: u32,
-    ) -> Self {
-        let (state, id) = (AtomicU32::new(FRESH), AtomicU32::new(0));
-        Self { state, id, kind, name, domain, module, file, line }
+    pub const fn new(kind: SiteKind, source: fn() -> Source) -> Self {
+        Self { state: AtomicU32::new(FRESH), id: AtomicU32::new(0), kind, source }
     }
 
     #[inline(always)]
@@ -81,7 +80,7 @@ impl Site {
         self.state.load(Relaxed)
     }
 
-    /// The name of a site that has been reached and has one of its own.
+    /// The name of a site that has one of its own, and is active or a counter.
     #[inline]
     pub(crate) fn id(&self) -> Option<NameId> {
         Some(NameId(self.id.load(Relaxed))).filter(|&id| id != NameId::NONE)
@@ -92,22 +91,30 @@ impl Site {
     }
 
     pub(crate) fn named<'a>(&self, name: &'a str) -> Name<'a> {
-        Name { role: self.kind.role(), ..Name::plain(self.domain, name) }
+        let domain = self.id().map_or_else(|| (self.source)().domain, |id| id.get().domain);
+        Name { role: self.kind.role(), ..Name::plain(domain, name) }
     }
 
-    /// The site's own name, interned now if it has not been reached.
+    /// The site's own name, interned now if need be.
     pub(crate) fn intern(&self) -> Option<NameId> {
-        self.id().or_else(|| match self.name {
-            SiteName::Constant(name) => Some(names::constant(self.named(name))),
-            SiteName::Function(function, probe) => {
-                let name = function_name::qualify(function, probe());
-                Some(names::constant(Name { module: Some(self.module), ..self.named(&name) }))
+        self.id().or_else(|| {
+            let source = (self.source)();
+            match source.name {
+                SiteName::Constant(name) => Some(names::constant(self.named(name))),
+                SiteName::Function(function, probe) => {
+                    let name = function_name::qualify(function, probe);
+                    Some(names::constant(Name { module: Some(source.module), ..self.named(&name) }))
+                }
+                SiteName::RunTime => None,
             }
-            SiteName::RunTime => None,
         })
     }
 
     fn apply(&self, filter: Option<&Filter>, is_watched: bool) {
+        // Interning is most of a first use, and an idle site needs no name unless it counts.
+        if filter.is_some() || is_watched || self.kind == SiteKind::Counter {
+            self.id.store(self.intern().unwrap_or(NameId::NONE).0, Relaxed);
+        }
         let state = match (filter, self.id()) {
             (Some(filter), Some(id)) if filter.accepts(id.get()) => id.0,
             (Some(_), None) => UNNAMED,
@@ -145,7 +152,6 @@ impl Reached {
     pub(crate) fn register(&mut self, site: &'static Site, is_watched: bool) {
         self.is_watched = is_watched;
         if site.state() == FRESH {
-            site.id.store(site.intern().unwrap_or(NameId::NONE).0, Relaxed);
             site.apply(self.filter.as_deref(), self.is_watched);
             self.sites.push(site);
         }
@@ -155,9 +161,10 @@ impl Reached {
     pub(crate) fn run_time(&mut self, kind: SiteKind, domain: &str, name: &str) -> &'static Site {
         let id = names::run_time(Name { role: kind.role(), ..Name::plain(domain, name) });
         self.made.entry((id, kind)).or_insert_with(|| {
-            let Name { domain, name, .. } = id.get();
-            let site = Site::new(kind, SiteName::Constant(name), domain, "", "", 0);
-            Box::leak(Box::new(Site { id: AtomicU32::new(id.0), ..site }))
+            // Its id holds its name and its domain.
+            let source =
+                || Source { name: SiteName::RunTime, domain: "", module: "", file: "", line: 0 };
+            Box::leak(Box::new(Site { id: AtomicU32::new(id.0), ..Site::new(kind, source) }))
         })
     }
 

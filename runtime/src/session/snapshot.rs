@@ -181,11 +181,12 @@ fn open_scope(scope: &Open, age_ns: u64) -> OpenScope {
 fn unreached() -> Vec<UnreachedSite> {
     let fresh = sites::listed().filter(|site| site.state() == sites::FRESH);
     let mut sites: Vec<_> = fresh
-        .map(|site| UnreachedSite {
-            file: site.file.to_owned(),
-            line: site.line,
+        .map(|site| (site, (site.source)()))
+        .map(|(site, source)| UnreachedSite {
+            file: source.file.to_owned(),
+            line: source.line,
             name: site.intern().map(|name| name.get().name.to_owned()),
-            domain: site.domain.to_owned(),
+            domain: source.domain.to_owned(),
         })
         .collect();
     sites.sort();
