@@ -73,4 +73,10 @@ impl Event {
     pub fn start(&self) -> Running {
         Running::new(self.0, no_details)
     }
+
+    /// As [`Event::start`], with arguments and work.
+    #[inline]
+    pub fn start_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> Running {
+        Running::new(self.0, describe)
+    }
 }
