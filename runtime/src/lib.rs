@@ -26,6 +26,8 @@ pub mod cudarc;
 pub mod measure;
 pub mod memory;
 mod objects;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 
 mod annotate;
 mod session;

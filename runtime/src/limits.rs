@@ -21,6 +21,9 @@ pub(crate) const PATH_DEPTH: u16 = 1024;
 pub(crate) const STACK_DEPTH: usize = 16_384;
 /// Deeper scopes are drawn as async slices, because Perfetto cannot nest them on a thread.
 pub(crate) const DRAWN_DEPTH: usize = 250;
+/// Living `tracing` spans of one name that get a number.
+#[cfg(feature = "tracing")]
+pub(crate) const SPAN_NUMBERS: usize = 1024;
 /// Encoded arguments of one event.
 pub(crate) const ARGUMENT_BYTES: usize = 256 << 10;
 /// Unfinished custom operators that one call keeps open above it.

@@ -168,6 +168,14 @@ impl Details<'_> {
         self.formatted(key, format_args!("{value}"));
     }
 
+    /// The arguments, if they go anywhere.
+    #[cfg(feature = "tracing")]
+    #[inline]
+    pub(crate) fn traced_args(&mut self) -> Option<&mut crate::record::args::Args> {
+        let is_traced = self.is_traced();
+        Some(&mut self.recorder.as_mut().filter(|_| is_traced)?.payload.args)
+    }
+
     fn formatted(&mut self, key: &str, text: fmt::Arguments<'_>) {
         if self.is_traced()
             && let Some(recorder) = &mut self.recorder

@@ -85,6 +85,24 @@ impl Args {
     }
 }
 
+#[cfg(feature = "tracing")]
+impl Args {
+    #[inline]
+    pub(crate) fn append(&mut self, more: &Self) {
+        self.bytes.extend_from_slice(&more.bytes);
+        self.cut |= more.cut;
+    }
+
+    /// Adds `newer`, in place of the arguments that have its keys.
+    pub(crate) fn update(&mut self, newer: &Self) {
+        let older = std::mem::take(self);
+        let is_kept = |key: &str| decode(&newer.bytes).all(|(other, _)| other != key);
+        let kept = decode(&older.bytes).filter(|(key, _)| is_kept(key));
+        kept.chain(decode(&newer.bytes)).for_each(|(key, value)| self.push(key, value));
+        self.cut |= newer.cut;
+    }
+}
+
 struct Limited<'a> {
     bytes: &'a mut Vec<u8>,
     cut: bool,

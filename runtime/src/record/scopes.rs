@@ -97,6 +97,26 @@ impl Recorder {
         self.push_timed(node, Counting::default())
     }
 
+    /// As [`Self::open`], for a plain name whose arguments may change before it closes.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn open_amendable(&mut self, name: NameId) -> Option<Token> {
+        let node = self.child(self.stack.path(), name);
+        match self.is_timing() {
+            true => self.push_timed(node, Counting::default()),
+            false => self.push_untimed(node.path()),
+        }
+    }
+
+    /// Updates the arguments of a scope from [`Self::open_amendable`].
+    #[cfg(feature = "tracing")]
+    pub(crate) fn amend(&mut self, token: Token, newer: &Args) {
+        if let Some(depth) = self.stack.find(token)
+            && !self.stack.frames()[depth].place().is_untimed()
+        {
+            self.extras[depth].payload.args.update(newer);
+        }
+    }
+
     /// Opens a frame that has no row, and whose time is nobody's self time.
     pub(crate) fn open_wait(&mut self) -> Option<Token> {
         let place = Place::Waiting(self.stack.path());

@@ -1,0 +1,149 @@
+//! The scopes of the spans that this thread is in. `tracing` gives a layer no guard to keep them in.
+
+use std::cell::RefCell;
+use std::mem::{self, ManuallyDrop};
+
+use super::spans::Span;
+use crate::Scope;
+use crate::annotate::details::{Described, Details, with_details};
+use crate::annotate::scope::idle_scope;
+use crate::catalog::sites::Site;
+use crate::record::args::Args;
+use crate::record::{Busy, Recorder, Token, mirror};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Key {
+    pub(super) layer: usize,
+    pub(super) span: u64,
+}
+
+struct Entry {
+    key: Key,
+    scope: Scope,
+    /// The recorder's frame, if that has the span's fields.
+    described: Option<Token>,
+}
+
+struct Stack {
+    entries: ManuallyDrop<Vec<Entry>>,
+    /// From now on the memory is given back whenever the stack is empty.
+    is_thread_ending: bool,
+}
+
+struct AtThreadEnd;
+
+thread_local! {
+    /// It has no destructor, so that spans work in other thread-locals' destructors.
+    static STACK: RefCell<Stack> = const {
+        RefCell::new(Stack { entries: ManuallyDrop::new(Vec::new()), is_thread_ending: false })
+    };
+    static AT_THREAD_END: AtThreadEnd = const { AtThreadEnd };
+}
+
+/// Gives nothing to a span that an allocator enters while the stack grows. Its exit gets the same.
+#[inline(always)]
+fn with_stack<R>(action: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
+    STACK.with(|stack| action(&mut *stack.try_borrow_mut().ok()?))
+}
+
+impl Drop for AtThreadEnd {
+    fn drop(&mut self) {
+        with_stack(|stack| {
+            stack.is_thread_ending = true;
+            stack.release_if_empty();
+            Some(())
+        });
+    }
+}
+
+impl Stack {
+    #[cold]
+    fn grow(&mut self) {
+        let _busy = Busy::enter();
+        self.is_thread_ending |= AT_THREAD_END.try_with(|_| ()).is_err();
+        self.entries.reserve(16);
+    }
+
+    #[cold]
+    fn release_if_empty(&mut self) {
+        if self.entries.is_empty() {
+            let _busy = Busy::enter();
+            drop(mem::take(&mut *self.entries));
+        }
+    }
+
+    /// Room is made first, so that the span holds none of that time.
+    #[inline(always)]
+    fn push(&mut self, entry: impl FnOnce() -> Entry) -> Option<()> {
+        if self.entries.len() == self.entries.capacity() {
+            self.grow();
+        }
+        self.entries.push(entry());
+        Some(())
+    }
+}
+
+#[inline(always)]
+pub(super) fn open(key: Key, enter: impl FnOnce() -> Scope) {
+    with_stack(|stack| stack.push(|| Entry { key, scope: enter(), described: None }));
+}
+
+/// Notes an entry that is not recorded, lest its exit end an outer entry of the same span.
+#[inline]
+pub(super) fn skip(key: Key) {
+    with_stack(|stack| {
+        stack.entries.last()?;
+        stack.push(|| Entry { key, scope: idle_scope(), described: None })
+    });
+}
+
+/// Whether arguments would go anywhere.
+#[inline]
+pub(super) fn is_traced() -> bool {
+    Busy::enter().is_some_and(|mut busy| busy.recorder().is_some_and(|it| it.has_trace()))
+}
+
+pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
+    let describe = |call: &mut Details<'_>| {
+        if let Some(args) = call.traced_args() {
+            args.append(&span.fields());
+        }
+    };
+    let entry = || {
+        let mut described = None;
+        let open = |call: Described<'_>| {
+            mirror::open(call.shown, || {
+                described = call.record(Recorder::open_amendable);
+                described
+            })
+        };
+        let scope = Scope::new(|| with_details(site, describe, open));
+        Entry { key, scope, described }
+    };
+    with_stack(|stack| stack.push(entry));
+}
+
+/// Gives newly recorded fields to the calls of the span that this thread has open.
+pub(super) fn amend(key: Key, recorder: &mut Recorder, newer: &Args) {
+    with_stack(|stack| {
+        let entries = stack.entries.iter().filter(|entry| entry.key == key);
+        entries.filter_map(|entry| entry.described).for_each(|it| recorder.amend(it, newer));
+        Some(())
+    });
+}
+
+/// Spans may exit in any order.
+#[inline]
+pub(super) fn close(key: Key) {
+    with_stack(|stack| {
+        let entry = match stack.entries.last()?.key == key {
+            true => stack.entries.pop()?,
+            false => {
+                let index = stack.entries.iter().rposition(|entry| entry.key == key)?;
+                stack.entries.remove(index)
+            }
+        };
+        drop(entry.scope);
+        stack.is_thread_ending.then(|| stack.release_if_empty())
+    });
+}

@@ -1,0 +1,52 @@
+//! The numbers that tell apart living spans of one name.
+
+use std::sync::Mutex;
+
+use super::callsites;
+use crate::catalog::{IdMap, NameId, sites};
+use crate::record::Busy;
+use crate::{limits, os};
+
+#[derive(Clone, Copy)]
+pub(super) struct Number {
+    /// The name without it.
+    pub(super) family: NameId,
+    pub(super) index: u32,
+}
+
+struct Member {
+    name: NameId,
+    is_taken: bool,
+}
+
+/// Locked only under the sites' lock, which no thread holds across a fork.
+#[derive(Default)]
+pub(super) struct Numbers(Mutex<IdMap<NameId, Vec<Member>>>);
+
+impl Numbers {
+    /// The lowest free number, and the name with it. Inside the profiler no lock may be taken, so
+    /// a span that is made there gets none.
+    pub(super) fn take(&self, family: NameId) -> Option<(NameId, Number)> {
+        let _busy = Busy::enter()?;
+        let (mut sites, mut families) = (sites::lock(), os::lock(&self.0));
+        let members = families.entry(family).or_default();
+        let index = members.iter().position(|member| !member.is_taken).unwrap_or(members.len());
+        if index == members.len() && index < limits::SPAN_NUMBERS {
+            let plain = family.get();
+            let name = format!("{}[{index}]", plain.name);
+            let name = callsites::make_scope(&mut sites, plain.domain, &name);
+            members.push(Member { name, is_taken: false });
+        }
+        let member = members.get_mut(index)?;
+        member.is_taken = true;
+        Some((member.name, Number { family, index: index as u32 }))
+    }
+
+    pub(super) fn give_back(&self, Number { family, index }: Number) {
+        let Some(_busy) = Busy::enter() else { return };
+        let (_sites, mut families) = (sites::lock(), os::lock(&self.0));
+        if let Some(member) = families.get_mut(&family).and_then(|it| it.get_mut(index as usize)) {
+            member.is_taken = false;
+        }
+    }
+}

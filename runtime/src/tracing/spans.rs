@@ -1,0 +1,163 @@
+//! What the layer keeps about each living span.
+//!
+//! The registry's extensions cost a span an allocation, and each entry four atomic updates. So
+//! spans stand in a table of the layer's own, and only those that find no room go there.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
+
+use tracing_core::Subscriber;
+use tracing_core::span::Id;
+use tracing_subscriber::layer::Context;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::callsites;
+use super::numbers::Number;
+use crate::catalog::NameId;
+use crate::catalog::sites::Site;
+use crate::os;
+use crate::record::Busy;
+use crate::record::args::Args;
+
+const SLOTS: usize = 4096;
+const PROBES: usize = 4;
+/// No span has this id.
+const FREE: u64 = 0;
+
+/// Scatters keys that differ in any bits, over 24 bits.
+#[inline]
+pub(super) fn spread(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
+}
+
+/// It is filled before the span's handle exists, and whatever hands that to another thread orders
+/// the reads. So its atomics are relaxed.
+#[derive(Default)]
+pub(super) struct Span {
+    name: AtomicU32,
+    /// The name that it has a number of, if any.
+    family: AtomicU32,
+    index: AtomicU32,
+    has_fields: AtomicBool,
+    fields: Mutex<Args>,
+}
+
+impl Span {
+    #[inline]
+    pub(super) fn set_name(&self, name: NameId, number: Option<Number>) {
+        self.name.store(name.0, Relaxed);
+        self.family.store(number.map_or(NameId::NONE, |number| number.family).0, Relaxed);
+        self.index.store(number.map_or(0, |number| number.index), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn site(&self) -> Option<&'static Site> {
+        callsites::scope(NameId(self.name.load(Relaxed)))
+    }
+
+    /// Whether it declares any, with a value yet or not.
+    #[inline]
+    pub(super) fn has_fields(&self) -> bool {
+        self.has_fields.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn fields(&self) -> MutexGuard<'_, Args> {
+        if !self.has_fields() {
+            self.has_fields.store(true, Relaxed);
+        }
+        os::lock(&self.fields)
+    }
+
+    #[inline]
+    fn empty(&self) -> Option<Number> {
+        if self.has_fields() {
+            self.fields().clear();
+            self.has_fields.store(false, Relaxed);
+        }
+        let (family, index) = (NameId(self.family.load(Relaxed)), self.index.load(Relaxed));
+        (family != NameId::NONE).then_some(Number { family, index })
+    }
+}
+
+/// One cache line, so that threads share none by accident.
+#[derive(Default)]
+#[repr(align(64))]
+struct Slot {
+    /// Taken with acquire and freed with release, which orders one span's writes before the next's.
+    id: AtomicU64,
+    span: Span,
+}
+
+pub(super) struct Spans(Box<[Slot]>);
+
+impl Spans {
+    pub(super) fn new() -> Self {
+        Self((0..SLOTS).map(|_| Slot::default()).collect())
+    }
+
+    /// The top bits of the registry's ids count the reuses of its own slot. Leaving them out
+    /// keeps a thread's short spans in one cache line; nothing else depends on it.
+    #[inline]
+    fn probe(&self, id: &Id) -> impl Iterator<Item = &Slot> {
+        let first = spread(id.into_u64() & (u64::MAX >> 16));
+        (first..first + PROBES).map(|index| &self.0[index % SLOTS])
+    }
+
+    #[inline]
+    fn find(&self, id: &Id) -> Option<&Slot> {
+        self.probe(id).find(|slot| slot.id.load(Relaxed) == id.into_u64())
+    }
+
+    #[inline]
+    pub(super) fn insert<S>(&self, id: &Id, context: &Context<'_, S>, fill: impl FnOnce(&Span))
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let take = |slot: &&Slot| {
+            slot.id.load(Relaxed) == FREE
+                && slot.id.compare_exchange(FREE, id.into_u64(), Acquire, Relaxed).is_ok()
+        };
+        if let Some(slot) = self.probe(id).find(take) {
+            return fill(&slot.span);
+        }
+        let span = Span::default();
+        fill(&span);
+        if let Some(registered) = context.span(id) {
+            let _busy = Busy::enter();
+            registered.extensions_mut().replace(span);
+        }
+    }
+
+    /// Gives nothing for a span that was never inserted.
+    #[inline]
+    pub(super) fn with<S, R>(
+        &self,
+        id: &Id,
+        context: &Context<'_, S>,
+        action: impl FnOnce(&Span) -> R,
+    ) -> Option<R>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        match self.find(id) {
+            Some(slot) => Some(action(&slot.span)),
+            None => context.span(id)?.extensions().get().map(action),
+        }
+    }
+
+    /// Gives the number that the span had.
+    #[inline]
+    pub(super) fn remove<S>(&self, id: &Id, context: &Context<'_, S>) -> Option<Number>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let Some(slot) = self.find(id) else {
+            return context.span(id)?.extensions_mut().remove::<Span>()?.empty();
+        };
+        let number = slot.span.empty();
+        slot.id.store(FREE, Release);
+        number
+    }
+}

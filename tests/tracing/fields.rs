@@ -1,0 +1,102 @@
+use std::fmt;
+
+use opscope::tracing::layer;
+use opscope_tests::{advance, counts, record, record_exactly, times};
+use serde_json::json;
+use tracing::field::Empty;
+use tracing::{Span, trace_span};
+
+use crate::install;
+
+#[test]
+fn fields_keep_their_types() {
+    let _subscriber = install(layer());
+    let error: &dyn std::error::Error = &std::io::Error::other("no disk");
+    let (_, trace) = record(|| {
+        trace_span!(
+            "typed", signed = -1, unsigned = u64::MAX, float = 0.5, flag = true, text = "a\"\n",
+            shape = ?[2, 3], shown = %'x', small = 7_u128, id = u128::MAX, error, poll = 1,
+            absent = Empty
+        )
+        .in_scope(|| ());
+    });
+    let expected = json!({
+        "signed": -1, "unsigned": u64::MAX, "float": 0.5, "flag": true, "text": "a\"\n",
+        "shape": "[2, 3]", "shown": "x", "small": 7, "id": u128::MAX.to_string(),
+        "error": "no disk", "field.poll": 1,
+    });
+    assert_eq!(trace.spans()[0].args, expected);
+    trace.keep_for_viewer("tracing-fields");
+}
+
+#[test]
+fn a_field_recorded_later_reaches_the_open_call_and_those_after_it() {
+    let _subscriber = install(layer());
+    let (_, trace) = record_exactly(|| {
+        let span = trace_span!("decode", tokens = Empty, state = Empty);
+        span.in_scope(|| {
+            let _inner = trace_span!("inner", depth = 1).entered();
+            span.record("tokens", 3).record("state", "warm");
+            advance(1);
+        });
+        span.record("tokens", 4);
+        span.in_scope(|| advance(1));
+    });
+    let args = |name| trace.named(name).map(|span| span["args"].clone()).collect::<Vec<_>>();
+    assert_eq!(
+        args("decode"),
+        [json!({"tokens": 3, "state": "warm"}), json!({"tokens": 4, "state": "warm"})]
+    );
+    assert_eq!(args("inner"), [json!({"depth": 1})]);
+}
+
+#[test]
+fn a_huge_field_is_cut_and_the_report_says_so() {
+    let _subscriber = install(layer());
+    let (report, trace) = record(|| {
+        let span = trace_span!("huge", text = "x".repeat(1 << 20), more = Empty);
+        span.record("more", 1).in_scope(|| ());
+    });
+    let args = &trace.spans()[0].args;
+    assert!(args["text"].as_str().is_some_and(|text| text.len() < 1 << 19 && text.ends_with('…')));
+    assert_eq!(args["more"], 1);
+    assert!(report.warnings.iter().any(|warning| warning.contains("arguments cut")), "{report}");
+}
+
+#[test]
+fn an_event_is_a_marker_with_its_level_and_fields() {
+    let _subscriber = install(layer());
+    let (report, trace) = record_exactly(|| {
+        advance(2000);
+        tracing::warn!(name: "evicted", target: "cache", blocks = 3, "over {}%", 90);
+        tracing::info!(level = 4);
+    });
+    let markers: Vec<_> = trace.phase("i").collect();
+    assert_eq!((&markers[0]["name"], &markers[0]["cat"]), (&json!("evicted"), &json!("cache")));
+    assert_eq!(markers[0]["ts"], 2.0);
+    assert_eq!(markers[0]["args"], json!({"level": "WARN", "message": "over 90%", "blocks": 3}));
+    assert!(markers[1]["name"].as_str().unwrap().contains("fields.rs:"));
+    assert_eq!(markers[1]["args"], json!({"level": 4}));
+    assert_eq!(counts(&report), []);
+    trace.keep_for_viewer("tracing-events");
+}
+
+#[test]
+fn a_formatter_may_use_the_span_that_it_is_recorded_in() {
+    struct Meddling(Span);
+    impl fmt::Debug for Meddling {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0.record("other", 1).in_scope(|| f.write_str("done"))
+        }
+    }
+    let _subscriber = install(layer());
+    let (report, trace) = record_exactly(|| {
+        let span = trace_span!("outer", value = Empty, other = Empty);
+        let _entered = span.enter();
+        span.record("value", tracing::field::debug(Meddling(span.clone())));
+        tracing::info!(value = ?Meddling(span.clone()));
+        advance(5);
+    });
+    assert_eq!(times(&report, "outer"), (1, 5, 5));
+    assert_eq!(trace.spans()[0].args["value"], "done");
+}
