@@ -1,6 +1,6 @@
 use opscope::report::{Column, Order};
 use opscope::{Report, counter, profile_scope};
-use opscope_tests::{Bench, advance, clock};
+use opscope_tests::{Bench, advance, clock, record_exactly};
 
 fn training(steps: std::ops::Range<u64>) {
     for step in steps {
@@ -101,5 +101,16 @@ fn what_is_not_a_readable_report_is_refused_by_cause() {
     ] {
         let error = Report::from_json(text).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn long_text_takes_the_room_that_a_table_has_to_spare() {
+    let domain = "candle_transformers::models::with_tracing";
+    let (report, _) = record_exactly(|| drop(opscope::Domain::new(domain).event("linear").enter()));
+    assert!(format!("{report:160}").contains(domain));
+    for width in 60..160 {
+        let table = format!("{report:width$}");
+        assert!(table.lines().all(|line| line.chars().count() <= width), "{table}");
     }
 }

@@ -78,6 +78,15 @@ impl Grid {
         self.columns[1..].iter().map(|column| column.width + GAP).sum()
     }
 
+    /// Gives the spare room to text that has been cut, such as a holder's path.
+    fn widen_text(&mut self, mut spare: usize) {
+        for column in self.columns[1..].iter_mut().filter(|column| column.is_text) {
+            let widest = column.cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
+            let more = widest.saturating_sub(column.width).min(spare);
+            (column.width, spare) = (column.width + more, spare - more);
+        }
+    }
+
     /// Writes a blank line and the grid, or nothing if it has no rows.
     pub(crate) fn write(&mut self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
         let Some(names) = self.columns.first().filter(|names| names.cells.len() > 1) else {
@@ -95,6 +104,7 @@ impl Grid {
         }
         self.columns[0].width =
             widest_name.min(width.saturating_sub(self.rest_width()).max(NARROWEST_NAME));
+        self.widen_text(width.saturating_sub(self.columns[0].width + self.rest_width()));
         writeln!(f)?;
         for line in 0..lines {
             let cells = self.columns.iter().map(|column| column.cell(line));
