@@ -87,3 +87,8 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }
+
+/// Here annotations are compiled in, so the guide can assert what it shows.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/your-engine.md")]
+struct EngineGuide;
