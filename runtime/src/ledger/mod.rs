@@ -43,11 +43,15 @@ thread_local! {
     static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) struct Locked(MutexGuard<'static, Option<Ledger>>);
+pub(crate) struct Locked {
+    ledger: MutexGuard<'static, Option<Ledger>>,
+    /// Or an allocation under the lock would make a recorder, which takes other locks.
+    _busy: Option<Busy>,
+}
 
 /// Gives nothing to the thread that holds the lock.
 pub(crate) fn lock() -> Option<Locked> {
-    (!HOLDS_LOCK.replace(true)).then(|| Locked(os::lock(&LEDGER)))
+    (!HOLDS_LOCK.replace(true)).then(|| Locked { _busy: Busy::enter(), ledger: os::lock(&LEDGER) })
 }
 
 impl Drop for Locked {
@@ -59,7 +63,7 @@ impl Drop for Locked {
 impl Locked {
     /// Begins an empty ledger, or ends this one.
     pub(crate) fn set_open(&mut self, open: bool) {
-        *self.0 = open.then(Ledger::default);
+        *self.ledger = open.then(Ledger::default);
         IS_OPEN.store(open, Relaxed);
     }
 }
@@ -70,7 +74,7 @@ pub(crate) fn is_open() -> bool {
 }
 
 fn with_ledger<R>(action: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
-    lock()?.0.as_mut().map(action)
+    lock()?.ledger.as_mut().map(action)
 }
 
 impl Ledger {
@@ -183,3 +187,16 @@ pub(crate) fn reset_peaks() {
 }
 
 pub(crate) use pools::{pool_allocated, pool_freed, pool_released, pool_reserved, set_growing};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allocation_under_the_lock_reaches_neither_it_nor_a_recorder() {
+        let locked = lock();
+        assert!(locked.is_some() && lock().is_none() && Busy::enter().is_none());
+        drop(locked);
+        assert!(Busy::enter().is_some());
+    }
+}
