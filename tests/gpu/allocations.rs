@@ -88,3 +88,22 @@ fn live_pooled_and_untracked_are_told_apart() {
         assert!(report.warnings[0].contains("a container hides it"));
     });
 }
+
+#[test]
+fn a_pool_may_unmap_part_of_a_segment() {
+    with_nvidia(|nvidia| {
+        record(|| {
+            let (pool, base) = (Pool::new(Device::Cuda(0)), 1_u64 << 40);
+            let growing = pool.grow();
+            (0..5).for_each(|page| nvidia.call(551, &[base + page * MIB, MIB], 0));
+            growing.reserved(base, 5 * MIB);
+            pool.allocated(base + MIB, MIB, MIB, false);
+            for (page, pooled) in [(3, 3), (0, 2), (4, 1)] {
+                // From another device's context.
+                nvidia.callback(552, None, &[base + page * MIB, MIB], 1, 0);
+                let device = now(Device::Cuda(0));
+                assert_eq!((device.live_bytes, device.pooled_bytes), (MIB, pooled * MIB));
+            }
+        });
+    });
+}

@@ -282,7 +282,7 @@ impl Book {
     #[cfg(feature = "cuda")]
     pub(super) fn knows(&self, address: u64) -> bool {
         self.blocks.contains_key(&address)
-            || self.backing.starts_in(address..address.saturating_add(1)).next().is_some()
+            || self.backing.covers(&(address..address.saturating_add(1)))
     }
 
     #[cfg(feature = "cuda")]

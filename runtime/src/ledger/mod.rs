@@ -142,7 +142,12 @@ pub(crate) fn driver_device(address: u64) -> Option<Device> {
 /// Frees all that begins in a range, which has been unmapped or has lost its context.
 #[cfg(feature = "cuda")]
 pub(crate) fn freed_range(device: Device, range: std::ops::Range<u64>) {
-    let addresses = with_ledger(|ledger| ledger.book(device).addresses_in(range));
+    let addresses = with_ledger(|ledger| {
+        let book = ledger.book(device);
+        // A pool may unmap some pages of what it reserved as one block.
+        [range.start, range.end].into_iter().for_each(|address| book.backing.split_at(address));
+        book.addresses_in(range)
+    });
     for address in addresses.into_iter().flatten() {
         change(device, |book, _| book.free(address, false));
     }

@@ -43,7 +43,16 @@ impl Backing {
         self.ends.range(range).map(|(&start, _)| start)
     }
 
-    fn covers(&self, range: &Range<u64>) -> bool {
+    /// Makes `address` a boundary between blocks.
+    #[cfg(feature = "cuda")]
+    pub(super) fn split_at(&mut self, address: u64) {
+        let around = self.ends.range_mut(..address).next_back().filter(|(_, end)| **end > address);
+        if let Some(end) = around.map(|(_, end)| std::mem::replace(end, address)) {
+            self.ends.insert(address, end);
+        }
+    }
+
+    pub(super) fn covers(&self, range: &Range<u64>) -> bool {
         // Mapped pages that adjoin serve as one block.
         let mut covered = range.start;
         while let Some((_, &end)) =
