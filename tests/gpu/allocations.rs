@@ -1,6 +1,7 @@
+use opscope::Config;
 use opscope::memory::{self, Device, Pool};
 use opscope::report::DeviceMemory;
-use opscope_tests::record;
+use opscope_tests::{Bench, record};
 
 use crate::stand_in::Knob;
 use crate::with_nvidia;
@@ -105,5 +106,18 @@ fn a_pool_may_unmap_part_of_a_segment() {
                 assert_eq!((device.live_bytes, device.pooled_bytes), (MIB, pooled * MIB));
             }
         });
+    });
+}
+
+#[test]
+fn untracked_memory_is_absent_where_it_is_not_known() {
+    with_nvidia(|nvidia| {
+        nvidia.set(Knob::UsedBytes, MIB);
+        let allocate = |size| move || Pool::new(Device::Cuda(0)).allocated(0, size, size, false);
+        let (unwatched, _) = Bench::take().record(Config::new().gpu(false), allocate(10));
+        assert_eq!(unwatched.memory.unwrap().devices[0].untracked_bytes, None);
+        let (report, _) = record(allocate(2 * MIB));
+        assert_eq!(report.memory.unwrap().devices[0].untracked_bytes, None);
+        assert!(report.warnings[0].contains("the driver counts less"));
     });
 }

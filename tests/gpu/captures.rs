@@ -59,6 +59,7 @@ fn play(nvidia: &Nvidia, lines: &[Value], line: &Value, scopes: &mut Vec<opscope
 
 fn replay(nvidia: &Nvidia, lines: &[Value]) -> (Report, Trace) {
     nvidia.set(Knob::Version, number(&lines[0], "cupti_api_version"));
+    nvidia.set(Knob::UsedBytes, 1 << 30);
     record_exactly(|| {
         let ((ask, asked), (answer, answered)) = (mpsc::channel(), mpsc::channel());
         std::thread::scope(|threads| {

@@ -91,9 +91,13 @@ pub(crate) fn summary(
         figures.sort_holders();
         match usage(device) {
             Some(Ok(used)) => {
-                figures.untracked_bytes = Some(
-                    used.saturating_sub(figures.live_bytes).saturating_sub(figures.pooled_bytes),
-                )
+                let known = figures.live_bytes.saturating_add(figures.pooled_bytes);
+                figures.untracked_bytes = used.checked_sub(known);
+                if used < known {
+                    warnings.push(format!(
+                        "untracked memory on {device} is unknown: the driver counts less than is live and pooled, as with managed memory or memory mapped twice"
+                    ));
+                }
             }
             Some(Err(reason)) => {
                 warnings.push(format!("untracked memory on {device} is unknown: {reason}"))

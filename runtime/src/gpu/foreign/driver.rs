@@ -50,9 +50,9 @@ pub(in crate::gpu) fn synchronize(context: Context) -> bool {
     }
 }
 
-/// In NVML's spelling. Gives nothing unless the program has initialised the driver.
+/// In NVML's spelling. Gives nothing unless GPUs are watched and the driver is initialised.
 pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
-    let (driver, mut device, mut uuid) = (driver().ok()?, 0, [0; 16]);
+    let (driver, mut device, mut uuid) = (DRIVER.get()?, 0, [0; 16]);
     // SAFETY: both outputs are writable.
     let is_known = unsafe {
         (driver.cuDeviceGet)(&mut device, ordinal.into()) == 0
