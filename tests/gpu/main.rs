@@ -4,6 +4,7 @@
 mod allocations;
 mod captures;
 mod cudarc_helpers;
+mod finish;
 mod kernels;
 mod missing;
 mod stand_in;

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 /* In the order of `Knob` in stand_in.rs. */
-enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS, KNOBS };
+enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS,
+       SYNC_STATUS, SLOW_SYNC, CAPTURING, KNOBS };
 uint64_t knobs[KNOBS] = {[VERSION] = 130001};
 
 enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
@@ -103,7 +104,11 @@ int cuDeviceGetUuid(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uu
 int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 1; return 0; }
 int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { *context = device + 1; return 0; }
 int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
-int cuCtxGetCurrent(uintptr_t *context) { *context = current; return 0; }
+int cuCtxGetCurrent(uintptr_t *context) {
+  *context = current;
+  stand_in_call(304, 1, 0, 0, current, 0);
+  return 0;
+}
 int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
 int cuCtxPushCurrent_v2(uintptr_t context) { current = context; return 0; }
 int cuCtxPopCurrent_v2(uintptr_t *context) { current = 0; return 0; }
@@ -112,8 +117,9 @@ int cuCtxSynchronize(void) {
   for (size_t i = 0; i < queued; i++) queue[i].in_flight = 0;
   knobs[SYNCS]++;
   pthread_mutex_unlock(&lock);
-  stand_in_call(17, 1, 0, 0, current, 0);
-  return 0;
+  while (__atomic_load_n(&knobs[SLOW_SYNC], __ATOMIC_SEQ_CST)) usleep(100);
+  if (knobs[CAPTURING]) knobs[CAPTURING] = 2;
+  return knobs[SYNC_STATUS];
 }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }

@@ -21,6 +21,11 @@ pub enum Knob {
     UsedBytes,
     Hidden,
     StreamNs,
+    SyncStatus,
+    /// A synchronisation lasts for as long as this is set.
+    SlowSync,
+    /// 1 while another stream is being captured in the global mode, and 2 once that is ruined.
+    Capturing,
 }
 
 pub struct Nvidia {

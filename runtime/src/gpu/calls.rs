@@ -2,13 +2,12 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Call {
-    /// A kernel, a copy or a memset.
+    /// A kernel, a copy, a memset or a graph.
     Launch,
-    GraphLaunch,
     BeginCapture,
     EndCapture,
     /// Watched only to leave CUPTI from inside a callback, where that is safe.
-    Synchronize,
+    TearDown,
     /// The parameters begin with a place for the address, and the size.
     Allocate,
     AllocatePinned,
@@ -25,13 +24,8 @@ pub(super) enum Call {
 }
 
 impl Call {
-    pub(super) fn is_for_timing(self) -> bool {
-        matches!(self, Self::Launch | Self::GraphLaunch)
-    }
-
     pub(super) fn is_for_memory(self) -> bool {
-        !self.is_for_timing()
-            && !matches!(self, Self::BeginCapture | Self::EndCapture | Self::Synchronize)
+        !matches!(self, Self::Launch | Self::BeginCapture | Self::EndCapture | Self::TearDown)
     }
 }
 
@@ -89,7 +83,7 @@ calls! {
         cuMemcpyWithAttributesAsync_ptsz = 838, cuMemcpy3DWithAttributesAsync = 839,
         cuMemcpy3DWithAttributesAsync_ptsz = 840,
     }
-    GraphLaunch { cuGraphLaunch = 514, cuGraphLaunch_ptsz = 515, }
+    Launch { cuGraphLaunch = 514, cuGraphLaunch_ptsz = 515, }
     BeginCapture {
         cuStreamBeginCapture = 495, cuStreamBeginCapture_ptsz = 496, cuStreamBeginCapture_v2 = 539,
         cuStreamBeginCapture_v2_ptsz = 540, cuStreamBeginCaptureToGraph = 720,
@@ -97,7 +91,7 @@ calls! {
         cuStreamBeginRecaptureToGraph_ptsz = 847,
     }
     EndCapture { cuStreamEndCapture = 497, cuStreamEndCapture_ptsz = 498, }
-    Synchronize { cuCtxSynchronize = 17, }
+    TearDown { cuCtxGetCurrent = 304, }
     Allocate {
         cuMemAlloc_v2 = 243, cuMemAllocManaged = 371, cuMemAllocAsync = 598,
         cuMemAllocAsync_ptsz = 599, cuMemAllocFromPoolAsync = 611,

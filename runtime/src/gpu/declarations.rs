@@ -10,12 +10,13 @@ use super::foreign::callbacks::{self, CallData};
 use super::foreign::parameters::Array;
 use super::foreign::{FLUSH_FORCED, TAKEN};
 
-const PROTOTYPES: [(&str, &str); 20] = [
+const PROTOTYPES: [(&str, &str); 21] = [
     ("cuDriverGetVersion", "int *"),
     ("cuDeviceGet", "int *, int"),
     ("cuDeviceGetUuid", "CUuuid *, int"),
     ("cuCtxPushCurrent_v2", "CUcontext"),
     ("cuCtxPopCurrent_v2", "CUcontext *"),
+    ("cuCtxGetCurrent", "CUcontext *"),
     ("cuCtxSynchronize", "void"),
     ("cuptiGetVersion", "uint32_t *"),
     ("cuptiGetResultString", "CUptiResult, const char **"),
@@ -160,6 +161,8 @@ fn assertions(headers: &str) -> Vec<String> {
         ("CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING", callbacks::CONTEXT_DESTROY_STARTING),
         ("CUPTI_API_ENTER", callbacks::ENTER),
         ("CUDA_ERROR_OUT_OF_MEMORY", callbacks::OUT_OF_MEMORY),
+        ("CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", callbacks::CAPTURE_INVALIDATED),
+        ("CUDA_ERROR_STREAM_CAPTURE_UNJOINED", callbacks::CAPTURE_UNJOINED),
         ("CU_AD_FORMAT_HALF", 0x10),
         ("CU_AD_FORMAT_FLOAT", 0x20),
     ];

@@ -62,9 +62,9 @@ pub(crate) fn sees_allocations() -> Result<(), Unavailable> {
 pub(crate) fn wait(ordinal: u16) -> Result<(), Unavailable> {
     let _busy = Busy::enter();
     let watch = watch(|watch| watch.options.kernels)?;
-    if watch.captures.load(Relaxed) > 0 {
-        return Err(Unavailable::new("a stream is being captured", "measure the graph's launch"));
-    }
+    let _no_capture = watch.captures.exclude().ok_or_else(|| {
+        Unavailable::new("a stream is being captured", "measure the graph's launch")
+    })?;
     let contexts = os::lock(&watch.contexts).clone();
     let mut own = contexts.into_iter().filter(|&(_, device)| device == ordinal);
     own.all(|(context, _)| foreign::synchronize(context)).then_some(()).ok_or_else(|| {

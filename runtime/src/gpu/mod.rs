@@ -5,6 +5,7 @@
 
 mod busy;
 mod calls;
+mod captures;
 #[cfg(test)]
 mod declarations;
 mod decode;

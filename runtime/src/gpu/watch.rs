@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::captures::Captures;
 use super::decode::Record;
 use super::foreign::{self, Context, Subscription};
 use super::join::Joiner;
@@ -46,9 +47,10 @@ pub(crate) struct Watch {
     pub(super) meter: Mutex<super::meter::Meter>,
     #[cfg(feature = "cudarc")]
     pub(super) timers: Mutex<super::timers::Timers>,
-    /// Streams that are being captured into a graph, which a synchronisation would ruin.
-    pub(super) captures: AtomicU64,
-    pub(super) has_graphs: AtomicBool,
+    pub(super) captures: Captures,
+    /// Whether a launch has been seen that must give a record, and whether any record has.
+    expects_records: AtomicBool,
+    has_records: AtomicBool,
     pub(super) dropped: AtomicU64,
     warnings: Mutex<Vec<String>>,
 }
@@ -68,8 +70,9 @@ impl Watch {
             meter: Mutex::default(),
             #[cfg(feature = "cudarc")]
             timers: Mutex::default(),
-            captures: AtomicU64::new(0),
-            has_graphs: AtomicBool::new(false),
+            captures: Captures::default(),
+            expects_records: AtomicBool::new(false),
+            has_records: AtomicBool::new(false),
             dropped: AtomicU64::new(0),
             warnings: Mutex::default(),
         });
@@ -111,7 +114,12 @@ impl Watch {
             && let Ok(cupti) = std::mem::replace(&mut *os::lock(&self.cupti), Err(String::new()))
         {
             let context = self.options.kernels.then(|| self.wait_for_work()).flatten();
-            cupti.close(context, self.has_graphs.load(Relaxed));
+            cupti.close(context);
+            if self.expects_records.load(Relaxed) && !self.has_records.load(Relaxed) {
+                os::lock(&self.warnings).push(
+                    "GPU data is missing: CUPTI gave no record of any launch; it may be older than the GPU, or another tool may have taken its buffers".to_owned(),
+                );
+            }
         }
         *current() = None;
     }
@@ -122,10 +130,10 @@ impl Watch {
             os::lock(&self.warnings)
                 .push(format!("GPU work in flight at the finish is missing: {why}"))
         };
-        if self.captures.load(Relaxed) > 0 {
+        let Some(_no_capture) = self.captures.exclude() else {
             warn("a stream was being captured, which waiting would have ruined");
             return None;
-        }
+        };
         let contexts: Vec<_> =
             os::lock(&self.contexts).iter().map(|&(context, _)| context).collect();
         let last = *contexts.last()?;
@@ -140,6 +148,9 @@ impl Watch {
             return None;
         };
         let _ = thread.map(JoinHandle::join);
+        if failures > 0 {
+            warn("the driver could not wait for it, after a failed kernel or its own shutdown");
+        }
         (failures == 0).then_some(last)
     }
 
@@ -166,6 +177,9 @@ impl Watch {
     }
 
     pub(super) fn launched(&self, correlation: u32) {
+        if !self.expects_records.load(Relaxed) && !self.captures.is_any_open() {
+            self.expects_records.store(true, Relaxed);
+        }
         // Inside the profiler, the launch is an argument's side effect: it shows as unattributed.
         if let Some(mut busy) = Busy::enter() {
             let launch =
@@ -200,6 +214,7 @@ impl Watch {
 
     /// The caller is [`Busy`].
     pub(super) fn completed(&self, records: &[Record<'_>]) {
+        self.has_records.fetch_or(!records.is_empty(), Relaxed);
         os::lock(&self.meter).add(records);
         let mut batch = Vec::with_capacity(records.len());
         // In short turns, since launching threads need the lock.

@@ -15,6 +15,9 @@ pub(in crate::gpu) const RESOURCE_DOMAIN: u32 = 3;
 pub(in crate::gpu) const CONTEXT_DESTROY_STARTING: u32 = 2;
 pub(in crate::gpu) const ENTER: u32 = 0;
 pub(in crate::gpu) const OUT_OF_MEMORY: u32 = 2;
+/// The errors with which a capture ends all the same.
+pub(in crate::gpu) const CAPTURE_INVALIDATED: u32 = 901;
+pub(in crate::gpu) const CAPTURE_UNJOINED: u32 = 904;
 
 /// About 4,800 kernels.
 const BUFFER_WORDS: usize = (1 << 20) / 8;
@@ -71,13 +74,14 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
 /// `data` must be that of `call`.
 unsafe fn on_driver_call(call: Call, data: &CallData) {
     let is_entry = data.site == ENTER;
-    if call == Call::Synchronize && !is_entry && TEAR_DOWN.get() {
+    if call == Call::TearDown && !is_entry && TEAR_DOWN.get() {
         // SAFETY: this is the exit of a driver call, where CUPTI allows it.
         TEAR_DOWN.set(CUPTI.get().is_none_or(|(cupti, _)| unsafe { (cupti.cuptiFinalize)() } != 0));
     }
     // A free counts at its entry, before another thread can be given the address.
-    let acts_at_entry = matches!(call, Call::Launch | Call::GraphLaunch | Call::Free | Call::Unmap);
-    let Some(watch) = (is_entry == acts_at_entry).then(|| current().clone()).flatten() else {
+    let acts_at_entry = matches!(call, Call::Launch | Call::Free | Call::Unmap);
+    let acts = is_entry == acts_at_entry || call == Call::BeginCapture;
+    let Some(watch) = acts.then(|| current().clone()).flatten() else {
         return;
     };
     // SAFETY: at the exit, it points to the call's result.
@@ -85,16 +89,10 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
     let device = device(&watch, data.context);
     match call {
         Call::Launch => watch.launched(data.correlation),
-        Call::GraphLaunch => {
-            watch.has_graphs.store(true, Relaxed);
-            watch.launched(data.correlation);
-        }
-        Call::BeginCapture if status == 0 => {
-            watch.has_graphs.store(true, Relaxed);
-            watch.captures.fetch_add(1, Relaxed);
-        }
-        Call::EndCapture => {
-            _ = watch.captures.update(Relaxed, Relaxed, |open| open.saturating_sub(1))
+        Call::BeginCapture if is_entry => watch.captures.begin(),
+        Call::BeginCapture if status != 0 => watch.captures.end(),
+        Call::EndCapture if matches!(status, 0 | CAPTURE_INVALIDATED | CAPTURE_UNJOINED) => {
+            watch.captures.end()
         }
         _ if call.is_for_memory()
             && !data.parameters.is_null()

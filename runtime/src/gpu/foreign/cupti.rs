@@ -44,7 +44,7 @@ super::functions!(Cupti {
 pub(super) static CUPTI: OnceBox<(Cupti, u32)> = OnceBox::new();
 
 thread_local! {
-    /// Asks the callback of this thread's next synchronisation to tear CUPTI down.
+    /// Asks the callback of this thread's next `cuCtxGetCurrent` to tear CUPTI down.
     pub(super) static TEAR_DOWN: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -124,7 +124,7 @@ impl Subscription {
         match subscription.enable(memory, clock) {
             Ok(()) => Ok(subscription),
             Err(cause) => {
-                subscription.close(None, false);
+                subscription.close(None);
                 Err(cause)
             }
         }
@@ -133,7 +133,7 @@ impl Subscription {
     fn enable(&self, memory: bool, clock: Clock) -> Result<(), String> {
         let cupti = self.cupti;
         let is_wanted = |call: Call| match call {
-            Call::Synchronize => false,
+            Call::TearDown => false,
             _ if call.is_for_memory() => memory,
             _ => self.has_activity,
         };
@@ -181,7 +181,7 @@ impl Subscription {
 
     /// Delivers everything, and lets go. Given a context that has just been `idle`, it also tears
     /// down what CUPTI put into the driver, which would go on slowing launches.
-    pub(in crate::gpu) fn close(self, idle: Option<Context>, has_graphs: bool) {
+    pub(in crate::gpu) fn close(self, idle: Option<Context>) {
         if self.has_activity {
             // SAFETY: this is never reached from a callback.
             unsafe {
@@ -192,9 +192,8 @@ impl Subscription {
             }
         }
         self.watch(false, |_| true);
-        // Older versions can crash when they start again beside an existing graph.
-        if let Some(context) =
-            idle.filter(|_| !has_graphs || self.version >= FIRST_TO_RESTART_WITH_GRAPHS)
+        // Older versions can crash when they start again beside a graph, even one made in between.
+        if let Some(context) = idle.filter(|_| self.version >= FIRST_TO_RESTART_WITH_GRAPHS)
             && self.tear_down(context)
         {
             return;
@@ -203,11 +202,12 @@ impl Subscription {
         unsafe { (self.cupti.cuptiUnsubscribe)(self.handle) };
     }
 
-    /// That is safe beside other threads' calls only at the exit of a driver call.
+    /// That is safe beside other threads' calls only at the exit of a driver call. This one waits
+    /// for nothing, since other threads may have launched or begun a capture by now.
     fn tear_down(&self, context: Context) -> bool {
-        self.watch(true, |call| call == Call::Synchronize);
+        self.watch(true, |call| call == Call::TearDown);
         TEAR_DOWN.set(true);
-        driver::synchronize(context);
+        driver::inside(context, driver::current);
         !TEAR_DOWN.replace(false)
     }
 }

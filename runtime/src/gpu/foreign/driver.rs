@@ -15,6 +15,7 @@ super::functions!(Driver {
     cuDeviceGetUuid(*mut [u8; 16], c_int);
     cuCtxPushCurrent_v2(Context);
     cuCtxPopCurrent_v2(*mut Context);
+    cuCtxGetCurrent(*mut Context);
     cuCtxSynchronize();
 });
 
@@ -34,20 +35,27 @@ pub(super) fn major_version() -> Result<u32, String> {
     }
 }
 
-/// Waits for all of a context's work. It fails once the driver has shut down.
-pub(in crate::gpu) fn synchronize(context: Context) -> bool {
-    let Some(driver) = DRIVER.get() else {
-        return false;
-    };
+/// Makes `context` this thread's for one call. It fails once the driver has shut down.
+pub(super) fn inside<R>(context: Context, call: impl FnOnce(&Driver) -> R) -> Option<R> {
+    let driver = DRIVER.get()?;
     // SAFETY: the context came from the driver, and is forgotten when that begins to destroy it.
-    unsafe {
-        if (driver.cuCtxPushCurrent_v2)(context) != 0 {
-            return false;
-        }
-        let status = (driver.cuCtxSynchronize)();
-        (driver.cuCtxPopCurrent_v2)(&mut Context(0));
-        status == 0
-    }
+    let result = (unsafe { (driver.cuCtxPushCurrent_v2)(context) } == 0).then(|| call(driver))?;
+    // SAFETY: the output is writable.
+    unsafe { (driver.cuCtxPopCurrent_v2)(&mut Context(0)) };
+    Some(result)
+}
+
+pub(super) fn current(driver: &Driver) -> Context {
+    let mut context = Context(0);
+    // SAFETY: `context` is writable.
+    unsafe { (driver.cuCtxGetCurrent)(&mut context) };
+    context
+}
+
+/// Waits for all of a context's work.
+pub(in crate::gpu) fn synchronize(context: Context) -> bool {
+    // SAFETY: it takes no arguments.
+    inside(context, |driver| unsafe { (driver.cuCtxSynchronize)() }) == Some(0)
 }
 
 /// In NVML's spelling. Gives nothing unless GPUs are watched and the driver is initialised.

@@ -1,0 +1,74 @@
+//! The end of a recording harms nothing, and says what it could not collect.
+
+use std::time::Duration;
+
+use opscope::Config;
+use opscope_tests::record;
+
+use crate::stand_in::{Knob, LAUNCH, Nvidia, kernel};
+use crate::with_nvidia;
+
+const BEGIN_CAPTURE: u32 = 539;
+const END_CAPTURE: u32 = 497;
+
+fn launch(nvidia: &Nvidia) {
+    nvidia.call(LAUNCH, &[], 1);
+    nvidia.record(&kernel(c"k", 1, 7, (10, 20)), true);
+}
+
+#[test]
+fn a_capture_that_begins_during_the_wait_is_held_back() {
+    with_nvidia(|nvidia| {
+        let profiler = Config::new().start().unwrap();
+        launch(nvidia);
+        nvidia.set(Knob::SlowSync, 1);
+        std::thread::scope(|threads| {
+            threads.spawn(|| profiler.finish().unwrap());
+            while nvidia.get(Knob::Syncs) == 0 {
+                std::thread::yield_now();
+            }
+            threads.spawn(|| {
+                nvidia.call(BEGIN_CAPTURE, &[], 2);
+                nvidia.set(Knob::Capturing, 1);
+            });
+            std::thread::sleep(Duration::from_millis(50));
+            nvidia.set(Knob::SlowSync, 0);
+        });
+        assert_eq!((nvidia.get(Knob::Capturing), nvidia.get(Knob::Syncs)), (1, 1));
+    });
+}
+
+#[test]
+fn a_refused_call_neither_begins_nor_ends_a_capture() {
+    with_nvidia(|nvidia| {
+        for (begin, end, waits) in [(0, 0, 1), (0, 901, 1), (0, 903, 0), (900, 401, 1)] {
+            nvidia.set(Knob::Syncs, 0);
+            record(|| {
+                for (call, status) in [(BEGIN_CAPTURE, begin), (END_CAPTURE, end)] {
+                    nvidia.callback(call, None, &[], 0, 1);
+                    nvidia.callback(call, Some(status), &[], 0, 1);
+                }
+            });
+            assert_eq!(nvidia.get(Knob::Syncs), waits, "{begin}, {end}");
+        }
+    });
+}
+
+#[test]
+fn versions_that_cannot_start_again_safely_are_not_torn_down() {
+    with_nvidia(|nvidia| {
+        nvidia.set(Knob::Version, 23);
+        record(|| launch(nvidia));
+        assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, 0));
+    });
+}
+
+#[test]
+fn a_failed_wait_and_launches_with_no_records_are_warned_of() {
+    with_nvidia(|nvidia| {
+        let (report, _) = record(|| nvidia.call(LAUNCH, &[], 1));
+        assert!(report.warnings[0].contains("no record of any launch"));
+        nvidia.set(Knob::SyncStatus, 700);
+        assert!(record(|| launch(nvidia)).0.warnings[0].contains("could not wait"));
+    });
+}
