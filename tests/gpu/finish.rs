@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use opscope::Config;
+use opscope::{Config, Report};
 use opscope_tests::record;
 
 use crate::stand_in::{Knob, LAUNCH, Nvidia, kernel};
-use crate::with_nvidia;
+use crate::{arranged, with_nvidia};
 
 const BEGIN_CAPTURE: u32 = 539;
 const END_CAPTURE: u32 = 497;
@@ -71,4 +71,26 @@ fn a_failed_wait_and_launches_with_no_records_are_warned_of() {
         nvidia.set(Knob::SyncStatus, 700);
         assert!(record(|| launch(nvidia)).0.warnings[0].contains("could not wait"));
     });
+}
+
+#[test]
+fn an_exit_collects_before_the_driver_shuts_down() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("report.json");
+    arranged(
+        |_, child| _ = child.env("OPSCOPE_REPORT", &path),
+        |nvidia| {
+            opscope::profile_scope!("op");
+            cudarc::driver::result::init().unwrap();
+            nvidia.set(Knob::UsedBytes, 1000);
+            nvidia.call(243, &[std::ptr::from_ref(&64_u64) as u64, 10], 0);
+            launch(nvidia);
+        },
+    );
+    if Nvidia::load().is_none() {
+        let report = Report::from_json(&std::fs::read_to_string(path).unwrap()).unwrap();
+        assert_eq!(crate::gpu_times(&report, "op"), (10, 10));
+        let device = &report.memory.unwrap().devices[0];
+        assert_eq!((device.live_bytes, device.untracked_bytes), (10, Some(990)));
+    }
 }

@@ -97,9 +97,11 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dr
 }
 
 /* The driver. */
-int cuInit(unsigned flags) { return 0; }
+static int is_shut_down;
+static void shut_down(void) { stand_in_destroy(1); is_shut_down = 1; }
+int cuInit(unsigned flags) { return atexit(shut_down); }
 int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
-int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
+int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return is_shut_down ? 4 : 0; }
 int cuDeviceGetUuid(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = i; return 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 1; return 0; }
 int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { *context = device + 1; return 0; }
@@ -110,7 +112,7 @@ int cuCtxGetCurrent(uintptr_t *context) {
   return 0;
 }
 int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
-int cuCtxPushCurrent_v2(uintptr_t context) { current = context; return 0; }
+int cuCtxPushCurrent_v2(uintptr_t context) { current = context; return is_shut_down ? 4 : 0; }
 int cuCtxPopCurrent_v2(uintptr_t *context) { current = 0; return 0; }
 int cuCtxSynchronize(void) {
   pthread_mutex_lock(&lock);

@@ -10,7 +10,7 @@ use cudarc::driver::{CudaEvent, CudaStream};
 
 use super::decode::{Record, What};
 use super::launches::Launch;
-use super::watch::launch_now;
+use super::watch::{end_before_the_driver, launch_now};
 use super::{Watch, current};
 use crate::catalog::IdMap;
 use crate::record::Busy;
@@ -51,6 +51,7 @@ pub(crate) fn start(stream: &Arc<CudaStream>) -> Option<Timer> {
         .clone()
         .filter(|watch| watch.options.kernels && !watch.has_cupti.load(Relaxed))?;
     let launch = launch_now(busy.recorder_of(watch.recording.epoch)?)?;
+    end_before_the_driver();
     let mut timers = os::lock(&watch.timers);
     timers.started += 1;
     let id = timers.started;

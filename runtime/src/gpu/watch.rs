@@ -53,6 +53,7 @@ pub(crate) struct Watch {
     has_records: AtomicBool,
     pub(super) dropped: AtomicU64,
     warnings: Mutex<Vec<String>>,
+    is_finished: Mutex<bool>,
 }
 
 impl Watch {
@@ -75,6 +76,7 @@ impl Watch {
             has_records: AtomicBool::new(false),
             dropped: AtomicU64::new(0),
             warnings: Mutex::default(),
+            is_finished: Mutex::new(false),
         });
         *current() = Some(Arc::clone(&watch));
         let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
@@ -104,6 +106,14 @@ impl Watch {
 
     /// Waits for the work in flight, fetches it, and leaves CUPTI off.
     pub(crate) fn finish(self: &Arc<Self>) {
+        self.end(true);
+    }
+
+    fn end(&self, tears_down: bool) {
+        let mut is_finished = os::lock(&self.is_finished);
+        if std::mem::replace(&mut *is_finished, true) {
+            return;
+        }
         if let Some((stop, thread)) = os::lock(&self.flusher).take() {
             drop(stop);
             let _ = thread.join();
@@ -114,7 +124,7 @@ impl Watch {
             && let Ok(cupti) = std::mem::replace(&mut *os::lock(&self.cupti), Err(String::new()))
         {
             let context = self.options.kernels.then(|| self.wait_for_work()).flatten();
-            cupti.close(context);
+            cupti.close(context.filter(|_| tears_down));
             if self.expects_records.load(Relaxed) && !self.has_records.load(Relaxed) {
                 os::lock(&self.warnings).push(
                     "GPU data is missing: CUPTI gave no record of any launch; it may be older than the GPU, or another tool may have taken its buffers".to_owned(),
@@ -194,6 +204,7 @@ impl Watch {
         let known =
             os::lock(&self.contexts).iter().find(|known| known.0 == context).map(|known| known.1);
         known.unwrap_or_else(|| {
+            end_before_the_driver();
             let device = ask();
             os::lock(&self.contexts).push((context, device));
             device
@@ -228,6 +239,24 @@ impl Watch {
             ));
         }
         os::lock(&self.joiner).add(&self.recording, &mut batch);
+    }
+}
+
+/// To be called once the driver is in use. Exit handlers run newest first, so the recording's own
+/// may come after the driver's, when work in flight and the memory figures are gone.
+pub(super) fn end_before_the_driver() {
+    extern "C" fn at_exit() {
+        // A thread that exits from inside the profiler may hold the watch's locks.
+        let (Some(_busy), Some(watch)) = (Busy::enter(), current().clone()) else {
+            return;
+        };
+        watch.end(false);
+        let contexts = os::lock(&watch.contexts).clone();
+        super::usage::keep_last(contexts.into_iter().map(|(_, device)| device));
+    }
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        os::at_exit(at_exit);
     }
 }
 
