@@ -16,7 +16,8 @@ use crate::memory::{self, Device};
 use crate::{ENABLED, ledger};
 
 fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
-    let (address, read) = slice.device_ptr(slice.stream());
+    let stream = slice.stream();
+    let (address, read) = crate::gpu::unnoticed(stream.context(), || slice.device_ptr(stream));
     // Dropping it would record a read that does not happen.
     std::mem::forget(read);
     (Device::Cuda(slice.ordinal() as u16), address)

@@ -1,4 +1,5 @@
-use cudarc::driver::CudaContext;
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaContext, DriverError, result};
 use opscope::cudarc::{Tagged, name, time_stream};
 use opscope::{memory, profile_scope};
 use opscope_tests::record;
@@ -55,5 +56,41 @@ fn events_time_marked_scopes_only_where_cupti_is_missing() {
             [(43_000, 3000), (40_000, 40_000)]
         );
         assert_eq!(nvidia.get(Knob::Syncs), 0);
+    });
+}
+
+#[test]
+fn timers_leave_the_context_a_kept_error_and_a_capture_alone() {
+    with_nvidia(|nvidia| {
+        let [timed, own] = [0, 1].map(|device| CudaContext::new(device).unwrap());
+        let (stream, error) = (timed.default_stream(), DriverError(CUresult::CUDA_ERROR_UNKNOWN));
+        own.bind_to_thread().unwrap();
+        timed.record_err::<()>(Err(error));
+        nvidia.set(Knob::Taken, 1);
+        nvidia.set(Knob::Capturing, 1);
+        let (report, _) = record(|| drop(time_stream(&stream)));
+        assert_eq!(nvidia.get(Knob::Capturing), 1);
+        assert_eq!(result::ctx::get_current(), Ok(Some(own.cu_ctx())));
+        assert_eq!(timed.check_err(), Err(error));
+        assert_eq!(report.gpu.unwrap().kernels[0].count, 1);
+    });
+}
+
+#[test]
+fn each_thread_has_its_own_per_thread_stream() {
+    with_nvidia(|nvidia| {
+        let stream = CudaContext::new(0).unwrap().per_thread_stream();
+        nvidia.set(Knob::Taken, 1);
+        let (report, _) = record(|| {
+            profile_scope!("first");
+            let _timer = time_stream(&stream);
+            let second = || {
+                profile_scope!("second");
+                let _timer = time_stream(&stream);
+                nvidia.set(Knob::StreamNs, 5000);
+            };
+            std::thread::scope(|threads| _ = threads.spawn(second));
+        });
+        assert_eq!(["first", "second"].map(|name| gpu_times(&report, name).1), [5000, 5000]);
     });
 }

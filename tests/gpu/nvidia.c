@@ -128,7 +128,17 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
 int cuEventCreate(uint64_t **event, unsigned flags) { *event = calloc(1, 8); return 0; }
 int cuEventDestroy_v2(uint64_t *event) { free(event); return 0; }
 int cuEventRecord(uint64_t *event, void *stream) { *event = knobs[STREAM_NS]; return 0; }
-int cuEventQuery(uint64_t *event) { return 0; }
+static __thread int capture_mode;
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int old = capture_mode;
+  capture_mode = *mode;
+  *mode = old;
+  return 0;
+}
+int cuEventQuery(uint64_t *event) {
+  if (knobs[CAPTURING] && capture_mode == 0) knobs[CAPTURING] = 2;
+  return 0;
+}
 int cuEventSynchronize(uint64_t *event) { return 0; }
 int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { *ms = (*end - *start) / 1e6; return 0; }
 int cuEventElapsedTime_v2(float *ms, uint64_t *start, uint64_t *end) { return cuEventElapsedTime(ms, start, end); }

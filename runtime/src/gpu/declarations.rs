@@ -10,13 +10,15 @@ use super::foreign::callbacks::{self, CallData};
 use super::foreign::parameters::Array;
 use super::foreign::{FLUSH_FORCED, TAKEN};
 
-const PROTOTYPES: [(&str, &str); 21] = [
+const PROTOTYPES: [(&str, &str); 23] = [
     ("cuDriverGetVersion", "int *"),
     ("cuDeviceGet", "int *, int"),
     ("cuDeviceGetUuid", "CUuuid *, int"),
     ("cuCtxPushCurrent_v2", "CUcontext"),
     ("cuCtxPopCurrent_v2", "CUcontext *"),
     ("cuCtxGetCurrent", "CUcontext *"),
+    ("cuCtxSetCurrent", "CUcontext"),
+    ("cuThreadExchangeStreamCaptureMode", "CUstreamCaptureMode *"),
     ("cuCtxSynchronize", "void"),
     ("cuptiGetVersion", "uint32_t *"),
     ("cuptiGetResultString", "CUptiResult, const char **"),
@@ -167,6 +169,8 @@ fn assertions(headers: &str) -> Vec<String> {
         ("CU_AD_FORMAT_FLOAT", 0x20),
     ];
     checks.extend(constants.map(|(name, value)| format!("{name} == {value}")));
+    #[cfg(feature = "cudarc")]
+    checks.push(format!("CU_STREAM_CAPTURE_MODE_RELAXED == {}", super::foreign::RELAXED_CAPTURE));
     checks.extend(PROTOTYPES.map(|(name, parameters)| {
         let status = if name.starts_with("cupti") { "CUptiResult" } else { "CUresult" };
         format!("__builtin_types_compatible_p(__typeof__({name}), {status}({parameters}))")

@@ -19,6 +19,8 @@ pub(crate) mod timers;
 mod usage;
 mod watch;
 
+#[cfg(feature = "cudarc")]
+pub(crate) use foreign::unnoticed;
 pub(crate) use usage::driver_usage;
 pub(crate) use watch::{Options, Watch, current};
 

@@ -6,24 +6,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
-use cudarc::driver::{CudaEvent, CudaStream};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::decode::{Record, What};
 use super::launches::Launch;
 use super::watch::{end_before_the_driver, launch_now};
-use super::{Watch, current};
+use super::{Watch, current, unnoticed};
 use crate::catalog::IdMap;
 use crate::record::Busy;
 use crate::{limits, os};
 
 /// Pairs that wait for their GPU, on one stream. More are dropped and counted.
 const PENDING: usize = 4096;
+/// Streams remembered. Past it, the idle ones are forgotten.
+const STREAMS: usize = 1024;
+/// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+const PER_THREAD: usize = 2;
 
 /// A stream's work is cut at every start and end of a timer, and each piece goes to the innermost
 /// timer then running. So nested timers count nothing twice.
-#[derive(Default)]
 struct Stream {
-    device: u16,
+    context: Arc<CudaContext>,
     number: u32,
     running: Vec<(u64, Launch)>,
     last_cut: Option<Arc<CudaEvent>>,
@@ -34,7 +37,9 @@ struct Stream {
 
 #[derive(Default)]
 pub(super) struct Timers {
-    streams: IdMap<(usize, usize), Stream>,
+    /// By context, handle and, for the per-thread stream, thread.
+    streams: IdMap<(usize, usize, u32), Stream>,
+    streams_seen: u32,
     started: u64,
 }
 
@@ -75,14 +80,35 @@ impl Drop for Timer {
 
 impl Timers {
     fn cut(&mut self, watch: &Watch, stream: &CudaStream) -> &mut Stream {
-        let (device, number) = (stream.context().ordinal(), self.streams.len() as u32);
-        // The legacy and per-thread default streams have one handle in every context.
-        let key = (device, stream.cu_stream().addr());
-        let state = self.streams.entry(key).or_insert_with(|| Stream {
-            device: device as u16,
-            number,
-            ..Stream::default()
+        // The default streams have one handle in every context.
+        let (context, handle) = (stream.context(), stream.cu_stream().addr());
+        let thread = if handle == PER_THREAD { os::thread_id() } else { 0 };
+        let key = (context.cu_ctx().addr(), handle, thread);
+        if self.streams.len() >= STREAMS && !self.streams.contains_key(&key) {
+            self.streams.retain(|_, stream| {
+                stream.collect(watch);
+                !stream.running.is_empty() || !stream.pending.is_empty()
+            });
+        }
+        let state = self.streams.entry(key).or_insert_with(|| {
+            let number = self.streams_seen;
+            self.streams_seen = number.wrapping_add(1);
+            Stream {
+                context: Arc::clone(context),
+                number,
+                running: Vec::new(),
+                last_cut: None,
+                pending: VecDeque::new(),
+                drawn_until: 0,
+            }
         });
+        unnoticed(context, || state.cut(watch, stream));
+        state
+    }
+}
+
+impl Stream {
+    fn cut(&mut self, watch: &Watch, stream: &CudaStream) {
         // An event recorded during a capture would become part of the graph.
         let is_live =
             stream.capture_status() == Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
@@ -90,19 +116,20 @@ impl Timers {
             .then(|| stream.record_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).ok())
             .flatten()
             .map(Arc::new);
-        let last = std::mem::replace(&mut state.last_cut, event.clone());
-        if let Some(&(_, launch)) = state.running.last().filter(|_| is_live) {
-            match last.zip(event).filter(|_| state.pending.len() < PENDING) {
-                Some((start, end)) => state.pending.push_back((start, end, launch)),
+        let last = std::mem::replace(&mut self.last_cut, event.clone());
+        if let Some(&(_, launch)) = self.running.last().filter(|_| is_live) {
+            match last.zip(event).filter(|_| self.pending.len() < PENDING) {
+                Some((start, end)) => self.pending.push_back((start, end, launch)),
                 None => _ = watch.dropped.fetch_add(1, Relaxed),
             }
         }
-        state
     }
-}
 
-impl Stream {
     fn collect(&mut self, watch: &Watch) {
+        unnoticed(&Arc::clone(&self.context), || self.take_completed(watch));
+    }
+
+    fn take_completed(&mut self, watch: &Watch) {
         let mut batch = Vec::new();
         while let Some((start, end, launch)) =
             self.pending.pop_front_if(|(_, end, _)| end.try_is_complete() != Ok(false))
@@ -113,13 +140,21 @@ impl Stream {
             };
             let start = launch.ns.max(self.drawn_until).max(1);
             self.drawn_until = start + (f64::from(milliseconds) * 1e6).round() as u64;
-            let (device, stream, end) = (self.device, self.number, self.drawn_until);
+            let (device, stream, end) =
+                (self.context.ordinal() as u16, self.number, self.drawn_until);
             batch.push((
                 Record { what: What::Interval, device, stream, correlation: 0, start, end },
                 Some(launch),
             ));
         }
         os::lock(&watch.joiner).add(&watch.recording, &mut batch);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let events = (self.last_cut.take(), std::mem::take(&mut self.pending));
+        unnoticed(&self.context, || drop(events));
     }
 }
 

@@ -9,6 +9,9 @@ use once_cell::race::OnceBox;
 #[repr(transparent)]
 pub(in crate::gpu) struct Context(pub(super) usize);
 
+#[cfg(feature = "cudarc")]
+pub(in crate::gpu) const RELAXED_CAPTURE: u32 = 2;
+
 super::functions!(Driver {
     cuDriverGetVersion(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
@@ -16,7 +19,9 @@ super::functions!(Driver {
     cuCtxPushCurrent_v2(Context);
     cuCtxPopCurrent_v2(*mut Context);
     cuCtxGetCurrent(*mut Context);
+    cuCtxSetCurrent(Context);
     cuCtxSynchronize();
+    cuThreadExchangeStreamCaptureMode(*mut u32);
 });
 
 static DRIVER: OnceBox<Driver> = OnceBox::new();
@@ -56,6 +61,31 @@ pub(super) fn current(driver: &Driver) -> Context {
 pub(in crate::gpu) fn synchronize(context: Context) -> bool {
     // SAFETY: it takes no arguments.
     inside(context, |driver| unsafe { (driver.cuCtxSynchronize)() }) == Some(0)
+}
+
+/// Makes cudarc's calls on `context` without the program's noticing. Left alone, they change the
+/// thread's context, use up the error that cudarc keeps for the program's next call, and ruin a
+/// capture on any stream by asking about an event.
+#[cfg(feature = "cudarc")]
+pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl FnOnce() -> R) -> R {
+    let Ok(driver) = driver() else {
+        return calls();
+    };
+    let (before, error, mut mode) = (current(driver), context.check_err(), RELAXED_CAPTURE);
+    // SAFETY: `mode` is a valid mode, and writable.
+    let is_relaxed = unsafe { (driver.cuThreadExchangeStreamCaptureMode)(&mut mode) } == 0;
+    let result = calls();
+    // SAFETY: both are what the driver gave for this thread a moment ago.
+    unsafe {
+        if is_relaxed {
+            (driver.cuThreadExchangeStreamCaptureMode)(&mut mode);
+        }
+        if current(driver) != before {
+            (driver.cuCtxSetCurrent)(before);
+        }
+    }
+    context.record_err(error);
+    result
 }
 
 /// In NVML's spelling. Gives nothing unless GPUs are watched and the driver is initialised.

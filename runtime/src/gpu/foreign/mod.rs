@@ -12,12 +12,17 @@ pub(super) mod parameters;
 pub(super) use cupti::Subscription;
 #[cfg(test)]
 pub(super) use cupti::{FLUSH_FORCED, TAKEN};
+#[cfg(all(test, feature = "cudarc"))]
+pub(super) use driver::RELAXED_CAPTURE;
+#[cfg(feature = "cudarc")]
+pub(crate) use driver::unnoticed;
 pub(super) use driver::{Context, device_uuid, synchronize};
 
 /// Declares a table of C functions that give a status, and its loader.
 macro_rules! functions {
     ($table:ident { $($name:ident($($parameter:ty),*);)* }) => {
         #[allow(non_snake_case)]
+        #[cfg_attr(not(feature = "cudarc"), allow(dead_code))]
         pub(super) struct $table {
             $(pub(super) $name: unsafe extern "C" fn($($parameter),*) -> u32,)*
         }
