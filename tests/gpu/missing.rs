@@ -68,3 +68,23 @@ fn it_is_found_in_a_virtual_environment() {
         |_| assert_eq!(warnings(), ""),
     );
 }
+
+#[test]
+fn the_running_pythons_wheel_comes_before_the_library_path() {
+    arranged(
+        |folder, child| {
+            let packages = folder.join("site-packages");
+            let wheel = packages.join("nvidia/cuda_cupti/lib");
+            std::fs::create_dir_all(&wheel).unwrap();
+            for copy in [wheel.join("libcupti.so.12"), packages.join("extension.so")] {
+                std::fs::copy(folder.join("stand-in.so"), copy).unwrap();
+            }
+            child.env("LD_PRELOAD", packages.join("extension.so"));
+        },
+        |_| {
+            warnings();
+            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+            assert!(maps.contains("cuda_cupti/lib/libcupti.so.12"));
+        },
+    );
+}

@@ -46,16 +46,13 @@ pub(super) fn candidates(driver_major: u32) -> Vec<PathBuf> {
     if let Some(own) = loaded.iter().find(|file| starts_with(file, "libcupti")) {
         return vec![own.to_path_buf()];
     }
-    names.iter().map(PathBuf::from).chain(inside(&folders(&loaded))).collect()
+    // A later `import torch` gets any loaded library of the same name, so it must be torch's own.
+    let mut found = inside(&in_wheels(&running_pythons_packages(&loaded)));
+    found.extend(names.iter().map(PathBuf::from).chain(inside(&other_folders())));
+    found
 }
 
-fn folders(loaded: &[&Path]) -> Vec<PathBuf> {
-    let mut toolkits: Vec<_> =
-        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
-    toolkits.extend(
-        entries(Path::new("/usr/local"), "cuda").chain(["/opt/cuda", "/usr"].map(PathBuf::from)),
-    );
-
+fn running_pythons_packages(loaded: &[&Path]) -> Vec<PathBuf> {
     let is_packages =
         |folder: &&Path| folder.ends_with("site-packages") || folder.ends_with("dist-packages");
     let mut packages: Vec<_> = loaded
@@ -64,6 +61,23 @@ fn folders(loaded: &[&Path]) -> Vec<PathBuf> {
         .map(PathBuf::from)
         .collect();
     packages.dedup();
+    packages
+}
+
+fn in_wheels(packages: &[PathBuf]) -> Vec<PathBuf> {
+    let inside =
+        |packages: &PathBuf| WHEEL_FOLDERS.map(|folder| packages.join("nvidia").join(folder));
+    packages.iter().flat_map(inside).collect()
+}
+
+fn other_folders() -> Vec<PathBuf> {
+    let mut toolkits: Vec<_> =
+        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
+    toolkits.extend(
+        entries(Path::new("/usr/local"), "cuda").chain(["/opt/cuda", "/usr"].map(PathBuf::from)),
+    );
+
+    let mut packages = Vec::new();
     let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(variable);
     for prefix in prefixes
         .chain(variable("HOME").map(|home| home.join(".local")))
@@ -78,10 +92,7 @@ fn folders(loaded: &[&Path]) -> Vec<PathBuf> {
     }
     let in_toolkits =
         toolkits.iter().flat_map(|toolkit| TOOLKIT_FOLDERS.map(|folder| toolkit.join(folder)));
-    let in_wheels = packages
-        .iter()
-        .flat_map(|packages| WHEEL_FOLDERS.map(|folder| packages.join("nvidia").join(folder)));
-    in_toolkits.chain(in_wheels).collect()
+    in_toolkits.chain(in_wheels(&packages)).collect()
 }
 
 fn starts_with(path: &Path, prefix: &str) -> bool {
