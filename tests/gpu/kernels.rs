@@ -247,3 +247,11 @@ fn a_forked_child_leaves_the_parents_watch_alone() {
         assert_eq!(Trace::read(&bench.path("trace.json")).spans().len(), 1);
     });
 }
+
+#[test]
+fn a_clock_that_is_ahead_is_warned_of() {
+    with_nvidia(|nvidia| {
+        let (report, _) = record_exactly(|| launch(nvidia, 1, (200 * MS, 300 * MS)));
+        assert!(report.warnings[0].contains("at least 300 ms ahead"), "{:?}", report.warnings);
+    });
+}

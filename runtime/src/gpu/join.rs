@@ -27,6 +27,8 @@ pub(super) struct Joiner {
     pub(super) invalid: u64,
     /// The most that a device's clock has been behind the host's.
     pub(super) greatest_skew_ns: u64,
+    /// The most by which work has ended after its record arrived.
+    pub(super) greatest_lead_ns: u64,
 }
 
 impl Joiner {
@@ -40,6 +42,7 @@ impl Joiner {
             devices: BTreeMap::new(),
             invalid: 0,
             greatest_skew_ns: 0,
+            greatest_lead_ns: 0,
         }
     }
 
@@ -52,6 +55,9 @@ impl Joiner {
         let all = batch.len();
         batch.retain(|(record, _)| record.is_valid());
         self.invalid += (all - batch.len()) as u64;
+        let last_end = batch.iter().map(|(record, _)| record.end).max().unwrap_or(0);
+        self.greatest_lead_ns =
+            self.greatest_lead_ns.max(last_end.saturating_sub(recording.clock.ns()));
         batch.sort_by_key(|(record, _)| (record.device, record.start));
         for on_device in batch.chunk_by(|a, b| a.0.device == b.0.device) {
             // Work cannot precede its launch. Moving the whole batch keeps its shape.

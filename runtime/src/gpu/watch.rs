@@ -18,6 +18,8 @@ use crate::{limits, os};
 
 /// Less than this between a device's clock and the host's is not worth a warning.
 const NOTABLE_SKEW_NS: u64 = 100_000;
+/// Records arrive late, so only a gross lead shows: that of another tool's clock, for one.
+const NOTABLE_LEAD_NS: u64 = 100_000_000;
 
 static CURRENT: Mutex<Option<Arc<Watch>>> = Mutex::new(None);
 
@@ -182,6 +184,10 @@ impl Watch {
         if joiner.greatest_skew_ns > NOTABLE_SKEW_NS {
             let skew = units::time(joiner.greatest_skew_ns);
             warnings.push(format!("the GPU's clock was up to {skew} behind the host's; the trace draws its work that much later"));
+        }
+        if joiner.greatest_lead_ns > NOTABLE_LEAD_NS {
+            let lead = units::time(joiner.greatest_lead_ns);
+            warnings.push(format!("the GPU's clock was at least {lead} ahead of the host's; the trace draws its work too late"));
         }
         (joiner.read(totals, watched_ns, reset), self.dropped.load(Relaxed), joiner.invalid)
     }
