@@ -236,6 +236,10 @@ fn a_forked_child_leaves_the_parents_watch_alone() {
         let own = Nvidia::load().unwrap();
         let in_child = move || {
             launch(&own, 2, (30, 40));
+            let profiler = Config::new().start().unwrap();
+            own.call(243, &[std::ptr::from_ref(&64_u64) as u64, 10], 0);
+            let report = profiler.finish().unwrap();
+            assert!(report.memory.is_none() && report.warnings[0].contains("was forked"));
             Ok(())
         };
         let mut child = std::process::Command::new("true");

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::cupti::{CUPTI, TEAR_DOWN};
+use super::cupti::{CUPTI, IS_INHERITED, TEAR_DOWN};
 use super::{Context, parameters};
 use crate::gpu::calls::{self, Call};
 use crate::gpu::{Watch, current, decode};
@@ -56,7 +56,7 @@ pub(super) extern "C" fn timestamp() -> u64 {
 }
 
 pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    if data.is_null() {
+    if data.is_null() || IS_INHERITED.load(Relaxed) {
         return;
     }
     if domain == RESOURCE_DOMAIN && id == CONTEXT_DESTROY_STARTING {
@@ -135,7 +135,7 @@ pub(super) unsafe extern "C" fn complete_buffer(
     size: usize,
     valid: usize,
 ) {
-    let (_busy, watch) = (Busy::enter(), current().clone());
+    let (_busy, watch) = (Busy::enter(), current().clone().filter(|_| !IS_INHERITED.load(Relaxed)));
     // One of another size was handed out by a tool that had CUPTI before, and is not ours to free.
     if buffer.is_null() || size != BUFFER_WORDS * 8 {
         return;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 
@@ -42,6 +43,11 @@ super::functions!(Cupti {
 
 /// The first library of a known version, and that version. A process never loads a second.
 pub(super) static CUPTI: OnceBox<(Cupti, u32)> = OnceBox::new();
+
+/// The process that first subscribed. A forked child has CUPTI's state without its threads.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+/// Set in such a child once it records, so that the parent's callbacks do not feed its watch.
+pub(super) static IS_INHERITED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// Asks the callback of this thread's next `cuCtxGetCurrent` to tear CUPTI down.
@@ -113,6 +119,12 @@ pub(in crate::gpu) struct Subscription {
 impl Subscription {
     pub(in crate::gpu) fn open(kernels: bool, memory: bool, clock: Clock) -> Result<Self, String> {
         let (cupti, version) = CUPTI.get_or_try_init(load)?;
+        let process = std::process::id();
+        if OWNER.compare_exchange(0, process, Relaxed, Relaxed).is_err_and(|owner| owner != process)
+        {
+            IS_INHERITED.store(true, Relaxed);
+            return Err("this process was forked from one that had used CUPTI".to_owned());
+        }
         let mut handle = 0;
         // First, since it tells whether another tool is there before anything of its is changed.
         // SAFETY: `handle` is writable, and the callback is a plain function.
