@@ -3,6 +3,9 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+/// The spans that each profiler records in one run of the comparison.
+pub const COMPARED_SPANS: u64 = 1_000_000;
+
 /// The least that a timed span can cost: two clock reads, and a store into a reused buffer.
 #[inline(never)]
 pub fn floor_span(buffer: &mut [(u64, u64); 1024], index: u64) -> u64 {

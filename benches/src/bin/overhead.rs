@@ -1,13 +1,14 @@
-//! What a span costs, beside the floor. Arguments pick cases by a part of their name.
+//! What opscope's calls cost, beside the floor. Arguments pick cases by a part of their name.
 
 use std::hint::black_box;
 use std::path::Path;
-use std::time::Duration;
 
-use opscope::{Config, OnFull, profile_op};
+use opscope::{Config, OnFull, counter, profile_op, profile_scope};
 use opscope_benches::{cpu_time, floor, median, per_call, shuffled_rounds};
+use opscope_engine::{Engine, Naive, Op, Threaded, Var};
 
-const CALLS: u64 = 1_000_000;
+const SPANS: u64 = 200_000;
+const PUSHES: u64 = 10_000;
 const ROUNDS: usize = 21;
 
 #[inline(never)]
@@ -21,87 +22,184 @@ fn operator(value: u64) -> u64 {
     black_box(value)
 }
 
-fn recorded(config: Config, spans: u64, measure: impl FnOnce() -> f64) -> f64 {
+#[inline(never)]
+#[profile_op(args(m, n = m + 1, k = "text"))]
+fn with_arguments(m: u64) -> u64 {
+    black_box(m)
+}
+
+#[inline(never)]
+#[profile_op(flops = 2 * m)]
+fn with_flops(m: u64) -> u64 {
+    black_box(m)
+}
+
+#[inline(never)]
+fn named(index: u64) -> u64 {
+    profile_scope!(
+        black_box(["attention", "feed_forward", "layer_norm", "embedding"])[index as usize % 4]
+    );
+    black_box(index)
+}
+
+#[inline(never)]
+fn counted(index: u64) -> u64 {
+    counter!("items", += 1);
+    black_box(index)
+}
+
+macro_rules! nest {
+    ($inner:ident) => {};
+    ($inner:ident $outer:ident $($rest:ident)*) => {
+        #[inline(never)]
+        #[profile_op]
+        fn $outer(value: u64) -> u64 {
+            $inner(value)
+        }
+        nest!($outer $($rest)*);
+    };
+}
+nest!(operator nine eight seven six five four three two outermost);
+
+/// Repeats its last argument ten times for each dot, and gives each copy its own digits.
+macro_rules! sites {
+    ([$($digit:literal)*]) => {{
+        #[inline(never)]
+        #[profile_op(name = concat!("site", $($digit),*))]
+        fn site(value: u64) -> u64 {
+            black_box(value)
+        }
+        site as fn(u64) -> u64
+    }};
+    ([$($digit:literal)*] . $($dots:tt)*) => {
+        sites!(@ [$($digit)*] [$($dots)*] 0 1 2 3 4 5 6 7 8 9)
+    };
+    (@ $digits:tt $dots:tt $($next:literal)*) => {
+        [$(sites!(+ $digits $dots $next)),*]
+    };
+    (+ [$($digit:literal)*] [$($dots:tt)*] $next:literal) => {
+        sites!([$($digit)* $next] $($dots)*)
+    };
+}
+static THOUSAND: [[[fn(u64) -> u64; 10]; 10]; 10] = sites!([] . . .);
+
+/// Nanoseconds for each of about `SPANS` spans.
+fn thousand_sites() -> f64 {
+    let sites = THOUSAND.as_flattened().as_flattened();
+    per_call(SPANS / 1000, |index| sites.iter().fold(index, |value, site| site(value))) / 1000.0
+}
+
+fn pushes(engine: &impl Engine) -> f64 {
+    let (variable, before) = (Var::new(0), cpu_time());
+    for _ in 0..PUSHES / 100 {
+        (0..100).for_each(|_| engine.push(Op::named("op").writes(&variable).run(|_| Ok(()))));
+        engine.wait_all().expect("no operator fails");
+    }
+    (cpu_time() - before).as_nanos() as f64 / PUSHES as f64
+}
+
+/// The mean of `measure` on two threads at once.
+fn on_two_threads(measure: fn() -> f64) -> f64 {
+    std::thread::scope(|scope| {
+        let other = scope.spawn(measure);
+        (measure() + other.join().expect("no panic")) / 2.0
+    })
+}
+
+fn recorded(config: Config, measure: impl FnOnce() -> f64) -> f64 {
     let profiler = config.start().expect("the recording starts");
     let figure = measure();
     let report = profiler.finish().expect("the recording finishes");
     assert_eq!(report.lost.events, 0, "a figure counts only if nothing was lost");
-    assert_eq!(report.rows.iter().map(|row| row.count).sum::<u64>(), spans);
     figure
 }
 
-fn aggregates(threads: u64) -> f64 {
-    recorded(Config::new(), threads * CALLS, || {
-        std::thread::scope(|scope| {
-            let workers: Vec<_> =
-                (0..threads).map(|_| scope.spawn(|| per_call(CALLS, operator))).collect();
-            workers.into_iter().map(|worker| worker.join().expect("no panic")).sum::<f64>()
-                / threads as f64
-        })
-    })
-}
-
-/// The floor on two threads at once: cores that share hardware slow each other down.
-fn floor_on_two_threads() -> f64 {
-    std::thread::scope(|scope| {
-        let other = scope.spawn(|| floor(CALLS));
-        (floor(CALLS) + other.join().expect("no panic")) / 2.0
-    })
-}
-
-/// A burst into a pool that a longer burst has warmed, while the writer writes.
-fn traced(trace: &Path) -> f64 {
-    recorded(Config::new().trace(trace), 3 * CALLS, || {
-        per_call(2 * CALLS, operator);
+/// A burst into a pool that an equal burst has warmed, while the writer writes.
+fn warmed(config: Config, measure: fn() -> f64) -> f64 {
+    recorded(config, || {
+        measure();
         opscope::dump().expect("the trace is written");
-        per_call(CALLS, operator)
+        measure()
     })
 }
 
 fn all_cpu(trace: &Path) -> f64 {
     let before = cpu_time();
-    recorded(Config::new().trace(trace).on_full(OnFull::Wait), 4 * CALLS, || {
-        per_call(4 * CALLS, operator)
-    });
-    (cpu_time() - before).as_nanos() as f64 / (4 * CALLS) as f64
+    recorded(Config::new().trace(trace).on_full(OnFull::Wait), || per_call(8 * SPANS, operator));
+    (cpu_time() - before).as_nanos() as f64 / (8 * SPANS) as f64
 }
 
-fn trace_bytes(trace: &Path) -> f64 {
-    let config = Config::new().trace(trace).flush_period(Duration::from_secs(1));
-    recorded(config, CALLS, || per_call(CALLS, operator));
-    trace.metadata().expect("the trace exists").len() as f64 / CALLS as f64
-}
+type Load = (&'static str, fn() -> f64);
 
-type Case = (&'static str, fn(&Path) -> f64);
-
-const CASES: &[Case] = &[
-    ("floor", |_| floor(CALLS)),
-    ("floor, two threads", |_| floor_on_two_threads()),
-    ("bare call", |_| per_call(10 * CALLS, bare)),
-    ("idle site", |_| per_call(10 * CALLS, operator)),
-    ("aggregates only", |_| aggregates(1)),
-    ("aggregates only, two threads", |_| aggregates(2)),
-    ("with a trace", traced),
-    ("all CPU, with a trace", all_cpu),
+const LOADS: &[Load] = &[
+    ("floor", || floor(SPANS)),
+    ("floor, two threads", || on_two_threads(|| floor(SPANS))),
+    ("bare call", || per_call(SPANS, bare)),
+    ("one site", || per_call(SPANS, operator)),
+    ("one site, two threads", || on_two_threads(|| per_call(SPANS, operator))),
+    ("1,000 sites in turn", thousand_sites),
+    ("ten deep", || per_call(SPANS / 10, outermost) / 10.0),
+    ("three arguments", || per_call(SPANS / 2, with_arguments)),
+    ("flops", || per_call(SPANS / 2, with_flops)),
+    ("a run-time name", || per_call(SPANS, named)),
+    ("a counter", || per_call(SPANS, counted)),
+    ("naive push, all CPU", || pushes(&Naive::new())),
+    ("threaded push, all CPU", || pushes(&Threaded::with_workers(1).expect("a worker"))),
 ];
+
+/// With no recording, with aggregates only, and with a trace.
+const MODES: usize = 3;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     let is_wanted = |name: &str| {
         name == "floor" || wanted.is_empty() || wanted.iter().any(|part| name.contains(part))
     };
-    let cases: Vec<_> = CASES.iter().filter(|(name, _)| is_wanted(name)).collect();
+    let loads: Vec<_> = LOADS.iter().filter(|(name, _)| is_wanted(name)).collect();
     let folder = tempfile::tempdir().expect("a temporary folder");
     let trace = folder.path().join("trace.json");
-    let results = shuffled_rounds(ROUNDS, cases.len(), |case| {
+    let results = shuffled_rounds(ROUNDS, loads.len() * MODES + 1, |case| {
         let _ = std::fs::remove_file(&trace);
-        cases[case].1(&trace)
+        match (loads.get(case / MODES), case % MODES) {
+            (None, _) => {
+                if is_wanted("JSON") {
+                    all_cpu(&trace)
+                } else {
+                    f64::NAN
+                }
+            }
+            (Some((_, measure)), 0) => measure(),
+            (Some((_, measure)), 1) => warmed(Config::new(), *measure),
+            // The ring keeps the writer's work out of a figure that counts all CPU.
+            (Some((name, measure)), _) if name.contains("CPU") => {
+                warmed(Config::new().trace(&trace).on_full(OnFull::Ring), *measure)
+            }
+            (Some((_, measure)), _) => warmed(Config::new().trace(&trace), *measure),
+        }
     });
-    let floor = median(results[0].clone());
-    println!("{:32} {:>8} {:>8} {:>8}", "ns per span", "median", "best", "× floor");
-    for ((name, _), figures) in cases.iter().zip(results) {
-        let (best, median) = (figures.iter().copied().fold(f64::MAX, f64::min), median(figures));
-        println!("{name:32} {median:8.2} {best:8.2} {:8.2}", median / floor);
+    let floor = median(results[..MODES].concat());
+    let medians: Vec<_> = results.into_iter().map(median).collect();
+    println!(
+        "{:26}{:>8}{:>12}{:>9}{:>9}{:>9}",
+        "ns for each", "idle", "aggregates", "× floor", "trace", "× floor"
+    );
+    for ((name, _), figures) in loads.iter().zip(medians.as_chunks().0) {
+        let [idle, aggregates, traced]: [f64; MODES] = *figures;
+        // A push's ratios are of what a recording adds to it.
+        let ratio = |ns: f64| (ns - if name.contains("push") { idle } else { 0.0 }) / floor;
+        println!(
+            "{name:26}{idle:8.1}{aggregates:12.1}{:9.2}{traced:9.1}{:9.2}",
+            ratio(aggregates),
+            ratio(traced)
+        );
     }
-    println!("trace size: {:.1} bytes per span", trace_bytes(&trace));
+    if is_wanted("JSON") {
+        let all = medians[loads.len() * MODES];
+        all_cpu(&trace);
+        let bytes = trace.metadata().expect("the trace exists").len() as f64 / (8 * SPANS) as f64;
+        println!(
+            "all CPU with JSON written: {all:.0} ns a span, {:.2} × floor; {bytes:.0} bytes a span",
+            all / floor
+        );
+    }
 }
