@@ -8,6 +8,15 @@ pub(crate) fn index<const BITS: u32>(value: u64) -> usize {
     ((u64::from(shift) << BITS) + (value >> shift)) as usize
 }
 
+/// [`index`] as a page of `2^BITS` buckets and a place in it. The page takes only two steps, which
+/// matters because the next clock read waits for all that depends on the last.
+#[inline(always)]
+pub(crate) fn page_and_place<const BITS: u32>(value: u64) -> (usize, usize) {
+    let page = (value | 1 << (BITS - 1)).ilog2() - (BITS - 1);
+    let shift = (value | 1 << BITS).ilog2() - BITS;
+    (page as usize, (value >> shift) as usize % (1 << BITS))
+}
+
 pub(crate) fn range<const BITS: u32>(index: usize) -> RangeInclusive<u64> {
     let shift = (index >> BITS).saturating_sub(1);
     let low = ((index - (shift << BITS)) as u64) << shift;
@@ -30,6 +39,8 @@ mod tests {
             let (low, high) = range::<5>(bucket).into_inner();
             assert_eq!(Some(low), next);
             assert_eq!((index::<5>(low), index::<5>(high)), (bucket, bucket));
+            assert_eq!(page_and_place::<5>(high), (bucket / 32, bucket % 32));
+            assert_eq!(page_and_place::<5>(low), (bucket / 32, bucket % 32));
             assert!(high - low <= low / 32);
             next = high.checked_add(1);
         }

@@ -62,8 +62,8 @@ impl RowCell {
     /// The bucket of `duration`, unless it would have to be allocated.
     #[inline(always)]
     pub(super) fn bucket(&self, duration: u64) -> Option<&Single> {
-        let index = buckets::index::<BUCKET_BITS>(duration);
-        Some(&self.histogram.get(index / PAGE)?.get()?[index % PAGE])
+        let (page, place) = buckets::page_and_place::<BUCKET_BITS>(duration);
+        Some(&self.histogram[page].get()?[place])
     }
 
     fn read(&self, reset: bool) -> RowTotals {
@@ -143,9 +143,9 @@ impl Node {
 
     #[inline]
     pub(super) fn count(&self, duration: u64) {
-        let index = buckets::index::<BUCKET_BITS>(duration);
-        let page = self.row.histogram[index / PAGE].get_or_init(Box::default);
-        self.count_in(&page[index % PAGE], duration, u64::saturating_add);
+        let (page, place) = buckets::page_and_place::<BUCKET_BITS>(duration);
+        let page = self.row.histogram[page].get_or_init(Box::default);
+        self.count_in(&page[place], duration, u64::saturating_add);
     }
 }
 

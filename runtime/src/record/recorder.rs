@@ -82,7 +82,7 @@ impl Recorder {
             Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
         let end = clock::tsc();
         let node = frame.place().node().ok_or(Undone::AfterClock(end))?;
-        let timing = self.stack.timing(frame, end);
+        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::AfterClock(end))?;
         let bucket = node.row.bucket(timing.duration).ok_or(Undone::AfterClock(end))?;
         node.count_in(bucket, timing.duration, u64::wrapping_add);
         let before = (frame.path_total.get(), frame.row_total.get());

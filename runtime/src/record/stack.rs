@@ -209,6 +209,15 @@ impl Stack {
         Timing { duration, own: duration.saturating_sub(inner) }
     }
 
+    /// As [`Self::timing`], but gives nothing where the clock has run backwards. A branch is
+    /// quicker here than saturation.
+    #[inline(always)]
+    pub(super) fn plain_timing(&self, frame: &Frame, end: u64) -> Option<Timing> {
+        let inner = self.covered.wrapping_sub(frame.covered.get());
+        let duration = end.checked_sub(frame.start.get())?;
+        Some(Timing { duration, own: duration.checked_sub(inner)? })
+    }
+
     /// Takes off the top frame. Its own time is now covered, as its children's already is.
     #[inline(always)]
     pub(super) fn pop(&mut self, own: u64) {
