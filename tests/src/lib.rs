@@ -88,7 +88,24 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     }
 }
 
-/// Here annotations are compiled in, so the guide can assert what it shows.
+/// Compiles the manual's examples. Annotations are compiled in here, so they can assert what they
+/// show. The pages on engines and on candle are compiled by those packages.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/your-engine.md")]
-struct EngineGuide;
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal)*) => {$(
+            #[doc = include_str!(concat!("../../", $path))]
+            struct $name;
+        )*};
+    }
+    pages! {
+        Readme "README.md"
+        Annotations "docs/annotations.md"
+        Memory "docs/memory.md"
+        Objects "docs/objects.md"
+        Recording "docs/recording.md"
+        ReleaseBuilds "docs/release-builds.md"
+        Reports "docs/reports.md"
+        YourEngine "docs/your-engine.md"
+    }
+}
