@@ -88,6 +88,7 @@ fn an_undeclared_backing_block_is_adopted_with_a_warning() {
         Pool::new(Device::Host).allocated(arena.as_ptr() as u64 + 64, MIB, MIB, false);
         let host = now(Device::Host);
         assert_eq!((host.live_bytes, host.peak_bytes, host.pooled_bytes), (MIB, MIB, 7 * MIB));
+        assert!(memory::snapshot().to_string().contains("Pool::grow"));
     });
     assert!(report.warnings.iter().any(|warning| warning.contains("Pool::grow")));
 }

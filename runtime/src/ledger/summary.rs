@@ -133,7 +133,12 @@ pub(crate) fn summary(
         top_holders: failure.top.iter().map(|holding| holder(holding, 0)).collect(),
     };
     let failures = failures.iter().map(describe).collect();
-    (!devices.is_empty()).then_some(Memory { devices, failed_allocations, failures })
+    (!devices.is_empty()).then_some(Memory {
+        devices,
+        failed_allocations,
+        failures,
+        warnings: Vec::new(),
+    })
 }
 
 pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {

@@ -63,8 +63,16 @@ impl Frame {
         self.token.load(Relaxed) == token.0.get()
     }
 
+    /// The store comes after the call's statistics, and the fence keeps it before the next
+    /// frame's fields.
+    #[inline(always)]
+    fn vacate(&self) {
+        self.token.store(0, Release);
+        std::sync::atomic::fence(Release);
+    }
+
     fn copy_from(&self, other: &Self) {
-        self.token.store(0, Relaxed);
+        self.vacate();
         self.place.set(other.place.get());
         self.start.set(other.start.get());
         self.covered.set(other.covered.get());
@@ -223,7 +231,7 @@ impl Stack {
     pub(super) fn pop(&mut self, own: u64) {
         // The root is the one frame up to `top` with no token.
         if self.top().token.load(Relaxed) != 0 {
-            self.top().token.store(0, Release);
+            self.top().vacate();
             self.covered = self.covered.wrapping_add(own);
             self.top = self.top.wrapping_sub(1);
         }

@@ -145,7 +145,10 @@ impl fmt::Display for Memory {
         if self.devices.is_empty() {
             writeln!(f, "no memory was recorded")
         } else {
-            write_memory(f, self, grid::width(f))
+            let width = grid::width(f);
+            write_memory(f, self, width)?;
+            let mut warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
+            warnings.try_for_each(|warning| grid::write_wrapped(f, &warning, width))
         }
     }
 }

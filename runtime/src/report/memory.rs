@@ -18,6 +18,9 @@ pub struct Memory {
     pub failed_allocations: u64,
     /// The first fifteen of them, and the last.
     pub failures: Vec<FailedAllocation>,
+    /// In a snapshot, what makes its figures incomplete. A report has these among its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// One device's memory. Sizes are actual ones, after a pool's rounding.

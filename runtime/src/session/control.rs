@@ -158,7 +158,9 @@ pub fn take_report() -> Report {
 }
 
 pub(crate) fn memory() -> crate::report::Memory {
-    with_session(|session| session?.devices.memory(&mut Vec::new())).unwrap_or_default()
+    let mut warnings = Vec::new();
+    let memory = with_session(|session| session?.devices.memory(&mut warnings));
+    crate::report::Memory { warnings, ..memory.unwrap_or_default() }
 }
 
 fn snapshot(reset: bool) -> Report {
