@@ -29,6 +29,8 @@ struct RankRow {
     domain: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     module: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    variant: Option<String>,
     count: u64,
     total_ns: u64,
     self_ns: u64,
@@ -42,6 +44,7 @@ impl Rank {
             name: row.name.clone(),
             domain: row.domain.clone(),
             module: row.module.clone(),
+            variant: row.variant.clone(),
             count: row.count,
             total_ns: row.total_ns,
             self_ns: row.self_ns,
@@ -75,21 +78,23 @@ pub fn lags(profile: &Profile) -> Vec<Lag> {
     for (index, rank) in profile.ranks.iter().enumerate() {
         for row in &rank.rows {
             for (on_gpu, ns) in [(false, Some(row.total_ns)), (true, row.gpu_ns)] {
-                let key = (&row.domain, &row.name, &row.module, on_gpu);
+                let key = (&row.domain, &row.name, &row.module, &row.variant, on_gpu);
                 times.entry(key).or_default().extend(ns.map(|ns| (ns, Reverse(index))));
             }
         }
     }
     let (label, mut lags) = (labeller(&profile.report), Vec::new());
     for (row, on_gpu) in profile.report.rows.iter().flat_map(|row| [(row, false), (row, true)]) {
-        let mut times =
-            times.remove(&(&row.domain, &row.name, &row.module, on_gpu)).unwrap_or_default();
+        let mut times = times
+            .remove(&(&row.domain, &row.name, &row.module, &row.variant, on_gpu))
+            .unwrap_or_default();
         times.sort_unstable();
         let Some(&(slowest_ns, Reverse(index))) = times.last() else { continue };
         let slowest = &profile.ranks[index];
         let is_shared = profile.ranks.iter().filter(|other| other.rank == slowest.rank).count() > 1;
         lags.push(Lag {
-            name: label(&row.domain, &row.name, &row.module) + if on_gpu { " [GPU]" } else { "" },
+            name: label(&row.domain, &row.name, &row.module, &row.variant)
+                + if on_gpu { " [GPU]" } else { "" },
             slowest: if is_shared { slowest.file.clone() } else { slowest.label() },
             ranks: times.len(),
             slowest_ns,

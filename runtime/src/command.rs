@@ -77,8 +77,10 @@ pub fn cautions(report: &Report) -> impl Iterator<Item = String> {
     report.cautions()
 }
 
-/// From a domain, a name and a module to what tables show.
-pub fn labeller(report: &Report) -> impl Fn(&str, &str, &Option<String>) -> String {
+/// From a domain, a name, a module and a variant to what tables show.
+pub fn labeller(
+    report: &Report,
+) -> impl Fn(&str, &str, &Option<String>, &Option<String>) -> String {
     report.labeller()
 }
 
@@ -121,6 +123,10 @@ pub fn bytes(count: u64) -> String {
 
 pub fn printable(text: &str) -> String {
     text::printable(text)
+}
+
+pub fn with_variant(name: String, variant: &Option<String>) -> String {
+    text::with_variant(name, variant.as_deref())
 }
 
 pub fn with_module(name: &str, module: &str) -> String {

@@ -5,9 +5,13 @@ pub(crate) const RUN_TIME_NAMES: usize = 65_536;
 /// Bytes in one such name, and in all of them.
 pub(crate) const NAME_BYTES: usize = 128 << 10;
 pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
-/// Bytes for the names of threads, of tags and buffers, and of kernels. Each name costs its
-/// length and 256 bytes.
-pub(crate) const LABEL_BYTES: [usize; 3] = [4 << 20, 16 << 20, 16 << 20];
+/// Bytes for the names of threads, of tags and buffers, of kernels, and of variants. Each name
+/// costs its length and 256 bytes.
+pub(crate) const LABEL_BYTES: [usize; 4] = [4 << 20, 16 << 20, 16 << 20, 4 << 20];
+/// Calls with collectors that are open at once on one thread.
+pub(crate) const MEASURED_DEPTH: usize = 16;
+/// Collected metrics in one row.
+pub(crate) const ROW_METRICS: usize = 256;
 /// Tags inside each other.
 pub(crate) const TAG_DEPTH: usize = 64;
 /// Distinct (path, tag, buffer name) on one device.

@@ -24,6 +24,11 @@ pub(crate) fn spreadsheet_safe(text: &str) -> String {
     if formula { format!("'{text}") } else { text.to_owned() }
 }
 
+/// How a row is called where it is split by arguments.
+pub(crate) fn with_variant(name: String, variant: Option<&str>) -> String {
+    variant.map(|variant| format!("{name} [{variant}]")).unwrap_or(name)
+}
+
 /// How a row is called where another row has the same domain and name.
 pub(crate) fn with_module(name: &str, module: &str) -> String {
     format!("{name} ({module})")

@@ -239,3 +239,20 @@ fn metrics_are_chosen_by_name_and_an_unknown_one_lists_the_valid() {
         assert_ne!(metric.covers, measure::Covers::Unstated);
     }
 }
+
+#[test]
+fn a_recordings_bad_choices_are_errors_at_its_start() {
+    let new = opscope::Config::new;
+    for (config, expected) in [
+        (
+            new().metrics("gemm", ["cylces"]),
+            r#"invalid metric "cylces": expected one of wall_time"#,
+        ),
+        (new().metrics("blas:", ["cycles"]), r#"invalid collect "blas:""#),
+        (new().split_by("gemm", "m,,n"), "expected the name of an argument"),
+        (new().split_by("gemm", &["m"; 65].join(",")), "64 rules or fewer"),
+    ] {
+        let error = config.start().unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}

@@ -1,10 +1,14 @@
 //! Measuring one function, against known answers. It runs with `enable` and `perf`, and without.
 
 mod allocations;
+#[cfg(feature = "enable")]
+mod attached;
 mod calls;
 mod outputs;
 #[cfg(target_os = "linux")]
 mod system;
+#[cfg(feature = "enable")]
+mod variants;
 
 use std::alloc::System;
 

@@ -33,7 +33,7 @@ fn of_every_type(name: &str, size: f64) -> Measurement {
     })
 }
 
-fn records(csv: &str) -> Vec<BTreeMap<String, String>> {
+pub fn records(csv: &str) -> Vec<BTreeMap<String, String>> {
     csv::Reader::from_reader(csv.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 

@@ -105,7 +105,8 @@ impl Gpu {
         recording: Recording,
         rows: &mut Rows,
     ) -> Result<()> {
-        let row = rows.id(&text(event.arg("domain"))?, &text(event.arg("name"))?)?;
+        let (domain, name) = (text(event.arg("domain"))?, text(event.arg("name"))?);
+        let row = rows.split_id(&domain, &name, event.arg("variant"))?;
         self.paths
             .extend(event.count("id").map(|id| ((recording, id), (event.count("parent"), row))));
         Ok(())

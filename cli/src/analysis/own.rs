@@ -209,7 +209,8 @@ impl Collector {
                         (start, end),
                     )?;
                 } else {
-                    let (row, number) = (self.rows.id(&domain, &name)?, self.next_number()?);
+                    let row = self.rows.split_id(&domain, &name, event.variant)?;
+                    let number = self.next_number()?;
                     let span = Span::new(Kind::Call, row, track, (start, end), number);
                     self.own_span(span, Facts::of(event), false);
                 }
@@ -217,7 +218,7 @@ impl Collector {
             Phase::AsyncBegin => {
                 let (time, number) = (self.time(event)?, self.next_number()?);
                 let domain = text(event.cat)?;
-                let row = self.rows.id(&domain, &text(event.name)?)?;
+                let row = self.rows.split_id(&domain, &text(event.name)?, event.variant)?;
                 let span = Span::new(Kind::Call, row, track, (time, time), number);
                 let half = (span, Facts::of(event), Work::of_own(event, &domain));
                 let key = (process, event.async_id()?.0.into_owned());

@@ -3,6 +3,7 @@
 use opscope::report::Row;
 
 use super::names::Names;
+use crate::chrome::{Raw, text};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -76,10 +77,14 @@ pub struct Push {
     pub number: u32,
 }
 
-/// A row for each (category, name).
+/// A row for each (category, name), and for each of its variants.
 #[derive(Default)]
 pub struct Rows {
     names: Names,
+    /// By the number of the row that is not split, and the variant.
+    variants: Names,
+    /// The rows of `names`, and of `variants`.
+    places: [Vec<u32>; 2],
     pub all: Vec<Row>,
 }
 
@@ -87,13 +92,33 @@ impl Rows {
     #[inline]
     pub fn id(&mut self, domain: &str, name: &str) -> anyhow::Result<u32> {
         let domain = if domain.is_empty() { opscope::__command::DEFAULT_DOMAIN } else { domain };
-        let id = self.names.id(domain, name)?;
-        if id as usize == self.all.len() {
+        let id = self.names.id(domain, name)? as usize;
+        if id == self.places[0].len() {
             let mut row = Row::default();
             (row.domain, row.name) = (domain.to_owned(), name.to_owned());
+            self.places[0].push(self.all.len() as u32);
             self.all.push(row);
         }
-        Ok(id)
+        Ok(self.places[0][id])
+    }
+
+    /// As [`Self::id`], for an event of opscope's own, which may have a variant.
+    #[inline]
+    pub fn split_id(&mut self, domain: &str, name: &str, variant: Raw<'_>) -> anyhow::Result<u32> {
+        let whole = self.id(domain, name)?;
+        if variant.is_none() {
+            return Ok(whole);
+        }
+        let variant = text(variant)?;
+        let id = self.variants.id(&whole.to_string(), &variant)? as usize;
+        if id == self.places[1].len() {
+            let mut row = Row::default();
+            (row.domain, row.name) = (self.get(whole).domain.clone(), name.to_owned());
+            row.variant = Some(variant.into_owned());
+            self.places[1].push(self.all.len() as u32);
+            self.all.push(row);
+        }
+        Ok(self.places[1][id])
     }
 
     #[inline]
@@ -104,7 +129,10 @@ impl Rows {
     /// The row `T`, for `T::body`.
     pub fn operator_of(&mut self, body: u32) -> Option<u32> {
         let row = &self.all[body as usize];
-        self.names.find(&row.domain, row.name.rsplit_once("::")?.0)
+        let whole = self.names.find(&row.domain, row.name.rsplit_once("::")?.0)?;
+        let whole = self.places[0][whole as usize];
+        let Some(variant) = &row.variant else { return Some(whole) };
+        Some(self.places[1][self.variants.find(&whole.to_string(), variant)? as usize])
     }
 }
 

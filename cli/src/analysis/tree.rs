@@ -79,6 +79,7 @@ impl Tree {
             path.parent = parent.checked_sub(first).map(|parent| parent as usize);
             path.name.clone_from(&rows[row as usize].name);
             path.domain.clone_from(&rows[row as usize].domain);
+            path.variant.clone_from(&rows[row as usize].variant);
             path
         };
         self.nodes.into_iter().skip(first as usize).map(describe).collect()

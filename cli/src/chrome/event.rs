@@ -26,6 +26,8 @@ pub struct Event<'a> {
     pub id2: Raw<'a>,
     pub bind_id: Raw<'a>,
     pub scope: Raw<'a>,
+    /// opscope's own, for a row that is split by arguments.
+    pub variant: Raw<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -4,7 +4,7 @@ mod decimal;
 mod event;
 
 pub use decimal::{Micros, scaled};
-pub use event::{Event, Phase, for_each_member, text};
+pub use event::{Event, Phase, Raw, for_each_member, text};
 
 /// The rank, if this key beside a trace's events is where PyTorch gives it.
 pub fn pytorch_rank(key: &str, value: &str) -> Option<u32> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use foldhash::HashSet;
-use opscope::__command::{DEFAULT_DOMAIN, with_module};
+use opscope::__command::{DEFAULT_DOMAIN, with_module, with_variant};
 use opscope::Report;
 use opscope::report::Row;
 use serde::Serialize;
@@ -200,6 +200,7 @@ fn times(
                 }
                 _ => row.name.clone(),
             };
+            let name = with_variant(name, &row.variant);
             let change = changes
                 .entry((name.clone(), &*row.domain))
                 .or_insert_with(|| named(name, &row.domain));
@@ -233,10 +234,13 @@ fn times(
 }
 
 /// The domains and names that several rows of one report share.
-fn colliding(reports: [&Report; 2]) -> HashSet<(&String, &String)> {
+fn colliding<'a>(reports: [&'a Report; 2]) -> HashSet<(&'a String, &'a String)> {
     let repeats = reports.into_iter().flat_map(|report| {
-        let mut seen = HashSet::default();
-        report.rows.iter().map(|row| (&row.domain, &row.name)).filter(move |&key| !seen.insert(key))
+        let mut seen = foldhash::HashMap::default();
+        let is_repeat = move |row: &&'a Row| {
+            *seen.entry((&row.domain, &row.name)).or_insert(&row.module) != &row.module
+        };
+        report.rows.iter().filter(is_repeat).map(|row| (&row.domain, &row.name))
     });
     repeats.collect()
 }

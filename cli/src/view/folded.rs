@@ -9,8 +9,10 @@ use opscope::Report;
 pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
     let label = labeller(report);
     // The format has no escapes, and a semicolon would begin a new frame.
-    let names =
-        report.paths.iter().map(|path| printable(&label(&path.domain, &path.name, &path.module)));
+    let names = report
+        .paths
+        .iter()
+        .map(|path| printable(&label(&path.domain, &path.name, &path.module, &path.variant)));
     let names: Vec<_> = names.map(|name| name.replace(';', ":")).collect();
     for (index, path) in report.paths.iter().enumerate() {
         let ns = if on_gpu { path.gpu_self_ns.unwrap_or(0) } else { path.self_ns };

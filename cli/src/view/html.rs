@@ -19,11 +19,14 @@ const SCRIPTS: [&str; 5] = [
 
 pub fn write(out: &mut dyn Write, profile: &Profile, files: &[&str]) -> Result<()> {
     let (label, mut report) = (labeller(&profile.report), profile.report.clone());
-    report.rows.iter_mut().for_each(|row| row.name = label(&row.domain, &row.name, &row.module));
+    report
+        .rows
+        .iter_mut()
+        .for_each(|row| row.name = label(&row.domain, &row.name, &row.module, &row.variant));
     report
         .paths
         .iter_mut()
-        .for_each(|path| path.name = label(&path.domain, &path.name, &path.module));
+        .for_each(|path| path.name = label(&path.domain, &path.name, &path.module, &path.variant));
     // Sums of work can pass 64 bits, which `json!` refuses; the page shows only their rates.
     report.rows.iter_mut().for_each(|row| (row.flops, row.bytes) = (None, None));
     let data = json!({

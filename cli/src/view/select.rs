@@ -11,14 +11,23 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
     retain_rows(report, |row| {
         kept.len() < top.unwrap_or(usize::MAX)
             && accepts(&row.domain, &row.name)
-            && kept.insert((row.domain.clone(), row.name.clone(), row.module.clone()))
+            && kept.insert((
+                row.domain.clone(),
+                row.name.clone(),
+                row.module.clone(),
+                row.variant.clone(),
+            ))
     });
     report.counters.retain(|counter| accepts(&counter.domain, &counter.name));
 
     let mut is_shown = vec![false; report.paths.len()];
     for (index, path) in report.paths.iter().enumerate().rev() {
-        is_shown[index] |=
-            kept.contains(&(path.domain.clone(), path.name.clone(), path.module.clone()));
+        is_shown[index] |= kept.contains(&(
+            path.domain.clone(),
+            path.name.clone(),
+            path.module.clone(),
+            path.variant.clone(),
+        ));
         if let Some(parent) = path.parent {
             is_shown[parent] |= is_shown[index];
         }

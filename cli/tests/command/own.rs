@@ -88,6 +88,25 @@ fn random_programs_give_the_same_rows() {
 }
 
 #[test]
+fn rows_that_are_split_by_an_argument_are_the_same_and_stay_apart() {
+    let config = || clock::config().split_by("a, b, T", "depth");
+    for seed in 0..40 {
+        let (live, read) = record(config(), || {
+            for depth in [1, 2, 1] {
+                advance(1);
+                profile_scope!("T", custom, args(depth));
+                program(&mut Rng::with_seed(seed), 3, 4);
+                advance(1);
+            }
+            advance(1);
+            program(&mut Rng::with_seed(seed), 0, 8);
+        });
+        assert_same_rows(&live, &read, &[], seed);
+        assert!(read.tree().to_string().contains("\n  T::body [depth=2] "), "seed {seed}");
+    }
+}
+
+#[test]
 fn scopes_pushes_and_custom_operators_give_the_same_tree() {
     let tree = |report: &Report| {
         let mut times: Vec<_> = report

@@ -27,6 +27,8 @@ pub struct Details<'a> {
     name: Option<NameId>,
     shown: Option<NameId>,
     is_timed: bool,
+    /// Whether an argument chooses its row.
+    is_split: bool,
 }
 
 /// The closure of a site that has no details.
@@ -104,12 +106,24 @@ fn gather<'a>(
         None => return None,
     };
     let shown = site.id().filter(|_| is_watched);
-    let mut details = Details { site, recorder, name, shown, is_timed };
+    let mut details = Details { site, recorder, name, shown, is_timed, is_split: false };
+    details.look_for_split();
     describe(&mut details);
+    if details.is_split && is_timed {
+        let named = details.recorder.as_mut().zip(details.name);
+        details.name = named.map(|(recorder, name)| recorder.variant_of(name));
+    }
     Some(details)
 }
 
 impl Details<'_> {
+    #[inline]
+    fn look_for_split(&mut self) {
+        let has_row = !matches!(self.site.kind, SiteKind::Counter | SiteKind::Marker);
+        let named = self.recorder.as_mut().zip(self.name);
+        self.is_split = named.is_some_and(|(recorder, name)| recorder.is_split(name)) && has_row;
+    }
+
     /// Gives false if the filter leaves the name out.
     #[doc(hidden)]
     #[inline]
@@ -119,6 +133,7 @@ impl Details<'_> {
         if vendor::is_attached() {
             self.shown = Some(self.name.unwrap_or_else(|| names::run_time(name)));
         }
+        self.look_for_split();
         self.name.is_some()
     }
 
@@ -128,10 +143,11 @@ impl Details<'_> {
         self.is_timed
     }
 
-    /// Whether a trace is being written. Without one, arguments go nowhere.
+    /// Whether arguments are wanted: for a trace, or to [split](crate::Config::split_by) the row.
     #[inline]
     pub fn is_traced(&self) -> bool {
-        self.is_timed && self.recorder.as_ref().is_some_and(|recorder| recorder.has_trace())
+        let has_trace = || self.recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
+        self.is_timed && (self.is_split || has_trace())
     }
 
     /// The call's floating-point operations.

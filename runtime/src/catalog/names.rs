@@ -34,12 +34,14 @@ pub(crate) struct Name<'a> {
     pub(crate) name: &'a str,
     /// Tells apart functions that have the same default name.
     pub(crate) module: Option<&'a str>,
+    /// The arguments that its row is split by.
+    pub(crate) variant: Option<&'a str>,
     pub(crate) role: Role,
 }
 
 impl<'a> Name<'a> {
     pub(crate) const fn plain(domain: &'a str, name: &'a str) -> Self {
-        Self { domain, name, module: None, role: Role::Plain }
+        Self { domain, name, module: None, variant: None, role: Role::Plain }
     }
 }
 
@@ -73,7 +75,7 @@ pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FixedState>,
     run_time_names: usize,
     run_time_bytes: usize,
-    label_bytes: [usize; 3],
+    label_bytes: [usize; 4],
 }
 
 static NAMES: Table<Name<'static>> = Table::new();
@@ -81,7 +83,7 @@ static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FixedState::with_seed(0)),
     run_time_names: 0,
     run_time_bytes: 0,
-    label_bytes: [0; 3],
+    label_bytes: [0; 4],
 });
 
 pub(crate) fn lock() -> MutexGuard<'static, Index> {
@@ -100,6 +102,7 @@ impl Index {
             domain: keep(name.domain),
             name: keep(name.name),
             module: name.module.map(keep),
+            variant: name.variant.map(keep),
             role: name.role,
         };
         let id = NameId((BUILT_IN.len() + self.ids.len()) as u32);
@@ -117,7 +120,7 @@ pub(crate) fn constant(name: Name<'_>) -> NameId {
 
 /// Interns a name made at run time, or gives the overflow row.
 pub(crate) fn run_time(name: Name<'_>) -> NameId {
-    let bytes = name.name.len() + name.domain.len();
+    let bytes = name.name.len() + name.domain.len() + name.variant.map_or(0, str::len);
     let mut index = lock();
     if let Some(id) = index.find(&name) {
         return id;
@@ -141,6 +144,7 @@ pub(crate) enum Label {
     Memory,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Kernel,
+    Variant,
 }
 
 /// Interns a label, unless its budget is spent.
@@ -148,13 +152,12 @@ pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
     let mut index = lock();
     index.find(&name).or_else(|| {
         // Each also costs its entries in the table and the index.
-        let spent = index.label_bytes[kind as usize] + name.name.len() + 256;
-        (name.name.len() <= limits::NAME_BYTES && spent <= limits::LABEL_BYTES[kind as usize]).then(
-            || {
-                index.label_bytes[kind as usize] = spent;
-                index.add(name)
-            },
-        )
+        let bytes = name.name.len() + name.variant.map_or(0, str::len);
+        let spent = index.label_bytes[kind as usize] + bytes + 256;
+        (bytes <= limits::NAME_BYTES && spent <= limits::LABEL_BYTES[kind as usize]).then(|| {
+            index.label_bytes[kind as usize] = spent;
+            index.add(name)
+        })
     })
 }
 

@@ -135,7 +135,9 @@ fn row_name(above: &Path, source: NameId) -> NameId {
     if above.owner == PathId::ROOT || own.domain == OWN_DOMAIN {
         return source;
     }
-    let name = format!("{}::{}", above.owner.get().row.get().name, own.name);
+    let owner = above.owner.get().row.get();
+    let name = format!("{}::{}", owner.name, own.name);
+    let variant = if own.role == Role::Body { owner.variant } else { own.variant };
     // Two different sites must not count one call twice in one row: the second keeps its domain.
     let clashes = own.role == Role::Plain
         && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|other| {
@@ -143,5 +145,5 @@ fn row_name(above: &Path, source: NameId) -> NameId {
             (other.name, other.module) == (own.name, own.module)
         });
     let module = if clashes { Some(own.domain) } else { own.module };
-    names::run_time(Name { domain: CUSTOM_DOMAIN, name: &name, module, role: own.role })
+    names::run_time(Name { domain: CUSTOM_DOMAIN, name: &name, module, variant, role: own.role })
 }

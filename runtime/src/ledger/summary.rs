@@ -7,7 +7,7 @@ use super::{Device, Owner, Source, tags, with_ledger};
 use crate::catalog::{NameId, PathId};
 use crate::limits;
 use crate::report::{DeviceMemory, FailedAllocation, Holder, Memory};
-use crate::text::spreadsheet_safe;
+use crate::text::{spreadsheet_safe, with_variant};
 
 /// What the driver says this process uses on a device, or why it cannot say.
 pub(crate) type Usage<'a> = &'a dyn Fn(Device) -> Option<Result<u64, String>>;
@@ -17,7 +17,8 @@ fn text(name: NameId) -> Option<String> {
 }
 
 fn path_text(path: PathId) -> String {
-    let mut names: Vec<_> = path.ancestry().map(|path| path.get().source.get().name).collect();
+    let sources = path.ancestry().map(|path| path.get().source.get());
+    let mut names: Vec<_> = sources.map(|it| with_variant(it.name.into(), it.variant)).collect();
     names.reverse();
     names.join("/")
 }

@@ -19,6 +19,7 @@
 //! It is an explicit call, so it works without the `enable` feature. [`Allocations`] and
 //! [`GpuTime`] need that, and say so.
 
+mod attach;
 mod collector;
 mod collectors;
 mod crew;

@@ -5,6 +5,7 @@ pub(crate) mod args;
 pub(crate) mod buffer;
 mod cells;
 mod children;
+pub(crate) mod chosen;
 pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod event;

@@ -14,6 +14,7 @@ use super::args::{Args, Value};
 use super::buffer::Lane;
 use super::cells::{Node, Single};
 use super::children::Children;
+use super::chosen::{Chosen, PROBED};
 use super::clock::{self, Clock};
 use super::event::{self, Event, Kind, MarkerScope, Thread};
 use super::handoff::Arrival;
@@ -51,7 +52,8 @@ pub(crate) struct Recorder {
     pub(super) arrival: Option<Arrival>,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: Payload,
-    names: HashMap<Name<'static>, NameId, FixedState>,
+    pub(super) chosen: Option<Box<Chosen>>,
+    pub(super) names: HashMap<Name<'static>, NameId, FixedState>,
     counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
 }
 
@@ -122,6 +124,7 @@ impl Recorder {
             children: Children::new(),
             lane: Lane::new(thread),
             min_ticks: recording.min_ticks(),
+            chosen: recording.choices.as_ref().map(Chosen::new),
             recording,
             state,
             extras: Vec::new(),
@@ -200,9 +203,16 @@ impl Recorder {
 
     #[inline]
     pub(super) fn child(&mut self, parent: PathId, name: NameId) -> NodeRef {
-        self.children.get(parent.key(), name.0).unwrap_or_else(|| {
+        self.children.get(parent.key(), name.0).unwrap_or_else(|| self.hidden_child(parent, name))
+    }
+
+    /// A child that the fast path does not find: it is new, or it has collectors.
+    #[cold]
+    fn hidden_child(&mut self, parent: PathId, name: NameId) -> NodeRef {
+        self.children.get(parent.key(), name.0 | PROBED).unwrap_or_else(|| {
             let node = self.node(paths::child(parent, name));
-            self.children.insert(parent.key(), name.0, node);
+            let key = if self.is_probed(node) { name.0 | PROBED } else { name.0 };
+            self.children.insert(parent.key(), key, node);
             node
         })
     }

@@ -7,6 +7,7 @@ use slab::Slab;
 
 use super::buffer::Pool;
 use super::cells::{Cells, Single};
+use super::chosen::Choices;
 use super::clock::{Anchor, Clock, Rate};
 use super::event::Thread;
 use super::mode::{self, Epoch};
@@ -33,6 +34,7 @@ pub(crate) struct Recording {
     pub(crate) clock: Clock,
     pub(crate) start: Anchor,
     pub(crate) filter: Arc<Filter>,
+    pub(crate) choices: Option<Arc<Choices>>,
     /// Present when there is a trace.
     pub(crate) pool: Option<Pool>,
     /// Shorter spans stay out of the trace.
@@ -106,6 +108,7 @@ impl Recording {
     pub(crate) fn new(
         clock: Clock,
         filter: Filter,
+        choices: Option<Arc<Choices>>,
         pool: Option<Pool>,
         min_duration_ns: u64,
     ) -> Self {
@@ -115,6 +118,7 @@ impl Recording {
             clock,
             start: clock.anchor(),
             filter: Arc::new(filter),
+            choices,
             pool,
             min_duration_ns,
             incidents: Incidents::default(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::activity::Call;
 use super::args::{Args, Value};
+use super::chosen::Probes;
 use super::clock::Clock;
 use super::event::{Event, Kind, Origin};
 use super::place::{NodeRef, Place};
@@ -70,6 +71,7 @@ pub(super) struct Extra {
     payload: Payload,
     origin: Option<Origin>,
     too_deep_to_draw: bool,
+    probes: Option<Probes>,
 }
 
 impl Recorder {
@@ -87,7 +89,7 @@ impl Recorder {
         if !self.is_timing() {
             return self.push_untimed(node.path());
         }
-        let is_plain = self.payload.is_empty() && self.arrival.is_none();
+        let is_plain = self.payload.is_empty() && self.arrival.is_none() && !self.is_probed(node);
         if is_plain
             && matches!(self.clock(), Clock::Tsc)
             && self.stack.depth() < limits::DRAWN_DEPTH
@@ -143,8 +145,12 @@ impl Recorder {
         if self.extras.len() <= depth {
             self.extras.resize_with(depth + 1, Extra::default);
         }
+        // The deepest frame may find no room, and would then never stop its collectors.
+        let probed =
+            place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
+        let probes = probed.and_then(|node| self.start_probes(node));
         let extra = &mut self.extras[depth];
-        (extra.counting, extra.origin) = (counting, origin);
+        (extra.counting, extra.origin, extra.probes) = (counting, origin, probes);
         extra.too_deep_to_draw = depth > limits::DRAWN_DEPTH;
         std::mem::swap(&mut extra.payload, &mut self.payload);
         self.push(place).map(Token::general)
@@ -205,6 +211,9 @@ impl Recorder {
             } else {
                 Extra::default()
             };
+            if let Some((node, probes)) = place.node().zip(extra.probes.take()) {
+                self.stop_probes(node, probes);
+            }
             (own, counted) = (timing.own, self.charge(depth, timing, &extra));
             self.draw(depth, timing, &mut extra);
             if token.is_general() {

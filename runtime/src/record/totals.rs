@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::catalog::{IdMap, NameId, PathId};
+use crate::metric::RowMetric;
 use crate::{Number, buckets};
 
 /// Thirty-two buckets to a power of two: a bucket's middle is within 1.6% of its values.
@@ -125,6 +126,7 @@ pub(crate) struct Extras {
     pub(crate) queued: u64,
     pub(crate) dependency_wait: u64,
     pub(crate) worker_wait: u64,
+    pub(crate) metrics: Vec<RowMetric>,
 }
 
 impl Extras {
@@ -135,6 +137,7 @@ impl Extras {
         }
         self.waited = self.waited.saturating_add(other.waited);
         self.add_queued(other.queued, other.dependency_wait, other.worker_wait);
+        RowMetric::add_all(&mut self.metrics, &other.metrics);
     }
 
     pub(super) fn add_elapsed(&mut self, ticks: u64) {

@@ -15,6 +15,7 @@ fn finite(value: Number) -> Option<String> {
 
 const OPERATOR: &[Field<Row>] = &[
     ("module", |row| row.module.as_deref().map(spreadsheet_safe)),
+    ("variant", |row| row.variant.as_deref().map(spreadsheet_safe)),
     ("count", |row| given(row.count)),
     ("total_ns", |row| given(row.total_ns)),
     ("self_ns", |row| given(row.self_ns)),
@@ -80,8 +81,10 @@ impl Report {
             .into_iter()
             .chain(headings(OPERATOR))
             .chain(["self_percent"]);
+        let fixed = first.chain(headings(COUNTER)).chain(headings(HOLDER)).map(str::to_owned);
+        let metrics = self.metric_columns();
         // Writing lines of one length to a vector cannot fail.
-        let _ = writer.write_record(first.chain(headings(COUNTER)).chain(headings(HOLDER)));
+        let _ = writer.write_record(fixed.chain(metrics.iter().map(|metric| metric.csv_heading())));
         let mut write = |name: &str, domain: &str, kind: &str, line: Line<'_>| {
             let is_blank = |column: &str| kind == "kernel" && !KERNEL_COLUMNS.contains(&column);
             let figures = headings(OPERATOR).zip(cells(OPERATOR, line.row));
@@ -93,9 +96,9 @@ impl Report {
                 .into_iter()
                 .chain(figures)
                 .chain([share]);
-            let _ = writer.write_record(
-                first.chain(cells(COUNTER, line.counter)).chain(cells(HOLDER, line.holder)),
-            );
+            let fixed = first.chain(cells(COUNTER, line.counter)).chain(cells(HOLDER, line.holder));
+            let collected = metrics.iter().map(|metric| line.row?.exact_metric(metric));
+            let _ = writer.write_record(fixed.chain(collected.map(Option::unwrap_or_default)));
         };
         let all_self_ns = self.all_self_ns();
         for row in &self.rows {

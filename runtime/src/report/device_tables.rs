@@ -39,7 +39,7 @@ impl Report {
     fn gpu_owners(&self, gpu: &Gpu) -> Grid {
         let label = self.labeller();
         let owners = self.rows.iter().filter_map(|row| {
-            let name = label(&row.domain, &row.name, &row.module);
+            let name = label(&row.domain, &row.name, &row.module, &row.variant);
             Some((name, units::time(row.total_ns), row.gpu_ns?, row.gpu_self_ns.unwrap_or(0)))
         });
         let nobody =

@@ -40,7 +40,8 @@ impl Report {
 
     fn merge_paths(&mut self, others: &[PathRow]) {
         let key = |path: &PathRow| {
-            (path.parent, path.domain.clone(), path.name.clone(), path.module.clone())
+            let PathRow { parent, domain, name, module, variant, .. } = path.clone();
+            (parent, domain, name, module, variant)
         };
         let mut index: HashMap<_, _> = self.paths.iter().map(key).zip(0..).collect();
         let mut moved: Vec<usize> = Vec::with_capacity(others.len());

@@ -1,5 +1,6 @@
 //! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
 
+mod collected;
 mod csv;
 mod device_tables;
 mod gpu;
@@ -24,4 +25,5 @@ pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, Unreached
 pub use row::{QueueWaits, Row};
 pub use sort::{Column, Order};
 
+pub use crate::metric::RowMetric;
 pub use crate::number::Number;

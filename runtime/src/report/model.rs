@@ -113,6 +113,9 @@ pub struct PathRow {
     /// As in its [`Row`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+    /// As in its [`Row`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     /// Calls on this path.
     pub count: u64,
     /// Their time. Children that ran on other threads may add up to more.
@@ -219,23 +222,26 @@ impl Report {
             ),
         ];
         let losses = losses.into_iter().filter(|&(count, _)| count > 0).map(|(_, loss)| loss);
-        losses.chain(self.warnings.iter().cloned())
+        losses.chain(self.warnings.iter().cloned()).chain(self.metric_remarks())
     }
 
-    /// Gives a row's name, with its module where another row has that name too.
-    pub(crate) fn labeller(&self) -> impl Fn(&str, &str, &Option<String>) -> String {
+    /// Gives a row's name, with its module where another row has that name too, and its variant.
+    pub(crate) fn labeller(
+        &self,
+    ) -> impl Fn(&str, &str, &Option<String>, &Option<String>) -> String {
         let mut seen: HashMap<(&str, &str), (&Option<String>, bool)> = HashMap::new();
         for row in &self.rows {
             let (first, collides) =
                 seen.entry((&row.domain, &row.name)).or_insert((&row.module, false));
             *collides |= **first != row.module;
         }
-        move |domain, name, module| {
+        move |domain, name, module, variant| {
             let seen: &HashMap<(&str, &str), _> = &seen;
-            match (module, seen.get(&(domain, name))) {
+            let name = match (module, seen.get(&(domain, name))) {
                 (Some(module), Some((_, true))) => text::with_module(name, module),
                 _ => name.to_owned(),
-            }
+            };
+            text::with_variant(name, variant.as_deref())
         }
     }
 }

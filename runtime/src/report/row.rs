@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::RowMetric;
 use super::histogram::Histogram;
 use super::model::is_zero;
 
@@ -16,6 +17,9 @@ pub struct Row {
     /// The module of a function that was given no name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+    /// Where rows are [split](crate::Config::split_by), the arguments of these calls: `m=2, n=3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
     /// Calls that have ended.
     pub count: u64,
     /// Their time. Recursion on one thread counts once, and a future only while it is polled.
@@ -61,6 +65,9 @@ pub struct Row {
     /// `bytes` over the same time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_s: Option<f64>,
+    /// What attached collectors counted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<RowMetric>,
     /// Over every call, recursive ones included.
     #[serde(default)]
     pub(crate) sum_ns: u64,
@@ -87,8 +94,8 @@ pub(super) fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) ->
 
 impl Row {
     /// What makes it the same row in another report.
-    pub(crate) fn key(&self) -> (String, String, Option<String>) {
-        (self.domain.clone(), self.name.clone(), self.module.clone())
+    pub(crate) fn key(&self) -> (String, String, Option<String>, Option<String>) {
+        (self.domain.clone(), self.name.clone(), self.module.clone(), self.variant.clone())
     }
 
     /// Works out the figures that follow from the others.
@@ -127,6 +134,7 @@ impl Row {
             dependency_wait_ns: left.dependency_wait_ns.saturating_add(right.dependency_wait_ns),
             worker_wait_ns: left.worker_wait_ns.saturating_add(right.worker_wait_ns),
         });
+        RowMetric::add_all(&mut self.metrics, &other.metrics);
         self.histogram.merge(&other.histogram);
         self.derive();
     }

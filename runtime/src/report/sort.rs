@@ -111,6 +111,7 @@ impl Report {
             let ordering = if order == Order::Ascending { compare(a, b) } else { compare(b, a) };
             ordering
                 .then_with(|| (&a.name, &a.domain, &a.module).cmp(&(&b.name, &b.domain, &b.module)))
+                .then_with(|| a.variant.cmp(&b.variant))
         });
     }
 }

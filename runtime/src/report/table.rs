@@ -16,6 +16,7 @@ impl fmt::Display for Report {
         for mut section in [
             self.times(),
             self.throughput(),
+            self.collected(),
             self.waits(),
             self.counter_values(),
             self.open_scopes(),
@@ -74,7 +75,11 @@ impl Report {
     pub(super) fn section(&self, title: &str, wanted: impl Fn(&Row) -> bool) -> (Vec<&Row>, Grid) {
         let rows: Vec<_> = self.rows.iter().filter(|row| wanted(row)).collect();
         let (label, mut grid) = (self.labeller(), Grid::default());
-        grid.text(title, 0, rows.iter().map(|row| label(&row.domain, &row.name, &row.module)));
+        grid.text(
+            title,
+            0,
+            rows.iter().map(|row| label(&row.domain, &row.name, &row.module, &row.variant)),
+        );
         grid.text("Domain", 5, domains(rows.iter().map(|row| &row.domain)));
         (rows, grid)
     }

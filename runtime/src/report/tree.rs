@@ -25,7 +25,7 @@ impl Report {
                 let level = if depth > INDENTED { format!("[{depth}] ") } else { String::new() };
                 "  ".repeat(depth.min(INDENTED))
                     + &level
-                    + &label(&path.domain, &path.name, &path.module)
+                    + &label(&path.domain, &path.name, &path.module, &path.variant)
             });
             let shares =
                 paths.iter().map(|(_, path)| units::percent(path.self_ns as f64 / all_self_ns));

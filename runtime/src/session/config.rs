@@ -1,10 +1,12 @@
 //! The options of a recording.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::schedule::Schedule;
 use super::{Profiler, environment, lifecycle};
+use crate::record::chosen::ProbeMaker;
 use crate::trace::Layout;
 use crate::{Error, OnFull, TraceForm};
 
@@ -23,6 +25,9 @@ pub struct Config {
     pub(super) layout: Layout,
     pub(super) report: Option<PathBuf>,
     pub(super) filter: String,
+    /// Each with the globs of its operators.
+    pub(super) splits: Vec<(String, String)>,
+    pub(super) probes: Vec<(String, Arc<dyn ProbeMaker>)>,
     pub(super) buffer_mb: usize,
     pub(super) on_full: OnFull,
     pub(super) min_duration: Duration,
@@ -50,6 +55,8 @@ impl Config {
             layout: Layout::default(),
             report: None,
             filter: String::new(),
+            splits: Vec::new(),
+            probes: Vec::new(),
             buffer_mb: 64,
             on_full: OnFull::default(),
             min_duration: Duration::ZERO,
@@ -101,6 +108,24 @@ impl Config {
     /// ```
     pub fn filter(self, globs: impl Into<String>) -> Self {
         Self { filter: globs.into(), ..self }
+    }
+
+    /// Gives the operators that match `globs` a row for each value of `arguments`, which are keys
+    /// of their `args`, with commas between. Their arguments are then evaluated even with no trace.
+    ///
+    /// ```
+    /// // Rows such as `gemm [m=64, n=256]`.
+    /// let config = opscope::Config::new().split_by("gemm", "m, n").split_by("nn:*", "shape");
+    /// ```
+    pub fn split_by(mut self, globs: impl Into<String>, arguments: &str) -> Self {
+        let globs = globs.into();
+        self.splits.extend(arguments.split(',').map(|key| (globs.clone(), key.trim().to_owned())));
+        self
+    }
+
+    pub(crate) fn probe(mut self, globs: String, maker: Arc<dyn ProbeMaker>) -> Self {
+        self.probes.push((globs, maker));
+        self
     }
 
     /// The most MiB of trace events to hold. The default is 64.

@@ -13,6 +13,7 @@ use crate::catalog::Filter;
 use crate::output::{Claimed, Identity, Overwrite};
 use crate::record::Recording;
 use crate::record::buffer::Pool;
+use crate::record::chosen::Choices;
 use crate::record::clock::Clock;
 use crate::record::recording::Open;
 use crate::record::totals::Totals;
@@ -37,6 +38,7 @@ pub(super) fn check_buffer_mb(megabytes: usize, as_given: impl ToString) -> Resu
 pub(super) struct Plan {
     config: Config,
     filter: Filter,
+    choices: Option<Arc<Choices>>,
     identity: Identity,
 }
 
@@ -66,7 +68,8 @@ impl Plan {
             return Err(Error::setting("schedule", "0 steps to record", "at least one"));
         }
         let filter = Filter::parse(&config.filter)?;
-        Ok(Self { config: Config { trace, report, ..config.clone() }, filter, identity })
+        let choices = Choices::new(&config.splits, &config.probes)?;
+        Ok(Self { config: Config { trace, report, ..config.clone() }, filter, choices, identity })
     }
 }
 
@@ -91,7 +94,7 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn open(
-        Plan { config, filter, identity }: Plan,
+        Plan { config, filter, choices, identity }: Plan,
         is_automatic: bool,
     ) -> Result<Self, Error> {
         let overwrite = if is_automatic { Overwrite::Older } else { Overwrite::Any };
@@ -113,7 +116,7 @@ impl Session {
         let pool = trace.is_some().then(|| Pool::new(config.buffer_mb << 20, config.on_full));
         let clock = config.clock.map_or_else(Clock::best, Clock::Injected);
         let min_duration_ns = config.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
-        let recording = Arc::new(Recording::new(clock, filter, pool, min_duration_ns));
+        let recording = Arc::new(Recording::new(clock, filter, choices, pool, min_duration_ns));
         let start_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let spawn = |file| {
             Writer::spawn(&recording, file, config.flush_period, (identity.clone(), start_unix_ns))

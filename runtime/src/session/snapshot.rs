@@ -96,6 +96,8 @@ fn row(name: NameId, totals: &RowTotals, own: u64, rate: Rate) -> Row {
         name: name.name.to_owned(),
         domain: name.domain.to_owned(),
         module: name.module.map(str::to_owned),
+        variant: name.variant.map(str::to_owned),
+        metrics: extras.metrics.clone(),
         count: totals.histogram.values().sum(),
         total_ns: rate.ns(totals.total),
         self_ns: rate.ns(own),
@@ -137,6 +139,7 @@ fn paths(totals: &Totals, gpu: &GpuTimes, rate: Rate) -> Vec<PathRow> {
             name: name.name.to_owned(),
             domain: name.domain.to_owned(),
             module: name.module.map(str::to_owned),
+            variant: name.variant.map(str::to_owned),
             count: times.count,
             total_ns: rate.ns(times.total),
             self_ns: rate.ns(times.own),
@@ -259,5 +262,6 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     }
     named.sort();
     warnings.extend(named);
+    warnings.extend(recording.choices.iter().flat_map(|choices| choices.warnings()));
     warnings
 }

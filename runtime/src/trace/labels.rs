@@ -18,7 +18,7 @@ impl Labels {
         Self { by_name: Vec::new(), modules: HashMap::new(), surveyed: NameId::NONE }
     }
 
-    /// `,\n{"name":…,"cat":…`
+    /// `,\n{"name":…,"cat":…`, and `,"variant":…` if its row is split.
     #[inline]
     pub(super) fn get(&mut self, id: NameId) -> &[u8] {
         let index = id.0 as usize;
@@ -44,6 +44,9 @@ impl Labels {
         let (name, shown) = (id.get(), self.shown(id));
         let mut label = Vec::new();
         label.raw(",\n{\"name\":").text(&shown).raw(",\"cat\":").text(name.domain);
+        if let Some(variant) = name.variant {
+            label.raw(",\"variant\":").text(variant);
+        }
         self.by_name.resize(self.by_name.len().max(id.0 as usize + 1), Box::default());
         self.by_name[id.0 as usize] = label.into();
     }

@@ -49,7 +49,11 @@ impl Encoder {
             if parent != PathId::ROOT {
                 self.out.raw(",\"parent\":").integer(parent.0);
             }
-            self.out.raw(",\"name\":").text(&name).raw(",\"domain\":").text(domain).raw("}}");
+            self.out.raw(",\"name\":").text(&name).raw(",\"domain\":").text(domain);
+            if let Some(variant) = row.get().variant {
+                self.out.raw(",\"variant\":").text(variant);
+            }
+            self.out.raw("}}");
         }
     }
 

@@ -1,5 +1,8 @@
 //! What a collector reads. The recorder, the report and `measure` all speak of these.
 
+mod row;
+
+pub use row::RowMetric;
 use serde::{Deserialize, Serialize};
 
 /// A typed value.
