@@ -6,6 +6,7 @@ mod captures;
 mod cudarc_helpers;
 mod finish;
 mod kernels;
+mod measure;
 mod missing;
 mod stand_in;
 

@@ -123,6 +123,7 @@ int cuCtxSynchronize(void) {
   if (knobs[CAPTURING]) knobs[CAPTURING] = 2;
   return knobs[SYNC_STATUS];
 }
+int cuStreamSynchronize(void *stream) { return 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
 int cuEventCreate(uint64_t **event, unsigned flags) { *event = calloc(1, 8); return 0; }

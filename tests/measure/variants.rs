@@ -74,7 +74,7 @@ fn arguments_are_evaluated_only_where_they_split_a_timed_call() {
             profile_scope!(name, args(n = evaluated.replace(evaluated.get() + 1)));
             marker!("split_marker", args(n = evaluated.replace(100)));
         };
-        ["split", "whole", "split"].map(call);
+        ["split", "whole", "split"].into_iter().for_each(call);
         opscope::pause();
         call("split");
     });

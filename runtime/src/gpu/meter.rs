@@ -61,22 +61,28 @@ pub(crate) fn sees_allocations() -> Result<(), Unavailable> {
 /// Waits until the device has done all that this process gave it.
 pub(crate) fn wait(ordinal: u16) -> Result<(), Unavailable> {
     let _busy = Busy::enter();
+    wait_for(|device| device == ordinal).map(drop)
+}
+
+fn wait_for(is_wanted: impl Fn(u16) -> bool) -> Result<Arc<Watch>, Unavailable> {
     let watch = watch(|watch| watch.options.kernels)?;
     let _no_capture = watch.captures.exclude().ok_or_else(|| {
         Unavailable::new("a stream is being captured", "measure the graph's launch")
     })?;
     let contexts = os::lock(&watch.contexts).clone();
-    let mut own = contexts.into_iter().filter(|&(_, device)| device == ordinal);
-    own.all(|(context, _)| foreign::synchronize(context)).then_some(()).ok_or_else(|| {
+    let mut wanted = contexts.into_iter().filter(|&(_, device)| is_wanted(device));
+    let is_idle = wanted.all(|(context, _)| foreign::synchronize(context));
+    is_idle.then(|| Arc::clone(&watch)).ok_or_else(|| {
         let remedy = "check the results of the function's own launches";
         Unavailable::new("the CUDA driver could not wait for the device", remedy)
     })
 }
 
-/// Fetches the work that has ended. Gives a device's sums, and the records lost on any device.
+/// Fetches the work so far. Gives a device's sums, and the records lost on any device.
 pub(crate) fn sums(ordinal: u16) -> Result<[u64; 4], Unavailable> {
     let _busy = Busy::enter();
-    let watch = watch(|watch| watch.options.kernels)?;
+    // CUPTI keeps back a buffer while any record in it is incomplete, on whichever device.
+    let watch = wait_for(|_| true)?;
     watch.flush();
     let meter = os::lock(&watch.meter);
     let [ns, kernel_ns, kernels] = meter.devices.get(&ordinal).copied().unwrap_or_default();

@@ -76,7 +76,9 @@ impl RowMetric {
             let overflow;
             if all.len() >= limits::ROW_METRICS && !all.iter().any(|known| known.is_like(other)) {
                 let reason = format!("an operator has over {} metrics", limits::ROW_METRICS);
-                overflow = Self::failed(Unavailable::new(reason, "give them fixed names"));
+                let missed = other.readings.saturating_add(other.missed);
+                let why = Unavailable::new(reason, "give them fixed names");
+                overflow = Self { missed, ..Self::failed(why) };
                 other = &overflow;
             }
             match all.iter_mut().find(|known| known.is_like(other)) {

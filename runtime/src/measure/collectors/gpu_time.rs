@@ -53,6 +53,10 @@ impl GpuTime {
             let reason = format!("CUPTI lost {} records, or gave them no times", gain(3));
             return Err(Unavailable::new(reason, "make fewer calls in each repeat"));
         }
+        if last[0] == 0 {
+            let remedy = "name the function's device with `Options::devices`";
+            return Err(Unavailable::new("no work has been seen on this device", remedy));
+        }
         Ok([Value::Duration(gain(0)), Value::Duration(gain(1)), Value::Count(gain(2))])
     }
 }
