@@ -142,7 +142,8 @@ fn row_name(above: &Path, source: NameId) -> NameId {
     let clashes = own.role == Role::Plain
         && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|other| {
             let other = other.get();
-            (other.name, other.module) == (own.name, own.module)
+            let is_same_site = Name { variant: own.variant, ..*other } == *own;
+            (other.name, other.module) == (own.name, own.module) && !is_same_site
         });
     let module = if clashes { Some(own.domain) } else { own.module };
     names::run_time(Name { domain: CUSTOM_DOMAIN, name: &name, module, variant, role: own.role })
