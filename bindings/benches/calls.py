@@ -1,0 +1,58 @@
+"""What each call costs from Python, in nanoseconds: the median of 15 loops, loop included."""
+
+import statistics
+import tempfile
+import timeit
+
+import opscope
+from opscope import profiler
+
+CALLS = 20_000
+ROUNDS = 15
+CASES = {
+    "task start and stop": "task.start(); task.stop()",
+    "counter increment": "counter.increment()",
+    "marker": "marker.mark()",
+    "@profile_op call": "operator()",
+    "with scope": "with scope('scope'): pass",
+}
+
+
+@opscope.profile_op
+def operator() -> None:
+    pass
+
+
+def measure() -> list[float]:
+    domain = profiler.Domain("bench")
+    names = {
+        "task": domain.new_task("task"),
+        "counter": domain.new_counter("counter"),
+        "marker": domain.new_marker("marker"),
+        "operator": operator,
+        "scope": opscope.scope,
+    }
+    timers = [timeit.Timer(statement, globals=names) for statement in CASES.values()]
+    rounds = [[timer.timeit(CALLS) for timer in timers] for _ in range(ROUNDS)]
+    return [statistics.median(case) / CALLS * 1e9 for case in zip(*rounds, strict=True)]
+
+
+def main() -> None:
+    states = {"never started": measure()}
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.set_config(filename=f"{folder}/profile.json", aggregate_stats=True)
+        profiler.set_state("run")
+        states["running"] = measure()
+        profiler.set_state("stop")
+        states["stopped"] = measure()
+        report = opscope.report()
+        profiler.dump()
+    assert report.row("task")["count"] == CALLS * ROUNDS and report.lost_events == 0
+
+    print(" " * 20, *(f"{state:>14}" for state in states))
+    for case, *figures in zip(CASES, *states.values(), strict=True):
+        print(f"{case:20}", *(f"{figure:14.0f}" for figure in figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""An engine's own module has the whole API, on the recording that its Rust code uses."""
+
+import json
+import pickle
+import pkgutil
+import runpy
+from pathlib import Path
+
+import opscope as separate
+import tiny_engine
+from tiny_engine.opscope import profiler
+
+
+def test_rust_and_python_share_one_tree(strict):
+    report = runpy.run_path(str(Path(__file__).parent.parent / "train.py"))["p"].report
+    names = ["step", "Neuron", "Neuron::pure_python", "Neuron::dot", "Neuron::sigmoid"]
+    assert {row["name"]: row["count"] for row in report.rows} == dict.fromkeys(names, 10)
+    assert report.row("Neuron::dot")["flops"] == 20_000
+    assert pickle.loads(pickle.dumps(report)).rows == report.rows
+    assert sum(it["ph"] == "s" for it in strict.events("trace.json", keep_as="python-engine")) == 10
+
+
+def test_mxnets_interface_sees_rust_operators():
+    profiler.set_config(aggregate_stats=True)
+    profiler.set_state("run")
+    assert tiny_engine.dot([1, 2], [3, 4]) == 11
+    assert not separate.is_recording()
+    profiler.set_state("stop")
+    profiler.dump()
+    assert json.loads(profiler.dumps(format="json"))["Time"]["operator"]["dot"]["Count"] == 1
+
+
+def test_nothing_of_the_package_is_missing():
+    modules = [module.name for module in pkgutil.iter_modules(separate.__path__)]
+    assert all(hasattr(tiny_engine.opscope, name) for name in [*separate.__all__, *modules])

@@ -1,0 +1,216 @@
+"""`profile_op`, for functions, generators, coroutines and classes."""
+
+import functools
+import inspect
+import sys
+import types
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from typing import Any, TypeVar, overload
+
+from . import _native
+
+F = TypeVar("F", bound=Callable[..., Any])
+Work = float | Callable[..., float]
+Details = tuple[dict[str, object] | None, float, float]
+Describe = Callable[[tuple[Any, ...], dict[str, Any]], Details]
+
+_NO_DETAILS: Details = (None, 0, 0)
+
+
+@overload
+def profile_op(target: F, /) -> F: ...
+@overload
+def profile_op(
+    target: str | None = None,
+    /,
+    *,
+    name: str | None = None,
+    domain: str = "",
+    custom: bool = False,
+    args: Sequence[str] = (),
+    flops: Work = 0,
+    bytes: Work = 0,
+) -> Callable[[F], F]: ...
+def profile_op(
+    target: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    domain: str = "",
+    custom: bool = False,
+    args: Sequence[str] = (),
+    flops: Work = 0,
+    bytes: Work = 0,
+) -> Any:
+    """Times every call of a function, as `Class.method` or under `name`.
+
+        @opscope.profile_op(name="gemm", args=["n"], flops=lambda n: 2 * n**3)
+        def matmul(n): ...
+
+    `args` names the parameters to show in the trace. `flops` and `bytes` are numbers, or functions
+    of the call's arguments that run only while recording.
+
+    A generator or a coroutine is timed while it runs, and not while it is suspended.
+
+    On a class it times `__call__` and each public method. With `custom=True` it makes a custom
+    operator T: of a function, or of a class's `forward`, whose `backward` is `_backward_T`.
+    """
+    if isinstance(target, str):
+        target, name = None, target
+
+    def wrap(function: Any, row: str) -> Any:
+        if isinstance(function, staticmethod | classmethod):
+            return type(function)(wrap(function.__func__, row))
+        if not callable(function):
+            raise TypeError(f"profile_op takes a function or a class, not {function!r}")
+        describe = _describer(function, args, flops, bytes)
+        timed = _timed(function, _native.Site(row, domain, custom), describe)
+        return functools.wraps(function)(timed)
+
+    def decorate(target: Any) -> Any:
+        row = name_of(target) if name is None else name
+        if not inspect.isclass(target):
+            return wrap(target, row)
+        for method, method_row in _methods(target, row, custom).items():
+            setattr(target, method, wrap(inspect.getattr_static(target, method), method_row))
+        return target
+
+    return decorate if target is None else decorate(target)
+
+
+def name_of(target: Any) -> str:
+    """As "Class.method", without the functions that it is defined in."""
+    while isinstance(target, functools.partial):
+        target = target.func
+    name: str = getattr(target, "__qualname__", type(target).__qualname__)
+    return name.rpartition("<locals>.")[2]
+
+
+def _methods(cls: type, name: str, custom: bool) -> dict[str, str]:
+    """The methods to time, with their rows."""
+    if custom:
+        if not hasattr(cls, "forward"):
+            raise TypeError(f"the custom operator {name} has no method `forward`")
+        rows = {"forward": name, "backward": f"_backward_{name}"}
+        return {method: row for method, row in rows.items() if hasattr(cls, method)}
+    return {
+        method: f"{name}.{method}"
+        for method, value in vars(cls).items()
+        if isinstance(value, types.FunctionType | staticmethod | classmethod)
+        and (method == "__call__" or not method.startswith("_"))
+    }
+
+
+def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) -> Describe | None:
+    if not (names or flops or bytes):
+        return None
+    names = [names] if isinstance(names, str) else names
+    signature = inspect.signature(function) if names else inspect.Signature()
+    for name in names:
+        if name not in signature.parameters:
+            raise ValueError(f"{name_of(function)} has no parameter {name!r}")
+
+    def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Details:
+        if not _native.is_recording():
+            return _NO_DETAILS
+        shown = None
+        if names:
+            try:
+                bound = signature.bind(*args, **kwargs)
+            except TypeError:
+                # The call itself is about to say what is wrong.
+                return _NO_DETAILS
+            bound.apply_defaults()
+            shown = {name: bound.arguments[name] for name in names}
+        return (
+            shown,
+            flops(*args, **kwargs) if callable(flops) else flops,
+            bytes(*args, **kwargs) if callable(bytes) else bytes,
+        )
+
+    return describe
+
+
+def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Callable[..., Any]:
+    """A function of the same kind, so that `inspect` and frameworks treat it alike."""
+    enter, end = site.enter, _native.end
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Call:
+        return site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        guard = site.enter_with(*describe(args, kwargs)) if describe else enter()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            end(guard)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        call = begin(args, kwargs)
+        try:
+            return (yield from _in_stretches(call, function(*args, **kwargs)))
+        finally:
+            call.end()
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        try:
+            return await _in_stretches(call, function(*args, **kwargs))
+        finally:
+            call.end()
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = begin(args, kwargs)
+        try:
+            inner = function(*args, **kwargs)
+            step = _first_step(inner)
+            while True:
+                try:
+                    item = await _in_stretches(call, step)
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = inner.asend((yield item))
+                except BaseException as error:
+                    step = inner.athrow(error)
+        finally:
+            call.end()
+
+    if inspect.iscoroutinefunction(function):
+        return coroutine
+    if inspect.isasyncgenfunction(function):
+        return async_generator
+    if inspect.isgeneratorfunction(function):
+        flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+        return types.coroutine(generator) if flags & inspect.CO_ITERABLE_COROUTINE else generator
+    return plain
+
+
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
+    """Hides `inner` from the event loop, which would close it at the same time as its wrapper."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+@types.coroutine
+def _in_stretches(call: _native.Call, inner: Any) -> Generator[Any, Any, Any]:
+    """As `yield from inner`, with each resumption timed."""
+    resume, value = inner.send, None
+    while True:
+        guard = call.resume()
+        try:
+            # In a list, so that this frame does not keep a large item alive while suspended.
+            item = [resume(value)]
+        except StopIteration as stop:
+            return stop.value
+        finally:
+            value = None
+            call.suspend(guard)
+        try:
+            resume, value = inner.send, (yield item.pop())
+        except BaseException as error:
+            resume, value = inner.throw, error

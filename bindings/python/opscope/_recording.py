@@ -1,0 +1,121 @@
+"""Starting and finishing a recording."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from . import _native
+from ._report import Report
+
+File = str | os.PathLike[str]
+
+# Keeps a recording going whose `profile` the program has let go of.
+_running: set["profile"] = set()
+
+
+class profile:
+    """Records a block, or from `start` to `stop`. A process has one recording at a time.
+
+        with opscope.profile("trace.json") as p:
+            ...
+        print(p.report)
+
+    trace: a Chrome trace's path, with `{pid}`, `{rank}` and `{host}` filled in. None keeps
+        statistics only.
+    report: a path for the report, which ends in .json, .csv or .txt; "-" prints it on stderr.
+    filter: globs on `name` or `domain:name`, with commas between and `-` to exclude.
+    schedule: steps to skip, steps to record, and how often (0 for ever). Call `step` after each.
+    buffer_mb, on_full: the budget for buffered events, and what happens past it.
+    min_duration: seconds below which a span is left out of the trace, but still counted.
+    flush_period: seconds between updates of the trace on disk.
+    append: extends an earlier trace. trace_form: "object" gives `{"traceEvents": …}`.
+    gpu, gpu_kernels, gpu_memory: False leaves out the GPUs, or that part of their data.
+    """
+
+    def __init__(
+        self,
+        trace: File | None = None,
+        *,
+        report: File | None = None,
+        filter: str | None = None,
+        schedule: tuple[int, int, int] | None = None,
+        buffer_mb: int | None = None,
+        on_full: Literal["drop", "wait", "ring"] | None = None,
+        min_duration: float | None = None,
+        flush_period: float | None = None,
+        append: bool | None = None,
+        trace_form: Literal["array", "object"] | None = None,
+        gpu: bool | None = None,
+        gpu_kernels: bool | None = None,
+        gpu_memory: bool | None = None,
+    ) -> None:
+        options = {
+            "trace": None if trace is None else os.fsdecode(trace),
+            "report": None if report is None else os.fsdecode(report),
+            "filter": filter,
+            "schedule": None if schedule is None else ",".join(map(str, schedule)),
+            "buffer_mb": buffer_mb,
+            "on_full": on_full,
+            "min_duration": min_duration,
+            "flush_period": flush_period,
+            "append": append,
+            "trace_form": trace_form,
+            "gpu": gpu,
+            "gpu_kernels": gpu_kernels,
+            "gpu_memory": gpu_memory,
+        }
+        self._options = {key: value for key, value in options.items() if value is not None}
+        self._profiler: _native.Profiler | None = None
+        self._report: Report | None = None
+        #: The file that the trace went to first, with its placeholders filled in.
+        self.trace_path: Path | None = None
+
+    def start(self) -> "profile":
+        """Starts recording. The end of the process finishes it, if `stop` does not."""
+        self._profiler = _native.Profiler(self._options)
+        self.trace_path = self._profiler.trace_path
+        _running.add(self)
+        return self
+
+    def stop(self) -> Report:
+        """Finishes the recording. If a file cannot be written, `report` is there all the same."""
+        profiler, self._profiler = self._profiler, None
+        if profiler is None:
+            raise RuntimeError("this profile is not running")
+        _running.discard(self)
+        try:
+            self._report = Report(profiler.finish())
+        except OSError:
+            self._report = report()
+            raise
+        return self._report
+
+    def step(self) -> None:
+        """Ends one step of the schedule."""
+        _native.step()
+
+    @property
+    def report(self) -> Report:
+        """The statistics so far, or the final ones."""
+        if self._profiler is not None:
+            return report()
+        if self._report is None:
+            raise RuntimeError("this profile has not been started")
+        return self._report
+
+    def __enter__(self) -> "profile":
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._profiler is not None:
+            self.stop()
+
+
+def report() -> Report:
+    """The running recording's statistics so far."""
+    return Report(_native.report(False))
+
+
+def take_report() -> Report:
+    """As `report`, and resets the statistics: every call is in exactly one of the reports."""
+    return Report(_native.report(True))

@@ -1,0 +1,69 @@
+"""Tells whether a `with` block can be suspended by an `await` or a `yield` inside it.
+
+Such a block must not stay on its thread's stack, where other tasks' work would stand under it.
+"""
+
+import dis
+import functools
+import inspect
+import sys
+from types import CodeType, FrameType
+
+_SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Functions that enter a context manager for a block of their caller's.
+_ENTERS = frozenset(["__enter__", "__aenter__", "enter_context", "enter_async_context"])
+
+
+def may_suspend(frame: FrameType | None) -> bool:
+    """`frame` is the one that is calling `__enter__`."""
+    while frame is not None:
+        code, caller = frame.f_code, frame.f_back
+        is_entering = code.co_name in _ENTERS
+        if not is_entering and not code.co_flags & _SUSPENDABLE:
+            return False
+        yields = _block_yields(code, frame.f_lasti)
+        if yields is False:
+            return False
+        # A generator of `contextmanager` yields to a block that may well run straight on.
+        is_delegated = (is_entering and yields is None) or (
+            caller is not None and caller.f_code.co_name in _ENTERS
+        )
+        if not is_delegated:
+            return True
+        frame = caller
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def _block_yields(code: CodeType, entry: int) -> bool | None:
+    """Whether the block entered at this offset has a suspension, or None if there is no `with`."""
+    instructions = list(dis.get_instructions(code))
+    current = [it for it in instructions if it.offset <= entry][-1]
+    yields = [it.offset for it in instructions if it.opname in ("YIELD_VALUE", "YIELD_FROM")]
+    if sys.version_info < (3, 11):
+        if current.opname != "SETUP_WITH":
+            return None
+        return any(entry < offset < current.argval for offset in yields)
+    else:
+        table = dis.Bytecode(code).exception_entries
+
+        def handler(offset: int) -> int | None:
+            return next((it.target for it in table if it.start <= offset < it.end), None)
+
+        def is_inside(offset: int | None, block: int) -> bool:
+            # Each handler is itself covered by the next one out.
+            for _ in table:
+                offset = None if offset is None else handler(offset)
+                if offset == block:
+                    return True
+            return False
+
+        following = next(it.offset for it in instructions if it.offset > entry)
+        block = handler(following)
+        # A `with` statement's own handler begins where it has called `__enter__`.
+        if block is None or block == handler(current.offset):
+            return None
+        cleanup = [it.opname for it in instructions if it.offset >= block][:2]
+        if "WITH_EXCEPT_START" not in cleanup:
+            return None
+        return any(is_inside(offset, block) for offset in yields)

@@ -1,0 +1,92 @@
+//! Adds opscope's Python API to an engine's own PyO3 module, so that its Rust annotations and its
+//! users' Python scopes share one recording.
+//!
+//! ```no_run
+//! use pyo3::prelude::*;
+//!
+//! #[pymodule]
+//! fn my_engine(module: &Bound<'_, PyModule>) -> PyResult<()> {
+//!     opscope_pyo3::add_to(module, "my_engine.opscope")
+//! }
+//! ```
+//!
+//! As with any use of opscope, nothing is recorded unless the build has `opscope/enable`.
+
+mod convert;
+mod measure;
+mod memory;
+mod mxnet;
+mod objects;
+mod recording;
+mod scopes;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+
+macro_rules! sources {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../opscope/", $name, ".py")))),*]
+    };
+}
+
+/// The Python package's modules, each after those that it imports.
+const SOURCES: &[(&str, &str)] = &sources![
+    "_suspension",
+    "_scopes",
+    "_decorator",
+    "_measure",
+    "_report",
+    "_recording",
+    "memory",
+    "profiler",
+    "__init__"
+];
+
+/// Adds the whole package `opscope` to `module`, under the last part of `name`. Python then
+/// imports it as `name`, which is usually `"your_package.opscope"`.
+///
+/// # Errors
+/// If Python cannot run the package's code.
+pub fn add_to(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()> {
+    let py = module.py();
+    let (builtins, loaded) = (py.import("builtins")?, py.import("sys")?.getattr("modules")?);
+    let package = PyModule::new(py, name)?;
+    package.setattr("__path__", PyList::empty(py))?;
+    package.setattr("__package__", name)?;
+    loaded.set_item(name, &package)?;
+    let add_module = |part: &str| {
+        let whole = format!("{name}.{part}");
+        let submodule = PyModule::new(py, &whole)?;
+        submodule.setattr("__package__", name)?;
+        loaded.set_item(whole, &submodule)?;
+        package.setattr(part, &submodule).map(|()| submodule)
+    };
+    add_native(&add_module("_native")?)?;
+    for &(part, source) in SOURCES {
+        let target = if part == "__init__" { package.clone() } else { add_module(part)? };
+        let code =
+            builtins.call_method1("compile", (source, format!("<{name}.{part}>"), "exec"))?;
+        let globals: Bound<'_, PyDict> = target.dict();
+        builtins.call_method1("exec", (code, globals))?;
+    }
+    module.add(name.rsplit('.').next().unwrap_or(name), package)
+}
+
+/// Fills the module `_native`, on which the package's Python code stands.
+#[doc(hidden)]
+pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    measure::add(module)?;
+    memory::add(module)?;
+    mxnet::add(module)?;
+    objects::add(module)?;
+    recording::add(module)?;
+    scopes::add(module)
+}
+
+macro_rules! add_functions {
+    ($module:expr, $($function:ident),* $(,)?) => {
+        $($module.add_function(wrap_pyfunction!($function, $module)?)?;)*
+    };
+}
+use add_functions;

@@ -1,0 +1,238 @@
+//! Domains, tasks, frames, events, counters and markers. The doc comments are Python's docstrings.
+
+use opscope::report::Number;
+use opscope_bindings::objects::{self, EVENTS, Timer};
+use opscope_bindings::options::marker_scope;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3::{IntoPyObjectExt, PyClassInitializer};
+
+use crate::convert::{Amount, OrRaise, Text, details};
+
+pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Domain>()?;
+    module.add_class::<Duration>()?;
+    module.add_class::<Task>()?;
+    module.add_class::<Frame>()?;
+    module.add_class::<Event>()?;
+    module.add_class::<Counter>()?;
+    module.add_class::<Marker>()
+}
+
+/// A group of names, which makes the other objects. Its name must not be empty.
+#[pyclass(module = "opscope", frozen, subclass, weakref)]
+struct Domain(objects::Domain);
+
+#[pymethods]
+impl Domain {
+    #[new]
+    fn new(name: Text) -> PyResult<Self> {
+        objects::Domain::new(&name).or_raise().map(Self)
+    }
+
+    /// Its name.
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn __str__(&self) -> &str {
+        self.0.name()
+    }
+
+    /// Makes a Task in this domain.
+    fn new_task(this: &Bound<'_, Self>, name: Text) -> PyResult<Py<Task>> {
+        Py::new(this.py(), Task::new(this, name))
+    }
+
+    /// Makes a Frame in this domain.
+    fn new_frame(this: &Bound<'_, Self>, name: Text) -> PyResult<Py<Frame>> {
+        Py::new(this.py(), Frame::new(this, name))
+    }
+
+    /// Makes a Counter in this domain, and sets it if a value is given.
+    #[pyo3(signature = (name, value=None))]
+    fn new_counter(&self, name: Text, value: Option<Amount>) -> Counter {
+        Counter::new(self, name, value)
+    }
+
+    /// Makes a Marker in this domain.
+    fn new_marker(this: Py<Self>, name: Text) -> Marker {
+        Marker::new(this, name)
+    }
+}
+
+/// What tasks, frames and events share: time from a start to a stop, on no thread's stack.
+///
+/// It may be re-entered, shared between threads, and used in a `with` block across an `await`.
+#[pyclass(module = "opscope", subclass, weakref)]
+struct Duration {
+    timer: Timer,
+    /// Its name.
+    #[pyo3(get)]
+    name: String,
+}
+
+impl Duration {
+    fn base(timer: Timer, name: Text) -> PyClassInitializer<Self> {
+        Self { timer, name: name.0 }.into()
+    }
+}
+
+#[pymethods]
+impl Duration {
+    /// Starts a run. Several may be running.
+    fn start(&mut self) -> PyResult<()> {
+        self.timer.start().or_raise()
+    }
+
+    /// Stops this thread's newest run, or else the oldest of another thread.
+    ///
+    /// With none running, it raises RuntimeError.
+    fn stop(&mut self) -> PyResult<()> {
+        self.timer.stop().or_raise()
+    }
+
+    fn __enter__(mut this: PyRefMut<'_, Self>) -> PyResult<PyRefMut<'_, Self>> {
+        this.start().map(|()| this)
+    }
+
+    fn __exit__(
+        &mut self,
+        _type: &Bound<'_, PyAny>,
+        _error: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        self.stop()
+    }
+
+    fn __str__(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Work that may overlap other work, and stop on another thread.
+#[pyclass(module = "opscope", extends = Duration, subclass)]
+struct Task;
+
+#[pymethods]
+impl Task {
+    #[new]
+    fn new(domain: &Bound<'_, Domain>, name: Text) -> PyClassInitializer<Self> {
+        Duration::base(domain.get().0.task(&name), name).add_subclass(Self)
+    }
+}
+
+/// One turn of a loop, in the category "domain,frame".
+#[pyclass(module = "opscope", extends = Duration, subclass)]
+struct Frame;
+
+#[pymethods]
+impl Frame {
+    #[new]
+    fn new(domain: &Bound<'_, Domain>, name: Text) -> PyClassInitializer<Self> {
+        Duration::base(domain.get().0.frame(&name), name).add_subclass(Self)
+    }
+}
+
+/// A stretch of time in the category "event".
+#[pyclass(module = "opscope", extends = Duration, subclass)]
+struct Event;
+
+#[pymethods]
+impl Event {
+    #[new]
+    fn new(name: Text) -> PyClassInitializer<Self> {
+        Duration::base(opscope::Domain::new(EVENTS).event(&*name).into(), name).add_subclass(Self)
+    }
+}
+
+/// A value that changes over time: a 64-bit integer or a float, by its first update.
+///
+/// Counters with one domain and name are one counter. It also counts while nothing is recorded.
+#[pyclass(module = "opscope", frozen, subclass, weakref)]
+struct Counter {
+    counter: opscope::Counter,
+    /// Its name.
+    #[pyo3(get)]
+    name: String,
+}
+
+const ONE: Amount = Amount(Number::Int(1));
+
+#[pymethods]
+impl Counter {
+    #[new]
+    #[pyo3(signature = (domain, name, value=None))]
+    fn new(domain: &Domain, name: Text, value: Option<Amount>) -> Self {
+        let counter = Self { counter: domain.0.counter(&name), name: name.0 };
+        value.into_iter().for_each(|value| counter.set_value(value));
+        counter
+    }
+
+    /// Sets it.
+    fn set_value(&self, value: Amount) {
+        self.counter.set(value.0);
+    }
+
+    /// Raises it, atomically.
+    #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
+    fn increment(&self, delta: Amount) {
+        self.counter.add(delta.0);
+    }
+
+    /// Lowers it, atomically.
+    #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
+    fn decrement(&self, delta: Amount) {
+        self.counter.subtract(delta.0);
+    }
+
+    /// Its value now.
+    #[getter]
+    fn value(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        match self.counter.value() {
+            Number::Int(value) => value.into_py_any(py),
+            Number::Float(value) => value.into_py_any(py),
+        }
+    }
+
+    // The operand is converted here, so that an overflow is not reported as a wrong type.
+    fn __iadd__(&self, delta: &Bound<'_, PyAny>) -> PyResult<()> {
+        delta.extract().map(|delta| self.increment(delta))
+    }
+
+    fn __isub__(&self, delta: &Bound<'_, PyAny>) -> PyResult<()> {
+        delta.extract().map(|delta| self.decrement(delta))
+    }
+
+    fn __str__(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A name for moments in the trace, in the category "domain,instant_marker".
+#[pyclass(module = "opscope", frozen, subclass, weakref)]
+struct Marker {
+    marker: objects::Marker,
+    /// Its domain.
+    #[pyo3(get)]
+    domain: Py<Domain>,
+    /// Its name.
+    #[pyo3(get)]
+    name: String,
+}
+
+#[pymethods]
+impl Marker {
+    #[new]
+    fn new(domain: Py<Domain>, name: Text) -> Self {
+        Self { marker: domain.get().0.marker(&name), domain, name: name.0 }
+    }
+
+    /// Marks this moment for the "thread", the "process" or everything ("global").
+    #[pyo3(signature = (scope="process", *, args=None))]
+    fn mark(&self, scope: &str, args: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        self.marker.mark(marker_scope(scope).or_raise()?, &details(args, 0.0, 0.0)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Recordings and their reports. What may wait for a file or a thread releases the GIL.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use opscope::report::{Column, Order};
+use opscope_bindings::{Error, lock, mxnet, options};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::add_functions;
+use crate::convert::{self, OrRaise};
+
+pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
+    module.add_class::<Profiler>()?;
+    module.add_class::<Report>()
+}
+
+/// Stops timing new scopes, on all threads, until resume(). It does not nest.
+#[pyfunction]
+fn pause() {
+    mxnet::set_paused(true);
+}
+
+/// Undoes pause(). It never starts a recording.
+#[pyfunction]
+fn resume() {
+    mxnet::set_paused(false);
+}
+
+/// Ends one step of the schedule.
+#[pyfunction]
+fn step() {
+    opscope::step();
+}
+
+/// Whether a recording is running, paused or not.
+#[pyfunction]
+fn is_recording() -> bool {
+    opscope::is_recording()
+}
+
+/// Puts all that has ended in the trace, without the GIL. The recording goes on.
+#[pyfunction]
+fn dump(py: Python<'_>) -> PyResult<()> {
+    py.detach(opscope::dump).or_raise()
+}
+
+/// Completes the trace file, and goes on in a new one.
+#[pyfunction]
+fn switch_trace(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+    py.detach(|| opscope::switch_trace(path)).or_raise()
+}
+
+#[pyfunction]
+fn report(py: Python<'_>, reset: bool) -> Report {
+    Report(py.detach(if reset { opscope::take_report } else { opscope::report }))
+}
+
+#[pyclass(module = "opscope", frozen)]
+struct Profiler {
+    profiler: Mutex<Option<opscope::Profiler>>,
+    #[pyo3(get)]
+    trace_path: Option<PathBuf>,
+}
+
+#[pymethods]
+impl Profiler {
+    #[new]
+    fn new(py: Python<'_>, given: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let given = convert::options(given)?;
+        let profiler = py.detach(|| options::start(&given)).or_raise()?;
+        Ok(Self { trace_path: profiler.trace_path(), profiler: Mutex::new(Some(profiler)) })
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<Report> {
+        let profiler = lock(&self.profiler).take().ok_or(Error::State("it has finished already"));
+        let profiler = profiler.or_raise()?;
+        py.detach(|| profiler.finish()).or_raise().map(Report)
+    }
+}
+
+#[pyclass(module = "opscope", frozen)]
+struct Report(opscope::Report);
+
+#[pymethods]
+impl Report {
+    #[new]
+    fn new(json: &str) -> PyResult<Self> {
+        opscope::Report::from_json(json).or_raise().map(Self)
+    }
+
+    fn render(&self, form: &str) -> PyResult<String> {
+        options::render(&self.0, form).or_raise()
+    }
+
+    fn sorted(&self, column: &str, ascending: bool) -> PyResult<Self> {
+        let mut report = self.0.clone();
+        let order = if ascending { Order::Ascending } else { Order::Descending };
+        report.sort(column.parse::<Column>().or_raise()?, order);
+        Ok(Self(report))
+    }
+
+    fn merged(&self, other: &Self) -> Self {
+        let mut report = self.0.clone();
+        report.merge(&other.0);
+        Self(report)
+    }
+}

@@ -1,0 +1,125 @@
+//! Scopes, calls that suspend, and tickets. Guards stay in Rust, and Python holds their numbers.
+//!
+//! Nothing here runs the profiled code: a daemon thread may be ended in the middle of that, which
+//! Rust's frames would not survive.
+
+use std::sync::Mutex;
+
+use opscope::{AsyncScope, Event, Running};
+use opscope_bindings::guards::{self, Guard, Resumed};
+use opscope_bindings::{Error, lock};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::add_functions;
+use crate::convert::{OrRaise, Text, details};
+
+pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    add_functions!(module, end, begin_wait);
+    module.add_class::<Site>()?;
+    module.add_class::<Run>()?;
+    module.add_class::<Call>()?;
+    module.add_class::<Ticket>()
+}
+
+#[pyfunction]
+fn end(guard: u64) -> PyResult<()> {
+    guards::end(guard).or_raise()
+}
+
+#[pyfunction]
+fn begin_wait() -> PyResult<u64> {
+    guards::hold_scope(opscope::waiting()).or_raise()
+}
+
+/// A name that has been looked up.
+#[pyclass(module = "opscope", frozen)]
+struct Site(Event);
+
+type Args<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
+
+#[pymethods]
+impl Site {
+    #[new]
+    fn new(name: Text, domain: Text, custom: bool) -> Self {
+        Self(match custom {
+            true => Event::custom_in_python(&*name),
+            false => opscope::Domain::new(&*domain).event(&*name),
+        })
+    }
+
+    fn enter(&self) -> PyResult<u64> {
+        guards::hold_scope(self.0.enter()).or_raise()
+    }
+
+    fn enter_with(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<u64> {
+        let details = details(args, flops, bytes)?;
+        guards::hold_scope(self.0.enter_with(|call| details.describe(call))).or_raise()
+    }
+
+    fn start(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Run> {
+        let details = details(args, flops, bytes)?;
+        Ok(Run(Some(self.0.start_with(|call| details.describe(call)))))
+    }
+
+    fn call(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Call> {
+        let details = details(args, flops, bytes)?;
+        Ok(Call(Some(self.0.begin_async_with(|call| details.describe(call)))))
+    }
+}
+
+/// Time from a start to a stop, on any thread.
+#[pyclass(module = "opscope")]
+struct Run(Option<Running>);
+
+#[pymethods]
+impl Run {
+    fn stop(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// A call that runs in stretches. During one, the thread's guard has the call.
+#[pyclass(module = "opscope")]
+struct Call(Option<AsyncScope>);
+
+#[pymethods]
+impl Call {
+    fn resume(&mut self) -> PyResult<u64> {
+        let call = self.0.take().ok_or(Error::State("the call is running, or has ended"));
+        guards::hold(Guard::Stretch(Resumed::begin(call.or_raise()?))).or_raise()
+    }
+
+    fn suspend(&mut self, guard: u64) -> PyResult<()> {
+        let guard = guards::take(guard, |guard| matches!(guard, Guard::Stretch(_)));
+        if let Guard::Stretch(stretch) = guard.or_raise()? {
+            self.0 = Some(stretch.suspend());
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// A path and a tag, which may be entered many times. The first has the arrow and the waits.
+#[pyclass(module = "opscope", frozen)]
+struct Ticket {
+    first: Mutex<Option<opscope::Ticket>>,
+    later: opscope::Ticket,
+}
+
+#[pymethods]
+impl Ticket {
+    #[new]
+    fn new() -> Self {
+        let first = opscope::Ticket::new();
+        Self { later: first.repeat(), first: Mutex::new(Some(first)) }
+    }
+
+    fn enter(&self) -> PyResult<u64> {
+        let ticket = lock(&self.first).take().unwrap_or_else(|| self.later.repeat());
+        guards::hold(Guard::Ticket(ticket.enter())).or_raise()
+    }
+}

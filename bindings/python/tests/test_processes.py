@@ -1,0 +1,101 @@
+"""Other processes, the end of this one, and the GIL."""
+
+import json
+from pathlib import Path
+
+import opscope
+import pytest
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_each_process_records_its_own(script, strict, method):
+    source = """
+        import multiprocessing, sys
+        import opscope
+        from opscope import profiler
+
+        @opscope.profile_op
+        def work():
+            pass
+
+        def child(rank):
+            work()
+            assert not opscope.is_recording()
+            profiler.set_config(filename=f"rank{rank}.json")
+            profiler.set_state("run")
+            work()
+            profiler.dump()
+            with opscope.profile() as p:
+                work()
+            return p.report
+
+        if __name__ == "__main__":
+            profiler.set_state("run")
+            with opscope.scope("parent"), multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:
+                first, second = pool.map(opscope.bind(child), range(2))
+            print((first + second + opscope.report()).to_json())
+    """
+    report = opscope.Report.from_json(script(source, method).stdout)
+    assert {row["path"]: row["count"] for row in report.paths} == {"work": 2, "parent": 1}
+    for path, name in [("profile", "parent"), ("rank0", "work"), ("rank1", "work")]:
+        assert [it["name"] for it in strict.events(f"{path}.json") if it["ph"] == "X"] == [name]
+
+
+def test_a_forked_child_may_leave_its_parents_blocks(script, strict):
+    script("""
+        import os, opscope
+        with opscope.profile("trace.json") as p, opscope.scope("both"), opscope.memory.tag("t"):
+            child = os.fork()
+            if child:
+                assert os.waitpid(child, 0)[1] == 0
+        assert len(p.report.rows) == (1 if child else 0)
+        assert child or "parent" in p.report.warnings[0]
+    """)
+    assert [it["name"] for it in strict.events("trace.json") if it["ph"] == "X"] == ["both"]
+
+
+def test_the_variables_record_a_script_with_a_busy_daemon_thread(script):
+    source = """
+        import threading, opscope
+
+        @opscope.profile_op
+        def spin():
+            started.set()
+            while True:
+                with opscope.scope("turn"):
+                    pass
+
+        started = threading.Event()
+        threading.Thread(target=spin, daemon=True).start()
+        with opscope.scope("main"):
+            started.wait()
+    """
+    script(source, OPSCOPE_REPORT="report.json")
+    rows = json.loads(Path("report.json").read_text())["rows"]
+    assert [row["count"] for row in rows if row["name"] == "main"] == [1]
+
+
+@pytest.mark.parametrize("dump", ["opscope.dump()", "profiler.dump(False)", "profiler.dump()"])
+def test_a_dump_releases_the_gil(script, dump):
+    """The trace goes to a pipe that only a Python thread drains, so a dump with the GIL stalls."""
+    script(f"""
+        import os, threading, opscope
+        from opscope import profiler
+
+        os.mkfifo("pipe")
+        pipe = open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb")
+        os.set_blocking(pipe.fileno(), True)
+        profiler.set_config(filename="pipe", on_full="ring")
+        profiler.set_state("run")
+        for _ in range(20_000):
+            with opscope.scope("span"):
+                pass
+        lines = []
+        reader = threading.Thread(target=lambda: lines.extend(pipe))
+        reader.start()
+        {dump}
+        profiler.set_state("stop")
+        profiler.set_config()
+        reader.join()
+        assert b"".join(lines).count(b'"span"') == 20_000
+    """)

@@ -1,0 +1,145 @@
+//! Guards that cannot leave their thread, kept on it and known elsewhere by a number.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use opscope::memory::{Growing, Tag};
+use opscope::{AsyncScope, Entered, Scope, Stretch};
+use self_cell::{MutBorrow, self_cell};
+
+use crate::{Error, Result};
+
+/// What ends when it is dropped on its thread, besides a scope.
+#[allow(missing_docs)]
+pub enum Guard {
+    Ticket(Entered),
+    Tag(Tag),
+    Growing(Growing),
+    Stretch(Resumed),
+}
+
+self_cell!(
+    /// A call that is in one of its busy stretches.
+    pub struct Resumed {
+        owner: MutBorrow<AsyncScope>,
+        #[covariant]
+        dependent: Stretch,
+    }
+);
+
+impl Resumed {
+    /// Begins a stretch.
+    pub fn begin(call: AsyncScope) -> Self {
+        Self::new(MutBorrow::new(call), |call| call.borrow_mut().enter())
+    }
+
+    /// Ends it, and gives the call back.
+    pub fn suspend(self) -> AsyncScope {
+        self.into_owner().into_inner()
+    }
+}
+
+/// Keeps a program that never ends its guards from using memory without limit.
+const MOST_OPEN: usize = 1 << 20;
+const NUMBERS_FOR_A_THREAD: u64 = 1 << 40;
+
+/// A thread's guards. Scopes have a list of their own, whose entries are small and cheap to drop.
+struct Open {
+    scopes: Vec<(u64, Scope)>,
+    others: Vec<(u64, Guard)>,
+    last: u64,
+}
+
+thread_local! {
+    static OPEN: RefCell<Open> =
+        const { RefCell::new(Open { scopes: Vec::new(), others: Vec::new(), last: 0 }) };
+}
+
+const NOT_OPEN: Error = Error::State(
+    "this scope, tag or ticket is not open on this thread: it has ended already, or it began on \
+     another thread, where it stays open. Use a task for work that ends on another thread",
+);
+
+/// `action` must not reach the recorder, whose allocations may come back here.
+#[inline(always)]
+fn with_open<R>(action: impl FnOnce(&mut Open) -> R) -> Option<R> {
+    OPEN.try_with(|open| open.try_borrow_mut().ok().map(|mut open| action(&mut open))).ok()?
+}
+
+#[inline(always)]
+fn add<T>(guard: T, list: impl FnOnce(&mut Open) -> &mut Vec<(u64, T)>) -> Result<u64> {
+    #[cold]
+    fn first_number() -> u64 {
+        static THREADS: AtomicU64 = AtomicU64::new(NUMBERS_FOR_A_THREAD);
+        THREADS.fetch_add(NUMBERS_FOR_A_THREAD, Relaxed)
+    }
+    let added = with_open(|open| {
+        if open.last.is_multiple_of(NUMBERS_FOR_A_THREAD) {
+            open.last = first_number();
+        }
+        open.last = open.last.wrapping_add(1);
+        let (number, list) = (open.last, list(open));
+        if list.len() == MOST_OPEN {
+            return Err(guard);
+        }
+        list.push((number, guard));
+        Ok(number)
+    });
+    match added {
+        Some(Ok(number)) => Ok(number),
+        Some(Err(_)) => Err(Error::State("this thread has a million scopes or tags still open")),
+        None => Err(Error::State("this thread is ending, or is inside the profiler already")),
+    }
+}
+
+#[inline(always)]
+fn remove<T>(list: &mut Vec<(u64, T)>, number: u64) -> Option<T> {
+    if list.last()?.0 == number {
+        return list.pop().map(|last| last.1);
+    }
+    Some(list.remove(list.iter().rposition(|open| open.0 == number)?).1)
+}
+
+/// Keeps a scope open until [`end`] is given its number, which is never zero.
+#[inline(always)]
+pub fn hold_scope(scope: Scope) -> Result<u64> {
+    add(scope, |open| &mut open.scopes)
+}
+
+/// As [`hold_scope`], for the other guards.
+pub fn hold(guard: Guard) -> Result<u64> {
+    add(guard, |open| &mut open.others)
+}
+
+/// Ends one of this thread's guards, in any order.
+#[inline(always)]
+pub fn end(number: u64) -> Result {
+    #[inline(never)]
+    fn end_other(number: u64) -> Result {
+        take(number, |_| true).map(drop)
+    }
+    match with_open(|open| remove(&mut open.scopes, number)) {
+        Some(Some(_scope)) => Ok(()),
+        _ => end_other(number),
+    }
+}
+
+/// Gives back a guard that [`hold`] was given, unless it is of the wrong kind.
+pub fn take(number: u64, is_right_kind: impl Fn(&Guard) -> bool) -> Result<Guard> {
+    let taken = with_open(|open| {
+        let index = open.others.iter().rposition(|open| open.0 == number)?;
+        is_right_kind(&open.others[index].1).then(|| open.others.remove(index).1)
+    });
+    taken.flatten().ok_or(NOT_OPEN)
+}
+
+/// Ends a pool's growing, which has given it this block.
+pub fn reserved(number: u64, address: u64, size: u64) -> Result {
+    let wrong = |_| Error::State("this is not a pool's growing that is open on this thread");
+    if let Guard::Growing(growing) =
+        take(number, |guard| matches!(guard, Guard::Growing(_))).map_err(wrong)?
+    {
+        growing.reserved(address, size);
+    }
+    Ok(())
+}

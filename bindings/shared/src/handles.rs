@@ -1,0 +1,153 @@
+//! Objects that are known by a number, so that a stale or wrong one is an error and not a crash.
+//!
+//! A handle is a slot's index and its generation. Slots are reused, but never freed or moved.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, OnceLock};
+
+use crossbeam_utils::atomic::AtomicCell;
+use opscope::{Counter, Event, Ticket};
+
+use crate::objects::{Domain, Marker, Timer};
+use crate::{Error, PerProcess, Result, lock};
+
+/// What a handle stands for.
+#[allow(missing_docs)]
+pub enum Object {
+    Domain(Domain),
+    Task(Timer),
+    Frame(Timer),
+    Event(Event, Timer),
+    Counter(Counter),
+    Marker(Marker),
+    Ticket(Ticket),
+}
+
+impl Object {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Domain(_) => "a domain",
+            Self::Task(_) => "a task",
+            Self::Frame(_) => "a frame",
+            Self::Event(..) => "an event",
+            Self::Counter(_) => "a counter",
+            Self::Marker(_) => "a marker",
+            Self::Ticket(_) => "a ticket",
+        }
+    }
+}
+
+struct Slot {
+    /// The handle, while the slot holds an event; else zero. With `event`, it lets a scope begin
+    /// without the lock. It is stored last, with release.
+    event_handle: AtomicUsize,
+    event: OnceLock<AtomicCell<Event>>,
+    held: Mutex<(usize, Option<Object>)>,
+}
+
+const INDEX_BITS: u32 = if usize::BITS > 32 { 28 } else { 20 };
+const GENERATION: usize = 1 << INDEX_BITS;
+
+static SLOTS: boxcar::Vec<Slot> = boxcar::Vec::new();
+/// The handles that free slots will have next.
+static FREE: PerProcess<Vec<usize>> = PerProcess::new(Vec::clone);
+
+#[inline(always)]
+fn slot(handle: usize) -> Option<&'static Slot> {
+    SLOTS.get(handle % GENERATION)
+}
+
+/// Gives the object a handle, which is never zero.
+pub fn create(object: Object) -> Result<usize> {
+    let reused = FREE.lock().pop();
+    let handle = match reused {
+        Some(handle) => handle,
+        // Half of the indices, so that racing threads cannot pass the last.
+        None if SLOTS.count() >= GENERATION / 2 => {
+            return Err(Error::State("there are too many handles: destroy those not in use"));
+        }
+        None => {
+            let (event_handle, event, held) = Default::default();
+            GENERATION + SLOTS.push(Slot { event_handle, event, held })
+        }
+    };
+    let slot = &SLOTS[handle % GENERATION];
+    if let Object::Event(event, _) = object {
+        slot.event.get_or_init(|| AtomicCell::new(event)).store(event);
+        slot.event_handle.store(handle, Release);
+    }
+    *lock(&slot.held) = (handle, Some(object));
+    Ok(handle)
+}
+
+/// Locks the slot of a live handle.
+fn with_slot<R>(
+    handle: usize,
+    action: impl FnOnce(&Slot, &mut Option<Object>) -> Result<R>,
+) -> Result<R> {
+    if handle == 0 {
+        return Err(Error::State("the handle is null"));
+    }
+    match slot(handle).map(|slot| (slot, lock(&slot.held))) {
+        Some((slot, mut held)) if held.0 == handle && held.1.is_some() => action(slot, &mut held.1),
+        _ => Err(Error::State("the handle has been destroyed, or was never one")),
+    }
+}
+
+/// Lends the object to `action`, which gives nothing if it is not the `expected` kind.
+pub fn with<R>(
+    handle: usize,
+    expected: &str,
+    action: impl FnOnce(&mut Object) -> Option<R>,
+) -> Result<R> {
+    with_slot(handle, |_, object| {
+        let kind = object.as_ref().map_or("nothing", Object::kind);
+        let wrong = || Error::Value(format!("the handle is {kind}, and not {expected}"));
+        object.as_mut().and_then(action).ok_or_else(wrong)
+    })
+}
+
+/// The event of a handle, without a lock.
+#[inline(always)]
+pub fn event(handle: usize) -> Result<Event> {
+    #[cold]
+    fn under_lock(handle: usize) -> Result<Event> {
+        with(handle, "an event", |object| match object {
+            Object::Event(event, _) => Some(*event),
+            _ => None,
+        })
+    }
+    let read = |slot: &Slot| {
+        // A handle that still stands after the load stood before it, so the event is its own.
+        let event = slot.event.get()?.load();
+        (slot.event_handle.load(Acquire) == handle && handle != 0).then_some(event)
+    };
+    slot(handle).and_then(read).map_or_else(|| under_lock(handle), Ok)
+}
+
+/// Ends a handle and gives its object. A domain's handle stays, as in MXNet, and gives nothing.
+pub fn destroy(handle: usize) -> Result<Option<Object>> {
+    let object = with_slot(handle, |slot, object| {
+        slot.event_handle.store(0, Release);
+        Ok(object.take_if(|object| !matches!(object, Object::Domain(_))))
+    })?;
+    // A slot whose generations have run out is not used again.
+    if let Some(next) = handle.checked_add(GENERATION).filter(|_| object.is_some()) {
+        FREE.lock().push(next);
+    }
+    Ok(object)
+}
+
+/// The handle of a domain. One name has one handle, since they are never destroyed.
+pub fn domain(name: &str) -> Result<usize> {
+    static DOMAINS: PerProcess<HashMap<String, usize>> = PerProcess::new(HashMap::clone);
+    let mut domains = DOMAINS.lock();
+    if let Some(&handle) = domains.get(name) {
+        return Ok(handle);
+    }
+    let handle = create(Object::Domain(Domain::new(name)?))?;
+    domains.insert(name.to_owned(), handle);
+    Ok(handle)
+}

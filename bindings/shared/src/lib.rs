@@ -1,0 +1,16 @@
+//! What the C and Python interfaces share, so that neither has rules of its own.
+//!
+//! It is no API for programs, and changes with any release.
+
+mod details;
+mod error;
+pub mod guards;
+pub mod handles;
+pub mod mxnet;
+pub mod objects;
+pub mod options;
+mod process;
+
+pub use details::{Details, Value};
+pub use error::{Error, Result};
+pub use process::{PerProcess, lock};

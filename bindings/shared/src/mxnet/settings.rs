@@ -1,0 +1,122 @@
+//! The keys of MXNet's `set_config`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use opscope::{Config, TraceForm};
+
+use crate::options::{self, Options, seconds, switch};
+use crate::{Error, Result};
+
+const KEYS: &str = "filename, aggregate_stats, continuous_dump, dump_period, profile_all, \
+    profile_symbolic, profile_imperative, profile_api, profile_memory, profile_process, \
+    gpu_memory_profile_filename_prefix";
+/// opscope's options for what MXNet has no key.
+const OWN_KEYS: [&str; 8] = [
+    "report",
+    "filter",
+    "buffer_mb",
+    "on_full",
+    "min_duration",
+    "gpu",
+    "gpu_kernels",
+    "gpu_memory",
+];
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// Has what [`OWN_KEYS`] gave.
+    base: Config,
+    filename: OsString,
+    pub(super) csv_prefix: OsString,
+    pub(super) aggregate: bool,
+    pub(super) memory: bool,
+    /// The period of continuous dumps, if they are on.
+    period: Option<Duration>,
+    pub(super) append: bool,
+    /// Whether the program asked for GPU data in so many words.
+    pub(super) wants_gpu: bool,
+}
+
+/// Those of a program that never calls `set_config`.
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            base: Config::new(),
+            filename: "profile.json".into(),
+            csv_prefix: "gpu_memory_profile".into(),
+            aggregate: false,
+            memory: true,
+            period: None,
+            append: false,
+            wants_gpu: false,
+        }
+    }
+}
+
+/// Only the worker, which is this process, can be steered.
+pub fn check_process(process: &str) -> Result {
+    if process == "worker" {
+        return Ok(());
+    }
+    let expected = "\"worker\": opscope has no parameter server, so profile each server from \
+        inside its own process";
+    Err(Error::invalid("profile_process", process, expected))
+}
+
+impl Settings {
+    pub(super) fn parse(options: &Options) -> Result<Self> {
+        let mut settings = Self::default();
+        let (mut all, mut continuous, mut period) = (false, true, "1".to_owned());
+        for (key, value) in options {
+            let (key, text) = (key.as_str(), &*value.to_string_lossy());
+            match key {
+                "filename" if value.is_empty() => return Err(Error::invalid(key, text, "a path")),
+                "filename" => settings.filename = value.clone(),
+                "gpu_memory_profile_filename_prefix" => settings.csv_prefix = value.clone(),
+                "aggregate_stats" => settings.aggregate = switch(key, text)?,
+                "continuous_dump" => continuous = switch(key, text)?,
+                "dump_period" => period = text.to_owned(),
+                "profile_all" => all = switch(key, text)?,
+                "profile_memory" => settings.memory = switch(key, text)?,
+                "profile_symbolic" | "profile_imperative" | "profile_api" => {
+                    switch(key, text)?;
+                }
+                "profile_process" => check_process(text)?,
+                _ if OWN_KEYS.contains(&key) => {
+                    settings.wants_gpu |= key == "gpu" && switch(key, text)?;
+                    settings.base = options::apply(settings.base, key, value)?.unwrap_or_default();
+                }
+                _ => {
+                    let expected = format_args!("one of {KEYS}, {}", OWN_KEYS.join(", "));
+                    return Err(Error::invalid("key", key, expected));
+                }
+            }
+        }
+        settings.memory |= all;
+        settings.set_continuous(continuous, &period)?;
+        Ok(settings)
+    }
+
+    pub(super) fn set_continuous(&mut self, on: bool, period: &str) -> Result {
+        let positive = || {
+            let period_above_zero = seconds("dump_period", period).ok().filter(|it| !it.is_zero());
+            period_above_zero
+                .ok_or_else(|| Error::invalid("dump_period", period, "seconds above zero"))
+        };
+        self.period = on.then(positive).transpose()?;
+        Ok(())
+    }
+
+    /// For statistics alone.
+    pub(super) fn untraced(&self) -> Config {
+        if self.memory { self.base.clone() } else { self.base.clone().gpu_memory(false) }
+    }
+
+    /// `is_sequel` if these settings have written a trace before.
+    pub(super) fn traced(&self, is_sequel: bool) -> Config {
+        let config = self.untraced().trace(&self.filename).trace_form(TraceForm::Object);
+        let config = config.append(self.append || (is_sequel && self.period.is_some()));
+        self.period.into_iter().fold(config, Config::flush_period)
+    }
+}

@@ -1,0 +1,43 @@
+//! Locks that survive a panic and a fork.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Takes a lock, poisoned or not: a profiler's fault must not spread to later calls.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A locked value for each process. A forked child gets a new one, since a thread that is gone
+/// may hold the parent's lock.
+pub struct PerProcess<T> {
+    values: boxcar::Vec<(u32, Mutex<T>)>,
+    /// The index of the newest value in use.
+    owner: AtomicUsize,
+    inherit: fn(&T) -> T,
+}
+
+impl<T: Default> PerProcess<T> {
+    /// `inherit` makes a child's value from its parent's, where that was not in use at the fork.
+    pub const fn new(inherit: fn(&T) -> T) -> Self {
+        Self { values: boxcar::Vec::new(), owner: AtomicUsize::new(usize::MAX), inherit }
+    }
+
+    /// Locks this process's value.
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        let pid = std::process::id();
+        // Racing threads may each add one. The exchange picks among them.
+        let mut owner = self.owner.load(Acquire);
+        loop {
+            let current = (owner != usize::MAX).then(|| &self.values[owner]);
+            if let Some((_, value)) = current.filter(|(owner, _)| *owner == pid) {
+                return lock(value);
+            }
+            let parents = current.and_then(|(_, value)| value.try_lock().ok());
+            let value = parents.map_or_else(T::default, |parents| (self.inherit)(&parents));
+            let new = self.values.push((pid, Mutex::new(value)));
+            owner = self.owner.compare_exchange(owner, new, AcqRel, Acquire).err().unwrap_or(new);
+        }
+    }
+}
