@@ -25,6 +25,16 @@ pub use crate::record::event::MarkerScope;
 /// The type of a constant name.
 pub type Text = &'static str;
 
+/// For a language whose threads have names that the system does not know. It holds for the
+/// recordings that this thread has yet to join.
+pub fn name_this_thread(name: &str) {
+    if crate::ENABLED
+        && let Some(_busy) = crate::record::Busy::enter()
+    {
+        crate::record::name_this_thread(name);
+    }
+}
+
 /// Gives an `async` block its output type.
 #[inline(always)]
 pub fn no_value<T>() -> Option<T> {

@@ -23,6 +23,6 @@ pub(crate) mod totals;
 pub(crate) use activity::Activity;
 pub(crate) use handoff::Handoff;
 pub(crate) use local::Busy;
-pub(crate) use recorder::Recorder;
+pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::Recording;
 pub(crate) use stack::Token;

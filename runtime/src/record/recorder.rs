@@ -31,6 +31,12 @@ use crate::{Number, limits, os, vendor};
 thread_local! {
     /// An allocator's sites run to a thread's very end, when asking for its name would panic.
     static RETIRED_AS: Cell<Option<Thread>> = const { Cell::new(None) };
+    static GIVEN_NAME: Cell<Option<NameId>> = const { Cell::new(None) };
+}
+
+/// Names this thread in the recordings that it has yet to join. The caller is `Busy`.
+pub(crate) fn name_this_thread(name: &str) {
+    GIVEN_NAME.set(Some(names::thread(name)));
 }
 
 pub(crate) struct Recorder {
@@ -108,7 +114,8 @@ impl Recorder {
     }
 
     pub(super) fn new(recording: Arc<Recording>) -> Self {
-        let name = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
+        let systems = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
+        let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread = RETIRED_AS.get().unwrap_or_else(|| Thread::new(os::thread_id(), name()));
         let stack = Stack::new();
         let state = Arc::new(ThreadState {
