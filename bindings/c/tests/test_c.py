@@ -118,7 +118,8 @@ def test_any_text_stays_text(build, strict, awkward_names):
         (n, n[:255], 3) for n in names
     ]
     assert all(it["args"][it["cat"]] == it["name"] for it in spans)
-    assert [it["name"] for it in events if it["ph"] == "i" and "marker" in it["cat"]] == names
+    marks = [it["name"] for it in events if it["ph"] == "i" and "marker" in it["cat"]]
+    assert sorted(marks) == sorted([*names, "named"])
     assert '"t\\\n\ufffd' in [it["args"]["name"] for it in events if it["name"] == "thread_name"]
     assert all(stats["Time"][name[:255]][name]["Count"] == 1 for name in names)
     assert stats["Time"]["d"]["loss"]["Total"] is None

@@ -7,13 +7,19 @@
 
 #include "check.h"
 
+static void *work(void *domain) {
+  OK(pthread_setname_np(pthread_self(), "\"t\\\n\xff"));
+  OK(opscope_mark(domain, "named", "thread"));
+  return NULL;
+}
+
 int main(int count, char **names) {
   const char *keys[] = {"filename", "aggregate_stats", "report"}, *text;
   const char *values[] = {"\xff.json", "1", "report.json"};
   opscope_handle domain, made;
   opscope_guard scope, tag;
+  pthread_t thread;
 
-  OK(pthread_setname_np(pthread_self(), "\"t\\\n\xff"));
   OK(opscope_mx_set_config(3, keys, values));
   OK(opscope_mx_set_state(1));
   for (int i = 1; i < count; i++) {
@@ -31,6 +37,8 @@ int main(int count, char **names) {
     OK(opscope_end(tag));
   }
   OK(opscope_domain_create("d", &domain));
+  OK(pthread_create(&thread, NULL, work, domain));
+  OK(pthread_join(thread, NULL));
   OK(opscope_counter_create(domain, "loss", &made));
   OK(opscope_counter_set_double(made, 1.5));
   OK(opscope_counter_add_double(made, INFINITY));

@@ -19,6 +19,7 @@ mod mxnet;
 mod objects;
 mod recording;
 mod scopes;
+mod threads;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use crate::add_functions;
 use crate::convert::{OrRaise, Text};
+use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, begin_tag, name_block, reset_peak, mxnet_csv);
@@ -15,6 +16,7 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 #[pyfunction]
 fn begin_tag(name: Text) -> PyResult<u64> {
+    introduce();
     guards::hold(Guard::Tag(memory::tag(&name))).or_raise()
 }
 
@@ -49,11 +51,13 @@ impl Pool {
     /// The pool has handed out `actual` bytes for a request of `requested`.
     #[pyo3(signature = (address, requested, actual=None, reused=false))]
     fn allocated(&self, address: u64, requested: u64, actual: Option<u64>, reused: bool) {
+        introduce();
         self.0.allocated(address, requested, actual.unwrap_or(requested), reused);
     }
 
     /// Those bytes have come back.
     fn freed(&self, address: u64) {
+        introduce();
         self.0.freed(address);
     }
 

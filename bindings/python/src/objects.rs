@@ -8,6 +8,7 @@ use pyo3::types::PyDict;
 use pyo3::{IntoPyObjectExt, PyClassInitializer};
 
 use crate::convert::{Amount, OrRaise, Text, details};
+use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Domain>()?;
@@ -82,28 +83,31 @@ impl Duration {
 #[pymethods]
 impl Duration {
     /// Starts a run. Several may be running.
-    fn start(&mut self) -> PyResult<()> {
-        self.timer.start().or_raise()
+    fn start(this: &Bound<'_, Self>) -> PyResult<()> {
+        // It may release the GIL, so nothing is borrowed until afterwards.
+        introduce();
+        this.try_borrow_mut()?.timer.start().or_raise()
     }
 
     /// Stops this thread's newest run, or else the oldest of another thread.
     ///
     /// With none running, it raises RuntimeError.
-    fn stop(&mut self) -> PyResult<()> {
-        self.timer.stop().or_raise()
+    fn stop(this: &Bound<'_, Self>) -> PyResult<()> {
+        introduce();
+        this.try_borrow_mut()?.timer.stop().or_raise()
     }
 
-    fn __enter__(mut this: PyRefMut<'_, Self>) -> PyResult<PyRefMut<'_, Self>> {
-        this.start().map(|()| this)
+    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        Self::start(&this).map(|()| this)
     }
 
     fn __exit__(
-        &mut self,
+        this: &Bound<'_, Self>,
         _type: &Bound<'_, PyAny>,
         _error: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        self.stop()
+        Self::stop(this)
     }
 
     fn __str__(&self) -> &str {
@@ -172,18 +176,21 @@ impl Counter {
 
     /// Sets it.
     fn set_value(&self, value: Amount) {
+        introduce();
         self.counter.set(value.0);
     }
 
     /// Raises it, atomically.
     #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
     fn increment(&self, delta: Amount) {
+        introduce();
         self.counter.add(delta.0);
     }
 
     /// Lowers it, atomically.
     #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
     fn decrement(&self, delta: Amount) {
+        introduce();
         self.counter.subtract(delta.0);
     }
 
@@ -232,6 +239,7 @@ impl Marker {
     /// Marks this moment for the "thread", the "process" or everything ("global").
     #[pyo3(signature = (scope="process", *, args=None))]
     fn mark(&self, scope: &str, args: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        introduce();
         self.marker.mark(marker_scope(scope).or_raise()?, &details(args, 0.0, 0.0)?);
         Ok(())
     }

@@ -13,6 +13,7 @@ use pyo3::types::PyDict;
 
 use crate::add_functions;
 use crate::convert::{OrRaise, Text, details};
+use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, end, begin_wait);
@@ -29,6 +30,7 @@ fn end(guard: u64) -> PyResult<()> {
 
 #[pyfunction]
 fn begin_wait() -> PyResult<u64> {
+    introduce();
     guards::hold_scope(opscope::waiting()).or_raise()
 }
 
@@ -49,20 +51,24 @@ impl Site {
     }
 
     fn enter(&self) -> PyResult<u64> {
+        introduce();
         guards::hold_scope(self.0.enter()).or_raise()
     }
 
     fn enter_with(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<u64> {
+        introduce();
         let details = details(args, flops, bytes)?;
         guards::hold_scope(self.0.enter_with(|call| details.describe(call))).or_raise()
     }
 
     fn start(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Run> {
+        introduce();
         let details = details(args, flops, bytes)?;
         Ok(Run(Some(self.0.start_with(|call| details.describe(call)))))
     }
 
     fn call(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Call> {
+        introduce();
         let details = details(args, flops, bytes)?;
         Ok(Call(Some(self.0.begin_async_with(|call| details.describe(call)))))
     }
@@ -86,6 +92,7 @@ struct Call(Option<AsyncScope>);
 #[pymethods]
 impl Call {
     fn resume(&mut self) -> PyResult<u64> {
+        introduce();
         let call = self.0.take().ok_or(Error::State("the call is running, or has ended"));
         guards::hold(Guard::Stretch(Resumed::begin(call.or_raise()?))).or_raise()
     }
@@ -114,11 +121,13 @@ struct Ticket {
 impl Ticket {
     #[new]
     fn new() -> Self {
+        introduce();
         let first = opscope::Ticket::new();
         Self { later: first.repeat(), first: Mutex::new(Some(first)) }
     }
 
     fn enter(&self) -> PyResult<u64> {
+        introduce();
         let ticket = lock(&self.first).take().unwrap_or_else(|| self.later.repeat());
         guards::hold(Guard::Ticket(ticket.enter())).or_raise()
     }

@@ -139,6 +139,17 @@ def test_ending_on_another_thread_is_refused(paths):
     assert paths(p.report) == {"mine": 1, "mine/leaf": 1}
 
 
+def test_threads_have_pythons_names(strict, awkward_names):
+    with profile("trace.json"):
+        for name in awkward_names:
+            thread = threading.Thread(target=leaf, name=name)
+            thread.start()
+            thread.join()
+    events = strict.events("trace.json")
+    names = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
+    assert {names[it["tid"]] for it in events if it["ph"] == "X"} == set(awkward_names)
+
+
 def test_a_pool_grows_without_counting_twice():
     pool = memory.Pool("cuda:2")
     with profile() as p:
