@@ -5,7 +5,7 @@ pub const EVENT_BYTES: usize = 16 << 20;
 /// The text of a report, or of any other value beside a trace's events.
 pub const VALUE_BYTES: usize = 512 << 20;
 /// Arrays and objects inside one another.
-pub const JSON_DEPTH: usize = 512;
+pub const JSON_DEPTH: usize = 128;
 /// One name, with its category.
 pub const NAME_BYTES: usize = 1 << 20;
 /// Distinct names, and the bytes in all of them.

@@ -16,7 +16,8 @@ const CASES: [&str; 7] =
 
 /// Steps of ten spans, recorded by opscope. Queued ones also have an arrow each.
 fn record(path: &Path, spans: u64, is_queued: bool) -> Result<(), opscope::Error> {
-    let profiler = Config::new().trace(path).on_full(OnFull::Wait).start()?;
+    // A child's peak starts from its parent's, so the buffer is small.
+    let profiler = Config::new().trace(path).buffer_mb(2).on_full(OnFull::Wait).start()?;
     let names: Vec<_> = (0..100).map(|index| format!("operator_{index}")).collect();
     let mut names = names.iter().cycle();
     for _ in 0..spans / 10 {

@@ -10,7 +10,7 @@ use opscope::report::{self, GpuDevice, Kernel};
 use super::names::Names;
 use super::span::{Rows, add};
 use super::tree::{ROOT, Tree};
-use crate::chrome::{Event, for_each_member, text};
+use crate::chrome::{Event, for_each_member, text, whole};
 
 /// A process, and the number of one of its recordings.
 type Recording = (u32, usize);
@@ -38,17 +38,14 @@ impl Work {
 
     fn of(event: &Event<'_>) -> Self {
         let mut args = Self::default();
-        for_each_member(event.args, |key, value| {
-            let value = value.get().trim_matches('"');
-            match key {
-                "device" => args.device = value.parse().unwrap_or(0),
-                "stream" => args.has_stream = true,
-                "bytes" => args.bytes = value.parse().unwrap_or(0),
-                "owner" => args.owner = value.parse().ok(),
-                "correlation" => args.links[0] = value.parse().unwrap_or(0),
-                "External id" | "external id" => args.links[1] = value.parse().unwrap_or(0),
-                _ => {}
-            }
+        for_each_member(event.args, |key, value| match key {
+            "device" => args.device = whole(value).unwrap_or(0),
+            "stream" => args.has_stream = true,
+            "bytes" => args.bytes = whole(value).unwrap_or(0),
+            "owner" => args.owner = whole(value),
+            "correlation" => args.links[0] = whole(value).unwrap_or(0),
+            "External id" | "external id" => args.links[1] = whole(value).unwrap_or(0),
+            _ => {}
         });
         args
     }

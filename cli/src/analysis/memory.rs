@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use opscope::report::{self, DeviceMemory};
 use serde::Serialize;
 
-use crate::chrome::{Event, for_each_member, scaled, text};
+use crate::chrome::{Event, for_each_member, text, whole};
 
 /// The periods that a series is cut into. Each keeps its highest sample and its last.
 const PERIODS: u64 = 1024;
@@ -113,10 +113,6 @@ pub struct Memory {
     sections: Vec<(u32, report::Memory)>,
 }
 
-fn size(value: &str) -> u64 {
-    scaled(value.trim_matches('"'), 0).map_or(0, |bytes| bytes.max(0).unsigned_abs())
-}
-
 impl Memory {
     /// Gives false for a counter of anything else.
     pub fn counter(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<bool> {
@@ -128,12 +124,12 @@ impl Memory {
             return Ok(false);
         };
         let total = event.arg("total").or_else(|| event.arg(&name));
-        let Some(total) = total.map(|total| size(total.get())) else { return Ok(false) };
+        let Some(total) = total.and_then(whole) else { return Ok(false) };
         let history = self.series.entry((device.to_owned(), process)).or_default();
         let before = history.updates.len();
         for_each_member(event.args, |key, value| {
             if let Some(tag) = key.strip_prefix("tag ").map(|tag| history.tag(tag)) {
-                history.add(ns, total, (tag, size(value.get())));
+                history.add(ns, total, (tag, whole(value).unwrap_or(0)));
             }
         });
         if history.updates.len() == before {
@@ -152,7 +148,7 @@ impl Memory {
                 kind => format!("device type {kind}:{}", text(event.arg("Device Id"))?),
             };
             let (history, total) =
-                (self.series.entry((device, process)).or_default(), size(total.get()));
+                (self.series.entry((device, process)).or_default(), whole(total).unwrap_or(0));
             history.add(ns, total, (NO_TAG, 0));
             let pooled =
                 event.count("Total Reserved").map(|reserved| (ns, reserved.saturating_sub(total)));

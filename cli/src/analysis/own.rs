@@ -6,12 +6,11 @@ use anyhow::Result;
 use foldhash::HashMap;
 use opscope::__command::{CUSTOM_DOMAIN, OWN_DOMAIN, add_calls};
 use opscope::report::{Process, Row};
-use serde_json::value::RawValue;
 
 use super::Collector;
 use super::gpu::Work;
 use super::span::{Kind, Push, Span, add};
-use crate::chrome::{Event, Phase, for_each_member, text};
+use crate::chrome::{Event, Json, Phase, for_each_member, text, whole};
 
 struct Recording {
     identity: Process,
@@ -70,7 +69,7 @@ impl Recordings {
             recording.end = Some(event.time()?);
             for_each_member(event.arg("lost"), |key, count| {
                 if key == "events" {
-                    recording.lost = count.get().parse().unwrap_or(recording.lost);
+                    recording.lost = whole(count).unwrap_or(recording.lost);
                 }
             });
         }
@@ -132,7 +131,7 @@ impl Facts {
     #[inline]
     fn of(event: &Event<'_>) -> Self {
         let mut facts = Self::default();
-        let amount = |value: &RawValue| {
+        let amount = |value: Json<'_>| {
             value
                 .get()
                 .parse()
@@ -143,12 +142,12 @@ impl Facts {
             "poll" => facts.is_poll = value.get() == "true",
             "unfinished" => facts.is_unfinished = value.get() == "true",
             "self_ns" => facts.is_on_stack = true,
-            "own_ns" => facts.own_ns = value.get().parse().ok(),
-            "busy_ns" => facts.busy_ns = value.get().parse().ok(),
+            "own_ns" => facts.own_ns = whole(value),
+            "busy_ns" => facts.busy_ns = whole(value),
             "op.flops" => facts.work[0] = amount(value),
             "op.bytes" => facts.work[1] = amount(value),
-            "dependency_wait_ns" => facts.waits[0] = value.get().parse().ok(),
-            "worker_wait_ns" => facts.waits[1] = value.get().parse().ok(),
+            "dependency_wait_ns" => facts.waits[0] = whole(value),
+            "worker_wait_ns" => facts.waits[1] = whole(value),
             _ => {}
         });
         facts

@@ -68,10 +68,10 @@ struct Operator {
 pub struct Sweep<'a> {
     rows: &'a mut Rows,
     tree: &'a mut Tree,
-    /// By a span's number: the path that owns its GPU work.
+    /// By a span's number: the path that owns its GPU work. Until it begins, that of its push.
     paths: Vec<u32>,
-    /// By number, the spans that have been pushed and have not begun.
-    pushed: HashMap<u32, Place>,
+    /// The owners of the spans that custom operators have pushed, until they begin.
+    pushed: HashMap<u32, u32>,
     /// Chains of operators' paths.
     owners: Tree,
     /// Where each row last ran.
@@ -114,7 +114,9 @@ pub fn run(
         while let Some(push) = pushes.next_if(is_due) {
             let pusher =
                 lanes[push.track as usize].stack.iter().rfind(|frame| frame.end >= push.time);
-            sweep.pushed.extend(pusher.map(|frame| (push.number, frame.inside)));
+            let Place { parent, owners } = pusher.map(|frame| frame.inside).unwrap_or_default();
+            sweep.paths[push.number as usize] = parent;
+            sweep.pushed.extend((owners != ROOT).then_some((push.number, owners)));
         }
         sweep.take(&mut lanes[span.track as usize], span)?;
     }
@@ -204,7 +206,10 @@ impl Sweep<'_> {
     fn open(&mut self, lane: &mut Lane, span: &Span) -> Frame {
         let (&Span { end, kind, row, .. }, top) = (span, lane.stack.last());
         let place = match span.was_pushed {
-            true => self.pushed.remove(&span.number),
+            true => Some(Place {
+                parent: self.paths[span.number as usize],
+                owners: self.pushed.remove(&span.number).unwrap_or(ROOT),
+            }),
             false => top.map(|top| top.inside),
         };
         let place @ Place { parent, .. } = place.unwrap_or_default();

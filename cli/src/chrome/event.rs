@@ -1,17 +1,16 @@
 //! One event. Its fields stay text until somebody needs them.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+
+use super::scan::{Json, members};
 
 /// A value's text inside its event's, unless the key is absent or `null`.
-pub type Raw<'a> = Option<&'a RawValue>;
+pub type Raw<'a> = Option<Json<'a>>;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Event<'a> {
     #[serde(borrow)]
     pub name: Raw<'a>,
@@ -48,6 +47,32 @@ pub enum Phase {
 }
 
 impl<'a> Event<'a> {
+    /// The event that `text` begins with, and its length. Gives nothing if that takes a full parse.
+    #[inline]
+    pub fn scan(text: &'a str) -> Option<(Self, usize)> {
+        let (mut event, mut is_plain) = (Self::default(), true);
+        let length = members(text, |key, value| {
+            let field = match key.get().as_bytes() {
+                b"\"name\"" => &mut event.name,
+                b"\"cat\"" => &mut event.cat,
+                b"\"ph\"" => &mut event.ph,
+                b"\"pid\"" => &mut event.pid,
+                b"\"tid\"" => &mut event.tid,
+                b"\"ts\"" => &mut event.ts,
+                b"\"dur\"" => &mut event.dur,
+                b"\"args\"" => &mut event.args,
+                b"\"id\"" => &mut event.id,
+                b"\"id2\"" => &mut event.id2,
+                b"\"bind_id\"" => &mut event.bind_id,
+                b"\"scope\"" => &mut event.scope,
+                other => return is_plain &= !other.contains(&b'\\'),
+            };
+            is_plain &= field.is_none();
+            *field = Some(value).filter(|value| value.get() != "null");
+        })?;
+        is_plain.then_some((event, length))
+    }
+
     #[inline]
     pub fn phase(&self) -> Result<Phase> {
         Ok(match &*text(self.ph)? {
@@ -102,9 +127,8 @@ impl<'a> Event<'a> {
         found
     }
 
-    /// An argument that is a whole number, in quotes or not.
     pub fn count(&self, key: &str) -> Option<u64> {
-        text(self.arg(key)).ok()?.parse().ok()
+        whole(self.arg(key)?)
     }
 
     /// For opscope's first event: the wall-clock time from which the file counts, unless absent.
@@ -120,7 +144,7 @@ impl<'a> Event<'a> {
 }
 
 #[inline]
-fn nanoseconds(key: &str, value: &RawValue) -> Result<i64> {
+fn nanoseconds(key: &str, value: Json<'_>) -> Result<i64> {
     let value = value.get();
     let number = if value.starts_with('"') { value.trim_matches('"').trim() } else { value };
     super::scaled(number, 3).ok_or_else(|| {
@@ -128,40 +152,34 @@ fn nanoseconds(key: &str, value: &RawValue) -> Result<i64> {
     })
 }
 
-/// A string's content, or the spelling of anything else: so `7` and `"7"` are one id.
-#[inline]
+/// A string's content, or the spelling of anything else: so `7`, `7.0` and `"7"` are one id.
+#[inline(always)]
 pub fn text(value: Raw<'_>) -> Result<Cow<'_, str>> {
-    let value = value.map_or("", RawValue::get);
+    let value = value.map_or("", Json::get);
     match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        None => Ok(value.into()),
-        Some(plain) if !plain.contains('\\') => Ok(plain.into()),
-        Some(_) => serde_json::from_str(value)
-            .map(Cow::Owned)
-            .map_err(|_| anyhow!("the string {value:.40} holds half of a surrogate pair")),
+        None => Ok(value.strip_suffix(".0").unwrap_or(value).into()),
+        Some(plain) if plain.bytes().all(|byte| byte != b'\\') => Ok(plain.into()),
+        Some(_) => unescaped(value).map(Cow::Owned),
     }
 }
 
+#[cold]
+fn unescaped(string: &str) -> Result<String> {
+    serde_json::from_str(string)
+        .map_err(|_| anyhow!("the string {string:.40} holds half of a surrogate pair"))
+}
+
+/// A whole number, in quotes or not.
+#[inline]
+pub fn whole(value: Json<'_>) -> Option<u64> {
+    let value = text(Some(value)).ok()?;
+    value.parse().ok().or_else(|| super::scaled(&value, 0)?.try_into().ok())
+}
+
 /// Does nothing for what is not an object.
-pub fn for_each_member<'a>(object: Raw<'a>, visit: impl FnMut(&str, &'a RawValue)) {
-    struct Members<F>(F);
-
-    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<(), A::Error> {
-            while let Some((key, value)) = map.next_entry::<&RawValue, _>()? {
-                (self.0)(&text(Some(key)).unwrap_or(key.get().into()), value);
-            }
-            Ok(())
-        }
-    }
-
-    if let Some(object) = object.map(RawValue::get).filter(|object| object.starts_with('{')) {
-        // The text has been checked as part of its event.
-        let _ = serde_json::Deserializer::from_str(object).deserialize_map(Members(visit));
-    }
+#[inline]
+pub fn for_each_member<'a>(object: Raw<'a>, mut visit: impl FnMut(&str, Json<'a>)) {
+    members(object.map_or("", Json::get), |key, value| {
+        visit(&text(Some(key)).unwrap_or(key.get().into()), value);
+    });
 }

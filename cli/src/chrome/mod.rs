@@ -2,13 +2,15 @@
 
 mod decimal;
 mod event;
+mod scan;
 
 pub use decimal::{Micros, scaled};
-pub use event::{Event, Phase, Raw, for_each_member, text};
+pub use event::{Event, Phase, Raw, for_each_member, text, whole};
+pub use scan::Json;
 
 /// The rank, if this key beside a trace's events is where PyTorch gives it.
 pub fn pytorch_rank(key: &str, value: &str) -> Option<u32> {
     let info =
         (key == "distributedInfo").then(|| serde_json::from_str::<serde_json::Value>(value))?;
-    info.ok()?["rank"].as_u64()?.try_into().ok()
+    Some(info.ok()?["rank"].as_f64()? as u32)
 }

@@ -80,7 +80,7 @@ impl<V: Visitor> Reader<'_, V> {
             None => return Ok(false),
         }
         let taken = self.window.value(limits::EVENT_BYTES, |text| {
-            let (event, length) = first::<Event<'_>>(text)?;
+            let (event, length) = Event::scan(text).map_or_else(|| first(text), Ok)?;
             let text = &text[..length];
             // Writers close a list that has a comma after each event with `{}`.
             if event.ph.is_some() || !text[1..length - 1].trim().is_empty() {

@@ -54,8 +54,8 @@ impl<'a> Window<'a> {
 
     fn place(&self, offset: usize) -> (u64, u64) {
         let before = &self.text.as_bytes()[..offset];
-        let lines = before.iter().filter(|&&byte| byte == b'\n').count() as u64;
-        match before.iter().rposition(|&byte| byte == b'\n') {
+        let lines = memchr::memchr_iter(b'\n', before).count() as u64;
+        match memchr::memrchr(b'\n', before) {
             Some(last) => (self.dropped.0 + lines, (offset - last - 1) as u64),
             None => (self.dropped.0, self.dropped.1 + offset as u64),
         }
@@ -112,6 +112,7 @@ impl<'a> Window<'a> {
     }
 
     /// The next byte that is not white space.
+    #[inline]
     pub fn peek(&mut self) -> Result<Option<u8>> {
         loop {
             match self.text.as_bytes().get(self.used).copied() {
@@ -124,6 +125,7 @@ impl<'a> Window<'a> {
     }
 
     /// Passes `byte`, which is ASCII, if it is next.
+    #[inline]
     pub fn skip(&mut self, byte: u8) -> Result<bool> {
         let is_next = self.peek()? == Some(byte);
         self.used += usize::from(is_next);
@@ -135,9 +137,13 @@ impl<'a> Window<'a> {
         self.used = 0;
     }
 
+    fn excerpt(&self, offset: usize) -> String {
+        let rest = &self.text[self.text.floor_char_boundary(offset)..];
+        rest.chars().take(20).collect::<String>().trim_end().to_owned()
+    }
+
     pub fn unexpected(&self, expected: &str) -> Error {
-        let found: String = self.text[self.used..].chars().take(20).collect();
-        self.error(format_args!("expected {expected}, found `{}`", found.trim_end()))
+        self.error(format_args!("expected {expected}, found `{}`", self.excerpt(self.used)))
     }
 
     /// Offers the unused text to `take`, which gives the length that it used, and offers more
@@ -168,7 +174,8 @@ impl<'a> Window<'a> {
                         let cause =
                             message.rsplit_once(" at line ").map_or(&*message, |split| split.0);
                         let at = self.used + end.saturating_sub(1).min(offered.len());
-                        return Err(anyhow!("{}: {cause}", self.position_of(at)));
+                        let (position, found) = (self.position_of(at), self.excerpt(at));
+                        return Err(anyhow!("{position}: not JSON at `{found}`: {cause}"));
                     }
                     check_depth(offered).map_err(|cause| self.error(cause))?;
                     if rest.len() >= limit {

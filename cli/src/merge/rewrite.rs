@@ -6,10 +6,9 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::ids::Ids;
-use crate::chrome::{Event, Micros, Phase, for_each_member, text};
+use crate::chrome::{Event, Json, Micros, Phase, for_each_member, text, whole};
 use crate::input::Visitor;
 
 enum Replacement {
@@ -50,10 +49,10 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Gives false for an event that is not to be copied.
-    fn plan(&mut self, event: &Event<'_>, whole: &str, pid: u32) -> Result<bool> {
+    fn plan(&mut self, event: &Event<'_>, source: &str, pid: u32) -> Result<bool> {
         let (phase, edits) = (event.phase()?, &mut self.edits);
-        let mut replace = |old: &RawValue, new| {
-            let start = old.get().as_ptr().addr() - whole.as_ptr().addr();
+        let mut replace = |old: Json<'_>, new| {
+            let start = old.get().as_ptr().addr() - source.as_ptr().addr();
             edits.push((start..start + old.get().len(), new));
         };
         if phase == Phase::Metadata {
@@ -82,19 +81,17 @@ impl<'a> Rewriter<'a> {
         }
         event.pid.into_iter().for_each(|old| replace(old, Replacement::Id(pid)));
         // Thread 0 stands for its process.
-        if let Some(tid) = event.tid.filter(|tid| tid.get() != "0") {
+        if let Some(tid) = event.tid.filter(|&tid| whole(tid) != Some(0)) {
             replace(tid, Replacement::Id(self.ids.task(&text(Some(tid))?)));
         }
         // A counter's id is part of its name, and a local id is kept apart by its process.
         let mut links = Vec::from_iter(event.id.filter(|_| phase != Phase::Counter));
         links.extend(event.bind_id);
         for_each_member(event.id2, |key, id| links.extend((key != "local").then_some(id)));
-        if phase == Phase::Complete
-            && (whole.contains("\"correlation\"") || whole.contains("xternal id\""))
-        {
+        if phase == Phase::Complete {
             for_each_member(event.args, |key, id| {
-                let is_link =
-                    matches!(key, "correlation" | "External id" | "external id") && id.get() != "0";
+                let is_link = matches!(key, "correlation" | "External id" | "external id")
+                    && whole(id) != Some(0);
                 links.extend(is_link.then_some(id));
             });
         }
@@ -106,26 +103,28 @@ impl<'a> Rewriter<'a> {
 }
 
 impl Visitor for Rewriter<'_> {
-    fn event(&mut self, event: &Event<'_>, whole: &str) -> Result<()> {
+    fn event(&mut self, event: &Event<'_>, source: &str) -> Result<()> {
         self.edits.clear();
         let pid = self.ids.task(&text(event.pid)?);
-        if !self.plan(event, whole, pid)? {
+        if !self.plan(event, source, pid)? {
             return Ok(());
         }
         self.edits.sort_unstable_by_key(|(range, _)| range.start);
         self.out.write_all(b",\n")?;
         // Events with no process would all fall into one.
-        let is_homeless = event.pid.is_none() && !whole.contains("\"pid\"");
-        let (mut copied, end) = (0, whole.len() - usize::from(is_homeless));
+        let is_homeless = event.pid.is_none() && !source.contains("\"pid\"");
+        let (mut copied, end) = (0, source.len() - usize::from(is_homeless));
         for (range, replacement) in &self.edits {
-            self.out.write_all(&whole.as_bytes()[copied..range.start])?;
+            self.out.write_all(&source.as_bytes()[copied..range.start])?;
             match replacement {
                 Replacement::Time(ns) => write!(self.out, "{}", Micros(*ns))?,
-                Replacement::Id(id) => write!(self.out, "{id}")?,
+                Replacement::Id(id) => {
+                    self.out.write_all(itoa::Buffer::new().format(*id).as_bytes())?
+                }
             }
             copied = range.end;
         }
-        self.out.write_all(&whole.as_bytes()[copied..end])?;
+        self.out.write_all(&source.as_bytes()[copied..end])?;
         if is_homeless {
             write!(self.out, ",\"pid\":{pid}}}")?;
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::chrome::{Event, Phase, pytorch_rank, text};
+use crate::chrome::{Event, Phase, pytorch_rank, scaled, text};
 use crate::input::Visitor;
 
 /// The year 2001. No clock that counts from boot has run this long.
@@ -32,7 +32,7 @@ impl Visitor for Survey {
 
     fn member(&mut self, key: &str, value: &str) {
         if key == "baseTimeNanoseconds" {
-            self.anchor_unix_ns = value.trim_matches('"').parse().ok();
+            self.anchor_unix_ns = scaled(value.trim_matches('"'), 0);
         }
         self.rank = pytorch_rank(key, value).or(self.rank);
     }

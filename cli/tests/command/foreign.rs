@@ -45,6 +45,15 @@ fn pytorch_kernels_go_to_their_operators() {
 }
 
 #[test]
+fn ids_may_have_a_point_or_quotes() {
+    let respelt = PYTORCH
+        .replacen(": 71}", ": 71.0}", 1)
+        .replace("id\": 2}", "id\": \"2\"}")
+        .replacen("\"tid\": 41", "\"tid\": 41.0", 1);
+    assert_eq!(read(respelt), read(PYTORCH));
+}
+
+#[test]
 fn tracing_chrome_nests_on_threads_and_on_ids() {
     let report = read(TRACING);
     assert_eq!(times(&report, "forward"), (1, 100_000, 70_000));

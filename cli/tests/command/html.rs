@@ -59,7 +59,7 @@ fn it_sorts_searches_zooms_and_draws_in_chromium() {
         // Percent of the graph's width: 60 µs of 126, and then 5.5 of 60.
         "widths": [48, 100, 9, 48],
         "gpuWidth": 66,
-        "busy": "cuda:0 busy35.7%",
+        "busy": "cuda:0 busy for 357 µs35.7%",
         "legend": ["weights", "<b>kv</b>", "untagged"],
         // Percent of the peak, from the top layer down: 15, 14 and 8 MiB.
         "heights": [100, 93, 53],

@@ -95,7 +95,11 @@ fn errors_name_the_position_and_the_cause() {
             "format version is 2, and this opscope reads up to 1",
         ),
         (after_one("7"), "line 2, column 3: expected an event"),
-        (after_one("{\"ph\": \"X\",\n \"ts\" 1}"), "line 3, column 7: expected `:`"),
+        (
+            after_one("{\"ph\": \"X\",\n \"ts\" 1}"),
+            "line 3, column 7: not JSON at `1}]`: expected `:`",
+        ),
+        (after_one(r#"{"ph": "X", "ts": NaN}"#), "column 21: not JSON at `NaN}]`"),
         (after_one(r#"{"name": "a"}"#), "line 2, column 3: the event has no phase"),
         (after_one(r#"{"ph": "Z"}"#), "phase `Z` is not one of Chrome's"),
         (after_one(r#"{"ph": "X", "dur": 1}"#), "has no time"),
@@ -132,8 +136,8 @@ fn endless_values_are_refused_at_their_limits() {
         let error = Profile::read(head.as_bytes().chain(io::repeat(byte))).err().unwrap();
         format!("{error:#}")
     };
-    assert!(endless("[{\"args\":", b'[').contains("limit of 512 levels"));
-    assert!(endless("{\"other\":", b'[').contains("limit of 512 levels"));
+    assert!(endless("[{\"args\":", b'[').contains("limit of 128 levels"));
+    assert!(endless("{\"other\":", b'[').contains("limit of 128 levels"));
     assert!(endless("[{\"name\":\"", b'a').contains("limit of 16 MiB"));
     assert!(
         refusal(sequence(&[(&"n".repeat(1 << 20), 1)])).contains("name is over the limit of 1 MiB")

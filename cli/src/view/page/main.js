@@ -9,7 +9,8 @@ function summary(report) {
   return html("div", { class: "tiles" },
     tile("Wall time", time(report.wall_ns)),
     tile("Calls", figure(sum(report.rows, (row) => row.count))),
-    (report.gpu?.devices ?? []).map((gpu) => tile(`${gpu.device} busy`, percent(gpu.busy_share), gpu.busy_share)),
+    (report.gpu?.devices ?? []).map((gpu) =>
+      tile(`${gpu.device} busy for ${time(gpu.busy_ns)}`, percent(gpu.busy_share), gpu.busy_share)),
     (report.memory?.devices ?? []).map((memory) => tile(`${memory.device} peak memory`, bytes(memory.peak_bytes))));
 }
 

@@ -16,8 +16,9 @@ function layersOf({ tags, samples }) {
   return samples.some(rest) ? [...layers, { name, size: rest, colour: "#98a2b3" }] : layers;
 }
 
-function memoryChart(series, wallNs) {
-  const { width, height, left, right, top, bottom } = CHART;
+function memoryChart(series, wallNs, isAlone) {
+  const { height, left, right, top, bottom } = CHART;
+  const width = CHART.width * (isAlone ? 2 : 1);
   const { samples } = series;
   const peak = samples.reduce((highest, sample) => (sample.total > highest.total ? sample : highest));
   const end = Math.max(wallNs, samples.at(-1).ns, 1);
@@ -50,8 +51,9 @@ function memoryChart(series, wallNs) {
 
 function memorySection(device, allSeries, wallNs) {
   const isOn = (series) => series.device === device.device || series.device.startsWith(`${device.device}, `);
-  const charts = allSeries.filter(isOn).map((series) => memoryChart(series, wallNs));
   const holders = device.holders.filter((holder) => holder.at_peak_bytes || holder.live_bytes);
+  const own = allSeries.filter(isOn);
+  const charts = own.map((series) => memoryChart(series, wallNs, own.length === 1 && !holders.length));
   const list = holders.length && table(holders, [
     ["Holder", (holder) => [holder.tag, holder.name].filter(Boolean).join(":") || "(untagged)"],
     ["Allocated in", "path"],
