@@ -17,8 +17,9 @@ fn rank(rank: u32, late_ns: u64, op_ns: u64) -> (String, String) {
     let (mut report, mut trace) = record_exactly(|| {
         advance(4_000_000_000 - late_ns);
         profile_scope!("step");
-        advance(10);
+        advance(4);
         let op = opscope::bind(|| drop((opscope::enter_scope!("op"), advance(op_ns))));
+        advance(6);
         std::thread::scope(|threads| threads.spawn(op).join().unwrap());
         drop((opscope::Domain::new("d").task("task").start(), advance(1000 - u64::from(rank))));
     });
