@@ -63,14 +63,14 @@ impl Profile {
         if let [only] = sources {
             return Self::load(only);
         }
-        let mut parts = Vec::new();
-        for source in sources {
-            let mut part = Self::load(source)?;
-            part.report
-                .warnings
-                .iter_mut()
-                .for_each(|text| *text = format!("{}: {text}", source.name));
-            parts.push(part);
+        let mut parts = sources.iter().map(Self::load).collect::<Result<Vec<_>>>()?;
+        // A warning names its file, unless every file has it.
+        let mut shared = parts.first().map(|part| part.report.warnings.clone()).unwrap_or_default();
+        shared.retain(|text| parts.iter().all(|part| part.report.warnings.contains(text)));
+        for (part, source) in parts.iter_mut().zip(sources) {
+            for text in part.report.warnings.iter_mut().filter(|text| !shared.contains(text)) {
+                *text = format!("{}: {text}", source.name);
+            }
         }
         spell_alike(&mut parts.iter_mut().map(|part| &mut part.report).collect::<Vec<_>>());
         let mut merged = Self::default();

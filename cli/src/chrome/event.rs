@@ -65,6 +65,7 @@ impl<'a> Event<'a> {
                 b"\"id2\"" => &mut event.id2,
                 b"\"bind_id\"" => &mut event.bind_id,
                 b"\"scope\"" => &mut event.scope,
+                b"\"variant\"" => &mut event.variant,
                 other => return is_plain &= !other.contains(&b'\\'),
             };
             is_plain &= field.is_none();
