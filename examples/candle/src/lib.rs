@@ -1,5 +1,7 @@
 //! Sentence embeddings from candle's own BERT, which is used as it is published.
 
+#[cfg(feature = "download")]
+mod download;
 mod embedder;
 mod normalize;
 mod random;

@@ -9,6 +9,8 @@ use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{Config, DTYPE};
 use tokenizers::{Tokenizer, TruncationParams};
 
+#[cfg(feature = "download")]
+use crate::download::download;
 use crate::random;
 
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
@@ -37,14 +39,16 @@ impl Source {
 
     /// The folder `model` if there is one, and else the model of that name on Hugging Face.
     pub fn find(model: &str) -> Result<Self> {
-        let folder = Path::new(model);
-        let [config, tokenizer, weights] = if folder.is_dir() {
-            FILES.map(|file| folder.join(file))
-        } else if folder.exists() || folder.is_absolute() || model.starts_with('.') {
+        let path = Path::new(model);
+        let folder = if path.is_dir() {
+            path.to_owned()
+        } else if path.exists() || path.is_absolute() || model.starts_with('.') {
             bail!("{model} is not a folder");
         } else {
-            download(model)?
+            download(model, &FILES)
+                .with_context(|| format!("{model} is not a folder, and cannot be downloaded"))?
         };
+        let [config, tokenizer, weights] = FILES.map(|file| folder.join(file));
         let config = serde_json::from_slice(&read(&config)?)
             .with_context(|| format!("{} does not describe a BERT model", config.display()))?;
         Ok(Self { config, files: Some(Files { tokenizer, weights }) })
@@ -73,20 +77,7 @@ impl Source {
     }
 }
 
-/// Uses Hugging Face's cache, and its variables `HF_HOME` and `HF_ENDPOINT`.
-#[cfg(feature = "download")]
-fn download(name: &str) -> Result<[PathBuf; 3]> {
-    let repository = hf_hub::api::sync::ApiBuilder::from_env().build()?.model(name.to_owned());
-    let get = |file| {
-        repository.get(file).map_err(|error| {
-            anyhow!("{name} is not a folder, and its {file} cannot be downloaded: {error}")
-        })
-    };
-    let [config, tokenizer, weights] = FILES;
-    Ok([get(config)?, get(tokenizer)?, get(weights)?])
-}
-
 #[cfg(not(feature = "download"))]
-fn download(name: &str) -> Result<[PathBuf; 3]> {
-    bail!("{name} is not a folder, and this build lacks the `download` feature: try --random")
+fn download(_: &str, _: &[&str]) -> Result<PathBuf> {
+    bail!("this build lacks the `download` feature, so try --random")
 }

@@ -145,6 +145,29 @@ fn the_published_model_knows_a_paraphrase() {
     assert!(dot(cat, kitten) > 0.5 && dot(cat, prices) < 0.2);
 }
 
+#[cfg(feature = "download")]
+#[test]
+fn a_download_that_breaks_off_leaves_no_file() {
+    use std::io::{BufRead, BufReader, Write};
+
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut client, _) = server.accept().unwrap();
+        BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+        client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{").unwrap();
+    });
+    let cache = folder("cache");
+    for (model, cause) in [("some/model", "main/config.json"), ("some/../model", "not a model's")] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_embed"));
+        command.env("HF_ENDPOINT", &endpoint).env("XDG_CACHE_HOME", &cache);
+        let output = command.args(["--model", model]).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && message.contains(cause), "{message}");
+    }
+    assert_eq!(fs::read_dir(cache.join("opscope-candle/some/model")).unwrap().count(), 0);
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 fn every_kernel_has_an_owner() {
