@@ -186,3 +186,19 @@ fn a_span_that_exits_on_another_thread_is_reported_as_open() {
     });
     assert_eq!(report.open.iter().map(|open| &open.name).collect::<Vec<_>>(), ["moved"]);
 }
+
+#[test]
+fn the_variables_start_a_recording_with_only_the_layer_installed() {
+    const TEST: &str = "the_variables_start_a_recording";
+    if std::env::var_os(TEST).is_some() {
+        let _subscriber = install(layer());
+        return trace_span!("first").in_scope(|| ());
+    }
+    let bench = Bench::take();
+    let path = bench.path("report.json");
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let child = child.arg(TEST).env(TEST, "1").env("OPSCOPE_REPORT", &path);
+    assert!(child.output().unwrap().status.success());
+    let report = opscope::Report::from_json(&std::fs::read_to_string(path).unwrap()).unwrap();
+    assert_eq!(counts(&report), [("first", 1)]);
+}
