@@ -93,7 +93,8 @@ pub fn device(name: &str) -> Result<Device> {
 
 /// A report in the form of this name.
 pub fn render(report: &Report, form: &str) -> Result<String> {
-    let forms: [(_, fn(&Report) -> String); _] = [
+    type Render = fn(&Report) -> String;
+    let forms: [(_, Render); _] = [
         ("table", Report::to_string),
         ("tree", |report| report.tree().to_string()),
         ("json", Report::to_json),
