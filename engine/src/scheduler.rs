@@ -49,8 +49,10 @@ impl Scheduler {
         let _waiting = parent.map(|_| opscope::waiting());
         let mut state = lock(&self.state);
         let task = state.tasks.add(parent, Role::Inline, &job.operator.op.accesses);
-        state = self.await_turn(state, parent, task);
-        job.ticket.ready();
+        if !state.tasks.has_turn(task) {
+            state = self.await_turn(state, parent, task);
+            job.ticket.ready();
+        }
         let claim = state.tasks.claim(task, job);
         drop(state);
         self.run(claim);

@@ -171,3 +171,16 @@ fn functions_with_one_name_are_told_apart_by_module() {
         "{table}"
     );
 }
+
+#[test]
+fn a_run_time_name_goes_by_its_text_and_its_site_not_its_address() {
+    let (report, _) = record(|| {
+        let mut name = String::from("a");
+        for text in ["a", "a", "a", "b", "b", "a"] {
+            name.replace_range(.., text);
+            (0..3).for_each(|_| drop(enter_scope!(name)));
+            (0..3).for_each(|_| drop(enter_scope!(name, domain = "other")));
+        }
+    });
+    assert_eq!(counts(&report), [("a", 12), ("a", 12), ("b", 6), ("b", 6)]);
+}

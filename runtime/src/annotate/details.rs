@@ -128,10 +128,10 @@ impl Details<'_> {
     #[doc(hidden)]
     #[inline]
     pub fn name(&mut self, name: &(impl AsRef<str> + ?Sized)) -> bool {
-        let name = self.site.named(name.as_ref());
-        self.name = self.recorder.as_mut().and_then(|recorder| recorder.resolve(name));
+        let (site, text) = (self.site, name.as_ref());
+        self.name = self.recorder.as_mut().and_then(|recorder| recorder.resolve(site, text));
         if vendor::is_attached() {
-            self.shown = Some(self.name.unwrap_or_else(|| names::run_time(name)));
+            self.shown = Some(self.name.unwrap_or_else(|| names::run_time(site.named(text))));
         }
         self.look_for_split();
         self.name.is_some()

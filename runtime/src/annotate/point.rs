@@ -57,14 +57,15 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
         return;
     };
     let mut recorder = if details::state(site) == IDLE { None } else { busy.recorder() };
-    let id = match name.map(|name| site.named(name)) {
+    let id = match name {
         None => site.id().unwrap_or(NameId::TOO_MANY_NAMES),
-        Some(name) => {
-            recorder.as_mut().and_then(|recorder| recorder.resolve(name)).unwrap_or_else(|| {
+        Some(name) => recorder
+            .as_mut()
+            .and_then(|recorder| recorder.resolve(site, name))
+            .unwrap_or_else(|| {
                 recorder = None;
-                names::run_time(name)
-            })
-        }
+                names::run_time(site.named(name))
+            }),
     };
     let counter = counters::get_or_create(id, operand);
     match recorder.filter(|recorder| recorder.is_timing()) {

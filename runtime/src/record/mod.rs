@@ -14,6 +14,7 @@ pub(crate) mod local;
 pub(crate) mod mirror;
 pub(crate) mod mode;
 mod place;
+mod recent_names;
 mod recorder;
 pub(crate) mod recording;
 mod scopes;

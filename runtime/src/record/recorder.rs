@@ -20,11 +20,13 @@ use super::event::{self, Event, Kind, MarkerScope, Thread};
 use super::handoff::Arrival;
 use super::mode::{Epoch, Mode};
 use super::place::{NodeRef, Place};
+use super::recent_names::RecentNames;
 use super::recording::ThreadState;
 use super::scopes::{Extra, Payload};
 use super::stack::Stack;
 use super::totals::CounterTotals;
 use super::{Recording, Token, activity::Call};
+use crate::catalog::sites::Site;
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
 use crate::{Number, limits, os, vendor};
 
@@ -60,6 +62,7 @@ pub(crate) struct Recorder {
     pub(crate) payload: Payload,
     pub(super) chosen: Option<Box<Chosen>>,
     pub(super) names: HashMap<Name<'static>, NameId, FixedState>,
+    recent_names: RecentNames,
     counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
 }
 
@@ -139,6 +142,7 @@ impl Recorder {
             arrival: None,
             payload: Payload::default(),
             names: HashMap::default(),
+            recent_names: RecentNames::new(),
             counters: IdMap::default(),
         };
         recorder.set_arrival(None);
@@ -187,9 +191,16 @@ impl Recorder {
     }
 
     /// The id of a name given at run time, unless the filter leaves it out.
-    pub(crate) fn resolve(&mut self, name: Name<'_>) -> Option<NameId> {
+    #[inline]
+    pub(crate) fn resolve(&mut self, site: &'static Site, text: &str) -> Option<NameId> {
+        self.recent_names.get(site, text).or_else(|| self.look_up(site, text))
+    }
+
+    fn look_up(&mut self, site: &'static Site, text: &str) -> Option<NameId> {
+        let name = site.named(text);
         let known: &HashMap<Name<'_>, NameId, FixedState> = &self.names;
         if let Some(&id) = known.get(&name) {
+            self.recent_names.insert(site, text, id);
             return Some(id);
         }
         let id = self.recording.filter.accepts(&name).then(|| names::run_time(name))?;

@@ -126,6 +126,7 @@ impl Recorder {
         self.is_timing().then(|| self.push_general(place, Counting::default(), None))?
     }
 
+    #[inline]
     pub(super) fn push_untimed(&mut self, path: PathId) -> Option<Token> {
         self.push(Place::Untimed(path)).map(Token::general)
     }
@@ -156,6 +157,7 @@ impl Recorder {
         self.push(place).map(Token::general)
     }
 
+    #[inline(always)]
     fn push(&mut self, place: Place) -> Option<Token> {
         if self.stack.is_full() && !self.grow_stack() {
             return None;
@@ -180,6 +182,7 @@ impl Recorder {
     }
 
     /// Makes `call` the owner of the work above the frame, until that closes.
+    #[inline]
     pub(super) fn set_owner(
         &mut self,
         token: Option<Token>,
@@ -206,19 +209,18 @@ impl Recorder {
         } else {
             let end = end.unwrap_or_else(|| self.clock().now());
             let timing = self.stack.timing_at(depth, end);
-            let mut extra = if token.is_general() {
-                std::mem::take(&mut self.extras[depth])
-            } else {
-                Extra::default()
+            // The list is moved out, which is cheaper than moving its entry.
+            let (mut extras, mut plain) = (std::mem::take(&mut self.extras), None);
+            let extra = match token.is_general() {
+                true => &mut extras[depth],
+                false => plain.insert(Extra::default()),
             };
             if let Some((node, probes)) = place.node().zip(extra.probes.take()) {
                 self.stop_probes(node, probes);
             }
-            (own, counted) = (timing.own, self.charge(depth, timing, &extra));
-            self.draw(depth, timing, &mut extra);
-            if token.is_general() {
-                self.extras[depth] = extra;
-            }
+            (own, counted) = (timing.own, self.charge(depth, timing, extra));
+            self.draw(depth, timing, extra);
+            self.extras = extras;
         }
         self.stack.remove(depth, own);
         if depth < top && depth < self.extras.len() {

@@ -241,6 +241,9 @@ impl Stack {
     #[inline]
     pub(super) fn find(&self, token: Token) -> Option<usize> {
         let token = Token(NonZeroU64::new(token.0.get() & !1)?);
+        if self.top().is(token) {
+            return Some(self.depth());
+        }
         self.frames[..=self.depth()].iter().rposition(|frame| frame.is(token))
     }
 

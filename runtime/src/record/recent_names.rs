@@ -1,0 +1,31 @@
+//! The run-time names that a thread has used last, found by their address and without a hash.
+
+use crate::catalog::NameId;
+use crate::catalog::sites::Site;
+
+const SLOTS: usize = 64;
+
+/// An address only picks the slot: the text there is compared, since it may have changed.
+pub(super) struct RecentNames(Box<[Option<(&'static Site, &'static str, NameId)>; SLOTS]>);
+
+impl RecentNames {
+    pub(super) fn new() -> Self {
+        Self(Box::new([None; SLOTS]))
+    }
+
+    #[inline]
+    fn slot(text: &str) -> usize {
+        let key = (text.as_ptr().addr() ^ text.len().rotate_left(20)) as u64;
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % SLOTS
+    }
+
+    #[inline]
+    pub(super) fn get(&self, site: &Site, text: &str) -> Option<NameId> {
+        let (known_site, known_text, id) = self.0[Self::slot(text)]?;
+        (std::ptr::eq(known_site, site) && known_text == text).then_some(id)
+    }
+
+    pub(super) fn insert(&mut self, site: &'static Site, text: &str, id: NameId) {
+        self.0[Self::slot(text)] = Some((site, id.get().name, id));
+    }
+}
