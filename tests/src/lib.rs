@@ -101,6 +101,7 @@ mod manual {
     pages! {
         Readme "README.md"
         Annotations "docs/annotations.md"
+        Measuring "docs/measuring.md"
         Memory "docs/memory.md"
         Objects "docs/objects.md"
         Recording "docs/recording.md"

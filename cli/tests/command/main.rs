@@ -8,4 +8,5 @@ mod own;
 mod property;
 mod reader;
 mod report;
+mod stored;
 mod support;

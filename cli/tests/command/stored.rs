@@ -1,0 +1,60 @@
+//! Files of each released format version, which every later version must read whole.
+//!
+//! They were written once, and are never written again.
+
+use opscope::Report;
+use serde_json::Value;
+
+use crate::support::{Folder, read};
+
+const REPORT: &str = include_str!("../../../tests/stored/v1/report.json");
+const TRACE: &str = include_str!("../../../tests/stored/v1/trace.json");
+
+/// Later versions may add keys, and must keep every value.
+#[track_caller]
+fn assert_holds(whole: &Value, stored: &Value, place: &str) {
+    match (whole, stored) {
+        (_, Value::Object(keys)) => {
+            keys.iter().for_each(|(key, value)| {
+                assert_holds(&whole[key], value, &format!("{place}.{key}"))
+            });
+        }
+        (Value::Array(items), Value::Array(stored)) if items.len() == stored.len() => {
+            items.iter().zip(stored).for_each(|(item, stored)| assert_holds(item, stored, place));
+        }
+        _ => assert_eq!(whole, stored, "{place}"),
+    }
+}
+
+#[test]
+fn a_report_of_version_1_keeps_every_value() {
+    let again = Folder::with(&[("report.json", REPORT)]).json("report report.json --format json");
+    assert_holds(&again, &serde_json::from_str(REPORT).unwrap(), "report");
+}
+
+#[test]
+fn a_trace_of_version_1_gives_its_reports_figures() {
+    let (stored, recomputed) = (Report::from_json(REPORT).unwrap(), read(TRACE));
+    let figures = |report: &Report| {
+        let rows = report.rows.iter().cloned();
+        Vec::from_iter(rows.map(|row| {
+            (
+                row.name,
+                row.variant,
+                [row.count, row.total_ns, row.self_ns],
+                row.gpu_ns,
+                row.flops,
+                row.queue,
+            )
+        }))
+    };
+    assert_eq!((figures(&recomputed), stored.rows.len()), (figures(&stored), 12));
+    assert_eq!(
+        (&recomputed.counters, &recomputed.gpu, &recomputed.open),
+        (&stored.counters, &stored.gpu, &stored.open)
+    );
+    assert_eq!(
+        recomputed.memory.unwrap().devices[0].holders,
+        stored.memory.unwrap().devices[0].holders
+    );
+}
