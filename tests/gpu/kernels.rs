@@ -102,7 +102,7 @@ fn a_graph_is_charged_to_its_replays_and_work_with_no_owner_never_vanishes() {
 #[test]
 fn invalid_and_dropped_records_are_counted_and_kept_out() {
     with_nvidia(|nvidia| {
-        let (report, _) = record_exactly(|| {
+        let (report, trace) = record_exactly(|| {
             profile_scope!("op");
             nvidia.set(Knob::Dropped, 4);
             [(0, 0), (0, 50), (90, 80), (100, 130)]
@@ -112,6 +112,8 @@ fn invalid_and_dropped_records_are_counted_and_kept_out() {
         });
         assert_eq!((report.lost.invalid_gpu_records, report.lost.gpu_records), (3, 4));
         assert_eq!(gpu_times(&report, "op"), (30, 30));
+        let stated = &trace.named("opscope_end").next().unwrap()["args"]["lost"];
+        assert_eq!(*stated, serde_json::to_value(&report.lost).unwrap());
         assert!(format!("{report:120}").contains("3 records of GPU work had invalid times"));
     });
 }

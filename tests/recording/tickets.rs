@@ -36,6 +36,16 @@ fn a_ticket_carries_the_path_the_waits_and_an_arrow() {
 }
 
 #[test]
+fn an_arrow_of_no_length_is_written_from_its_start() {
+    let (_, trace) = record_exactly(|| {
+        let work = bind(|| drop((opscope::enter_scope!("op"), advance(5))));
+        std::thread::spawn(work).join().unwrap();
+    });
+    assert!(trace.named("queue").map(|end| &end["ph"]).eq(["s", "f"].iter()));
+    trace.keep_for_viewer("instant-arrow");
+}
+
+#[test]
 fn an_unclaimed_arrow_does_not_reach_later_work() {
     let (report, trace) = record(|| {
         drop(Ticket::new().enter());

@@ -40,6 +40,10 @@ impl Collector {
             (self.counters.unreadable, "counter values that are not numbers, which were left out"),
             (self.samples, "stack samples, which have no duration and are in no row"),
             (self.recordings.lost(), "events that the trace lacks, and so these figures lack too"),
+            (
+                self.recordings.lost_gpu_records(),
+                "records of GPU work that were dropped or invalid, which are in no figure",
+            ),
         ];
         let mut report = Report::default();
         report.warnings = [warnings, take(&mut self.recordings.warnings)].concat();

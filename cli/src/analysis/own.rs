@@ -19,6 +19,7 @@ struct Recording {
     /// The latest time in it, which stands for the end of one that has none.
     reached: i64,
     lost: u64,
+    lost_gpu_records: u64,
 }
 
 /// The recordings of each process. There are several where one was appended to another.
@@ -60,6 +61,7 @@ impl Recordings {
             end: None,
             reached: start,
             lost: 0,
+            lost_gpu_records: 0,
         });
         Ok(())
     }
@@ -70,6 +72,9 @@ impl Recordings {
             for_each_member(event.arg("lost"), |key, count| {
                 if key == "events" {
                     recording.lost = whole(count).unwrap_or(recording.lost);
+                } else if key.ends_with("gpu_records") {
+                    let lost = &mut recording.lost_gpu_records;
+                    *lost = lost.saturating_add(whole(count).unwrap_or(0));
                 }
             });
         }
@@ -93,6 +98,10 @@ impl Recordings {
 
     pub fn lost(&self) -> u64 {
         self.all().map(|recording| recording.lost).fold(0, u64::saturating_add)
+    }
+
+    pub fn lost_gpu_records(&self) -> u64 {
+        self.all().map(|recording| recording.lost_gpu_records).fold(0, u64::saturating_add)
     }
 
     pub fn unended(&self) -> usize {

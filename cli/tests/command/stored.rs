@@ -38,8 +38,10 @@ fn a_trace_of_version_1_gives_its_reports_figures() {
     let figures = |report: &Report| {
         let rows = report.rows.iter().cloned();
         Vec::from_iter(rows.map(|row| {
+            // A trace has the module inside the name, where two names collide.
+            let module = row.module.map(|module| format!(" ({module})"));
             (
-                row.name,
+                row.name + &module.unwrap_or_default(),
                 row.variant,
                 [row.count, row.total_ns, row.self_ns],
                 row.gpu_ns,
@@ -56,5 +58,15 @@ fn a_trace_of_version_1_gives_its_reports_figures() {
     assert_eq!(
         recomputed.memory.unwrap().devices[0].holders,
         stored.memory.unwrap().devices[0].holders
+    );
+}
+
+#[test]
+fn gpu_records_that_a_trace_says_it_lacks_are_a_warning() {
+    let lost = r#""lost":{"events":0,"gpu_records":4,"invalid_gpu_records":3}"#;
+    let warnings = read(TRACE.replace(r#""lost":{"events":0}"#, lost)).warnings;
+    assert!(
+        warnings[0].starts_with("records of GPU work") && warnings[0].ends_with(": 7"),
+        "{warnings:?}"
     );
 }

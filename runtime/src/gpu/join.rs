@@ -24,7 +24,6 @@ pub(super) struct Joiner {
     own_ns: IdMap<PathId, u64>,
     kernels: IdMap<NameId, Kernel>,
     devices: BTreeMap<u16, BusyTime>,
-    pub(super) invalid: u64,
     /// The most that a device's clock has been behind the host's.
     pub(super) greatest_skew_ns: u64,
     /// The most by which work has ended after its record arrived.
@@ -40,7 +39,6 @@ impl Joiner {
             own_ns: IdMap::default(),
             kernels: IdMap::default(),
             devices: BTreeMap::new(),
-            invalid: 0,
             greatest_skew_ns: 0,
             greatest_lead_ns: 0,
         }
@@ -54,7 +52,7 @@ impl Joiner {
     ) {
         let all = batch.len();
         batch.retain(|(record, _)| record.is_valid());
-        self.invalid += (all - batch.len()) as u64;
+        recording.incidents.invalid_gpu_records.fetch_add((all - batch.len()) as u64, Relaxed);
         let last_end = batch.iter().map(|(record, _)| record.end).max().unwrap_or(0);
         self.greatest_lead_ns =
             self.greatest_lead_ns.max(last_end.saturating_sub(recording.clock.ns()));

@@ -86,5 +86,5 @@ pub(crate) fn sums(ordinal: u16) -> Result<[u64; 4], Unavailable> {
     watch.flush();
     let meter = os::lock(&watch.meter);
     let [ns, kernel_ns, kernels] = meter.devices.get(&ordinal).copied().unwrap_or_default();
-    Ok([ns, kernel_ns, kernels, meter.invalid + watch.dropped.load(Relaxed)])
+    Ok([ns, kernel_ns, kernels, meter.invalid + watch.dropped().load(Relaxed)])
 }

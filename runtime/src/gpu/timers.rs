@@ -120,7 +120,7 @@ impl Stream {
         if let Some(&(_, launch)) = self.running.last().filter(|_| is_live) {
             match last.zip(event).filter(|_| self.pending.len() < PENDING) {
                 Some((start, end)) => self.pending.push_back((start, end, launch)),
-                None => _ = watch.dropped.fetch_add(1, Relaxed),
+                None => _ = watch.dropped().fetch_add(1, Relaxed),
             }
         }
     }
@@ -135,7 +135,7 @@ impl Stream {
             self.pending.pop_front_if(|(_, end, _)| end.try_is_complete() != Ok(false))
         {
             let Ok(milliseconds) = start.elapsed_ms(&end) else {
-                watch.dropped.fetch_add(1, Relaxed);
+                watch.dropped().fetch_add(1, Relaxed);
                 continue;
             };
             let start = launch.ns.max(self.drawn_until).max(1);
@@ -170,6 +170,6 @@ pub(super) fn finish(watch: &Watch) {
     while collect(watch) > 0 && began.elapsed() < limits::STALL {
         std::thread::sleep(Duration::from_micros(200));
     }
-    watch.dropped.fetch_add(collect(watch) as u64, Relaxed);
+    watch.dropped().fetch_add(collect(watch) as u64, Relaxed);
     *os::lock(&watch.timers) = Timers::default();
 }

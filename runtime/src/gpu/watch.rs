@@ -53,7 +53,6 @@ pub(crate) struct Watch {
     /// Whether a launch has been seen that must give a record, and whether any record has.
     expects_records: AtomicBool,
     has_records: AtomicBool,
-    pub(super) dropped: AtomicU64,
     warnings: Mutex<Vec<String>>,
     is_finished: Mutex<bool>,
 }
@@ -76,7 +75,6 @@ impl Watch {
             captures: Captures::default(),
             expects_records: AtomicBool::new(false),
             has_records: AtomicBool::new(false),
-            dropped: AtomicU64::new(0),
             warnings: Mutex::default(),
             is_finished: Mutex::new(false),
         });
@@ -166,14 +164,14 @@ impl Watch {
         (failures == 0).then_some(last)
     }
 
-    /// Adds each path's GPU time to `totals`. Gives the section, and the records lost and invalid.
+    /// Adds each path's GPU time to `totals`. Gives the report's section.
     pub(crate) fn read(
         &self,
         totals: &mut Totals,
         watched_ns: u64,
         reset: bool,
         warnings: &mut Vec<String>,
-    ) -> (Option<Gpu>, u64, u64) {
+    ) -> Option<Gpu> {
         if let Err(reason) = &*os::lock(&self.cupti)
             && !reason.is_empty()
         {
@@ -189,7 +187,12 @@ impl Watch {
             let lead = units::time(joiner.greatest_lead_ns);
             warnings.push(format!("the GPU's clock was at least {lead} ahead of the host's; the trace draws its work too late"));
         }
-        (joiner.read(totals, watched_ns, reset), self.dropped.load(Relaxed), joiner.invalid)
+        joiner.read(totals, watched_ns, reset)
+    }
+
+    /// The count of records that were dropped.
+    pub(super) fn dropped(&self) -> &AtomicU64 {
+        &self.recording.incidents.dropped_gpu_records
     }
 
     pub(super) fn launched(&self, correlation: u32) {

@@ -54,6 +54,9 @@ pub(super) struct Shard(pub(super) Mutex<Slab<(PathId, u64)>>);
 pub(crate) struct Incidents {
     /// Events that could not be written, or that dead threads had dropped.
     pub(crate) lost_events: AtomicU64,
+    /// Records of GPU work that were dropped, and that had no usable times.
+    pub(crate) dropped_gpu_records: AtomicU64,
+    pub(crate) invalid_gpu_records: AtomicU64,
     pub(crate) cut_arguments: AtomicU64,
     /// Run-time names that were past the limits.
     pub(crate) names_overflowed: AtomicBool,

@@ -21,8 +21,6 @@ pub(super) struct Devices {
 #[derive(Default)]
 pub(super) struct Sections {
     pub(super) gpu: Option<Gpu>,
-    pub(super) dropped_records: u64,
-    pub(super) invalid_records: u64,
     pub(super) memory: Option<Memory>,
     pub(super) warnings: Vec<String>,
 }
@@ -72,8 +70,7 @@ impl Devices {
         let mut sections = Sections::default();
         #[cfg(feature = "cuda")]
         if let Some(gpus) = &self.gpus {
-            (sections.gpu, sections.dropped_records, sections.invalid_records) =
-                gpus.read(totals, wall_ns, reset, &mut sections.warnings);
+            sections.gpu = gpus.read(totals, wall_ns, reset, &mut sections.warnings);
         }
         sections.memory = self.memory(&mut sections.warnings);
         sections

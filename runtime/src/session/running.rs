@@ -183,8 +183,6 @@ impl Session {
         let devices = self.devices.read(&mut totals, wall_ns, reset);
         let mut report = snapshot::report(&self.recording, totals, open, now);
         (report.wall_ns, report.gpu, report.memory) = (wall_ns, devices.gpu, devices.memory);
-        (report.lost.gpu_records, report.lost.invalid_gpu_records) =
-            (devices.dropped_records, devices.invalid_records);
         let Identity { pid, host, rank } = self.identity.clone();
         report.process = Some(Process { pid, host, rank, start_unix_ns: self.start_unix_ns });
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());

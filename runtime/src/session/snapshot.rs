@@ -40,6 +40,8 @@ pub(super) fn report(
     report::merge_by_key(&mut report.rows, &rows(&totals, &gpu, rate), Row::key, Row::merge);
     report.sort(Column::Total, Order::Descending);
     report.lost.events = recording.lost_events();
+    report.lost.gpu_records = recording.incidents.dropped_gpu_records.load(Relaxed);
+    report.lost.invalid_gpu_records = recording.incidents.invalid_gpu_records.load(Relaxed);
     report
 }
 

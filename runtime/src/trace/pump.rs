@@ -208,7 +208,7 @@ impl Pump {
 
     fn end(&mut self) -> Result<(), Error> {
         self.flush();
-        self.encoder.end(self.recording.clock.now(), self.lost_shown - self.lost_before);
+        self.encoder.end(&self.recording, self.lost_shown - self.lost_before);
         self.write();
         if let Some(Err(cause)) = self.file.take().map(TraceFile::close) {
             self.fail(cause);

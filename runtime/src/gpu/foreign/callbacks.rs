@@ -158,7 +158,7 @@ pub(super) unsafe extern "C" fn complete_buffer(
             }
             (cupti.cuptiActivityGetNumDroppedRecords)(context, stream, &mut dropped);
         }
-        watch.dropped.fetch_add(dropped as u64, Relaxed);
+        watch.dropped().fetch_add(dropped as u64, Relaxed);
         watch.completed(&records);
     }
     // SAFETY: it is the box that `request_buffer` gave away.

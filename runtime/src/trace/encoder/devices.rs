@@ -1,8 +1,11 @@
 //! GPU work and memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Encoder, Json};
 use crate::catalog::{NameId, PathId};
 use crate::ledger;
+use crate::record::Recording;
 use crate::record::args::{self, Value};
 use crate::record::event::{Event, Thread};
 
@@ -54,6 +57,22 @@ impl Encoder {
                 self.out.raw(",\"variant\":").text(variant);
             }
             self.out.raw("}}");
+        }
+    }
+
+    /// Adds the counts since the last file, where they are not zero.
+    pub(super) fn lost_gpu_records(&mut self, recording: &Recording) {
+        let incidents = &recording.incidents;
+        let counts = [
+            ("gpu_records", &incidents.dropped_gpu_records),
+            ("invalid_gpu_records", &incidents.invalid_gpu_records),
+        ];
+        for ((key, count), stated) in counts.into_iter().zip(&mut self.stated_gpu_losses) {
+            let new = count.load(Relaxed) - *stated;
+            if new > 0 {
+                *stated += new;
+                self.out.raw(",").text(key).raw(":").integer(new);
+            }
         }
     }
 

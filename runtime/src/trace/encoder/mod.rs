@@ -39,6 +39,8 @@ pub(super) struct Encoder {
     gpu_tracks: GpuTracks,
     /// The paths whose ids this file explains.
     defined: BTreeSet<PathId>,
+    /// The dropped and the invalid GPU records that earlier files have stated.
+    stated_gpu_losses: [u64; 2],
 }
 
 impl Encoder {
@@ -57,6 +59,7 @@ impl Encoder {
             position: Vec::new(),
             gpu_tracks: GpuTracks::default(),
             defined: BTreeSet::new(),
+            stated_gpu_losses: [0; 2],
         }
     }
 
@@ -90,13 +93,12 @@ impl Encoder {
             .raw("}}");
     }
 
-    pub(super) fn end(&mut self, now: u64, lost_events: u64) {
-        let ns = self.ns(now);
+    pub(super) fn end(&mut self, recording: &Recording, lost_events: u64) {
+        let ns = self.ns(recording.clock.now());
         self.memory(ns);
-        self.metadata("opscope_end", 0, ns)
-            .raw("\"lost\":{\"events\":")
-            .integer(lost_events)
-            .raw("}}}");
+        self.metadata("opscope_end", 0, ns).raw("\"lost\":{\"events\":").integer(lost_events);
+        self.lost_gpu_records(recording);
+        self.out.raw("}}}");
     }
 
     /// Shows the loss so far in the viewer, and keeps it in a file that is never finished.
@@ -185,15 +187,19 @@ impl Encoder {
     /// Both ends come from one record. An end needs a slice on its thread: the push always gets
     /// an instant, and so does a start that is not drawn there.
     fn arrow(&mut self, origin: Origin, cause: &str, nests: bool, start: u64) {
-        let id = self.new_id();
-        if !nests {
-            self.own_event("start", "i\",\"s\":\"t", start).raw("}");
-        }
-        self.own_event("queue", "f\",\"bp\":\"e", start).raw(",\"id\":").integer(id).raw("}");
+        let (id, target) = (self.new_id(), self.thread.unwrap_or_default());
+        // The start comes first, since viewers keep the file's order at equal times.
         self.switch_to(origin.thread);
         let pushed = self.ns(origin.pushed).min(start);
         self.own_event(cause, "i\",\"s\":\"t", pushed).raw("}");
         self.own_event("queue", "s", pushed).raw(",\"id\":").integer(id).raw("}");
+        if target != origin.thread {
+            self.move_to(target);
+        }
+        if !nests {
+            self.own_event("start", "i\",\"s\":\"t", start).raw("}");
+        }
+        self.own_event("queue", "f\",\"bp\":\"e", start).raw(",\"id\":").integer(id).raw("}");
     }
 
     fn own_event(&mut self, name: &str, phase: &str, ns: u64) -> &mut Vec<u8> {
