@@ -225,6 +225,7 @@ def test_any_text_stays_text(strict, awkward_names):
     profiler.dump()
 
     events = strict.events("profile.json", keep_as="python-text")
+    assert rb'\\"' not in Path("profile.json").read_bytes(), "Perfetto misreads that"
     spans = [it for it in events if it["ph"] == "X"]
     names = [it["name"] for it in spans]
     assert names[:-1] == given[:-1] and names[-1].startswith("lone \ufffd")

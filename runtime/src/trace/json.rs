@@ -1,8 +1,30 @@
 //! JSON values, appended to a buffer.
 
+use std::io;
+
+use serde::Serialize;
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter, Serializer};
+
+/// Writes a backslash by its code. Perfetto takes `\\"` for an escaped quote, and so cannot load a
+/// trace in which a string ends with a backslash.
+struct ForPerfetto;
+
+impl Formatter for ForPerfetto {
+    fn write_char_escape<W>(&mut self, out: &mut W, escape: CharEscape) -> io::Result<()>
+    where
+        W: io::Write + ?Sized,
+    {
+        match escape {
+            CharEscape::ReverseSolidus => out.write_all(b"\\u005c"),
+            other => CompactFormatter.write_char_escape(out, other),
+        }
+    }
+}
+
 pub(super) trait Json {
     fn raw(&mut self, text: &str) -> &mut Self;
     fn text(&mut self, text: &str) -> &mut Self;
+    fn serialized(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self;
     fn integer(&mut self, value: impl itoa::Integer) -> &mut Self;
     /// What is not finite becomes text, since JSON has no such numbers.
     fn float(&mut self, value: f64) -> &mut Self;
@@ -18,8 +40,12 @@ impl Json for Vec<u8> {
     }
 
     fn text(&mut self, text: &str) -> &mut Self {
+        self.serialized(text)
+    }
+
+    fn serialized(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
         // Writing to a vector cannot fail.
-        let _ = serde_json::to_writer(&mut *self, text);
+        let _ = value.serialize(&mut Serializer::with_formatter(&mut *self, ForPerfetto));
         self
     }
 

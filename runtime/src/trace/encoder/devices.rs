@@ -81,8 +81,7 @@ impl Encoder {
         if let Some(memory) = ledger::summary(|ticks| self.ns(ticks), &|_| None, &mut Vec::new()) {
             let out = self.metadata("opscope_memory", 0, now_ns);
             out.pop();
-            // Writing plain data to a vector cannot fail.
-            let _ = serde_json::to_writer(&mut *out, &memory);
+            out.serialized(&memory);
             out.raw("}");
         }
     }
