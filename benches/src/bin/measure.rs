@@ -71,10 +71,12 @@ fn sized(n: u64) -> u64 {
     black_box(n)
 }
 
+type Site = fn(u64) -> u64;
+
 fn in_a_recording() {
     let new = || Config::new().gpu(false);
     let elsewhere = || new().metrics("other", ["cpu_time"]).split_by("other", "n");
-    let cases: [(&str, Config, fn(u64) -> u64); 7] = [
+    let cases: [(&str, Config, Site); 7] = [
         ("a plain site", new(), plain),
         ("the same, with rules for another", elsewhere(), plain),
         ("a site with an argument", new(), sized),

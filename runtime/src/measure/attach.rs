@@ -14,7 +14,8 @@ type Collectors = Vec<Box<dyn MetricCollector>>;
 
 impl Config {
     /// Runs collectors around each call of the operators that match `globs`, which are as in a
-    /// [filter](Self::filter). Their metrics become columns of the report. Other sites pay nothing.
+    /// [filter](Self::filter). Their metrics become columns of the report. Other sites keep their
+    /// fast path.
     ///
     /// ```
     /// use opscope::measure::Usage;
