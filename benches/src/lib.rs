@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 /// The spans that each profiler records in one run of the comparison.
-pub const COMPARED_SPANS: u64 = 1_000_000;
+pub const COMPARED_SPANS: u64 = 2_000_000;
 
 /// The least that a timed span can cost: two clock reads, and a store into a reused buffer.
 #[inline(never)]

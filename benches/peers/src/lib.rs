@@ -50,7 +50,7 @@ pub fn main<P: Peer>() {
         arguments.next().and_then(|threads| threads.parse().ok()).expect("the number of threads");
     let folder = PathBuf::from(arguments.next().expect("a folder"));
     if threads == 0 {
-        let ns = P::IDLE_SPAN.map_or(f64::NAN, |span| per_call(20 * COMPARED_SPANS, span));
+        let ns = P::IDLE_SPAN.map_or(f64::NAN, |span| per_call(10 * COMPARED_SPANS, span));
         return println!("{ns} 0 0 0");
     }
     let peer = P::start(&folder);
@@ -62,6 +62,8 @@ pub fn main<P: Peer>() {
             peer.settle();
         }
         barrier.wait();
+        // A thread that has just been woken may still share a core with the one that woke it.
+        std::thread::sleep(std::time::Duration::from_millis(20));
         run_spans(&peer, spans)
     };
     let ns: f64 = std::thread::scope(|scope| {

@@ -73,7 +73,7 @@ fn measure(programs: &Path, row: usize, threads: usize) -> Vec<f64> {
 
 fn main() {
     let rounds =
-        std::env::args().nth(1).map_or(9, |rounds| rounds.parse().expect("a number of rounds"));
+        std::env::args().nth(1).map_or(7, |rounds| rounds.parse().expect("a number of rounds"));
     let programs = build();
     if rounds == 0 {
         return;

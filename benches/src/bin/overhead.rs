@@ -8,7 +8,7 @@ use opscope_benches::{cpu_time, floor, median, per_call, shuffled_rounds};
 use opscope_engine::{Engine, Naive, Op, Threaded, Var};
 
 const SPANS: u64 = 200_000;
-const PUSHES: u64 = 10_000;
+const PUSHES: u64 = 20_000;
 const ROUNDS: usize = 21;
 
 #[inline(never)]
@@ -89,10 +89,18 @@ fn thousand_sites() -> f64 {
     per_call(SPANS / 1000, |index| sites.iter().fold(index, |value, site| site(value))) / 1000.0
 }
 
-fn pushes(engine: &impl Engine) -> f64 {
+/// Each batch is pushed before any of it runs, which keeps threads' wake-ups out of the figure.
+fn pushes(engine: &impl Engine, is_threaded: bool) -> f64 {
     let (variable, before) = (Var::new(0), cpu_time());
-    for _ in 0..PUSHES / 100 {
-        (0..100).for_each(|_| engine.push(Op::named("op").writes(&variable).run(|_| Ok(()))));
+    for _ in 0..PUSHES / 1000 {
+        let (open, gate) = std::sync::mpsc::channel::<()>();
+        let open = is_threaded.then_some(open);
+        engine.push(Op::unnamed().writes(&variable).run(move |_| {
+            let _closed = gate.recv();
+            Ok(())
+        }));
+        (0..1000).for_each(|_| engine.push(Op::named("op").writes(&variable).run(|_| Ok(()))));
+        drop(open);
         engine.wait_all().expect("no operator fails");
     }
     (cpu_time() - before).as_nanos() as f64 / PUSHES as f64
@@ -143,8 +151,8 @@ const LOADS: &[Load] = &[
     ("flops", || per_call(SPANS / 2, with_flops)),
     ("a run-time name", || per_call(SPANS, named)),
     ("a counter", || per_call(SPANS, counted)),
-    ("naive push, all CPU", || pushes(&Naive::new())),
-    ("threaded push, all CPU", || pushes(&Threaded::with_workers(1).expect("a worker"))),
+    ("naive push, all CPU", || pushes(&Naive::new(), false)),
+    ("threaded push, all CPU", || pushes(&Threaded::with_workers(1).expect("a worker"), true)),
 ];
 
 /// With no recording, with aggregates only, and with a trace.

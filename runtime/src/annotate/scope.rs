@@ -34,6 +34,7 @@ impl Drop for Scope {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(&token) = self.token.get() {
+            std::hint::cold_path();
             close(token);
         }
     }
@@ -65,7 +66,11 @@ fn open(site: &'static Site, state: u32) -> Option<Token> {
 pub fn enter(site: &'static Site) -> Scope {
     Scope::new(|| match site.state() {
         IDLE => None,
-        state => open(site, state),
+        state => {
+            // So that an idle site takes no jump. In an active one, the clock hides them.
+            std::hint::cold_path();
+            open(site, state)
+        }
     })
 }
 

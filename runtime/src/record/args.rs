@@ -61,6 +61,7 @@ impl Args {
     #[inline]
     fn entry(&mut self, tag: u8, key: &str, word: u64) {
         let key = &key[..key.floor_char_boundary(u8::MAX.into())];
+        self.bytes.reserve(2 + key.len() + 8);
         self.bytes.extend_from_slice(&[tag, key.len() as u8]);
         self.bytes.extend_from_slice(key.as_bytes());
         self.bytes.extend_from_slice(&word.to_le_bytes());

@@ -244,6 +244,7 @@ impl Recorder {
         )
     }
 
+    #[inline]
     pub(super) fn emit(&mut self, event: &Event<'_>) {
         let Some(pool) = &self.recording.pool else {
             return;
@@ -256,6 +257,7 @@ impl Recorder {
         }
     }
 
+    #[inline]
     pub(super) fn emit_with(&mut self, event: Event<'_>, args: &Args) {
         if args.is_cut() {
             self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);

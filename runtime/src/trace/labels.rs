@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use super::json::Json;
+use super::snippet::Snippet;
 use crate::catalog::{NameId, names, sites};
 use crate::text;
 
 pub(super) struct Labels {
-    by_name: Vec<Box<[u8]>>,
+    by_name: Vec<Snippet>,
     /// For each (domain, name): the first module seen, and whether there has been another.
     modules: HashMap<(&'static str, &'static str), (Option<&'static str>, bool)>,
     surveyed: NameId,
@@ -20,9 +21,9 @@ impl Labels {
 
     /// `,\n{"name":…,"cat":…`, and `,"variant":…` if its row is split.
     #[inline]
-    pub(super) fn get(&mut self, id: NameId) -> &[u8] {
+    pub(super) fn get(&mut self, id: NameId) -> &Snippet {
         let index = id.0 as usize;
-        if self.by_name.get(index).is_none_or(|label| label.is_empty()) {
+        if self.by_name.get(index).is_none_or(Snippet::is_empty) {
             self.make(id);
         }
         &self.by_name[index]
@@ -47,8 +48,8 @@ impl Labels {
         if let Some(variant) = name.variant {
             label.raw(",\"variant\":").text(variant);
         }
-        self.by_name.resize(self.by_name.len().max(id.0 as usize + 1), Box::default());
-        self.by_name[id.0 as usize] = label.into();
+        self.by_name.resize(self.by_name.len().max(id.0 as usize + 1), Snippet::default());
+        self.by_name[id.0 as usize].set(&label);
     }
 
     fn collides(&mut self, domain: &'static str, name: &'static str) -> bool {

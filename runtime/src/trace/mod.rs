@@ -7,6 +7,7 @@ mod json;
 mod labels;
 mod progress;
 mod pump;
+mod snippet;
 mod timeline;
 mod writer;
 

@@ -36,6 +36,7 @@ impl Lane {
     }
 
     /// Gives false if the event had to be dropped.
+    #[inline]
     pub(crate) fn push(&mut self, pool: &Pool, event: &Event<'_>) -> bool {
         let words = event.words();
         if !self.has_room(words) {

@@ -2,10 +2,12 @@
 
 mod devices;
 mod gpu_tracks;
+mod position;
 
 use std::collections::BTreeSet;
 
 use gpu_tracks::GpuTracks;
+use position::Position;
 
 use super::json::Json;
 use super::labels::Labels;
@@ -34,8 +36,8 @@ pub(super) struct Encoder {
     next_id: u64,
     named: IdMap<u32, Thread>,
     thread: Option<Thread>,
-    /// `,"pid":…,"tid":…,"ts":` for `thread`.
-    position: Vec<u8>,
+    /// That of `thread`.
+    position: Position,
     gpu_tracks: GpuTracks,
     /// The paths whose ids this file explains.
     defined: BTreeSet<PathId>,
@@ -56,7 +58,7 @@ impl Encoder {
             next_id: 1,
             named: IdMap::default(),
             thread: None,
-            position: Vec::new(),
+            position: Position::default(),
             gpu_tracks: GpuTracks::default(),
             defined: BTreeSet::new(),
             stated_gpu_losses: [0; 2],
@@ -209,8 +211,7 @@ impl Encoder {
             .raw("\",\"cat\":\"opscope\",\"ph\":\"")
             .raw(phase)
             .raw("\"");
-        self.out.extend_from_slice(&self.position);
-        self.out.micros(ns)
+        self.position.write(&mut self.out, ns)
     }
 
     fn new_id(&mut self) -> u64 {
@@ -220,9 +221,8 @@ impl Encoder {
 
     #[inline(always)]
     fn open(&mut self, name: NameId, phase: &str, ns: u64) -> &mut Vec<u8> {
-        self.out.extend_from_slice(self.labels.get(name));
-        self.out.raw(phase).extend_from_slice(&self.position);
-        self.out.micros(ns)
+        self.labels.get(name).append_to(&mut self.out);
+        self.position.write(self.out.raw(phase), ns)
     }
 
     #[inline(always)]
@@ -264,13 +264,7 @@ impl Encoder {
 
     fn move_to(&mut self, thread: Thread) {
         self.thread = Some(thread);
-        self.position.clear();
-        self.position
-            .raw(",\"pid\":")
-            .integer(self.pid)
-            .raw(",\"tid\":")
-            .integer(thread.id())
-            .raw(",\"ts\":");
+        self.position.move_to(self.pid, thread.id());
     }
 
     fn introduce(&mut self, thread: Thread) {
