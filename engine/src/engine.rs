@@ -75,7 +75,11 @@ impl Threaded {
     pub fn with_workers(workers: usize) -> Result<Self, Error> {
         if workers == 0 {
             let (value, expected) = (workers.to_string(), "at least 1");
-            return Err(Error::InvalidSetting { setting: "number of workers", value, expected });
+            return Err(Error::InvalidSetting {
+                setting: "number of workers".into(),
+                value,
+                expected: expected.into(),
+            });
         }
         let pool = ThreadPoolBuilder::new()
             .num_threads(workers)

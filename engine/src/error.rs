@@ -45,7 +45,7 @@ pub enum Error {
     /// The option or environment variable `setting` has a `value` that cannot be used.
     #[error("invalid {setting} {value:?}: expected {expected}")]
     #[non_exhaustive]
-    InvalidSetting { setting: &'static str, value: String, expected: &'static str },
+    InvalidSetting { setting: String, value: String, expected: String },
     /// The system refused to start the worker threads, and said `cause`.
     #[error("cannot start the engine's workers: {cause}")]
     #[non_exhaustive]

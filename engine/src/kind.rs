@@ -49,9 +49,9 @@ impl Kind {
     fn parse(setting: &'static str, value: &str) -> Result<Self, Error> {
         let named = |kind: &Self| kind.name().eq_ignore_ascii_case(value);
         [Self::Naive, Self::Threaded].into_iter().find(named).ok_or_else(|| Error::InvalidSetting {
-            setting,
+            setting: setting.into(),
             value: value.into(),
-            expected: "naive or threaded",
+            expected: "naive or threaded".into(),
         })
     }
 }

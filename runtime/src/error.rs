@@ -40,8 +40,12 @@ pub enum Error {
         cause: io::Error,
     },
     /// The text is not a report that this version can read.
-    #[error("cannot read the report: {0}")]
-    InvalidReport(String),
+    #[error("cannot read the report: {reason}")]
+    #[non_exhaustive]
+    InvalidReport {
+        /// What is wrong with it.
+        reason: String,
+    },
 }
 
 impl Error {
@@ -55,6 +59,10 @@ impl Error {
 
     pub(crate) fn output(path: &Path, cause: io::Error) -> Self {
         Self::Output { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn report(reason: String) -> Self {
+        Self::InvalidReport { reason }
     }
 
     /// Blames an invalid value on the variable that it came from.

@@ -11,7 +11,8 @@
 //! let profiler = opscope::Config::new().start()?;
 //! for _ in 0..10 {
 //!     profile_scope!("step");
-//!     counter!("loss", dot(&[1.0; 64], &[0.5; 64]));
+//!     let loss = dot(&[1.0; 64], &[0.5; 64]);
+//!     counter!("loss", loss);
 //! }
 //! println!("{}", profiler.finish()?);
 //! # Ok::<(), opscope::Error>(())
@@ -33,13 +34,14 @@ mod annotate;
 mod session;
 
 mod output;
-pub mod report;
 mod trace;
 
 #[cfg(feature = "cuda")]
 mod gpu;
 
 mod ledger;
+
+pub mod report;
 
 mod record;
 

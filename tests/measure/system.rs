@@ -53,7 +53,8 @@ fn on_three_threads(collectors: &mut [Box<dyn MetricCollector>]) -> Measurement 
 #[test]
 fn each_fresh_page_is_a_fault_on_the_threads_that_are_covered() {
     let _turn = turn();
-    let result = on_three_threads(&mut [Box::new(Usage::process()), Box::new(Usage::thread())]);
+    let result =
+        on_three_threads(&mut [Box::new(Usage::process()), Box::new(Usage::calling_thread())]);
     assert_faults(&result, "page_faults", 3);
     assert_faults(&result, "page_faults#2", 1);
     assert!(result.mean("cpu_time") > result.mean("cpu_time#2"), "{result}");
@@ -65,7 +66,8 @@ fn each_fresh_page_is_a_fault_on_the_threads_that_are_covered() {
 fn a_sleep_switches_and_takes_little_cpu_time() {
     let _turn = turn();
     let sleep = || std::thread::sleep(Duration::from_millis(10));
-    let result = profile_function(sleep, &mut [Box::new(Usage::thread())], &exactly(0, 2, 2));
+    let result =
+        profile_function(sleep, &mut [Box::new(Usage::calling_thread())], &exactly(0, 2, 2));
     let result = result.unwrap();
     let mean = |name| result.mean(name).unwrap();
     assert_eq!(mean("context_switches") - mean("preemptions"), 1.0, "{result}");

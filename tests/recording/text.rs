@@ -68,3 +68,9 @@ fn a_terminal_gets_no_control_codes_and_a_spreadsheet_no_formulas() {
         assert!(names.contains(&expected), "{expected:?}");
     }
 }
+
+#[test]
+fn an_argument_cannot_pass_for_one_of_the_recorders() {
+    let (_, trace) = record(|| drop(opscope::enter_scope!("op", args(poll = true))));
+    assert_eq!(trace.spans()[0].args, serde_json::json!({"field.poll": true}));
+}

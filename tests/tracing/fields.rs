@@ -100,3 +100,15 @@ fn a_formatter_may_use_the_span_that_it_is_recorded_in() {
     assert_eq!(times(&report, "outer"), (1, 5, 5));
     assert_eq!(trace.spans()[0].args["value"], "done");
 }
+
+#[test]
+fn a_field_splits_rows_with_no_trace() {
+    let _subscriber = install(layer());
+    let _bench = opscope_tests::Bench::take();
+    let profiler = opscope::Config::new().split_by("sized", "n").start().unwrap();
+    [1, 2, 2].into_iter().for_each(|n| trace_span!("sized", n).in_scope(|| ()));
+    let rows = profiler.finish().unwrap().rows.into_iter();
+    let mut rows: Vec<_> = rows.map(|row| (row.variant.unwrap(), row.count)).collect();
+    rows.sort();
+    assert_eq!(rows, [("n=1".into(), 1), ("n=2".into(), 2)]);
+}

@@ -27,7 +27,7 @@ fn exception(error: Error) -> PyErr {
     use opscope::Error::{InvalidReport, InvalidSetting, Output};
     let message = error.to_string();
     match error {
-        Error::Value(_) | Error::Runtime(InvalidSetting { .. } | InvalidReport(_)) => {
+        Error::Value(_) | Error::Runtime(InvalidSetting { .. } | InvalidReport { .. }) => {
             PyValueError::new_err(message)
         }
         Error::Output(_, cause) | Error::Runtime(Output { cause, .. }) => {

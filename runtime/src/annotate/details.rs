@@ -145,12 +145,12 @@ impl Details<'_> {
 
     /// Whether arguments are wanted: for a trace, or to [split](crate::Config::split_by) the row.
     #[inline]
-    pub fn is_traced(&self) -> bool {
+    pub fn wants_args(&self) -> bool {
         let has_trace = || self.recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
         self.is_timed && (self.is_split || has_trace())
     }
 
-    /// The call's floating-point operations.
+    /// The call's floating-point operations, as any integer or float.
     #[inline]
     pub fn flops(&mut self, flops: impl Quantity) {
         if let Some(recorder) = &mut self.recorder {
@@ -158,7 +158,7 @@ impl Details<'_> {
         }
     }
 
-    /// The bytes that the call moves.
+    /// The bytes that the call moves, as any integer or float.
     #[inline]
     pub fn bytes(&mut self, bytes: impl Quantity) {
         if let Some(recorder) = &mut self.recorder {
@@ -188,12 +188,12 @@ impl Details<'_> {
     #[cfg(feature = "tracing")]
     #[inline]
     pub(crate) fn traced_args(&mut self) -> Option<&mut crate::record::args::Args> {
-        let is_traced = self.is_traced();
-        Some(&mut self.recorder.as_mut().filter(|_| is_traced)?.payload.args)
+        let wants_args = self.wants_args();
+        Some(&mut self.recorder.as_mut().filter(|_| wants_args)?.payload.args)
     }
 
     fn formatted(&mut self, key: &str, text: fmt::Arguments<'_>) {
-        if self.is_traced()
+        if self.wants_args()
             && let Some(recorder) = &mut self.recorder
         {
             recorder.payload.args.push_text(key, |out| out.write_fmt(text));

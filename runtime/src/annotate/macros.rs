@@ -67,7 +67,8 @@ macro_rules! async_scope {
 /// ```
 ///
 /// Sites with one domain and name share one counter, an `i64` or an `f64` by its first use. With
-/// `enable` every update applies, recording or not, at the cost of one atomic exchange.
+/// `enable` every update applies, recording or not, at the cost of one atomic exchange. Without
+/// it the operand is not evaluated.
 #[macro_export]
 macro_rules! counter {
     ($($tokens:tt)*) => {

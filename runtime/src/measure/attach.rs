@@ -20,7 +20,7 @@ impl Config {
     /// ```
     /// use opscope::measure::Usage;
     ///
-    /// let config = opscope::Config::new().collect("blas:*", || vec![Box::new(Usage::thread())]);
+    /// let config = opscope::Config::new().collect("blas:*", || vec![Box::new(Usage::calling_thread())]);
     /// ```
     ///
     /// Each thread calls `make` for collectors of its own, and again where measured calls are

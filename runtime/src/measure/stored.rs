@@ -43,7 +43,7 @@ impl Measurement {
         let only = <[Self; 1]>::try_from(Comparison::from_json(text)?.measurements);
         only.map(|[measurement]| measurement).map_err(|all| {
             let count = all.len();
-            Error::InvalidReport(format!("it holds {count} measurements: read it as a Comparison"))
+            Error::report(format!("it holds {count} measurements: read it as a Comparison"))
         })
     }
 

@@ -79,9 +79,6 @@ impl From<std::time::Duration> for Value {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Covers {
-    /// The collector does not say.
-    #[default]
-    Unstated,
     /// All that the function waits for, on any thread.
     Elapsed,
     /// The thread that calls the function, and none that it hands work to.
@@ -90,6 +87,10 @@ pub enum Covers {
     AllThreads,
     /// One GPU stream, whichever thread gives it work.
     Stream,
+    /// The collector does not say, or says it in a later version's words.
+    #[default]
+    #[serde(other)]
+    Unstated,
 }
 
 /// Why a metric has no value.

@@ -32,13 +32,13 @@ impl Counter {
         self.update(Update::Set, value);
     }
 
-    /// Raises it.
+    /// Raises it by an integer or a float.
     #[inline]
     pub fn add(&self, amount: impl Quantity) {
         self.update(Update::Add, amount);
     }
 
-    /// Lowers it.
+    /// Lowers it by an integer or a float.
     #[inline]
     pub fn subtract(&self, amount: impl Quantity) {
         self.update(Update::Subtract, amount);

@@ -5,8 +5,10 @@ use crate::catalog::sites::Site;
 
 const SLOTS: usize = 64;
 
+type Entry = (&'static Site, &'static str, NameId);
+
 /// An address only picks the slot: the text there is compared, since it may have changed.
-pub(super) struct RecentNames(Box<[Option<(&'static Site, &'static str, NameId)>; SLOTS]>);
+pub(super) struct RecentNames(Box<[Option<Entry>; SLOTS]>);
 
 impl RecentNames {
     pub(super) fn new() -> Self {

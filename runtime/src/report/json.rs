@@ -23,9 +23,7 @@ impl Report {
         let is_misplaced =
             |index: &usize| report.paths[*index].parent.is_some_and(|parent| parent >= *index);
         if let Some(index) = (0..report.paths.len()).find(is_misplaced) {
-            return Err(Error::InvalidReport(format!(
-                "path {index} does not come after its parent"
-            )));
+            return Err(Error::report(format!("path {index} does not come after its parent")));
         }
         for row in report.rows.iter_mut().filter(|row| row.sum_ns == 0) {
             row.sum_ns = row.mean_ns.saturating_mul(row.count);
@@ -42,12 +40,12 @@ pub(crate) fn read_versioned<T: DeserializeOwned>(text: &str, newest: u32) -> Re
     }
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let invalid =
-        |error: serde_json::Error| Error::InvalidReport(crate::text::printable(&error.to_string()));
+        |error: serde_json::Error| Error::report(crate::text::printable(&error.to_string()));
     let Header { version } = serde_json::from_str(text).map_err(invalid)?;
     if version > newest.into() {
         let cause =
             format!("its format version is {version}, and this opscope reads up to {newest}");
-        return Err(Error::InvalidReport(cause));
+        return Err(Error::report(cause));
     }
     serde_json::from_str(text).map_err(invalid)
 }

@@ -99,8 +99,12 @@ pub(super) fn skip(key: Key) {
 
 /// Whether arguments would go anywhere.
 #[inline]
-pub(super) fn is_traced() -> bool {
-    Busy::enter().is_some_and(|mut busy| busy.recorder().is_some_and(|it| it.has_trace()))
+pub(super) fn wants_args(site: &Site) -> bool {
+    let wants = |recorder: &mut crate::record::Recorder| {
+        // A site has no name yet at its first use.
+        recorder.has_trace() || site.id().is_none_or(|name| recorder.is_split(name))
+    };
+    Busy::enter().is_some_and(|mut busy| busy.recorder().is_some_and(wants))
 }
 
 pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {

@@ -150,7 +150,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
         let key = state.key(id);
         let known = state.spans.with(id, &context, |span| match span.site() {
             Some(site) if site.state() == IDLE => entered::skip(key),
-            Some(site) if span.has_fields() && entered::is_traced() => {
+            Some(site) if span.has_fields() && entered::wants_args(site) => {
                 entered::open_with_fields(key, site, span);
             }
             Some(site) => entered::open(key, || enter(site)),

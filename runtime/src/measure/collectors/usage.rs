@@ -24,7 +24,7 @@ impl Usage {
     }
 
     /// Covers the calling thread alone. It is available on Linux.
-    pub fn thread() -> Self {
+    pub fn calling_thread() -> Self {
         Self::of(Wanted::default(), Covers::CallingThread)
     }
 
