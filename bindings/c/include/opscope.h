@@ -98,10 +98,10 @@ int opscope_mx_print(const char **text, int reset, int format, int sort_by, int 
 // stands for none.
 int opscope_mx_set_scope(opscope_string scope);
 
-// Fails unless `process` is 0, the worker: there is no parameter server to steer.
+// Internal, for opscope_mxnet.h. Fails unless `process` is 0: there is no parameter server.
 int opscope_mx_check_process(int process);
 
-// Always fails, as MXNet's calls to steer CUDA's own profiler do in a build without it.
+// Internal, for opscope_mxnet.h. Always fails, as MXNet's calls to CUDA's profiler do without it.
 int opscope_mx_cuda_profiler(void);
 
 // A group of names. Its name must not be empty, and it lasts as long as the process.
@@ -140,16 +140,16 @@ int opscope_duration_stop(opscope_handle handle);
 // Sets a counter.
 int opscope_counter_set(opscope_handle counter, int64_t value);
 
-// As `opscope_counter_set`. A value above INT64_MAX is an error.
+// Internal, for opscope_mxnet.h. As `opscope_counter_set`; a value above INT64_MAX is an error.
 int opscope_counter_set_unsigned(opscope_handle counter, uint64_t value);
 
-// Sets a counter of doubles.
+// Sets a counter of doubles. On one of integers, a fraction is an error.
 int opscope_counter_set_double(opscope_handle counter, double value);
 
 // Raises or lowers a counter, atomically.
 int opscope_counter_add(opscope_handle counter, int64_t amount);
 
-// Raises or lowers a counter of doubles.
+// Raises or lowers a counter of doubles. On one of integers, a fraction is an error.
 int opscope_counter_add_double(opscope_handle counter, double amount);
 
 // Marks this moment for the "thread", the "process" or everything ("global").

@@ -54,7 +54,7 @@ pub extern "C" fn opscope_mx_set_scope(scope: opscope_string) -> c_int {
     call(|| mxnet::set_scope(&scope.text("scope")?))
 }
 
-/// Fails unless `process` is 0, the worker: there is no parameter server to steer.
+/// Internal, for opscope_mxnet.h. Fails unless `process` is 0: there is no parameter server.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_mx_check_process(process: c_int) -> c_int {
     call(|| match process {
@@ -64,7 +64,7 @@ pub extern "C" fn opscope_mx_check_process(process: c_int) -> c_int {
     })
 }
 
-/// Always fails, as MXNet's calls to steer CUDA's own profiler do in a build without it.
+/// Internal, for opscope_mxnet.h. Always fails, as MXNet's calls to CUDA's profiler do without it.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_mx_cuda_profiler() -> c_int {
     call(|| {

@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use opscope::{Counter, Event};
+use opscope::Event;
+use opscope::report::Number::{Float, Int};
 use opscope_bindings::handles::{self, Object};
 use opscope_bindings::objects::{Domain, EVENTS, Timer};
-use opscope_bindings::{Details, Error, Result, options};
+use opscope_bindings::{Counter, Details, Error, Result, options};
 
 use crate::boundary::{call, give_handle, opscope_handle, opscope_string};
 
@@ -137,46 +138,45 @@ pub extern "C" fn opscope_duration_stop(handle: opscope_handle) -> c_int {
     with_timer(handle, Timer::stop)
 }
 
-fn update(counter: opscope_handle, change: impl FnOnce(&Counter)) -> Result {
-    let counter = handles::with(counter.addr(), "a counter", |object| match object {
-        Object::Counter(counter) => Some(*counter),
+fn update(counter: opscope_handle, change: impl FnOnce(&Counter) -> Result) -> Result {
+    handles::with(counter.addr(), "a counter", |object| match object {
+        Object::Counter(counter) => Some(change(counter)),
         _ => None,
-    });
-    counter.map(|counter| change(&counter))
+    })?
 }
 
 /// Sets a counter.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_counter_set(counter: opscope_handle, value: i64) -> c_int {
-    call(|| update(counter, |counter| counter.set(value)))
+    call(|| update(counter, |counter| counter.set(Int(value))))
 }
 
-/// As `opscope_counter_set`. A value above INT64_MAX is an error.
+/// Internal, for opscope_mxnet.h. As `opscope_counter_set`; a value above INT64_MAX is an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_counter_set_unsigned(counter: opscope_handle, value: u64) -> c_int {
     call(|| {
         let value = i64::try_from(value)
             .map_err(|_| Error::invalid("value", value, "at most INT64_MAX"))?;
-        update(counter, |counter| counter.set(value))
+        update(counter, |counter| counter.set(Int(value)))
     })
 }
 
-/// Sets a counter of doubles.
+/// Sets a counter of doubles. On one of integers, a fraction is an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_counter_set_double(counter: opscope_handle, value: f64) -> c_int {
-    call(|| update(counter, |counter| counter.set(value)))
+    call(|| update(counter, |counter| counter.set(Float(value))))
 }
 
 /// Raises or lowers a counter, atomically.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_counter_add(counter: opscope_handle, amount: i64) -> c_int {
-    call(|| update(counter, |counter| counter.add(amount)))
+    call(|| update(counter, |counter| counter.add(Int(amount))))
 }
 
-/// Raises or lowers a counter of doubles.
+/// Raises or lowers a counter of doubles. On one of integers, a fraction is an error.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_counter_add_double(counter: opscope_handle, amount: f64) -> c_int {
-    call(|| update(counter, |counter| counter.add(amount)))
+    call(|| update(counter, |counter| counter.add(Float(amount))))
 }
 
 /// Marks this moment for the "thread", the "process" or everything ("global").

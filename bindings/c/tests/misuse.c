@@ -35,6 +35,9 @@ static void options(void) {
   FAILS(opscope_finish(), "no recording");
   FAILS(opscope_start(1, unknown, missing), "colour");
   FAILS(opscope_start(1, trace, missing), "no/folder/t.json");
+  const char *split_by[] = {"split_by"}, *metrics[] = {"metrics"}, *rule[] = {"gemm=colour"};
+  FAILS(opscope_start(1, split_by, unknown), "globs=names");
+  FAILS(opscope_start(1, metrics, rule), "colour");
   FAILS(opscope_start(1, trace, none), "null");
   FAILS(opscope_start(1, NULL, NULL), "null");
   FAILS(opscope_start(-1, trace, missing), "count");
@@ -128,6 +131,9 @@ int main(void) {
   pool();
   for (int i = 0; i < 4; i++) OK(pthread_create(&threads[i], NULL, churn, NULL));
   for (int i = 0; i < 4; i++) OK(pthread_join(threads[i], NULL));
+  FAILS(opscope_counter_set_double(counter, 0.25), "whole number");
+  FAILS(opscope_counter_add_double(counter, 1.5), "whole number");
+  OK(opscope_counter_set_double(counter, 2000.0));
   OK(opscope_finish());
   OK(opscope_report("json", 0, &text));
   puts(text);

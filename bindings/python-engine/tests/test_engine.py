@@ -33,3 +33,12 @@ def test_mxnets_interface_sees_rust_operators():
 def test_nothing_of_the_package_is_missing():
     modules = [module.name for module in pkgutil.iter_modules(separate.__path__)]
     assert all(hasattr(tiny_engine.opscope, name) for name in [*separate.__all__, *modules])
+
+
+def test_the_manuals_rust_is_this_engines():
+    engine = Path(__file__).parent.parent
+    manual = (engine.parent.parent / "docs/python.md").read_text(encoding="utf-8")
+    (block,) = [part.partition("```")[0] for part in manual.split("```rust\n")[1:]]
+    source = (engine / "src/lib.rs").read_text().splitlines(keepends=True)
+    without_functions = "".join(line for line in source if "add_function" not in line)
+    assert without_functions.endswith(block.replace("my_engine", "tiny_engine"))

@@ -4,10 +4,13 @@ import functools
 import inspect
 import sys
 import types
+import warnings
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import Any, TypeVar, overload
 
 from . import _native
+from ._scopes import find_site
 
 F = TypeVar("F", bound=Callable[..., Any])
 Work = float | Callable[..., float]
@@ -15,6 +18,8 @@ Details = tuple[dict[str, object] | None, float, float]
 Describe = Callable[[tuple[Any, ...], dict[str, Any]], Details]
 
 _NO_DETAILS: Details = (None, 0, 0)
+# An attribute would not do: `functools.wraps` copies it to the wrappers of others.
+_wrappers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 @overload
@@ -25,7 +30,7 @@ def profile_op(
     /,
     *,
     name: str | None = None,
-    domain: str = "",
+    domain: str | _native.Domain = "",
     custom: bool = False,
     args: Sequence[str] = (),
     flops: Work = 0,
@@ -36,7 +41,7 @@ def profile_op(
     /,
     *,
     name: str | None = None,
-    domain: str = "",
+    domain: str | _native.Domain = "",
     custom: bool = False,
     args: Sequence[str] = (),
     flops: Work = 0,
@@ -48,7 +53,7 @@ def profile_op(
         def matmul(n): ...
 
     `args` names the parameters to show in the trace. `flops` and `bytes` are numbers, or functions
-    of the call's arguments that run only while recording.
+    of the call's arguments that run only while recording. One that raises counts 0, and warns once.
 
     A generator or a coroutine is timed while it runs, and not while it is suspended.
 
@@ -64,15 +69,20 @@ def profile_op(
         if not callable(function):
             raise TypeError(f"profile_op takes a function or a class, not {function!r}")
         describe = _describer(function, args, flops, bytes)
-        timed = _timed(function, _native.Site(row, domain, custom), describe)
-        return functools.wraps(function)(timed)
+        timed = _timed(function, find_site(row, domain, custom), describe)
+        wrapper = _standing_for(function, timed)
+        _wrappers.add(wrapper)
+        return wrapper
 
     def decorate(target: Any) -> Any:
         row = name_of(target) if name is None else name
         if not inspect.isclass(target):
             return wrap(target, row)
         for method, method_row in _methods(target, row, custom).items():
-            setattr(target, method, wrap(inspect.getattr_static(target, method), method_row))
+            function = inspect.getattr_static(target, method)
+            if method not in vars(target):
+                function = _untimed(function)
+            setattr(target, method, wrap(function, method_row))
         return target
 
     return decorate if target is None else decorate(target)
@@ -81,9 +91,48 @@ def profile_op(
 def name_of(target: Any) -> str:
     """As "Class.method", without the functions that it is defined in."""
     while isinstance(target, functools.partial):
-        target = target.func
+        target = target.__wrapped__ if isinstance(target, _NeverBound) else target.func
     name: str = getattr(target, "__qualname__", type(target).__qualname__)
     return name.rpartition("<locals>.")[2]
+
+
+class _NeverBound(functools.partial[Any]):
+    """Stands for a callable that gets no `self` in a class. `inspect` sees through a partial."""
+
+    __wrapped__: Any
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_NeverBound":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        # By name, as a function is.
+        return getattr(self, "__qualname__", name_of(self))
+
+
+def _standing_for(function: Any, timed: Callable[..., Any]) -> Any:
+    """Makes `timed` bind as `function` does, and gives it the same public methods."""
+    never_binds = isinstance(function, types.MethodType) or (
+        isinstance(function, functools.partial) and sys.version_info < (3, 14)
+    )
+    if never_binds or isinstance(function, _NeverBound) or not hasattr(type(function), "__get__"):
+        return functools.update_wrapper(_NeverBound(timed), function, updated=())
+    for name, _ in inspect.getmembers(type(function), inspect.isroutine):
+        if not name.startswith("_") and callable(getattr(type(function), name)):
+            setattr(timed, name, getattr(function, name))
+    return functools.update_wrapper(timed, function)
+
+
+def _untimed(function: Any) -> Any:
+    """Takes off a base class's timing, which would stand inside the subclass's."""
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_untimed(function.__func__))
+    is_ours = isinstance(function, types.FunctionType | _NeverBound) and function in _wrappers
+    return _untimed(vars(function)["__wrapped__"]) if is_ours else function
 
 
 def _methods(cls: type, name: str, custom: bool) -> dict[str, str]:
@@ -110,6 +159,17 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
         if name not in signature.parameters:
             raise ValueError(f"{name_of(function)} has no parameter {name!r}")
 
+    warned: set[str] = set()
+
+    def amount(key: str, work: Work, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float:
+        try:
+            return float(work(*args, **kwargs) if callable(work) else work)
+        except Exception as error:
+            if key not in warned:
+                warned.add(key)
+                _warn(f"opscope: `{key}` of {name_of(function)} failed, and counts 0: {error!r}")
+            return 0
+
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Details:
         if not _native.is_recording():
             return _NO_DETAILS
@@ -122,13 +182,17 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
                 return _NO_DETAILS
             bound.apply_defaults()
             shown = {name: bound.arguments[name] for name in names}
-        return (
-            shown,
-            flops(*args, **kwargs) if callable(flops) else flops,
-            bytes(*args, **kwargs) if callable(bytes) else bytes,
-        )
+        return shown, amount("flops", flops, args, kwargs), amount("bytes", bytes, args, kwargs)
 
     return describe
+
+
+def _warn(message: str) -> None:
+    try:
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
+    except RuntimeWarning:
+        # Where warnings are errors, recording must still not break the call.
+        print(message, file=sys.stderr)
 
 
 def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Callable[..., Any]:

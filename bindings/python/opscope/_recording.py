@@ -1,6 +1,7 @@
 """Starting and finishing a recording."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,9 +9,22 @@ from . import _native
 from ._report import Report
 
 File = str | os.PathLike[str]
+Rules = Mapping[str, str | Sequence[str]]
 
 # Keeps a recording going whose `profile` the program has let go of.
 _running: set["profile"] = set()
+
+
+def with_rules_as_text(options: Mapping[str, object]) -> dict[str, object]:
+    """Writes the mappings of `split_by` and `metrics` as the shared parser reads them."""
+    written = dict(options)
+    for key in ("split_by", "metrics"):
+        if isinstance(rules := options.get(key), Mapping):
+            written[key] = ";".join(
+                globs + "=" + (names if isinstance(names, str) else ",".join(names))
+                for globs, names in rules.items()
+            )
+    return written
 
 
 class profile:
@@ -23,7 +37,9 @@ class profile:
     trace: a Chrome trace's path, with `{pid}`, `{rank}` and `{host}` filled in. None keeps
         statistics only.
     report: a path for the report, which ends in .json, .csv or .txt; "-" prints it on stderr.
-    filter: globs on `name` or `domain:name`, with commas between and `-` to exclude.
+    filter: globs on `name` or `domain:name`, in a list or with commas between; `-` excludes.
+    split_by: a row for each value of these arguments, as `{"gemm": ["m", "n"]}`.
+    metrics: any of `metric_names()` to collect around calls, as `{"gemm*": ["cpu_time"]}`.
     schedule: steps to skip, steps to record, and how often (0 for ever). Call `step` after each.
     buffer_mb, on_full: the budget for buffered events, and what happens past it.
     min_duration: seconds below which a span is left out of the trace, but still counted.
@@ -37,7 +53,9 @@ class profile:
         trace: File | None = None,
         *,
         report: File | None = None,
-        filter: str | None = None,
+        filter: str | list[str] | tuple[str, ...] | None = None,
+        split_by: Rules | None = None,
+        metrics: Rules | None = None,
         schedule: tuple[int, int, int] | None = None,
         buffer_mb: int | None = None,
         on_full: Literal["drop", "wait", "ring"] | None = None,
@@ -53,6 +71,8 @@ class profile:
             "trace": None if trace is None else os.fsdecode(trace),
             "report": None if report is None else os.fsdecode(report),
             "filter": filter,
+            "split_by": split_by,
+            "metrics": metrics,
             "schedule": None if schedule is None else ",".join(map(str, schedule)),
             "buffer_mb": buffer_mb,
             "on_full": on_full,
@@ -72,7 +92,7 @@ class profile:
 
     def start(self) -> "profile":
         """Starts recording. The end of the process finishes it, if `stop` does not."""
-        self._profiler = _native.Profiler(self._options)
+        self._profiler = _native.Profiler(with_rules_as_text(self._options))
         self.trace_path = self._profiler.trace_path
         _running.add(self)
         return self

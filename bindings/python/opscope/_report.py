@@ -76,8 +76,11 @@ class Report:
                 return row
         raise KeyError(name)
 
-    def sorted(self, by: str = "total", *, ascending: bool = False) -> "Report":
-        """A copy whose rows are in the order of a column, such as "self", "count" or "p99"."""
+    def sorted(self, by: str = "total", *, ascending: bool | None = None) -> "Report":
+        """A copy whose rows are in the order of a column, such as "self", "count" or "p99".
+
+        Unless `ascending` says otherwise, text goes from A to Z, and figures from the greatest.
+        """
         return Report(self._native.sorted(by, ascending))
 
     def __add__(self, other: "Report") -> "Report":
@@ -85,6 +88,10 @@ class Report:
         if not isinstance(other, Report):
             return NotImplemented
         return Report(self._native.merged(other._native))
+
+    def __radd__(self, other: int) -> "Report":
+        """Lets `sum` start from its 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def tree(self) -> str:
         """The call tree as text."""

@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from threading import get_ident
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from . import _native
 from ._suspension import may_suspend
@@ -13,7 +13,10 @@ from ._suspension import may_suspend
 P = ParamSpec("P")
 R = TypeVar("R")
 
-find_site = functools.lru_cache(maxsize=4096)(_native.Site)
+
+@functools.lru_cache(maxsize=4096)
+def find_site(name: str, domain: str | _native.Domain, custom: bool) -> _native.Site:
+    return _native.Site(name, domain.name if isinstance(domain, _native.Domain) else domain, custom)
 
 
 class Block:
@@ -68,7 +71,7 @@ class scope(Block):
         self,
         name: str,
         *,
-        domain: str = "",
+        domain: str | _native.Domain = "",
         custom: bool = False,
         args: dict[str, object] | None = None,
         flops: float = 0,
@@ -79,6 +82,9 @@ class scope(Block):
         self._details = (args, flops, bytes)
         # The blocks that can be suspended, each under the frame that entered it.
         self._runs: list[tuple[int, _native.Run]] = []
+
+    def __call__(self, function: object) -> NoReturn:
+        raise TypeError("scope is for `with` blocks: decorate a function with @opscope.profile_op")
 
     def __enter__(self) -> None:
         frame = sys._getframe(1)

@@ -15,13 +15,53 @@ import warnings
 from typing import Any
 
 from . import _native
-from ._native import Counter as Counter
-from ._native import Domain as Domain
-from ._native import Event as Event
-from ._native import Frame as Frame
-from ._native import Marker as Marker
-from ._native import Task as Task
+from ._native import Counter, Domain, Event, Frame, Marker, Task
+from ._recording import with_rules_as_text
 from ._scopes import Block, refuse_suspension
+
+__all__ = [
+    "Counter",
+    "Domain",
+    "Event",
+    "Frame",
+    "Marker",
+    "Task",
+    "create_counter",
+    "create_domain",
+    "create_event",
+    "create_frame",
+    "create_task",
+    "decrement_counter",
+    "destroy_counter",
+    "destroy_domain",
+    "destroy_event",
+    "destroy_frame",
+    "destroy_handle",
+    "destroy_task",
+    "dump",
+    "dump_profile",
+    "dumps",
+    "event_start",
+    "event_stop",
+    "frame_start",
+    "frame_stop",
+    "increment_counter",
+    "pause",
+    "profiler_set_config",
+    "profiler_set_state",
+    "resume",
+    "scope",
+    "set_append_mode",
+    "set_config",
+    "set_continuous_dump",
+    "set_counter",
+    "set_instant_marker",
+    "set_state",
+    "task_start",
+    "task_stop",
+    "tune_pause",
+    "tune_resume",
+]
 
 
 def set_config(**kwargs: Any) -> None:
@@ -34,10 +74,10 @@ def set_config(**kwargs: Any) -> None:
     profile_memory=True, profile_all=False: either one includes memory.
     gpu_memory_profile_filename_prefix="gpu_memory_profile": where each dump lists GPU blocks.
     profile_symbolic, profile_imperative, profile_api: accepted, and mean nothing here.
-    filter, report, buffer_mb, on_full, min_duration, gpu, gpu_kernels, gpu_memory: as in
+    filter, report, buffer_mb, on_full, min_duration, metrics, gpu, gpu_kernels, gpu_memory: as in
         `opscope.profile`.
     """
-    _native.mx_set_config(kwargs)
+    _native.mx_set_config(with_rules_as_text(kwargs))
 
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:

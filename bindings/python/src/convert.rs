@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use opscope::report::Number;
 use opscope_bindings::{Details, Error, Value};
-use pyo3::exceptions::{PyException, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyException, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyString};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 /// Raises an error as the exception that Python code expects for it.
 pub(crate) trait OrRaise<T> {
@@ -81,10 +81,25 @@ impl FromPyObject<'_, '_> for Amount {
 /// Keyword arguments as the text that the shared parser reads. A path keeps its bytes.
 pub(crate) fn options(given: &Bound<'_, PyDict>) -> PyResult<Vec<(String, OsString)>> {
     let option = |(key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
-        let text = value.extract::<PathBuf>().or_else(|_| value.str()?.extract())?;
-        Ok((key.extract::<Text>()?.0, text.into()))
+        let key = key.extract::<Text>()?.0;
+        option_text(&key, &value).map(|text| (key, text))
     };
     given.iter().map(option).collect()
+}
+
+fn option_text(key: &str, value: &Bound<'_, PyAny>) -> PyResult<OsString> {
+    let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
+    if let Ok(path) = value.extract::<PathBuf>() {
+        Ok(path.into())
+    } else if value.extract::<f64>().is_ok() {
+        value.str()?.extract()
+    } else if let ("filter", true, Ok(globs)) = (key, is_list, value.extract::<Vec<String>>()) {
+        Ok(globs.join(",").into())
+    } else {
+        let expected =
+            if key == "filter" { "a str or a list of str" } else { "a str, path, bool or number" };
+        Err(PyTypeError::new_err(format!("invalid {key} {}: expected {expected}", value.repr()?)))
+    }
 }
 
 /// Arguments are read only while recording, since that runs their `__str__`.

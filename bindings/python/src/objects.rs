@@ -53,8 +53,8 @@ impl Domain {
 
     /// Makes a Counter in this domain, and sets it if a value is given.
     #[pyo3(signature = (name, value=None))]
-    fn new_counter(&self, name: Text, value: Option<Amount>) -> Counter {
-        Counter::new(self, name, value)
+    fn new_counter(this: Py<Self>, name: Text, value: Option<Amount>) -> PyResult<Counter> {
+        Counter::new(this, name, value)
     }
 
     /// Makes a Marker in this domain.
@@ -117,25 +117,35 @@ impl Duration {
 
 /// Work that may overlap other work, and stop on another thread.
 #[pyclass(module = "opscope", extends = Duration, subclass)]
-struct Task;
+struct Task {
+    /// Its domain.
+    #[pyo3(get)]
+    domain: Py<Domain>,
+}
 
 #[pymethods]
 impl Task {
     #[new]
     fn new(domain: &Bound<'_, Domain>, name: Text) -> PyClassInitializer<Self> {
-        Duration::base(domain.get().0.task(&name), name).add_subclass(Self)
+        Duration::base(domain.get().0.task(&name), name)
+            .add_subclass(Self { domain: domain.clone().unbind() })
     }
 }
 
 /// One turn of a loop, in the category "domain,frame".
 #[pyclass(module = "opscope", extends = Duration, subclass)]
-struct Frame;
+struct Frame {
+    /// Its domain.
+    #[pyo3(get)]
+    domain: Py<Domain>,
+}
 
 #[pymethods]
 impl Frame {
     #[new]
     fn new(domain: &Bound<'_, Domain>, name: Text) -> PyClassInitializer<Self> {
-        Duration::base(domain.get().0.frame(&name), name).add_subclass(Self)
+        Duration::base(domain.get().0.frame(&name), name)
+            .add_subclass(Self { domain: domain.clone().unbind() })
     }
 }
 
@@ -153,10 +163,15 @@ impl Event {
 
 /// A value that changes over time: a 64-bit integer or a float, by its first update.
 ///
+/// An initial value of 0 leaves that open. A fraction for an integer counter raises ValueError.
+///
 /// Counters with one domain and name are one counter. It also counts while nothing is recorded.
 #[pyclass(module = "opscope", frozen, subclass, weakref)]
 struct Counter {
-    counter: opscope::Counter,
+    counter: opscope_bindings::Counter,
+    /// Its domain.
+    #[pyo3(get)]
+    domain: Py<Domain>,
     /// Its name.
     #[pyo3(get)]
     name: String,
@@ -168,30 +183,33 @@ const ONE: Amount = Amount(Number::Int(1));
 impl Counter {
     #[new]
     #[pyo3(signature = (domain, name, value=None))]
-    fn new(domain: &Domain, name: Text, value: Option<Amount>) -> Self {
-        let counter = Self { counter: domain.0.counter(&name), name: name.0 };
-        value.into_iter().for_each(|value| counter.set_value(value));
-        counter
+    fn new(domain: Py<Domain>, name: Text, value: Option<Amount>) -> PyResult<Self> {
+        let counter = domain.get().0.counter(&name);
+        if let Some(value) = value {
+            introduce();
+            counter.initialize(value.0).or_raise()?;
+        }
+        Ok(Self { counter, domain, name: name.0 })
     }
 
     /// Sets it.
-    fn set_value(&self, value: Amount) {
+    fn set_value(&self, value: Amount) -> PyResult<()> {
         introduce();
-        self.counter.set(value.0);
+        self.counter.set(value.0).or_raise()
     }
 
     /// Raises it, atomically.
     #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
-    fn increment(&self, delta: Amount) {
+    fn increment(&self, delta: Amount) -> PyResult<()> {
         introduce();
-        self.counter.add(delta.0);
+        self.counter.add(delta.0).or_raise()
     }
 
     /// Lowers it, atomically.
     #[pyo3(signature = (delta=ONE), text_signature = "($self, delta=1)")]
-    fn decrement(&self, delta: Amount) {
+    fn decrement(&self, delta: Amount) -> PyResult<()> {
         introduce();
-        self.counter.subtract(delta.0);
+        self.counter.subtract(delta.0).or_raise()
     }
 
     /// Its value now.
@@ -205,11 +223,11 @@ impl Counter {
 
     // The operand is converted here, so that an overflow is not reported as a wrong type.
     fn __iadd__(&self, delta: &Bound<'_, PyAny>) -> PyResult<()> {
-        delta.extract().map(|delta| self.increment(delta))
+        delta.extract().and_then(|delta| self.increment(delta))
     }
 
     fn __isub__(&self, delta: &Bound<'_, PyAny>) -> PyResult<()> {
-        delta.extract().map(|delta| self.decrement(delta))
+        delta.extract().and_then(|delta| self.decrement(delta))
     }
 
     fn __str__(&self) -> &str {

@@ -95,10 +95,12 @@ impl Report {
         options::render(&self.0, form).or_raise()
     }
 
-    fn sorted(&self, column: &str, ascending: bool) -> PyResult<Self> {
+    fn sorted(&self, column: &str, ascending: Option<bool>) -> PyResult<Self> {
+        let column = column.parse::<Column>().or_raise()?;
+        let ascending = ascending.unwrap_or(matches!(column, Column::Name | Column::Domain));
         let mut report = self.0.clone();
         let order = if ascending { Order::Ascending } else { Order::Descending };
-        report.sort(column.parse::<Column>().or_raise()?, order);
+        report.sort(column, order);
         Ok(Self(report))
     }
 

@@ -368,11 +368,11 @@ def test_autostart_and_exit_write_a_trace_quietly(script, strict):
 def test_warnings_go_to_stderr_once_and_not_into_the_layouts(script):
     done = script("""
         from opscope import profiler
-        profiler.set_config(aggregate_stats=True)
+        profiler.set_config(aggregate_stats=True, metrics={"absent": "cpu_time"})
         profiler.set_state("run")
-        profiler.Counter(profiler.Domain("Dom"), "mixed", 1).increment(0.5)
+        profiler.Counter(profiler.Domain("Dom"), "counted", 1)
         profiler.dumps()
         print(profiler.dumps(format="json"))
     """)
     assert list(json.loads(done.stdout)["Time"]) == ["Dom"]
-    assert done.stderr.count("\n") == 1 and "mixed" in done.stderr
+    assert done.stderr.count("\n") == 1 and "absent" in done.stderr

@@ -99,3 +99,22 @@ def test_a_dump_releases_the_gil(script, dump):
         reader.join()
         assert b"".join(lines).count(b'"span"') == 20_000
     """)
+
+
+def test_spawned_workers_that_are_joined_write_their_reports(script):
+    source = """
+        import multiprocessing, opscope
+
+        @opscope.profile_op
+        def work(_):
+            pass
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                pool.map(work, range(8))
+                pool.close()
+                pool.join()
+    """
+    script(source, OPSCOPE_REPORT="report-{pid}.json")
+    reports = [opscope.Report.from_json(it.read_text()) for it in Path().glob("report-*.json")]
+    assert sum(reports).row("work")["count"] == 8

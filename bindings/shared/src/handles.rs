@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock};
 
 use crossbeam_utils::atomic::AtomicCell;
-use opscope::{Counter, Event, Ticket};
+use opscope::{Event, Ticket};
 
 use crate::objects::{Domain, Marker, Timer};
-use crate::{Error, PerProcess, Result, lock};
+use crate::{Counter, Error, PerProcess, Result, lock};
 
 /// What a handle stands for.
 #[allow(missing_docs)]

@@ -2,6 +2,7 @@
 //!
 //! It is no API for programs, and changes with any release.
 
+mod counter;
 mod details;
 mod error;
 pub mod guards;
@@ -11,6 +12,7 @@ pub mod objects;
 pub mod options;
 mod process;
 
+pub use counter::Counter;
 pub use details::{Details, Value};
 pub use error::{Error, Result};
 pub use process::{PerProcess, lock};

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opscope::{Event, Frame, MarkerScope, Running, Task};
 
-use crate::{Details, Error, Result};
+use crate::{Counter, Details, Error, Result};
 
 /// The category of events that were given no domain.
 pub const EVENTS: &str = "event";
@@ -38,8 +38,8 @@ impl Domain {
     }
 
     /// A value that changes over time.
-    pub fn counter(&self, name: &str) -> opscope::Counter {
-        opscope::Domain::new(&self.0).counter(name)
+    pub fn counter(&self, name: &str) -> Counter {
+        opscope::Domain::new(&self.0).counter(name).into()
     }
 
     /// A name for moments, in the category `domain,instant_marker`.

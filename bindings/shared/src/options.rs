@@ -13,7 +13,7 @@ use crate::{Error, Result, mxnet};
 pub type Options = [(String, OsString)];
 
 pub(crate) const KEYS: &str = "trace, trace_form, append, report, filter, buffer_mb, on_full, \
-    min_duration, flush_period, schedule, gpu, gpu_kernels, gpu_memory";
+    min_duration, flush_period, schedule, split_by, metrics, gpu, gpu_kernels, gpu_memory";
 
 /// Starts a recording. It first finishes one of MXNet's layer that has been stopped.
 pub fn start(options: &Options) -> Result<Profiler> {
@@ -47,11 +47,26 @@ pub(crate) fn apply(config: Config, key: &str, value: &OsStr) -> Result<Option<C
             };
             config.schedule(skip, record, repeat)
         }
+        "split_by" => {
+            rules(key, text)?.into_iter().fold(config, |it, (globs, keys)| it.split_by(globs, keys))
+        }
+        "metrics" => rules(key, text)?
+            .into_iter()
+            .fold(config, |it, (globs, names)| it.metrics(globs, names.split(',').map(str::trim))),
         "gpu" => config.gpu(switch(key, text)?),
         "gpu_kernels" => config.gpu_kernels(switch(key, text)?),
         "gpu_memory" => config.gpu_memory(switch(key, text)?),
         _ => return Ok(None),
     }))
+}
+
+/// Reads `globs=names; globs=names`.
+fn rules<'a>(key: &str, text: &'a str) -> Result<Vec<(&'a str, &'a str)>> {
+    let rule = |rule: &'a str| {
+        let expected = "globs=names, with commas between names and semicolons between rules";
+        rule.trim().rsplit_once('=').ok_or_else(|| Error::invalid(key, rule, expected))
+    };
+    text.split(';').filter(|rule| !rule.trim().is_empty()).map(rule).collect()
 }
 
 pub(crate) fn switch(key: &str, text: &str) -> Result<bool> {

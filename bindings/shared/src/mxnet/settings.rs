@@ -12,12 +12,13 @@ const KEYS: &str = "filename, aggregate_stats, continuous_dump, dump_period, pro
     profile_symbolic, profile_imperative, profile_api, profile_memory, profile_process, \
     gpu_memory_profile_filename_prefix";
 /// opscope's options for what MXNet has no key.
-const OWN_KEYS: [&str; 8] = [
+const OWN_KEYS: [&str; 9] = [
     "report",
     "filter",
     "buffer_mb",
     "on_full",
     "min_duration",
+    "metrics",
     "gpu",
     "gpu_kernels",
     "gpu_memory",

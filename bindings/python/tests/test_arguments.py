@@ -1,0 +1,145 @@
+"""What counters, options and the decorator accept, and what they refuse."""
+
+import functools
+import inspect
+import sys
+import warnings
+from pathlib import Path
+
+import opscope
+import pytest
+from opscope import Domain, profile, profile_op, profiler, scope
+
+
+def test_an_initial_zero_leaves_a_counters_type_open():
+    with profile(gpu=False) as p:
+        loss = Domain("types").new_counter("loss", 0)
+        loss.set_value(0.25)
+        loss += 1
+    assert loss.value == 1.25
+    assert not [it for it in p.report.warnings if "loss" in it]
+    assert Domain("types").new_counter("loss", 0).value == 0
+
+
+@pytest.mark.parametrize("start", [0, 3])
+@pytest.mark.parametrize("fraction", [0.25, 2.75, float("nan"), 1e30])
+def test_an_integer_counter_refuses_what_it_would_round(start, fraction):
+    counter, namesake = (Domain("types").new_counter("steps") for _ in range(2))
+    counter.set_value(start)
+    for it in (counter, namesake):
+        for update in (it.set_value, it.increment, it.decrement):
+            with pytest.raises(ValueError, match="whole number"):
+                update(fraction)
+            assert it.value == start
+    counter += 2.0
+    assert counter.value == start + 2
+
+
+def test_an_option_of_the_wrong_type_is_refused():
+    for keys in [{"filename": None}, {"filename": ["a"]}, {"filter": [1]}, {"report": object()}]:
+        with pytest.raises(TypeError, match=next(iter(keys))):
+            profiler.set_config(**keys)
+    with pytest.raises(TypeError, match="filter"):
+        profile(filter={"a": 1}).start()
+    assert not list(Path().iterdir())
+
+
+def test_a_filter_may_be_a_list():
+    with profile(filter=["a", "b"]) as p:
+        for name in "cab":
+            with scope(name):
+                pass
+    assert [row["name"] for row in p.report.sorted("name").rows] == ["a", "b"]
+    assert [row["name"] for row in p.report.sorted("name", ascending=False).rows] == ["b", "a"]
+
+
+def test_rows_are_split_and_have_metrics():
+    with profile(split_by={"gemm": ["m", "n"]}, metrics={"sum": "cpu_time"}) as p:
+        for m in (1, 2, 2):
+            with scope("gemm", args={"m": m, "n": 3}), scope("sum"):
+                pass
+    rows = [row for row in p.report.rows if row["name"] == "gemm"]
+    assert {row["variant"]: row["count"] for row in rows} == {"m=1, n=3": 1, "m=2, n=3": 2}
+    assert "cpu_time" in str(p.report.row("sum")["metrics"])
+
+
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_a_failing_work_function_warns_once(action, capsys):
+    double = profile_op("double", flops=lambda n: n.size, bytes=lambda n: 8)(lambda n: 2 * n)
+    with profile() as p, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter(action)
+        assert [double(1), double(2)] == [2, 4]
+    said = capsys.readouterr().err + "".join(str(it.message) for it in caught)
+    assert said.count("`flops` of") == 1
+    assert (p.report.row("double")["count"], p.report.row("double")["bytes"]) == (2, 16)
+
+
+def test_a_callable_keeps_its_binding_and_its_attributes():
+    class Scale:
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return 2 * x
+
+    async def wait(seconds):
+        pass
+
+    class Model:
+        scale = profile_op(Scale())
+        length = profile_op(len)
+        power = profile_op(functools.partial(pow, 2))
+
+    with profile() as p:
+        assert (Model().scale(3), Model().length("ab"), Model.scale.calls) == (6, 2, 1)
+    assert {row["name"] for row in p.report.rows} == {"Scale", "len"}
+    # From 3.14 a partial binds, as a function does.
+    assert (Model() if sys.version_info < (3, 14) else Model).power(3) == 8
+    assert inspect.iscoroutinefunction(profile_op(functools.partial(wait, 1)))
+
+
+def test_a_cache_can_still_be_cleared():
+    cached = profile_op(functools.lru_cache(lambda n: n))
+    assert (cached(1), cached.cache_info().currsize) == (1, 1)
+    cached.cache_clear()
+    assert cached.cache_info().currsize == 0
+
+
+def test_an_inherited_forward_is_the_subclasss_alone():
+    @profile_op(custom=True)
+    class A:
+        def forward(self):
+            return 1
+
+        @staticmethod
+        def backward():
+            return 2
+
+    @profile_op(custom=True)
+    class B(A):
+        pass
+
+    with profile() as p:
+        assert (B().forward(), B().backward()) == (1, 2)
+    rows = {"B", "B::pure_python", "_backward_B", "_backward_B::pure_python"}
+    assert {row["name"] for row in p.report.rows} == rows
+
+
+def test_scope_is_no_decorator():
+    with pytest.raises(TypeError, match="profile_op"):
+        scope("x")(len)
+
+
+def test_a_domain_is_taken_and_given_back():
+    domain = Domain("blas")
+    with profile() as p, scope("gemm", domain=domain):
+        profile_op(domain=domain)(len)("")
+    assert [row["domain"] for row in p.report.rows] == ["blas", "blas"]
+    for kind in (opscope.Task, opscope.Frame, opscope.Counter):
+        assert kind(domain, "made").domain is domain
+
+
+def test_a_star_import_gives_mxnets_names_alone():
+    public = {name for name in vars(profiler) if not name.startswith("_")}
+    imported = {"Any", "Block", "contextlib", "refuse_suspension", "warnings", "with_rules_as_text"}
+    assert set(profiler.__all__) == public - imported
