@@ -120,8 +120,16 @@ impl Recordings {
 pub struct Halves {
     /// By process and id.
     pub slices: BTreeMap<(u32, String), (Span, Facts, Option<Work>)>,
-    /// The number of the span at an arrow's head.
-    arrows: HashMap<(u32, String), u32>,
+    arrows: HashMap<(u32, String), Arrow>,
+}
+
+/// Its ends may come in either order.
+#[derive(Default)]
+struct Arrow {
+    /// The time and the track of the push.
+    tail: Option<(i64, u32)>,
+    /// The number of the span there. GPU work has none.
+    head: Option<Option<u32>>,
 }
 
 /// The arguments that opscope adds to a span.
@@ -254,20 +262,26 @@ impl Collector {
                     self.own_span(Span { end, ..span }, facts, true);
                 }
             }
-            Phase::FlowEnd => {
-                let time = event.time()?;
-                if let Some(span) =
-                    self.spans.last_mut().filter(|span| (span.track, span.start) == (track, time))
-                {
-                    span.was_pushed = true;
-                    self.halves.arrows.insert((process, text(event.id)?.into_owned()), span.number);
+            Phase::FlowStart | Phase::FlowEnd => {
+                let (time, key) = (event.time()?, (process, text(event.id)?.into_owned()));
+                let mut arrow = self.halves.arrows.remove(&key).unwrap_or_default();
+                if phase == Phase::FlowStart {
+                    arrow.tail = Some((time, track));
+                } else {
+                    let span = self
+                        .spans
+                        .last_mut()
+                        .filter(|span| (span.track, span.start) == (track, time));
+                    arrow.head = Some(span.map(|span| {
+                        span.was_pushed = true;
+                        span.number
+                    }));
                 }
-            }
-            Phase::FlowStart => {
-                if let Some(number) =
-                    self.halves.arrows.remove(&(process, text(event.id)?.into_owned()))
-                {
-                    self.pushes.push(Push { time: event.time()?, track, number });
+                match (arrow.tail, arrow.head) {
+                    (Some((time, track)), Some(number)) => {
+                        self.pushes.extend(number.map(|number| Push { time, track, number }));
+                    }
+                    _ => _ = self.halves.arrows.insert(key, arrow),
                 }
             }
             Phase::Instant
