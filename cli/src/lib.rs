@@ -37,7 +37,7 @@ Examples:
   opscope diff main.json new.json --fail-above 10%   what got slower
   opscope merge report-*.json -o all.json            which rank lags
 
-Exit status: 0 on success, 1 when --fail-above is passed, 2 on an error."
+Exit status: 0 on success, 1 when something grew by more than --fail-above, 2 on an error."
 )]
 struct Cli {
     #[command(subcommand)]

@@ -1,11 +1,13 @@
 //! A report, with what the command knows besides: its ranks, and memory over time.
 
+use std::hash::BuildHasher;
 use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use opscope::__command::with_module;
 use opscope::Report;
+use same_file::{Handle, is_same_file};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Collector, Series};
@@ -95,6 +97,26 @@ pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
         bail!("standard input, `-`, can be read only once");
     }
     Ok(paths.iter().map(|path| Source::new(path)).collect())
+}
+
+/// As [`sources`], for files that are added up: one named twice would double its figures.
+pub(crate) fn distinct_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+    // By hash, since a handle keeps its file open, and there may be thousands.
+    let (hasher, mut seen) =
+        (foldhash::quality::FixedState::default(), foldhash::HashMap::default());
+    for path in paths.iter().filter(|path| path.as_os_str() != "-" && path.is_file()) {
+        let Ok(handle) = Handle::from_path(path) else { continue };
+        if let Some(earlier) = seen.insert(hasher.hash_one(handle), path)
+            && is_same_file(earlier, path).unwrap_or(false)
+        {
+            bail!(
+                "{} and {} are the same file, which would count twice: name it once",
+                earlier.display(),
+                path.display()
+            );
+        }
+    }
+    sources(paths)
 }
 
 /// A report keeps a function's module beside its name; a trace has it in the name, and only where

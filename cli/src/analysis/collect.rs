@@ -45,8 +45,10 @@ pub struct Collector {
     pub(super) counters: Counters,
     pub(super) gpu: Gpu,
     pub(super) memory: Memory,
-    /// The first and the last time seen.
-    pub(super) extent: Option<(i64, i64)>,
+    /// The first and the last time seen in each process.
+    extents: Vec<Option<(i64, i64)>>,
+    /// That of the event in hand.
+    process: u32,
     pub(super) samples: u64,
     /// PyTorch's, from beside the events.
     pub(super) rank: Option<u32>,
@@ -57,6 +59,7 @@ impl Visitor for Collector {
         let phase = event.phase()?;
         let track = self.track(event)?;
         let process = self.threads[track as usize].process;
+        self.process = process;
         if self.recordings.is_own(process) && self.own_event(event, phase, track)? {
             return Ok(());
         }
@@ -98,6 +101,7 @@ impl Collector {
         let track = self.thread_ids.id(&pid, &tid)?;
         if track as usize == self.threads.len() {
             let process = self.process_ids.id(&pid, "")?;
+            self.extents.resize(self.extents.len().max(process as usize + 1), None);
             self.threads.push(Thread { process, tid: tid.into_owned(), name: None });
         }
         Ok(track)
@@ -105,8 +109,16 @@ impl Collector {
 
     #[inline]
     pub(super) fn cover(&mut self, start: i64, end: i64) {
-        let (first, last) = self.extent.unwrap_or((start, end));
-        self.extent = Some((first.min(start), last.max(end)));
+        let extent = &mut self.extents[self.process as usize];
+        let (first, last) = extent.unwrap_or((start, end));
+        *extent = Some((first.min(start), last.max(end)));
+    }
+
+    /// The first and the last time seen in the processes that are wanted.
+    pub(super) fn extent(&self, is_wanted: impl Fn(u32) -> bool) -> (i64, i64) {
+        let wanted = self.extents.iter().zip(0..).filter(|&(_, process)| is_wanted(process));
+        let extents = wanted.filter_map(|(extent, _)| *extent);
+        extents.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default()
     }
 
     pub(super) fn time(&mut self, event: &Event<'_>) -> Result<i64> {

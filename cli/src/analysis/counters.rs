@@ -33,7 +33,9 @@ impl Counters {
             let value = value.get().trim_matches('"');
             let number =
                 value.parse().map(Number::Int).or_else(|_| value.parse().map(Number::Float));
-            let Ok(number) = number else { return self.unreadable += 1 };
+            // opscope's counters keep such values, and count them.
+            let number = number.ok().filter(|number| is_own || number.as_f64().is_finite());
+            let Some(number) = number else { return self.unreadable += 1 };
             let is_plain = is_own || key == "value" || key == name;
             let name = if is_plain { &*name } else { &format!("{name} {key}") };
             match self.names.id(domain, name) {

@@ -19,7 +19,8 @@ const OPEN_LISTED: usize = 10_000;
 impl Collector {
     /// `warnings` are the reader's.
     pub fn finish(mut self, warnings: Vec<String>) -> Result<Profile> {
-        let (first, last) = self.extent.unwrap_or_default();
+        let (first, last) = self.extent(|_| true);
+        let others = self.extent(|process| !self.recordings.is_own(process));
         take(&mut self.halves.slices)
             .into_values()
             .for_each(|(span, ..)| self.abandon(span, i64::MAX));
@@ -49,7 +50,7 @@ impl Collector {
         report.warnings = [warnings, take(&mut self.recordings.warnings)].concat();
         let counted = counted.into_iter().filter(|&(count, _)| count > 0);
         report.warnings.extend(counted.map(|(count, what)| format!("{what}: {count}")));
-        report.wall_ns = self.recordings.wall_ns().unwrap_or(last.abs_diff(first));
+        report.wall_ns = self.recordings.wall_ns().unwrap_or(0).max(others.1.abs_diff(others.0));
         report.process = self.recordings.process();
         report.open = self.open_scopes(last);
 

@@ -1,10 +1,12 @@
 //! Chrome's trace events, as loosely as tools write them.
 
 mod decimal;
+mod dialect;
 mod event;
 mod scan;
 
 pub use decimal::{Micros, scaled};
+pub use dialect::{NON_FINITE, masked, write_portable};
 pub use event::{Event, Phase, Raw, for_each_member, text, whole};
 pub use scan::Json;
 

@@ -5,9 +5,10 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::NON_FINITE;
 use crate::limits::JSON_DEPTH;
 
-/// The text of one valid value.
+/// The text of one valid value, in which numbers may be [`NON_FINITE`].
 #[derive(Clone, Copy)]
 pub struct Json<'a>(&'a str);
 
@@ -75,7 +76,7 @@ fn object(
 fn value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
     match bytes.get(at)? {
         b'"' => string(bytes, at),
-        b'-' | b'0'..=b'9' => number(bytes, at),
+        b'-' | b'0'..=b'9' => number(bytes, at).or_else(|| other_value(bytes, at, depth)),
         _ => other_value(bytes, at, depth + 1),
     }
 }
@@ -99,6 +100,7 @@ fn other_value(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
         }
         rest => ["true", "false", "null"]
             .iter()
+            .chain(&NON_FINITE)
             .find(|word| rest.starts_with(word.as_bytes()))
             .map(|word| at + word.len()),
     }
@@ -155,7 +157,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_accepts_exactly_what_serde_json_does() {
+    fn with_finite_numbers_it_accepts_exactly_what_serde_json_does() {
         let sound = r#"{"a long key, é": [0, -1.5e+3, true, null, {}, []], "s": "\"\u00e9\\ 😀 text", "o": {"f": false}}"#;
         let (mut random, mut accepted) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..20_000 {

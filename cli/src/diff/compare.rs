@@ -143,9 +143,9 @@ impl Comparison {
             }
             old && new
         };
-        let mut sections = vec![times(reports, by, false, gate, accepts)];
+        let mut sections = times(reports, by, false, gate, accepts);
         if in_both("GPU time", |report| report.gpu.is_some()) {
-            sections.push(times(reports, by, true, gate, accepts));
+            sections.extend(times(reports, by, true, gate, accepts));
         }
         if in_both("memory", |report| report.memory.is_some()) {
             sections.extend(peaks(reports, gate, accepts));
@@ -177,16 +177,19 @@ fn named(name: impl Into<String>, domain: &str) -> Change {
     Change { name: name.into(), domain: domain.to_owned(), ..Change::default() }
 }
 
+/// Rows that have time but no self time, as tasks and frames do, get a second section. There they
+/// are judged, yet cannot outrank the operator that made them slower.
 fn times(
     reports: [&Report; 2],
     by: Measure,
     on_gpu: bool,
     gate: &Gate,
     accepts: Accepts<'_>,
-) -> Section {
+) -> Vec<Section> {
     let own = |row: &Row| if on_gpu { row.gpu_self_ns } else { Some(row.self_ns) };
     let total = |row: &Row| if on_gpu { row.gpu_ns } else { Some(row.total_ns) };
     let (mut changes, mut all) = (BTreeMap::new(), named("(all)", DEFAULT_DOMAIN));
+    let mut totals = BTreeMap::new();
     let (nobody, colliding) = ("(unattributed)", colliding(reports));
     for (side, report) in reports.into_iter().enumerate() {
         for row in report.rows.iter().filter(|row| accepts(&row.domain, &row.name)) {
@@ -201,10 +204,12 @@ fn times(
                 _ => row.name.clone(),
             };
             let name = with_variant(name, &row.variant);
-            let change = changes
-                .entry((name.clone(), &*row.domain))
-                .or_insert_with(|| named(name, &row.domain));
-            change.add(side, ns, Some(row.count));
+            for (changes, ns) in [(&mut changes, ns), (&mut totals, row.total_ns)] {
+                let change = changes
+                    .entry((name.clone(), &*row.domain))
+                    .or_insert_with(|| named(&name, &row.domain));
+                change.add(side, ns, Some(row.count));
+            }
             all.add(side, own(row).unwrap_or(0), None);
         }
         let unattributed = report.gpu.as_ref().map_or(0, |gpu| gpu.unattributed_ns);
@@ -215,9 +220,12 @@ fn times(
             all.add(side, unattributed, None);
         }
     }
-    let mut rows: Vec<_> = changes.into_values().collect();
+    let has_time = |change: &Change| change.old.max(change.new) > Some(0);
+    totals.retain(|key, total| !on_gpu && has_time(total) && !has_time(&changes[key]));
+    changes.retain(|key, _| !totals.contains_key(key));
+    let [mut rows, mut selfless] = [changes, totals].map(|map| Vec::from_iter(map.into_values()));
     if by == Measure::Mean {
-        rows.iter_mut().for_each(Change::per_call);
+        rows.iter_mut().chain(&mut selfless).for_each(Change::per_call);
     }
     let floor =
         gate.time_floor.unwrap_or(LEAST_TIME_FLOOR_NS.max(all.old.unwrap_or(0) / TIME_FLOOR_PARTS));
@@ -230,7 +238,15 @@ fn times(
         (Measure::Mean, true) => "GPU self time per call",
     };
     let all = (by == Measure::SelfTime && !rows.is_empty()).then_some(all);
-    Section::new(title.to_owned(), Unit::Ns, floor, gate, rows, all)
+    let second_title = if by == Measure::Mean {
+        "Total time per call (no self time)"
+    } else {
+        "Total time (no self time)"
+    };
+    vec![
+        Section::new(title.to_owned(), Unit::Ns, floor, gate, rows, all),
+        Section::new(second_title.to_owned(), Unit::Ns, floor, gate, selfless, None),
+    ]
 }
 
 /// The domains and names that several rows of one report share.

@@ -3,10 +3,9 @@
 use std::io::Read;
 
 use anyhow::{Result, bail};
-use serde::de::IgnoredAny;
 
-use super::window::{Refusal, Window, first};
-use crate::chrome::Event;
+use super::window::{Refusal, Window, first, first_length};
+use crate::chrome::{Event, masked, write_portable};
 use crate::limits;
 
 /// Keys beside the events that hold timings of their own, in other formats.
@@ -60,6 +59,16 @@ pub fn read(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Content> {
     Ok(Content::Trace(warnings))
 }
 
+/// The event that `text` begins with, for a parser that knows only finite numbers.
+#[cold]
+fn made_strict(text: &str, length: usize) -> Result<String, Refusal> {
+    // Any other fault is reported where it is in the file.
+    first::<Event<'_>>(&masked(&text[..length]))?;
+    let mut strict = Vec::new();
+    write_portable(&mut strict, &text[..length]).map_err(|error| Refusal::Meaning(error.into()))?;
+    String::from_utf8(strict).map_err(|error| Refusal::Meaning(error.into()))
+}
+
 enum Object {
     Trace { is_whole: bool },
     Report,
@@ -80,10 +89,22 @@ impl<V: Visitor> Reader<'_, V> {
             None => return Ok(false),
         }
         let taken = self.window.value(limits::EVENT_BYTES, |text| {
-            let (event, length) = Event::scan(text).map_or_else(|| first(text), Ok)?;
-            let text = &text[..length];
+            let strict;
+            let (event, text, length) = match Event::scan(text) {
+                Some((event, length)) => (event, &text[..length], length),
+                None => {
+                    let length = first_length(text)?;
+                    match first(&text[..length]) {
+                        Ok((event, _)) => (event, &text[..length], length),
+                        Err(_) => {
+                            strict = made_strict(text, length)?;
+                            (first(&strict)?.0, &*strict, length)
+                        }
+                    }
+                }
+            };
             // Writers close a list that has a comma after each event with `{}`.
-            if event.ph.is_some() || !text[1..length - 1].trim().is_empty() {
+            if event.ph.is_some() || !text[1..text.len() - 1].trim().is_empty() {
                 self.visitor.event(&event, text).map_err(Refusal::Meaning)?;
             }
             Ok(((), length))
@@ -168,10 +189,10 @@ impl<V: Visitor> Reader<'_, V> {
 
     fn member(&mut self, key: &str) -> Result<bool> {
         let taken = self.window.value(limits::VALUE_BYTES, |text| {
-            let (IgnoredAny, length) = first(text)?;
+            let length = first_length(text)?;
             if length == text.len() && text.ends_with(|last: char| last.is_ascii_digit()) {
                 // The next block may hold more digits.
-                return first::<IgnoredAny>("").map(|_| ((), 0));
+                return first_length("").map(|_| ((), 0));
             }
             let value = text[..length].trim_start();
             if UNREAD.contains(&key) && !matches!(value, "[]" | "\"\"" | "null") {

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 
 use anyhow::{Error, Result, anyhow};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
+use crate::chrome::masked;
 use crate::limits;
 
 const BLOCK: usize = 256 << 10;
@@ -201,6 +203,12 @@ pub fn first<'a, T: Deserialize<'a>>(text: &'a str) -> Result<(T, usize), Refusa
     let (value, length) = (value.map_err(Refusal::Syntax)?, values.byte_offset());
     check_depth(&text[..length]).map_err(Refusal::Meaning)?;
     Ok((value, length))
+}
+
+/// The length of the first value in `text`, which may hold numbers that are not finite.
+pub fn first_length(text: &str) -> Result<usize, Refusal> {
+    let length = |text: &str| first(text).map(|(IgnoredAny, length)| length);
+    length(text).or_else(|_| length(&masked(text)))
 }
 
 fn check_depth(text: &str) -> Result<()> {

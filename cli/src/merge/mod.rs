@@ -12,9 +12,10 @@ use clap::Args;
 use opscope::__command::cautions;
 use serde_json::json;
 
+use crate::chrome::write_portable;
 use crate::input::{self, Content, Source};
 use crate::output::{Output, tell};
-use crate::profile::{Profile, sources};
+use crate::profile::{Profile, distinct_sources};
 use crate::{ranks, view};
 use ids::Ids;
 use rewrite::Rewriter;
@@ -38,8 +39,10 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let output = Output::new(Some(&options.output), &options.files)?;
-    let sources =
-        sources(&options.files)?.into_iter().map(Source::rereadable).collect::<Result<Vec<_>>>()?;
+    let sources = distinct_sources(&options.files)?
+        .into_iter()
+        .map(Source::rereadable)
+        .collect::<Result<Vec<_>>>()?;
     let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
     let open = |index: usize| sources[index].open();
     let surveys = survey_all(&names, open)?;
@@ -106,10 +109,10 @@ fn write_timeline<R: Read>(
 ) -> Result<Vec<String>> {
     let origin = surveys.iter().filter_map(Survey::start_unix_ns).min();
     let head = json!({"version": opscope::__command::TRACE_VERSION, "start_unix_ns": origin, "files": names});
-    write!(
-        out,
+    let opening = format!(
         "[\n{{\"name\":\"opscope_merge\",\"ph\":\"M\",\"pid\":0,\"tid\":0,\"ts\":0,\"args\":{head}}}"
-    )?;
+    );
+    write_portable(out, &opening)?;
     let (mut ids, mut warnings) = (Ids::default(), Vec::new());
     for (index, (survey, name)) in surveys.iter().zip(names).enumerate() {
         let lead =
@@ -134,10 +137,10 @@ fn write_timeline<R: Read>(
     }
     for warning in &warnings {
         let args = json!({"text": warning});
-        write!(
-            out,
+        let event = format!(
             ",\n{{\"name\":\"opscope_warning\",\"ph\":\"M\",\"pid\":0,\"tid\":0,\"ts\":0,\"args\":{args}}}"
-        )?;
+        );
+        write_portable(out, &event)?;
     }
     out.write_all(b"\n]\n")?;
     Ok(warnings)

@@ -1,4 +1,5 @@
-//! The second pass: each event is copied as it stands, but for its time and its ids.
+//! The second pass: each event is copied as it stands, but for its time, its ids and what a
+//! viewer would misread.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::ids::Ids;
-use crate::chrome::{Event, Json, Micros, Phase, for_each_member, text, whole};
+use crate::chrome::{Event, Json, Micros, Phase, for_each_member, text, whole, write_portable};
 use crate::input::Visitor;
 
 enum Replacement {
@@ -40,10 +41,10 @@ impl<'a> Rewriter<'a> {
     pub fn name_processes(self) -> Result<()> {
         for (pid, name) in &self.process_names {
             let args = json!({"name": format!("{name} ({})", self.label.unwrap_or_default())});
-            write!(
-                self.out,
+            let event = format!(
                 ",\n{{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":{pid},\"tid\":0,\"args\":{args}}}"
-            )?;
+            );
+            write_portable(self.out, &event)?;
         }
         Ok(())
     }
@@ -115,7 +116,7 @@ impl Visitor for Rewriter<'_> {
         let is_homeless = event.pid.is_none() && !source.contains("\"pid\"");
         let (mut copied, end) = (0, source.len() - usize::from(is_homeless));
         for (range, replacement) in &self.edits {
-            self.out.write_all(&source.as_bytes()[copied..range.start])?;
+            write_portable(self.out, &source[copied..range.start])?;
             match replacement {
                 Replacement::Time(ns) => write!(self.out, "{}", Micros(*ns))?,
                 Replacement::Id(id) => {
@@ -124,7 +125,7 @@ impl Visitor for Rewriter<'_> {
             }
             copied = range.end;
         }
-        self.out.write_all(&source.as_bytes()[copied..end])?;
+        write_portable(self.out, &source[copied..end])?;
         if is_homeless {
             write!(self.out, ",\"pid\":{pid}}}")?;
         }

@@ -6,6 +6,8 @@ use anyhow::Result;
 use opscope::__command::{labeller, printable};
 use opscope::Report;
 
+use crate::output::tell;
+
 pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
     let label = labeller(report);
     // The format has no escapes, and a semicolon would begin a new frame.
@@ -14,9 +16,11 @@ pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
         .iter()
         .map(|path| printable(&label(&path.domain, &path.name, &path.module, &path.variant)));
     let names: Vec<_> = names.map(|name| name.replace(';', ":")).collect();
+    let mut is_empty = true;
     for (index, path) in report.paths.iter().enumerate() {
         let ns = if on_gpu { path.gpu_self_ns.unwrap_or(0) } else { path.self_ns };
         if ns > 0 {
+            is_empty = false;
             let ancestry = std::iter::successors(Some(index), |&index| report.paths[index].parent);
             let mut frames: Vec<_> = ancestry.map(|index| &*names[index]).collect();
             frames.reverse();
@@ -25,6 +29,13 @@ pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
     }
     if let Some(gpu) = report.gpu.as_ref().filter(|gpu| on_gpu && gpu.unattributed_ns > 0) {
         writeln!(out, "(unattributed) {}", gpu.unattributed_ns)?;
+    } else if is_empty {
+        let cause = if on_gpu {
+            "no row has GPU time"
+        } else {
+            "they show self time, and no row has any; tasks and frames are in `--format tree`"
+        };
+        tell("warning", &format!("the folded stacks are empty: {cause}"));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use opscope::__command::{cautions, column_names, filter};
 use opscope::report::{Column, Order};
 
 use crate::output::{Output, tell};
-use crate::profile::{Profile, sources};
+use crate::profile::{Profile, distinct_sources};
 use crate::ranks;
 
 /// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks or an HTML page
@@ -77,7 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
         !options.gpu || format == Format::Folded,
         "--gpu goes with --format folded; the other forms always show GPU time"
     );
-    let sources = sources(&options.files)?;
+    let sources = distinct_sources(&options.files)?;
     let mut profile = Profile::load_all(&sources)?;
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);

@@ -136,3 +136,25 @@ fn errors_exit_with_two() {
     }
     folder.refuses("diff old old --noise-floor 5", "expected a time");
 }
+
+#[test]
+fn rows_without_self_time_are_judged_by_their_total() {
+    let run = |task_ms: u64, op_ms: u64| {
+        let (report, _) = record_exactly(|| {
+            drop((opscope::Domain::new("d").task("load").start(), advance(task_ms * 1_000_000)));
+            let _frame = opscope::Domain::new("d").frame("frame").start();
+            profile_scope!("wrapper");
+            drop((opscope::enter_scope!("op"), advance(op_ms * 1_000_000)));
+            drop((opscope::enter_scope!("jitter"), advance(1000 * op_ms)));
+        });
+        report.to_json()
+    };
+    let folder = Folder::with(&[("old", &run(1, 5)), ("new", &run(20, 5)), ("op", &run(1, 10))]);
+    assert_eq!(["10%", "10% --by mean", "10% --by total"].map(|by| status(&folder, by)), [1; 3]);
+    let out = folder.run("diff old new --fail-above 10%").out;
+    assert!(out.ends_with("10%: load (+1900.0%)\n"), "{out}");
+    let out = folder.run("diff old op --fail-above 10%").out;
+    assert_eq!(column(&out, "Self time"), ["op", "jitter", "(all)"]);
+    assert_eq!(column(&out, "Total time (no self time)"), ["frame", "wrapper", "load"]);
+    assert!(out.contains("10%: op (+100.0%), "), "{out}");
+}

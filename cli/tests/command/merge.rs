@@ -8,7 +8,7 @@ use opscope_tests::trace::ns;
 use opscope_tests::{Trace, advance, counts, paths, record_exactly, times};
 use serde_json::{Value, json};
 
-use crate::support::{Folder, MXNET, PYTORCH, TRACING, column, is_root, read, tool};
+use crate::support::{Folder, MXNET, PYTORCH, TRACING, column, is_root, read, sequence, tool};
 
 const NOON_NS: u64 = 1_700_000_000_000_000_123;
 
@@ -88,8 +88,8 @@ fn other_tools_traces_are_aligned_and_keep_their_figures() {
     let slower = PYTORCH
         .replace("aten::addmm", "aten::bmm")
         .replace("1699995000000000000", "1699995002000000000");
-    let folder = Folder::with(&[("mx", MXNET), ("a", PYTORCH), ("b", &slower)]);
-    assert_eq!(folder.run("merge mx a b mx -o all.json").err, "");
+    let folder = Folder::with(&[("mx", MXNET), ("mx2", MXNET), ("a", PYTORCH), ("b", &slower)]);
+    assert_eq!(folder.run("merge mx a b mx2 -o all.json").err, "");
     let merged = folder.text("all.json");
     let start = |name| ns(&first(&merged, name)["ts"]);
     assert_eq!(["epoch", "aten::addmm", "aten::bmm"].map(start), [0, 10_000, 2_000_010_000]);
@@ -171,4 +171,29 @@ fn four_ranks_under_mpirun() {
         [origin(&merged.events[0]); 4]
     );
     merged.keep_for_viewer("mpirun");
+}
+
+#[test]
+fn wall_time_covers_processes_without_a_recording() {
+    let own = json!(record_exactly(|| advance(5000)).1.events).to_string();
+    let folder =
+        Folder::with(&[("own", &own), ("gpu", PYTORCH), ("brief", &sequence(&[("a", 1)]))]);
+    let (merged, alone) = (read(folder.ok("merge own gpu -o -")), read(PYTORCH));
+    assert!(alone.wall_ns > 5000);
+    assert_eq!((merged.wall_ns, merged.gpu), (alone.wall_ns, alone.gpu));
+    assert_eq!(read(folder.ok("merge own brief -o -")).wall_ns, 5000);
+}
+
+#[test]
+fn backslashes_are_written_as_perfetto_reads_them() {
+    let events = json!([
+        {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "p\\"}},
+        {"ph": "X", "name": "C:\\", "cat": "io", "pid": 1, "tid": 1, "ts": 0, "dur": 1, "args": {"k\\": "\"\\\\"}},
+    ]);
+    let folder = Folder::with(&[("t", &events.to_string())]);
+    folder.ok("merge t -o all.json");
+    let merged = folder.text("all.json");
+    assert!(!merged.contains(r"\\"), "{merged}");
+    assert_eq!(first(&merged, "C:\\")["args"], events[1]["args"]);
+    Trace::read(&folder.path("all.json")).keep_for_viewer("merged_backslashes");
 }

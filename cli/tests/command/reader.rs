@@ -99,7 +99,8 @@ fn errors_name_the_position_and_the_cause() {
             after_one("{\"ph\": \"X\",\n \"ts\" 1}"),
             "line 3, column 7: not JSON at `1}]`: expected `:`",
         ),
-        (after_one(r#"{"ph": "X", "ts": NaN}"#), "column 21: not JSON at `NaN}]`"),
+        (after_one(r#"{"ph": "X", "ts": NaN}"#), "`ts` is NaN"),
+        (after_one(r#"{"args": [NaN, Nope]}"#), "column 18: not JSON at `Nope]}]`"),
         (after_one(r#"{"name": "a"}"#), "line 2, column 3: the event has no phase"),
         (after_one(r#"{"ph": "Z"}"#), "phase `Z` is not one of Chrome's"),
         (after_one(r#"{"ph": "X", "dur": 1}"#), "has no time"),
@@ -199,4 +200,28 @@ fn a_tree_past_its_limit_warns_and_leaves_rows_exact() {
     let report = read(json!(nested).to_string());
     assert_eq!((times(&report, "n1099"), report.paths.len()), ((1, 2000, 2000), 1025));
     assert!(report.warnings[0].contains("[overflow: paths]"));
+}
+
+#[test]
+fn pythons_numbers_that_are_not_finite_are_read() {
+    let events = r#"{"args": {"a": NaN, "b": [-Infinity]}, "ph": "X", "name": "NaN", "ts": 0, "dur": 1},
+        {"\u0070h": "C", "name": "c", "ts": 0, "args": {"a": NaN, "b": 2}},
+        {"ph": "C", "name": "c", "ts": 1, "args": {"a": Infinity, "b": -Infinity}}"#;
+    let check = |text: &str| {
+        let report = read(text);
+        assert_eq!((counts(&report), report.counters.len()), (vec![("NaN", 1)], 1));
+        assert_eq!(
+            report.warnings,
+            ["counter values that are not numbers, which were left out: 3"]
+        );
+    };
+    check(events);
+    let tail = format!("\"loss\": -Infinity, \"traceEvents\": [{events}]}}");
+    for padding in (256 << 10) - tail.len() - 1..256 << 10 {
+        check(&format!("{{{}{tail}", " ".repeat(padding)));
+    }
+    let folder = Folder::with(&[("t", &format!("[{events}]"))]);
+    let merged: Vec<Value> = serde_json::from_str(&folder.ok("merge t -o -")).unwrap();
+    assert_eq!(merged[1]["args"], json!({"a": "NaN", "b": ["-Infinity"]}));
+    assert!(read(json!(merged).to_string()).warnings[1].ends_with("left out: 3"));
 }

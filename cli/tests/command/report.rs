@@ -127,7 +127,33 @@ fn help_has_examples_and_shells_have_completions() {
     for command in ["", "report ", "diff ", "merge ", "completions "] {
         assert!(folder.ok(&format!("{command}--help")).contains("Examples:\n"));
     }
+    assert!(folder.ok("--help").contains("1 when something grew by more than --fail-above"));
     for shell in ["bash", "zsh", "fish", "powershell"] {
         assert!(folder.ok(&format!("completions {shell}")).contains("fail-above"));
     }
+}
+
+#[test]
+fn a_file_named_twice_is_refused() {
+    let folder = folder();
+    fs::hard_link(folder.path("t.json"), folder.path("link.json")).unwrap();
+    for command in ["report", "merge -o -"] {
+        for again in ["t.json", "./t.json", "link.json"] {
+            let cause = format!("t.json and {again} are the same file");
+            folder.refuses(&format!("{command} t.json gpu.json {again}"), &cause);
+        }
+    }
+}
+
+#[test]
+fn empty_folded_stacks_give_a_warning() {
+    let (tasks, _) = opscope_tests::record_exactly(|| {
+        drop((opscope::Domain::new("d").task("load").start(), opscope_tests::advance(1000)));
+    });
+    let folder = Folder::with(&[("tasks", &tasks.to_json()), ("t.json", TRACING)]);
+    for line in ["report tasks -f folded", "report t.json -f folded --gpu"] {
+        let ran = folder.run(line);
+        assert!(ran.out.is_empty() && ran.err.contains("stacks are empty"), "{}", ran.err);
+    }
+    assert_eq!(folder.run("report t.json -f folded").err, "");
 }

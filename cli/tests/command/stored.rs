@@ -70,3 +70,26 @@ fn gpu_records_that_a_trace_says_it_lacks_are_a_warning() {
         "{warnings:?}"
     );
 }
+
+#[test]
+fn a_report_and_its_trace_have_the_same_rows_in_a_diff() {
+    let folder = Folder::with(&[("report", REPORT), ("trace", TRACE)]);
+    for line in ["report trace", "trace report", "report trace --by total"] {
+        let diff = folder.json(&format!("diff {line} -f json"));
+        let sections = diff["sections"].as_array().unwrap().iter();
+        let rows = Vec::from_iter(sections.flat_map(|section| section["rows"].as_array().unwrap()));
+        assert_eq!(rows.len(), 12 + 4 + 1, "host, GPU and memory: {diff}");
+        assert!(rows.iter().all(|row| row["old"] == row["new"]), "{diff}");
+    }
+}
+
+#[test]
+fn arrows_that_are_written_from_their_head_still_link_threads() {
+    let paths = opscope_tests::paths(&read(TRACE));
+    assert!(
+        paths
+            .iter()
+            .any(|(path, count)| path.ends_with("step/Swish/Swish::sigmoid") && *count == 2),
+        "{paths:?}"
+    );
+}
