@@ -5,6 +5,21 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::sync::atomic::AtomicU64;
 use crate::record::event::{self, Event, Thread};
 
+/// About twenty spans, which take longer than a cache line does to come from any other core.
+const WORDS_AHEAD: usize = 64;
+
+/// A reused chunk was last read on the writer's core. Where that shares no cache with this one,
+/// waiting for each line in turn doubles the cost of a span.
+#[inline(always)]
+#[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
+fn claim_for_writing(_word: *const AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, which accesses nothing and cannot fault at any address.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _word, options(nostack, readonly, preserves_flags));
+    }
+}
+
 /// A place in a chunk: the events before it, and the words.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position(u64);
@@ -57,6 +72,7 @@ impl Chunk {
     #[inline(always)]
     pub(super) fn publish(&self, position: Position) {
         self.published.store(position.0, Release);
+        claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD));
     }
 
     pub(super) fn unread_events(&self) -> u64 {
