@@ -69,7 +69,7 @@ macro_rules! sites {
         fn site(value: u64) -> u64 {
             black_box(value)
         }
-        site as fn(u64) -> u64
+        site as Site
     }};
     ([$($digit:literal)*] . $($dots:tt)*) => {
         sites!(@ [$($digit)*] [$($dots)*] 0 1 2 3 4 5 6 7 8 9)
@@ -81,7 +81,8 @@ macro_rules! sites {
         sites!([$($digit)* $next] $($dots)*)
     };
 }
-static THOUSAND: [[[fn(u64) -> u64; 10]; 10]; 10] = sites!([] . . .);
+type Site = fn(u64) -> u64;
+static THOUSAND: [[[Site; 10]; 10]; 10] = sites!([] . . .);
 
 /// Nanoseconds for each of about `SPANS` spans.
 fn thousand_sites() -> f64 {
