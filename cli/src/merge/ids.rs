@@ -32,6 +32,11 @@ impl Ids {
 
     /// Keeps an id that is free, and that viewers can show: they read 32 bits, and no strings.
     pub fn task(&mut self, id: &str) -> u32 {
+        // MXNet gives a slice its thread's long id, which is how its repeats are known. So such an
+        // id becomes the same number as either, in whichever part it is seen first.
+        if id.len() > 10 {
+            return self.link(id);
+        }
         if let Some(&known) = self.tasks.get(id) {
             return known;
         }
@@ -42,10 +47,6 @@ impl Ids {
     }
 
     pub fn link(&mut self, id: &str) -> u32 {
-        // MXNet gives a slice its thread's id, which is how its repeats are known.
-        if let Some(&thread) = self.tasks.get(id).filter(|_| id.len() > 10) {
-            return thread;
-        }
         let key = FixedState::default().hash_one(id);
         *self.links.entry(key).or_insert_with(|| Self::make_up(&mut self.made_up))
     }

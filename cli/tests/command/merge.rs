@@ -197,3 +197,12 @@ fn backslashes_are_written_as_perfetto_reads_them() {
     assert_eq!(first(&merged, "C:\\")["args"], events[1]["args"]);
     Trace::read(&folder.path("all.json")).keep_for_viewer("merged_backslashes");
 }
+
+#[test]
+fn a_slice_stays_whole_if_its_id_turns_out_to_be_a_threads() {
+    let end = |phase, ts, tid: u64| json!({"name": "op", "ph": phase, "ts": ts, "pid": 1, "tid": tid, "id": 1_u64 << 50});
+    let trace = json!([end("b", 0, 1), end("e", 9, 1 << 50)]).to_string();
+    let folder = Folder::with(&[("a", &trace)]);
+    folder.ok("merge a -o all.json");
+    assert_eq!(read(folder.text("all.json")).row("op").map(|row| row.total_ns), Some(9000));
+}
