@@ -30,6 +30,17 @@ fn fields_keep_their_types() {
 }
 
 #[test]
+fn a_field_cannot_pass_for_a_time_that_the_recorder_adds() {
+    let _subscriber = install(layer());
+    let (_, trace) = record_exactly(|| {
+        trace_span!("job", busy_ns = 1, dependency_wait_ns = 2, worker_wait_ns = 3).in_scope(|| ());
+    });
+    let expected =
+        json!({"field.busy_ns": 1, "field.dependency_wait_ns": 2, "field.worker_wait_ns": 3});
+    assert_eq!(trace.spans()[0].args, expected);
+}
+
+#[test]
 fn a_field_recorded_later_reaches_the_open_call_and_those_after_it() {
     let _subscriber = install(layer());
     let (_, trace) = record_exactly(|| {

@@ -20,12 +20,15 @@ pub(super) fn write_event(event: &Event<'_>, args: &mut Args) {
 #[inline]
 fn key(field: &Field) -> &'static str {
     match field.name() {
+        "busy_ns" => "field.busy_ns",
+        "dependency_wait_ns" => "field.dependency_wait_ns",
         "op.bytes" => "field.op.bytes",
         "op.flops" => "field.op.flops",
         "own_ns" => "field.own_ns",
         "poll" => "field.poll",
         "self_ns" => "field.self_ns",
         "unfinished" => "field.unfinished",
+        "worker_wait_ns" => "field.worker_wait_ns",
         name => name,
     }
 }
