@@ -14,3 +14,9 @@ pub(crate) use table::Table;
 
 /// A map for keys that we make ourselves, which need no defence against chosen collisions.
 pub(crate) type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
+
+/// Scatters keys that differ in any bits, over 24 bits.
+#[inline(always)]
+pub(crate) fn spread(key: u64) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
+}

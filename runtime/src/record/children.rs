@@ -1,6 +1,7 @@
 //! One thread's cache from (path, name) to the node of the child path.
 
 use super::place::NodeRef;
+use crate::catalog::spread;
 
 /// Past this many slots the cache starts again, so that overflowing names cannot grow it.
 const MOST_SLOTS: usize = 1 << 16;
@@ -31,7 +32,7 @@ impl Children {
     #[inline(always)]
     fn find(&self, key: u64) -> Option<(usize, &Slot)> {
         let mask = self.slots.len().checked_sub(1)?;
-        let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
+        let mut index = spread(key);
         loop {
             let slot = &self.slots[index & mask];
             if slot.key == key {

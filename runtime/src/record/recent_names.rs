@@ -1,7 +1,7 @@
 //! The run-time names that a thread has used last, found by their address and without a hash.
 
-use crate::catalog::NameId;
 use crate::catalog::sites::Site;
+use crate::catalog::{NameId, spread};
 
 const SLOTS: usize = 64;
 
@@ -18,7 +18,7 @@ impl RecentNames {
     #[inline]
     fn slot(text: &str) -> usize {
         let key = (text.as_ptr().addr() ^ text.len().rotate_left(20)) as u64;
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % SLOTS
+        spread(key) % SLOTS
     }
 
     #[inline]

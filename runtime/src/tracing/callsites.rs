@@ -57,7 +57,7 @@ impl Callsites {
 
     #[inline]
     fn probe(&self, address: usize) -> impl Iterator<Item = &OnceLock<Callsite>> {
-        let first = super::spans::spread(address as u64);
+        let first = crate::catalog::spread(address as u64);
         (first..first + PROBES).map(|index| &self.slots[index % SLOTS])
     }
 

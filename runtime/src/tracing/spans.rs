@@ -14,8 +14,8 @@ use tracing_subscriber::registry::LookupSpan;
 
 use super::callsites;
 use super::numbers::Number;
-use crate::catalog::NameId;
 use crate::catalog::sites::Site;
+use crate::catalog::{NameId, spread};
 use crate::os;
 use crate::record::Busy;
 use crate::record::args::Args;
@@ -24,12 +24,6 @@ const SLOTS: usize = 4096;
 const PROBES: usize = 4;
 /// No span has this id.
 const FREE: u64 = 0;
-
-/// Scatters keys that differ in any bits, over 24 bits.
-#[inline]
-pub(super) fn spread(key: u64) -> usize {
-    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize
-}
 
 /// It is filled before the span's handle exists, and whatever hands that to another thread orders
 /// the reads. So its atomics are relaxed.
