@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
-use super::memory::add;
+use super::merge::add;
 use super::merge_by_key;
 
 /// What ran on the GPUs. Each row's share of it is in its `gpu_ns` and `gpu_self_ns`.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::merge::add;
 use super::merge_by_key;
 
 /// Who holds memory, on each device. It prints as tables.
@@ -146,10 +147,6 @@ impl Holder {
             (&mut self.allocated_bytes, other.allocated_bytes),
         ]);
     }
-}
-
-pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
-    pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
 }
 
 impl DeviceMemory {

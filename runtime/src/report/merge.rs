@@ -3,9 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
-use super::memory::add;
-use super::row::either;
 use super::{Column, CounterRow, Number, Order, PathRow, Report, Row};
+
+pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
+    pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+}
+
+/// The sum of those that are there.
+pub(super) fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
+    left.into_iter().chain(right).reduce(add)
+}
 
 impl Report {
     /// Adds the calls of `other`, as if one recording had seen both.
@@ -51,9 +58,11 @@ impl Report {
             let place = *index.entry(key(&other)).or_insert(self.paths.len());
             match self.paths.get_mut(place) {
                 Some(path) => {
-                    path.count = path.count.saturating_add(other.count);
-                    path.total_ns = path.total_ns.saturating_add(other.total_ns);
-                    path.self_ns = path.self_ns.saturating_add(other.self_ns);
+                    add([
+                        (&mut path.count, other.count),
+                        (&mut path.total_ns, other.total_ns),
+                        (&mut path.self_ns, other.self_ns),
+                    ]);
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
                     path.gpu_self_ns =
                         either(path.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RowMetric;
 use super::histogram::Histogram;
+use super::merge::{add, either};
 use super::model::is_zero;
 
 /// All the calls of one operator, wherever they were made.
@@ -87,11 +88,6 @@ pub struct QueueWaits {
     pub worker_wait_ns: u64,
 }
 
-/// The sum of those that are there.
-pub(super) fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
-    left.into_iter().chain(right).reduce(add)
-}
-
 impl Row {
     /// What makes it the same row in another report.
     pub(crate) fn key(&self) -> (String, String, Option<String>, Option<String>) {
@@ -119,11 +115,13 @@ impl Row {
                 if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
         }
         self.max_ns = self.max_ns.max(other.max_ns);
-        self.count = self.count.saturating_add(other.count);
-        self.total_ns = self.total_ns.saturating_add(other.total_ns);
-        self.self_ns = self.self_ns.saturating_add(other.self_ns);
-        self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
-        self.waited_ns = self.waited_ns.saturating_add(other.waited_ns);
+        add([
+            (&mut self.count, other.count),
+            (&mut self.total_ns, other.total_ns),
+            (&mut self.self_ns, other.self_ns),
+            (&mut self.sum_ns, other.sum_ns),
+            (&mut self.waited_ns, other.waited_ns),
+        ]);
         self.gpu_ns = either(self.gpu_ns, other.gpu_ns, u64::saturating_add);
         self.gpu_self_ns = either(self.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);
         self.elapsed_ns = either(self.elapsed_ns, other.elapsed_ns, u64::saturating_add);
