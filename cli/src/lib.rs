@@ -22,7 +22,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[doc(hidden)]
 pub use merge::merge_traces;
+#[doc(hidden)]
 pub use profile::Profile;
 
 /// Read, compare, merge and see profiles: opscope's reports, and any Chrome trace.
