@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::fast::FixedState;
 
-use super::args::{Args, Value};
+use super::args::Args;
 use super::buffer::Lane;
 use super::cells::{Node, Single};
 use super::children::Children;
@@ -28,7 +28,7 @@ use super::totals::CounterTotals;
 use super::{Recording, Token, activity::Call};
 use crate::catalog::sites::Site;
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
-use crate::{Number, limits, os, vendor};
+use crate::{Number, os, vendor};
 
 thread_local! {
     /// An allocator's sites run to a thread's very end, when asking for its name would panic.
@@ -292,12 +292,10 @@ impl Recorder {
     /// At the thread's end.
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.state.thread));
-        let mut unfinished = Args::default();
-        unfinished.push("unfinished", Value::Bool(true));
         let end = self.clock().now();
         for open in self.state.open_scopes() {
-            let kind = if open.depth < limits::DRAWN_DEPTH { Kind::Span } else { Kind::Async };
-            self.emit_with(Event::new(kind, open.name, open.start, end), &unfinished);
+            let (event, args) = open.unfinished(end);
+            self.emit_with(event, &args);
             self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
         }
         while let Some((_, call)) = self.owners.pop() {

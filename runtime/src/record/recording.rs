@@ -5,16 +5,17 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use slab::Slab;
 
+use super::args::{Args, Value};
 use super::buffer::Pool;
 use super::cells::{Cells, Single};
 use super::chosen::Choices;
 use super::clock::{Anchor, Clock, Rate};
-use super::event::Thread;
+use super::event::{Event, Kind, Thread};
 use super::mode::{self, Epoch};
 use super::stack::{self, Frame};
 use super::totals::Totals;
 use crate::catalog::{Filter, IdMap, NameId, PathId};
-use crate::os;
+use crate::{limits, os};
 
 static CURRENT: Mutex<Option<Arc<Recording>>> = Mutex::new(None);
 
@@ -88,6 +89,17 @@ pub(crate) struct Open {
     pub(crate) depth: usize,
     pub(crate) path: PathId,
     pub(crate) name: NameId,
+}
+
+impl Open {
+    /// How a trace draws it when it will never end: cut off at `end`, and marked.
+    pub(crate) fn unfinished(&self, end: u64) -> (Event<'static>, Args) {
+        let nests = self.thread.is_some() && self.depth < limits::DRAWN_DEPTH;
+        let kind = if nests { Kind::Span } else { Kind::Async };
+        let mut args = Args::default();
+        args.push("unfinished", Value::Bool(true));
+        (Event::new(kind, self.name, self.start, end), args)
+    }
 }
 
 impl ThreadState {

@@ -14,12 +14,11 @@ use super::TraceFile;
 use super::encoder::Encoder;
 use super::progress::Progress;
 use crate::output::Identity;
-use crate::record::args::{Args, Value};
 use crate::record::buffer::{OnFull, Pool};
-use crate::record::event::{Event, Kind, Thread};
+use crate::record::event::{Event, Thread};
 use crate::record::recording::Open;
 use crate::record::{Busy, Recording, counters};
-use crate::{Error, limits, os};
+use crate::{Error, os};
 
 /// Text gathered before a write: small enough to stay in the cache.
 const BATCH_BYTES: usize = 256 << 10;
@@ -192,16 +191,9 @@ impl Pump {
     }
 
     fn unfinished(&mut self, open: &[Open]) {
-        let (mut args, now) = (Args::default(), self.recording.clock.now());
-        args.push("unfinished", Value::Bool(true));
+        let now = self.recording.clock.now();
         for scope in open {
-            let nests = scope.thread.is_some() && scope.depth < limits::DRAWN_DEPTH;
-            let event = Event::new(
-                if nests { Kind::Span } else { Kind::Async },
-                scope.name,
-                scope.start,
-                now,
-            );
+            let (event, args) = scope.unfinished(now);
             self.take(scope.thread.unwrap_or_default(), &Event { args: args.bytes(), ..event });
         }
     }
