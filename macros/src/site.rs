@@ -111,7 +111,7 @@ impl Site<'_> {
             body.extend(quote!(if #details.is_timed() { #timed }));
         }
         let arguments = options.args.iter().map(|argument| {
-            let key = trace_key(argument.key.unraw().to_string());
+            let key = argument.key.unraw().to_string();
             let value = borrowed(&argument.value);
             match argument.format {
                 Format::Value => quote!(#details.value(#key, #value);),
@@ -162,18 +162,4 @@ impl Site<'_> {
 /// `&(expr)`, placed so that a type error points at the user's expression.
 pub fn borrowed(expr: &syn::Expr) -> TokenStream {
     quote_spanned!(expr.span().resolved_at(Span::mixed_site())=> &(#expr))
-}
-
-/// An argument must not pass for one that the recorder adds, and that readers of traces trust.
-fn trace_key(key: String) -> String {
-    let reserved = [
-        "busy_ns",
-        "dependency_wait_ns",
-        "own_ns",
-        "poll",
-        "self_ns",
-        "unfinished",
-        "worker_wait_ns",
-    ];
-    if reserved.contains(&key.as_str()) { format!("field.{key}") } else { key }
 }

@@ -30,6 +30,9 @@ pub(crate) const DRAWN_DEPTH: usize = 250;
 pub(crate) const SPAN_NUMBERS: usize = 1024;
 /// Encoded arguments of one event.
 pub(crate) const ARGUMENT_BYTES: usize = 256 << 10;
+/// Room past that for keys and numbers, so that one long text does not cost the others.
+pub(crate) const SPARE_ARGUMENT_BYTES: usize = 4 << 10;
+pub(crate) const KEY_BYTES: u8 = u8::MAX;
 /// Unfinished custom operators that one call keeps open above it.
 pub(crate) const CALL_DEPTH: u32 = 64;
 /// How long a dump or a finish waits for an output that takes no data.

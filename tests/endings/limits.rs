@@ -55,5 +55,8 @@ fn arguments_that_are_too_long() {
     let span = ended.trace().spans().remove(0);
     let text = span.args["text"].as_str().unwrap();
     assert!(text.ends_with("é…") && (255 << 10..=256 << 10).contains(&text.len()));
-    assert_eq!(ended.report().warnings, ["1 events had their arguments cut at 256 KiB"]);
+    assert_eq!(
+        ended.report().warnings,
+        ["1 events had their arguments cut at 256 KiB, or a key at 255 bytes"]
+    );
 }

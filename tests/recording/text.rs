@@ -1,7 +1,7 @@
 //! Users' text stays text, wherever it goes.
 
-use opscope::{counter, marker, profile_scope};
-use opscope_tests::record;
+use opscope::{Config, counter, marker, profile_scope};
+use opscope_tests::{Bench, record};
 
 fn awkward() -> Vec<String> {
     let short = [
@@ -73,4 +73,43 @@ fn a_terminal_gets_no_control_codes_and_a_spreadsheet_no_formulas() {
 fn an_argument_cannot_pass_for_one_of_the_recorders() {
     let (_, trace) = record(|| drop(opscope::enter_scope!("op", args(poll = true))));
     assert_eq!(trace.spans()[0].args, serde_json::json!({"field.poll": true}));
+    let event = opscope::Domain::default().event("op");
+    let (_, trace) = record(|| {
+        drop(event.enter_with(|call| {
+            call.flops(8);
+            call.value("op.flops", &1);
+            call.display("unfinished", &true);
+        }))
+    });
+    let expected =
+        serde_json::json!({"field.op.flops": 1, "field.unfinished": "true", "op.flops": 8});
+    assert_eq!(trace.spans()[0].args, expected);
+}
+
+#[test]
+fn a_row_is_split_by_the_key_that_the_program_gave() {
+    let config = Config::new().split_by("op", "poll");
+    let (report, _) =
+        Bench::take().record(config, || drop(opscope::enter_scope!("op", args(poll = 3))));
+    assert_eq!(report.rows[0].variant.as_deref(), Some("poll=3"));
+}
+
+#[test]
+fn arguments_of_every_kind_are_bounded_and_their_loss_is_told() {
+    let event = opscope::Domain::default().event("op");
+    let (report, trace) = Bench::take().record(Config::new().gpu(false), || {
+        drop(event.enter_with(|call| {
+            call.flops(8);
+            (0..100_000).for_each(|key| call.value(&format!("{key:06}"), &key));
+            call.value("late", "text");
+        }));
+        drop(event.enter_with(|call| call.value(&"é".repeat(200), &1)));
+    });
+    let spans = trace.spans();
+    let kept = spans[0].args.as_object().unwrap();
+    // Each takes 16 bytes.
+    assert_eq!((kept.len(), &kept["op.flops"]), ((260 << 10) / 16 + 1, &8.into()));
+    assert_eq!(spans[1].args, serde_json::json!({"é".repeat(127): 1}));
+    let warning = "2 events had their arguments cut at 256 KiB, or a key at 255 bytes";
+    assert_eq!(report.warnings, [warning]);
 }

@@ -124,6 +124,41 @@ fn scopes_pushes_and_custom_operators_give_the_same_tree() {
 }
 
 #[test]
+fn a_programs_names_and_keys_do_not_pass_for_the_recorders() {
+    let keys = [
+        "poll",
+        "unfinished",
+        "self_ns",
+        "own_ns",
+        "busy_ns",
+        "op.flops",
+        "op.bytes",
+        "dependency_wait_ns",
+        "worker_wait_ns",
+        "device",
+        "stream",
+    ];
+    let (live, read) = record(clock::config(), || {
+        for domain in ["default", "gpu_kernel", "memory"].map(Domain::new) {
+            for is_flag in [true, false] {
+                let describe = |call: &mut opscope::Details<'_>| match is_flag {
+                    true => keys.iter().for_each(|key| call.value(key, &true)),
+                    false => keys.iter().for_each(|key| call.value(key, &7)),
+                };
+                drop((domain.event("op").enter_with(describe), advance(3)));
+                // In a scope of its own name, whose totals must keep it.
+                let _scope = domain.event("task").enter();
+                drop((advance(2), domain.task("task").start_with(describe), advance(5)));
+            }
+        }
+    });
+    let task = live.rows.iter().find(|row| row.name == "task").unwrap();
+    assert_eq!((task.count, task.total_ns, task.self_ns), (4, 24, 14));
+    assert!(read.gpu.is_none());
+    assert_same_rows(&live, &read, &[], 0);
+}
+
+#[test]
 fn a_custom_operator_that_is_polled_has_its_count_and_its_sums() {
     let (live, read) = record(clock::config(), || {
         for polls in 1..4 {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::args::Value;
+use super::args::{Fact, Value};
 use super::event::{Event, Kind};
 use super::mode::Epoch;
 use super::place::NodeRef;
@@ -100,7 +100,7 @@ impl Recorder {
         if let Some(event) = event {
             payload.show_work();
             if let Some((busy, _)) = polled {
-                payload.args.push("busy_ns", Value::Ticks(busy));
+                payload.args.state(Fact::Busy, Value::Ticks(busy));
             }
             self.emit_with(event, &payload.args);
         }

@@ -3,6 +3,7 @@
 //! ```text
 //! tag (1) | key length (1) | key | value (8)      numbers and booleans
 //! tag (1) | key length (1) | key | length (8) | text
+//! tag (1) | which (1) | value (8)                 a fact
 //! ```
 //! A zero tag, which is also the padding, ends the list.
 
@@ -21,7 +22,63 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
+/// An argument that the recorder adds, and that readers of traces trust.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fact {
+    Flops,
+    Bytes,
+    DependencyWait,
+    WorkerWait,
+    Poll,
+    Busy,
+    OwnTime,
+    SelfTime,
+    Unfinished,
+}
+
+impl Fact {
+    /// In the order of the variants.
+    pub(crate) const KEYS: [&str; 9] = [
+        "op.flops",
+        "op.bytes",
+        "dependency_wait_ns",
+        "worker_wait_ns",
+        "poll",
+        "busy_ns",
+        "own_ns",
+        "self_ns",
+        "unfinished",
+    ];
+
+    pub(crate) fn entry(self, value: Value<'_>) -> Entry<'_> {
+        Entry { key: Self::KEYS[self as usize], value, is_fact: true }
+    }
+}
+
+pub(crate) struct Entry<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) value: Value<'a>,
+    pub(crate) is_fact: bool,
+}
+
 const TEXT: u8 = 6;
+/// Added to a tag.
+const FACT: u8 = 0x80;
+
+impl Value<'_> {
+    /// Its tag and its word. Text follows that word, which is then its length.
+    #[inline]
+    fn encoded(self) -> (u8, u64) {
+        match self {
+            Self::Bool(value) => (1, value.into()),
+            Self::Signed(value) => (2, value as u64),
+            Self::Unsigned(value) => (3, value),
+            Self::Float(value) => (4, value.to_bits()),
+            Self::Ticks(value) => (5, value),
+            Self::Text(_) => (TEXT, 0),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Args {
@@ -34,7 +91,7 @@ impl Args {
         &self.bytes
     }
 
-    /// Whether text was cut short at the limit.
+    /// Whether anything was cut short, or left out, at a limit.
     pub(crate) fn is_cut(&self) -> bool {
         self.cut
     }
@@ -49,22 +106,33 @@ impl Args {
     #[inline]
     pub(crate) fn push(&mut self, key: &str, value: Value<'_>) {
         match value {
-            Value::Bool(value) => self.entry(1, key, value.into()),
-            Value::Signed(value) => self.entry(2, key, value as u64),
-            Value::Unsigned(value) => self.entry(3, key, value),
-            Value::Float(value) => self.entry(4, key, value.to_bits()),
-            Value::Ticks(value) => self.entry(5, key, value),
             Value::Text(text) => self.push_text(key, |out| out.write_str(text)),
+            number => _ = self.entry(key, number.encoded()),
         }
     }
 
+    /// No limit applies, so that a trace always has its facts. None is text.
     #[inline]
-    fn entry(&mut self, tag: u8, key: &str, word: u64) {
-        let key = &key[..key.floor_char_boundary(u8::MAX.into())];
+    pub(super) fn state(&mut self, fact: Fact, number: Value<'static>) {
+        let (tag, word) = number.encoded();
+        let [a, b, c, d, e, f, g, h] = word.to_le_bytes();
+        self.bytes.extend_from_slice(&[tag | FACT, fact as u8, a, b, c, d, e, f, g, h]);
+    }
+
+    /// Gives false if there is no room.
+    #[inline]
+    fn entry(&mut self, whole_key: &str, (tag, word): (u8, u64)) -> bool {
+        if self.bytes.len() >= limits::ARGUMENT_BYTES + limits::SPARE_ARGUMENT_BYTES {
+            self.cut = true;
+            return false;
+        }
+        let key = &whole_key[..whole_key.floor_char_boundary(limits::KEY_BYTES.into())];
+        self.cut |= key.len() < whole_key.len();
         self.bytes.reserve(2 + key.len() + 8);
         self.bytes.extend_from_slice(&[tag, key.len() as u8]);
         self.bytes.extend_from_slice(key.as_bytes());
         self.bytes.extend_from_slice(&word.to_le_bytes());
+        true
     }
 
     pub(crate) fn push_text(
@@ -72,7 +140,9 @@ impl Args {
         key: &str,
         write: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result,
     ) {
-        self.entry(TEXT, key, 0);
+        if !self.entry(key, (TEXT, 0)) {
+            return;
+        }
         let start = self.bytes.len();
         let mut text = Limited { bytes: &mut self.bytes, cut: false };
         // A formatter that fails leaves what it wrote.
@@ -97,10 +167,10 @@ impl Args {
     /// Adds `newer`, in place of the arguments that have its keys.
     pub(crate) fn update(&mut self, newer: &Self) {
         let older = std::mem::take(self);
-        let is_kept = |key: &str| decode(&newer.bytes).all(|(other, _)| other != key);
-        let kept = decode(&older.bytes).filter(|(key, _)| is_kept(key));
-        kept.chain(decode(&newer.bytes)).for_each(|(key, value)| self.push(key, value));
-        self.cut |= newer.cut;
+        let is_kept = |key: &str| decode(&newer.bytes).all(|other| other.key != key);
+        let kept = decode(&older.bytes).filter(|entry| is_kept(entry.key));
+        kept.chain(decode(&newer.bytes)).for_each(|entry| self.push(entry.key, entry.value));
+        self.cut |= older.cut || newer.cut;
     }
 }
 
@@ -120,10 +190,17 @@ impl fmt::Write for Limited<'_> {
     }
 }
 
-pub(crate) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (&str, Value<'_>)> {
+pub(crate) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     std::iter::from_fn(move || {
-        let (&[tag, key_length], rest) = bytes.split_first_chunk()?;
-        let (key, rest) = rest.split_at_checked(key_length.into())?;
+        let (&[tag, second], rest) = bytes.split_first_chunk()?;
+        let (is_fact, tag) = (tag & FACT != 0, tag & !FACT);
+        let (key, rest) = match is_fact {
+            true => (*Fact::KEYS.get(usize::from(second))?, rest),
+            false => {
+                let (key, rest) = rest.split_at_checked(second.into())?;
+                (str::from_utf8(key).ok()?, rest)
+            }
+        };
         let (&word, rest) = rest.split_first_chunk()?;
         let word = u64::from_le_bytes(word);
         let (text, rest) = rest.split_at_checked(if tag == TEXT { word as usize } else { 0 })?;
@@ -137,6 +214,6 @@ pub(crate) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (&str, Value<'_>)
             TEXT => Value::Text(str::from_utf8(text).ok()?),
             _ => return None,
         };
-        Some((str::from_utf8(key).ok()?, value))
+        Some(Entry { key, value, is_fact })
     })
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Recorder;
-use super::args::{self, Value};
+use super::args::{self, Entry, Value};
 use super::place::NodeRef;
 use crate::catalog::names::{self, Label};
 use crate::catalog::{Filter, IdMap, Name, NameId, PathId, Role};
@@ -166,7 +166,7 @@ impl Recorder {
         let rules = chosen.splits(name);
         let Chosen { choices, variant, .. } = chosen;
         variant.clear();
-        for (key, value) in args::decode(self.payload.args.bytes()) {
+        for Entry { key, value, .. } in args::decode(self.payload.args.bytes()) {
             let asking = among(&choices.splits, rules).filter(|(_, rule)| rule.what == key);
             if asking.inspect(|(_, rule)| raise(&rule.was_applied)).count() > 0 {
                 write_argument(variant, key, value);

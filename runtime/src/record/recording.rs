@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use slab::Slab;
 
-use super::args::{Args, Value};
+use super::args::{Args, Fact, Value};
 use super::buffer::Pool;
 use super::cells::{Cells, Single};
 use super::chosen::Choices;
@@ -97,7 +97,7 @@ impl Open {
         let nests = self.thread.is_some() && self.depth < limits::DRAWN_DEPTH;
         let kind = if nests { Kind::Span } else { Kind::Async };
         let mut args = Args::default();
-        args.push("unfinished", Value::Bool(true));
+        args.state(Fact::Unfinished, Value::Bool(true));
         (Event::new(kind, self.name, self.start, end), args)
     }
 }

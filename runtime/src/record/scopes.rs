@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::activity::Call;
-use super::args::{Args, Value};
+use super::args::{Args, Fact, Value};
 use super::chosen::Probes;
 use super::clock::Clock;
 use super::event::{Event, Kind, Origin};
@@ -42,10 +42,10 @@ impl Payload {
 
     /// Lists the work among the arguments, so that a trace alone gives the same report.
     pub(super) fn show_work(&mut self) {
-        for (key, amount) in [("op.flops", self.work.flops), ("op.bytes", self.work.bytes)] {
+        for (fact, amount) in [(Fact::Flops, self.work.flops), (Fact::Bytes, self.work.bytes)] {
             if amount > 0 {
-                self.args.push(
-                    key,
+                self.args.state(
+                    fact,
                     amount.try_into().map_or(Value::Float(amount as f64), Value::Unsigned),
                 );
             }
@@ -288,12 +288,12 @@ impl Recorder {
         extra.payload.show_work();
         let args = &mut extra.payload.args;
         if extra.counting.poll {
-            args.push("poll", Value::Bool(true));
+            args.state(Fact::Poll, Value::Bool(true));
         }
         if extra.counting.body {
-            args.push("own_ns", Value::Ticks(timing.own));
+            args.state(Fact::OwnTime, Value::Ticks(timing.own));
         } else if kind == Kind::Async {
-            args.push("self_ns", Value::Ticks(timing.own));
+            args.state(Fact::SelfTime, Value::Ticks(timing.own));
         }
         let start = frame.start.get();
         let event = Event::new(kind, name, start, start + timing.duration);

@@ -233,7 +233,11 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     let counted = [
         (
             &incidents.cut_arguments,
-            format!("events had their arguments cut at {} KiB", limits::ARGUMENT_BYTES >> 10),
+            format!(
+                "events had their arguments cut at {} KiB, or a key at {} bytes",
+                limits::ARGUMENT_BYTES >> 10,
+                limits::KEY_BYTES
+            ),
         ),
         (
             &incidents.abandoned_scopes,

@@ -16,29 +16,12 @@ pub(super) fn write_event(event: &Event<'_>, args: &mut Args) {
     event.record(&mut Writer(args));
 }
 
-/// A field must not pass for an argument that the recorder adds, and that readers of traces trust.
-#[inline]
-fn key(field: &Field) -> &'static str {
-    match field.name() {
-        "busy_ns" => "field.busy_ns",
-        "dependency_wait_ns" => "field.dependency_wait_ns",
-        "op.bytes" => "field.op.bytes",
-        "op.flops" => "field.op.flops",
-        "own_ns" => "field.own_ns",
-        "poll" => "field.poll",
-        "self_ns" => "field.self_ns",
-        "unfinished" => "field.unfinished",
-        "worker_wait_ns" => "field.worker_wait_ns",
-        name => name,
-    }
-}
-
 pub(super) struct Writer<'a>(pub(super) &'a mut Args);
 
 macro_rules! as_they_are {
     ($($method:ident: $value:ty),*) => {$(
         fn $method(&mut self, field: &Field, value: $value) {
-            self.0.push(key(field), value.value());
+            self.0.push(field.name(), value.value());
         }
     )*};
 }
@@ -68,6 +51,6 @@ impl Visit for Writer<'_> {
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.0.push_text(key(field), |out| write!(out, "{value:?}"));
+        self.0.push_text(field.name(), |out| write!(out, "{value:?}"));
     }
 }

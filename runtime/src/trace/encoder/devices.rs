@@ -6,7 +6,7 @@ use super::{Encoder, Json};
 use crate::catalog::{NameId, PathId};
 use crate::ledger;
 use crate::record::Recording;
-use crate::record::args::{self, Value};
+use crate::record::args::{self, Entry, Value};
 use crate::record::event::{Event, Thread};
 
 impl Encoder {
@@ -18,8 +18,8 @@ impl Encoder {
             return;
         }
         self.events += 1;
-        let number = |wanted: &str| match args::decode(event.args).find(|&(key, _)| key == wanted) {
-            Some((_, Value::Unsigned(number))) => Some(number),
+        let number = |wanted: &str| match args::decode(event.args).find(|it| it.key == wanted) {
+            Some(Entry { value: Value::Unsigned(number), .. }) => Some(number),
             _ => None,
         };
         if let Some(owner) = number("owner") {

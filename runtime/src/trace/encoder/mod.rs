@@ -1,5 +1,6 @@
 //! Events to Chrome's JSON, one to a line. Each begins with the comma that follows the last.
 
+mod arguments;
 mod devices;
 mod gpu_tracks;
 mod position;
@@ -16,7 +17,6 @@ use crate::catalog::names::DEFAULT_DOMAIN;
 use crate::catalog::{IdMap, NameId, PathId};
 use crate::output::Identity;
 use crate::record::Recording;
-use crate::record::args::{self, Value};
 use crate::record::event::{Event, Kind, Origin, Thread};
 
 /// The threads remembered as named. Past it, they are named again.
@@ -231,28 +231,6 @@ impl Encoder {
             self.arguments(event);
         }
         self.out.push(b'}');
-    }
-
-    fn arguments(&mut self, event: &Event<'_>) {
-        let waits = event.origin.into_iter().flat_map(|Origin { pushed, ready, .. }| {
-            [
-                ("dependency_wait_ns", Value::Ticks(ready.saturating_sub(pushed))),
-                ("worker_wait_ns", Value::Ticks(event.start.saturating_sub(ready))),
-            ]
-        });
-        self.out.raw(",\"args\":{");
-        for (index, (key, value)) in args::decode(event.args).chain(waits).enumerate() {
-            let out = self.out.raw(if index == 0 { "" } else { "," }).text(key).raw(":");
-            match value {
-                Value::Bool(value) => out.raw(if value { "true" } else { "false" }),
-                Value::Signed(value) => out.integer(value),
-                Value::Unsigned(value) => out.integer(value),
-                Value::Float(value) => out.float(value),
-                Value::Ticks(ticks) => out.integer(self.timeline.duration_ns(ticks)),
-                Value::Text(text) => out.text(text),
-            };
-        }
-        self.out.raw("}");
     }
 
     #[inline]
