@@ -1,6 +1,6 @@
-use opscope::{Ticket, bind, bind_each, profile_scope};
+use opscope::{Config, Ticket, bind, bind_each, profile_scope};
 use opscope_tests::trace::ns;
-use opscope_tests::{advance, paths, record, record_exactly, times};
+use opscope_tests::{Bench, advance, paths, record, record_exactly, times};
 use rayon::prelude::*;
 
 #[test]
@@ -103,4 +103,45 @@ fn an_operator_that_pushes_itself_reuses_its_path() {
         }
     });
     assert_eq!(paths(&report), [("again".into(), 5000)]);
+}
+
+#[test]
+fn the_wait_for_a_worker_ends_where_the_ticket_is_entered() {
+    let (report, trace) = record_exactly(|| {
+        let ticket = Ticket::new();
+        advance(5);
+        let _entered = ticket.enter();
+        advance(900);
+        profile_scope!("op");
+    });
+    assert_eq!(report.row("op").unwrap().queue.unwrap().worker_wait_ns, 5);
+    assert_eq!(trace.named("op").next().unwrap()["args"]["worker_wait_ns"], 5);
+}
+
+#[test]
+fn a_ticket_keeps_its_step_and_a_bound_closure_follows_the_steps() {
+    let (report, _) = Bench::take().record(Config::new().schedule(1, 1, 1), || {
+        let leaf = |name: &str| drop(opscope::enter_scope!(name));
+        let (early, bound_early) = (Ticket::new(), bind(|| leaf("bound early")));
+        let around_the_loop = Ticket::new().enter();
+        opscope::step();
+        leaf("loop");
+        drop(around_the_loop);
+        // The fast path knows this scope by now.
+        leaf("op");
+        drop((early.enter(), leaf("op"), leaf("op"), bind(|| leaf("op"))()));
+        leaf("op");
+        bound_early();
+        let (in_time, bound_in_time) = (Ticket::new(), bind(|| leaf("bound in time")));
+        opscope::step();
+        bound_in_time();
+        let entered = in_time.enter();
+        let bound_inside = bind(|| leaf("bound inside"));
+        leaf("late");
+        drop((opscope::pause(), leaf("late"), opscope::resume(), entered));
+        leaf("late");
+        bound_inside();
+    });
+    let expected = [("bound early", 1), ("bound inside", 1), ("late", 1), ("loop", 1), ("op", 2)];
+    assert_eq!(paths(&report), expected.map(|(path, count)| (path.into(), count)));
 }

@@ -122,7 +122,7 @@ impl Ticket {
     #[new]
     fn new() -> Self {
         introduce();
-        let first = opscope::Ticket::new();
+        let first = opscope::Ticket::for_binding();
         Self { later: first.repeat(), first: Mutex::new(Some(first)) }
     }
 

@@ -166,3 +166,31 @@ fn a_report_taken_right_after_a_wait_is_complete() {
         }
     });
 }
+
+#[test]
+fn a_schedule_records_what_its_steps_pushed_however_late_that_runs() {
+    for workers in WORKERS {
+        let report = record(Config::new().schedule(2, 1, 1), workers, |engine| {
+            let (gate, (open, opened)) = (Var::new(0), std::sync::mpsc::channel::<()>());
+            let here = std::thread::current().id();
+            engine.push(Op::unnamed().writes(&gate).run(move |_| {
+                if std::thread::current().id() != here {
+                    opened.recv()?;
+                }
+                Ok(())
+            }));
+            for step in 0..5 {
+                engine.push(Op::custom(format!("T{step}")).reads(&gate).run(|cx| {
+                    cx.push(Op::named("dot").run(|_| Ok(())));
+                    Ok(())
+                }));
+                opscope::step();
+            }
+            open.send(()).ok();
+            engine.wait_all().unwrap();
+        });
+        let mut rows: Vec<_> = report.rows.iter().map(|row| (&*row.name, row.count)).collect();
+        rows.sort_unstable();
+        assert_eq!(rows, [("T2", 1), ("T2::body", 1), ("T2::dot", 1)], "{workers} workers");
+    }
+}

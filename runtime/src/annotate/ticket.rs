@@ -4,7 +4,7 @@ use super::Gated;
 use super::scope::Scope;
 use crate::catalog::NameId;
 use crate::ledger::tags;
-use crate::record::{Busy, Handoff};
+use crate::record::{Busy, Handoff, Step};
 use crate::{ENABLED, session};
 
 /// Carries the current path and memory tag to work that runs later, on any thread, so that the work stands under
@@ -22,6 +22,9 @@ use crate::{ENABLED, session};
 ///
 /// The first scope inside gets an arrow from the push, and the two waits. A custom operator stays
 /// open until every ticket made inside it, and the guard from entering that, has been dropped.
+///
+/// Under a [schedule](crate::Config::schedule), the work belongs to the step in which the ticket
+/// was made. For work that lasts many steps, such as a loader's thread, use [`bind`].
 pub struct Ticket {
     handoff: Gated<Handoff>,
     tag: Gated<NameId>,
@@ -40,12 +43,24 @@ impl Ticket {
     #[inline]
     #[must_use]
     pub fn new() -> Self {
-        fn hand_off() -> Option<Handoff> {
+        Self::in_step(Step::OfThePush)
+    }
+
+    /// The ticket of [`bind`], whose work goes from step to step as the code here does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn for_binding() -> Self {
+        Self::in_step(Step::Inherited)
+    }
+
+    #[inline]
+    fn in_step(step: Step) -> Self {
+        fn hand_off(step: Step) -> Option<Handoff> {
             let mut busy = Busy::enter()?;
             session::start_from_environment();
-            Some(busy.recorder()?.hand_off())
+            Some(busy.recorder()?.hand_off(step))
         }
-        Self { handoff: Gated::new(hand_off), tag: Gated::new(|| Some(tags::current())) }
+        Self { handoff: Gated::new(|| hand_off(step)), tag: Gated::new(|| Some(tags::current())) }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
@@ -57,7 +72,7 @@ impl Ticket {
         }
     }
 
-    /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself.
+    /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself, and ends the wait for a worker.
     #[inline]
     pub fn enter(mut self) -> Entered {
         fn take_over(handoff: Handoff) -> Option<crate::record::Token> {
@@ -114,7 +129,7 @@ impl std::fmt::Debug for Ticket {
 /// ```
 #[inline]
 pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
-    let ticket = Ticket::new();
+    let ticket = Ticket::for_binding();
     move || {
         let _entered = ticket.enter();
         work()
@@ -129,7 +144,7 @@ pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
 /// ```
 #[inline]
 pub fn bind_each<A, R>(work: impl Fn(A) -> R) -> impl Fn(A) -> R {
-    let ticket = Ticket::new();
+    let ticket = Ticket::for_binding();
     move |item| {
         let _entered = ticket.repeat().enter();
         work(item)

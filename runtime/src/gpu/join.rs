@@ -140,6 +140,7 @@ impl Joiner {
                 thread: launch.thread,
                 pushed: launch.ticks,
                 ready: launch.ticks,
+                began: launch.ticks,
             }),
             args: self.args.bytes(),
             ..Event::new(Kind::Gpu, name, start, start.saturating_add(record.end - record.start))

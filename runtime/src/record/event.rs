@@ -4,7 +4,7 @@
 //! word 0   argument words (23) | has origin (1) | kind (8) | name (32)
 //! word 1   start
 //! word 2   end, or a counter's value
-//!          then the origin (3 words), then the arguments
+//!          then the origin (4 words), then the arguments
 //! ```
 //! A record needs no other, so dropping one leaves nothing dangling. A plain span is 24 bytes.
 
@@ -68,6 +68,18 @@ pub(crate) struct Origin {
     pub(crate) thread: Thread,
     pub(crate) pushed: u64,
     pub(crate) ready: u64,
+    /// When a worker took it up, which may be long before its first scope.
+    pub(crate) began: u64,
+}
+
+impl Origin {
+    pub(crate) fn dependency_wait(self) -> u64 {
+        self.ready.saturating_sub(self.pushed)
+    }
+
+    pub(crate) fn worker_wait(self) -> u64 {
+        self.began.saturating_sub(self.ready)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +123,7 @@ impl Event<'_> {
     }
 
     pub(super) fn words(&self) -> usize {
-        3 + if self.origin.is_some() { 3 } else { 0 } + self.args.len().div_ceil(8)
+        3 + if self.origin.is_some() { 4 } else { 0 } + self.args.len().div_ceil(8)
     }
 
     #[inline]
@@ -122,7 +134,9 @@ impl Event<'_> {
         put(self.start);
         put(self.end);
         if let Some(origin) = self.origin {
-            [origin.thread.0, origin.pushed, origin.ready].into_iter().for_each(&mut put);
+            [origin.thread.0, origin.pushed, origin.ready, origin.began]
+                .into_iter()
+                .for_each(&mut put);
         }
         let (whole, rest) = self.args.as_chunks();
         whole.iter().for_each(|&word| put(u64::from_le_bytes(word)));
@@ -145,6 +159,7 @@ pub(super) fn decode<'a>(
             thread: Thread(words.next()?),
             pushed: words.next()?,
             ready: words.next()?,
+            began: words.next()?,
         }),
     };
     scratch.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::activity::Call;
 use super::clock::Clock;
 use super::event::Origin;
-use super::mode::Epoch;
+use super::mode::{Epoch, Mode};
 use super::{Recorder, Token};
 use crate::catalog::PathId;
 
@@ -17,6 +17,17 @@ pub(crate) struct Handoff {
     owner: Option<Arc<Call>>,
     /// None if it was made while paused.
     origin: Option<Origin>,
+    /// Whether the work's step is skipped. With None, the step under way decides.
+    is_skipped: Option<bool>,
+}
+
+/// Which step of a schedule the work behind a ticket belongs to.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    /// The one in which it was pushed, however late it runs.
+    OfThePush,
+    /// Whichever the pushing code follows: the work may be a thread that lasts for many steps.
+    Inherited,
 }
 
 /// A ticket that has been entered. The first scope inside takes its arrow and its waits.
@@ -44,10 +55,13 @@ impl Handoff {
 }
 
 impl Recorder {
-    pub(crate) fn hand_off(&mut self) -> Handoff {
+    pub(crate) fn hand_off(&mut self, step: Step) -> Handoff {
+        let is_fixed = matches!(step, Step::OfThePush) && self.recording.has_schedule;
+        let is_skipped =
+            self.brought_step().or_else(|| is_fixed.then(|| Mode::now().is_skipping()));
         let origin = self.is_timing().then(|| {
             let pushed = self.clock().now();
-            Origin { thread: self.state.thread, pushed, ready: pushed }
+            Origin { thread: self.state.thread, pushed, ready: pushed, began: pushed }
         });
         Handoff {
             epoch: self.epoch(),
@@ -55,14 +69,18 @@ impl Recorder {
             path: self.stack.path(),
             owner: self.owner(),
             origin,
+            is_skipped,
         }
     }
 
     pub(crate) fn take_over(&mut self, handoff: Handoff) -> Option<Token> {
         let token = self.push_untimed(handoff.path);
-        self.set_arrival(
-            token.zip(handoff.origin).map(|(ticket, origin)| Arrival { ticket, origin }),
-        );
+        self.arrival = token.zip(handoff.origin).map(|(ticket, origin)| Arrival {
+            ticket,
+            origin: Origin { began: handoff.clock.now(), ..origin },
+        });
+        self.steps.extend(token.zip(handoff.is_skipped));
+        self.choose_path();
         self.set_owner(token, handoff.owner)
     }
 
@@ -72,13 +90,30 @@ impl Recorder {
 
     #[inline]
     pub(super) fn claim_arrival(&mut self) -> Option<Origin> {
-        self.arrival.as_ref()?;
-        self.set_arrival(None).map(|arrival| arrival.origin)
+        let arrival = self.arrival.take()?;
+        self.choose_path();
+        Some(arrival.origin)
     }
 
-    pub(super) fn drop_arrival(&mut self, closed: Token) {
-        if self.arrival.as_ref().is_some_and(|arrival| arrival.ticket == closed) {
-            self.set_arrival(None);
+    /// Drops what the frame brought, if it is a ticket's.
+    #[inline]
+    pub(super) fn leave_ticket(&mut self, closed: Token) {
+        let was_unclaimed = self.arrival.take_if(|arrival| arrival.ticket == closed).is_some();
+        if was_unclaimed || !self.steps.is_empty() {
+            self.steps.retain(|&(ticket, _)| ticket != closed);
+            self.choose_path();
         }
+    }
+
+    /// Whether the step is skipped, if the work that is running has brought its own.
+    #[inline]
+    pub(super) fn brought_step(&self) -> Option<bool> {
+        self.steps.last().map(|&(_, is_skipped)| is_skipped)
+    }
+
+    /// Work that ends steps itself goes on in the next one.
+    pub(crate) fn follow_steps(&mut self) {
+        self.steps.clear();
+        self.choose_path();
     }
 }

@@ -22,7 +22,7 @@ mod stack;
 pub(crate) mod totals;
 
 pub(crate) use activity::Activity;
-pub(crate) use handoff::Handoff;
+pub(crate) use handoff::{Handoff, Step};
 pub(crate) use local::Busy;
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::Recording;

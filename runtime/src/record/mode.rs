@@ -46,6 +46,17 @@ impl Mode {
     }
 
     #[inline]
+    pub(super) fn is_skipping(self) -> bool {
+        self.0 & Flag::Skipping as u64 != 0
+    }
+
+    /// The same, in a step that is skipped or recorded.
+    pub(super) fn in_step(self, is_skipped: bool) -> Self {
+        let flag = Flag::Skipping as u64;
+        Self(if is_skipped { self.0 | flag } else { self.0 & !flag })
+    }
+
+    #[inline]
     pub(crate) fn epoch(self) -> Option<Epoch> {
         Some(Epoch(self.0 >> FLAG_BITS)).filter(|epoch| epoch.0 != 0)
     }

@@ -56,6 +56,8 @@ pub(crate) struct Recorder {
     pub(super) extras: Vec<Extra>,
     /// The frames that say which custom operator owns the work above them.
     pub(super) owners: Vec<(Token, Option<Arc<Call>>)>,
+    /// The frames of tickets that bring their step, and whether that was skipped.
+    pub(super) steps: Vec<(Token, bool)>,
     /// A ticket that no scope has claimed yet.
     pub(super) arrival: Option<Arrival>,
     /// The work and arguments of the next scope or marker.
@@ -139,24 +141,26 @@ impl Recorder {
             state,
             extras: Vec::new(),
             owners: Vec::new(),
+            steps: Vec::new(),
             arrival: None,
             payload: Payload::default(),
             names: HashMap::default(),
             recent_names: RecentNames::new(),
             counters: IdMap::default(),
         };
-        recorder.set_arrival(None);
+        recorder.choose_path();
         recorder
     }
 
-    /// The fast path stays off while a ticket waits to be claimed, and under a vendor's tool.
+    /// The fast path stays off while a ticket waits to be claimed, in the work of a skipped step,
+    /// and under a vendor's tool.
     #[inline]
-    pub(super) fn set_arrival(&mut self, arrival: Option<Arrival>) -> Option<Arrival> {
-        let is_fast = arrival.is_none()
+    pub(super) fn choose_path(&mut self) {
+        let is_fast = self.arrival.is_none()
+            && self.brought_step() != Some(true)
             && matches!(self.recording.clock, Clock::Tsc)
             && !vendor::is_attached();
         self.fast_mode = if is_fast { Mode::timing(self.epoch()) } else { Mode::NEVER };
-        std::mem::replace(&mut self.arrival, arrival)
     }
 
     #[inline]
@@ -182,7 +186,9 @@ impl Recorder {
     /// False while paused, and in a step that the schedule leaves out.
     #[inline]
     pub(crate) fn is_timing(&self) -> bool {
-        Mode::now() == Mode::timing(self.epoch())
+        let mode = Mode::now();
+        self.brought_step().map_or(mode, |is_skipped| mode.in_step(is_skipped))
+            == Mode::timing(self.epoch())
     }
 
     #[inline]

@@ -40,6 +40,7 @@ pub(crate) struct Recording {
     pub(crate) pool: Option<Pool>,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
+    pub(super) has_schedule: bool,
     pub(crate) incidents: Incidents,
     threads: Mutex<Threads>,
     /// The path and start of what is open but on no stack. Sharded by thread.
@@ -126,6 +127,7 @@ impl Recording {
         choices: Option<Arc<Choices>>,
         pool: Option<Pool>,
         min_duration_ns: u64,
+        has_schedule: bool,
     ) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
         Self {
@@ -136,6 +138,7 @@ impl Recording {
             choices,
             pool,
             min_duration_ns,
+            has_schedule,
             incidents: Incidents::default(),
             threads: Mutex::default(),
             detached: Default::default(),

@@ -205,7 +205,7 @@ impl Recorder {
         let (place, top) = (self.stack.frames()[depth].place(), self.stack.depth());
         let (mut own, mut counted) = (0, 0);
         if place.is_untimed() {
-            self.drop_arrival(token);
+            self.leave_ticket(token);
         } else {
             let end = end.unwrap_or_else(|| self.clock().now());
             let timing = self.stack.timing_at(depth, end);
@@ -256,12 +256,8 @@ impl Recorder {
         if extra.payload.work != Work::default() || extra.origin.is_some() {
             let mut extras = os::lock(&node.row.extras);
             extras.work.add(extra.payload.work);
-            if let Some(Origin { pushed, ready, .. }) = extra.origin {
-                extras.add_queued(
-                    1,
-                    ready.saturating_sub(pushed),
-                    frame.start.get().saturating_sub(ready),
-                );
+            if let Some(origin) = extra.origin {
+                extras.add_queued(1, origin.dependency_wait(), origin.worker_wait());
             }
         }
         // A recursive call that outlives this one takes over the time up to its own start.

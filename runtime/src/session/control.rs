@@ -113,9 +113,12 @@ pub fn is_recording() -> bool {
 #[inline]
 pub fn step() {
     if is_recording() {
-        let _busy = Busy::enter();
+        let mut busy = Busy::enter();
         if let Some(session) = &lifecycle::lock().session {
             mode::set(Flag::Skipping, session.advance(1));
+        }
+        if let Some(recorder) = busy.as_mut().and_then(Busy::recorder) {
+            recorder.follow_steps();
         }
     }
 }

@@ -116,7 +116,9 @@ impl Session {
         let pool = trace.is_some().then(|| Pool::new(config.buffer_mb << 20, config.on_full));
         let clock = config.clock.map_or_else(Clock::best, Clock::Injected);
         let min_duration_ns = config.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
-        let recording = Arc::new(Recording::new(clock, filter, choices, pool, min_duration_ns));
+        let has_schedule = config.schedule.is_some();
+        let recording =
+            Arc::new(Recording::new(clock, filter, choices, pool, min_duration_ns, has_schedule));
         let start_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
         let spawn = |file| {
             Writer::spawn(&recording, file, config.flush_period, (identity.clone(), start_unix_ns))

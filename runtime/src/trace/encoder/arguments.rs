@@ -2,7 +2,7 @@
 
 use super::{Encoder, Json};
 use crate::record::args::{self, Entry, Fact, Value};
-use crate::record::event::{Event, Kind, Origin};
+use crate::record::event::{Event, Kind};
 
 /// Whether a reader of the trace would take a program's key for the recorder's.
 fn is_reserved(key: &str, event: &Event<'_>) -> bool {
@@ -15,10 +15,10 @@ fn is_reserved(key: &str, event: &Event<'_>) -> bool {
 
 impl Encoder {
     pub(super) fn arguments(&mut self, event: &Event<'_>) {
-        let waits = event.origin.into_iter().flat_map(|Origin { pushed, ready, .. }| {
+        let waits = event.origin.into_iter().flat_map(|origin| {
             [
-                Fact::DependencyWait.entry(Value::Ticks(ready.saturating_sub(pushed))),
-                Fact::WorkerWait.entry(Value::Ticks(event.start.saturating_sub(ready))),
+                Fact::DependencyWait.entry(Value::Ticks(origin.dependency_wait())),
+                Fact::WorkerWait.entry(Value::Ticks(origin.worker_wait())),
             ]
         });
         self.out.raw(",\"args\":{");
