@@ -235,3 +235,14 @@ fn built_in_metrics_by_name() {
     assert!((2 * PAGES..2 * PAGES + 50).contains(&faults), "{report}");
     assert_eq!(figure(&report, "fill", "peak_bytes"), 2.0 * MIB as f64);
 }
+
+#[test]
+fn a_call_that_outlives_another_of_its_row_takes_over_the_collectors() {
+    let report = record(counting("op"), || {
+        let [first, second] = [1, 10].map(|amount| (enter_scope!("op"), work(amount)).0);
+        drop(first);
+        work(100);
+        drop(second);
+    });
+    assert_eq!(figure(&report, "op", "work"), 111.0);
+}

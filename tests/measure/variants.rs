@@ -56,12 +56,12 @@ fn each_value_has_a_row_in_every_form_with_no_trace() {
 }
 
 #[test]
-fn several_arguments_stand_in_the_sites_order_and_in_the_trace() {
+fn several_arguments_stand_in_the_rules_order_and_in_the_trace() {
     let config = clock::config().gpu(false).split_by("gemm", "transposed, m").split_by("g*", "m");
     let (report, trace) = turn().record(config, || gemm(2, [1, 1]));
-    assert_eq!(rows(&report), ["gemm/m=2, transposed=true: 1 in 20"]);
+    assert_eq!(rows(&report), ["gemm/transposed=true, m=2: 1 in 20"]);
     let event = trace.events.iter().find(|event| event["name"] == "gemm").unwrap();
-    assert_eq!(event["variant"], "m=2, transposed=true");
+    assert_eq!(event["variant"], "transposed=true, m=2");
     assert_eq!(event["args"]["shape"], "[1, 1]");
     assert_eq!(report.warnings, [""; 0]);
 }

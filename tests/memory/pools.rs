@@ -1,6 +1,7 @@
 use opscope::memory::{self, Device, Pool};
-use opscope::profile_scope;
-use opscope_tests::{advance, record, record_exactly};
+use opscope::{Config, profile_scope};
+use opscope_tests::{Bench, Trace, advance, record, record_exactly};
+use serde_json::json;
 
 use crate::{MIB, held, now};
 
@@ -159,4 +160,22 @@ fn merged_reports_add_their_devices() {
         held(&first.memory.unwrap().devices[0], |holder| holder.at_peak_bytes),
         [("a".into(), 120)]
     );
+}
+
+#[test]
+fn tags_that_moved_in_a_pause_or_in_an_earlier_file_are_drawn() {
+    let bench = Bench::take();
+    let (_, first) = bench.record(Config::new(), || {
+        opscope::pause();
+        allocate("a", 1000, 100);
+        opscope::resume();
+        allocate("b", 2000, 20);
+        allocate("b", 3000, 3);
+        opscope::switch_trace(bench.path("second.json")).unwrap();
+    });
+    let drawn = |trace: &Trace| json!(Vec::from_iter(trace.phase("C").map(|event| &event["args"])));
+    let expected = json!([{"total": 120, "tag a": 100, "tag b": 20}, {"total": 123, "tag b": 23}]);
+    assert_eq!(drawn(&first), expected);
+    let second = Trace::read(&bench.path("second.json"));
+    assert_eq!(drawn(&second), json!([{"total": 123, "tag a": 100, "tag b": 23}]));
 }

@@ -202,3 +202,53 @@ fn markers_have_their_scope() {
     assert_eq!(trace.named("b").next().unwrap()["args"]["epoch"], 3);
     trace.keep_for_viewer("markers");
 }
+
+#[test]
+fn a_reset_keeps_the_waits_of_an_open_scope_for_its_row() {
+    let (last, _) = record_exactly(|| {
+        profile_scope!("open");
+        drop((opscope::waiting(), advance(40)));
+        assert!(opscope::take_report().rows.is_empty());
+        drop((opscope::waiting(), advance(2)));
+    });
+    assert_eq!((times(&last, "open"), last.rows[0].waited_ns), ((1, 42, 0), 42));
+}
+
+#[test]
+fn a_lost_event_is_in_one_of_the_reports_taken() {
+    let config = Config::new().buffer_mb(1).on_full(opscope::OnFull::Ring);
+    let (last, _) = Bench::take().record(config, || {
+        (0..100_000).for_each(|_| op(0));
+        let lost = opscope::report().lost;
+        assert!(lost.events > 0);
+        assert_eq!(opscope::take_report().lost, lost);
+    });
+    assert_eq!(last.lost.events, 0);
+}
+
+#[test]
+fn a_glob_that_matches_nothing_is_warned_of() {
+    let config = Config::new().gpu(false).filter("T, T*, T::dot, gem, -absent");
+    let (report, _) = Bench::take().record(config, || {
+        profile_scope!("T", custom);
+        profile_scope!("dot");
+    });
+    let expected = [
+        "the filter's `T::dot` has matched nothing; names are matched without the prefix that a \
+         custom operator gives them",
+        "the filter's `gem` has matched nothing",
+    ];
+    assert_eq!(report.warnings, expected);
+}
+
+#[test]
+fn a_switch_refuses_the_paths_that_a_start_does() {
+    let bench = Bench::take();
+    let report = bench.path("report.json");
+    bench.record(Config::new().report(&report), || {
+        for path in [&report, &"-".into()] {
+            let error = opscope::switch_trace(path).unwrap_err().to_string();
+            assert!(error.contains("a path of its own"), "{error}");
+        }
+    });
+}

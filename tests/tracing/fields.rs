@@ -123,3 +123,23 @@ fn a_field_splits_rows_with_no_trace() {
     rows.sort();
     assert_eq!(rows, [("n=1".into(), 1), ("n=2".into(), 2)]);
 }
+
+#[test]
+fn recorded_fields_split_in_one_order_and_late_ones_are_warned_of() {
+    let _subscriber = install(layer());
+    let config = opscope::Config::new().gpu(false).split_by("sized", "m, n");
+    let (report, _) = opscope_tests::Bench::take().record(config, || {
+        for keys in [["m", "n"], ["n", "m"]] {
+            let span = trace_span!("sized", m = Empty, n = Empty);
+            keys.into_iter().for_each(|key| _ = span.record(key, 1));
+            span.in_scope(|| ());
+        }
+        trace_span!("sized", m = 2, n = Empty).entered().record("n", 3);
+    });
+    let mut rows: Vec<_> =
+        report.rows.iter().map(|row| (row.variant.as_deref(), row.count)).collect();
+    rows.sort_unstable();
+    assert_eq!(rows, [(Some("m=1, n=1"), 2), (Some("m=2"), 1)]);
+    let late = "calls of `sized` got their `n` after they began, too late to be split by it";
+    assert_eq!(report.warnings, [late]);
+}

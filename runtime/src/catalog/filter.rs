@@ -1,20 +1,24 @@
 //! Which names a recording takes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use wildmatch::WildMatch;
 
 use super::Name;
 use crate::Error;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Filter {
     include: Vec<Glob>,
     exclude: Vec<Glob>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Glob {
+    text: String,
     domain: Option<WildMatch>,
     name: WildMatch,
+    has_matched: AtomicBool,
 }
 
 impl Filter {
@@ -32,22 +36,49 @@ impl Filter {
     }
 
     pub(crate) fn accepts(&self, name: &Name<'_>) -> bool {
-        let matches = |glob: &Glob| {
-            let domain = glob.domain.as_ref();
-            domain.is_none_or(|domain| domain.matches(name.domain)) && glob.name.matches(name.name)
-        };
-        (self.include.is_empty() || self.include.iter().any(matches))
-            && !self.exclude.iter().any(matches)
+        // Every plain glob is tried, so that each learns whether it is of use.
+        let included = self.include.iter().filter(|glob| glob.matches(name)).count();
+        (self.include.is_empty() || included > 0)
+            && !self.exclude.iter().any(|glob| glob.matches(name))
+    }
+
+    /// One for each plain glob that has matched nothing.
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        let unused = self.include.iter().filter(|glob| !glob.has_matched.load(Relaxed));
+        unused.map(|Glob { text, .. }| {
+            format!("the filter's `{text}` has matched nothing{}", prefix_hint(text))
+        })
+    }
+}
+
+/// For globs that may have been copied from a row.
+pub(crate) fn prefix_hint(globs: &str) -> &'static str {
+    match globs.contains("::") {
+        true => "; names are matched without the prefix that a custom operator gives them",
+        false => "",
     }
 }
 
 impl Glob {
+    fn matches(&self, name: &Name<'_>) -> bool {
+        let is_match = self.domain.as_ref().is_none_or(|domain| domain.matches(name.domain))
+            && self.name.matches(name.name);
+        if is_match && !self.has_matched.load(Relaxed) {
+            self.has_matched.store(true, Relaxed);
+        }
+        is_match
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let alone = |&at: &usize| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
         let colon = text.match_indices(':').map(|(at, _)| at).find(alone);
         let (domain, name) = colon.map_or((None, text), |at| (Some(&text[..at]), &text[at + 1..]));
-        (domain != Some("") && !name.is_empty())
-            .then(|| Self { domain: domain.map(WildMatch::new), name: WildMatch::new(name) })
+        (domain != Some("") && !name.is_empty()).then(|| Self {
+            text: text.to_owned(),
+            domain: domain.map(WildMatch::new),
+            name: WildMatch::new(name),
+            has_matched: false.into(),
+        })
     }
 }
 

@@ -7,7 +7,7 @@ pub(crate) mod paths;
 pub(crate) mod sites;
 mod table;
 
-pub(crate) use filter::Filter;
+pub(crate) use filter::{Filter, prefix_hint};
 pub(crate) use names::{Name, NameId, Role};
 pub(crate) use paths::PathId;
 pub(crate) use table::Table;

@@ -78,6 +78,8 @@ pub(super) struct Book {
     by_top_tag: IdMap<&'static str, u64>,
     /// The top-level tags' counters that the current change has moved.
     pub(super) changed_tags: [Option<(&'static str, u64)>; 2],
+    /// Whether tags have moved and not been drawn, as in a pause.
+    pub(super) is_behind: bool,
     /// The time of the current change.
     pub(super) now: u64,
     pub(super) live: u64,
@@ -102,6 +104,7 @@ impl Book {
             index: IdMap::default(),
             by_top_tag: IdMap::default(),
             changed_tags: [None; 2],
+            is_behind: false,
             now: 0,
             live: 0,
             live_in_pools: 0,
@@ -253,6 +256,13 @@ impl Book {
         let is_second = self.changed_tags[0].is_some_and(|(first, _)| first != key);
         self.changed_tags[usize::from(is_second)] = Some((key, *tagged));
         holding
+    }
+
+    /// The counter of every top-level tag that it has seen.
+    pub(super) fn top_tags(&self) -> Vec<(&'static str, u64)> {
+        let mut tags: Vec<_> = self.by_top_tag.iter().map(|(&key, &bytes)| (key, bytes)).collect();
+        tags.sort_unstable();
+        tags
     }
 
     pub(super) fn at_peak(&self, holding: &Holding) -> u64 {

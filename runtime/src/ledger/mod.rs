@@ -22,7 +22,7 @@ pub(crate) use tally::{Tallied, Tally};
 
 use crate::catalog::NameId;
 use crate::record::Busy;
-use crate::record::args::Value;
+use crate::record::args::{Args, Value};
 use crate::record::event::MarkerScope;
 use crate::{limits, os};
 
@@ -98,22 +98,45 @@ fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
     let recorder = busy.as_mut().and_then(Busy::recorder);
     let owner = recorder.as_ref().map(|recorder| Owner::new(recorder.path(), tags::current()));
     let clock = recorder.as_ref().map(|recorder| recorder.clock());
+    let recorder = recorder.filter(|recorder| recorder.has_trace() && recorder.is_timing());
     let changed = with_ledger(|ledger| {
         let book = ledger.book(device);
         // Read under the lock, so that the values are drawn in their order.
         book.now = clock.map_or(book.now, |clock| clock.now());
         action(book, owner);
-        (book.now, book.live, std::mem::take(&mut book.changed_tags))
+        let changed = std::mem::take(&mut book.changed_tags);
+        changed[0]?;
+        let was_behind = std::mem::replace(&mut book.is_behind, recorder.is_none());
+        let all = (was_behind && recorder.is_some()).then(|| book.top_tags());
+        Some((book.now, book.live, changed, all))
     });
-    let recorder = recorder.filter(|recorder| recorder.has_trace() && recorder.is_timing());
-    if let Some((recorder, (now, live, changed_tags @ [Some(_), _]))) = recorder.zip(changed) {
+    if let Some((recorder, (now, live, changed, all))) = recorder.zip(changed.flatten()) {
         recorder.payload.clear();
-        recorder.payload.args.push("total", Value::Unsigned(live));
-        for (key, bytes) in changed_tags.into_iter().flatten().filter(|&(key, _)| !key.is_empty()) {
-            recorder.payload.args.push(key, Value::Unsigned(bytes));
+        match all {
+            Some(all) => write_gauge(&mut recorder.payload.args, live, all),
+            None => write_gauge(&mut recorder.payload.args, live, changed.into_iter().flatten()),
         }
         recorder.gauge(device.gauge(), now);
     }
+}
+
+fn write_gauge(args: &mut Args, live: u64, tags: impl IntoIterator<Item = (&'static str, u64)>) {
+    args.push("total", Value::Unsigned(live));
+    for (key, bytes) in tags.into_iter().filter(|&(key, _)| !key.is_empty()) {
+        args.push(key, Value::Unsigned(bytes));
+    }
+}
+
+/// The counters that a new trace file begins with.
+pub(crate) fn standing_gauges() -> Vec<(NameId, Args)> {
+    let standing = |book: &Book| (book.device, book.live, book.top_tags());
+    let books: Option<Vec<_>> = with_ledger(|ledger| ledger.books.iter().map(standing).collect());
+    let gauge = |(device, live, tags): (Device, u64, Vec<_>)| {
+        let mut args = Args::default();
+        write_gauge(&mut args, live, tags);
+        (device.gauge(), args)
+    };
+    books.into_iter().flatten().map(gauge).collect()
 }
 
 /// Enters a block from a driver or from the host's allocator.

@@ -175,7 +175,12 @@ impl Cells {
         }
         for (&name, cell) in &self.rows {
             let now = cell.read(reset);
-            into.rows.entry(name).or_default().add(&now.since(baseline.rows.get(&name)));
+            let mut new = now.since(baseline.rows.get(&name));
+            if reset && !new.is_used() {
+                // The waits of a scope that is still open belong to the report that has its row.
+                os::lock(&cell.extras).add(&std::mem::take(&mut new.extras));
+            }
+            into.rows.entry(name).or_default().add(&new);
             if reset {
                 baseline.rows.insert(name, now);
             }

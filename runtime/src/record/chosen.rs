@@ -12,7 +12,7 @@ use super::Recorder;
 use super::args::{self, Entry, Value};
 use super::place::NodeRef;
 use crate::catalog::names::{self, Label};
-use crate::catalog::{Filter, IdMap, Name, NameId, PathId, Role};
+use crate::catalog::{Filter, IdMap, Name, NameId, PathId, Role, prefix_hint};
 use crate::metric::{RowMetric, Unavailable};
 use crate::{Error, limits, os};
 
@@ -40,6 +40,8 @@ struct Rule<T> {
     filter: Filter,
     what: T,
     was_applied: AtomicBool,
+    /// Its argument was given to a call that had begun.
+    came_late: AtomicBool,
 }
 
 /// One bit for each rule of a list.
@@ -55,7 +57,13 @@ fn rules<T: Clone>(setting: &str, given: &[(String, T)]) -> Result<Vec<Rule<T>>,
     }
     let rule = |(globs, what): &(String, T)| {
         let filter = Filter::parse(globs).map_err(|error| error.in_variable(setting))?;
-        Ok(Rule { globs: globs.clone(), filter, what: what.clone(), was_applied: false.into() })
+        Ok(Rule {
+            globs: globs.clone(),
+            filter,
+            what: what.clone(),
+            was_applied: false.into(),
+            came_late: false.into(),
+        })
     };
     given.iter().map(rule).collect()
 }
@@ -93,9 +101,21 @@ impl Choices {
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
-        let splits = self.splits.iter().filter(|rule| !rule.was_applied.load(Relaxed));
+        let late = self.splits.iter().filter(|rule| rule.came_late.load(Relaxed));
+        let late = late.map(|Rule { globs, what, .. }| {
+            format!(
+                "calls of `{globs}` got their `{what}` after they began, too late to be split by it"
+            )
+        });
+        let splits = self
+            .splits
+            .iter()
+            .filter(|rule| !rule.was_applied.load(Relaxed) && !rule.came_late.load(Relaxed));
         let splits = splits.map(|Rule { globs, what, .. }| {
-            format!("no row is split by `{what}`: no call of `{globs}` has had that argument")
+            format!(
+                "no row is split by `{what}`: no call of `{globs}` has had that argument{}",
+                prefix_hint(globs)
+            )
         });
         let probes = self.probes.iter().filter(|rule| !rule.was_applied.load(Relaxed));
         let probes = probes.map(|Rule { globs, .. }| {
@@ -106,7 +126,7 @@ impl Choices {
                 "arguments have had too many values: later ones are in the variant `{OVERFLOW}`"
             )
         });
-        splits.chain(probes).chain(overflow)
+        splits.chain(late).chain(probes).chain(overflow)
     }
 }
 
@@ -166,9 +186,14 @@ impl Recorder {
         let rules = chosen.splits(name);
         let Chosen { choices, variant, .. } = chosen;
         variant.clear();
-        for Entry { key, value, .. } in args::decode(self.payload.args.bytes()) {
-            let asking = among(&choices.splits, rules).filter(|(_, rule)| rule.what == key);
-            if asking.inspect(|(_, rule)| raise(&rule.was_applied)).count() > 0 {
+        // In the rules' order: that of the arguments may differ from call to call.
+        for (index, rule) in among(&choices.splits, rules) {
+            let mut given = args::decode(self.payload.args.bytes());
+            let Some(Entry { key, value, .. }) = given.find(|entry| entry.key == rule.what) else {
+                continue;
+            };
+            raise(&rule.was_applied);
+            if !among(&choices.splits[..index], rules).any(|(_, earlier)| earlier.what == key) {
                 write_argument(variant, key, value);
             }
         }
@@ -189,6 +214,17 @@ impl Recorder {
         };
         self.names.insert(*id.get(), id);
         id
+    }
+
+    /// Notes the arguments that a call of `name` would have been split by.
+    #[cfg(feature = "tracing")]
+    pub(super) fn note_late_arguments(&mut self, name: NameId, late: &args::Args) {
+        if let Some(chosen) = self.chosen.as_deref_mut() {
+            let rules = chosen.splits(name);
+            among(&chosen.choices.splits, rules)
+                .filter(|(_, rule)| args::decode(late.bytes()).any(|entry| entry.key == rule.what))
+                .for_each(|(_, rule)| raise(&rule.came_late));
+        }
     }
 
     #[inline]

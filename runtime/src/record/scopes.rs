@@ -116,6 +116,7 @@ impl Recorder {
             && !self.stack.frames()[depth].place().is_untimed()
         {
             self.extras[depth].payload.args.update(newer);
+            self.note_late_arguments(self.stack.frames()[depth].place.path().get().source, newer);
         }
     }
 
@@ -209,6 +210,9 @@ impl Recorder {
         } else {
             let end = end.unwrap_or_else(|| self.clock().now());
             let timing = self.stack.timing_at(depth, end);
+            if depth < top && token.is_general() {
+                self.pass_on_probes(depth);
+            }
             // The list is moved out, which is cheaper than moving its entry.
             let (mut extras, mut plain) = (std::mem::take(&mut self.extras), None);
             let extra = match token.is_general() {
@@ -232,6 +236,19 @@ impl Recorder {
             self.release(call);
         }
         counted
+    }
+
+    /// A recursive call that outlives this one takes over its collectors, as it does its time.
+    #[cold]
+    fn pass_on_probes(&mut self, depth: usize) {
+        let node_at = |recorder: &Self, depth: usize| recorder.stack.frames()[depth].place().node();
+        let row = node_at(self, depth).map(|node| node.name);
+        let heir = (depth + 1..=self.stack.depth()).find(|&later| {
+            node_at(self, later).is_some_and(|node| Some(node.name) == row && self.is_probed(node))
+        });
+        if let Some(heir) = heir.filter(|_| self.extras[depth].probes.is_some()) {
+            self.extras[heir].probes = self.extras[depth].probes.take();
+        }
     }
 
     fn charge(&self, depth: usize, timing: Timing, extra: &Extra) -> u64 {

@@ -68,6 +68,10 @@ impl Default for RowTotals {
 }
 
 impl RowTotals {
+    pub(crate) fn is_used(&self) -> bool {
+        !self.histogram.is_empty() || self.total > 0
+    }
+
     pub(super) fn add(&mut self, other: &Self) {
         for (&bucket, count) in &other.histogram {
             *self.histogram.entry(bucket).or_default() += count;
@@ -130,7 +134,7 @@ pub(crate) struct Extras {
 }
 
 impl Extras {
-    fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) {
         self.work.add(other.work);
         if let Some(elapsed) = other.elapsed {
             self.add_elapsed(elapsed);

@@ -158,7 +158,7 @@ pub struct UnreachedSite {
     pub domain: String,
 }
 
-/// What was lost, since the start of the recording.
+/// What was lost, in the time that the report covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Lost {
@@ -170,6 +170,18 @@ pub struct Lost {
     /// GPU work whose record had no times, or ended before it began. It is in no figure.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub invalid_gpu_records: u64,
+}
+
+impl Lost {
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        Self {
+            events: self.events.saturating_sub(earlier.events),
+            gpu_records: self.gpu_records.saturating_sub(earlier.gpu_records),
+            invalid_gpu_records: self
+                .invalid_gpu_records
+                .saturating_sub(earlier.invalid_gpu_records),
+        }
+    }
 }
 
 pub(super) fn is_zero(value: &u64) -> bool {

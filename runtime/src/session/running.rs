@@ -1,6 +1,6 @@
 //! One recording with its outputs, from their opening to their close.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::SystemTime;
@@ -17,7 +17,7 @@ use crate::record::chosen::Choices;
 use crate::record::clock::Clock;
 use crate::record::recording::Open;
 use crate::record::totals::Totals;
-use crate::report::Process;
+use crate::report::{Lost, Process};
 use crate::trace::{Layout, TraceFile, Writer};
 use crate::{Error, OnFull, Report, os};
 
@@ -32,6 +32,17 @@ pub(super) fn check_buffer_mb(megabytes: usize, as_given: impl ToString) -> Resu
         as_given,
         format!("a whole number of MiB from 1 to {MOST_BUFFER_MB}"),
     ))
+}
+
+fn check_trace(trace: &Path, layout: Layout, report: Option<&Path>) -> Result<(), Error> {
+    if trace == Path::new("-") || report == Some(trace) {
+        return Err(Error::setting(
+            "trace",
+            trace.display(),
+            "a path of its own, such as trace.json",
+        ));
+    }
+    layout.check(trace)
 }
 
 /// A configuration that has been checked, and has touched no file.
@@ -50,14 +61,7 @@ impl Plan {
         };
         let (trace, report) = (fill("trace", &config.trace)?, fill("report", &config.report)?);
         if let Some(trace) = &trace {
-            config.layout.check(trace)?;
-            if trace == Path::new("-") || report.as_ref() == Some(trace) {
-                return Err(Error::setting(
-                    "trace",
-                    trace.display(),
-                    "a path of its own, such as trace.json",
-                ));
-            }
+            check_trace(trace, config.layout, report.as_deref())?;
         }
         report.as_deref().map(super::report_file::Format::of).transpose()?;
         check_buffer_mb(config.buffer_mb, config.buffer_mb)?;
@@ -80,6 +84,7 @@ pub(super) struct Session {
     schedule: Option<Schedule>,
     steps: AtomicU64,
     layout: Layout,
+    report_path: Option<PathBuf>,
     identity: Identity,
     start_unix_ns: u64,
     writer: Option<Writer>,
@@ -89,6 +94,7 @@ pub(super) struct Session {
     warnings: Mutex<Vec<String>>,
     /// The clock's nanoseconds at the last reset.
     since_ns: AtomicU64,
+    lost_at_reset: Mutex<Lost>,
     is_finished: RwLock<bool>,
 }
 
@@ -127,11 +133,13 @@ impl Session {
             writer: trace.map(spawn).transpose()?,
             devices: Devices::start(&recording, &config, &mut warnings),
             since_ns: AtomicU64::new(recording.start.ns),
+            lost_at_reset: Mutex::default(),
             recording,
             is_automatic,
             schedule: config.schedule,
             steps: AtomicU64::new(0),
             layout: config.layout,
+            report_path: config.report.clone(),
             identity,
             start_unix_ns,
             report_file: Mutex::new(report_file),
@@ -152,7 +160,7 @@ impl Session {
         self.schedule.is_some_and(|schedule| schedule.skips(step))
     }
 
-    pub(super) fn trace_path(&self) -> Option<std::path::PathBuf> {
+    pub(super) fn trace_path(&self) -> Option<PathBuf> {
         self.writer.as_ref().map(Writer::path)
     }
 
@@ -183,7 +191,15 @@ impl Session {
             if reset { self.since_ns.swap(now.ns, Relaxed) } else { self.since_ns.load(Relaxed) };
         let wall_ns = now.ns.saturating_sub(since_ns);
         let devices = self.devices.read(&mut totals, wall_ns, reset);
+        // Held while the losses are read, so that each is in one of two racing resets.
+        let mut lost_at_reset = os::lock(&self.lost_at_reset);
         let mut report = snapshot::report(&self.recording, totals, open, now);
+        let lost = report.lost.since(&lost_at_reset);
+        let lost_in_all = std::mem::replace(&mut report.lost, lost);
+        if reset {
+            *lost_at_reset = lost_in_all;
+        }
+        drop(lost_at_reset);
         (report.wall_ns, report.gpu, report.memory) = (wall_ns, devices.gpu, devices.memory);
         let Identity { pid, host, rank } = self.identity.clone();
         report.process = Some(Process { pid, host, rank, start_unix_ns: self.start_unix_ns });
@@ -211,7 +227,7 @@ impl Session {
     pub(super) fn switch_trace(&self, path: &Path) -> Result<(), Error> {
         let writer = self.writer.as_ref().ok_or(Error::NoTrace)?;
         let path = self.identity.fill("trace", path)?;
-        self.layout.check(&path)?;
+        check_trace(&path, self.layout, self.report_path.as_deref())?;
         let mut warnings = Vec::new();
         let file =
             TraceFile::new(Claimed::open(&path, Overwrite::Any, &mut warnings)?, self.layout)?;

@@ -81,7 +81,7 @@ fn rows(totals: &Totals, gpu: &GpuTimes, rate: Rate) -> Vec<Row> {
     }
     let describe = |(name, times): (&NameId, &RowTotals)| {
         let (gpu_ns, gpu_self_ns) = gpu.rows.get(name).copied().unzip();
-        let is_used = !times.histogram.is_empty() || times.total > 0 || gpu_ns.is_some();
+        let is_used = times.is_used() || gpu_ns.is_some();
         let own = own.get(name).copied().unwrap_or(0);
         is_used.then(|| {
             let mut row = Row { gpu_ns, gpu_self_ns, ..row(*name, times, own, rate) };
@@ -268,6 +268,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     }
     named.sort();
     warnings.extend(named);
+    warnings.extend(recording.filter.warnings());
     warnings.extend(recording.choices.iter().flat_map(|choices| choices.warnings()));
     warnings
 }

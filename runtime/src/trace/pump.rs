@@ -15,10 +15,10 @@ use super::encoder::Encoder;
 use super::progress::Progress;
 use crate::output::Identity;
 use crate::record::buffer::{OnFull, Pool};
-use crate::record::event::{Event, Thread};
+use crate::record::event::{Event, Kind, Thread};
 use crate::record::recording::Open;
 use crate::record::{Busy, Recording, counters};
-use crate::{Error, os};
+use crate::{Error, ledger, os};
 
 /// Text gathered before a write: small enough to stay in the cache.
 const BATCH_BYTES: usize = 256 << 10;
@@ -185,6 +185,10 @@ impl Pump {
             {
                 self.encoder.event(Thread::default(), &Event::counter(name, now, value));
             }
+        }
+        for (name, args) in ledger::standing_gauges() {
+            let gauge = Event { args: args.bytes(), ..Event::new(Kind::Gauge, name, now, now) };
+            self.encoder.event(Thread::default(), &gauge);
         }
         // The program did not emit these, so they cannot be lost.
         self.encoder.events = 0;
