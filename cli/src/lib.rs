@@ -7,6 +7,7 @@ mod merge;
 mod view;
 
 mod output;
+mod parts;
 mod profile;
 mod ranks;
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Collector, Series};
 use crate::input::{self, Content, Source};
+use crate::parts::{self, Part};
 use crate::ranks::Rank;
 
 /// What one file holds, or several together. As JSON it is a report, with one more key.
@@ -60,25 +61,64 @@ impl Profile {
         source.open().and_then(Self::read).with_context(|| source.name.clone())
     }
 
+    /// Reads the traces of one recording as one, since a span's calls may be in an earlier file.
+    fn load_parts(parts: &[&Source]) -> Result<Self> {
+        if let [only] = parts {
+            return Self::load(only);
+        }
+        let (mut collector, mut warnings) = (Collector::default(), Vec::new());
+        for part in parts {
+            let content = part.open().and_then(|bytes| input::read(bytes, &mut collector));
+            if let Content::Trace(more) = content.with_context(|| part.name.clone())? {
+                warnings.extend(more.iter().map(|text| format!("{}: {text}", part.name)));
+            }
+        }
+        collector.finish(warnings).with_context(|| parts[0].name.clone())
+    }
+
+    /// One profile for each recording, with the name of its first file.
+    fn load_recordings(sources: &[Source]) -> Result<Vec<(Self, &str)>> {
+        let mut loaded = Vec::new();
+        for group in parts::by_recording(&Vec::from_iter(sources.iter().map(Part::peek))) {
+            let parts: Vec<_> = group.into_iter().map(|index| &sources[index]).collect();
+            loaded.push((Self::load_parts(&parts)?, &*parts[0].name));
+        }
+        spell_alike(&mut loaded.iter_mut().map(|(it, _)| &mut it.report).collect::<Vec<_>>());
+        let groups = parts::group(loaded.iter().map(|(profile, _)| {
+            let process = profile.report.process.as_ref()?;
+            Some((&process.host, process.pid, process.rank, process.start_unix_ns))
+        }));
+        let join = |group: Vec<usize>| {
+            let taken = group.into_iter().map(|index| std::mem::take(&mut loaded[index]));
+            taken.reduce(|(mut whole, name), (later, _)| {
+                whole.report.merge(&later.report);
+                whole.memory_series.extend(later.memory_series);
+                (whole, name)
+            })
+        };
+        Ok(groups.into_iter().filter_map(join).collect())
+    }
+
     /// Merges the files, if there are several.
     pub(crate) fn load_all(sources: &[Source]) -> Result<Self> {
         if let [only] = sources {
             return Self::load(only);
         }
-        let mut parts = sources.iter().map(Self::load).collect::<Result<Vec<_>>>()?;
+        let parts = match <[_; 1]>::try_from(Self::load_recordings(sources)?) {
+            Ok([(only, _)]) => return Ok(only),
+            Err(parts) => parts,
+        };
         // A warning names its file, unless every file has it.
-        let mut shared = parts.first().map(|part| part.report.warnings.clone()).unwrap_or_default();
-        shared.retain(|text| parts.iter().all(|part| part.report.warnings.contains(text)));
-        for (part, source) in parts.iter_mut().zip(sources) {
-            for text in part.report.warnings.iter_mut().filter(|text| !shared.contains(text)) {
-                *text = format!("{}: {text}", source.name);
-            }
-        }
-        spell_alike(&mut parts.iter_mut().map(|part| &mut part.report).collect::<Vec<_>>());
+        let mut shared =
+            parts.first().map(|(it, _)| it.report.warnings.clone()).unwrap_or_default();
+        shared.retain(|text| parts.iter().all(|(part, _)| part.report.warnings.contains(text)));
         let mut merged = Self::default();
-        for (mut part, source) in parts.into_iter().zip(sources) {
+        for (mut part, name) in parts {
+            for text in part.report.warnings.iter_mut().filter(|text| !shared.contains(text)) {
+                *text = format!("{name}: {text}");
+            }
             if part.ranks.is_empty() {
-                part.ranks.push(Rank::of(&part.report, part.rank, &source.name));
+                part.ranks.push(Rank::of(&part.report, part.rank, name));
             }
             for mut series in part.memory_series {
                 series.device = format!("{}, {}", series.device, part.ranks[0].label());

@@ -9,8 +9,9 @@ use super::counters::Counters;
 use super::gpu::Gpu;
 use super::memory::Memory;
 use super::names::Names;
-use super::own::{Halves, Recordings};
+use super::own::Halves;
 use super::pairs::Mark;
+use super::recordings::Recordings;
 use super::span::{Kind, Push, Rows, Span};
 use crate::chrome::{Event, Phase, pytorch_rank, text};
 use crate::input::Visitor;
@@ -187,7 +188,9 @@ impl Collector {
             "opscope_path" => {
                 self.gpu.define_path(event, self.recordings.number(process), &mut self.rows)?
             }
-            "opscope_memory" => self.memory.section(event, process)?,
+            "opscope_memory" => {
+                self.memory.section(event, (process, self.recordings.start_unix_ns(process)))?
+            }
             _ => {}
         }
         Ok(())

@@ -40,6 +40,10 @@ impl Collector {
             (strays, "ends that match no begin, which are in no row"),
             (self.counters.unreadable, "counter values that are not numbers, which were left out"),
             (self.samples, "stack samples, which have no duration and are in no row"),
+            (
+                self.recordings.carried_from_missing_parts(),
+                "spans that began in an earlier file, whose calls there count as their self time",
+            ),
             (self.recordings.lost(), "events that the trace lacks, and so these figures lack too"),
             (
                 self.recordings.lost_gpu_records(),
@@ -57,7 +61,8 @@ impl Collector {
         let mut tree = Tree::new(self.rows.id(OWN_DOMAIN, "[overflow: paths]")?);
         let sizes = (self.numbered as usize, self.threads.len());
         let span_paths = sweep::run(self.spans, self.pushes, sizes, &mut self.rows, &mut tree)?;
-        report.gpu = self.gpu.charge(&span_paths, report.wall_ns, &mut self.rows, &mut tree);
+        let watched_ns = |process| self.recordings.length_ns(process).unwrap_or(report.wall_ns);
+        report.gpu = self.gpu.charge(&span_paths, watched_ns, &mut self.rows, &mut tree);
         if tree.has_overflowed {
             report.warnings.push(format!(
                 "paths past the limit of {PATHS}, or of {PATH_DEPTH} steps, stand in the tree as `[overflow: paths]`"
@@ -71,7 +76,7 @@ impl Collector {
         report.counters = self.counters.into_rows();
         let memory_series;
         (report.memory, memory_series) =
-            self.memory.finish(self.recordings.start().unwrap_or(first));
+            self.memory.finish(self.recordings.start().unwrap_or(first), &self.recordings.lanes());
         Ok(Profile { memory_series, rank: self.rank, ..Profile::of(report) })
     }
 

@@ -155,11 +155,12 @@ impl Gpu {
         rows.into_iter().rfold(ROOT, |parent, row| tree.child(parent, row, false))
     }
 
-    /// Charges the rows and the paths. `span_paths` goes by the spans' numbers.
+    /// Charges the rows and the paths. `span_paths` goes by the spans' numbers, and
+    /// `watched_ns` by process.
     pub fn charge(
         mut self,
         span_paths: &[u32],
-        wall_ns: u64,
+        watched_ns: impl Fn(u32) -> u64,
         rows: &mut Rows,
         tree: &mut Tree,
     ) -> Option<report::Gpu> {
@@ -186,11 +187,11 @@ impl Gpu {
         gpu.unattributed_ns = by_path.remove(&ROOT).unwrap_or(0);
         by_path.into_iter().for_each(|(path, ns)| charge_path(path, ns, rows, tree));
         let mut devices: BTreeMap<u64, GpuDevice> = BTreeMap::new();
-        for ((_, number), runs) in self.busy {
+        for ((process, number), runs) in self.busy {
             let device = devices.entry(number).or_default();
             device.device = format!("cuda:{number}");
             add(&mut device.busy_ns, union_ns(runs));
-            add(&mut device.watched_ns, wall_ns);
+            add(&mut device.watched_ns, watched_ns(process));
         }
         (gpu.kernels, gpu.devices) = (self.kernels, devices.into_values().collect());
         derive_gpu(&mut gpu);

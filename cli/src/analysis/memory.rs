@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use opscope::__command::merge_memory;
 use opscope::report::{self, DeviceMemory};
 use serde::Serialize;
 
@@ -109,8 +110,8 @@ impl History {
 #[derive(Default)]
 pub struct Memory {
     series: BTreeMap<(String, u32), History>,
-    /// The `memory` sections of opscope's finished recordings, with their processes.
-    sections: Vec<(u32, report::Memory)>,
+    /// The latest `memory` section of each of opscope's recordings, with its time.
+    sections: BTreeMap<(u32, u64), (i64, report::Memory)>,
 }
 
 impl Memory {
@@ -157,39 +158,53 @@ impl Memory {
         Ok(())
     }
 
-    pub fn section(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
+    /// `recording` is a process and a start. Each part of a recording sums up those before it.
+    pub fn section(&mut self, event: &Event<'_>, recording: (u32, u64)) -> Result<()> {
         let section = event.args.map_or("{}", |section| section.get());
-        self.sections
-            .push((process, serde_json::from_str(section).context("in `opscope_memory`")?));
+        let section = serde_json::from_str(section).context("in `opscope_memory`")?;
+        let time = event.time().unwrap_or(0);
+        if self.sections.get(&recording).is_none_or(|&(known, _)| known <= time) {
+            self.sections.insert(recording, (time, section));
+        }
         Ok(())
     }
 
-    /// A process with no section gets one from its updates.
-    pub fn finish(self, start: i64) -> (Option<report::Memory>, Vec<Series>) {
+    /// A process with no section gets one from its updates. `lanes` goes by process.
+    pub fn finish(
+        self,
+        start: i64,
+        lanes: &BTreeMap<u32, u32>,
+    ) -> (Option<report::Memory>, Vec<Series>) {
         let (mut sections, mut all) = (Vec::new(), Vec::new());
         for ((device, process), mut history) in self.series {
             history.updates.sort_unstable_by_key(|update| (update.ns, update.order));
-            if !self.sections.iter().any(|(owner, _)| *owner == process) {
-                sections.push(history.summary(&device, start));
+            if self.sections.range((process, 0)..=(process, u64::MAX)).next().is_none() {
+                sections.push((process, history.summary(&device, start)));
             }
             all.push(history.replay(device, start));
         }
-        let mut latest: BTreeMap<u32, report::Memory> = BTreeMap::new();
-        for (process, section) in self.sections {
-            // Recordings of one process follow each other, so their peaks do not add up.
-            let devices = &mut latest.entry(process).or_insert_with(|| section.clone()).devices;
-            for device in section.devices {
-                match devices.iter_mut().find(|known| known.device == device.device) {
-                    Some(known) if known.peak_bytes < device.peak_bytes => *known = device,
-                    Some(_) => {}
-                    None => devices.push(device),
-                }
-            }
+        let stated = self.sections.into_iter().map(|((process, _), (_, it))| (process, it));
+        let mut by_lane: BTreeMap<u32, report::Memory> = BTreeMap::new();
+        for (process, section) in stated.chain(sections) {
+            let lane = lanes.get(&process).copied().unwrap_or(process);
+            follow_with(by_lane.entry(lane).or_default(), section);
         }
-        let merged = latest.into_values().chain(sections).reduce(|mut merged, other| {
-            opscope::__command::merge_memory(&mut merged, &other);
+        let merged = by_lane.into_values().reduce(|mut merged, other| {
+            merge_memory(&mut merged, &other);
             merged
         });
         (merged, all)
     }
+}
+
+/// The peaks of recordings that follow each other do not add up: each device keeps its highest.
+fn follow_with(memory: &mut report::Memory, mut later: report::Memory) {
+    for device in std::mem::take(&mut later.devices) {
+        match memory.devices.iter_mut().find(|known| known.device == device.device) {
+            Some(known) if known.peak_bytes < device.peak_bytes => *known = device,
+            Some(_) => {}
+            None => memory.devices.push(device),
+        }
+    }
+    merge_memory(memory, &later);
 }

@@ -11,6 +11,7 @@ mod memory;
 mod names;
 mod own;
 mod pairs;
+mod recordings;
 mod span;
 mod sweep;
 mod tree;

@@ -5,115 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use foldhash::HashMap;
 use opscope::__command::{CUSTOM_DOMAIN, OWN_DOMAIN, add_calls};
-use opscope::report::{Process, Row};
+use opscope::report::Row;
 
 use super::Collector;
 use super::gpu::Work;
 use super::span::{Kind, Push, Span, add};
 use crate::chrome::{Event, Json, Phase, for_each_member, text, whole};
-
-struct Recording {
-    identity: Process,
-    start: i64,
-    end: Option<i64>,
-    /// The latest time in it, which stands for the end of one that has none.
-    reached: i64,
-    lost: u64,
-    lost_gpu_records: u64,
-}
-
-/// The recordings of each process. There are several where one was appended to another.
-#[derive(Default)]
-pub struct Recordings {
-    by_process: Vec<Vec<Recording>>,
-    pub warnings: Vec<String>,
-}
-
-impl Recordings {
-    #[inline]
-    pub fn is_own(&self, process: u32) -> bool {
-        self.by_process.get(process as usize).is_some_and(|list| !list.is_empty())
-    }
-
-    /// Names the process's latest recording, within which path ids hold.
-    #[inline]
-    pub fn number(&self, process: u32) -> (u32, usize) {
-        (process, self.by_process.get(process as usize).map_or(0, Vec::len))
-    }
-
-    #[inline]
-    fn current(&mut self, process: u32) -> Option<&mut Recording> {
-        self.by_process.get_mut(process as usize)?.last_mut()
-    }
-
-    pub fn begin(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
-        event.anchor_unix_ns()?;
-        let mut identity = Process::default();
-        identity.pid = text(event.pid)?.parse().unwrap_or(0);
-        identity.host = text(event.arg("host"))?.into_owned();
-        identity.rank = event.count("rank").and_then(|rank| rank.try_into().ok());
-        identity.start_unix_ns = event.count("start_unix_ns").unwrap_or(0);
-        let (start, process) = (event.time().unwrap_or(0), process as usize);
-        self.by_process.resize_with(self.by_process.len().max(process + 1), Vec::new);
-        self.by_process[process].push(Recording {
-            identity,
-            start,
-            end: None,
-            reached: start,
-            lost: 0,
-            lost_gpu_records: 0,
-        });
-        Ok(())
-    }
-
-    pub fn end(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
-        if let Some(recording) = self.current(process) {
-            recording.end = Some(event.time()?);
-            for_each_member(event.arg("lost"), |key, count| {
-                if key == "events" {
-                    recording.lost = whole(count).unwrap_or(recording.lost);
-                } else if key.ends_with("gpu_records") {
-                    let lost = &mut recording.lost_gpu_records;
-                    *lost = lost.saturating_add(whole(count).unwrap_or(0));
-                }
-            });
-        }
-        Ok(())
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Recording> {
-        self.by_process.iter().flatten()
-    }
-
-    /// A process's recordings add up, and processes run side by side.
-    pub fn wall_ns(&self) -> Option<u64> {
-        let length = |one: &Recording| one.end.unwrap_or(one.reached).abs_diff(one.start);
-        let processes = self.by_process.iter().filter(|list| !list.is_empty());
-        processes.map(|list| list.iter().map(length).fold(0, u64::saturating_add)).max()
-    }
-
-    pub fn start(&self) -> Option<i64> {
-        self.all().map(|recording| recording.start).min()
-    }
-
-    pub fn lost(&self) -> u64 {
-        self.all().map(|recording| recording.lost).fold(0, u64::saturating_add)
-    }
-
-    pub fn lost_gpu_records(&self) -> u64 {
-        self.all().map(|recording| recording.lost_gpu_records).fold(0, u64::saturating_add)
-    }
-
-    pub fn unended(&self) -> usize {
-        self.all().filter(|recording| recording.end.is_none()).count()
-    }
-
-    /// Unless there are several.
-    pub fn process(&self) -> Option<Process> {
-        let first = &self.all().next()?.identity;
-        self.all().all(|other| other.identity.pid == first.pid).then(|| first.clone())
-    }
-}
 
 /// Events that wait for their other half, which opscope writes next.
 #[derive(Default)]
@@ -228,6 +125,7 @@ impl Collector {
                     let row = self.rows.split_id(&domain, &name, event.variant)?;
                     let number = self.next_number()?;
                     let span = Span::new(Kind::Call, row, track, (start, end), number);
+                    self.recordings.note_start(process, start);
                     self.own_span(span, Facts::of(event), false);
                 }
             }
@@ -287,9 +185,7 @@ impl Collector {
             Phase::Instant
                 if text(event.cat)? == OWN_DOMAIN && text(event.name)? == "events lost" =>
             {
-                if let Some(recording) = self.recordings.current(process) {
-                    recording.lost = recording.lost.max(event.count("events").unwrap_or(0));
-                }
+                self.recordings.note_loss(process, event.count("events").unwrap_or(0));
             }
             _ => return Ok(false),
         }
@@ -299,9 +195,7 @@ impl Collector {
     #[inline]
     fn reach(&mut self, process: u32, start: i64, end: i64) {
         self.cover(start, end);
-        if let Some(recording) = self.recordings.current(process) {
-            recording.reached = recording.reached.max(end);
-        }
+        self.recordings.reach(process, end);
     }
 
     /// Keeps an async slice that had not ended, on a track of its own.

@@ -31,9 +31,13 @@ impl Source {
         Self { name, path, copy: None }
     }
 
+    pub fn is_rereadable(&self) -> bool {
+        self.copy.is_some() || self.path.as_ref().is_some_and(|path| path.is_file())
+    }
+
     /// Copies a pipe to a temporary file, so that it can be opened again.
     pub fn rereadable(mut self) -> Result<Self> {
-        if !self.path.as_ref().is_some_and(|path| path.is_file()) {
+        if !self.is_rereadable() {
             let mut copy = NamedTempFile::new().context("cannot make a temporary file")?;
             let copied = self.open().and_then(|mut bytes| Ok(io::copy(&mut bytes, &mut copy)?));
             copied.with_context(|| self.name.clone())?;

@@ -17,11 +17,16 @@ pub struct Ids {
     tasks: HashMap<Box<str>, u32>,
     /// This file's arrows, async slices and launches, by a hash of their ids.
     links: HashMap<u64, u32>,
+    /// Whether this file goes on with the recording of the one before, and so with its tasks.
+    pub is_continued: bool,
 }
 
 impl Ids {
-    pub fn next_file(&mut self) {
-        self.tasks.clear();
+    pub fn next_file(&mut self, is_continued: bool) {
+        self.is_continued = is_continued;
+        if !is_continued {
+            self.tasks.clear();
+        }
         self.links.clear();
     }
 

@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::chrome::write_portable;
 use crate::input::{self, Content, Source};
 use crate::output::{Output, tell};
+use crate::parts::by_recording;
 use crate::profile::{Profile, distinct_sources};
 use crate::{ranks, view};
 use ids::Ids;
@@ -114,7 +115,9 @@ fn write_timeline<R: Read>(
     );
     write_portable(out, &opening)?;
     let (mut ids, mut warnings) = (Ids::default(), Vec::new());
-    for (index, (survey, name)) in surveys.iter().zip(names).enumerate() {
+    let groups = by_recording(&Vec::from_iter(surveys.iter().map(|survey| survey.part.clone())));
+    for (place, index) in groups.into_iter().flat_map(|group| group.into_iter().enumerate()) {
+        let (survey, name) = (&surveys[index], names[index]);
         let lead =
             survey.start_unix_ns().zip(origin).map(|(start, origin)| start.saturating_sub(origin));
         let mut own_warnings = Vec::new();
@@ -124,7 +127,7 @@ fn write_timeline<R: Read>(
                     .to_owned(),
             );
         }
-        ids.next_file();
+        ids.next_file(place > 0);
         let shift = lead.unwrap_or(0).saturating_sub(survey.first_time());
         let label = survey.label(name);
         let mut rewriter = Rewriter::new(&mut *out, &mut ids, shift, label.as_deref());

@@ -85,10 +85,13 @@ impl<'a> Rewriter<'a> {
         if let Some(tid) = event.tid.filter(|&tid| whole(tid) != Some(0)) {
             replace(tid, Replacement::Id(self.ids.task(&text(Some(tid))?)));
         }
-        // A counter's id is part of its name, and a local id is kept apart by its process.
+        // A counter's id is part of its name, and a local id is kept apart by its process,
+        // unless an earlier file shares that.
         let mut links = Vec::from_iter(event.id.filter(|_| phase != Phase::Counter));
         links.extend(event.bind_id);
-        for_each_member(event.id2, |key, id| links.extend((key != "local").then_some(id)));
+        for_each_member(event.id2, |key, id| {
+            links.extend((key != "local" || self.ids.is_continued).then_some(id))
+        });
         if phase == Phase::Complete {
             for_each_member(event.args, |key, id| {
                 let is_link = matches!(key, "correlation" | "External id" | "external id")

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::chrome::{Event, Phase, pytorch_rank, scaled, text};
 use crate::input::Visitor;
+use crate::parts::Part;
 
 /// The year 2001. No clock that counts from boot has run this long.
 const SINCE_1970_NS: i64 = 1_000_000_000_000_000_000;
@@ -16,6 +17,7 @@ pub struct Survey {
     /// Whether opscope wrote it. Such a file counts from its own start, and says so at once.
     is_own: bool,
     rank: Option<u32>,
+    pub part: Option<Part>,
 }
 
 impl Visitor for Survey {
@@ -26,6 +28,7 @@ impl Visitor for Survey {
         } else if matches!(&*text(event.name)?, "opscope" | "opscope_merge") {
             (self.anchor_unix_ns, self.first_time, self.is_own) =
                 (event.anchor_unix_ns()?, Some(0), true);
+            self.part = Part::of(event)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod foreign;
 mod html;
 mod merge;
 mod own;
+mod parts;
 mod property;
 mod reader;
 mod report;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
-use super::{Column, CounterRow, Number, Order, PathRow, Report, Row};
+use super::{Column, CounterRow, Memory, Number, Order, PathRow, Report, Row};
 
 pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
     pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
@@ -19,30 +19,56 @@ impl Report {
     ///
     /// Counts, times and histograms merge exactly. The wall time is the longer of the two, and a
     /// counter's last value is that of `other`. Devices of one name add up, their peaks too.
+    ///
+    /// Reports of one recording, from [`take_report`](crate::take_report), follow each other: their
+    /// wall times add up, the memory is the later one's, and the open scopes are those of `other`.
     pub fn merge(&mut self, other: &Self) {
         let is_first = self.wall_ns == 0 && self.rows.is_empty() && self.unreached.is_empty();
-        self.wall_ns = self.wall_ns.max(other.wall_ns);
-        self.process = None;
+        let is_same_recording = self.process.is_some() && self.process == other.process;
+        if is_same_recording {
+            self.follow_with(other);
+        } else {
+            self.put_beside(other);
+        }
+        self.process = other.process.clone().filter(|_| is_first || is_same_recording);
         merge_by_key(&mut self.rows, &other.rows, Row::key, Row::merge);
         self.sort(Column::Total, Order::Descending);
         let key = |counter: &CounterRow| (counter.domain.clone(), counter.name.clone());
         merge_by_key(&mut self.counters, &other.counters, key, merge_counter);
         self.counters.sort_by_key(key);
         self.merge_paths(&other.paths);
-        self.open.extend_from_slice(&other.open);
         if is_first {
             self.unreached.clone_from(&other.unreached);
         }
         let unreached: HashSet<_> = other.unreached.iter().collect();
         self.unreached.retain(|site| unreached.contains(site));
         other.gpu.iter().for_each(|gpu| self.gpu.get_or_insert_default().merge(gpu));
-        other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
         add([
             (&mut self.lost.events, other.lost.events),
             (&mut self.lost.gpu_records, other.lost.gpu_records),
             (&mut self.lost.invalid_gpu_records, other.lost.invalid_gpu_records),
         ]);
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
+    }
+
+    fn follow_with(&mut self, other: &Self) {
+        add([(&mut self.wall_ns, other.wall_ns)]);
+        self.open.clone_from(&other.open);
+        // A reset leaves the ledger alone, so its counts only grow.
+        let changes = |memory: &Memory| {
+            let counts =
+                memory.devices.iter().flat_map(|device| [device.allocations, device.frees]);
+            counts.fold(memory.failed_allocations, u64::saturating_add)
+        };
+        if other.memory.as_ref().map(changes) >= self.memory.as_ref().map(changes) {
+            self.memory.clone_from(&other.memory);
+        }
+    }
+
+    fn put_beside(&mut self, other: &Self) {
+        self.wall_ns = self.wall_ns.max(other.wall_ns);
+        self.open.extend_from_slice(&other.open);
+        other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
     }
 
     fn merge_paths(&mut self, others: &[PathRow]) {

@@ -16,19 +16,17 @@ pub(super) struct Earlier {
     /// Up to the end of the last whole event.
     pub(super) length: u64,
     /// The wall-clock time from which the file counts.
-    origin_unix_ns: u64,
+    pub(super) origin_unix_ns: u64,
     last_event_ns: u64,
 }
 
 impl Earlier {
-    /// Where a recording that began at `start_unix_ns` goes: never before what is there, even if
-    /// the wall clock has been set back.
-    pub(super) fn offset_ns(&self, start_unix_ns: u64) -> u64 {
-        if start_unix_ns == self.origin_unix_ns {
-            // The recording has switched back to a file of its own.
-            return 0;
-        }
-        start_unix_ns.saturating_sub(self.origin_unix_ns).max(self.last_event_ns)
+    /// Where a recording that began at `start_unix_ns` goes. Its part from `from_ns` on is never
+    /// before what is there, even if the wall clock has been set back.
+    pub(super) fn offset_ns(&self, start_unix_ns: u64, from_ns: u64) -> u64 {
+        start_unix_ns
+            .saturating_sub(self.origin_unix_ns)
+            .max(self.last_event_ns.saturating_sub(from_ns))
     }
 }
 
@@ -63,7 +61,7 @@ pub(super) fn find_end(file: &File) -> io::Result<Option<Earlier>> {
             let found =
                 earlier.get_or_insert(Earlier { form, length, origin_unix_ns, last_event_ns: 0 });
             let micros = |key: &str| event[key].as_f64().unwrap_or(0.0);
-            let end_ns = ((micros("ts") + micros("dur")) * 1000.0).ceil() as u64;
+            let end_ns = ((micros("ts") + micros("dur")) * 1000.0).round() as u64;
             found.last_event_ns = found.last_event_ns.max(end_ns);
             // Without this mark the writer was killed, and the last event need not be the latest.
             if event["ph"] == "M" && event["name"] == "opscope_end" {

@@ -3,6 +3,7 @@
 //! It runs with signals blocked, so a closed pipe or a stalled disk reaches the host only as an
 //! error.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use super::TraceFile;
-use super::encoder::Encoder;
+use super::encoder::{Encoder, Part};
 use super::progress::Progress;
 use crate::output::Identity;
 use crate::record::buffer::{OnFull, Pool};
@@ -62,6 +63,8 @@ pub(super) struct Pump {
     pub(super) status: Arc<Status>,
     identity: Identity,
     start_unix_ns: u64,
+    /// By the origins of the files that it has extended, so that it goes on alike in each.
+    offsets_ns: BTreeMap<u64, u64>,
     /// None after a failure, from when events are counted as lost.
     file: Option<TraceFile>,
     /// The loss when this file began, and when it was last written there.
@@ -83,6 +86,7 @@ impl Pump {
             status: Arc::default(),
             identity,
             start_unix_ns,
+            offsets_ns: BTreeMap::new(),
             file: None,
             lost_before: 0,
             lost_shown: 0,
@@ -154,15 +158,17 @@ impl Pump {
             }
             Request::Switch(file) => {
                 self.drain(pool);
-                let outcome = self.end();
-                self.begin(*file, self.recording.clock.now());
+                let now = self.recording.clock.now();
+                let outcome = self.end(now);
+                self.begin(*file, now);
                 self.flush();
                 outcome
             }
             Request::Close(open) => {
                 pool.close();
-                self.unfinished(&open);
-                self.end()
+                let now = self.recording.clock.now();
+                self.unfinished(&open, now);
+                self.end(now)
             }
         }
     }
@@ -173,9 +179,15 @@ impl Pump {
         *os::lock(&self.status.path) = file.path();
         *os::lock(&self.status.failure) = None;
         self.lost_before = self.lost_shown;
-        let offset_ns = file.earlier.map_or(0, |earlier| earlier.offset_ns(self.start_unix_ns));
+        let from_ns = self.encoder.since_start_ns(now);
+        let offset_ns = file.earlier.map_or(0, |earlier| {
+            let offset_ns = self.offsets_ns.entry(earlier.origin_unix_ns).or_default();
+            *offset_ns = earlier.offset_ns(self.start_unix_ns, from_ns).max(*offset_ns);
+            *offset_ns
+        });
+        let part = Part { start_unix_ns: self.start_unix_ns, from_ns, offset_ns };
         // Every id so far took more than a byte of the file.
-        self.encoder.begin(&self.identity, self.start_unix_ns, offset_ns, file.length() + 1);
+        self.encoder.begin(&self.identity, part, file.length() + 1);
         self.file = Some(file);
         for (name, counter) in counters::all() {
             let value = counter.value();
@@ -194,17 +206,16 @@ impl Pump {
         self.encoder.events = 0;
     }
 
-    fn unfinished(&mut self, open: &[Open]) {
-        let now = self.recording.clock.now();
+    fn unfinished(&mut self, open: &[Open], now: u64) {
         for scope in open {
             let (event, args) = scope.unfinished(now);
             self.take(scope.thread.unwrap_or_default(), &Event { args: args.bytes(), ..event });
         }
     }
 
-    fn end(&mut self) -> Result<(), Error> {
+    fn end(&mut self, now: u64) -> Result<(), Error> {
         self.flush();
-        self.encoder.end(&self.recording, self.lost_shown - self.lost_before);
+        self.encoder.end(&self.recording, now, self.lost_shown - self.lost_before);
         self.write();
         if let Some(Err(cause)) = self.file.take().map(TraceFile::close) {
             self.fail(cause);

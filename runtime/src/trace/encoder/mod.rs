@@ -22,6 +22,15 @@ use crate::record::event::{Event, Kind, Origin, Thread};
 /// The threads remembered as named. Past it, they are named again.
 const NAMED_THREADS: usize = 4096;
 
+/// Where a recording's part of a file stands in time.
+pub(super) struct Part {
+    pub(super) start_unix_ns: u64,
+    /// From the recording's start to the part's.
+    pub(super) from_ns: u64,
+    /// From the file's zero to the recording's start.
+    pub(super) offset_ns: u64,
+}
+
 pub(super) struct Encoder {
     pub(super) out: Vec<u8>,
     /// Recorded events in `out`.
@@ -69,8 +78,7 @@ impl Encoder {
     pub(super) fn begin(
         &mut self,
         identity: &Identity,
-        start_unix_ns: u64,
-        offset_ns: u64,
+        Part { start_unix_ns, from_ns, offset_ns }: Part,
         first_id: u64,
     ) {
         (self.offset_ns, self.next_id, self.thread) = (offset_ns, first_id, None);
@@ -85,6 +93,9 @@ impl Encoder {
         if let Some(rank) = identity.rank {
             self.out.raw(",\"rank\":").integer(rank);
         }
+        if from_ns > 0 {
+            self.out.raw(",\"from_ns\":").integer(from_ns);
+        }
         self.out.raw("}}");
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy();
@@ -95,8 +106,8 @@ impl Encoder {
             .raw("}}");
     }
 
-    pub(super) fn end(&mut self, recording: &Recording, lost_events: u64) {
-        let ns = self.ns(recording.clock.now());
+    pub(super) fn end(&mut self, recording: &Recording, now: u64, lost_events: u64) {
+        let ns = self.ns(now);
         self.memory(ns);
         self.metadata("opscope_end", 0, ns).raw("\"lost\":{\"events\":").integer(lost_events);
         self.lost_gpu_records(recording);
@@ -116,6 +127,10 @@ impl Encoder {
     fn metadata(&mut self, name: &str, tid: u32, ns: u64) -> &mut Vec<u8> {
         self.out.raw(",\n{\"name\":\"").raw(name).raw("\",\"ph\":\"M\",\"pid\":").integer(self.pid);
         self.out.raw(",\"tid\":").integer(tid).raw(",\"ts\":").micros(ns).raw(",\"args\":{")
+    }
+
+    pub(super) fn since_start_ns(&mut self, ticks: u64) -> u64 {
+        self.timeline.ns(ticks)
     }
 
     #[inline]
