@@ -376,3 +376,36 @@ def test_warnings_go_to_stderr_once_and_not_into_the_layouts(script):
     """)
     assert list(json.loads(done.stdout)["Time"]) == ["Dom"]
     assert done.stderr.count("\n") == 1 and "absent" in done.stderr
+
+
+def reported(path):
+    rows = opscope.Report.from_json(Path(path).read_text()).rows
+    return {row["name"]: row["count"] for row in rows}
+
+
+def test_counting_on_after_a_final_dump_leaves_the_report_file():
+    run(report="report.json")
+    operator("before")
+    profiler.dump()
+    operator("after")
+    assert counts() == {("operator", "before"): 1, ("operator", "after"): 1}
+    profiler.set_state("stop")
+    profiler.set_config()
+    assert reported("report.json") == {"before": 1}
+
+
+@pytest.mark.parametrize("continuous", [True, False])
+def test_a_report_of_less_than_the_trace_says_so(script, continuous):
+    source = f"""
+        import opscope
+        from opscope import profiler
+
+        profiler.set_config(report="report.json", continuous_dump={continuous})
+        for _ in range(3):
+            profiler.set_state("run")
+            with opscope.scope("step"):
+                pass
+            profiler.dump()
+    """
+    assert script(source).stderr.count("the report has only the last") == int(continuous)
+    assert reported("report.json") == {"step": 1}

@@ -56,6 +56,13 @@ impl State {
         self.is_running = false;
         self.profiler = Some(config.start()?);
         (self.is_running, self.has_output) = (true, has_output);
+        let is_sequel = has_output && self.has_written;
+        if is_sequel && settings.extends(true) && settings.report.is_some() {
+            self.say(
+                "the trace has several runs, and the report has only the last: call dump(False) \
+                 between runs to keep them in one report",
+            );
+        }
         self.has_written |= has_output;
         Ok(())
     }
@@ -98,20 +105,24 @@ impl State {
 
     /// The layouts have no place for a report's warnings, so each goes to stderr once.
     fn say_cautions(&mut self, report: &Report) {
-        const MOST_SAID: usize = 64;
         let lost = &report.lost;
         let losses = [
             (lost.events, "the trace lacks events, which the statistics include: raise buffer_mb"),
             (lost.gpu_records + lost.invalid_gpu_records, "records of GPU work were lost"),
         ];
         let losses = losses.into_iter().filter(|loss| loss.0 > 0).map(|loss| loss.1);
-        let matters =
-            |text: &&str| self.settings.wants_gpu || !text.starts_with("GPU data is missing");
+        let wants_gpu = self.settings.wants_gpu;
+        let matters = |text: &&str| wants_gpu || !text.starts_with("GPU data is missing");
         for caution in losses.chain(report.warnings.iter().map(String::as_str).filter(matters)) {
-            if self.said.len() < MOST_SAID && self.said.insert(caution.to_owned()) {
-                // There is nowhere to report that stderr is closed.
-                let _ = writeln!(std::io::stderr(), "opscope: {}", layout::printable(caution));
-            }
+            self.say(caution);
+        }
+    }
+
+    fn say(&mut self, caution: &str) {
+        const MOST_SAID: usize = 64;
+        if self.said.len() < MOST_SAID && self.said.insert(caution.to_owned()) {
+            // There is nowhere to report that stderr is closed.
+            let _ = writeln!(std::io::stderr(), "opscope: {}", layout::printable(caution));
         }
     }
 

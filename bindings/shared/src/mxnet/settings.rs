@@ -10,10 +10,9 @@ use crate::{Error, Result};
 
 const KEYS: &str = "filename, aggregate_stats, continuous_dump, dump_period, profile_all, \
     profile_symbolic, profile_imperative, profile_api, profile_memory, profile_process, \
-    gpu_memory_profile_filename_prefix";
+    gpu_memory_profile_filename_prefix, report";
 /// opscope's options for what MXNet has no key.
-const OWN_KEYS: [&str; 9] = [
-    "report",
+const OWN_KEYS: [&str; 8] = [
     "filter",
     "buffer_mb",
     "on_full",
@@ -29,6 +28,8 @@ pub(super) struct Settings {
     /// Has what [`OWN_KEYS`] gave.
     base: Config,
     filename: OsString,
+    /// Apart from `base`, since a recording with no trace would empty the file.
+    pub(super) report: Option<OsString>,
     pub(super) csv_prefix: OsString,
     pub(super) aggregate: bool,
     pub(super) memory: bool,
@@ -45,6 +46,7 @@ impl Default for Settings {
         Self {
             base: Config::new(),
             filename: "profile.json".into(),
+            report: None,
             csv_prefix: "gpu_memory_profile".into(),
             aggregate: false,
             memory: true,
@@ -74,6 +76,7 @@ impl Settings {
             match key {
                 "filename" if value.is_empty() => return Err(Error::invalid(key, text, "a path")),
                 "filename" => settings.filename = value.clone(),
+                "report" => settings.report = Some(value.clone()),
                 "gpu_memory_profile_filename_prefix" => settings.csv_prefix = value.clone(),
                 "aggregate_stats" => settings.aggregate = switch(key, text)?,
                 "continuous_dump" => continuous = switch(key, text)?,
@@ -114,10 +117,15 @@ impl Settings {
         if self.memory { self.base.clone() } else { self.base.clone().gpu_memory(false) }
     }
 
-    /// `is_sequel` if these settings have written a trace before.
+    /// Whether the next trace extends the file. `is_sequel` if these settings have written one.
+    pub(super) fn extends(&self, is_sequel: bool) -> bool {
+        self.append || (is_sequel && self.period.is_some())
+    }
+
     pub(super) fn traced(&self, is_sequel: bool) -> Config {
         let config = self.untraced().trace(&self.filename).trace_form(TraceForm::Object);
-        let config = config.append(self.append || (is_sequel && self.period.is_some()));
+        let config =
+            self.report.iter().fold(config.append(self.extends(is_sequel)), Config::report);
         self.period.into_iter().fold(config, Config::flush_period)
     }
 }
