@@ -409,3 +409,17 @@ def test_a_report_of_less_than_the_trace_says_so(script, continuous):
     """
     assert script(source).stderr.count("the report has only the last") == int(continuous)
     assert reported("report.json") == {"step": 1}
+
+
+def test_the_defaults_hold_without_set_config(script, strict):
+    script("""
+        import opscope
+        from opscope import profiler
+
+        for name in "ab":
+            profiler.set_state("run")
+            with opscope.scope(name):
+                pass
+            profiler.dump()
+    """)
+    assert [it["name"] for it in strict.events("profile.json") if it["ph"] == "X"] == ["a", "b"]

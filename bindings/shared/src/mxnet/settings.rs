@@ -50,7 +50,7 @@ impl Default for Settings {
             csv_prefix: "gpu_memory_profile".into(),
             aggregate: false,
             memory: true,
-            period: None,
+            period: Some(Duration::from_secs(1)),
             append: false,
             wants_gpu: false,
         }
