@@ -8,7 +8,7 @@
 `opscope.profiler` has the interface of `mxnet.profiler`.
 """
 
-from . import memory, profiler
+from . import _callbacks, memory, profiler  # noqa: F401 (the import installs the callbacks)
 from ._decorator import profile_op
 from ._measure import Measurement, compare, profile_function
 from ._native import (
@@ -25,9 +25,8 @@ from ._native import (
     pause,
     resume,
     step,
-    switch_trace,
 )
-from ._recording import profile, report, take_report
+from ._recording import profile, report, switch_trace, take_report
 from ._report import Report
 from ._scopes import bind, scope, waiting
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from . import _native
+from ._options import as_text
 from ._report import Report
 
 File = str | os.PathLike[str]
@@ -13,18 +14,6 @@ Rules = Mapping[str, str | Sequence[str]]
 
 # Keeps a recording going whose `profile` the program has let go of.
 _running: set["profile"] = set()
-
-
-def with_rules_as_text(options: Mapping[str, object]) -> dict[str, object]:
-    """Writes the mappings of `split_by` and `metrics` as the shared parser reads them."""
-    written = dict(options)
-    for key in ("split_by", "metrics"):
-        if isinstance(rules := options.get(key), Mapping):
-            written[key] = ";".join(
-                globs + "=" + (names if isinstance(names, str) else ",".join(names))
-                for globs, names in rules.items()
-            )
-    return written
 
 
 class profile:
@@ -73,7 +62,7 @@ class profile:
             "filter": filter,
             "split_by": split_by,
             "metrics": metrics,
-            "schedule": None if schedule is None else ",".join(map(str, schedule)),
+            "schedule": schedule,
             "buffer_mb": buffer_mb,
             "on_full": on_full,
             "min_duration": min_duration,
@@ -92,8 +81,9 @@ class profile:
 
     def start(self) -> "profile":
         """Starts recording. The end of the process finishes it, if `stop` does not."""
-        self._profiler = _native.Profiler(with_rules_as_text(self._options))
-        self.trace_path = self._profiler.trace_path
+        self._profiler = _native.Profiler(as_text(self._options))
+        path = self._profiler.trace_path
+        self.trace_path = None if path is None else Path(path)
         _running.add(self)
         return self
 
@@ -129,6 +119,11 @@ class profile:
     def __exit__(self, *exception: object) -> None:
         if self._profiler is not None:
             self.stop()
+
+
+def switch_trace(path: File) -> None:
+    """Completes the trace file, and goes on in a new one."""
+    _native.switch_trace(os.fsdecode(path))
 
 
 def report() -> Report:

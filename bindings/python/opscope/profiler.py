@@ -16,7 +16,7 @@ from typing import Any
 
 from . import _native
 from ._native import Counter, Domain, Event, Frame, Marker, Task
-from ._recording import with_rules_as_text
+from ._options import as_text
 from ._scopes import Block, refuse_suspension
 
 __all__ = [
@@ -77,7 +77,7 @@ def set_config(**kwargs: Any) -> None:
     filter, report, buffer_mb, on_full, min_duration, metrics, gpu, gpu_kernels, gpu_memory: as in
         `opscope.profile`.
     """
-    _native.mx_set_config(with_rules_as_text(kwargs))
+    _native.mx_set_config(as_text(kwargs))
 
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:

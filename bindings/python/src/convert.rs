@@ -2,13 +2,15 @@
 
 use std::ffi::OsString;
 use std::ops::Deref;
-use std::path::PathBuf;
 
 use opscope::report::Number;
 use opscope_bindings::{Details, Error, Value};
-use pyo3::exceptions::{PyException, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyException, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::sync::critical_section::with_critical_section;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
+
+use crate::callbacks::Callback;
 
 /// Raises an error as the exception that Python code expects for it.
 pub(crate) trait OrRaise<T> {
@@ -59,6 +61,30 @@ impl Deref for Text {
     }
 }
 
+/// A number of this type, from anything that Python takes for one.
+pub(crate) struct Plain<T>(pub(crate) T);
+
+impl<'py, T: FromPyObjectOwned<'py>> FromPyObject<'_, 'py> for Plain<T> {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        with_plain_number(&object, |number| number.extract().map(Self).map_err(Into::into))
+    }
+}
+
+/// PyO3's own conversions would run `__index__` and `__float__` outside `foreign`.
+#[inline]
+fn with_plain_number<'py, R>(
+    object: &Bound<'py, PyAny>,
+    read: impl FnOnce(&Bound<'py, PyAny>) -> PyResult<R>,
+) -> PyResult<R> {
+    if object.is_exact_instance_of::<PyInt>() || object.is_exact_instance_of::<PyFloat>() {
+        return read(object);
+    }
+    read(&*Callback::PlainNumber.call(object.py(), Some(object))?)
+}
+
 /// A counter's operand. An integer beyond 64 signed bits is an `OverflowError`.
 pub(crate) struct Amount(pub(crate) Number);
 
@@ -67,74 +93,60 @@ impl FromPyObject<'_, '_> for Amount {
 
     #[inline]
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        Ok(Self(if object.is_instance_of::<PyInt>() {
-            Number::Int(object.extract()?)
-        } else if object.is_instance_of::<PyFloat>() {
-            Number::Float(object.extract()?)
-        } else {
-            // NumPy's scalars, and the like.
-            object.extract().map(Number::Int).or_else(|_| object.extract().map(Number::Float))?
-        }))
+        with_plain_number(&object, |number| match number.is_instance_of::<PyInt>() {
+            true => number.extract().map(Number::Int),
+            false => number.extract().map(Number::Float),
+        })
+        .map(Self)
     }
 }
 
-/// Keyword arguments as the text that the shared parser reads. A path keeps its bytes.
+/// Options that are text already. A path keeps its bytes.
 pub(crate) fn options(given: &Bound<'_, PyDict>) -> PyResult<Vec<(String, OsString)>> {
-    let option = |(key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)| {
-        let key = key.extract::<Text>()?.0;
-        option_text(&key, &value).map(|text| (key, text))
-    };
-    given.iter().map(option).collect()
+    given.iter().map(|(key, value)| Ok((key.extract::<Text>()?.0, value.extract()?))).collect()
 }
 
-fn option_text(key: &str, value: &Bound<'_, PyAny>) -> PyResult<OsString> {
-    let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
-    if let Ok(path) = value.extract::<PathBuf>() {
-        Ok(path.into())
-    } else if value.extract::<f64>().is_ok() {
-        value.str()?.extract()
-    } else if let ("filter", true, Ok(globs)) = (key, is_list, value.extract::<Vec<String>>()) {
-        Ok(globs.join(",").into())
-    } else {
-        let expected =
-            if key == "filter" { "a str or a list of str" } else { "a str, path, bool or number" };
-        Err(PyTypeError::new_err(format!("invalid {key} {}: expected {expected}", value.repr()?)))
-    }
-}
-
-/// Arguments are read only while recording, since that runs their `__str__`.
+/// Arguments are read only while recording, since that may run their `__str__`.
 pub(crate) fn details(
     args: Option<&Bound<'_, PyDict>>,
     flops: f64,
     bytes: f64,
 ) -> PyResult<Details> {
-    let mut details = Details { flops, bytes, arguments: Vec::new() };
-    if let Some(args) = args.filter(|_| opscope::is_recording()) {
-        // A copy, which no `__str__` can change under the loop.
-        for (key, value) in args.copy()? {
-            details.arguments.push((shown(&key)?, argument(&value)?));
-        }
-    }
-    Ok(details)
+    let arguments = args.filter(|_| opscope::is_recording()).map(arguments).transpose()?;
+    Ok(Details { flops, bytes, arguments: arguments.unwrap_or_default() })
 }
 
-fn argument(value: &Bound<'_, PyAny>) -> PyResult<Value> {
-    Ok(if let Ok(value) = value.cast::<PyBool>() {
+fn arguments(args: &Bound<'_, PyDict>) -> PyResult<Vec<(String, Value)>> {
+    if let Some(all) = with_critical_section(args, || args.iter().map(argument).collect()) {
+        return Ok(all);
+    }
+    match Callback::PlainArguments.call(args.py(), Some(args)) {
+        Ok(pairs) => Ok(pairs
+            .cast::<PyList>()?
+            .iter()
+            .filter_map(|it| argument(it.extract().ok()?))
+            .collect()),
+        // At the recursion limit, or while the interpreter ends.
+        Err(error) if error.is_instance_of::<PyException>(args.py()) => {
+            Ok(vec![("args".into(), Value::Text("<unprintable>".into()))])
+        }
+        Err(interrupt) => Err(interrupt),
+    }
+}
+
+/// Gives nothing where that would take Python code.
+fn argument((key, value): (Bound<'_, PyAny>, Bound<'_, PyAny>)) -> Option<(String, Value)> {
+    let text = |it: &Bound<'_, PyAny>| {
+        it.cast_exact::<PyString>().ok().map(|text| text.to_string_lossy().into_owned())
+    };
+    let value = if let Ok(value) = value.cast::<PyBool>() {
         Value::Bool(value.is_true())
     } else if let Ok(value) = value.cast::<PyFloat>() {
         Value::Float(value.value())
-    } else if let Some(value) = value.cast::<PyInt>().ok().and_then(|it| it.extract().ok()) {
-        Value::Int(value)
+    } else if let Ok(value) = value.cast::<PyInt>() {
+        Value::Int(value.extract().ok()?)
     } else {
-        Value::Text(shown(value)?)
-    })
-}
-
-/// A broken `__str__` must not break the program only while it is profiled.
-fn shown(value: &Bound<'_, PyAny>) -> PyResult<String> {
-    match value.str() {
-        Ok(text) => Ok(text.to_string_lossy().into_owned()),
-        Err(error) if error.is_instance_of::<PyException>(value.py()) => Ok("<unprintable>".into()),
-        Err(interrupt) => Err(interrupt),
-    }
+        Value::Text(text(&value)?)
+    };
+    Some((text(&key)?, value))
 }

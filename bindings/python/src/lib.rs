@@ -12,7 +12,9 @@
 //!
 //! As with any use of opscope, nothing is recorded unless the build has `opscope/enable`.
 
+mod callbacks;
 mod convert;
+mod foreign;
 mod measure;
 mod memory;
 mod mxnet;
@@ -32,6 +34,8 @@ macro_rules! sources {
 
 /// The Python package's modules, each after those that it imports.
 const SOURCES: &[(&str, &str)] = &sources![
+    "_callbacks",
+    "_options",
     "_suspension",
     "_scopes",
     "_decorator",
@@ -77,6 +81,7 @@ pub fn add_to(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()> {
 #[doc(hidden)]
 pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    callbacks::add(module)?;
     measure::add(module)?;
     memory::add(module)?;
     mxnet::add(module)?;

@@ -9,7 +9,8 @@ use opscope_bindings::Error;
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::convert::{OrRaise, Text};
+use crate::convert::{OrRaise, Plain, Text};
+use crate::foreign::{self, Returned};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, profile_function, metric_names, compare);
@@ -21,13 +22,13 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 struct Given {
     name: Text,
     metrics: Vec<String>,
-    warm_up: u64,
-    calls: Option<u64>,
-    repeats: usize,
-    min_time: Option<f64>,
-    cool_down: f64,
-    repeats_per_cool_down: usize,
-    flush_cache: usize,
+    warm_up: Plain<u64>,
+    calls: Option<Plain<u64>>,
+    repeats: Plain<usize>,
+    min_time: Option<Plain<f64>>,
+    cool_down: Plain<f64>,
+    repeats_per_cool_down: Plain<usize>,
+    flush_cache: Plain<usize>,
 }
 
 impl Given {
@@ -37,12 +38,13 @@ impl Given {
                 |_| Error::invalid(what, seconds, "a number of seconds that is not negative");
             Duration::try_from_secs_f64(seconds).map_err(invalid).or_raise()
         };
-        let options = Options::new().name(&*self.name).warm_up(self.warm_up).repeats(self.repeats);
+        let options =
+            Options::new().name(&*self.name).warm_up(self.warm_up.0).repeats(self.repeats.0);
         let options = options
-            .cool_down(time("cool_down", self.cool_down)?, self.repeats_per_cool_down)
-            .flush_cache(self.flush_cache);
-        let min_time = self.min_time.map(|seconds| time("min_time", seconds)).transpose()?;
-        let options = self.calls.into_iter().fold(options, Options::calls);
+            .cool_down(time("cool_down", self.cool_down.0)?, self.repeats_per_cool_down.0)
+            .flush_cache(self.flush_cache.0);
+        let min_time = self.min_time.as_ref().map(|it| time("min_time", it.0)).transpose()?;
+        let options = self.calls.iter().map(|it| it.0).fold(options, Options::calls);
         Ok(min_time.into_iter().fold(options, Options::min_time))
     }
 }
@@ -56,12 +58,15 @@ fn profile_function<'py>(
 ) -> PyResult<Measurement> {
     let (options, raised) = (given.options()?, RefCell::new(None));
     let mut collectors = measure::collectors(&given.metrics).or_raise()?;
-    let attempt = |call: &dyn Fn() -> PyResult<Bound<'py, PyAny>>| {
+    let attempt = |function: &Bound<'py, PyAny>, input: Option<&Returned<'py>>| {
         if raised.borrow().is_some() {
             return None;
         }
         // A built-in function never looks for a Ctrl-C itself.
-        let result = function.py().check_signals().and_then(|()| call());
+        let result = function
+            .py()
+            .check_signals()
+            .and_then(|()| foreign::call(function, input.map(|it| &**it)));
         let result = result.map_err(|error| raised.replace(Some(error))).ok();
         // Unwinding stops the collectors. Where it would abort, the other calls are empty.
         if result.is_none() && cfg!(panic = "unwind") {
@@ -70,12 +75,10 @@ fn profile_function<'py>(
         result
     };
     let outcome = catch_unwind(AssertUnwindSafe(|| match setup {
-        None => {
-            opscope::profile_function(|| attempt(&|| function.call0()), &mut collectors, &options)
-        }
+        None => opscope::profile_function(|| attempt(function, None), &mut collectors, &options),
         Some(setup) => measure::profile_with_setup(
-            || attempt(&|| setup.call0()),
-            |input| attempt(&|| function.call1((input.as_ref(),))),
+            || attempt(setup, None),
+            |input| attempt(function, input.as_ref()),
             &mut collectors,
             &options,
         ),

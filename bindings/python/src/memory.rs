@@ -6,7 +6,8 @@ use opscope_bindings::options;
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::convert::{OrRaise, Text};
+use crate::convert::{OrRaise, Plain, Text};
+use crate::foreign;
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -21,8 +22,8 @@ fn begin_tag(name: Text) -> PyResult<u64> {
 }
 
 #[pyfunction]
-fn name_block(device: &str, address: u64, name: Text) -> PyResult<bool> {
-    Ok(memory::name(options::device(device).or_raise()?, address, &name))
+fn name_block(device: &str, address: Plain<u64>, name: Text) -> PyResult<bool> {
+    Ok(memory::name(options::device(device).or_raise()?, address.0, &name))
 }
 
 /// Makes each device's peak what is live now.
@@ -50,34 +51,41 @@ impl Pool {
 
     /// The pool has handed out `actual` bytes for a request of `requested`.
     #[pyo3(signature = (address, requested, actual=None, reused=false))]
-    fn allocated(&self, address: u64, requested: u64, actual: Option<u64>, reused: bool) {
+    fn allocated(
+        &self,
+        address: Plain<u64>,
+        requested: Plain<u64>,
+        actual: Option<Plain<u64>>,
+        reused: bool,
+    ) {
         introduce();
-        self.0.allocated(address, requested, actual.unwrap_or(requested), reused);
+        self.0.allocated(address.0, requested.0, actual.map_or(requested.0, |it| it.0), reused);
     }
 
     /// Those bytes have come back.
-    fn freed(&self, address: u64) {
+    fn freed(&self, address: Plain<u64>) {
         introduce();
-        self.0.freed(address);
+        self.0.freed(address.0);
     }
 
     /// The pool is giving a block back to the driver.
-    fn released(&self, address: u64) {
-        self.0.released(address);
+    fn released(&self, address: Plain<u64>) {
+        self.0.released(address.0);
     }
 
     /// The pool could not meet a request.
-    fn failed(&self, requested: u64) {
-        self.0.failed(requested);
+    fn failed(&self, requested: Plain<u64>) {
+        self.0.failed(requested.0);
     }
 
     /// Calls `allocate(size)`, which takes a block from the driver and returns its address.
     ///
     /// The block counts as pooled, and not as live.
-    fn grow(&self, allocate: &Bound<'_, PyAny>, size: u64) -> PyResult<u64> {
+    fn grow(&self, allocate: &Bound<'_, PyAny>, size: Plain<u64>) -> PyResult<u64> {
+        let argument = size.0.into_pyobject(allocate.py())?;
         let growing = self.0.grow();
-        let address = allocate.call1((size,))?.extract()?;
-        growing.reserved(address, size);
+        let Plain(address) = foreign::call(allocate, Some(&argument))?.extract()?;
+        growing.reserved(address, size.0);
         Ok(address)
     }
 }

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
-use crate::convert::{OrRaise, Text, options};
+use crate::convert::{OrRaise, Plain, Text, options};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, mx_set_config, mx_set_state, mx_set_paused, mx_dump, mx_dumps);
@@ -50,8 +50,8 @@ fn mx_dumps(
 }
 
 #[pyfunction]
-fn mx_set_continuous_dump(py: Python<'_>, on: bool, seconds: f64) -> PyResult<()> {
-    py.detach(|| mxnet::set_continuous_dump(on, seconds)).or_raise()
+fn mx_set_continuous_dump(py: Python<'_>, on: bool, seconds: Plain<f64>) -> PyResult<()> {
+    py.detach(|| mxnet::set_continuous_dump(on, seconds.0)).or_raise()
 }
 
 #[pyfunction]

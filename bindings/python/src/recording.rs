@@ -1,6 +1,6 @@
 //! Recordings and their reports. What may wait for a file or a thread releases the GIL.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::sync::Mutex;
 
 use opscope::report::{Column, Order};
@@ -47,9 +47,8 @@ fn dump(py: Python<'_>) -> PyResult<()> {
     py.detach(opscope::dump).or_raise()
 }
 
-/// Completes the trace file, and goes on in a new one.
 #[pyfunction]
-fn switch_trace(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+fn switch_trace(py: Python<'_>, path: OsString) -> PyResult<()> {
     py.detach(|| opscope::switch_trace(path)).or_raise()
 }
 
@@ -62,7 +61,7 @@ fn report(py: Python<'_>, reset: bool) -> Report {
 struct Profiler {
     profiler: Mutex<Option<opscope::Profiler>>,
     #[pyo3(get)]
-    trace_path: Option<PathBuf>,
+    trace_path: Option<OsString>,
 }
 
 #[pymethods]
@@ -71,7 +70,8 @@ impl Profiler {
     fn new(py: Python<'_>, given: &Bound<'_, PyDict>) -> PyResult<Self> {
         let given = convert::options(given)?;
         let profiler = py.detach(|| options::start(&given)).or_raise()?;
-        Ok(Self { trace_path: profiler.trace_path(), profiler: Mutex::new(Some(profiler)) })
+        let trace_path = profiler.trace_path().map(Into::into);
+        Ok(Self { trace_path, profiler: Mutex::new(Some(profiler)) })
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<Report> {

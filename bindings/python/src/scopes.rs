@@ -1,7 +1,6 @@
 //! Scopes, calls that suspend, and tickets. Guards stay in Rust, and Python holds their numbers.
 //!
-//! Nothing here runs the profiled code: a daemon thread may be ended in the middle of that, which
-//! Rust's frames would not survive.
+//! Nothing here runs the profiled code, which would then use the C stack as it recurses.
 
 use std::sync::Mutex;
 
@@ -12,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
-use crate::convert::{OrRaise, Text, details};
+use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -39,6 +38,7 @@ fn begin_wait() -> PyResult<u64> {
 struct Site(Event);
 
 type Args<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
+type Work = Plain<f64>;
 
 #[pymethods]
 impl Site {
@@ -55,21 +55,21 @@ impl Site {
         guards::hold_scope(self.0.enter()).or_raise()
     }
 
-    fn enter_with(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<u64> {
+    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<u64> {
         introduce();
-        let details = details(args, flops, bytes)?;
+        let details = details(args, flops.0, bytes.0)?;
         guards::hold_scope(self.0.enter_with(|call| details.describe(call))).or_raise()
     }
 
-    fn start(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Run> {
+    fn start(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Run> {
         introduce();
-        let details = details(args, flops, bytes)?;
+        let details = details(args, flops.0, bytes.0)?;
         Ok(Run(Some(self.0.start_with(|call| details.describe(call)))))
     }
 
-    fn call(&self, args: Args<'_, '_>, flops: f64, bytes: f64) -> PyResult<Call> {
+    fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
         introduce();
-        let details = details(args, flops, bytes)?;
+        let details = details(args, flops.0, bytes.0)?;
         Ok(Call(Some(self.0.begin_async_with(|call| details.describe(call)))))
     }
 }

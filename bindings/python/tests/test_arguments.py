@@ -44,6 +44,31 @@ def test_an_option_of_the_wrong_type_is_refused():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"filter": 5},
+        {"filter": True},
+        {"schedule": "123"},
+        {"schedule": 3},
+        {"schedule": ("1", "2", "3")},
+        {"split_by": {"gemm": 5}},
+        {"metrics": {5: "cpu_time"}},
+        {"on_full": 1},
+        {"buffer_mb": Path("8")},
+    ],
+)
+def test_no_option_is_read_as_another_type(options):
+    with pytest.raises(TypeError, match=next(iter(options))):
+        profile(**options).start()
+
+
+@pytest.mark.parametrize("key", ["filename", "report", "gpu_memory_profile_filename_prefix"])
+def test_a_number_is_no_path(key):
+    with pytest.raises(TypeError, match=key):
+        profiler.set_config(**{key: 5})
+
+
 def test_a_filter_may_be_a_list():
     with profile(filter=["a", "b"]) as p:
         for name in "cab":
@@ -141,5 +166,5 @@ def test_a_domain_is_taken_and_given_back():
 
 def test_a_star_import_gives_mxnets_names_alone():
     public = {name for name in vars(profiler) if not name.startswith("_")}
-    imported = {"Any", "Block", "contextlib", "refuse_suspension", "warnings", "with_rules_as_text"}
+    imported = {"Any", "Block", "contextlib", "refuse_suspension", "warnings", "as_text"}
     assert set(profiler.__all__) == public - imported

@@ -1,0 +1,41 @@
+//! The functions of `_callbacks.py`, which do whatever may run the program's own Python code.
+
+use std::sync::OnceLock;
+
+use opscope_bindings::Error;
+use pyo3::prelude::*;
+
+use crate::add_functions;
+use crate::convert::OrRaise;
+use crate::foreign::{self, Returned};
+
+pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    add_functions!(module, set_callbacks);
+    Ok(())
+}
+
+/// In the order of `set_callbacks`.
+#[derive(Clone, Copy)]
+pub(crate) enum Callback {
+    ThreadName,
+    PlainNumber,
+    PlainArguments,
+}
+
+static CALLBACKS: OnceLock<[Py<PyAny>; 3]> = OnceLock::new();
+
+#[pyfunction]
+fn set_callbacks(thread_name: Py<PyAny>, plain_number: Py<PyAny>, plain_arguments: Py<PyAny>) {
+    CALLBACKS.get_or_init(|| [thread_name, plain_number, plain_arguments]);
+}
+
+impl Callback {
+    pub(crate) fn call<'py>(
+        self,
+        py: Python<'py>,
+        argument: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Returned<'py>> {
+        let all = CALLBACKS.get().ok_or(Error::State("the package is not imported")).or_raise()?;
+        foreign::call(all[self as usize].bind(py), argument)
+    }
+}
