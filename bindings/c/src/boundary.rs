@@ -1,13 +1,14 @@
 //! What crosses the boundary: pointers, text, errors and no panics.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
+use std::ffi::{CStr, OsString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
 use opscope_bindings::{Error, Result};
+
+use crate::kept::Kept;
 
 /// An object. It may be used on any thread, and is never dereferenced.
 pub type opscope_handle = *mut c_void;
@@ -15,22 +16,14 @@ pub type opscope_handle = *mut c_void;
 /// Something that is open on one thread until `opscope_end`. It is never 0.
 pub type opscope_guard = u64;
 
-thread_local! {
-    static LAST_ERROR: RefCell<CString> = RefCell::default();
-    static LAST_TEXT: RefCell<CString> = RefCell::default();
-}
+static LAST_ERROR: Kept = Kept::new();
+static LAST_TEXT: Kept = Kept::new();
 
 /// Why this thread's last failed call failed, or "" if none has. The text stays valid until the
 /// next failure on this thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_last_error() -> *const c_char {
-    LAST_ERROR
-        .try_with(|error| error.borrow().as_ptr())
-        .unwrap_or(c"this thread is ending".as_ptr())
-}
-
-fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
+    LAST_ERROR.get()
 }
 
 /// Runs the body of a function, and turns an error or a panic into -1.
@@ -38,8 +31,7 @@ fn c_string(text: &str) -> CString {
 pub(crate) fn call(body: impl FnOnce() -> Result) -> c_int {
     #[cold]
     fn fail(error: Error) -> c_int {
-        let message = c_string(&error.to_string());
-        let _ = LAST_ERROR.try_with(|last| last.replace(message));
+        LAST_ERROR.replace(&error.to_string());
         -1
     }
     catch_unwind(AssertUnwindSafe(|| body().map_or_else(fail, |()| 0))).unwrap_or_else(|panic| {
@@ -112,12 +104,7 @@ pub(crate) fn give_text(
     make: impl FnOnce() -> Result<String>,
 ) -> c_int {
     give(out, c"".as_ptr(), || {
-        let text = c_string(&make()?);
-        let kept = LAST_TEXT.try_with(|last| {
-            last.replace(text);
-            last.borrow().as_ptr()
-        });
-        kept.map_err(|_| Error::State("this thread is ending"))
+        LAST_TEXT.replace(&make()?).ok_or(Error::State("the system has no room for the text"))
     })
 }
 
@@ -155,7 +142,8 @@ mod tests {
     #[test]
     fn a_panic_becomes_an_error() {
         assert_eq!(call(|| panic!("it broke {}", 1 + 1)), -1);
-        let message = LAST_ERROR.with_borrow(Clone::clone);
+        // SAFETY: the text ends with a NUL, and no call replaces it meanwhile.
+        let message = unsafe { CStr::from_ptr(opscope_last_error()) };
         assert_eq!(message.to_str(), Ok("a bug in opscope caused a panic: it broke 2"));
     }
 }

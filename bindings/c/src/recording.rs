@@ -4,12 +4,12 @@ use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
 use opscope::{Profiler, Report};
-use opscope_bindings::{Error, PerProcess, mxnet, options};
+use opscope_bindings::{Error, PerProcess, mxnet, options, reports};
 
 use crate::boundary::{self, call, give, give_text, opscope_string};
 
-/// C has no destructors, so the profiler is kept here, and then its report.
-static KEPT: PerProcess<(Option<Profiler>, Option<Report>)> = PerProcess::new(|_| (None, None));
+/// C has no destructors, so the profiler is kept here.
+static KEPT: PerProcess<Option<Profiler>> = PerProcess::new(|_| None);
 
 /// Starts a recording with `count` options, such as "trace" and "trace.json". With none, it keeps
 /// statistics only. The end of the process finishes it.
@@ -23,7 +23,7 @@ pub unsafe extern "C" fn opscope_start(
         // SAFETY: the caller passes `count` of each.
         let options = unsafe { boundary::options(count, keys, values) }?;
         let mut kept = KEPT.lock();
-        *kept = (Some(options::start(&options)?), None);
+        *kept = Some(options::start(&options)?);
         Ok(())
     })
 }
@@ -34,9 +34,8 @@ pub unsafe extern "C" fn opscope_start(
 pub extern "C" fn opscope_finish() -> c_int {
     call(|| {
         let mut kept = KEPT.lock();
-        let profiler =
-            kept.0.take().ok_or(Error::State("opscope_start has started no recording"))?;
-        kept.1 = Some(profiler.finish()?);
+        let profiler = kept.take().ok_or(Error::State("opscope_start has started no recording"))?;
+        reports::keep(profiler.finish()?);
         Ok(())
     })
 }
@@ -53,9 +52,7 @@ pub extern "C" fn opscope_report(
         let format = format.text("format")?;
         // First, so that a wrong format resets nothing.
         options::render(&Report::default(), &format)?;
-        let finished = KEPT.lock().1.clone().filter(|_| !opscope::is_recording());
-        let so_far = if reset == 0 { opscope::report } else { opscope::take_report };
-        options::render(&finished.unwrap_or_else(so_far), &format)
+        options::render(&reports::latest(reset != 0), &format)
     })
 }
 

@@ -2,12 +2,14 @@
 
 import csv
 import functools
+import json
 import math
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import opscope
 import pytest
 
 HERE = Path(__file__).parent
@@ -91,13 +93,35 @@ def test_mxnets_names(build, strict):
     ]
 
 
-def test_misuse_is_an_error_and_harms_no_memory(build, strict):
+def with_memory_checked(build, source):
     if shutil.which("valgrind"):
         leaks = ["--leak-check=full", "--errors-for-leak-kinds=definite"]
-        command = ["valgrind", "-q", "--error-exitcode=9", *leaks, build(HERE / "misuse.c")]
-    else:
-        command = [build(HERE / "misuse.c", "-fsanitize=address,undefined")]
-    report = strict.loads(run(*command))
+        return ["valgrind", "-q", "--error-exitcode=9", *leaks, build(source)]
+    return [build(source, "-fsanitize=address,undefined")]
+
+
+@pytest.mark.parametrize("is_mxnet", [True, False])
+def test_destructors_and_exit_handlers_may_call(build, strict, is_mxnet):
+    command = with_memory_checked(build, HERE / "endings.cpp")
+    printed = run(*command, "mxnet") if is_mxnet else run(*command, OPSCOPE_REPORT="report.json")
+    report, first, second, after_reset, _ = strict.loads(printed)
+    for it in (report, strict.loads(Path("report.json").read_text())):
+        paths = {
+            row["path"]: row["count"] for row in opscope.Report.from_json(json.dumps(it)).paths
+        }
+        assert paths == {"work": 2, "outer": 3, "outer/inner": 3}
+    assert first == second
+    assert {name: row["Count"] for name, row in first["Time"]["operator"].items()} == counts(report)
+    assert not after_reset or after_reset["Time"] == {}
+
+
+def test_the_report_is_the_last_recordings(build, strict):
+    reports = strict.loads(run(build(HERE / "reports.c")))
+    assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
+
+
+def test_misuse_is_an_error_and_harms_no_memory(build, strict):
+    report = strict.loads(run(*with_memory_checked(build, HERE / "misuse.c")))
     assert counts(report) == {"outer": 1, "inner": 1, "task": 1, "churn": 2000}
     assert [it["last"] for it in report["counters"]] == [2000]
     (device,) = report["memory"]["devices"]

@@ -1,6 +1,7 @@
 //! Guards that cannot leave their thread, kept on it and known elsewhere by a number.
 
 use std::cell::RefCell;
+use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use opscope::memory::{Growing, Tag};
@@ -48,11 +49,43 @@ struct Open {
     scopes: Vec<(u64, Scope)>,
     others: Vec<(u64, Guard)>,
     last: u64,
+    /// Once [`Sweeper`] has had its turn, nothing else frees the lists, so they keep no spare memory.
+    is_swept: bool,
+}
+
+/// Ends the thread's guards when the thread ends.
+struct Sweeper;
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        with_open(|open| {
+            open.is_swept = true;
+            (mem::take(&mut open.scopes), mem::take(&mut open.others))
+        });
+    }
 }
 
 thread_local! {
-    static OPEN: RefCell<Open> =
-        const { RefCell::new(Open { scopes: Vec::new(), others: Vec::new(), last: 0 }) };
+    /// Without a destructor, so that the program's own destructors and exit handlers can use it.
+    static OPEN: ManuallyDrop<RefCell<Open>> = const {
+        let open = Open { scopes: Vec::new(), others: Vec::new(), last: 0, is_swept: false };
+        ManuallyDrop::new(RefCell::new(open))
+    };
+    static SWEEPER: Sweeper = const { Sweeper };
+}
+
+impl Open {
+    #[inline(always)]
+    fn after_removal(&mut self) {
+        #[cold]
+        fn shrink(open: &mut Open) {
+            open.scopes.shrink_to_fit();
+            open.others.shrink_to_fit();
+        }
+        if self.is_swept {
+            shrink(self);
+        }
+    }
 }
 
 const NOT_OPEN: Error = Error::State(
@@ -63,7 +96,7 @@ const NOT_OPEN: Error = Error::State(
 /// `action` must not reach the recorder, whose allocations may come back here.
 #[inline(always)]
 fn with_open<R>(action: impl FnOnce(&mut Open) -> R) -> Option<R> {
-    OPEN.try_with(|open| open.try_borrow_mut().ok().map(|mut open| action(&mut open))).ok()?
+    OPEN.with(|open| open.try_borrow_mut().ok().map(|mut open| action(&mut open)))
 }
 
 #[inline(always)]
@@ -71,6 +104,7 @@ fn add<T>(guard: T, list: impl FnOnce(&mut Open) -> &mut Vec<(u64, T)>) -> Resul
     #[cold]
     fn first_number() -> u64 {
         static THREADS: AtomicU64 = AtomicU64::new(NUMBERS_FOR_A_THREAD);
+        let _ = SWEEPER.try_with(|_| ());
         THREADS.fetch_add(NUMBERS_FOR_A_THREAD, Relaxed)
     }
     let added = with_open(|open| {
@@ -88,7 +122,7 @@ fn add<T>(guard: T, list: impl FnOnce(&mut Open) -> &mut Vec<(u64, T)>) -> Resul
     match added {
         Some(Ok(number)) => Ok(number),
         Some(Err(_)) => Err(Error::State("this thread has a million scopes or tags still open")),
-        None => Err(Error::State("this thread is ending, or is inside the profiler already")),
+        None => Err(Error::State("this thread is inside the profiler already")),
     }
 }
 
@@ -118,7 +152,7 @@ pub fn end(number: u64) -> Result {
     fn end_other(number: u64) -> Result {
         take(number, |_| true).map(drop)
     }
-    match with_open(|open| remove(&mut open.scopes, number)) {
+    match with_open(|open| remove(&mut open.scopes, number).inspect(|_| open.after_removal())) {
         Some(Some(_scope)) => Ok(()),
         _ => end_other(number),
     }
@@ -128,7 +162,9 @@ pub fn end(number: u64) -> Result {
 pub fn take(number: u64, is_right_kind: impl Fn(&Guard) -> bool) -> Result<Guard> {
     let taken = with_open(|open| {
         let index = open.others.iter().rposition(|open| open.0 == number)?;
-        is_right_kind(&open.others[index].1).then(|| open.others.remove(index).1)
+        is_right_kind(&open.others[index].1)
+            .then(|| open.others.remove(index).1)
+            .inspect(|_| open.after_removal())
     });
     taken.flatten().ok_or(NOT_OPEN)
 }

@@ -11,6 +11,7 @@ pub mod mxnet;
 pub mod objects;
 pub mod options;
 mod process;
+pub mod reports;
 
 pub use counter::Counter;
 pub use details::{Details, Value};

@@ -22,8 +22,9 @@ pub use settings::check_process;
 use self::aggregates::Aggregates;
 use self::settings::Settings;
 use crate::error::choose;
+use crate::guards::{self, Guard};
 use crate::options::Options;
-use crate::{Error, PerProcess, Result, objects};
+use crate::{Error, PerProcess, Result, objects, reports};
 
 #[derive(Default)]
 struct State {
@@ -36,6 +37,10 @@ struct State {
     has_written: bool,
     /// From the recordings that have finished.
     earlier: Aggregates,
+    /// When the last of those began, which tells its report from another's.
+    finished_start: Option<u64>,
+    /// The same for a recording that was reset after its end, when the runtime no longer can.
+    reset_start: Option<u64>,
     /// The running recording's memory at the last reset.
     memory_at_reset: Memory,
     said: HashSet<String>,
@@ -83,11 +88,19 @@ impl State {
             Err(error) => (opscope::report(), Err(error.into())),
         };
         let sum = self.with_earlier(&report);
-        if self.settings.aggregate {
+        if self.settings.aggregate && !began_at(&report, self.reset_start) {
             self.earlier = sum;
         }
+        self.finished_start = start_of(&report);
+        reports::keep(report);
         (self.has_output, self.memory_at_reset) = (false, Memory::default());
         outcome
+    }
+
+    /// The report of a recording that the end of the process has finished, for later exit handlers.
+    fn left_at_exit(&self) -> Option<Report> {
+        let report = (!opscope::is_recording()).then(opscope::report)?;
+        (report.process.is_some() && !began_at(&report, self.finished_start)).then_some(report)
     }
 
     fn with_earlier(&mut self, report: &Report) -> Aggregates {
@@ -139,6 +152,14 @@ impl State {
         }
         Ok(())
     }
+}
+
+fn start_of(report: &Report) -> Option<u64> {
+    report.process.as_ref().map(|process| process.start_unix_ns)
+}
+
+fn began_at(report: &Report, start: Option<u64>) -> bool {
+    start.is_some() && start == start_of(report)
 }
 
 /// Replaces all the settings. A running trace is completed, and goes on under the new ones.
@@ -197,6 +218,9 @@ pub fn set_paused(paused: bool) {
 /// started is never finished here.
 pub fn dump(finished: bool) -> Result {
     let mut state = STATE.lock();
+    if state.left_at_exit().is_some() {
+        return Ok(());
+    }
     let is_another = state.profiler.is_none() && opscope::is_recording();
     if !state.has_output && !is_another {
         return Err(Error::State(
@@ -220,12 +244,13 @@ pub fn dumps(reset: bool, layout: Layout) -> Result<String> {
     // Without the lock, so that a slow disk holds up no other call.
     opscope::dump()?;
     let mut state = STATE.lock();
-    let is_another = state.profiler.is_none() && opscope::is_recording();
+    let left = state.left_at_exit();
+    let is_another = state.profiler.is_none() && (opscope::is_recording() || left.is_some());
     if !state.settings.aggregate && !is_another {
         return Ok(String::new());
     }
     let report = match (opscope::is_recording(), reset) {
-        (false, _) => Report::default(),
+        (false, _) => left.filter(|it| !began_at(it, state.reset_start)).unwrap_or_default(),
         (true, false) => opscope::report(),
         (true, true) => opscope::take_report(),
     };
@@ -233,6 +258,9 @@ pub fn dumps(reset: bool, layout: Layout) -> Result<String> {
     if reset {
         memory::reset_peak();
         state.earlier = Aggregates::default();
+        if !opscope::is_recording() {
+            state.reset_start = start_of(&report).or(state.reset_start);
+        }
         state.memory_at_reset = report.memory.unwrap_or_default();
     }
     Ok(text)
@@ -262,11 +290,8 @@ pub fn scope(name: &str, append: bool) -> (Tag, String) {
 
 /// Gives this thread a tag that stays until the next call.
 pub fn set_scope(whole: &str) -> Result {
-    thread_local!(static SET: Cell<Option<Tag>> = const { Cell::new(None) });
-    let replaced = SET.try_with(|set| {
-        // First, so that the new tag takes its place on the stack.
-        set.set(None);
-        set.set(Some(scope(whole, false).0));
-    });
-    replaced.map_err(|_| Error::State("this thread is ending"))
+    thread_local!(static GUARD: Cell<u64> = const { Cell::new(0) });
+    // First, so that the new tag takes its place on the stack. There may be none.
+    let _ = guards::end(GUARD.get());
+    guards::hold(Guard::Tag(scope(whole, false).0)).map(|guard| GUARD.set(guard))
 }
