@@ -197,17 +197,17 @@ def _warn(message: str) -> None:
 
 def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Callable[..., Any]:
     """A function of the same kind, so that `inspect` and frameworks treat it alike."""
-    enter, end = site.enter, _native.end
+    enter = site.enter
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Call:
         return site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
 
     def plain(*args: Any, **kwargs: Any) -> Any:
-        guard = site.enter_with(*describe(args, kwargs)) if describe else enter()
+        held = site.enter_with(*describe(args, kwargs)) if describe else enter()
         try:
             return function(*args, **kwargs)
         finally:
-            end(guard)
+            held.end()
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = begin(args, kwargs)
@@ -265,15 +265,15 @@ def _in_stretches(call: _native.Call, inner: Any) -> Generator[Any, Any, Any]:
     """As `yield from inner`, with each resumption timed."""
     resume, value = inner.send, None
     while True:
-        guard = call.resume()
         try:
+            call.resume()
             # In a list, so that this frame does not keep a large item alive while suspended.
             item = [resume(value)]
         except StopIteration as stop:
             return stop.value
         finally:
             value = None
-            call.suspend(guard)
+            call.suspend()
         try:
             resume, value = inner.send, (yield item.pop())
         except BaseException as error:

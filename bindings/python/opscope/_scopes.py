@@ -4,10 +4,10 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from threading import get_ident
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from . import _native
+from ._native import Block
 from ._suspension import may_suspend
 
 P = ParamSpec("P")
@@ -17,31 +17,6 @@ R = TypeVar("R")
 @functools.lru_cache(maxsize=4096)
 def find_site(name: str, domain: str | _native.Domain, custom: bool) -> _native.Site:
     return _native.Site(name, domain.name if isinstance(domain, _native.Domain) else domain, custom)
-
-
-class Block:
-    """A context manager that may be re-entered, and shared between threads."""
-
-    __slots__ = ("_open",)
-
-    def __init__(self) -> None:
-        # Each guard's number under its thread, innermost last.
-        self._open: dict[int, list[int]] = {}
-
-    def _hold(self, guard: int) -> None:
-        self._open.setdefault(get_ident(), []).append(guard)
-
-    def __exit__(self, *exception: object) -> None:
-        thread = get_ident()
-        guards = self._open.get(thread)
-        if guards is None:
-            raise RuntimeError(
-                "this block is not open on this thread: it has ended already, or it began on "
-                "another thread, where it stays open. Use a Task for work that ends elsewhere"
-            )
-        _native.end(guards.pop())
-        if not guards:
-            del self._open[thread]
 
 
 def refuse_suspension(what: str) -> None:
@@ -65,7 +40,7 @@ class scope(Block):
     self time and nothing under it. `profile_op` times such a function's own work.
     """
 
-    __slots__ = ("_details", "_runs", "_site")
+    __slots__ = ("_details", "_site")
 
     def __init__(
         self,
@@ -77,11 +52,8 @@ class scope(Block):
         flops: float = 0,
         bytes: float = 0,
     ) -> None:
-        self._open = {}
         self._site = find_site(name, domain, custom)
         self._details = (args, flops, bytes)
-        # The blocks that can be suspended, each under the frame that entered it.
-        self._runs: list[tuple[int, _native.Run]] = []
 
     def __call__(self, function: object) -> NoReturn:
         raise TypeError("scope is for `with` blocks: decorate a function with @opscope.profile_op")
@@ -89,21 +61,9 @@ class scope(Block):
     def __enter__(self) -> None:
         frame = sys._getframe(1)
         if may_suspend(frame):
-            self._runs.append((id(frame), self._site.start(*self._details)))
+            self._running = id(frame), self._site.start(*self._details)
         else:
-            self._hold(self._site.enter_with(*self._details))
-
-    def __exit__(self, *exception: object) -> None:
-        if not self._runs:
-            return Block.__exit__(self)
-        frame = id(sys._getframe(1))
-        own = [entry for entry in self._runs if entry[0] == frame]
-        if not own and get_ident() in self._open:
-            return Block.__exit__(self)
-        # With none of its own, it was entered through another context manager.
-        entry = own[-1] if own else self._runs[0]
-        self._runs.remove(entry)
-        entry[1].stop()
+            self._held = self._site.enter_with(*self._details)
 
 
 class waiting(Block):
@@ -113,7 +73,7 @@ class waiting(Block):
 
     def __enter__(self) -> None:
         refuse_suspension("`waiting`")
-        self._hold(_native.begin_wait())
+        self._held = _native.begin_wait()
 
 
 def suspends(function: object) -> bool:
@@ -136,11 +96,11 @@ class _Bound(Generic[P, R]):
         self._ticket = _native.Ticket()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        guard = self._ticket.enter()
+        held = _native.enter_ticket(self._ticket)
         try:
             return self._function(*args, **kwargs)
         finally:
-            _native.end(guard)
+            held.end()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A path means nothing in another process.

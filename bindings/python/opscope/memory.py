@@ -1,8 +1,8 @@
 """An owner for every byte: tags, names, and the hooks of a caching pool."""
 
 from . import _native
-from ._native import Pool, mxnet_csv, reset_peak
-from ._scopes import Block, refuse_suspension
+from ._native import Block, Pool, mxnet_csv, reset_peak
+from ._scopes import refuse_suspension
 
 __all__ = ["Pool", "mxnet_csv", "name", "reset_peak", "tag"]
 
@@ -16,12 +16,11 @@ class tag(Block):
     __slots__ = ("_name",)
 
     def __init__(self, name: str) -> None:
-        super().__init__()
         self._name = name
 
     def __enter__(self) -> None:
         refuse_suspension("a memory tag")
-        self._hold(_native.begin_tag(self._name))
+        self._held = _native.begin_tag(self._name)
 
 
 def name(device: str, address: int, name: str) -> bool:

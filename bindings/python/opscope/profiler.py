@@ -15,9 +15,9 @@ import warnings
 from typing import Any
 
 from . import _native
-from ._native import Counter, Domain, Event, Frame, Marker, Task
+from ._native import Block, Counter, Domain, Event, Frame, Marker, Task
 from ._options import as_text
-from ._scopes import Block, refuse_suspension
+from ._scopes import refuse_suspension
 
 __all__ = [
     "Counter",
@@ -127,14 +127,12 @@ class scope(Block, contextlib.ContextDecorator):
     """
 
     def __init__(self, name: str = "<unk>:", append_mode: bool = True) -> None:
-        super().__init__()
         self._name = name
         self._append_mode = bool(append_mode)
 
     def __enter__(self) -> str:
         refuse_suspension("a memory scope")
-        guard, name = _native.mx_scope(self._name, self._append_mode)
-        self._hold(guard)
+        self._held, name = _native.mx_scope(self._name, self._append_mode)
         return name
 
 

@@ -1,4 +1,4 @@
-//! The one way in which Rust runs Python code.
+//! Raw calls of the interpreter, among them the one way in which Rust runs Python code.
 //!
 //! Before 3.14, Python ends a daemon thread with `pthread_exit` if it asks for the GIL while the
 //! interpreter shuts down, and any Python code may ask. That unwinding aborts the process when it
@@ -76,4 +76,10 @@ impl Drop for Returned<'_> {
 pub(crate) fn interrupt_again() {
     // SAFETY: it may be called at any time.
     unsafe { ffi::PyErr_SetInterrupt() }
+}
+
+/// What `id` gives for the frame of the Python code that is calling.
+pub(crate) fn frame_id(_attached: Python<'_>) -> usize {
+    // SAFETY: the thread is attached, and the result is only compared.
+    unsafe { ffi::PyEval_GetFrame() }.addr()
 }

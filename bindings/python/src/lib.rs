@@ -12,6 +12,7 @@
 //!
 //! As with any use of opscope, nothing is recorded unless the build has `opscope/enable`.
 
+mod blocks;
 mod callbacks;
 mod convert;
 mod foreign;
@@ -81,6 +82,7 @@ pub fn add_to(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()> {
 #[doc(hidden)]
 pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    blocks::add(module)?;
     callbacks::add(module)?;
     measure::add(module)?;
     memory::add(module)?;

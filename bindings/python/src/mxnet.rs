@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
+use crate::blocks::Held;
 use crate::convert::{OrRaise, Plain, Text, options};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -65,7 +66,7 @@ fn mx_start_if_asked(py: Python<'_>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn mx_scope(name: Text, append: bool) -> PyResult<(u64, String)> {
+fn mx_scope(name: Text, append: bool) -> PyResult<(Held, String)> {
     let (tag, whole) = mxnet::scope(&name, append);
-    Ok((guards::hold(Guard::Tag(tag)).or_raise()?, whole))
+    Ok((Held::new(guards::hold(Guard::Tag(tag)))?, whole))
 }

@@ -4,33 +4,33 @@
 
 use std::sync::Mutex;
 
-use opscope::{AsyncScope, Event, Running};
+use opscope::{AsyncScope, Event};
 use opscope_bindings::guards::{self, Guard, Resumed};
 use opscope_bindings::{Error, lock};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
+use crate::blocks::{Held, Run};
 use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module, end, begin_wait);
+    add_functions!(module, begin_wait, enter_ticket);
     module.add_class::<Site>()?;
-    module.add_class::<Run>()?;
     module.add_class::<Call>()?;
     module.add_class::<Ticket>()
 }
 
 #[pyfunction]
-fn end(guard: u64) -> PyResult<()> {
-    guards::end(guard).or_raise()
+fn enter_ticket(ticket: &Ticket) -> PyResult<Held> {
+    ticket.enter().map(Held::from)
 }
 
 #[pyfunction]
-fn begin_wait() -> PyResult<u64> {
+fn begin_wait() -> PyResult<Held> {
     introduce();
-    guards::hold_scope(opscope::waiting()).or_raise()
+    Held::new(guards::hold_scope(opscope::waiting()))
 }
 
 /// A name that has been looked up.
@@ -50,15 +50,15 @@ impl Site {
         })
     }
 
-    fn enter(&self) -> PyResult<u64> {
+    fn enter(&self) -> PyResult<Held> {
         introduce();
-        guards::hold_scope(self.0.enter()).or_raise()
+        Held::new(guards::hold_scope(self.0.enter()))
     }
 
-    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<u64> {
+    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Held> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        guards::hold_scope(self.0.enter_with(|call| details.describe(call))).or_raise()
+        Held::new(guards::hold_scope(self.0.enter_with(|call| details.describe(call))))
     }
 
     fn start(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Run> {
@@ -70,43 +70,40 @@ impl Site {
     fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        Ok(Call(Some(self.0.begin_async_with(|call| details.describe(call)))))
-    }
-}
-
-/// Time from a start to a stop, on any thread.
-#[pyclass(module = "opscope")]
-struct Run(Option<Running>);
-
-#[pymethods]
-impl Run {
-    fn stop(&mut self) {
-        self.0 = None;
+        let call = self.0.begin_async_with(|call| details.describe(call));
+        Ok(Call { suspended: Some(call), stretch: None })
     }
 }
 
 /// A call that runs in stretches. During one, the thread's guard has the call.
 #[pyclass(module = "opscope")]
-struct Call(Option<AsyncScope>);
+struct Call {
+    suspended: Option<AsyncScope>,
+    stretch: Option<u64>,
+}
 
 #[pymethods]
 impl Call {
-    fn resume(&mut self) -> PyResult<u64> {
+    fn resume(&mut self) -> PyResult<()> {
         introduce();
-        let call = self.0.take().ok_or(Error::State("the call is running, or has ended"));
-        guards::hold(Guard::Stretch(Resumed::begin(call.or_raise()?))).or_raise()
+        let call = self.suspended.take().ok_or(Error::State("the call is running, or has ended"));
+        let stretch = Guard::Stretch(Resumed::begin(call.or_raise()?));
+        self.stretch = Some(guards::hold(stretch).or_raise()?);
+        Ok(())
     }
 
-    fn suspend(&mut self, guard: u64) -> PyResult<()> {
-        let guard = guards::take(guard, |guard| matches!(guard, Guard::Stretch(_)));
+    /// Does nothing outside a stretch, so that it can follow a `resume` that has failed.
+    fn suspend(&mut self) -> PyResult<()> {
+        let Some(number) = self.stretch.take() else { return Ok(()) };
+        let guard = guards::take(number, |guard| matches!(guard, Guard::Stretch(_)));
         if let Guard::Stretch(stretch) = guard.or_raise()? {
-            self.0 = Some(stretch.suspend());
+            self.suspended = Some(stretch.suspend());
         }
         Ok(())
     }
 
     fn end(&mut self) {
-        self.0 = None;
+        self.suspended = None;
     }
 }
 

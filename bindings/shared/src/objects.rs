@@ -106,8 +106,9 @@ impl From<Event> for Timer {
     }
 }
 
+/// Tells the live threads apart.
 #[inline]
-fn this_thread() -> usize {
+pub fn this_thread() -> usize {
     thread_local!(static PLACE: u8 = const { 0 });
     PLACE.with(|place| std::ptr::from_ref(place).addr())
 }

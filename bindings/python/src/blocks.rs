@@ -1,0 +1,133 @@
+//! What is open, kept so that a Ctrl-C cannot lose it.
+//!
+//! Python raises `KeyboardInterrupt` as a Python function starts and after a native call, but not
+//! around an assignment. So whatever a call opens ends if its result is dropped, a block takes it
+//! over by an assignment, and `__exit__` is native.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use opscope::Running;
+use opscope_bindings::objects::this_thread;
+use opscope_bindings::{Error, guards, lock};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::convert::OrRaise;
+use crate::foreign;
+
+pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Held>()?;
+    module.add_class::<Run>()?;
+    module.add_class::<Block>()
+}
+
+/// One of this thread's guards.
+#[pyclass(module = "opscope", frozen)]
+pub(crate) struct Held(AtomicU64);
+
+impl Held {
+    #[inline]
+    pub(crate) fn new(number: opscope_bindings::Result<u64>) -> PyResult<Self> {
+        number.map(Self::from).or_raise()
+    }
+
+    /// Zero is no guard's number. Only one thread has the object, so this needs no exchange.
+    #[inline]
+    fn take(&self) -> u64 {
+        let number = self.0.load(Relaxed);
+        self.0.store(0, Relaxed);
+        number
+    }
+}
+
+impl From<u64> for Held {
+    fn from(number: u64) -> Self {
+        Self(number.into())
+    }
+}
+
+#[pymethods]
+impl Held {
+    fn end(&self) -> PyResult<()> {
+        guards::end(self.take()).or_raise()
+    }
+}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        if let number @ 1.. = self.take() {
+            // On another thread it stays open until its own ends.
+            let _ = guards::end(number);
+        }
+    }
+}
+
+/// Time from a start to a stop, on any thread.
+#[pyclass(module = "opscope")]
+pub(crate) struct Run(pub(crate) Option<Running>);
+
+/// A context manager that may be re-entered, and shared between threads.
+#[pyclass(module = "opscope", frozen, subclass)]
+#[derive(Default)]
+struct Block(Mutex<Open>);
+
+/// Innermost last.
+#[derive(Default)]
+struct Open {
+    /// Each guard's number under its thread.
+    guards: Vec<(usize, u64)>,
+    /// The blocks that can be suspended, each under the frame that entered it.
+    runs: Vec<(usize, Option<Running>)>,
+}
+
+const NOT_OPEN: Error = Error::State(
+    "this block is not open on this thread: it has ended already, or it began on another thread, \
+     where it stays open. Use a Task for work that ends elsewhere",
+);
+
+type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+#[pymethods]
+impl Block {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Self {
+        Self::default()
+    }
+
+    #[setter(_held)]
+    fn hold(&self, held: &Bound<'_, Held>) {
+        lock(&self.0).guards.push((this_thread(), held.get().take()));
+    }
+
+    #[setter(_running)]
+    fn keep(&self, started: (usize, PyRefMut<'_, Run>)) {
+        let (frame, mut run) = started;
+        lock(&self.0).runs.push((frame, run.0.take()));
+    }
+
+    #[pyo3(signature = (_kind=None, _error=None, _traceback=None, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _kind: Any<'_, '_>,
+        _error: Any<'_, '_>,
+        _traceback: Any<'_, '_>,
+    ) -> PyResult<()> {
+        // Before the lock, since making a frame object may start a garbage collection.
+        let has_runs = !lock(&self.0).runs.is_empty();
+        let (frame, thread) = (has_runs.then(|| foreign::frame_id(py)), this_thread());
+        let mut open = lock(&self.0);
+        let own_run = open.runs.iter().rposition(|run| Some(run.0) == frame);
+        match (own_run, open.guards.iter().rposition(|guard| guard.0 == thread)) {
+            (Some(index), _) => drop(open.runs.remove(index)),
+            (None, Some(index)) => guards::end(open.guards.remove(index).1).or_raise()?,
+            // It was entered through another context manager.
+            (None, None) if !open.runs.is_empty() => drop(open.runs.remove(0)),
+            (None, None) => return Err(NOT_OPEN).or_raise(),
+        }
+        Ok(())
+    }
+}
