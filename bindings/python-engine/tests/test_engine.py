@@ -42,3 +42,11 @@ def test_the_manuals_rust_is_this_engines():
     source = (engine / "src/lib.rs").read_text().splitlines(keepends=True)
     without_functions = "".join(line for line in source if "add_function" not in line)
     assert without_functions.endswith(block.replace("my_engine", "tiny_engine"))
+
+
+def test_a_pickled_object_stays_with_its_engine():
+    own = tiny_engine.opscope
+    task, block = pickle.loads(pickle.dumps([own.Domain("d").new_task("task"), own.scope("block")]))
+    with own.profile() as p, task, block:
+        pass
+    assert {row["name"] for row in p.report.rows} == {"task", "block"}

@@ -7,10 +7,11 @@ import types
 import warnings
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from . import _native
 from ._scopes import find_site
+from ._stand_in import StandIn, stand_in
 
 F = TypeVar("F", bound=Callable[..., Any])
 Work = float | Callable[..., float]
@@ -18,8 +19,17 @@ Details = tuple[dict[str, object] | None, float, float]
 Describe = Callable[[tuple[Any, ...], dict[str, Any]], Details]
 
 _NO_DETAILS: Details = (None, 0, 0)
+
+
+class _Timing(NamedTuple):
+    #: The name, the domain, and whether it is a custom operator.
+    site: tuple[str, str, bool]
+    #: The arguments to show, the flops and the bytes.
+    details: tuple[Sequence[str], Work, Work]
+
+
 # An attribute would not do: `functools.wraps` copies it to the wrappers of others.
-_wrappers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_timings: "weakref.WeakKeyDictionary[Any, _Timing]" = weakref.WeakKeyDictionary()
 
 
 @overload
@@ -64,15 +74,8 @@ def profile_op(
         target, name = None, target
 
     def wrap(function: Any, row: str) -> Any:
-        if isinstance(function, staticmethod | classmethod):
-            return type(function)(wrap(function.__func__, row))
-        if not callable(function):
-            raise TypeError(f"profile_op takes a function or a class, not {function!r}")
-        describe = _describer(function, args, flops, bytes)
-        timed = _timed(function, find_site(row, domain, custom), describe)
-        wrapper = _standing_for(function, timed)
-        _wrappers.add(wrapper)
-        return wrapper
+        site = row, domain.name if isinstance(domain, _native.Domain) else domain, custom
+        return _wrap(_Timing(site, (args, flops, bytes)), function)
 
     def decorate(target: Any) -> Any:
         row = name_of(target) if name is None else name
@@ -90,48 +93,32 @@ def profile_op(
 
 def name_of(target: Any) -> str:
     """As "Class.method", without the functions that it is defined in."""
-    while isinstance(target, functools.partial):
-        target = target.__wrapped__ if isinstance(target, _NeverBound) else target.func
+    while isinstance(target, functools.partial | StandIn):
+        target = target.__wrapped__ if isinstance(target, StandIn) else target.func
     name: str = getattr(target, "__qualname__", type(target).__qualname__)
     return name.rpartition("<locals>.")[2]
 
 
-class _NeverBound(functools.partial[Any]):
-    """Stands for a callable that gets no `self` in a class. `inspect` sees through a partial."""
-
-    __wrapped__: Any
-
-    def __get__(self, instance: object, owner: type | None = None) -> "_NeverBound":
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
-    def __reduce__(self) -> Any:
-        # By name, as a function is.
-        return getattr(self, "__qualname__", name_of(self))
-
-
-def _standing_for(function: Any, timed: Callable[..., Any]) -> Any:
-    """Makes `timed` bind as `function` does, and gives it the same public methods."""
-    never_binds = isinstance(function, types.MethodType) or (
-        isinstance(function, functools.partial) and sys.version_info < (3, 14)
-    )
-    if never_binds or isinstance(function, _NeverBound) or not hasattr(type(function), "__get__"):
-        return functools.update_wrapper(_NeverBound(timed), function, updated=())
-    for name, _ in inspect.getmembers(type(function), inspect.isroutine):
-        if not name.startswith("_") and callable(getattr(type(function), name)):
-            setattr(timed, name, getattr(function, name))
-    return functools.update_wrapper(timed, function)
+def _wrap(timing: _Timing, function: Any) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_wrap(timing, function.__func__))
+    if not callable(function):
+        raise TypeError(f"profile_op takes a function or a class, not {function!r}")
+    describe = _describer(function, *timing.details)
+    timed = _timed(function, find_site(*timing.site), describe)
+    if isinstance(function, types.FunctionType):
+        wrapper = functools.update_wrapper(timed, function)
+    else:
+        wrapper = stand_in(function, timed, functools.partial(_wrap, timing))
+    _timings[wrapper] = timing
+    return wrapper
 
 
 def _untimed(function: Any) -> Any:
     """Takes off a base class's timing, which would stand inside the subclass's."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_untimed(function.__func__))
-    is_ours = isinstance(function, types.FunctionType | _NeverBound) and function in _wrappers
+    is_ours = isinstance(function, types.FunctionType | StandIn) and function in _timings
     return _untimed(vars(function)["__wrapped__"]) if is_ours else function
 
 

@@ -113,6 +113,10 @@ class profile:
             raise RuntimeError("this profile has not been started")
         return self._report
 
+    def __getstate__(self) -> dict[str, object]:
+        # A copy is not running.
+        return {**vars(self), "_profiler": None}
+
     def __enter__(self) -> "profile":
         return self.start()
 

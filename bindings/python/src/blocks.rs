@@ -97,6 +97,11 @@ impl Block {
         Self::default()
     }
 
+    /// A copy is not open.
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> Bound<'py, PyTuple> {
+        PyTuple::empty(py)
+    }
+
     #[setter(_held)]
     fn hold(&self, held: &Bound<'_, Held>) {
         lock(&self.0).guards.push((this_thread(), held.get().take()));

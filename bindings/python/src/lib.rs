@@ -25,7 +25,7 @@ mod scopes;
 mod threads;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::{PyDict, PyList, PyType};
 
 macro_rules! sources {
     ($($name:literal),*) => {
@@ -39,6 +39,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_options",
     "_suspension",
     "_scopes",
+    "_stand_in",
     "_decorator",
     "_measure",
     "_report",
@@ -89,7 +90,20 @@ pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     mxnet::add(module)?;
     objects::add(module)?;
     recording::add(module)?;
-    scopes::add(module)
+    scopes::add(module)?;
+    name_home(module)
+}
+
+/// Pickles find a class by its `__module__`, and each engine's copy has a name of its own.
+fn name_home(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    const PUBLIC: [&str; 6] = ["Domain", "Task", "Frame", "Event", "Counter", "Marker"];
+    let native = module.name()?.to_string();
+    let package = native.strip_suffix("._native").unwrap_or(&native);
+    for (name, class) in module.dict().iter().filter(|it| it.1.is_instance_of::<PyType>()) {
+        let is_public = PUBLIC.contains(&name.to_string().as_str());
+        class.setattr("__module__", if is_public { package } else { &native })?;
+    }
+    Ok(())
 }
 
 macro_rules! add_functions {

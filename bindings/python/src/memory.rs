@@ -41,13 +41,20 @@ fn mxnet_csv(py: Python<'_>) -> String {
 
 /// Tells the profiler what a caching pool does on a device: "host", "pinned" or "cuda:N".
 #[pyclass(module = "opscope", frozen)]
-struct Pool(memory::Pool);
+struct Pool {
+    pool: memory::Pool,
+    device: String,
+}
 
 #[pymethods]
 impl Pool {
     #[new]
-    fn new(device: &str) -> PyResult<Self> {
-        Ok(Self(memory::Pool::new(options::device(device).or_raise()?)))
+    fn new(device: String) -> PyResult<Self> {
+        Ok(Self { pool: memory::Pool::new(options::device(&device).or_raise()?), device })
+    }
+
+    fn __getnewargs__(&self) -> (&str,) {
+        (&self.device,)
     }
 
     /// The pool has handed out `actual` bytes for a request of `requested`.
@@ -60,23 +67,23 @@ impl Pool {
         reused: bool,
     ) {
         introduce();
-        self.0.allocated(address.0, requested.0, actual.map_or(requested.0, |it| it.0), reused);
+        self.pool.allocated(address.0, requested.0, actual.map_or(requested.0, |it| it.0), reused);
     }
 
     /// Those bytes have come back.
     fn freed(&self, address: Plain<u64>) {
         introduce();
-        self.0.freed(address.0);
+        self.pool.freed(address.0);
     }
 
     /// The pool is giving a block back to the driver.
     fn released(&self, address: Plain<u64>) {
-        self.0.released(address.0);
+        self.pool.released(address.0);
     }
 
     /// The pool could not meet a request.
     fn failed(&self, requested: Plain<u64>) {
-        self.0.failed(requested.0);
+        self.pool.failed(requested.0);
     }
 
     /// Calls `allocate(size)`, which takes a block from the driver and returns its address.
@@ -84,7 +91,7 @@ impl Pool {
     /// The block counts as pooled, and not as live.
     fn grow(&self, allocate: &Bound<'_, PyAny>, size: Plain<u64>) -> PyResult<u64> {
         let argument = size.0.into_pyobject(allocate.py())?;
-        let growing = self.0.grow();
+        let growing = self.pool.grow();
         let Plain(address) = foreign::call(allocate, Some(&argument))?.extract()?;
         growing.reserved(address, size.0);
         Ok(address)

@@ -31,6 +31,10 @@ impl Domain {
         objects::Domain::new(&name).or_raise().map(Self)
     }
 
+    fn __getnewargs__(&self) -> (&str,) {
+        (self.0.name(),)
+    }
+
     /// Its name.
     #[getter]
     fn name(&self) -> &str {
@@ -130,6 +134,10 @@ impl Task {
         Duration::base(domain.get().0.task(&name), name)
             .add_subclass(Self { domain: domain.clone().unbind() })
     }
+
+    fn __getnewargs__(this: PyRef<'_, Self>) -> (Py<Domain>, String) {
+        (this.domain.clone_ref(this.py()), this.as_super().name.clone())
+    }
 }
 
 /// One turn of a loop, in the category "domain,frame".
@@ -147,6 +155,10 @@ impl Frame {
         Duration::base(domain.get().0.frame(&name), name)
             .add_subclass(Self { domain: domain.clone().unbind() })
     }
+
+    fn __getnewargs__(this: PyRef<'_, Self>) -> (Py<Domain>, String) {
+        (this.domain.clone_ref(this.py()), this.as_super().name.clone())
+    }
 }
 
 /// A stretch of time in the category "event".
@@ -158,6 +170,10 @@ impl Event {
     #[new]
     fn new(name: Text) -> PyClassInitializer<Self> {
         Duration::base(opscope::Domain::new(EVENTS).event(&*name).into(), name).add_subclass(Self)
+    }
+
+    fn __getnewargs__(this: PyRef<'_, Self>) -> (String,) {
+        (this.as_super().name.clone(),)
     }
 }
 
@@ -190,6 +206,10 @@ impl Counter {
             counter.initialize(value.0).or_raise()?;
         }
         Ok(Self { counter, domain, name: name.0 })
+    }
+
+    fn __getnewargs__(&self) -> (&Py<Domain>, &str) {
+        (&self.domain, &self.name)
     }
 
     /// Sets it.
@@ -252,6 +272,10 @@ impl Marker {
     #[new]
     fn new(domain: Py<Domain>, name: Text) -> Self {
         Self { marker: domain.get().0.marker(&name), domain, name: name.0 }
+    }
+
+    fn __getnewargs__(&self) -> (&Py<Domain>, &str) {
+        (&self.domain, &self.name)
     }
 
     /// Marks this moment for the "thread", the "process" or everything ("global").

@@ -35,7 +35,10 @@ fn begin_wait() -> PyResult<Held> {
 
 /// A name that has been looked up.
 #[pyclass(module = "opscope", frozen)]
-struct Site(Event);
+struct Site {
+    event: Event,
+    given: (String, String, bool),
+}
 
 type Args<'a, 'py> = Option<&'a Bound<'py, PyDict>>;
 type Work = Plain<f64>;
@@ -44,33 +47,38 @@ type Work = Plain<f64>;
 impl Site {
     #[new]
     fn new(name: Text, domain: Text, custom: bool) -> Self {
-        Self(match custom {
+        let event = match custom {
             true => Event::custom_in_python(&*name),
             false => opscope::Domain::new(&*domain).event(&*name),
-        })
+        };
+        Self { event, given: (name.0, domain.0, custom) }
+    }
+
+    fn __getnewargs__(&self) -> &(String, String, bool) {
+        &self.given
     }
 
     fn enter(&self) -> PyResult<Held> {
         introduce();
-        Held::new(guards::hold_scope(self.0.enter()))
+        Held::new(guards::hold_scope(self.event.enter()))
     }
 
     fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Held> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        Held::new(guards::hold_scope(self.0.enter_with(|call| details.describe(call))))
+        Held::new(guards::hold_scope(self.event.enter_with(|call| details.describe(call))))
     }
 
     fn start(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Run> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        Ok(Run(Some(self.0.start_with(|call| details.describe(call)))))
+        Ok(Run(Some(self.event.start_with(|call| details.describe(call)))))
     }
 
     fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        let call = self.0.begin_async_with(|call| details.describe(call));
+        let call = self.event.begin_async_with(|call| details.describe(call));
         Ok(Call { suspended: Some(call), stretch: None })
     }
 }

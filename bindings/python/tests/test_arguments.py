@@ -1,5 +1,6 @@
 """What counters, options and the decorator accept, and what they refuse."""
 
+import collections.abc
 import functools
 import inspect
 import sys
@@ -168,3 +169,42 @@ def test_a_star_import_gives_mxnets_names_alone():
     public = {name for name in vars(profiler) if not name.startswith("_")}
     imported = {"Any", "Block", "contextlib", "refuse_suspension", "warnings", "as_text"}
     assert set(profiler.__all__) == public - imported
+
+
+def test_a_wrapper_forwards_writes_and_special_methods():
+    class Layers(list):
+        factor, args, func = 2, "own", "own"
+
+        def __call__(self, x):
+            return self.factor * x
+
+    layers = Layers("ab")
+    timed = profile_op(layers)
+    timed.factor = 3
+    assert (timed(1), layers.factor, timed.args, timed.func) == (3, 3, "own", "own")
+    del timed.factor
+    timed[0] = "c"
+    assert (timed(1), len(timed), list(timed), "c" in timed) == (2, 2, ["c", "b"], True)
+    assert not profile_op(Layers()) and profile_op(len)
+    assert not isinstance(profile_op(len), collections.abc.Sized)
+    assert str(inspect.signature(timed)) == "(x)"
+    assert inspect.getfullargspec(timed).varargs == "args"
+
+
+def test_a_wrapper_of_a_descriptor_binds_and_shares_its_state():
+    class Counted:
+        def __init__(self):
+            self.calls = 0
+
+        def __get__(self, instance, owner):
+            return functools.partial(self, instance)
+
+        def __call__(self, instance):
+            self.calls += 1
+            return instance
+
+    class Model:
+        method = profile_op(Counted())
+
+    model = Model()
+    assert (model.method(), Model.method.calls) == (model, 1)
