@@ -67,25 +67,25 @@ def profile_op(
 
     A generator or a coroutine is timed while it runs, and not while it is suspended.
 
-    On a class it times `__call__` and each public method. With `custom=True` it makes a custom
-    operator T: of a function, or of a class's `forward`, whose `backward` is `_backward_T`.
+    On a class it times `__call__` and each public method that is not timed already. With
+    `custom=True` it makes a custom operator T: of a function, or of a class's `forward`, whose
+    `backward` is `_backward_T`.
     """
     if isinstance(target, str):
         target, name = None, target
 
-    def wrap(function: Any, row: str) -> Any:
+    def wrap(function: Any, row: str, replaces: bool = False) -> Any:
         site = row, domain.name if isinstance(domain, _native.Domain) else domain, custom
-        return _wrap(_Timing(site, (args, flops, bytes)), function)
+        return _wrap(_Timing(site, (args, flops, bytes)), function, replaces)
 
     def decorate(target: Any) -> Any:
         row = name_of(target) if name is None else name
         if not inspect.isclass(target):
             return wrap(target, row)
         for method, method_row in _methods(target, row, custom).items():
-            function = inspect.getattr_static(target, method)
-            if method not in vars(target):
-                function = _untimed(function)
-            setattr(target, method, wrap(function, method_row))
+            if custom or not _is_timed_in(target, method):
+                function = inspect.getattr_static(target, method)
+                setattr(target, method, wrap(function, method_row, replaces=custom))
         return target
 
     return decorate if target is None else decorate(target)
@@ -99,9 +99,14 @@ def name_of(target: Any) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def _wrap(timing: _Timing, function: Any) -> Any:
+def _wrap(timing: _Timing, function: Any, replaces: bool = False) -> Any:
+    """Takes the place of a timing of the same site, or of any if it `replaces`."""
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(_wrap(timing, function.__func__))
+        return type(function)(_wrap(timing, function.__func__, replaces))
+    while (inner := _timing_of(function)) and (replaces or inner.site == timing.site):
+        (args, flops, bytes), kept = timing.details, inner.details
+        timing = _Timing(timing.site, (args or kept[0], flops or kept[1], bytes or kept[2]))
+        function = function.__wrapped__
     if not callable(function):
         raise TypeError(f"profile_op takes a function or a class, not {function!r}")
     describe = _describer(function, *timing.details)
@@ -114,12 +119,19 @@ def _wrap(timing: _Timing, function: Any) -> Any:
     return wrapper
 
 
-def _untimed(function: Any) -> Any:
-    """Takes off a base class's timing, which would stand inside the subclass's."""
-    if isinstance(function, staticmethod | classmethod):
-        return type(function)(_untimed(function.__func__))
-    is_ours = isinstance(function, types.FunctionType | StandIn) and function in _timings
-    return _untimed(vars(function)["__wrapped__"]) if is_ours else function
+def _timing_of(function: Any) -> _Timing | None:
+    return _timings.get(function) if isinstance(function, types.FunctionType | StandIn) else None
+
+
+def _is_timed_in(cls: type, method: str) -> bool:
+    """Whether the method has a `profile_op` of its own, also under other decorators."""
+    function = vars(cls)[method]
+    inner = inspect.unwrap(function, stop=lambda it: _timing_of(it) is not None)
+    if _timing_of(inner) is None:
+        return False
+    # `functools.wraps` may only have borrowed another function's docstring.
+    is_own = getattr(inner, "__qualname__", None) == f"{cls.__qualname__}.{method}"
+    return is_own or inner is getattr(function, "__func__", function)
 
 
 def _methods(cls: type, name: str, custom: bool) -> dict[str, str]:

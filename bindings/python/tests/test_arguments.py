@@ -208,3 +208,46 @@ def test_a_wrapper_of_a_descriptor_binds_and_shares_its_state():
 
     model = Model()
     assert (model.method(), Model.method.calls) == (model, 1)
+
+
+def test_a_decorated_method_of_a_decorated_class_counts_once():
+    def logged(function):
+        return functools.wraps(function)(lambda *args: function(*args))
+
+    @profile_op
+    @profile_op
+    class Model:
+        @profile_op(flops=5)
+        def own(self):
+            pass
+
+        @staticmethod
+        @profile_op("renamed")
+        def static():
+            pass
+
+        @logged
+        @profile_op
+        def buried(self):
+            pass
+
+        @functools.wraps(own)
+        def borrowed(self):
+            pass
+
+    @profile_op(custom=True)
+    class Op:
+        @profile_op(flops=7)
+        def forward(self):
+            pass
+
+    twice = profile_op("twice")(profile_op("twice", bytes=3)(lambda: None))
+    with profile() as p:
+        for call in (Model().own, Model.static, Model().buried, Model().borrowed, twice):
+            call()
+        Op().forward()
+    rows = ["Model.own", "renamed", "Model.buried", "Model.borrowed", "twice"]
+    counts = {row["name"]: row["count"] for row in p.report.rows}
+    assert counts == dict.fromkeys([*rows, "Op", "Op::pure_python"], 1)
+    assert [p.report.row(name)["flops"] for name in ("Model.own", "Op")] == [5, 7]
+    assert p.report.row("twice")["bytes"] == 3
