@@ -6,12 +6,15 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, TypeVar, overload
 
 from . import _native
 from ._scopes import find_site
 from ._stand_in import StandIn, stand_in
+from ._stretches import continued, function_like
+from ._suspension import suspending_code, suspends
 
 F = TypeVar("F", bound=Callable[..., Any])
 Work = float | Callable[..., float]
@@ -19,6 +22,13 @@ Details = tuple[dict[str, object] | None, float, float]
 Describe = Callable[[tuple[Any, ...], dict[str, Any]], Details]
 
 _NO_DETAILS: Details = (None, 0, 0)
+_WORKS_LATER = (
+    Awaitable,
+    Iterator,
+    AsyncIterator,
+    AbstractContextManager,
+    AbstractAsyncContextManager,
+)
 
 
 class _Timing(NamedTuple):
@@ -187,8 +197,12 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
 
 
 def _warn(message: str) -> None:
+    """Blames the nearest caller that is not opscope's."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
     try:
-        warnings.warn(message, RuntimeWarning, stacklevel=5)
+        warnings.warn(message, RuntimeWarning, stacklevel=level)
     except RuntimeWarning:
         # Where warnings are errors, recording must still not break the call.
         print(message, file=sys.stderr)
@@ -197,9 +211,7 @@ def _warn(message: str) -> None:
 def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Callable[..., Any]:
     """A function of the same kind, so that `inspect` and frameworks treat it alike."""
     enter = site.enter
-
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _native.Call:
-        return site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
+    has_warned = False
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         held = site.enter_with(*describe(args, kwargs)) if describe else enter()
@@ -208,72 +220,45 @@ def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Call
         finally:
             held.end()
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = begin(args, kwargs)
+    def start(*args: Any, **kwargs: Any) -> tuple[_native.Call, Any]:
+        call = site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
         try:
-            return (yield from _in_stretches(call, function(*args, **kwargs)))
-        finally:
+            return call, function(*args, **kwargs)
+        except BaseException:
             call.end()
+            raise
 
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
+    def by_result(*args: Any, **kwargs: Any) -> Any:
+        nonlocal has_warned
+        call = site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
+        outer = None
         try:
-            return await _in_stretches(call, function(*args, **kwargs))
+            try:
+                call.resume()
+                result = function(*args, **kwargs)
+            finally:
+                call.suspend()
+            outer = continued(call, result)
         finally:
-            call.end()
+            if outer is None:
+                call.end()
+        if outer is not None:
+            return outer
+        if not has_warned and _native.is_recording() and isinstance(result, _WORKS_LATER):
+            has_warned = True
+            _warn(
+                f"opscope: profile_op times only the call of {name_of(function)}, and not the work "
+                f"of the {type(result).__name__} that it gives: use `with opscope.scope` inside it"
+            )
+        return result
 
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call = begin(args, kwargs)
-        try:
-            inner = function(*args, **kwargs)
-            step = _first_step(inner)
-            while True:
-                try:
-                    item = await _in_stretches(call, step)
-                except StopAsyncIteration:
-                    return
-                try:
-                    step = inner.asend((yield item))
-                except BaseException as error:
-                    step = inner.athrow(error)
-        finally:
-            call.end()
-
-    if inspect.iscoroutinefunction(function):
-        return coroutine
-    if inspect.isasyncgenfunction(function):
-        return async_generator
-    if inspect.isgeneratorfunction(function):
-        flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-        return types.coroutine(generator) if flags & inspect.CO_ITERABLE_COROUTINE else generator
-    return plain
+    if code := suspending_code(function):
+        return function_like(code, start)
+    # Another decorator may pass on what a generator or a coroutine function makes, or run it.
+    return by_result if _wraps_suspension(function) else plain
 
 
-def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
-    """Hides `inner` from the event loop, which would close it at the same time as its wrapper."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
-    try:
-        return inner.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
-
-
-@types.coroutine
-def _in_stretches(call: _native.Call, inner: Any) -> Generator[Any, Any, Any]:
-    """As `yield from inner`, with each resumption timed."""
-    resume, value = inner.send, None
-    while True:
-        try:
-            call.resume()
-            # In a list, so that this frame does not keep a large item alive while suspended.
-            item = [resume(value)]
-        except StopIteration as stop:
-            return stop.value
-        finally:
-            value = None
-            call.suspend()
-        try:
-            resume, value = inner.send, (yield item.pop())
-        except BaseException as error:
-            resume, value = inner.throw, error
+def _wraps_suspension(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return suspends(inspect.unwrap(function, stop=suspends))

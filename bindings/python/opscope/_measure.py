@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _native
 from ._decorator import name_of
-from ._scopes import suspends
+from ._suspension import suspends
 
 _STATISTICS = ("mean", "median", "min", "max", "std_dev")
 

@@ -1,14 +1,13 @@
 """Blocks that are timed, and the path that follows work to another thread."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from . import _native
 from ._native import Block
-from ._suspension import may_suspend
+from ._suspension import may_suspend, suspends
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,15 +73,6 @@ class waiting(Block):
     def __enter__(self) -> None:
         refuse_suspension("`waiting`")
         self._held = _native.begin_wait()
-
-
-def suspends(function: object) -> bool:
-    """Whether calling it only makes a generator or a coroutine."""
-    return (
-        inspect.isgeneratorfunction(function)
-        or inspect.iscoroutinefunction(function)
-        or inspect.isasyncgenfunction(function)
-    )
 
 
 def _unbound(function: R) -> R:

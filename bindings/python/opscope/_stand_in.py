@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
-from ._scopes import suspends
+from ._suspension import is_declared_to_suspend
 
 # Python looks these up on the type, so `__getattr__` is not asked.
 _SPECIAL = (
@@ -108,7 +108,7 @@ def stand_in(wrapped: Any, timed: Callable[..., Any], rewrap: Callable[[Any], An
     """Calls `timed`, and is otherwise as `wrapped`. `rewrap` does the same for a copy of that."""
     special = tuple(name for name in _SPECIAL if getattr(type(wrapped), name, None))
     # A partial is the one object through which `inspect` sees a generator or a coroutine.
-    is_partial = suspends(wrapped)
+    is_partial = is_declared_to_suspend(wrapped)
     cls = _class_with(special, _binds(wrapped), is_partial)
     wrapper = cls(timed) if is_partial else cls()
     vars(wrapper).update(__timed__=timed, __rewrap__=rewrap)

@@ -1,4 +1,4 @@
-"""Tells whether a `with` block can be suspended by an `await` or a `yield` inside it.
+"""Tells whether a call or a `with` block can be suspended by an `await` or a `yield` inside it.
 
 Such a block must not stay on its thread's stack, where other tasks' work would stand under it.
 """
@@ -7,11 +7,37 @@ import dis
 import functools
 import inspect
 import sys
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any
 
 _SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Functions that enter a context manager for a block of their caller's.
 _ENTERS = frozenset(["__enter__", "__aenter__", "enter_context", "enter_async_context"])
+
+
+def is_declared_to_suspend(function: object) -> bool:
+    return (
+        inspect.isgeneratorfunction(function)
+        or inspect.iscoroutinefunction(function)
+        or inspect.isasyncgenfunction(function)
+    )
+
+
+def suspending_code(function: Any) -> CodeType | None:
+    """The code of the generator or coroutine, if calling it does nothing but make one."""
+    while isinstance(function, functools.partial | MethodType):
+        function = function.__func__ if isinstance(function, MethodType) else function.func
+    if not is_declared_to_suspend(function):
+        function = getattr(function, "__call__", None)  # noqa: B004 (its kind is wanted)
+        if not isinstance(function, FunctionType | MethodType):
+            return None
+    code = getattr(function, "__code__", None)
+    return code if isinstance(code, CodeType) and code.co_flags & _SUSPENDABLE else None
+
+
+def suspends(function: object) -> bool:
+    """Whether calling it only makes a generator, a coroutine or the like."""
+    return is_declared_to_suspend(function) or suspending_code(function) is not None
 
 
 def may_suspend(frame: FrameType | None) -> bool:

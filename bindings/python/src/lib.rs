@@ -40,6 +40,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_suspension",
     "_scopes",
     "_stand_in",
+    "_stretches",
     "_decorator",
     "_measure",
     "_report",
