@@ -1,6 +1,7 @@
 """What the native module asks of Python. Each gives back built-in values only."""
 
 import operator
+import sys
 import threading
 from typing import Any
 
@@ -17,7 +18,7 @@ def thread_name() -> str | None:
 
 def plain_number(value: Any) -> int | float:
     try:
-        return operator.index(value)
+        return operator.index(_from_numpy(value))
     except TypeError:
         if not hasattr(type(value), "__float__"):
             raise TypeError(f"expected a number, not {type(value).__name__}") from None
@@ -30,9 +31,15 @@ def plain_arguments(args: dict[object, object]) -> list[tuple[str, Plain]]:
 
 
 def _plain(value: Any) -> Plain:
+    value = _from_numpy(value)
     if isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
         return value
     return _shown(value)
+
+
+def _from_numpy(value: Any) -> Any:
+    is_scalar = isinstance(value, getattr(sys.modules.get("numpy"), "generic", ()))
+    return value.item() if is_scalar and value.dtype.kind in "biuf" else value
 
 
 def _shown(value: object) -> str:

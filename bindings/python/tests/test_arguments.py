@@ -7,6 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import opscope
 import pytest
 from opscope import Domain, profile, profile_op, profiler, scope
@@ -251,3 +252,24 @@ def test_a_decorated_method_of_a_decorated_class_counts_once():
     assert counts == dict.fromkeys([*rows, "Op", "Op::pure_python"], 1)
     assert [p.report.row(name)["flops"] for name in ("Model.own", "Op")] == [5, 7]
     assert p.report.row("twice")["bytes"] == 3
+
+
+def test_numpys_scalars_are_numbers(strict):
+    expected = {
+        np.bool_(True): True,
+        np.int64(2**53 + 1): 2**53 + 1,
+        np.uint8(7): 7,
+        np.float32(0.25): 0.25,
+        np.uint64(2**64 - 1): str(2**64 - 1),
+        np.timedelta64(5, "ns"): "5 nanoseconds",
+    }
+    counter = Domain("numpy").new_counter("count", np.int64(2**53 + 1))
+    with pytest.raises(OverflowError):
+        counter.set_value(np.uint64(2**64 - 1))
+    assert counter.value == 2**53 + 1
+    with profile("trace.json", buffer_mb=np.int32(8), gpu=np.bool_(False)):
+        for value in expected:
+            with scope("step", args={"it": value}):
+                pass
+    found = [it["args"]["it"] for it in strict.events("trace.json") if it["ph"] == "X"]
+    assert [(it, type(it)) for it in found] == [(it, type(it)) for it in expected.values()]
