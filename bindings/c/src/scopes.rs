@@ -63,7 +63,7 @@ pub extern "C" fn opscope_scope_begin_with(
         // SAFETY: the caller passes `argument_count` of them.
         let arguments = unsafe { array("arguments", given.arguments, given.argument_count) }?;
         let arguments = arguments.iter().map(opscope_argument::read).collect::<Result<_>>()?;
-        let details = Details { flops: given.flops, bytes: given.bytes, arguments };
+        let details = Details::new(given.flops, given.bytes, arguments)?;
         guards::hold_scope(handles::event(event.addr())?.enter_with(|call| details.describe(call)))
     })
 }

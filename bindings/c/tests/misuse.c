@@ -94,6 +94,8 @@ static void guards(void) {
   OK(pthread_create(&other, NULL, end_elsewhere, NULL));
   OK(pthread_join(other, NULL));
   EXPECT(strstr(opscope_last_error(), "details is null") != NULL);
+  opscope_details negative = {-1, 0, 0, NULL};
+  FAILS(opscope_scope_begin_with(event, &negative, &inner), "invalid flops");
   OK(opscope_scope_begin_named("d", "inner", &inner));
   OK(opscope_end(guard));
   OK(opscope_end(inner));

@@ -26,10 +26,11 @@ int main(int count, char **names) {
     char brief[256];
     snprintf(brief, sizeof brief, "%s", names[i]);
     const opscope_argument arguments[] = {{brief, names[i], 0}, {"n", NULL, 3}, {"x", NULL, NAN}};
-    const opscope_details details = {NAN, -1, 3, arguments};
+    const opscope_details details = {0, 0, 3, arguments}, no_number = {0, NAN, 3, arguments};
     OK(opscope_domain_create(brief, &domain));
     OK(opscope_event_create_in(domain, names[i], &made));
     OK(opscope_tag_begin(names[i], &tag));
+    FAILS(opscope_scope_begin_with(made, &no_number, &scope), "invalid bytes");
     OK(opscope_scope_begin_with(made, &details, &scope));
     OK(opscope_pool_allocated(OPSCOPE_HOST, 0x1000 * i, 8, 8, 0));
     OK(opscope_mark(domain, names[i], "thread"));

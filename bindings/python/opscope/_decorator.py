@@ -73,7 +73,7 @@ def profile_op(
         def matmul(n): ...
 
     `args` names the parameters to show in the trace. `flops` and `bytes` are numbers, or functions
-    of the call's arguments that run only while recording. One that raises counts 0, and warns once.
+    of the call's arguments that run only while recording. One that fails counts 0, and warns once.
 
     A generator or a coroutine is timed while it runs, and not while it is suspended.
 
@@ -168,11 +168,13 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
         if name not in signature.parameters:
             raise ValueError(f"{name_of(function)} has no parameter {name!r}")
 
+    flops = flops if callable(flops) else _native.work("flops", flops)
+    bytes = bytes if callable(bytes) else _native.work("bytes", bytes)
     warned: set[str] = set()
 
     def amount(key: str, work: Work, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float:
         try:
-            return float(work(*args, **kwargs) if callable(work) else work)
+            return _native.work(key, work(*args, **kwargs)) if callable(work) else work
         except Exception as error:
             if key not in warned:
                 warned.add(key)

@@ -113,7 +113,7 @@ pub(crate) fn details(
     bytes: f64,
 ) -> PyResult<Details> {
     let arguments = args.filter(|_| opscope::is_recording()).map(arguments).transpose()?;
-    Ok(Details { flops, bytes, arguments: arguments.unwrap_or_default() })
+    Details::new(flops, bytes, arguments.unwrap_or_default()).or_raise()
 }
 
 fn arguments(args: &Bound<'_, PyDict>) -> PyResult<Vec<(String, Value)>> {

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use opscope::{AsyncScope, Event};
 use opscope_bindings::guards::{self, Guard, Resumed};
-use opscope_bindings::{Error, lock};
+use opscope_bindings::{Details, Error, lock};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -16,7 +16,7 @@ use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module, begin_wait, enter_ticket);
+    add_functions!(module, begin_wait, enter_ticket, work);
     module.add_class::<Site>()?;
     module.add_class::<Call>()?;
     module.add_class::<Ticket>()
@@ -31,6 +31,11 @@ fn enter_ticket(ticket: &Ticket) -> PyResult<Held> {
 fn begin_wait() -> PyResult<Held> {
     introduce();
     Held::new(guards::hold_scope(opscope::waiting()))
+}
+
+#[pyfunction]
+fn work(what: &str, amount: Work) -> PyResult<f64> {
+    Details::work(what, amount.0).or_raise()
 }
 
 /// A name that has been looked up.

@@ -273,3 +273,18 @@ def test_numpys_scalars_are_numbers(strict):
                 pass
     found = [it["args"]["it"] for it in strict.events("trace.json") if it["ph"] == "X"]
     assert [(it, type(it)) for it in found] == [(it, type(it)) for it in expected.values()]
+
+
+@pytest.mark.parametrize("key", ["flops", "bytes"])
+@pytest.mark.parametrize("amount", [-1, float("nan"), float("inf"), 1e300])
+def test_work_that_cannot_be_counted_is_named(key, amount):
+    with pytest.raises(ValueError, match=key):
+        profile_op(**{key: amount})(len)
+    computed = profile_op("computed", **{key: lambda n: n})(abs)
+    with profile() as p:
+        with pytest.raises(ValueError, match=key), scope("block", **{key: amount}):
+            pass
+        with pytest.warns(RuntimeWarning, match=f"invalid {key}"):
+            computed(amount)
+        computed(8)
+    assert [(row["count"], row[key]) for row in p.report.rows] == [(2, 8)]

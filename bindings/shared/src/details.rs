@@ -1,5 +1,7 @@
 //! A call's arguments and work, once they have left the other language.
 
+use crate::{Error, Result};
+
 /// An argument's value.
 #[derive(Debug)]
 #[allow(missing_docs)]
@@ -13,15 +15,31 @@ pub enum Value {
 /// What a call brings besides its name.
 #[derive(Debug, Default)]
 pub struct Details {
-    /// Floating-point operations.
-    pub flops: f64,
-    /// Bytes moved.
-    pub bytes: f64,
-    /// Shown in the trace.
-    pub arguments: Vec<(String, Value)>,
+    flops: f64,
+    bytes: f64,
+    arguments: Vec<(String, Value)>,
 }
 
 impl Details {
+    /// Takes floating-point operations, bytes moved, and the arguments to show in the trace.
+    #[inline]
+    pub fn new(flops: f64, bytes: f64, arguments: Vec<(String, Value)>) -> Result<Self> {
+        Ok(Self {
+            flops: Self::work("flops", flops)?,
+            bytes: Self::work("bytes", bytes)?,
+            arguments,
+        })
+    }
+
+    /// Refuses an amount that the recorder would take for 0, or for its greatest.
+    #[inline]
+    pub fn work(what: &str, amount: f64) -> Result<f64> {
+        if (0.0..u128::MAX as f64).contains(&amount) {
+            return Ok(amount);
+        }
+        Err(Error::invalid(what, amount, "a number from 0 to below 2^128"))
+    }
+
     /// Hands them to the recorder.
     pub fn describe(&self, call: &mut opscope::Details<'_>) {
         call.flops(self.flops);
