@@ -13,6 +13,12 @@ from typing import Any
 _SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # Functions that enter a context manager for a block of their caller's.
 _ENTERS = frozenset(["__enter__", "__aenter__", "enter_context", "enter_async_context"])
+_MOST_HELPERS = 4
+# An instruction of every `with` statement, and how many bytes it stands before the entering one.
+_WITH = next(
+    (dis.opmap[it] for it in ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL") if it in dis.opmap), None
+)
+_WITH_LEAD = 2 if sys.version_info >= (3, 14) else 0
 
 
 def is_declared_to_suspend(function: object) -> bool:
@@ -43,10 +49,14 @@ def suspends(function: object) -> bool:
 def may_suspend(frame: FrameType | None) -> bool:
     """`frame` is the one that is calling `__enter__`."""
     while frame is not None:
-        code, caller = frame.f_code, frame.f_back
+        code = frame.f_code
         is_entering = code.co_name in _ENTERS
         if not is_entering and not code.co_flags & _SUSPENDABLE:
-            return False
+            if code.co_code[frame.f_lasti - _WITH_LEAD] == _WITH:
+                return False
+            frame = _helped_by(frame)
+            continue
+        caller = frame.f_back
         yields = _block_yields(code, frame.f_lasti)
         if yields is False:
             return False
@@ -58,6 +68,27 @@ def may_suspend(frame: FrameType | None) -> bool:
             return True
         frame = caller
     return False
+
+
+def _helped_by(helper: FrameType) -> FrameType | None:
+    """The frame, if any, for which a plain function enters a context manager by hand."""
+    for depth in range(_MOST_HELPERS):
+        caller = helper.f_back
+        if caller is None or _may_exit(helper.f_code):
+            return None
+        if caller.f_code.co_name in _ENTERS:
+            return caller
+        if caller.f_code.co_flags & _SUSPENDABLE:
+            # A function in between may well call another helper that ends the block.
+            return None if depth else caller
+        helper = caller
+    return None
+
+
+def _may_exit(code: CodeType) -> bool:
+    names = code.co_names
+    has_own_stack = "enter_context" in names and _WITH in list(code.co_code[::2])
+    return "__exit__" in names or "close" in names or (has_own_stack and "pop_all" not in names)
 
 
 @functools.lru_cache(maxsize=4096)

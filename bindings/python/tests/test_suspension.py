@@ -115,7 +115,30 @@ class Wrapped:
         self.scope.__exit__(*exception)
 
 
-@pytest.mark.parametrize("block", [scope, delegated, Wrapped])
+class Helped(Wrapped):
+    def __enter__(self):
+        self.prepare()
+
+    def prepare(self):
+        self.start()
+
+    def start(self):
+        self.scope.__enter__()
+
+
+class Stacked(contextlib.ExitStack):
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+
+    def __enter__(self):
+        self.start()
+
+    def start(self):
+        self.enter_context(scope(self.name))
+
+
+@pytest.mark.parametrize("block", [scope, delegated, Wrapped, Helped, Stacked])
 def test_a_block_that_awaits_covers_no_other_task(paths, block):
     async def request():
         with block("prepare"):
@@ -172,6 +195,49 @@ def test_an_exit_stack_in_a_coroutine_covers_no_other_task(paths):
     with profile() as p:
         asyncio.run(main())
     assert paths(p.report) == {"request": 2, "other": 1}
+
+
+def test_a_block_that_a_helper_leaves_open_covers_no_other_task(paths):
+    async def request():
+        timer = Helped("request")
+        timer.start()
+        await asyncio.sleep(0)
+        timer.__exit__()
+
+    async def main():
+        await asyncio.gather(request(), profile_op("other")(asyncio.sleep)(0))
+
+    with profile() as p:
+        asyncio.run(main())
+    assert paths(p.report) == {"request": 1, "other": 1}
+
+
+def test_a_helper_that_ends_its_blocks_keeps_what_is_under_them(paths):
+    def stacked():
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(scope("stacked"))
+            leaf()
+
+    def by_hand():
+        timer = Helped("by_hand")
+        timer.start()
+        leaf()
+        timer.__exit__()
+
+    class Session(contextlib.nullcontext):
+        def __enter__(self):
+            stacked()
+            by_hand()
+
+    async def main():
+        stacked()
+        by_hand()
+        with Session():
+            await asyncio.sleep(0)
+
+    with profile() as p:
+        asyncio.run(main())
+    assert paths(p.report) == {"stacked": 2, "stacked/leaf": 2, "by_hand": 2, "by_hand/leaf": 2}
 
 
 def test_a_block_that_yields_may_end_on_another_thread(paths):
