@@ -423,3 +423,17 @@ def test_the_defaults_hold_without_set_config(script, strict):
             profiler.dump()
     """)
     assert [it["name"] for it in strict.events("profile.json") if it["ph"] == "X"] == ["a", "b"]
+
+
+def test_a_reset_reaches_an_enclosing_profile():
+    with opscope.profile(gpu=False) as p:
+        operator("before")
+        assert counts(reset=True) == {("operator", "before"): 1}
+        operator("after")
+    assert [row["name"] for row in p.report.rows] == ["after"]
+
+
+def test_a_task_that_is_collected_stops():
+    run()
+    profiler.Domain("Dom").new_task("dropped").start()
+    assert counts() == {("Dom", "dropped"): 1}
