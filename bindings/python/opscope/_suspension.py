@@ -15,10 +15,12 @@ _SUSPENDABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GE
 _ENTERS = frozenset(["__enter__", "__aenter__", "enter_context", "enter_async_context"])
 _MOST_HELPERS = 4
 # An instruction of every `with` statement, and how many bytes it stands before the entering one.
-_WITH = next(
-    (dis.opmap[it] for it in ("SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL") if it in dis.opmap), None
-)
-_WITH_LEAD = 2 if sys.version_info >= (3, 14) else 0
+if sys.version_info < (3, 11):
+    _WITH, _WITH_LEAD = dis.opmap["SETUP_WITH"], 0
+elif sys.version_info < (3, 14):
+    _WITH, _WITH_LEAD = dis.opmap["BEFORE_WITH"], 0
+else:
+    _WITH, _WITH_LEAD = dis.opmap["LOAD_SPECIAL"], 2
 
 
 def is_declared_to_suspend(function: object) -> bool:
@@ -87,7 +89,7 @@ def _helped_by(helper: FrameType) -> FrameType | None:
 
 def _may_exit(code: CodeType) -> bool:
     names = code.co_names
-    has_own_stack = "enter_context" in names and _WITH in list(code.co_code[::2])
+    has_own_stack = "enter_context" in names and _WITH in code.co_code[::2]
     return "__exit__" in names or "close" in names or (has_own_stack and "pop_all" not in names)
 
 

@@ -55,6 +55,9 @@ def interrupted(function, point):
     points = itertools.count()
 
     def interrupt(frame, event, _):
+        # In 3.10, and unlike a signal, this would skip a resumed generator's handlers.
+        if sys.version_info < (3, 11) and event == "call" and frame.f_lasti >= 0:
+            return
         if event in ("call", "c_return") and next(points) == point:
             raise KeyboardInterrupt
 
