@@ -15,6 +15,17 @@ use pyo3::prelude::*;
 
 type Object = *mut PyObject;
 
+#[cfg(panic = "unwind")]
+macro_rules! unwinding {
+    ($($signature:tt)*) => { unsafe extern "C-unwind" fn $($signature)* };
+}
+
+/// With `panic = "abort"`, "C-unwind" aborts, while frames with no cleanup let the thread end.
+#[cfg(not(panic = "unwind"))]
+macro_rules! unwinding {
+    ($($signature:tt)*) => { unsafe extern "C" fn $($signature)* };
+}
+
 fn park_if_unwound<R>(call: impl FnOnce() -> R) -> R {
     struct Park;
     impl Drop for Park {
@@ -36,7 +47,7 @@ pub(crate) fn call<'py>(
     argument: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Returned<'py>> {
     type Declared = unsafe extern "C" fn(Object, ...) -> Object;
-    type Unwinding = unsafe extern "C-unwind" fn(Object, ...) -> Object;
+    type Unwinding = unwinding!((Object, ...) -> Object);
     let argument = argument.map_or(null_mut(), Bound::as_ptr);
     // SAFETY: the two ABIs differ only in whether the call may unwind, and `black_box` hides the
     // declaration that says it cannot. The thread is attached, the objects are live, a null ends
@@ -63,7 +74,7 @@ impl<'py> Deref for Returned<'py> {
 impl Drop for Returned<'_> {
     fn drop(&mut self) {
         type Declared = unsafe extern "C" fn(Object);
-        type Unwinding = unsafe extern "C-unwind" fn(Object);
+        type Unwinding = unwinding!((Object));
         // SAFETY: the ABIs are as in `call`. This owns the reference, which is not used again.
         unsafe {
             let release = black_box(transmute::<Declared, Unwinding>(ffi::Py_DecRef));
