@@ -9,12 +9,12 @@ pub(crate) fn index<const BITS: u32>(value: u64) -> usize {
 }
 
 /// [`index`] as a page of `2^BITS` buckets and a place in it. The page takes only two steps, which
-/// matters because the next clock read waits for all that depends on the last.
+/// matters because the next clock read waits for all that depends on the last. The place reuses its
+/// logarithm: on Zen 3 a second one, a microcoded `bsr`, costs most of a floor.
 #[inline(always)]
 pub(crate) fn page_and_place<const BITS: u32>(value: u64) -> (usize, usize) {
     let page = (value | 1 << (BITS - 1)).ilog2() - (BITS - 1);
-    let shift = (value | 1 << BITS).ilog2() - BITS;
-    (page as usize, (value >> shift) as usize % (1 << BITS))
+    (page as usize, (value >> page.saturating_sub(1)) as usize % (1 << BITS))
 }
 
 pub(crate) fn range<const BITS: u32>(index: usize) -> RangeInclusive<u64> {
