@@ -86,7 +86,7 @@ class _Bound(Generic[P, R]):
         self._ticket = _native.Ticket()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        held = _native.enter_ticket(self._ticket)
+        held = self._ticket.enter()
         try:
             return self._function(*args, **kwargs)
         finally:

@@ -29,7 +29,7 @@ pub(crate) struct Held(AtomicU64);
 impl Held {
     #[inline]
     pub(crate) fn new(number: opscope_bindings::Result<u64>) -> PyResult<Self> {
-        number.map(Self::from).or_raise()
+        number.map(|number| Self(number.into())).or_raise()
     }
 
     /// Zero is no guard's number. Only one thread has the object, so this needs no exchange.
@@ -38,12 +38,6 @@ impl Held {
         let number = self.0.load(Relaxed);
         self.0.store(0, Relaxed);
         number
-    }
-}
-
-impl From<u64> for Held {
-    fn from(number: u64) -> Self {
-        Self(number.into())
     }
 }
 

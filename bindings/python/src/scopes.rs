@@ -16,15 +16,10 @@ use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module, begin_wait, enter_ticket, work);
+    add_functions!(module, begin_wait, work);
     module.add_class::<Site>()?;
     module.add_class::<Call>()?;
     module.add_class::<Ticket>()
-}
-
-#[pyfunction]
-fn enter_ticket(ticket: &Ticket) -> PyResult<Held> {
-    ticket.enter().map(Held::from)
 }
 
 #[pyfunction]
@@ -136,9 +131,9 @@ impl Ticket {
         Self { later: first.repeat(), first: Mutex::new(Some(first)) }
     }
 
-    fn enter(&self) -> PyResult<u64> {
+    fn enter(&self) -> PyResult<Held> {
         introduce();
         let ticket = lock(&self.first).take().unwrap_or_else(|| self.later.repeat());
-        guards::hold(Guard::Ticket(ticket.enter())).or_raise()
+        Held::new(guards::hold(Guard::Ticket(ticket.enter())))
     }
 }
