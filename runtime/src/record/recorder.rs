@@ -273,15 +273,18 @@ impl Recorder {
 
     pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
         self.note_overflow(name);
-        let payload = std::mem::take(&mut self.payload);
-        self.emit_with(Event::marker(name, self.clock().now(), scope), &payload.args);
-        self.payload = payload;
+        self.emit_with_payload(Event::marker(name, self.clock().now(), scope));
     }
 
     /// Draws the arguments in `payload` as counters.
     pub(crate) fn gauge(&mut self, name: NameId, time: u64) {
+        self.emit_with_payload(Event::new(Kind::Gauge, name, time, time));
+    }
+
+    #[inline]
+    fn emit_with_payload(&mut self, event: Event<'_>) {
         let payload = std::mem::take(&mut self.payload);
-        self.emit_with(Event::new(Kind::Gauge, name, time, time), &payload.args);
+        self.emit_with(event, &payload.args);
         self.payload = payload;
     }
 
