@@ -72,7 +72,8 @@ impl Ticket {
         }
     }
 
-    /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself, and ends the wait for a worker.
+    /// Makes the ticket's path this thread's, until the guard is dropped. It times nothing itself,
+    /// and ends the wait for a worker.
     #[inline]
     pub fn enter(mut self) -> Entered {
         fn take_over(handoff: Handoff) -> Option<crate::record::Token> {
