@@ -163,5 +163,5 @@ fn buffered(
 
 /// One line on standard error, which may be closed too.
 pub fn tell(kind: &str, message: &str) {
-    let _ = writeln!(io::stderr(), "{kind}: {}", opscope::__command::printable(message));
+    let _ = writeln!(io::stderr(), "{kind}: {}", opscope_format::text::printable(message));
 }

@@ -5,12 +5,12 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use opscope::__command::with_module;
-use opscope::Report;
+use opscope_format::Report;
+use opscope_format::text::with_module;
 use same_file::{Handle, is_same_file};
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{Collector, Series};
+use crate::analysis::{Collector, Options, Series};
 use crate::input::{self, Content, Source};
 use crate::parts::{self, Part};
 use crate::ranks::Rank;
@@ -41,14 +41,31 @@ impl Profile {
     /// # Errors
     /// If it is neither, with the position and the cause.
     pub fn read(bytes: impl Read) -> Result<Self> {
+        Self::read_with(bytes, &Options::default())
+    }
+
+    /// As [`Self::read`], but recomputes from a trace's events even if it holds its report.
+    ///
+    /// # Errors
+    /// If it is not a trace.
+    pub fn from_events(bytes: impl Read) -> Result<Self> {
+        Self::read_with(bytes, &Options { from_events: true, ..Options::default() })
+    }
+
+    fn read_with(bytes: impl Read, options: &Options) -> Result<Self> {
         #[derive(Deserialize)]
         struct Merged {
             #[serde(default)]
             ranks: Vec<Rank>,
         }
-        let mut collector = Collector::default();
+        let mut collector = Collector::new(options);
         match input::read(bytes, &mut collector)? {
             Content::Trace(warnings) => collector.finish(warnings),
+            Content::Report(_) if options.needs_events() => {
+                bail!(
+                    "it is a report, which has no events: --from-events and --split-by need a trace"
+                )
+            }
             Content::Report(text) => {
                 let report = Report::from_json(&text)?;
                 let Merged { ranks } = serde_json::from_str(&text)?;
@@ -58,30 +75,35 @@ impl Profile {
     }
 
     pub(crate) fn load(source: &Source) -> Result<Self> {
-        source.open().and_then(Self::read).with_context(|| source.name.clone())
+        Self::load_parts(&[source], &Options::default())
     }
 
     /// Reads the traces of one recording as one, since a span's calls may be in an earlier file.
-    fn load_parts(parts: &[&Source]) -> Result<Self> {
-        if let [only] = parts {
-            return Self::load(only);
-        }
-        let (mut collector, mut warnings) = (Collector::default(), Vec::new());
-        for part in parts {
-            let content = part.open().and_then(|bytes| input::read(bytes, &mut collector));
-            if let Content::Trace(more) = content.with_context(|| part.name.clone())? {
-                warnings.extend(more.iter().map(|text| format!("{}: {text}", part.name)));
+    fn load_parts(parts: &[&Source], options: &Options) -> Result<Self> {
+        // A finished trace holds its report, and its spans then need neither time nor memory.
+        if !options.needs_events() && parts.iter().all(|part| part.is_native_file()) {
+            let (collector, warnings) = collect(parts, Collector::for_stored_reports())?;
+            if collector.has_stored_reports() {
+                return collector.finish(warnings).with_context(|| parts[0].name.clone());
             }
         }
+        if let [only] = parts {
+            let profile = only.open().and_then(|bytes| Self::read_with(bytes, options));
+            return profile.with_context(|| only.name.clone());
+        }
+        let (collector, warnings) = collect(parts, Collector::new(options))?;
         collector.finish(warnings).with_context(|| parts[0].name.clone())
     }
 
     /// One profile for each recording, with the name of its first file.
-    fn load_recordings(sources: &[Source]) -> Result<Vec<(Self, &str)>> {
+    fn load_recordings<'a>(
+        sources: &'a [Source],
+        options: &Options,
+    ) -> Result<Vec<(Self, &'a str)>> {
         let mut loaded = Vec::new();
         for group in parts::by_recording(&Vec::from_iter(sources.iter().map(Part::peek))) {
             let parts: Vec<_> = group.into_iter().map(|index| &sources[index]).collect();
-            loaded.push((Self::load_parts(&parts)?, &*parts[0].name));
+            loaded.push((Self::load_parts(&parts, options)?, &*parts[0].name));
         }
         spell_alike(&mut loaded.iter_mut().map(|(it, _)| &mut it.report).collect::<Vec<_>>());
         let groups = parts::group(loaded.iter().map(|(profile, _)| {
@@ -100,11 +122,11 @@ impl Profile {
     }
 
     /// Merges the files, if there are several.
-    pub(crate) fn load_all(sources: &[Source]) -> Result<Self> {
+    pub(crate) fn load_all(sources: &[Source], options: &Options) -> Result<Self> {
         if let [only] = sources {
-            return Self::load(only);
+            return Self::load_parts(&[only], options);
         }
-        let parts = match <[_; 1]>::try_from(Self::load_recordings(sources)?) {
+        let parts = match <[_; 1]>::try_from(Self::load_recordings(sources, options)?) {
             Ok([(only, _)]) => return Ok(only),
             Err(parts) => parts,
         };
@@ -129,6 +151,19 @@ impl Profile {
         }
         Ok(merged)
     }
+}
+
+/// Reads traces into `collector`, and gives that with the readers' warnings.
+fn collect(parts: &[&Source], mut collector: Collector) -> Result<(Collector, Vec<String>)> {
+    let mut warnings = Vec::new();
+    for part in parts {
+        let content = part.open().and_then(|bytes| input::read(bytes, &mut collector));
+        if let Content::Trace(more) = content.with_context(|| part.name.clone())? {
+            let name = if parts.len() > 1 { format!("{}: ", part.name) } else { String::new() };
+            warnings.extend(more.iter().map(|text| format!("{name}{text}")));
+        }
+    }
+    Ok((collector, warnings))
 }
 
 /// The files named, of which at most one is standard input.
@@ -159,7 +194,7 @@ pub(crate) fn distinct_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
     sources(paths)
 }
 
-/// A report keeps a function's module beside its name; a trace has it in the name, and only where
+/// A report keeps a function's module beside its name; an older trace has it in the name, and only where
 /// names collide. This gives the rows of traces their modules from the reports beside them.
 pub(crate) fn spell_alike(reports: &mut [&mut Report]) {
     let mut spellings = foldhash::HashMap::default();

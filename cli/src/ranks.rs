@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use foldhash::HashMap;
-use opscope::__command::{labeller, time, write_table};
-use opscope::Report;
-use opscope::report::Process;
+use opscope_format::Report;
+use opscope_format::report::Process;
+use opscope_format::report::grid::write_table;
+use opscope_format::report::labeller;
+use opscope_format::report::units::time;
 use serde::{Deserialize, Serialize};
 
 use crate::profile::Profile;

@@ -49,31 +49,24 @@ mod vendor;
 
 mod catalog;
 
-mod buckets;
-mod error;
 mod limits;
-mod metric;
-mod number;
 mod os;
-mod text;
 
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
-
-#[doc(hidden)]
-#[path = "command.rs"]
-pub mod __command;
 
 pub use annotate::async_scope::{AsyncScope, Stretch};
 pub use annotate::details::Details;
 pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
 pub use annotate::ticket::{Entered, Ticket, bind, bind_each};
-pub use error::Error;
 pub use measure::profile_function;
-pub(crate) use number::Number;
 pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};
+pub use opscope_format::Error;
+pub use opscope_format::chrome::TraceForm;
+pub use opscope_format::record::MarkerScope;
+pub(crate) use opscope_format::{Number, metric, text};
 #[doc = include_str!("annotate/profile_op.md")]
 #[cfg(all(feature = "enable", not(opscope_off)))]
 pub use opscope_macros::profile_op;
@@ -81,12 +74,10 @@ pub use opscope_macros::profile_op;
 #[cfg(not(all(feature = "enable", not(opscope_off))))]
 pub use opscope_macros::profile_op_off as profile_op;
 pub use record::buffer::OnFull;
-pub use record::event::MarkerScope;
 pub use report::Report;
 pub use session::{
     Config, Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
 };
-pub use trace::TraceForm;
 
 /// Whether annotations are compiled in: the `enable` feature is on, and `--cfg opscope_off` is not.
 pub const ENABLED: bool = cfg!(all(feature = "enable", not(opscope_off)));

@@ -1,5 +1,7 @@
 //! The bounds that keep memory fixed. `docs/guarantees.md` says what happens past each.
 
+pub(crate) use opscope_format::limits::{PATH_DEPTH, PATHS, PLAIN_DEPTH, STACK_DEPTH};
+
 /// Distinct names that are not constants in the program.
 pub(crate) const RUN_TIME_NAMES: usize = 65_536;
 /// Bytes in one such name, and in all of them.
@@ -10,29 +12,15 @@ pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
 pub(crate) const LABEL_BYTES: [usize; 4] = [4 << 20, 16 << 20, 16 << 20, 4 << 20];
 /// Calls with collectors that are open at once on one thread.
 pub(crate) const MEASURED_DEPTH: usize = 16;
-/// Collected metrics in one row.
-pub(crate) const ROW_METRICS: usize = 256;
 /// Tags inside each other.
 pub(crate) const TAG_DEPTH: usize = 64;
 /// Distinct (path, tag, buffer name) on one device.
 pub(crate) const HOLDERS: usize = 65_536;
 /// Failed allocations that are kept in full.
 pub(crate) const FAILURES: usize = 16;
-pub(crate) const PATHS: usize = 262_144;
-/// Steps in one path, after recursion is folded.
-pub(crate) const PATH_DEPTH: u16 = 1024;
-/// Scopes open at once on one thread.
-pub(crate) const STACK_DEPTH: usize = 16_384;
-/// Deeper scopes are drawn as async slices, because Perfetto cannot nest them on a thread.
-pub(crate) const DRAWN_DEPTH: usize = 250;
 /// Living `tracing` spans of one name that get a number.
 #[cfg(feature = "tracing")]
 pub(crate) const SPAN_NUMBERS: usize = 1024;
-/// Encoded arguments of one event.
-pub(crate) const ARGUMENT_BYTES: usize = 256 << 10;
-/// Room past that for keys and numbers, so that one long text does not cost the others.
-pub(crate) const SPARE_ARGUMENT_BYTES: usize = 4 << 10;
-pub(crate) const KEY_BYTES: u8 = u8::MAX;
 /// Unfinished custom operators that one call keeps open above it.
 pub(crate) const CALL_DEPTH: u32 = 64;
 /// How long a dump or a finish waits for an output that takes no data.

@@ -1,16 +1,19 @@
-//! The statistics of `C` events.
+//! The statistics of counters' values.
 
 use anyhow::Result;
-use opscope::__command::{DEFAULT_DOMAIN, extremes};
-use opscope::report::{CounterRow, Number};
+use opscope_format::names::{DEFAULT_DOMAIN, Name};
+use opscope_format::report::{CounterRow, Number};
+use opscope_format::totals::CounterTotals;
 
 use super::names::Names;
-use crate::chrome::{Event, for_each_member, text};
+use crate::chrome::{Event, Json, for_each_member, text};
 
 struct Counter {
-    row: CounterRow,
-    sum: f64,
-    last_time: i64,
+    domain: String,
+    name: String,
+    totals: CounterTotals,
+    /// The latest value, with its time.
+    last: (i128, Number),
 }
 
 #[derive(Default)]
@@ -21,70 +24,59 @@ pub struct Counters {
     pub unreadable: u64,
 }
 
+/// A counter's value, in quotes or not.
+pub fn number(value: Json<'_>) -> Option<Number> {
+    let value = value.get().trim_matches('"');
+    value.parse().map(Number::Int).or_else(|_| value.parse().map(Number::Float)).ok()
+}
+
 impl Counters {
-    /// Each argument is a series. It adds its key to the name, unless that says nothing.
-    pub fn update(&mut self, event: &Event<'_>, time: i64, is_own: bool) -> Result<()> {
+    /// Takes another tool's `C` event. Each argument is a series, and adds its key to the name
+    /// unless that says nothing.
+    pub fn update(&mut self, event: &Event<'_>, time: i64) -> Result<()> {
         let (category, name) = (text(event.cat)?, text(event.name)?);
         let domain = if category.is_empty() { DEFAULT_DOMAIN } else { &category };
-        // A recording begins with the counters' standing values, on no thread.
-        let is_update = !is_own || text(event.tid)? != "0";
         let mut outcome = Ok(());
         for_each_member(event.args, |key, value| {
-            let value = value.get().trim_matches('"');
-            let number =
-                value.parse().map(Number::Int).or_else(|_| value.parse().map(Number::Float));
-            // opscope's counters keep such values, and count them.
-            let number = number.ok().filter(|number| is_own || number.as_f64().is_finite());
-            let Some(number) = number else { return self.unreadable += 1 };
-            let is_plain = is_own || key == "value" || key == name;
-            let name = if is_plain { &*name } else { &format!("{name} {key}") };
-            match self.names.id(domain, name) {
-                Ok(id) => self.add(id as usize, (domain, name), time, number, is_update),
-                Err(error) => outcome = Err(error),
+            let Some(number) = number(value).filter(|number| number.as_f64().is_finite()) else {
+                return self.unreadable += 1;
+            };
+            let name =
+                if key == "value" || key == name { &*name } else { &format!("{name} {key}") };
+            if let Err(error) = self.add(domain, name, time.into(), number, true) {
+                outcome = Err(error);
             }
         });
         outcome
     }
 
-    fn add(
+    /// A value that is not an update is one that stood when a file began.
+    pub fn add(
         &mut self,
-        id: usize,
-        (domain, name): (&str, &str),
-        time: i64,
+        domain: &str,
+        name: &str,
+        time: i128,
         value: Number,
         is_update: bool,
-    ) {
+    ) -> Result<()> {
+        let id = self.names.id(domain, name)? as usize;
         if id == self.all.len() {
-            let mut row = CounterRow::default();
-            (row.domain, row.name) = (domain.to_owned(), name.to_owned());
-            self.all.push(Counter { row, sum: 0.0, last_time: i64::MIN });
+            let (domain, name, totals) = (domain.into(), name.into(), CounterTotals::default());
+            self.all.push(Counter { domain, name, totals, last: (time, value) });
         }
-        let Counter { row, sum, last_time } = &mut self.all[id];
-        if time >= *last_time {
-            (*last_time, row.last) = (time, value);
+        let counter = &mut self.all[id];
+        if time >= counter.last.0 {
+            counter.last = (time, value);
         }
         if is_update {
-            row.updates += 1;
-            (row.min, row.max) = extremes(row.min, row.max, value);
-            match value.as_f64() {
-                value if value.is_finite() => *sum += value,
-                _ => row.non_finite += 1,
-            }
+            counter.totals.add(&CounterTotals::of(value));
         }
+        Ok(())
     }
 
     pub fn into_rows(self) -> Vec<CounterRow> {
-        let finish = |Counter { mut row, sum, .. }| {
-            match row.updates - row.non_finite {
-                0 => {
-                    (row.min, row.max, row.mean) =
-                        (row.last, row.last, Number::Float(row.last.as_f64()))
-                }
-                finite => row.mean = Number::Float(sum / finite as f64),
-            }
-            row
-        };
-        let mut rows: Vec<_> = self.all.into_iter().map(finish).collect();
+        let row = |it: Counter| it.totals.row(Name::plain(&it.domain, &it.name), it.last.1);
+        let mut rows: Vec<_> = self.all.into_iter().map(row).collect();
         rows.sort_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
         rows
     }

@@ -4,94 +4,88 @@ use std::cmp::Reverse;
 use std::mem::take;
 
 use anyhow::Result;
-use opscope::__command::{OWN_DOMAIN, PATH_DEPTH, PATHS, derive};
-use opscope::Report;
-use opscope::report::{Column, OpenScope, Order};
+use opscope_format::Report;
 
-use super::span::{Kind, Span};
-use super::tree::Tree;
-use super::{Collector, pairs, sweep};
-use crate::profile::Profile;
+use super::Collector;
+use super::calls::CallTable;
+use crate::profile::{Profile, spell_alike};
 
 /// Open scopes listed. The warning counts them all.
-const OPEN_LISTED: usize = 10_000;
+pub const OPEN_LISTED: usize = 10_000;
 
 impl Collector {
     /// `warnings` are the reader's.
-    pub fn finish(mut self, warnings: Vec<String>) -> Result<Profile> {
-        let (first, last) = self.extent(|_| true);
+    pub fn finish(self, warnings: Vec<String>) -> Result<Profile> {
+        self.finish_with_calls(warnings).map(|(profile, _)| profile)
+    }
+
+    pub(super) fn finish_with_calls(
+        mut self,
+        mut warnings: Vec<String>,
+    ) -> Result<(Profile, Option<CallTable>)> {
+        let (first, last) = self.extent(|_| true).unwrap_or_default();
         let others = self.extent(|process| !self.recordings.is_own(process));
-        take(&mut self.halves.slices)
-            .into_values()
-            .for_each(|(span, ..)| self.abandon(span, i64::MAX));
-        let mut strays = 0;
-        for (marks, is_async) in take(&mut self.marks).into_iter().zip([false, true]) {
-            strays += pairs::join(marks, is_async, &self.rows.all, &mut self.spans)?;
-        }
-        pairs::drop_twins(&mut self.spans);
-        let unended =
-            self.spans.iter().filter(|span| span.kind == Kind::Unfinished && span.end == i64::MAX);
+        let others_ns = others.map_or(0, |(first, last)| last.abs_diff(first));
+        let wall_ns = self.recordings.wall_ns().unwrap_or(0).max(others_ns);
+        let is_stored =
+            |replay: &super::replay::Replay| !self.needs_events && replay.has_stored_report();
+        let is_stored = Vec::from_iter(self.replays.iter().map(is_stored));
+
+        let watched_ns = |process| self.recordings.length_ns(process).unwrap_or(wall_ns);
+        let guess = take(&mut self.guess);
+        let mut guessed = guess.finish(&self.threads, last, watched_ns, self.calls.as_mut())?;
         let counted = [
             (
                 self.recordings.unended() as u64,
                 "recordings that were not finished, whose latest events may be missing",
             ),
-            (unended.count() as u64, "spans that begin and never end, which are in no row"),
-            (strays, "ends that match no begin, which are in no row"),
+            (
+                guessed.unended + self.own_json.unended() as u64,
+                "spans that begin and never end, which are in no row",
+            ),
+            (guessed.stray_ends, "ends that match no begin, which are in no row"),
             (self.counters.unreadable, "counter values that are not numbers, which were left out"),
             (self.samples, "stack samples, which have no duration and are in no row"),
-            (
-                self.recordings.carried_from_missing_parts(),
-                "spans that began in an earlier file, whose calls there count as their self time",
-            ),
-            (self.recordings.lost(), "events that the trace lacks, and so these figures lack too"),
-            (
-                self.recordings.lost_gpu_records(),
-                "records of GPU work that were dropped or invalid, which are in no figure",
-            ),
         ];
-        let mut report = Report::default();
-        report.warnings = [warnings, take(&mut self.recordings.warnings)].concat();
-        let counted = counted.into_iter().filter(|&(count, _)| count > 0);
-        report.warnings.extend(counted.map(|(count, what)| format!("{what}: {count}")));
-        report.wall_ns = self.recordings.wall_ns().unwrap_or(0).max(others.1.abs_diff(others.0));
-        report.process = self.recordings.process();
-        report.open = self.open_scopes(last);
+        let counted = counted.into_iter().chain(self.recordings.gaps(|replay| !is_stored[replay]));
+        warnings.append(&mut self.warnings);
+        warnings
+            .extend(counted.filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")));
+        guessed.report.counters = take(&mut self.counters).into_rows();
 
-        let mut tree = Tree::new(self.rows.id(OWN_DOMAIN, "[overflow: paths]")?);
-        let sizes = (self.numbered as usize, self.threads.len());
-        let span_paths = sweep::run(self.spans, self.pushes, sizes, &mut self.rows, &mut tree)?;
-        let watched_ns = |process| self.recordings.length_ns(process).unwrap_or(report.wall_ns);
-        report.gpu = self.gpu.charge(&span_paths, watched_ns, &mut self.rows, &mut tree);
-        if tree.has_overflowed {
-            report.warnings.push(format!(
-                "paths past the limit of {PATHS}, or of {PATH_DEPTH} steps, stand in the tree as `[overflow: paths]`"
-            ));
+        let (mut reports, lengths_ns) = (Vec::new(), self.recordings.replay_lengths_ns());
+        for (index, replay) in take(&mut self.replays).into_iter().enumerate() {
+            reports.push(match is_stored[index] {
+                true => replay.into_stored_report(),
+                false => replay.recompute(lengths_ns[index], self.calls.as_mut())?,
+            });
         }
-        report.paths = tree.into_paths(&self.rows.all);
-        report.rows = self.rows.all;
-        report.rows.retain(|row| row.count > 0 || row.total_ns > 0 || row.gpu_ns.is_some());
-        report.rows.iter_mut().for_each(derive);
-        report.sort(Column::Total, Order::Descending);
-        report.counters = self.counters.into_rows();
-        let memory_series;
-        (report.memory, memory_series) =
+        let (memory, memory_series) =
             self.memory.finish(self.recordings.start().unwrap_or(first), &self.recordings.lanes());
-        Ok(Profile { memory_series, rank: self.rank, ..Profile::of(report) })
+        let has_guesses = others.is_some() || guessed.report != Report::default();
+        let is_one_stored_report = is_stored == [true] && !has_guesses;
+        // First, so that its tree keeps its order.
+        reports.splice(..0, has_guesses.then_some(guessed.report));
+        let mut report = side_by_side(reports);
+        if !is_one_stored_report {
+            (report.wall_ns, report.memory) = (wall_ns, memory);
+            report.process = self.recordings.process();
+        }
+        warnings.extend(take(&mut report.warnings).into_iter().chain(self.splitter.warnings()));
+        report.warnings = warnings;
+        Ok((Profile { memory_series, rank: self.rank, ..Profile::of(report) }, self.calls))
     }
+}
 
-    fn open_scopes(&self, last: i64) -> Vec<OpenScope> {
-        let describe = |span: &Span| {
-            let (row, mut scope) = (&self.rows.all[span.row as usize], OpenScope::default());
-            (scope.name, scope.domain) = (row.name.clone(), row.domain.clone());
-            let thread = self.threads.get(span.track as usize);
-            scope.thread = thread.map(|thread| thread.name.as_ref().unwrap_or(&thread.tid).clone());
-            scope.age_ns = span.end.min(last).abs_diff(span.start);
-            scope
-        };
-        let unfinished = self.spans.iter().filter(|span| span.kind == Kind::Unfinished);
-        let mut open: Vec<_> = unfinished.take(OPEN_LISTED).map(describe).collect();
-        open.sort_by_key(|scope| Reverse(scope.age_ns));
-        open
-    }
+/// Adds up the rows, trees, counters and GPU work of the recordings in one trace.
+fn side_by_side(mut reports: Vec<Report>) -> Report {
+    spell_alike(&mut Vec::from_iter(&mut reports));
+    let merged = reports.into_iter().reduce(|mut merged, mut other| {
+        // Or a copy of a recording would pass for a later part of it.
+        other.process = None;
+        merged.merge(&other);
+        merged.open.sort_by_key(|scope| Reverse(scope.age_ns));
+        merged
+    });
+    merged.unwrap_or_default()
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use opscope::__command::merge_memory;
-use opscope::report::{self, DeviceMemory};
+use anyhow::Result;
+use opscope_format::report::editing::merge_memory;
+use opscope_format::report::{self, DeviceMemory};
 use serde::Serialize;
 
 use crate::chrome::{Event, for_each_member, text, whole};
@@ -126,17 +126,33 @@ impl Memory {
         };
         let total = event.arg("total").or_else(|| event.arg(&name));
         let Some(total) = total.and_then(whole) else { return Ok(false) };
+        let mut tags = Vec::new();
+        for_each_member(event.args, |key, value| {
+            tags.extend(
+                key.strip_prefix("tag ").map(|tag| (tag.to_owned(), whole(value).unwrap_or(0))),
+            );
+        });
+        self.update((device, process), ns, total, tags.iter().map(|(tag, bytes)| (&**tag, *bytes)));
+        Ok(true)
+    }
+
+    /// Takes a device's live bytes in one process, and those of the tags that changed.
+    pub fn update<'a>(
+        &mut self,
+        (device, process): (&str, u32),
+        ns: i64,
+        total: u64,
+        tags: impl Iterator<Item = (&'a str, u64)>,
+    ) {
         let history = self.series.entry((device.to_owned(), process)).or_default();
         let before = history.updates.len();
-        for_each_member(event.args, |key, value| {
-            if let Some(tag) = key.strip_prefix("tag ").map(|tag| history.tag(tag)) {
-                history.add(ns, total, (tag, whole(value).unwrap_or(0)));
-            }
-        });
+        for (tag, bytes) in tags {
+            let tag = history.tag(tag);
+            history.add(ns, total, (tag, bytes));
+        }
         if history.updates.len() == before {
             history.add(ns, total, (NO_TAG, 0));
         }
-        Ok(true)
     }
 
     pub fn instant(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<()> {
@@ -159,14 +175,10 @@ impl Memory {
     }
 
     /// `recording` is a process and a start. Each part of a recording sums up those before it.
-    pub fn section(&mut self, event: &Event<'_>, recording: (u32, u64)) -> Result<()> {
-        let section = event.args.map_or("{}", |section| section.get());
-        let section = serde_json::from_str(section).context("in `opscope_memory`")?;
-        let time = event.time().unwrap_or(0);
+    pub fn section(&mut self, section: report::Memory, recording: (u32, u64), time: i64) {
         if self.sections.get(&recording).is_none_or(|&(known, _)| known <= time) {
             self.sections.insert(recording, (time, section));
         }
-        Ok(())
     }
 
     /// A process with no section gets one from its updates. `lanes` goes by process.

@@ -1,20 +1,31 @@
 //! From a trace's events to a report.
 //!
-//! `collect` keeps a few bytes of each event. Once all are in, `pairs` joins begins to ends,
-//! `sweep` walks the spans in order of time, and `gpu` charges the kernels to their paths.
+//! `collect` takes the events one by one, and `finish` makes the report once all are in.
+//!
+//! - opscope's recordings say which path each span is on. They go to a `replay` as typed records:
+//!   straight from a native file, or from JSON through `own_json`.
+//! - Other tools' traces, and opscope's older ones, go to `guess`, which works out what stands
+//!   under what from the times.
 
+mod calls;
 mod collect;
 mod counters;
 mod finish;
-mod gpu;
+mod guess;
 mod memory;
 mod names;
-mod own;
-mod pairs;
+mod native;
+mod own_json;
 mod recordings;
-mod span;
-mod sweep;
-mod tree;
+mod replay;
+mod split;
 
-pub use collect::Collector;
+pub use calls::{CallRow, for_each_call};
+pub use collect::{Collector, Options};
 pub use memory::Series;
+
+/// Adds without wrapping.
+#[inline]
+fn add(sum: &mut u64, amount: u64) {
+    *sum = sum.saturating_add(amount);
+}

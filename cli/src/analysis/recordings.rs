@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use anyhow::Result;
-use opscope::report::Process;
+use opscope_format::report::{Lost, Process};
 
-use super::span::add;
-use crate::chrome::{Event, for_each_member, text, whole};
+use super::add;
 
 /// A recording, or the part of one between two switches of its file.
 struct Recording {
     identity: Process,
+    /// The index of its replay, which all parts of a recording share.
+    replay: usize,
+    /// When the whole recording began, and when this part did.
+    zero: i64,
     start: i64,
     end: Option<i64>,
     /// The latest time in it, which stands for the end of one that has none.
@@ -26,13 +28,18 @@ impl Recording {
     fn end(&self) -> i64 {
         self.end.unwrap_or(self.reached)
     }
+
+    fn length_ns(&self) -> u64 {
+        self.end().abs_diff(self.start)
+    }
 }
 
 /// The recordings of each process. There are several where one was appended to another.
 #[derive(Default)]
 pub struct Recordings {
     by_process: Vec<Vec<Recording>>,
-    pub warnings: Vec<String>,
+    /// The index of the replay of each process and start.
+    replays: BTreeMap<(u32, u64), usize>,
 }
 
 impl Recordings {
@@ -41,10 +48,31 @@ impl Recordings {
         self.by_process.get(process as usize).is_some_and(|list| !list.is_empty())
     }
 
-    /// Names the process's latest recording, within which path ids hold.
     #[inline]
-    pub fn number(&self, process: u32) -> (u32, usize) {
-        (process, self.by_process.get(process as usize).map_or(0, Vec::len))
+    fn latest(&self, process: u32) -> Option<&Recording> {
+        self.by_process.get(process as usize)?.last()
+    }
+
+    /// The index of the replay of the process's latest recording.
+    #[inline]
+    pub fn replay(&self, process: u32) -> usize {
+        self.latest(process).map_or(0, |recording| recording.replay)
+    }
+
+    /// When that began, on the file's timeline.
+    #[inline]
+    pub fn zero(&self, process: u32) -> i64 {
+        self.latest(process).map_or(0, |recording| recording.zero)
+    }
+
+    /// Whether that is being read from a part after its first.
+    #[inline]
+    pub fn is_later_part(&self, process: u32) -> bool {
+        self.latest(process).is_some_and(|recording| recording.start > recording.zero)
+    }
+
+    pub fn rank(&self, process: u32) -> Option<u32> {
+        self.latest(process)?.identity.rank
     }
 
     #[inline]
@@ -52,19 +80,21 @@ impl Recordings {
         self.by_process.get_mut(process as usize)?.last_mut()
     }
 
-    pub fn begin(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
-        event.anchor_unix_ns()?;
-        let mut identity = Process::default();
-        identity.pid = text(event.pid)?.parse().unwrap_or(0);
-        identity.host = text(event.arg("host"))?.into_owned();
-        identity.rank = event.count("rank").and_then(|rank| rank.try_into().ok());
-        identity.start_unix_ns = event.count("start_unix_ns").unwrap_or(0);
-        let from_ns = event.count("from_ns").unwrap_or(0);
-        let (start, process) =
-            (event.time().unwrap_or(0).saturating_add_unsigned(from_ns), process as usize);
+    /// Gives the index of its replay, which is `new_replay` unless it is a part of a known recording.
+    pub fn begin(
+        &mut self,
+        process: u32,
+        identity: Process,
+        (zero, start): (i64, i64),
+        new_replay: usize,
+    ) -> usize {
+        let replay = *self.replays.entry((process, identity.start_unix_ns)).or_insert(new_replay);
+        let process = process as usize;
         self.by_process.resize_with(self.by_process.len().max(process + 1), Vec::new);
         self.by_process[process].push(Recording {
             identity,
+            replay,
+            zero,
             start,
             end: None,
             reached: start,
@@ -72,22 +102,18 @@ impl Recordings {
             lost_gpu_records: 0,
             carried_over: (0, start),
         });
-        Ok(())
+        replay
     }
 
-    pub fn end(&mut self, event: &Event<'_>, process: u32) -> Result<()> {
+    pub fn end(&mut self, process: u32, time: i64, lost: Option<Lost>) {
         if let Some(recording) = self.current(process) {
-            recording.end = Some(event.time()?);
-            for_each_member(event.arg("lost"), |key, count| {
-                if key == "events" {
-                    recording.lost = whole(count).unwrap_or(recording.lost);
-                } else if key.ends_with("gpu_records") {
-                    let lost = &mut recording.lost_gpu_records;
-                    *lost = lost.saturating_add(whole(count).unwrap_or(0));
-                }
-            });
+            recording.end = Some(time);
+            if let Some(lost) = lost {
+                recording.lost = lost.events;
+                recording.lost_gpu_records =
+                    lost.gpu_records.saturating_add(lost.invalid_gpu_records);
+            }
         }
-        Ok(())
     }
 
     #[inline]
@@ -113,8 +139,8 @@ impl Recordings {
     }
 
     /// Tells the process's latest recording from its others, in all its parts.
-    pub fn start_unix_ns(&mut self, process: u32) -> u64 {
-        self.current(process).map_or(0, |recording| recording.identity.start_unix_ns)
+    pub fn start_unix_ns(&self, process: u32) -> u64 {
+        self.latest(process).map_or(0, |recording| recording.identity.start_unix_ns)
     }
 
     fn all(&self) -> impl Iterator<Item = &Recording> {
@@ -124,7 +150,14 @@ impl Recordings {
     /// The time for which a process was recorded, if by opscope.
     pub fn length_ns(&self, process: u32) -> Option<u64> {
         let list = self.by_process.get(process as usize)?;
-        list.iter().map(|one| one.end().abs_diff(one.start)).reduce(u64::saturating_add)
+        list.iter().map(Recording::length_ns).reduce(u64::saturating_add)
+    }
+
+    /// The length of the parts that share each replay.
+    pub fn replay_lengths_ns(&self) -> Vec<u64> {
+        let mut lengths = vec![0; self.replays.len()];
+        self.all().for_each(|part| add(&mut lengths[part.replay], part.length_ns()));
+        lengths
     }
 
     /// The lane of each process. Runs of one host and rank that follow each other share a lane,
@@ -157,8 +190,28 @@ impl Recordings {
         lengths.into_values().max()
     }
 
+    /// What the figures lack where they come from events, as counts with their descriptions.
+    /// `is_recomputed` goes by replay: a stored report speaks for itself.
+    pub fn gaps(&self, is_recomputed: impl Fn(usize) -> bool) -> [(u64, &'static str); 3] {
+        let sum = |count: fn(&Recording) -> u64| {
+            let recomputed = self.all().filter(|part| is_recomputed(part.replay));
+            recomputed.map(count).fold(0, u64::saturating_add)
+        };
+        [
+            (
+                self.carried_from_missing_parts(&is_recomputed),
+                "spans that began in an earlier file, whose calls there count as their self time",
+            ),
+            (sum(|part| part.lost), "events that the trace lacks, and so these figures lack too"),
+            (
+                sum(|part| part.lost_gpu_records),
+                "records of GPU work that were dropped or invalid, which are in no figure",
+            ),
+        ]
+    }
+
     /// The spans of each part that reaches back into one that is missing.
-    pub fn carried_from_missing_parts(&self) -> u64 {
+    fn carried_from_missing_parts(&self, is_recomputed: impl Fn(usize) -> bool) -> u64 {
         let mut count = 0;
         for list in &self.by_process {
             let mut parts: Vec<_> = list.iter().collect();
@@ -169,7 +222,7 @@ impl Recordings {
                     unbroken_from = part.start;
                 }
                 until = until.max(part.end());
-                if part.carried_over.1 < unbroken_from {
+                if part.carried_over.1 < unbroken_from && is_recomputed(part.replay) {
                     count += part.carried_over.0;
                 }
             }
@@ -179,14 +232,6 @@ impl Recordings {
 
     pub fn start(&self) -> Option<i64> {
         self.all().map(|recording| recording.start).min()
-    }
-
-    pub fn lost(&self) -> u64 {
-        self.all().map(|recording| recording.lost).fold(0, u64::saturating_add)
-    }
-
-    pub fn lost_gpu_records(&self) -> u64 {
-        self.all().map(|recording| recording.lost_gpu_records).fold(0, u64::saturating_add)
     }
 
     pub fn unended(&self) -> usize {

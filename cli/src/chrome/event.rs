@@ -27,6 +27,11 @@ pub struct Event<'a> {
     pub scope: Raw<'a>,
     /// opscope's own, for a row that is split by arguments.
     pub variant: Raw<'a>,
+    /// opscope's own: the id of the span's path.
+    pub path: Raw<'a>,
+    /// opscope's own: the threads on which a call began, and on which queued work was released.
+    pub begin_tid: Raw<'a>,
+    pub release_tid: Raw<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +71,9 @@ impl<'a> Event<'a> {
                 b"\"bind_id\"" => &mut event.bind_id,
                 b"\"scope\"" => &mut event.scope,
                 b"\"variant\"" => &mut event.variant,
+                b"\"path\"" => &mut event.path,
+                b"\"begin_tid\"" => &mut event.begin_tid,
+                b"\"release_tid\"" => &mut event.release_tid,
                 other => return is_plain &= !other.contains(&b'\\'),
             };
             is_plain &= field.is_none();
@@ -135,7 +143,7 @@ impl<'a> Event<'a> {
     /// For opscope's first event: the wall-clock time from which the file counts, unless absent.
     pub fn anchor_unix_ns(&self) -> Result<Option<i64>> {
         let (version, known) =
-            (self.count("version").unwrap_or(0), opscope::__command::TRACE_VERSION);
+            (self.count("version").unwrap_or(0), opscope_format::chrome::VERSION);
         if version > known.into() {
             bail!("the trace's format version is {version}, and this opscope reads up to {known}");
         }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use clap::ValueEnum;
 use foldhash::HashSet;
-use opscope::__command::{DEFAULT_DOMAIN, with_module, with_variant};
-use opscope::Report;
-use opscope::report::Row;
+use opscope_format::Report;
+use opscope_format::names::DEFAULT_DOMAIN;
+use opscope_format::report::Row;
+use opscope_format::text::{with_module, with_variant};
 use serde::Serialize;
 
 const LEAST_TIME_FLOOR_NS: u64 = 100_000;
@@ -203,7 +204,7 @@ fn times(
                 }
                 _ => row.name.clone(),
             };
-            let name = with_variant(name, &row.variant);
+            let name = with_variant(name, row.variant.as_deref());
             for (changes, ns) in [(&mut changes, ns), (&mut totals, row.total_ns)] {
                 let change = changes
                     .entry((name.clone(), &*row.domain))

@@ -9,7 +9,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
-use opscope::__command::{cautions, filter};
+use opscope_format::filter::Filter;
+use opscope_format::report::cautions;
 
 use crate::output::{Output, tell};
 use crate::profile::{Profile, sources, spell_alike};
@@ -65,7 +66,8 @@ enum Format {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let accepts = filter(&options.filter.join(","))?;
+    let filter = Filter::parse(&options.filter.join(","))?;
+    let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
     let paths = [options.old.clone(), options.new.clone()];
     let (output, sources) = (Output::new(options.output.as_deref(), &paths)?, sources(&paths)?);
     let (mut old, mut new) =

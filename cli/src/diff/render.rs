@@ -4,7 +4,10 @@ use std::fmt;
 use std::io::Write;
 
 use anyhow::Result;
-use opscope::__command::{DEFAULT_DOMAIN, bytes, printable, time, write_table};
+use opscope_format::names::DEFAULT_DOMAIN;
+use opscope_format::report::grid::write_table;
+use opscope_format::report::units::{bytes, time};
+use opscope_format::text::printable;
 
 use super::compare::{Change, Comparison, Section, Unit};
 
@@ -14,7 +17,7 @@ const NAMED: usize = 5;
 fn amount(unit: Unit, value: u64) -> String {
     match unit {
         Unit::Ns => time(value),
-        Unit::Bytes => bytes(value),
+        Unit::Bytes => bytes(value.into()),
     }
 }
 

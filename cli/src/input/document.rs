@@ -4,6 +4,8 @@ use std::io::Read;
 
 use anyhow::{Result, bail};
 
+use super::native::{self, NativeReader};
+use super::source::Decoded;
 use super::window::{Refusal, Window, first, first_length};
 use crate::chrome::{Event, masked, write_portable};
 use crate::limits;
@@ -18,6 +20,11 @@ pub trait Visitor {
 
     /// A key beside `traceEvents`, and its value's text.
     fn member(&mut self, _key: &str, _value: &str) {}
+
+    /// All of a native trace. Unless the visitor knows better, it gets that as Chrome's events.
+    fn native(&mut self, reader: &mut NativeReader<'_>) -> Result<()> {
+        native::as_events(reader, self)
+    }
 
     /// Whether the rest of the file can be left unread.
     fn has_enough(&self) -> bool {
@@ -34,7 +41,14 @@ pub enum Content {
 }
 
 pub fn read(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Content> {
-    let window = Window::new(super::decoded(bytes)?);
+    let window = match super::decoded(bytes)? {
+        Decoded::Text(text) => Window::new(text),
+        Decoded::Native(bytes) => {
+            let mut reader = NativeReader::new(bytes)?;
+            visitor.native(&mut reader)?;
+            return Ok(Content::Trace(reader.warnings()));
+        }
+    };
     let mut reader = Reader { window, visitor, warnings: Vec::new() };
     let is_whole = match reader.window.peek()? {
         Some(b'[') => reader.array()?,
@@ -88,7 +102,9 @@ impl<V: Visitor> Reader<'_, V> {
             Some(_) => return Err(self.window.unexpected("an event, which begins with `{`")),
             None => return Ok(false),
         }
-        let taken = self.window.value(limits::EVENT_BYTES, |text| {
+        let is_report = self.window.begins_with("{\"name\":\"opscope_report\"")?;
+        let limit = if is_report { limits::VALUE_BYTES } else { limits::EVENT_BYTES };
+        let taken = self.window.value(limit, |text| {
             let strict;
             let (event, text, length) = match Event::scan(text) {
                 Some((event, length)) => (event, &text[..length], length),

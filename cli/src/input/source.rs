@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use opscope::__command::printable;
+use opscope_format::native::MAGIC;
+use opscope_format::text::printable;
 use tempfile::NamedTempFile;
 
 use super::utf16::Utf16;
@@ -33,6 +34,12 @@ impl Source {
 
     pub fn is_rereadable(&self) -> bool {
         self.copy.is_some() || self.path.as_ref().is_some_and(|path| path.is_file())
+    }
+
+    /// Whether it is a file that can be read twice, and begins as a native trace does.
+    pub fn is_native_file(&self) -> bool {
+        let first_bytes = self.is_rereadable().then(|| self.open().and_then(decoded));
+        matches!(first_bytes, Some(Ok(Decoded::Native(_))))
     }
 
     /// Copies a pipe to a temporary file, so that it can be opened again.
@@ -82,14 +89,20 @@ type Peeked<R> = io::Chain<Cursor<Vec<u8>>, R>;
 
 fn peek<R: Read>(mut bytes: R) -> io::Result<Peeked<R>> {
     let mut head = Vec::new();
-    match bytes.by_ref().take(4).read_to_end(&mut head) {
+    match bytes.by_ref().take(MAGIC.len() as u64).read_to_end(&mut head) {
         Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
         _ => Ok(Cursor::new(head).chain(bytes)),
     }
 }
 
-/// UTF-8 with no byte-order mark, whatever the first bytes say that it was.
-pub fn decoded<'a>(bytes: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+/// A file's bytes, after any decompression.
+pub enum Decoded<'a> {
+    Native(Box<dyn Read + 'a>),
+    /// UTF-8 with no byte-order mark, whatever the first bytes say that it was.
+    Text(Box<dyn Read + 'a>),
+}
+
+pub fn decoded<'a>(bytes: impl Read + 'a) -> Result<Decoded<'a>> {
     let bytes = peek(bytes)?;
     let is_gzip = bytes.get_ref().0.get_ref().starts_with(&[0x1f, 0x8b]);
     let plain: Box<dyn Read + 'a> =
@@ -97,20 +110,24 @@ pub fn decoded<'a>(bytes: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let mut plain = peek(plain).context("the gzip data is damaged")?;
     let head = plain.get_mut().0;
     let (mark, unit): (_, Option<fn(_) -> _>) = match head.get_ref()[..] {
+        // Even a file that is cut within its first bytes is known by them.
+        ref first @ [_, ..] if MAGIC.starts_with(first) => {
+            return Ok(Decoded::Native(Box::new(plain)));
+        }
         [0xef, 0xbb, 0xbf, ..] => (3, None),
         [0xff, 0xfe, ..] => (2, Some(u16::from_le_bytes)),
         [0xfe, 0xff, ..] => (2, Some(u16::from_be_bytes)),
-        [0x28, 0xb5, 0x2f, 0xfd]
-        | [0xfd, b'7', b'z', b'X']
-        | [b'P', b'K', 3, 4]
-        | [b'B', b'Z', b'h', _] => {
+        [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', ..]
+        | [b'P', b'K', 3, 4, ..]
+        | [b'B', b'Z', b'h', _, ..] => {
             bail!("it is compressed, but not with gzip: unpack it first")
         }
         _ => (0, None),
     };
     head.set_position(mark);
-    Ok(match unit {
+    Ok(Decoded::Text(match unit {
         Some(unit) => Box::new(Utf16::new(plain, unit)),
         None => Box::new(plain),
-    })
+    }))
 }

@@ -134,6 +134,13 @@ impl<'a> Window<'a> {
         Ok(is_next)
     }
 
+    /// Whether the unused text begins with `prefix`.
+    #[inline]
+    pub fn begins_with(&mut self, prefix: &str) -> Result<bool> {
+        while self.text.len() - self.used < prefix.len() && self.fault.is_none() && self.grow()? {}
+        Ok(self.text[self.used..].starts_with(prefix))
+    }
+
     /// Goes back to the start of a text that has been kept.
     pub fn rewind(&mut self) {
         self.used = 0;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use opscope::__command::cautions;
+use opscope_format::report::cautions;
 use serde_json::json;
 
 use crate::chrome::write_portable;
@@ -62,7 +62,7 @@ pub fn run(options: &Options) -> Result<()> {
             Ok(())
         }),
         [None, _] => {
-            let profile = Profile::load_all(&sources)?;
+            let profile = Profile::load_all(&sources, &Default::default())?;
             cautions(&profile.report).for_each(|caution| tell("warning", &caution));
             view::write_json(&output, &profile)?;
             if !output.is_file() {
@@ -109,7 +109,7 @@ fn write_timeline<R: Read>(
     open: impl Fn(usize) -> Result<R>,
 ) -> Result<Vec<String>> {
     let origin = surveys.iter().filter_map(Survey::start_unix_ns).min();
-    let head = json!({"version": opscope::__command::TRACE_VERSION, "start_unix_ns": origin, "files": names});
+    let head = json!({"version": opscope_format::chrome::VERSION, "start_unix_ns": origin, "files": names});
     let opening = format!(
         "[\n{{\"name\":\"opscope_merge\",\"ph\":\"M\",\"pid\":0,\"tid\":0,\"ts\":0,\"args\":{head}}}"
     );

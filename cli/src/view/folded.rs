@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use anyhow::Result;
-use opscope::__command::{labeller, printable};
-use opscope::Report;
+use opscope_format::Report;
+use opscope_format::report::labeller;
+use opscope_format::text::printable;
 
 use crate::output::tell;
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use opscope::__command::{all_self_ns, cautions, labeller};
+use opscope_format::report::{all_self_ns, cautions, labeller};
 use serde_json::json;
 
 use crate::profile::Profile;

@@ -10,12 +10,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use opscope::__command::{cautions, column_names, filter};
-use opscope::report::{Column, Order};
+use opscope_format::filter::Filter;
+use opscope_format::report::{Column, Order};
+use opscope_format::report::{cautions, column_names};
 
 use crate::output::{Output, tell};
 use crate::profile::{Profile, distinct_sources};
-use crate::ranks;
+use crate::{analysis, ranks};
 
 /// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks or an HTML page
 #[derive(Args)]
@@ -23,12 +24,13 @@ use crate::ranks;
 Examples:
   opscope report trace.json --sort self --top 10
   opscope report pytorch.json.gz --filter 'aten::*,-aten::empty*'
+  opscope report run.opscope --split-by shape
   opscope report trace.json --format tree
   opscope report trace.json -o report.html
   opscope report trace-*.json          all ranks, with the slowest for each operator
   ssh node cat trace.json.gz | opscope report -")]
 pub struct Options {
-    /// Reports or Chrome traces, plain or gzip; `-` is standard input. Several are merged
+    /// Reports, native traces or Chrome traces, plain or gzip; `-` is standard input. Several are merged
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// [default: by the output's extension, or table]
@@ -53,6 +55,12 @@ pub struct Options {
     /// In a table, list every kernel and holder, and the sites that were never reached
     #[arg(short, long)]
     long: bool,
+    /// Recompute from a trace's events, in place of using the report that it holds
+    #[arg(long)]
+    from_events: bool,
+    /// Give operators a row for each value of these comma-separated arguments; needs a trace
+    #[arg(long, value_name = "ARG", value_delimiter = ',', value_parser = argument_name)]
+    split_by: Vec<String>,
     /// Weigh folded stacks by GPU time, not host time
     #[arg(long)]
     gpu: bool,
@@ -68,8 +76,15 @@ enum Format {
     Html,
 }
 
+fn argument_name(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned())
+        .filter(|name| !name.is_empty())
+        .ok_or("expected an argument's name")
+}
+
 pub fn run(options: &Options) -> Result<()> {
-    let accepts = filter(&options.filter.join(","))?;
+    let filter = Filter::parse(&options.filter.join(","))?;
+    let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
     let output = Output::new(options.output.as_deref(), &options.files)?;
     let by_extension = || Format::from_str(&output.extension()?, true).ok();
     let format = options.format.or_else(by_extension).unwrap_or(Format::Table);
@@ -78,7 +93,8 @@ pub fn run(options: &Options) -> Result<()> {
         "--gpu goes with --format folded; the other forms always show GPU time"
     );
     let sources = distinct_sources(&options.files)?;
-    let mut profile = Profile::load_all(&sources)?;
+    let (from_events, split_by) = (options.from_events, options.split_by.clone());
+    let mut profile = Profile::load_all(&sources, &analysis::Options { from_events, split_by })?;
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);
     let order = if is_text == options.reverse { Order::Descending } else { Order::Ascending };

@@ -1,8 +1,8 @@
 //! `--filter` and `--top`.
 
 use foldhash::HashSet;
-use opscope::__command::retain_rows;
-use opscope::Report;
+use opscope_format::Report;
+use opscope_format::report::editing::retain_rows;
 
 /// Keeps the first `top` rows that are accepted, their paths, and the paths above those. Gives
 /// true if that leaves nothing of a report that had rows.

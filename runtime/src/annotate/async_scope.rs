@@ -1,5 +1,7 @@
 //! Calls that run in stretches, on any threads.
 
+use opscope_format::record::Kind;
+
 use super::details::{Details, with_details};
 use super::future::Profiled;
 use super::{Gated, scope::Scope};
@@ -103,7 +105,7 @@ pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>))
     fn begin(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Box<Call>> {
         with_details(site, describe, |call| {
             let shown = call.shown;
-            let recorded = call.record(|recorder, name| Some(recorder.begin(name)));
+            let recorded = call.record(|recorder, name| Some(recorder.begin(name, Kind::Future)));
             (recorded.is_some() || shown.is_some())
                 .then(|| Box::new(Call { recorded, shown, tag: tags::current() }))
         })

@@ -187,7 +187,7 @@ impl Details<'_> {
     /// The arguments, if they go anywhere.
     #[cfg(feature = "tracing")]
     #[inline]
-    pub(crate) fn traced_args(&mut self) -> Option<&mut crate::record::args::Args> {
+    pub(crate) fn traced_args(&mut self) -> Option<&mut opscope_format::record::ArgsWriter> {
         let wants_args = self.wants_args();
         Some(&mut self.recorder.as_mut().filter(|_| wants_args)?.payload.args)
     }

@@ -5,9 +5,9 @@ use super::values::Quantity;
 use crate::catalog::sites::{IDLE, Site};
 use crate::catalog::{NameId, names};
 use crate::record::counters::{self, Update};
-use crate::record::event::MarkerScope;
 use crate::record::{Busy, mirror};
 use crate::{ENABLED, Number};
+use opscope_format::record::MarkerScope;
 
 /// Sets a marker.
 #[inline(always)]

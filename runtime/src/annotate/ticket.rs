@@ -4,7 +4,7 @@ use super::Gated;
 use super::scope::Scope;
 use crate::catalog::NameId;
 use crate::ledger::tags;
-use crate::record::{Busy, Handoff, Step};
+use crate::record::{Busy, Step, TicketContents};
 use crate::{ENABLED, session};
 
 /// Carries the current path and memory tag to work that runs later, on any thread, so that the work stands under
@@ -26,7 +26,7 @@ use crate::{ENABLED, session};
 /// Under a [schedule](crate::Config::schedule), the work belongs to the step in which the ticket
 /// was made. For work that lasts many steps, such as a loader's thread, use [`bind`].
 pub struct Ticket {
-    handoff: Gated<Handoff>,
+    contents: Gated<TicketContents>,
     tag: Gated<NameId>,
 }
 
@@ -55,20 +55,29 @@ impl Ticket {
 
     #[inline]
     fn in_step(step: Step) -> Self {
-        fn hand_off(step: Step) -> Option<Handoff> {
+        fn hand_off(step: Step) -> Option<TicketContents> {
             let mut busy = Busy::enter()?;
             session::start_from_environment();
             Some(busy.recorder()?.hand_off(step))
         }
-        Self { handoff: Gated::new(|| hand_off(step)), tag: Gated::new(|| Some(tags::current())) }
+        Self { contents: Gated::new(|| hand_off(step)), tag: Gated::new(|| Some(tags::current())) }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
     /// this call, the whole wait counts as one for a worker.
+    ///
+    /// A trace names the call that released the work: the one that has just ended on this thread,
+    /// or else the one that is running there.
     #[inline]
     pub fn ready(&mut self) {
-        if let Some(handoff) = self.handoff.get_mut() {
-            handoff.ready();
+        fn note_releaser(contents: &mut TicketContents) -> Option<()> {
+            Busy::enter()?.recorder_of(contents.epoch).map(|it| it.note_releaser(contents))
+        }
+        if let Some(contents) = self.contents.get_mut() {
+            contents.ready();
+            if contents.wants_releaser() {
+                note_releaser(contents);
+            }
         }
     }
 
@@ -76,11 +85,11 @@ impl Ticket {
     /// and ends the wait for a worker.
     #[inline]
     pub fn enter(mut self) -> Entered {
-        fn take_over(handoff: Handoff) -> Option<crate::record::Token> {
-            Busy::enter()?.recorder_of(handoff.epoch)?.take_over(handoff)
+        fn take_over(contents: TicketContents) -> Option<crate::record::Token> {
+            Busy::enter()?.recorder_of(contents.epoch)?.take_over(contents)
         }
         let tag = Gated::new(|| tags::restore(self.tag.take()?));
-        Entered { _path: Scope::new(|| take_over(self.handoff.take()?)), _tag: tag }
+        Entered { _path: Scope::new(|| take_over(self.contents.take()?)), _tag: tag }
     }
 
     /// A ticket for the same path and tag, with no arrow and no waits.
@@ -88,7 +97,7 @@ impl Ticket {
     #[inline]
     pub fn repeat(&self) -> Self {
         Self {
-            handoff: Gated::new(|| self.handoff.get().map(Handoff::repeat)),
+            contents: Gated::new(|| self.contents.get().map(TicketContents::repeat)),
             tag: Gated::new(|| self.tag.get().copied()),
         }
     }
@@ -104,11 +113,11 @@ impl Default for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        fn discard(handoff: Handoff) -> Option<()> {
-            Busy::enter()?.recorder_of(handoff.epoch).map(|recorder| recorder.discard(handoff))
+        fn discard(contents: TicketContents) -> Option<()> {
+            Busy::enter()?.recorder_of(contents.epoch).map(|recorder| recorder.discard(contents))
         }
         if ENABLED {
-            self.handoff.take().filter(Handoff::has_owner).and_then(discard);
+            self.contents.take().filter(TicketContents::has_owner).and_then(discard);
         }
     }
 }

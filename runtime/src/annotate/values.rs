@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::Number;
-use crate::record::args::Value;
+use opscope_format::record::Value;
 
 /// A value that a trace keeps as it is.
 #[diagnostic::on_unimplemented(

@@ -5,14 +5,12 @@ use std::sync::{Mutex, MutexGuard};
 
 use foldhash::fast::FixedState;
 
-use super::Table;
+pub(crate) use opscope_format::names::OWN_DOMAIN;
+pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
+
+use super::{Filter, Table};
 use crate::{limits, os};
 
-/// The domain of a site that names none.
-pub const DEFAULT_DOMAIN: &str = "default";
-/// The domain of custom operators, and of all that runs under them.
-pub const CUSTOM_DOMAIN: &str = "Custom Operator";
-pub(crate) const OWN_DOMAIN: &str = "opscope";
 const THREAD_DOMAIN: &str = "opscope thread";
 
 /// Never zero, so that it can be an active site's state.
@@ -42,6 +40,10 @@ pub(crate) struct Name<'a> {
 impl<'a> Name<'a> {
     pub(crate) const fn plain(domain: &'a str, name: &'a str) -> Self {
         Self { domain, name, module: None, variant: None, role: Role::Plain }
+    }
+
+    pub(crate) fn passes(&self, filter: &Filter) -> bool {
+        filter.accepts(self.domain, self.name)
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::{Mutex, MutexGuard};
 
 use foldhash::fast::FixedState;
 
+use opscope_format::names::fold;
+
 use super::names::{self, CUSTOM_DOMAIN, OWN_DOMAIN};
 use super::{Name, NameId, Role, Table};
 use crate::{limits, os};
@@ -105,29 +107,6 @@ fn repeated(parent: PathId, source: NameId) -> Option<PathId> {
         [path.parent.0, path.source.0, path.owner.0]
     };
     fold(parent.0, source.0, source.get().role == Role::Custom, step).map(PathId)
-}
-
-/// Folds recursion, which would otherwise make paths without end. `a/a` is `a`, and `a/b/a/b` is
-/// `a/b`; but `seq/block/seq` stays, because no step in it has been taken before.
-///
-/// `step` gives a path's parent, source and owner. The root is path 0.
-pub fn fold(
-    parent: u32,
-    source: u32,
-    is_custom: bool,
-    step: impl Fn(u32) -> [u32; 3],
-) -> Option<u32> {
-    let ancestry =
-        successors(Some(parent), |&path| Some(step(path)[0])).take_while(|&path| path != 0);
-    let mut same_name = ancestry.filter(|&path| step(path)[1] == source);
-    if is_custom {
-        return same_name.next();
-    }
-    let [_, source_above, owner_above] = step(parent);
-    same_name.find(|&path| {
-        let [before, _, owner] = step(path);
-        (path == parent || step(before)[1] == source_above) && owner == owner_above
-    })
 }
 
 fn row_name(above: &Path, source: NameId) -> NameId {

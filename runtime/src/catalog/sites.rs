@@ -116,7 +116,7 @@ impl Site {
             self.id.store(self.intern().unwrap_or(NameId::NONE).0, Relaxed);
         }
         let state = match (filter, self.id()) {
-            (Some(filter), Some(id)) if filter.accepts(id.get()) => id.0,
+            (Some(filter), Some(id)) if id.get().passes(filter) => id.0,
             (Some(_), None) => UNNAMED,
             _ if is_watched => WATCHED,
             _ => IDLE,

@@ -3,27 +3,25 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::busy::BusyTime;
+use opscope_format::record::{GpuSize, GpuWork, NO_CALL, Thread};
+use opscope_format::totals::{BusyTime, GpuTotals};
+
 use super::decode::{Record, What};
 use super::launches::Launch;
 use crate::catalog::names::{self, Label};
-use crate::catalog::{IdMap, Name, NameId, PathId};
+use crate::catalog::{Name, NameId, PathId};
 use crate::record::Recording;
-use crate::record::args::{Args, Value};
 use crate::record::buffer::Lane;
-use crate::record::event::{Event, Kind, Origin, Thread};
-use crate::record::totals::Totals;
-use crate::report::{Gpu, GpuDevice, Kernel};
+use crate::record::event::{Event, Numbers};
 
 const KERNELS: &str = "gpu_kernel";
 
 pub(super) struct Joiner {
     lane: Lane,
-    args: Args,
     names: HashMap<Box<[u8]>, NameId, foldhash::fast::FixedState>,
-    own_ns: IdMap<PathId, u64>,
-    kernels: IdMap<NameId, Kernel>,
-    devices: BTreeMap<u16, BusyTime>,
+    /// Without the busy times, which `devices` has.
+    totals: GpuTotals,
+    devices: BTreeMap<u64, BusyTime>,
     /// The most that a device's clock has been behind the host's.
     pub(super) greatest_skew_ns: u64,
     /// The most by which work has ended after its record arrived.
@@ -33,11 +31,9 @@ pub(super) struct Joiner {
 impl Joiner {
     pub(super) fn new() -> Self {
         Self {
-            lane: Lane::new(Thread::default()),
-            args: Args::default(),
+            lane: Lane::new(Thread::NONE),
             names: HashMap::default(),
-            own_ns: IdMap::default(),
-            kernels: IdMap::default(),
+            totals: GpuTotals::default(),
             devices: BTreeMap::new(),
             greatest_skew_ns: 0,
             greatest_lead_ns: 0,
@@ -65,9 +61,16 @@ impl Joiner {
             let skew = on_device.iter().filter_map(lead).max().unwrap_or(0);
             self.greatest_skew_ns = self.greatest_skew_ns.max(skew);
             for (record, launch) in on_device {
-                let name = self.name(record.what);
-                self.charge(record, name, launch.map_or(PathId::ROOT, |launch| launch.path));
-                self.draw(recording, record, name, launch.as_ref(), skew);
+                let start_ns = record.start.saturating_add(skew).saturating_sub(recording.start.ns);
+                let work = describe(record, self.name(record.what), launch.as_ref(), start_ns);
+                self.totals.add_run(work.name, work.duration_ns, work.bytes());
+                self.totals.charge(work.owner, work.duration_ns);
+                self.devices.entry(work.device).or_default().add(record.start, record.end);
+                if let Some(pool) = &recording.pool
+                    && !self.lane.push(pool, &Event::gpu(&work, &mut Numbers::default()))
+                {
+                    recording.incidents.lost_events.fetch_add(1, Relaxed);
+                }
             }
         }
     }
@@ -90,94 +93,33 @@ impl Joiner {
         id
     }
 
-    fn charge(&mut self, record: &Record<'_>, name: NameId, owner: PathId) {
-        let ns = record.end - record.start;
-        let own = self.own_ns.entry(owner).or_default();
-        *own = own.saturating_add(ns);
-        let bytes = if let What::Copy { bytes, .. } | What::Set { bytes } = record.what {
-            bytes
-        } else {
-            0
-        };
-        let run =
-            Kernel { count: 1, total_ns: ns, min_ns: ns, max_ns: ns, bytes, ..Kernel::default() };
-        self.kernels.entry(name).or_default().add(&run);
-        self.devices.entry(record.device).or_default().add(record.start, record.end);
-    }
-
-    fn draw(
-        &mut self,
-        recording: &Recording,
-        record: &Record<'_>,
-        name: NameId,
-        launch: Option<&Launch>,
-        skew: u64,
-    ) {
-        let Some(pool) = &recording.pool else {
-            return;
-        };
-        self.args.clear();
-        self.args.push("device", Value::Unsigned(record.device.into()));
-        self.args.push("stream", Value::Unsigned(record.stream.into()));
-        if let Some(launch) = launch.filter(|launch| launch.path != PathId::ROOT) {
-            self.args.push("owner", Value::Unsigned(launch.path.0.into()));
-        }
-        match record.what {
-            What::Kernel { grid, block, .. } => {
-                for (key, [x, y, z]) in [("grid", grid), ("block", block)] {
-                    self.args.push_text(key, |out| write!(out, "{x}x{y}x{z}"));
-                }
-            }
-            What::Copy { bytes, .. } | What::Set { bytes } => {
-                self.args.push("bytes", Value::Unsigned(bytes))
-            }
-            #[cfg(feature = "cudarc")]
-            What::Interval => {}
-        }
-        let start = record.start.saturating_add(skew).saturating_sub(recording.start.ns);
-        let event = Event {
-            origin: launch.map(|launch| Origin {
-                thread: launch.thread,
-                pushed: launch.ticks,
-                ready: launch.ticks,
-                began: launch.ticks,
-            }),
-            args: self.args.bytes(),
-            ..Event::new(Kind::Gpu, name, start, start.saturating_add(record.end - record.start))
-        };
-        if !self.lane.push(pool, &event) {
-            recording.incidents.lost_events.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// Adds each path's GPU time to `totals`, and gives the report's section if anything ran.
-    pub(super) fn read(
-        &mut self,
-        totals: &mut Totals,
-        watched_ns: u64,
-        reset: bool,
-    ) -> Option<Gpu> {
-        let owned = self.own_ns.iter().filter(|(path, _)| **path != PathId::ROOT);
-        totals.gpu_own_ns.extend(owned);
-        let kernels = self.kernels.iter().map(|(name, kernel)| Kernel {
-            name: name.get().name.to_owned(),
-            domain: name.get().domain.to_owned(),
-            ..kernel.clone()
-        });
-        let devices = self.devices.iter().map(|(&ordinal, busy)| {
-            let device = crate::ledger::Device::Cuda(ordinal).to_string();
-            GpuDevice { device, busy_ns: busy.ns, watched_ns, ..GpuDevice::default() }
-        });
-        let unattributed_ns = self.own_ns.get(&PathId::ROOT).copied().unwrap_or(0);
-        let mut gpu =
-            Gpu { kernels: kernels.collect(), devices: devices.collect(), unattributed_ns };
-        gpu.derive();
+    /// The work since the last reset.
+    pub(super) fn read(&mut self, reset: bool) -> GpuTotals {
+        let mut totals = if reset { std::mem::take(&mut self.totals) } else { self.totals.clone() };
+        totals.busy_ns = self.devices.iter().map(|(&device, busy)| (device, busy.ns)).collect();
         if reset {
-            self.own_ns.clear();
-            self.kernels.clear();
             self.devices.values_mut().for_each(|busy| busy.ns = 0);
         }
-        (!gpu.kernels.is_empty()).then_some(gpu)
+        totals
+    }
+}
+
+fn describe(record: &Record<'_>, name: NameId, launch: Option<&Launch>, start_ns: u64) -> GpuWork {
+    GpuWork {
+        name: name.0,
+        start_ns,
+        duration_ns: record.end - record.start,
+        device: record.device.into(),
+        stream: record.stream.into(),
+        owner: launch.map_or(PathId::ROOT, |launch| launch.path).0,
+        parent: launch.map_or(NO_CALL, |launch| launch.call),
+        launch: launch.map(|launch| (launch.thread, launch.ticks)),
+        size: match record.what {
+            What::Kernel { grid, block, .. } => GpuSize::Kernel { grid, block },
+            What::Copy { bytes, .. } | What::Set { bytes } => GpuSize::Bytes(bytes),
+            #[cfg(feature = "cudarc")]
+            What::Interval => GpuSize::Unknown,
+        },
     }
 }
 

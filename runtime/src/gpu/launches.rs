@@ -4,7 +4,7 @@
 //! none. Instead the older of two generations is dropped whole.
 
 use crate::catalog::{IdMap, PathId};
-use crate::record::event::Thread;
+use opscope_format::record::Thread;
 
 /// What a table of 2^17 slots holds without growing.
 const GENERATION: usize = 114_688;
@@ -12,6 +12,8 @@ const GENERATION: usize = 114_688;
 #[derive(Clone, Copy)]
 pub(super) struct Launch {
     pub(super) path: PathId,
+    /// The call with an id that was running.
+    pub(super) call: u64,
     pub(super) thread: Thread,
     pub(super) ticks: u64,
     pub(super) ns: u64,

@@ -3,7 +3,6 @@
 //! A callback on the launching thread notes each launch's path under its correlation id, and
 //! CUPTI's records are joined to that later. `foreign` is the only part that calls NVIDIA's code.
 
-mod busy;
 mod calls;
 mod captures;
 #[cfg(test)]

@@ -11,10 +11,10 @@ use super::foreign::{self, Context, Subscription};
 use super::join::Joiner;
 use super::launches::{Launch, Launches};
 use crate::ledger::{self, Device};
-use crate::record::totals::Totals;
 use crate::record::{Busy, Recorder, Recording};
-use crate::report::{Gpu, units};
 use crate::{limits, os};
+use opscope_format::report::units;
+use opscope_format::totals::GpuTotals;
 
 /// Less than this between a device's clock and the host's is not worth a warning.
 const NOTABLE_SKEW_NS: u64 = 100_000;
@@ -164,21 +164,20 @@ impl Watch {
         (failures == 0).then_some(last)
     }
 
-    /// Adds each path's GPU time to `totals`. Gives the report's section.
-    pub(crate) fn read(
-        &self,
-        totals: &mut Totals,
-        watched_ns: u64,
-        reset: bool,
-        warnings: &mut Vec<String>,
-    ) -> Option<Gpu> {
+    /// The work since the last reset.
+    pub(crate) fn totals(&self, reset: bool) -> GpuTotals {
+        os::lock(&self.joiner).read(reset)
+    }
+
+    /// Adds what makes the GPU figures incomplete or doubtful.
+    pub(crate) fn warn(&self, warnings: &mut Vec<String>) {
         if let Err(reason) = &*os::lock(&self.cupti)
             && !reason.is_empty()
         {
             warnings.push(format!("GPU data is missing: {reason}"));
         }
         warnings.extend(os::lock(&self.warnings).iter().cloned());
-        let mut joiner = os::lock(&self.joiner);
+        let joiner = os::lock(&self.joiner);
         if joiner.greatest_skew_ns > NOTABLE_SKEW_NS {
             let skew = units::time(joiner.greatest_skew_ns);
             warnings.push(format!("the GPU's clock was up to {skew} behind the host's; the trace draws its work that much later"));
@@ -187,7 +186,6 @@ impl Watch {
             let lead = units::time(joiner.greatest_lead_ns);
             warnings.push(format!("the GPU's clock was at least {lead} ahead of the host's; the trace draws its work too late"));
         }
-        joiner.read(totals, watched_ns, reset)
     }
 
     /// The count of records that were dropped.
@@ -273,7 +271,7 @@ pub(super) fn end_before_the_driver() {
 pub(super) fn launch_now(recorder: &Recorder) -> Option<Launch> {
     recorder.is_timing().then(|| {
         let (clock, path, thread) = (recorder.clock(), recorder.path(), recorder.thread());
-        Launch { path, thread, ticks: clock.now(), ns: clock.ns() }
+        Launch { path, call: recorder.running_call(), thread, ticks: clock.now(), ns: clock.ns() }
     })
 }
 

@@ -250,7 +250,7 @@ impl Book {
         holding.requested = by(holding.requested, block.requested);
         holding.blocks = by(holding.blocks, 1);
 
-        let key = tags::counter_key(holding.owner.tag);
+        let key = tags::top_level(holding.owner.tag);
         let tagged = self.by_top_tag.entry(key).or_default();
         *tagged = by(*tagged, block.actual);
         let is_second = self.changed_tags[0].is_some_and(|(first, _)| first != key);

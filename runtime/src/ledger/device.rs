@@ -30,15 +30,15 @@ impl fmt::Display for Device {
 }
 
 impl Device {
-    /// The name of its counter in a trace.
-    pub(super) fn gauge(self) -> NameId {
-        static GAUGES: Table<NameId> = Table::new();
+    /// Its name, interned.
+    pub(super) fn name(self) -> NameId {
+        static NAMES: Table<NameId> = Table::new();
         let index = match self {
             Self::Host => 0,
             Self::Pinned => 1,
             Self::Cuda(ordinal) => 2 + u32::from(ordinal),
         };
-        let intern = || names::constant(Name::plain(DOMAIN, &format!("Memory: {self}")));
-        *GAUGES.get(index).unwrap_or_else(|| GAUGES.insert(index, intern()))
+        let intern = || names::constant(Name::plain(DOMAIN, &self.to_string()));
+        *NAMES.get(index).unwrap_or_else(|| NAMES.insert(index, intern()))
     }
 }

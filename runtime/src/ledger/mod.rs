@@ -22,9 +22,9 @@ pub(crate) use tally::{Tallied, Tally};
 
 use crate::catalog::NameId;
 use crate::record::Busy;
-use crate::record::args::{Args, Value};
-use crate::record::event::MarkerScope;
 use crate::{limits, os};
+use opscope_format::record::MarkerScope;
+use opscope_format::record::{ArgsWriter, Value};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -113,30 +113,29 @@ fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
     if let Some((recorder, (now, live, changed, all))) = recorder.zip(changed.flatten()) {
         recorder.payload.clear();
         match all {
-            Some(all) => write_gauge(&mut recorder.payload.args, live, all),
-            None => write_gauge(&mut recorder.payload.args, live, changed.into_iter().flatten()),
+            Some(all) => write_tags(&mut recorder.payload.args, all),
+            None => write_tags(&mut recorder.payload.args, changed.into_iter().flatten()),
         }
-        recorder.gauge(device.gauge(), now);
+        recorder.memory_changed(device.name(), now, live);
     }
 }
 
-fn write_gauge(args: &mut Args, live: u64, tags: impl IntoIterator<Item = (&'static str, u64)>) {
-    args.push("total", Value::Unsigned(live));
-    for (key, bytes) in tags.into_iter().filter(|&(key, _)| !key.is_empty()) {
-        args.push(key, Value::Unsigned(bytes));
+fn write_tags(args: &mut ArgsWriter, tags: impl IntoIterator<Item = (&'static str, u64)>) {
+    for (tag, bytes) in tags.into_iter().filter(|&(tag, _)| !tag.is_empty()) {
+        args.push(tag, Value::Unsigned(bytes));
     }
 }
 
-/// The counters that a new trace file begins with.
-pub(crate) fn standing_gauges() -> Vec<(NameId, Args)> {
-    let standing = |book: &Book| (book.device, book.live, book.top_tags());
-    let books: Option<Vec<_>> = with_ledger(|ledger| ledger.books.iter().map(standing).collect());
-    let gauge = |(device, live, tags): (Device, u64, Vec<_>)| {
-        let mut args = Args::default();
-        write_gauge(&mut args, live, tags);
-        (device.gauge(), args)
+/// What is live on each device: its name, its bytes, and those of its top-level tags.
+pub(crate) fn live_bytes() -> Vec<(NameId, u64, ArgsWriter)> {
+    let copy = |book: &Book| (book.device, book.live, book.top_tags());
+    let books: Option<Vec<_>> = with_ledger(|ledger| ledger.books.iter().map(copy).collect());
+    let describe = |(device, live, tags): (Device, u64, Vec<_>)| {
+        let mut args = ArgsWriter::default();
+        write_tags(&mut args, tags);
+        (device.name(), live, args)
     };
-    books.into_iter().flatten().map(gauge).collect()
+    books.into_iter().flatten().map(describe).collect()
 }
 
 /// Enters a block from a driver or from the host's allocator.

@@ -25,17 +25,21 @@ fn path_text(path: PathId) -> String {
 
 fn holder(holding: &Holding, at_peak_bytes: u64) -> Holder {
     let Owner { path, tag, name } = holding.owner;
-    Holder {
-        path: path_text(path),
-        tag: text(tag),
-        name: text(name),
-        live_bytes: holding.live,
-        requested_bytes: holding.requested,
-        live_blocks: holding.blocks,
-        at_peak_bytes,
-        allocations: holding.allocations,
-        allocated_bytes: holding.allocated,
-    }
+    let mut holder = Holder::default();
+    (holder.path, holder.tag, holder.name) = (path_text(path), text(tag), text(name));
+    (holder.live_bytes, holder.requested_bytes) = (holding.live, holding.requested);
+    (holder.live_blocks, holder.at_peak_bytes) = (holding.blocks, at_peak_bytes);
+    (holder.allocations, holder.allocated_bytes) = (holding.allocations, holding.allocated);
+    holder
+}
+
+fn failed_allocation(failure: &Failure, at_ns: u64) -> FailedAllocation {
+    let mut failed = FailedAllocation::default();
+    (failed.device, failed.requested_bytes) = (failure.device.to_string(), failure.size);
+    (failed.path, failed.tag) = (path_text(failure.owner.path), text(failure.owner.tag));
+    (failed.at_ns, failed.live_bytes, failed.pooled_bytes) = (at_ns, failure.live, failure.pooled);
+    failed.top_holders = failure.top.iter().map(|holding| holder(holding, 0)).collect();
+    failed
 }
 
 /// The figures are copied under the lock, and put into words after it.
@@ -50,17 +54,14 @@ struct Copied {
 
 fn copy(book: &Book) -> Copied {
     let used = book.holdings.iter().filter(|holding| holding.allocations > 0);
+    let mut figures = DeviceMemory::default();
+    (figures.live_bytes, figures.peak_bytes) = (book.live, book.peak);
+    figures.pooled_bytes = book.pooled();
+    figures.allocations = book.holdings.iter().map(|holding| holding.allocations).sum();
+    (figures.frees, figures.unknown_frees) = (book.frees, book.unknown_frees);
     Copied {
         device: book.device,
-        figures: DeviceMemory {
-            live_bytes: book.live,
-            peak_bytes: book.peak,
-            pooled_bytes: book.pooled(),
-            allocations: book.holdings.iter().map(|holding| holding.allocations).sum(),
-            frees: book.frees,
-            unknown_frees: book.unknown_frees,
-            ..DeviceMemory::default()
-        },
+        figures,
         holdings: used.map(|holding| (holding.clone(), book.at_peak(holding))).collect(),
         peak_time: book.peak_time,
         was_undeclared: book.backing.was_undeclared,
@@ -123,23 +124,10 @@ pub(crate) fn summary(
         let (depth, row) = (limits::TAG_DEPTH, NameId::TOO_MANY_NAMES.get().name);
         warnings.push(format!("tags over {depth} deep were ignored, or tags and buffers past the limit on names are charged to `{row}`"));
     }
-    let describe = |failure: &Failure| FailedAllocation {
-        device: failure.device.to_string(),
-        requested_bytes: failure.size,
-        path: path_text(failure.owner.path),
-        tag: text(failure.owner.tag),
-        at_ns: ns(failure.time),
-        live_bytes: failure.live,
-        pooled_bytes: failure.pooled,
-        top_holders: failure.top.iter().map(|holding| holder(holding, 0)).collect(),
-    };
-    let failures = failures.iter().map(describe).collect();
-    (!devices.is_empty()).then_some(Memory {
-        devices,
-        failed_allocations,
-        failures,
-        warnings: Vec::new(),
-    })
+    let mut memory = Memory::default();
+    (memory.devices, memory.failed_allocations) = (devices, failed_allocations);
+    memory.failures = failures.iter().map(|it| failed_allocation(it, ns(it.time))).collect();
+    (!memory.devices.is_empty()).then_some(memory)
 }
 
 pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {

@@ -43,9 +43,8 @@ pub(crate) fn nested(outer: NameId, name: &str) -> NameId {
     } else {
         format!("{}:{name}", outer.get().name)
     };
-    // The module is the key of its top-level tag's counter.
-    let key = format!("tag {}", whole.split(':').next().unwrap_or_default());
-    intern(Name { module: Some(&key), ..Name::plain("opscope tag", &whole) })
+    // The place of a module holds its top-level tag.
+    intern(Name { module: whole.split(':').next(), ..Name::plain("opscope tag", &whole) })
 }
 
 /// Interns a buffer's name. The caller is `Busy`.
@@ -60,8 +59,8 @@ fn intern(name: Name<'_>) -> NameId {
     })
 }
 
-/// The key of the trace's counter for this tag's top level; empty for no tag.
-pub(super) fn counter_key(tag: NameId) -> &'static str {
+/// The outermost tag in a nested one; empty for no tag.
+pub(super) fn top_level(tag: NameId) -> &'static str {
     tag.get().module.unwrap_or_default()
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::crew::{Crew, Sourced};
 use super::{Covers, MetricCollector, Unavailable, collectors};
 use crate::metric::RowMetric;
-use crate::record::chosen::{Probe, ProbeMaker};
+use crate::record::rules::{Probe, ProbeMaker};
 use crate::{Config, Error};
 
 type Collectors = Vec<Box<dyn MetricCollector>>;

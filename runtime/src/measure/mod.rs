@@ -23,19 +23,19 @@ mod attach;
 mod collector;
 mod collectors;
 mod crew;
-mod measurement;
 mod options;
 mod run;
-mod stored;
-mod table;
 
 pub use collector::MetricCollector;
 #[cfg(feature = "cudarc")]
 pub use collectors::CudaEvents;
 pub use collectors::{Allocations, GpuTime, PerfCounters, Usage, collectors, metric_names};
-pub use measurement::{Comparison, Measurement, Metric, Statistics};
+pub use opscope_format::measure::{Comparison, Measurement, Metric, Statistics};
 pub use options::Options;
 pub use run::{profile_function, profile_with_setup};
 
 pub use crate::ledger::Device;
 pub use crate::metric::{Covers, Reading, Unavailable, Value};
+
+/// The metric that every measurement has.
+const WALL_TIME: &str = "wall_time";

@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
+use super::WALL_TIME;
 use super::crew::{Crew, Sourced};
-use super::measurement::WALL_TIME;
 use super::{Covers, Device, Measurement, MetricCollector, Options, Reading, Value};
 use crate::Error;
 
@@ -118,7 +118,8 @@ fn run(
             calls = raised(calls, elapsed, min_time);
             continue;
         }
-        measurement.add_repeat(calls, readings);
+        let sourced = |it: Sourced| (it.reading, it.device.to_string(), it.covers);
+        measurement.add_repeat(calls, readings.into_iter().map(sourced));
         shortest = shortest.min(elapsed);
         let done = measurement.calls.len();
         if done < options.repeats && done % options.repeats_per_cool_down == 0 {

@@ -5,8 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::ledger::{self, Device};
-use crate::report::units;
 use crate::{ENABLED, os};
+use opscope_format::report::units;
 
 /// Failures that are written out at once. A program that survives more is probing for memory.
 const URGENT_FAILURES: u64 = 3;

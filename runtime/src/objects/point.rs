@@ -8,7 +8,7 @@ use crate::annotate::details::{Details, no_details};
 use crate::annotate::point::{count, mark};
 use crate::annotate::values::Quantity;
 use crate::record::counters::{self, Update};
-use crate::record::event::MarkerScope;
+use opscope_format::record::MarkerScope;
 
 /// A 64-bit value that changes over time. It is the one that [`counter!`](crate::counter) changes
 /// under the same domain and name.

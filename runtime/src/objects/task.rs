@@ -1,5 +1,7 @@
 //! Tasks and frames: time from a start to a stop, on no thread's stack.
 
+use opscope_format::record::Kind;
+
 use super::handle::{Handle, if_timed};
 use crate::annotate::Gated;
 use crate::annotate::details::{Details, no_details, with_details};
@@ -88,7 +90,7 @@ impl Running {
             with_details(site, if_timed(describe), |call| {
                 let _shown = Interval::start(site.kind, call.shown).map(Box::new);
                 Some(Run {
-                    recorded: call.record(|recorder, name| Some(recorder.begin(name))),
+                    recorded: call.record(|recorder, name| Some(recorder.begin(name, Kind::Task))),
                     _shown,
                 })
             })

@@ -1,4 +1,4 @@
-//! Exit, fork, signals and terminals: POSIX where there is POSIX, and a plain answer elsewhere.
+//! Exit, fork and signals: POSIX where there is POSIX, and a plain answer elsewhere.
 #![allow(unsafe_code)]
 
 pub(crate) use system::*;
@@ -142,18 +142,6 @@ mod system {
         let name = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
         String::from_utf8_lossy(name).into_owned()
     }
-
-    pub(crate) fn terminal_width() -> Option<usize> {
-        [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().find_map(|descriptor| {
-            // SAFETY: `size` is plain data, which TIOCGWINSZ fills or leaves zeroed.
-            let size = unsafe {
-                let mut size: libc::winsize = std::mem::zeroed();
-                libc::ioctl(descriptor, libc::TIOCGWINSZ, &mut size);
-                size
-            };
-            (size.ws_col > 0).then_some(size.ws_col.into())
-        })
-    }
 }
 
 #[cfg(not(unix))]
@@ -203,9 +191,5 @@ mod system {
 
     pub(crate) fn host_name() -> String {
         std::env::var("COMPUTERNAME").unwrap_or_default()
-    }
-
-    pub(crate) fn terminal_width() -> Option<usize> {
-        None
     }
 }

@@ -130,13 +130,15 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
     Ok(is_free.then_some(file))
 }
 
-/// The process that wrote a trace or a JSON report: both name it in their first lines.
+/// The process that wrote a trace or a JSON report: each names it near its start.
 fn author(path: &Path) -> Option<u64> {
     const HEAD_BYTES: u64 = 256;
     let mut head = Vec::new();
     File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     #[cfg(feature = "enable")]
-    if head.starts_with(b"\x1f\x8b") {
+    if let Some(pid) = opscope_format::native::author(&head) {
+        return Some(pid.into());
+    } else if head.starts_with(b"\x1f\x8b") {
         head.clear();
         let text = flate2::read::GzDecoder::new(File::open(path).ok()?);
         text.take(HEAD_BYTES).read_to_end(&mut head).ok()?;

@@ -1,7 +1,9 @@
 //! Which process this is, for file names and metadata.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use crate::report::Process;
 use crate::{Error, os};
 
 /// Set by torchrun, Open MPI, other MPI launchers and Slurm. The innermost launcher comes first.
@@ -9,9 +11,9 @@ const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "
 
 #[derive(Clone)]
 pub(crate) struct Identity {
-    pub(crate) pid: u32,
-    pub(crate) host: String,
-    pub(crate) rank: Option<u32>,
+    pid: u32,
+    host: String,
+    rank: Option<u32>,
 }
 
 impl Identity {
@@ -22,6 +24,14 @@ impl Identity {
             host: os::host_name(),
             rank: RANK_VARIABLES.iter().find_map(rank),
         }
+    }
+
+    /// This process, for a recording that began this long after 1970.
+    pub(crate) fn process(&self, start: Duration) -> Process {
+        let mut process = Process::default();
+        (process.pid, process.host, process.rank) = (self.pid, self.host.clone(), self.rank);
+        process.start_unix_ns = start.as_nanos() as u64;
+        process
     }
 
     /// Fills in `{pid}`, `{rank}` and `{host}`. Any other word in braces in the file's name is

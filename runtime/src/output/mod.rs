@@ -6,4 +6,4 @@ mod stall;
 
 pub(crate) use claim::{Claimed, Overwrite, close_inherited};
 pub(crate) use identity::Identity;
-pub(crate) use stall::{Patience, stalled};
+pub(crate) use stall::{StallTimer, stalled};

@@ -6,11 +6,11 @@ use crate::limits::{STALL, STALL_STEP};
 
 /// The steps waited since an output last took data.
 #[derive(Default)]
-pub(crate) struct Patience(u32);
+pub(crate) struct StallTimer(u32);
 
-impl Patience {
+impl StallTimer {
     /// Counts one more wait of [`STALL_STEP`], or gives the error for having waited too long.
-    pub(crate) fn spend(&mut self) -> io::Result<()> {
+    pub(crate) fn count_step(&mut self) -> io::Result<()> {
         self.0 += 1;
         if STALL_STEP * self.0 > STALL { Err(stalled()) } else { Ok(()) }
     }

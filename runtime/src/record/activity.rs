@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::args::{Fact, Value};
-use super::event::{Event, Kind};
+use opscope_format::record::{Details, Kind, NO_CALL};
+
+use super::event::Event;
 use super::mode::Epoch;
 use super::place::NodeRef;
-use super::scopes::{Counting, Payload};
+use super::recording::Open;
+use super::scopes::{Opening, Payload};
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
 use crate::{limits, os};
@@ -14,6 +16,10 @@ use crate::{limits, os};
 /// A call that has begun, and that any thread may end.
 struct Detached {
     start: u64,
+    /// The id of the thread on which it began.
+    began_on: u32,
+    id: u64,
+    parent: u64,
     /// Its entry in the recording's list of what is open.
     listed: (usize, usize),
     /// Boxed, because most calls have none and a task is moved about whole.
@@ -29,6 +35,12 @@ pub(super) struct Call {
     depth: u32,
     /// Inside another call of the same path, which counts the time.
     is_recursive: bool,
+}
+
+impl Call {
+    pub(super) fn id(&self) -> u64 {
+        self.detached.id
+    }
 }
 
 /// A call that runs in stretches, on any threads.
@@ -56,53 +68,53 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn detach(&mut self, path: PathId) -> Detached {
-        let shard = self.state.thread.id() as usize % self.recording.detached.len();
+    fn detach(&mut self, path: PathId, kind: Kind) -> Detached {
+        let (id, parent, began_on) =
+            (self.new_call_id(), self.running_call(), self.state.thread.id);
+        let shard = began_on as usize % self.recording.detached.len();
         let payload =
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let mut open = os::lock(&self.recording.detached[shard].0);
         let start = self.clock().now();
-        Detached { start, listed: (shard, open.insert((path, start))), payload }
+        let key = open.insert(Open { start, thread: None, depth: 0, path, kind, call: id, parent });
+        Detached { start, began_on, id, parent, listed: (shard, key), payload }
     }
 
-    /// Counts the call and draws it. With no `busy` time, it counts from start to end.
+    /// Counts the call and draws it. If `details` states no time, it counts from start to end.
     #[inline(always)]
-    fn end_detached(&mut self, node: NodeRef, detached: Detached, busy: Option<u64>) -> u64 {
-        let Detached { start, listed: (shard, key), payload } = detached;
-        let elapsed = self.clock().now().saturating_sub(start);
-        node.count(busy.unwrap_or(elapsed));
-        let is_drawn = self.has_trace() && elapsed >= self.min_ticks;
-        let event = || is_drawn.then(|| Event::new(Kind::Async, node.name, start, start + elapsed));
-        if payload.is_some() || busy.is_some() {
-            let payload = payload.map(|payload| *payload).unwrap_or_default();
-            self.end_with_details(node, payload, busy.map(|busy| (busy, elapsed)), event());
-        } else if let Some(event) = event() {
-            self.emit(&event);
+    fn end_detached(&mut self, node: NodeRef, detached: Detached, details: Details) -> u64 {
+        let elapsed = self.clock().now().saturating_sub(detached.start);
+        node.count(details.stated_time.unwrap_or(elapsed));
+        if detached.payload.is_some() || details.kind == Kind::Future {
+            let mut optional = os::lock(&node.row.optional);
+            detached.payload.iter().for_each(|payload| optional.work.add(payload.work));
+            if details.kind == Kind::Future {
+                optional.add_elapsed(elapsed);
+            }
         }
+        if self.has_trace() {
+            self.draw_detached(node, &detached, detached.payload.as_deref(), elapsed, details);
+        }
+        let (shard, key) = detached.listed;
         os::lock(&self.recording.detached[shard].0).try_remove(key);
         elapsed
     }
 
-    /// `polled` is the busy and the elapsed time of a call that ran in stretches.
-    fn end_with_details(
+    fn draw_detached(
         &mut self,
         node: NodeRef,
-        mut payload: Payload,
-        polled: Option<(u64, u64)>,
-        event: Option<Event<'_>>,
+        &Detached { start, began_on, id, parent, .. }: &Detached,
+        payload: Option<&Payload>,
+        elapsed: u64,
+        details: Details,
     ) {
-        let mut extras = os::lock(&node.row.extras);
-        extras.work.add(payload.work);
-        if let Some((_, elapsed)) = polled {
-            extras.add_elapsed(elapsed);
-        }
-        drop(extras);
-        if let Some(event) = event {
-            payload.show_work();
-            if let Some((busy, _)) = polled {
-                payload.args.state(Fact::Busy, Value::Ticks(busy));
-            }
-            self.emit_with(event, &payload.args);
+        self.note_end_of(id);
+        if elapsed >= self.min_ticks {
+            let none = Payload::default();
+            let Payload { work, args, .. } = payload.unwrap_or(&none);
+            let began_on = if began_on == self.state.thread.id { 0 } else { began_on };
+            let details = Details { call: id, parent, began_on, work: *work, ..details };
+            self.emit_span(Event::span(node.path(), start, start + elapsed), &details, args);
         }
     }
 
@@ -119,14 +131,17 @@ impl Recorder {
             outer = deepest.outer.clone();
         }
         let depth = outer.as_ref().map_or(0, |call| call.depth + 1);
-        Some(Arc::new(Call { path, detached: self.detach(path), outer, depth, is_recursive }))
+        let detached = self.detach(path, Kind::Operator);
+        Some(Arc::new(Call { path, detached, outer, depth, is_recursive }))
     }
 
     #[inline]
     pub(super) fn release(&mut self, mut call: Option<Arc<Call>>) {
         while let Some(ended) = call.and_then(Arc::into_inner) {
             let node = self.node(ended.path);
-            let elapsed = self.end_detached(node, ended.detached, None);
+            let details =
+                Details { is_recursive: ended.is_recursive, ..Details::of(Kind::Operator) };
+            let elapsed = self.end_detached(node, ended.detached, details);
             if !ended.is_recursive {
                 node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
             }
@@ -134,9 +149,9 @@ impl Recorder {
         }
     }
 
-    /// Begins an activity, with what has been put in `payload`.
+    /// Begins a task or a future, with what has been put in `payload`.
     #[inline(always)]
-    pub(crate) fn begin(&mut self, name: NameId) -> Activity {
+    pub(crate) fn begin(&mut self, name: NameId, kind: Kind) -> Activity {
         let (epoch, parent) = (self.epoch(), self.stack.path());
         let path = self.child(parent, name).path();
         if name.get().role == Role::Custom {
@@ -145,7 +160,7 @@ impl Recorder {
             let timed = owner.as_ref().map(|_| Timed::Body);
             return Activity { epoch, busy: 0, parent: path, name, timed, owner };
         }
-        let timed = self.is_timing().then(|| Timed::Plain(self.detach(path)));
+        let timed = self.is_timing().then(|| Timed::Plain(self.detach(path, kind)));
         Activity { epoch, busy: 0, parent, name, timed, owner: self.owner() }
     }
 
@@ -153,11 +168,15 @@ impl Recorder {
     pub(crate) fn resume(&mut self, activity: &Activity) -> Option<Token> {
         let node = self.child(activity.parent, activity.name);
         self.payload.clear();
+        let is_hidden = !self.is_timing();
         let token = match &activity.timed {
             None => self.push_untimed(node.path()),
-            Some(timed) => {
-                let body = matches!(timed, Timed::Body);
-                self.push_timed(node, Counting { poll: true, body, hidden: !self.is_timing() })
+            Some(Timed::Plain(detached)) => {
+                self.push_timed(node, Opening { kind: Kind::Poll, call: detached.id, is_hidden })
+            }
+            Some(Timed::Body) => {
+                let call = activity.owner.as_deref().map_or(NO_CALL, Call::id);
+                self.push_timed(node, Opening { kind: Kind::BodyPoll, call, is_hidden })
             }
         };
         self.set_owner(token, activity.owner.clone())
@@ -168,7 +187,7 @@ impl Recorder {
     pub(crate) fn stop(&mut self, activity: Activity) {
         if let Some(Timed::Plain(detached)) = activity.timed {
             let node = self.child(activity.parent, activity.name);
-            let elapsed = self.end_detached(node, detached, None);
+            let elapsed = self.end_detached(node, detached, Details::of(Kind::Task));
             node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
             // An open scope of the same name would overwrite those totals when it closes.
             for frame in self.stack.above(0) {
@@ -188,11 +207,20 @@ impl Recorder {
 
     pub(crate) fn end(&mut self, activity: Activity) {
         let node = self.child(activity.parent, activity.name);
+        let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {
             Some(Timed::Plain(detached)) => {
-                _ = self.end_detached(node, detached, Some(activity.busy))
+                _ = self.end_detached(node, detached, polled(Kind::Future))
             }
-            Some(Timed::Body) => node.count(activity.busy),
+            Some(Timed::Body) => {
+                node.count(activity.busy);
+                if let Some(Call { detached, .. }) =
+                    activity.owner.as_deref().filter(|_| self.has_trace())
+                {
+                    let elapsed = self.clock().now().saturating_sub(detached.start);
+                    self.draw_detached(node, detached, None, elapsed, polled(Kind::AsyncBody));
+                }
+            }
             None => {}
         }
         self.release(activity.owner);

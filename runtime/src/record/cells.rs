@@ -5,15 +5,19 @@ use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
 
-use super::totals::{BUCKET_BITS, CounterTotals, Extras, PathTotals, RowTotals, Totals};
+use opscope_format::buckets;
+use opscope_format::totals::{
+    BUCKET_BITS, CounterTotals, OptionalTotals, PathTotals, RowTotals, Totals,
+};
+
 use crate::catalog::{IdMap, NameId, PathId};
-use crate::{buckets, os};
+use crate::os;
 
 /// A number with a single writer, which therefore needs no read-modify-write instruction.
 #[derive(Default)]
-pub(super) struct Single(AtomicU64);
+pub(super) struct SingleWriterU64(AtomicU64);
 
-impl Single {
+impl SingleWriterU64 {
     #[inline(always)]
     pub(super) fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -35,25 +39,25 @@ const PAGES: usize = 65 - BUCKET_BITS as usize;
 
 #[repr(C)]
 pub(super) struct RowCell {
-    pub(super) total: Single,
-    sum: Single,
-    min: Single,
-    max: Single,
+    pub(super) total: SingleWriterU64,
+    sum: SingleWriterU64,
+    min: SingleWriterU64,
+    max: SingleWriterU64,
     /// A page for each power of two that has been seen.
-    histogram: [OnceBox<[Single; PAGE]>; PAGES],
+    histogram: [OnceBox<[SingleWriterU64; PAGE]>; PAGES],
     /// Plain spans never take this lock, and only a report contends for it.
-    pub(super) extras: Mutex<Extras>,
+    pub(super) optional: Mutex<OptionalTotals>,
 }
 
 impl Default for RowCell {
     fn default() -> Self {
         Self {
-            total: Single::default(),
-            sum: Single::default(),
-            min: Single(AtomicU64::new(u64::MAX)),
-            max: Single::default(),
+            total: SingleWriterU64::default(),
+            sum: SingleWriterU64::default(),
+            min: SingleWriterU64(AtomicU64::new(u64::MAX)),
+            max: SingleWriterU64::default(),
             histogram: [const { OnceBox::new() }; PAGES],
-            extras: Mutex::default(),
+            optional: Mutex::default(),
         }
     }
 }
@@ -61,7 +65,7 @@ impl Default for RowCell {
 impl RowCell {
     /// The bucket of `duration`, unless it would have to be allocated.
     #[inline(always)]
-    pub(super) fn bucket(&self, duration: u64) -> Option<&Single> {
+    pub(super) fn bucket(&self, duration: u64) -> Option<&SingleWriterU64> {
         let (page, place) = buckets::page_and_place::<BUCKET_BITS>(duration);
         Some(&self.histogram[page].get()?[place])
     }
@@ -71,25 +75,27 @@ impl RowCell {
         let pages = pages.filter_map(|(number, page)| Some((number * PAGE..).zip(page.get()?)));
         let counts = pages.flatten().map(|(bucket, count)| (bucket, count.get()));
         let histogram = counts.filter(|&(_, count)| count > 0).collect();
-        let extreme =
-            |cell: &Single, fresh| if reset { cell.0.swap(fresh, Relaxed) } else { cell.get() };
-        let mut extras = os::lock(&self.extras);
+        let extreme = |cell: &SingleWriterU64, fresh| {
+            if reset { cell.0.swap(fresh, Relaxed) } else { cell.get() }
+        };
+        let mut optional = os::lock(&self.optional);
         RowTotals {
             histogram,
             total: self.total.get(),
+            own: 0,
             sum: self.sum.get(),
             min: extreme(&self.min, u64::MAX),
             max: extreme(&self.max, 0),
-            extras: if reset { std::mem::take(&mut extras) } else { extras.clone() },
+            optional: if reset { std::mem::take(&mut optional) } else { optional.clone() },
         }
     }
 }
 
 /// One path's statistics, and the row that it feeds.
 pub(super) struct Node {
-    count: Single,
-    total: Single,
-    own: Single,
+    count: SingleWriterU64,
+    total: SingleWriterU64,
+    own: SingleWriterU64,
     pub(super) row: Arc<RowCell>,
     /// The path, as [`PathId::key`] gives it.
     pub(super) key: u64,
@@ -126,7 +132,7 @@ impl Node {
     }
 
     #[inline(always)]
-    pub(super) fn count_in(&self, bucket: &Single, duration: u64, add: Add) {
+    pub(super) fn count_in(&self, bucket: &SingleWriterU64, duration: u64, add: Add) {
         let row = &*self.row;
         if duration < row.min.get() {
             std::hint::cold_path();
@@ -162,30 +168,38 @@ impl Cells {
     /// Adds to `into` what has happened since `baseline`. The owner's sums cannot be zeroed from
     /// outside, so a reset moves the baseline.
     pub(super) fn read(&self, baseline: &mut Totals, reset: bool, into: &mut Totals) {
-        for (&path, cell) in &self.paths {
+        for (&PathId(path), cell) in &self.paths {
             let now = PathTotals {
                 count: cell.count.get(),
                 total: cell.total.get(),
                 own: cell.own.get(),
             };
-            into.paths.entry(path).or_default().add(&now.since(baseline.paths.get(&path)));
+            let before = baseline.paths.get(&path).copied().unwrap_or_default();
+            let new = PathTotals {
+                count: now.count.saturating_sub(before.count),
+                total: now.total.saturating_sub(before.total),
+                own: now.own.saturating_sub(before.own),
+            };
+            into.paths.entry(path).or_default().add(&new);
+            let row = into.rows.entry(cell.name.0).or_default();
+            row.own = row.own.saturating_add(new.own);
             if reset {
                 baseline.paths.insert(path, now);
             }
         }
-        for (&name, cell) in &self.rows {
+        for (&NameId(name), cell) in &self.rows {
             let now = cell.read(reset);
-            let mut new = now.since(baseline.rows.get(&name));
+            let mut new = since(&now, baseline.rows.get(&name));
             if reset && !new.is_used() {
                 // The waits of a scope that is still open belong to the report that has its row.
-                os::lock(&cell.extras).add(&std::mem::take(&mut new.extras));
+                os::lock(&cell.optional).add(&std::mem::take(&mut new.optional));
             }
             into.rows.entry(name).or_default().add(&new);
             if reset {
                 baseline.rows.insert(name, now);
             }
         }
-        for (&name, cell) in &self.counters {
+        for (&NameId(name), cell) in &self.counters {
             let mut totals = os::lock(cell);
             into.counters.entry(name).or_default().add(&totals);
             if reset {
@@ -193,4 +207,25 @@ impl Cells {
             }
         }
     }
+}
+
+/// What a row has gained since an `earlier` reading.
+fn since(now: &RowTotals, earlier: Option<&RowTotals>) -> RowTotals {
+    let mut new = now.clone();
+    if let Some(earlier) = earlier {
+        new.total = new.total.saturating_sub(earlier.total);
+        new.sum = new.sum.saturating_sub(earlier.sum);
+        new.histogram.retain(|bucket, count| {
+            *count = count.saturating_sub(earlier.histogram.get(bucket).copied().unwrap_or(0));
+            *count > 0
+        });
+    }
+    // A call that ends during the reading may show in the extremes alone, or miss them.
+    let clamp = |value: u64, bucket: Option<&usize>| {
+        let range = buckets::range::<BUCKET_BITS>(*bucket?);
+        Some(value.clamp(*range.start(), *range.end()))
+    };
+    new.min = clamp(new.min, new.histogram.keys().next()).unwrap_or(u64::MAX);
+    new.max = clamp(new.max, new.histogram.keys().next_back()).map_or(0, |max| max.max(new.min));
+    new
 }

@@ -4,6 +4,7 @@
 use std::time::Instant;
 
 use once_cell::race::{OnceBool, OnceBox};
+use opscope_format::clock::Anchor;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
@@ -13,17 +14,6 @@ pub(crate) enum Clock {
     /// Nanoseconds from a test.
     Injected(fn() -> u64),
 }
-
-/// One moment, on both scales.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Anchor {
-    pub(crate) ticks: u64,
-    pub(crate) ns: u64,
-}
-
-/// Nanoseconds per tick, in fixed point.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Rate(u64);
 
 impl Clock {
     pub(crate) fn best() -> Self {
@@ -57,25 +47,6 @@ impl Clock {
             (after.wrapping_sub(before), Anchor { ticks: before.midpoint(after), ns })
         };
         [read(), read()].into_iter().fold(read(), |a, b| if b.0 < a.0 { b } else { a }).1
-    }
-}
-
-impl Rate {
-    const SHIFT: u32 = 48;
-
-    pub(crate) fn between(from: Anchor, to: Anchor) -> Self {
-        let ns = u128::from(to.ns.saturating_sub(from.ns)) << Self::SHIFT;
-        let rate = ns.checked_div(to.ticks.saturating_sub(from.ticks).into());
-        Self(rate.map_or(1 << Self::SHIFT, |rate| rate.try_into().unwrap_or(u64::MAX)))
-    }
-
-    #[inline]
-    pub(crate) fn ns(self, ticks: u64) -> u64 {
-        ((u128::from(ticks) * u128::from(self.0)) >> Self::SHIFT).try_into().unwrap_or(u64::MAX)
-    }
-
-    pub(crate) fn ticks(self, ns: u64) -> u64 {
-        ((u128::from(ns) << Self::SHIFT) / u128::from(self.0.max(1))).try_into().unwrap_or(u64::MAX)
     }
 }
 

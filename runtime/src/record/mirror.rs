@@ -7,13 +7,13 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
 use super::counters::Counter;
-use super::event::MarkerScope;
 use super::mode::Mode;
 use super::{Token, local};
 use crate::catalog::NameId;
 use crate::catalog::sites::SiteKind;
 use crate::vendor::{self, MOST_TOOLS, Tool};
 use crate::{limits, os};
+use opscope_format::record::MarkerScope;
 
 /// A scope that the tools have open.
 struct Shown {

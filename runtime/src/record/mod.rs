@@ -1,15 +1,13 @@
 //! The recorder: per-thread stacks, statistics and event buffers. It knows no output format.
 
 mod activity;
-pub(crate) mod args;
 pub(crate) mod buffer;
+mod call_ids;
 mod cells;
 mod children;
-pub(crate) mod chosen;
 pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod event;
-mod handoff;
 pub(crate) mod local;
 pub(crate) mod mirror;
 pub(crate) mod mode;
@@ -17,13 +15,14 @@ mod place;
 mod recent_names;
 mod recorder;
 pub(crate) mod recording;
+pub(crate) mod rules;
 mod scopes;
 mod stack;
-pub(crate) mod totals;
+mod tickets;
 
 pub(crate) use activity::Activity;
-pub(crate) use handoff::{Handoff, Step};
 pub(crate) use local::Busy;
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::Recording;
 pub(crate) use stack::Token;
+pub(crate) use tickets::{Step, TicketContents};

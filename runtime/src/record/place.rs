@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::cells::{Node, Single};
+use super::cells::{Node, SingleWriterU64};
 use crate::catalog::PathId;
 
 /// A node, without the cost of counting references or checking an index.
@@ -51,6 +51,9 @@ impl Place {
     }
 }
 
+/// Set in the low half of a key, where no name's id reaches. The cache then has no child for it.
+const HIDES_CHILDREN: u64 = 1 << 30;
+
 const UNTIMED: *mut Node = ptr::null_mut();
 const WAITING: *mut Node = ptr::without_provenance_mut(1);
 
@@ -58,7 +61,7 @@ const WAITING: *mut Node = ptr::without_provenance_mut(1);
 #[derive(Default)]
 pub(super) struct PlaceCell {
     /// The path, shifted as in a key of the children's cache.
-    key: Single,
+    key: SingleWriterU64,
     node: AtomicPtr<Node>,
 }
 
@@ -72,6 +75,21 @@ impl PlaceCell {
         };
         self.key.set(key);
         self.node.store(node, Relaxed);
+    }
+
+    /// Sends the scopes that open directly on this frame to the general path.
+    pub(super) fn hide_children(&self) {
+        self.key.set(self.key.get() | HIDES_CHILDREN);
+    }
+
+    #[inline]
+    pub(super) fn hides_children(&self) -> bool {
+        self.key.get() & HIDES_CHILDREN != 0
+    }
+
+    pub(super) fn copy_from(&self, other: &Self) {
+        self.key.set(other.key.get());
+        self.node.store(other.node.load(Relaxed), Relaxed);
     }
 
     /// For the owning thread.

@@ -10,21 +10,23 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::fast::FixedState;
 
-use super::args::Args;
+use opscope_format::record::{ArgsWriter, Details, MarkerScope, Thread};
+use opscope_format::totals::CounterTotals;
+
 use super::buffer::Lane;
-use super::cells::{Node, Single};
+use super::call_ids::CallIds;
+use super::cells::{Node, SingleWriterU64};
 use super::children::Children;
-use super::chosen::{Chosen, PROBED};
 use super::clock::{self, Clock};
-use super::event::{self, Event, Kind, MarkerScope, Thread};
-use super::handoff::Arrival;
+use super::event::{self, Event, Numbers};
 use super::mode::{Epoch, Mode};
 use super::place::{NodeRef, Place};
 use super::recent_names::RecentNames;
 use super::recording::ThreadState;
-use super::scopes::{Extra, Payload};
+use super::rules::{PROBED, ThreadRules};
+use super::scopes::{FrameDetails, Payload};
 use super::stack::Stack;
-use super::totals::CounterTotals;
+use super::tickets::Arrival;
 use super::{Recording, Token, activity::Call};
 use crate::catalog::sites::Site;
 use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
@@ -53,16 +55,17 @@ pub(crate) struct Recorder {
     pub(super) recording: Arc<Recording>,
     pub(super) state: Arc<ThreadState>,
     /// By depth, for the frames of the general path.
-    pub(super) extras: Vec<Extra>,
+    pub(super) frame_details: Vec<FrameDetails>,
     /// The frames that say which custom operator owns the work above them.
     pub(super) owners: Vec<(Token, Option<Arc<Call>>)>,
+    pub(super) call_ids: CallIds,
     /// The frames of tickets that bring their step, and whether that was skipped.
     pub(super) steps: Vec<(Token, bool)>,
     /// A ticket that no scope has claimed yet.
     pub(super) arrival: Option<Arrival>,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: Payload,
-    pub(super) chosen: Option<Box<Chosen>>,
+    pub(super) thread_rules: Option<Box<ThreadRules>>,
     pub(super) names: HashMap<Name<'static>, NameId, FixedState>,
     recent_names: RecentNames,
     counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
@@ -101,7 +104,7 @@ impl Recorder {
         let before = (frame.path_total.get(), frame.row_total.get());
         node.add_time(before, timing.duration, timing.own, u64::wrapping_add);
         if timing.duration >= self.min_ticks {
-            let record = event::plain_span(node.name, frame.start.get(), end);
+            let record = event::plain_span(node.path(), frame.start.get(), end);
             self.lane.try_push(record).ok_or(Undone::Event { end })?;
         }
         self.stack.pop(timing.own);
@@ -113,7 +116,7 @@ impl Recorder {
         let frame = self.stack.top();
         let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
         if let Some(node) = frame.place().node() {
-            self.emit(&Event::new(Kind::Span, node.name, start, end));
+            self.emit(&Event::span(node.path(), start, end));
         }
         self.stack.pop(own);
     }
@@ -121,13 +124,14 @@ impl Recorder {
     pub(super) fn new(recording: Arc<Recording>) -> Self {
         let systems = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
-        let thread = RETIRED_AS.get().unwrap_or_else(|| Thread::new(os::thread_id(), name()));
+        let thread =
+            RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
         let stack = Stack::new();
         let state = Arc::new(ThreadState {
             thread,
             cells: Mutex::default(),
             frames: Mutex::new(Arc::clone(stack.frames())),
-            dropped_events: Single::default(),
+            dropped_events: SingleWriterU64::default(),
         });
         recording.join(&state);
         let mut recorder = Self {
@@ -136,10 +140,11 @@ impl Recorder {
             children: Children::new(),
             lane: Lane::new(thread),
             min_ticks: recording.min_ticks(),
-            chosen: recording.choices.as_ref().map(Chosen::new),
+            thread_rules: recording.rules.as_ref().map(ThreadRules::new),
             recording,
             state,
-            extras: Vec::new(),
+            frame_details: Vec::new(),
+            call_ids: CallIds::default(),
             owners: Vec::new(),
             steps: Vec::new(),
             arrival: None,
@@ -209,7 +214,7 @@ impl Recorder {
             self.recent_names.insert(site, text, id);
             return Some(id);
         }
-        let id = self.recording.filter.accepts(&name).then(|| names::run_time(name))?;
+        let id = name.passes(&self.recording.filter).then(|| names::run_time(name))?;
         if id != NameId::TOO_MANY_NAMES {
             self.names.insert(*id.get(), id);
         }
@@ -264,11 +269,16 @@ impl Recorder {
     }
 
     #[inline]
-    pub(super) fn emit_with(&mut self, event: Event<'_>, args: &Args) {
+    fn emit_with_args(&mut self, event: Event<'_>, args: &ArgsWriter) {
         if args.is_cut() {
             self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
         }
-        self.emit(&Event { args: args.bytes(), ..event });
+        self.emit(&event.with_args(args.args()));
+    }
+
+    #[inline]
+    pub(super) fn emit_span(&mut self, span: Event<'_>, details: &Details, args: &ArgsWriter) {
+        self.emit_with_args(span.with_details(details, &mut Numbers::default()), args);
     }
 
     pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
@@ -276,15 +286,15 @@ impl Recorder {
         self.emit_with_payload(Event::marker(name, self.clock().now(), scope));
     }
 
-    /// Draws the arguments in `payload` as counters.
-    pub(crate) fn gauge(&mut self, name: NameId, time: u64) {
-        self.emit_with_payload(Event::new(Kind::Gauge, name, time, time));
+    /// Draws a device's live bytes. The arguments in `payload` are those of its tags.
+    pub(crate) fn memory_changed(&mut self, device: NameId, time: u64, total: u64) {
+        self.emit_with_payload(Event::memory(device, time, total));
     }
 
     #[inline]
     fn emit_with_payload(&mut self, event: Event<'_>) {
         let payload = std::mem::take(&mut self.payload);
-        self.emit_with(event, &payload.args);
+        self.emit_with_args(event, &payload.args);
         self.payload = payload;
     }
 
@@ -293,7 +303,7 @@ impl Recorder {
         self.note_overflow(name);
         let shared = || Arc::clone(os::lock(&self.state.cells).counters.entry(name).or_default());
         os::lock(self.counters.entry(name).or_insert_with(shared)).add(&CounterTotals::of(value));
-        if value.is_finite() {
+        if value.as_f64().is_finite() {
             self.emit(&Event::counter(name, time, value));
         }
     }
@@ -303,8 +313,7 @@ impl Recorder {
         RETIRED_AS.set(Some(self.state.thread));
         let end = self.clock().now();
         for open in self.state.open_scopes() {
-            let (event, args) = open.unfinished(end);
-            self.emit_with(event, &args);
+            self.emit(&open.unfinished(end, &mut Numbers::default()));
             self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
         }
         while let Some((_, call)) = self.owners.pop() {

@@ -3,18 +3,20 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use opscope_format::clock::{Anchor, Rate};
+use opscope_format::record::{Details, Kind, NO_CALL, Thread};
+use opscope_format::totals::Totals;
 use slab::Slab;
 
-use super::args::{Args, Fact, Value};
 use super::buffer::Pool;
-use super::cells::{Cells, Single};
-use super::chosen::Choices;
-use super::clock::{Anchor, Clock, Rate};
-use super::event::{Event, Kind, Thread};
+use super::cells::{Cells, SingleWriterU64};
+use super::clock::Clock;
+use super::event::{Event, Numbers};
 use super::mode::{self, Epoch};
+use super::rules::OperatorRules;
 use super::stack::{self, Frame};
-use super::totals::Totals;
 use crate::catalog::{Filter, IdMap, NameId, PathId};
+use crate::report::Lost;
 use crate::{limits, os};
 
 static CURRENT: Mutex<Option<Arc<Recording>>> = Mutex::new(None);
@@ -35,21 +37,23 @@ pub(crate) struct Recording {
     pub(crate) clock: Clock,
     pub(crate) start: Anchor,
     pub(crate) filter: Arc<Filter>,
-    pub(crate) choices: Option<Arc<Choices>>,
+    pub(crate) rules: Option<Arc<OperatorRules>>,
     /// Present when there is a trace.
     pub(crate) pool: Option<Pool>,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
     pub(super) has_schedule: bool,
     pub(crate) incidents: Incidents,
+    /// The greatest call id that a thread has been given.
+    pub(super) last_call_id: AtomicU64,
     threads: Mutex<Threads>,
-    /// The path and start of what is open but on no stack. Sharded by thread.
+    /// What is open but on no stack. Sharded by thread.
     pub(super) detached: [Shard; 16],
 }
 
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Shard(pub(super) Mutex<Slab<(PathId, u64)>>);
+pub(super) struct Shard(pub(super) Mutex<Slab<Open>>);
 
 /// Rare things that the report warns of.
 #[derive(Default)]
@@ -78,28 +82,34 @@ pub(super) struct ThreadState {
     pub(super) thread: Thread,
     pub(super) cells: Mutex<Cells>,
     pub(super) frames: Mutex<Arc<[Frame]>>,
-    pub(super) dropped_events: Single,
+    pub(super) dropped_events: SingleWriterU64,
 }
 
 /// A scope that has begun and not ended.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Open {
     pub(crate) start: u64,
-    /// None for what is on no stack: a future, or a custom operator.
+    /// None for what is on no stack: a future, a task or a custom operator.
     pub(crate) thread: Option<Thread>,
-    pub(crate) depth: usize,
-    pub(crate) path: PathId,
-    pub(crate) name: NameId,
+    /// Its place on the stack, from 1.
+    pub(super) depth: u32,
+    pub(super) path: PathId,
+    pub(super) kind: Kind,
+    pub(super) call: u64,
+    pub(super) parent: u64,
 }
 
 impl Open {
-    /// How a trace draws it when it will never end: cut off at `end`, and marked.
-    pub(crate) fn unfinished(&self, end: u64) -> (Event<'static>, Args) {
-        let nests = self.thread.is_some() && self.depth < limits::DRAWN_DEPTH;
-        let kind = if nests { Kind::Span } else { Kind::Async };
-        let mut args = Args::default();
-        args.state(Fact::Unfinished, Value::Bool(true));
-        (Event::new(kind, self.name, self.start, end), args)
+    pub(crate) fn name(&self) -> NameId {
+        if self.kind == Kind::Wait { NameId::WAIT } else { self.path.get().row }
+    }
+
+    /// Its event, for when it will never end: cut off at `end`, and marked.
+    pub(crate) fn unfinished<'a>(&self, end: u64, numbers: &'a mut Numbers) -> Event<'a> {
+        let &Self { kind, call, parent, .. } = self;
+        let depth = if self.depth as usize > limits::PLAIN_DEPTH { self.depth } else { 0 };
+        let details = Details { is_unfinished: true, depth, call, parent, ..Details::of(kind) };
+        Event::span(self.path, self.start, end.max(self.start)).with_details(&details, numbers)
     }
 }
 
@@ -107,8 +117,9 @@ impl ThreadState {
     pub(super) fn open_scopes(&self) -> Vec<Open> {
         let frames = Arc::clone(&os::lock(&self.frames));
         let open = stack::read(&frames).map(|stack::Seen { depth, path, is_waiting, start }| {
-            let name = if is_waiting { NameId::WAIT } else { path.get().row };
-            Open { start, thread: Some(self.thread), depth, path, name }
+            let kind = if is_waiting { Kind::Wait } else { Kind::Scope };
+            let (thread, depth) = (Some(self.thread), depth as u32 + 1);
+            Open { start, thread, depth, path, kind, call: NO_CALL, parent: NO_CALL }
         });
         open.collect()
     }
@@ -124,7 +135,7 @@ impl Recording {
     pub(crate) fn new(
         clock: Clock,
         filter: Filter,
-        choices: Option<Arc<Choices>>,
+        rules: Option<Arc<OperatorRules>>,
         pool: Option<Pool>,
         min_duration_ns: u64,
         has_schedule: bool,
@@ -135,11 +146,12 @@ impl Recording {
             clock,
             start: clock.anchor(),
             filter: Arc::new(filter),
-            choices,
+            rules,
             pool,
             min_duration_ns,
             has_schedule,
             incidents: Incidents::default(),
+            last_call_id: AtomicU64::new(NO_CALL),
             threads: Mutex::default(),
             detached: Default::default(),
         }
@@ -189,6 +201,15 @@ impl Recording {
         overwritten + dropped + self.incidents.lost_events.load(Relaxed)
     }
 
+    /// All that the recording has lost so far.
+    pub(crate) fn lost(&self) -> Lost {
+        let mut lost = Lost::default();
+        lost.events = self.lost_events();
+        lost.gpu_records = self.incidents.dropped_gpu_records.load(Relaxed);
+        lost.invalid_gpu_records = self.incidents.invalid_gpu_records.load(Relaxed);
+        lost
+    }
+
     /// Oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
         let mut open: Vec<_> = os::lock(&self.threads)
@@ -197,16 +218,11 @@ impl Recording {
             .flat_map(|(state, _)| state.open_scopes())
             .collect();
         for shard in &self.detached {
-            let describe = |(_, &(path, start)): (usize, &(PathId, u64))| Open {
-                start,
-                thread: None,
-                depth: 0,
-                path,
-                name: path.get().row,
-            };
-            open.extend(os::lock(&shard.0).iter().map(describe));
+            open.extend(os::lock(&shard.0).iter().map(|(_, &open)| open));
         }
-        open.sort_unstable();
+        open.sort_unstable_by_key(|open| {
+            (open.start, open.thread, open.depth, open.path, open.call)
+        });
         open
     }
 

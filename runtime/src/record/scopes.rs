@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use opscope_format::record::{ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
+
 use super::activity::Call;
-use super::args::{Args, Fact, Value};
-use super::chosen::Probes;
 use super::clock::Clock;
-use super::event::{Event, Kind, Origin};
+use super::event::Event;
 use super::place::{NodeRef, Place};
+use super::rules::Probes;
 use super::stack::Timing;
-use super::totals::Work;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId, Role};
 use crate::{limits, os};
@@ -18,7 +18,7 @@ use crate::{limits, os};
 #[derive(Default)]
 pub(crate) struct Payload {
     pub(crate) work: Work,
-    pub(crate) args: Args,
+    pub(crate) args: ArgsWriter,
     /// For a custom operator: whether its body is Python code.
     pub(crate) is_python: bool,
 }
@@ -32,45 +32,32 @@ impl Payload {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.work == Work::default() && self.args.bytes().is_empty()
+        self.work == Work::default() && self.args.args().is_empty()
     }
 
     /// The name of a custom operator's own code.
     pub(super) fn body(&self) -> NameId {
         if self.is_python { NameId::PYTHON_BODY } else { NameId::BODY }
     }
-
-    /// Lists the work among the arguments, so that a trace alone gives the same report.
-    pub(super) fn show_work(&mut self) {
-        for (fact, amount) in [(Fact::Flops, self.work.flops), (Fact::Bytes, self.work.bytes)] {
-            if amount > 0 {
-                self.args.state(
-                    fact,
-                    amount.try_into().map_or(Value::Float(amount as f64), Value::Unsigned),
-                );
-            }
-        }
-    }
 }
 
-/// How a timed frame counts.
+/// What kind of timed frame is being opened.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counting {
-    /// One stretch of an [`Activity`](super::Activity), which counts the call itself.
-    pub(super) poll: bool,
-    /// A custom operator's body, whose time is its self time.
-    pub(super) body: bool,
-    /// Left out of the trace.
-    pub(super) hidden: bool,
+pub(super) struct Opening {
+    pub(super) kind: Kind,
+    /// The id of the call that it is a poll or the body of.
+    pub(super) call: u64,
+    /// Whether it is left out of the trace.
+    pub(super) is_hidden: bool,
 }
 
 /// What a frame of the general path keeps until it closes.
 #[derive(Default)]
-pub(super) struct Extra {
-    counting: Counting,
+pub(super) struct FrameDetails {
+    opening: Opening,
+    parent: u64,
     payload: Payload,
-    origin: Option<Origin>,
-    too_deep_to_draw: bool,
+    queued: Option<Queued>,
     probes: Option<Probes>,
 }
 
@@ -83,20 +70,24 @@ impl Recorder {
             let Some(call) = self.begin_call(node.path()) else {
                 return self.push_untimed(body.path());
             };
-            let token = self.push_timed(body, Counting { body: true, ..Counting::default() });
+            let opening = Opening { kind: Kind::Body, call: call.id(), is_hidden: false };
+            let token = self.push_timed(body, opening);
             return self.set_owner(token, Some(call));
         }
         if !self.is_timing() {
             return self.push_untimed(node.path());
         }
-        let is_plain = self.payload.is_empty() && self.arrival.is_none() && !self.is_probed(node);
+        let is_plain = self.payload.is_empty()
+            && self.arrival.is_none()
+            && !self.stack.top().place.hides_children()
+            && !self.is_probed(node);
         if is_plain
             && matches!(self.clock(), Clock::Tsc)
-            && self.stack.depth() < limits::DRAWN_DEPTH
+            && self.stack.depth() < limits::PLAIN_DEPTH
         {
             return self.push(Place::Timed(node));
         }
-        self.push_timed(node, Counting::default())
+        self.push_timed(node, Opening::default())
     }
 
     /// As [`Self::open`], for a plain name whose arguments may change before it closes.
@@ -104,18 +95,18 @@ impl Recorder {
     pub(crate) fn open_amendable(&mut self, name: NameId) -> Option<Token> {
         let node = self.child(self.stack.path(), name);
         match self.is_timing() {
-            true => self.push_timed(node, Counting::default()),
+            true => self.push_timed(node, Opening::default()),
             false => self.push_untimed(node.path()),
         }
     }
 
     /// Updates the arguments of a scope from [`Self::open_amendable`].
     #[cfg(feature = "tracing")]
-    pub(crate) fn amend(&mut self, token: Token, newer: &Args) {
+    pub(crate) fn amend(&mut self, token: Token, newer: &ArgsWriter) {
         if let Some(depth) = self.stack.find(token)
             && !self.stack.frames()[depth].place().is_untimed()
         {
-            self.extras[depth].payload.args.update(newer);
+            self.frame_details[depth].payload.args.update(newer);
             self.note_late_arguments(self.stack.frames()[depth].place.path().get().source, newer);
         }
     }
@@ -123,8 +114,9 @@ impl Recorder {
     /// Opens a frame that has no row, and whose time is nobody's self time.
     pub(crate) fn open_wait(&mut self) -> Option<Token> {
         let place = Place::Waiting(self.stack.path());
+        let opening = Opening { kind: Kind::Wait, ..Opening::default() };
         self.payload.clear();
-        self.is_timing().then(|| self.push_general(place, Counting::default(), None))?
+        self.is_timing().then(|| self.push_general(place, opening, None))?
     }
 
     #[inline]
@@ -132,30 +124,40 @@ impl Recorder {
         self.push(Place::Untimed(path)).map(Token::general)
     }
 
-    pub(super) fn push_timed(&mut self, node: NodeRef, counting: Counting) -> Option<Token> {
-        let origin = self.claim_arrival();
-        self.push_general(Place::Timed(node), counting, origin)
+    pub(super) fn push_timed(&mut self, node: NodeRef, opening: Opening) -> Option<Token> {
+        let queued = self.claim_arrival();
+        self.push_general(Place::Timed(node), opening, queued)
     }
 
     fn push_general(
         &mut self,
         place: Place,
-        counting: Counting,
-        origin: Option<Origin>,
+        mut opening: Opening,
+        queued: Option<Queued>,
     ) -> Option<Token> {
+        // A scope directly on a ticket's frame does not belong to the scope round it on this thread.
+        let is_carried = opening.kind == Kind::Scope
+            && (queued.is_some() || self.stack.top().place.hides_children());
+        let parent = if is_carried { self.running_call() } else { NO_CALL };
+        if is_carried && queued.is_some() {
+            opening.call = self.new_call_id();
+        }
         let depth = self.stack.depth() + 1;
-        if self.extras.len() <= depth {
-            self.extras.resize_with(depth + 1, Extra::default);
+        if self.frame_details.len() <= depth {
+            self.frame_details.resize_with(depth + 1, FrameDetails::default);
         }
         // The deepest frame may find no room, and would then never stop its collectors.
         let probed =
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
-        let extra = &mut self.extras[depth];
-        (extra.counting, extra.origin, extra.probes) = (counting, origin, probes);
-        extra.too_deep_to_draw = depth > limits::DRAWN_DEPTH;
-        std::mem::swap(&mut extra.payload, &mut self.payload);
-        self.push(place).map(Token::general)
+        let kept = &mut self.frame_details[depth];
+        (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
+        std::mem::swap(&mut kept.payload, &mut self.payload);
+        let token = self.push(place).map(Token::general);
+        if opening.call != NO_CALL {
+            self.run_call(token, opening.call);
+        }
+        token
     }
 
     #[inline(always)]
@@ -214,22 +216,23 @@ impl Recorder {
                 self.pass_on_probes(depth);
             }
             // The list is moved out, which is cheaper than moving its entry.
-            let (mut extras, mut plain) = (std::mem::take(&mut self.extras), None);
-            let extra = match token.is_general() {
-                true => &mut extras[depth],
-                false => plain.insert(Extra::default()),
+            let (mut all_kept, mut plain) = (std::mem::take(&mut self.frame_details), None);
+            let kept = match token.is_general() {
+                true => &mut all_kept[depth],
+                false => plain.insert(FrameDetails::default()),
             };
-            if let Some((node, probes)) = place.node().zip(extra.probes.take()) {
+            if let Some((node, probes)) = place.node().zip(kept.probes.take()) {
                 self.stop_probes(node, probes);
             }
-            (own, counted) = (timing.own, self.charge(depth, timing, extra));
-            self.draw(depth, timing, extra);
-            self.extras = extras;
+            (own, counted) = (timing.own, self.charge(depth, timing, kept));
+            self.draw(depth, timing, kept);
+            self.frame_details = all_kept;
         }
+        self.leave_call(token);
         self.stack.remove(depth, own);
-        if depth < top && depth < self.extras.len() {
-            let last = top.min(self.extras.len() - 1);
-            self.extras[depth..=last].rotate_left(1);
+        if depth < top && depth < self.frame_details.len() {
+            let last = top.min(self.frame_details.len() - 1);
+            self.frame_details[depth..=last].rotate_left(1);
         }
         if let Some(index) = self.owners.iter().rposition(|&(owner, _)| owner == token) {
             let (_, call) = self.owners.remove(index);
@@ -246,35 +249,38 @@ impl Recorder {
         let heir = (depth + 1..=self.stack.depth()).find(|&later| {
             node_at(self, later).is_some_and(|node| Some(node.name) == row && self.is_probed(node))
         });
-        if let Some(heir) = heir.filter(|_| self.extras[depth].probes.is_some()) {
-            self.extras[heir].probes = self.extras[depth].probes.take();
+        if let Some(heir) = heir.filter(|_| self.frame_details[depth].probes.is_some()) {
+            self.frame_details[heir].probes = self.frame_details[depth].probes.take();
         }
     }
 
-    fn charge(&self, depth: usize, timing: Timing, extra: &Extra) -> u64 {
+    /// The scope that the wait at `depth` is charged to.
+    fn waiter(&self, depth: usize) -> Option<NodeRef> {
+        self.stack.frames()[1..depth].iter().rev().find_map(|frame| frame.place().node())
+    }
+
+    fn charge(&self, depth: usize, timing: Timing, kept: &FrameDetails) -> u64 {
         let frame = &self.stack.frames()[depth];
         let Some(node) = frame.place().node() else {
-            if let Some(waiter) =
-                self.stack.frames()[1..depth].iter().rev().find_map(|frame| frame.place().node())
-            {
-                let mut extras = os::lock(&waiter.row.extras);
-                extras.waited = extras.waited.saturating_add(timing.own);
+            if let Some(waiter) = self.waiter(depth) {
+                let mut optional = os::lock(&waiter.row.optional);
+                optional.waited = optional.waited.saturating_add(timing.own);
             }
             return 0;
         };
-        let (before, counted) = match extra.counting.body {
+        let (before, counted) = match matches!(kept.opening.kind, Kind::Body | Kind::BodyPoll) {
             true => (node.totals(), timing.own),
             false => ((frame.path_total.get(), frame.row_total.get()), timing.duration),
         };
         node.add_time(before, counted, timing.own, u64::saturating_add);
-        if !extra.counting.poll {
+        if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
             node.count(counted);
         }
-        if extra.payload.work != Work::default() || extra.origin.is_some() {
-            let mut extras = os::lock(&node.row.extras);
-            extras.work.add(extra.payload.work);
-            if let Some(origin) = extra.origin {
-                extras.add_queued(1, origin.dependency_wait(), origin.worker_wait());
+        if kept.payload.work != Work::default() || kept.queued.is_some() {
+            let mut optional = os::lock(&node.row.optional);
+            optional.work.add(kept.payload.work);
+            if let Some(queued) = kept.queued {
+                optional.add_queued(1, queued.dependency_wait(), queued.worker_wait());
             }
         }
         // A recursive call that outlives this one takes over the time up to its own start.
@@ -290,26 +296,32 @@ impl Recorder {
         counted
     }
 
-    fn draw(&mut self, depth: usize, timing: Timing, extra: &mut Extra) {
-        if !self.has_trace() || timing.duration < self.min_ticks || extra.counting.hidden {
+    fn draw(&mut self, depth: usize, timing: Timing, kept: &FrameDetails) {
+        let Opening { kind, call, is_hidden } = kept.opening;
+        self.note_end_of(call);
+        if !self.has_trace() || timing.duration < self.min_ticks || is_hidden {
             return;
         }
         let frame = &self.stack.frames()[depth];
-        let name = frame.place().node().map_or(NameId::WAIT, |node| node.name);
+        let node = frame.place().node().or_else(|| self.waiter(depth));
         let overlaps = self.stack.above(depth).iter().any(|later| !later.place().is_untimed());
-        let kind = if overlaps || extra.too_deep_to_draw { Kind::Async } else { Kind::Span };
-        extra.payload.show_work();
-        let args = &mut extra.payload.args;
-        if extra.counting.poll {
-            args.state(Fact::Poll, Value::Bool(true));
-        }
-        if extra.counting.body {
-            args.state(Fact::OwnTime, Value::Ticks(timing.own));
-        } else if kind == Kind::Async {
-            args.state(Fact::SelfTime, Value::Ticks(timing.own));
-        }
-        let start = frame.start.get();
-        let event = Event::new(kind, name, start, start + timing.duration);
-        self.emit_with(Event { origin: extra.origin, ..event }, args);
+        let is_deep = depth > limits::PLAIN_DEPTH;
+        let states_time = overlaps || is_deep || matches!(kind, Kind::Body | Kind::BodyPoll);
+        let details = Details {
+            overlaps,
+            depth: if is_deep { depth as u32 } else { 0 },
+            stated_time: states_time.then_some(timing.own),
+            call,
+            parent: kept.parent,
+            queued: kept.queued,
+            work: kept.payload.work,
+            ..Details::of(kind)
+        };
+        let (path, start) = (node.map_or(PathId::ROOT, |node| node.path()), frame.start.get());
+        self.emit_span(
+            Event::span(path, start, start + timing.duration),
+            &details,
+            &kept.payload.args,
+        );
     }
 }

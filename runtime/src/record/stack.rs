@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::cells::Single;
+use super::cells::SingleWriterU64;
 use super::place::{Place, PlaceCell};
 use crate::catalog::PathId;
 use crate::limits;
@@ -44,12 +44,12 @@ pub(super) struct Frame {
     /// Stored last, with release, and zeroed last: a reader that sees it twice has a whole frame.
     token: AtomicU64,
     pub(super) place: PlaceCell,
-    pub(super) start: Single,
+    pub(super) start: SingleWriterU64,
     /// The stack's `covered` at entry.
-    covered: Single,
+    covered: SingleWriterU64,
     /// The totals at entry. Exit overwrites what inner calls added, so recursion counts once.
-    pub(super) path_total: Single,
-    pub(super) row_total: Single,
+    pub(super) path_total: SingleWriterU64,
+    pub(super) row_total: SingleWriterU64,
 }
 
 impl Frame {
@@ -73,7 +73,7 @@ impl Frame {
 
     fn copy_from(&self, other: &Self) {
         self.vacate();
-        self.place.set(other.place.get());
+        self.place.copy_from(&other.place);
         self.start.set(other.start.get());
         self.covered.set(other.covered.get());
         self.path_total.set(other.path_total.get());
@@ -150,6 +150,12 @@ impl Stack {
         self.top().place.path()
     }
 
+    /// Changes whenever a frame is pushed.
+    #[inline]
+    pub(super) fn last_token(&self) -> u64 {
+        self.last_token
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.depth() + 1 == self.frames.len()
     }
@@ -167,7 +173,7 @@ impl Stack {
         true
     }
 
-    /// Pushes if there is room, at a depth that can be drawn as nested.
+    /// Pushes if there is room, at a depth where a span needs no details.
     #[inline(always)]
     pub(super) fn push_shallow(
         &mut self,
@@ -284,5 +290,5 @@ fn empty_frames(count: usize) -> Arc<[Frame]> {
 /// A stack's `top` and `last_fast`.
 fn pointers(frames: &[Frame], depth: usize) -> (*const Frame, *const Frame) {
     let at = |depth: usize| frames.as_ptr().wrapping_add(depth.min(frames.len() - 1));
-    (at(depth), at(limits::DRAWN_DEPTH))
+    (at(depth), at(limits::PLAIN_DEPTH))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::schedule::Schedule;
 use super::{Profiler, environment, lifecycle};
-use crate::record::chosen::ProbeMaker;
+use crate::record::rules::ProbeMaker;
 use crate::trace::Layout;
 use crate::{Error, OnFull, TraceForm};
 
@@ -78,8 +78,9 @@ impl Config {
         environment::read()
     }
 
-    /// Writes a Chrome trace, compressed if the path ends in `.gz`. `{pid}`, `{rank}` and `{host}`
-    /// in the path are filled in.
+    /// Writes a trace. A path that ends in `.opscope` gets the compact native format, which the
+    /// `opscope` command reads and exports. Any other gets Chrome's JSON, compressed if the path
+    /// ends in `.gz`. `{pid}`, `{rank}` and `{host}` in the path are filled in.
     pub fn trace(self, path: impl Into<PathBuf>) -> Self {
         Self { trace: Some(path.into()), ..self }
     }
@@ -90,6 +91,7 @@ impl Config {
     }
 
     /// Extends the trace of an earlier recording, finished or killed, in place of replacing it.
+    /// Only plain JSON can be extended.
     pub fn append(self, append: bool) -> Self {
         Self { layout: Layout { append, ..self.layout }, ..self }
     }

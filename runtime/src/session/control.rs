@@ -71,7 +71,9 @@ fn finish(epoch: Epoch) -> Result<Report, Error> {
 }
 
 fn empty_report(reason: &str) -> Report {
-    Report { warnings: vec![reason.to_owned()], ..Report::default() }
+    let mut report = Report::default();
+    report.warnings.push(reason.to_owned());
+    report
 }
 
 /// Runs `action` on the running recording, without the lock that `step` and `fork` need.
@@ -163,7 +165,9 @@ pub fn take_report() -> Report {
 pub(crate) fn memory() -> crate::report::Memory {
     let mut warnings = Vec::new();
     let memory = with_session(|session| session?.devices.memory(&mut warnings));
-    crate::report::Memory { warnings, ..memory.unwrap_or_default() }
+    let mut memory = memory.unwrap_or_default();
+    memory.warnings = warnings;
+    memory
 }
 
 fn snapshot(reset: bool) -> Report {

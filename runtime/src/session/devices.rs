@@ -7,22 +7,14 @@ use super::Config;
 use crate::gpu::{self, Watch};
 use crate::ledger::{self, Device};
 use crate::record::Recording;
-use crate::record::clock::Rate;
-use crate::record::totals::Totals;
-use crate::report::{Gpu, Memory};
+use crate::report::Memory;
+use opscope_format::clock::Rate;
+use opscope_format::totals::GpuTotals;
 
 pub(super) struct Devices {
     recording: Arc<Recording>,
     #[cfg(feature = "cuda")]
     gpus: Option<Arc<Watch>>,
-}
-
-/// The devices' part of a report.
-#[derive(Default)]
-pub(super) struct Sections {
-    pub(super) gpu: Option<Gpu>,
-    pub(super) memory: Option<Memory>,
-    pub(super) warnings: Vec<String>,
 }
 
 impl Devices {
@@ -64,16 +56,21 @@ impl Devices {
         self.gpus.iter().for_each(Watch::finish);
     }
 
-    /// Also adds each path's GPU time to `totals`.
+    /// The GPU work since the last reset.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
-    pub(super) fn read(&self, totals: &mut Totals, wall_ns: u64, reset: bool) -> Sections {
-        let mut sections = Sections::default();
+    pub(super) fn gpu_totals(&self, reset: bool) -> GpuTotals {
         #[cfg(feature = "cuda")]
         if let Some(gpus) = &self.gpus {
-            sections.gpu = gpus.read(totals, wall_ns, reset, &mut sections.warnings);
+            return gpus.totals(reset);
         }
-        sections.memory = self.memory(&mut sections.warnings);
-        sections
+        GpuTotals::default()
+    }
+
+    /// Adds the memory section, and the devices' warnings.
+    pub(super) fn add_to(&self, report: &mut crate::Report) {
+        #[cfg(feature = "cuda")]
+        self.gpus.iter().for_each(|gpus| gpus.warn(&mut report.warnings));
+        report.memory = self.memory(&mut report.warnings);
     }
 
     pub(super) fn memory(&self, warnings: &mut Vec<String>) -> Option<Memory> {

@@ -11,10 +11,10 @@ use super::lease::Private;
 use super::running::{Plan, Session};
 use super::{Config, endings, environment};
 use crate::catalog::sites::{self, Site};
-use crate::record::clock::Rate;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, recording};
 use crate::{ENABLED, Error, Report, os, vendor};
+use opscope_format::clock::Rate;
 
 pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because this program was built with `--cfg opscope_off`"
@@ -114,7 +114,7 @@ pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
     let now = recording.clock.anchor();
     let young_from = now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
     let may_be_closing = |scope: &recording::Open| {
-        scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id() != this_thread)
+        scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id != this_thread)
     };
     for _ in (0..50).take_while(|_| recording.open_scopes().iter().any(may_be_closing)) {
         std::thread::sleep(Duration::from_millis(1));

@@ -7,6 +7,7 @@ mod endings;
 mod environment;
 mod lease;
 mod lifecycle;
+mod period;
 mod report_file;
 mod running;
 mod schedule;

@@ -3,9 +3,9 @@
 use std::io::{self, Seek, Write};
 use std::path::Path;
 
-use crate::output::{Claimed, Overwrite, Patience};
-use crate::report::grid::FILE_WIDTH;
+use crate::output::{Claimed, Overwrite, StallTimer};
 use crate::{Error, Report, os};
+use opscope_format::report::grid::FILE_WIDTH;
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -77,7 +77,7 @@ impl ReportFile {
             Format::Table => format!("{report:FILE_WIDTH$}"),
         };
         let rewound = if claimed.is_seekable { (&claimed.file).rewind() } else { Ok(()) };
-        let written = rewound.and_then(|()| Impatient(claimed).write_all(text.as_bytes()));
+        let written = rewound.and_then(|()| UntilStalled(claimed).write_all(text.as_bytes()));
         // Part of a table, or of two, would pass for a whole one.
         let truncated = claimed.truncate(if written.is_ok() { text.len() as u64 } else { 0 });
         written.map_err(|cause| claimed.error(cause)).and(truncated)
@@ -85,12 +85,12 @@ impl ReportFile {
 }
 
 /// Gives up on a pipe that takes no data.
-struct Impatient<'a>(&'a Claimed);
+struct UntilStalled<'a>(&'a Claimed);
 
-impl Write for Impatient<'_> {
+impl Write for UntilStalled<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut patience = Patience::default();
-        self.0.write(bytes, || patience.spend())
+        let mut stall = StallTimer::default();
+        self.0.write(bytes, || stall.count_step())
     }
 
     fn flush(&mut self) -> io::Result<()> {

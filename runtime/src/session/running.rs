@@ -5,21 +5,25 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::SystemTime;
 
+use super::Config;
 use super::devices::{self, Devices};
+use super::period::{Period, Periods};
 use super::report_file::ReportFile;
 use super::schedule::Schedule;
-use super::{Config, snapshot};
+use super::snapshot::{self, Moment};
 use crate::catalog::Filter;
 use crate::output::{Claimed, Identity, Overwrite};
-use crate::record::Recording;
 use crate::record::buffer::Pool;
-use crate::record::chosen::Choices;
 use crate::record::clock::Clock;
 use crate::record::recording::Open;
-use crate::record::totals::Totals;
+use crate::record::rules::OperatorRules;
+use crate::record::{Recording, counters};
 use crate::report::{Lost, Process};
-use crate::trace::{Layout, TraceFile, Writer};
-use crate::{Error, OnFull, Report, os};
+use crate::trace::{Ending, Layout, Standing, TraceFile, Writer};
+use crate::{Error, OnFull, Report, ledger, os};
+use opscope_format::clock::Rate;
+use opscope_format::record::Start;
+use opscope_format::totals::Totals;
 
 const MOST_BUFFER_MB: usize = if usize::BITS > 32 { 1 << 20 } else { 1 << 10 };
 
@@ -49,7 +53,7 @@ fn check_trace(trace: &Path, layout: Layout, report: Option<&Path>) -> Result<()
 pub(super) struct Plan {
     config: Config,
     filter: Filter,
-    choices: Option<Arc<Choices>>,
+    rules: Option<Arc<OperatorRules>>,
     identity: Identity,
 }
 
@@ -72,8 +76,8 @@ impl Plan {
             return Err(Error::setting("schedule", "0 steps to record", "at least one"));
         }
         let filter = Filter::parse(&config.filter)?;
-        let choices = Choices::new(&config.splits, &config.probes)?;
-        Ok(Self { config: Config { trace, report, ..config.clone() }, filter, choices, identity })
+        let rules = OperatorRules::new(&config.splits, &config.probes)?;
+        Ok(Self { config: Config { trace, report, ..config.clone() }, filter, rules, identity })
     }
 }
 
@@ -86,21 +90,22 @@ pub(super) struct Session {
     layout: Layout,
     report_path: Option<PathBuf>,
     identity: Identity,
-    start_unix_ns: u64,
+    process: Process,
     writer: Option<Writer>,
     pub(super) devices: Devices,
     /// Taken at the finish, so that a late dump cannot replace the final report.
     report_file: Mutex<Option<ReportFile>>,
     warnings: Mutex<Vec<String>>,
-    /// The clock's nanoseconds at the last reset.
-    since_ns: AtomicU64,
-    lost_at_reset: Mutex<Lost>,
+    /// Held while the statistics are read, so that each call is in one of two racing resets.
+    periods: Mutex<Periods>,
+    /// Held for a whole switch, so that files end in the order of their periods.
+    switching: Mutex<()>,
     is_finished: RwLock<bool>,
 }
 
 impl Session {
     pub(super) fn open(
-        Plan { config, filter, choices, identity }: Plan,
+        Plan { config, filter, rules, identity }: Plan,
         is_automatic: bool,
     ) -> Result<Self, Error> {
         let overwrite = if is_automatic { Overwrite::Older } else { Overwrite::Any };
@@ -124,16 +129,19 @@ impl Session {
         let min_duration_ns = config.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
         let has_schedule = config.schedule.is_some();
         let recording =
-            Arc::new(Recording::new(clock, filter, choices, pool, min_duration_ns, has_schedule));
-        let start_unix_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+            Arc::new(Recording::new(clock, filter, rules, pool, min_duration_ns, has_schedule));
+        let process = identity.process(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let spawn = |file| {
-            Writer::spawn(&recording, file, config.flush_period, (identity.clone(), start_unix_ns))
+            let program = std::env::current_exe().unwrap_or_default();
+            let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let start = Start { process: process.clone(), program, from_ns: 0 };
+            Writer::spawn(&recording, file, config.flush_period, start, &standing(&recording))
         };
         Ok(Self {
             writer: trace.map(spawn).transpose()?,
             devices: Devices::start(&recording, &config, &mut warnings),
-            since_ns: AtomicU64::new(recording.start.ns),
-            lost_at_reset: Mutex::default(),
+            periods: Mutex::new(Periods::new(recording.start.ns, recording.pool.is_some())),
+            switching: Mutex::default(),
             recording,
             is_automatic,
             schedule: config.schedule,
@@ -141,7 +149,7 @@ impl Session {
             layout: config.layout,
             report_path: config.report.clone(),
             identity,
-            start_unix_ns,
+            process,
             report_file: Mutex::new(report_file),
             warnings: Mutex::new(warnings),
             is_finished: RwLock::new(false),
@@ -170,41 +178,39 @@ impl Session {
 
     pub(super) fn report(&self, reset: bool) -> Report {
         self.devices.flush();
-        let failure = self.writer.as_ref().and_then(Writer::failure);
-        self.assemble(
-            self.recording.totals(reset),
-            &self.recording.open_scopes(),
-            reset,
-            failure.as_ref(),
-        )
+        let mut periods = os::lock(&self.periods);
+        let (totals, open) = (self.totals(reset), self.recording.open_scopes());
+        let (at, lost) = (self.moment(&open), self.recording.lost());
+        let period = if reset {
+            periods.add(&totals);
+            periods.report.end(at.now.ns, lost.clone())
+        } else {
+            periods.report.with(totals)
+        };
+        drop(periods);
+        let mut report = self.assemble(&period, at, lost);
+        warn_of_incomplete_trace(
+            &mut report,
+            self.writer.as_ref().and_then(Writer::failure).as_ref(),
+        );
+        report
     }
 
-    fn assemble(
-        &self,
-        mut totals: Totals,
-        open: &[Open],
-        reset: bool,
-        failure: Option<&Error>,
-    ) -> Report {
+    /// What has been counted since the last reset.
+    fn totals(&self, reset: bool) -> Totals {
+        Totals { gpu: self.devices.gpu_totals(reset), ..self.recording.totals(reset) }
+    }
+
+    fn moment<'a>(&self, open: &'a [Open]) -> Moment<'a> {
         let now = self.recording.clock.anchor();
-        let since_ns =
-            if reset { self.since_ns.swap(now.ns, Relaxed) } else { self.since_ns.load(Relaxed) };
-        let wall_ns = now.ns.saturating_sub(since_ns);
-        let devices = self.devices.read(&mut totals, wall_ns, reset);
-        // Held while the losses are read, so that each is in one of two racing resets.
-        let mut lost_at_reset = os::lock(&self.lost_at_reset);
-        let mut report = snapshot::report(&self.recording, totals, open, now);
-        let lost = report.lost.since(&lost_at_reset);
-        let lost_in_all = std::mem::replace(&mut report.lost, lost);
-        if reset {
-            *lost_at_reset = lost_in_all;
-        }
-        drop(lost_at_reset);
-        (report.wall_ns, report.gpu, report.memory) = (wall_ns, devices.gpu, devices.memory);
-        let Identity { pid, host, rank } = self.identity.clone();
-        report.process = Some(Process { pid, host, rank, start_unix_ns: self.start_unix_ns });
+        Moment { now, rate: Rate::between(self.recording.start, now), open }
+    }
+
+    fn assemble(&self, period: &Period, at: Moment<'_>, lost: Lost) -> Report {
+        let wall_ns = at.now.ns.saturating_sub(period.since_ns);
+        let mut report = snapshot::report(&self.recording, &period.totals, wall_ns, at);
+        (report.process, report.lost) = (Some(self.process.clone()), period.share_of(lost));
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());
-        report.warnings.extend(failure.map(|error| format!("the trace is incomplete: {error}")));
         let steps = self.steps.load(Relaxed);
         if let Some(Schedule { skip, .. }) = self.schedule.filter(|schedule| steps < schedule.skip)
         {
@@ -212,7 +218,7 @@ impl Session {
                 "the schedule skips {skip} steps, and `step` has been called {steps} times"
             ));
         }
-        report.warnings.extend(devices.warnings);
+        self.devices.add_to(&mut report);
         report
     }
 
@@ -231,12 +237,28 @@ impl Session {
         let mut warnings = Vec::new();
         let file =
             TraceFile::new(Claimed::open(&path, Overwrite::Any, &mut warnings)?, self.layout)?;
-        let outcome = writer.switch(file);
+        let _switching = os::lock(&self.switching);
+        self.devices.flush();
+        // The switch reports any failure again.
+        let _ = writer.flush();
+        let outcome = writer.switch(file, self.end_trace_period(), standing(&self.recording));
         warnings.extend(
             outcome.as_ref().err().map(|error| format!("an earlier trace is incomplete: {error}")),
         );
         os::lock(&self.warnings).extend(warnings);
         outcome
+    }
+
+    /// The report for the trace file that is being left.
+    fn end_trace_period(&self) -> Ending {
+        let mut periods = os::lock(&self.periods);
+        periods.add(&self.totals(true));
+        let open = self.recording.open_scopes();
+        let (at, lost) = (self.moment(&open), self.recording.lost());
+        let period = periods.trace.as_mut().map(|trace| trace.end(at.now.ns, lost.clone()));
+        drop(periods);
+        let report = self.assemble(&period.unwrap_or_default(), at, lost);
+        Ending { time: at.now.ticks, rate: at.rate, report }
     }
 
     /// To be called once no site opens scopes any more.
@@ -250,17 +272,43 @@ impl Session {
         let totals = loop {
             // The close reports any failure again.
             let _ = self.writer.as_ref().map(Writer::flush);
-            let totals = self.recording.totals(false);
+            let totals = self.totals(false);
             let before = std::mem::replace(&mut open, self.recording.open_scopes());
             if before == open || attempts.next().is_none() {
                 break totals;
             }
         };
-        let traced = self.writer.as_ref().map_or(Ok(()), |writer| writer.close(open.clone()));
-        let report = self.assemble(totals, &open, false, traced.as_ref().err());
+        let (at, periods) = (self.moment(&open), os::lock(&self.periods));
+        let assemble = |period: &Period, totals| {
+            self.assemble(&period.with(totals), at, self.recording.lost())
+        };
+        let trace_period = periods.trace.as_ref().filter(|_| periods.have_parted);
+        let stored = trace_period.map(|period| assemble(period, totals.clone()));
+        let mut report = assemble(&periods.report, totals);
+        let traced = self.writer.as_ref().map_or(Ok(()), |writer| {
+            let report = stored.unwrap_or_else(|| report.clone());
+            writer.close(open.clone(), Ending { time: at.now.ticks, rate: at.rate, report })
+        });
+        // Closing the trace may have lost more.
+        report.lost = periods.report.share_of(self.recording.lost());
+        drop(periods);
+        warn_of_incomplete_trace(&mut report, traced.as_ref().err());
         let written = os::lock(&self.report_file).take().map_or(Ok(()), |file| file.write(&report));
         self.recording.release();
         devices::set_ledger_open(false);
         (report, traced.and(written))
     }
+}
+
+fn warn_of_incomplete_trace(report: &mut Report, failure: Option<&Error>) {
+    report.warnings.extend(failure.map(|error| format!("the trace is incomplete: {error}")));
+}
+
+/// The counters and the live memory that a new trace file begins with.
+fn standing(recording: &Recording) -> Standing {
+    let is_shown = |&(name, value): &(crate::catalog::NameId, crate::Number)| {
+        value.as_f64().is_finite() && value.as_f64() != 0.0 && name.get().passes(&recording.filter)
+    };
+    let counters = counters::all().map(|(name, counter)| (name, counter.value()));
+    Standing { counters: counters.filter(is_shown).collect(), memory: ledger::live_bytes() }
 }

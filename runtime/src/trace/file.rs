@@ -1,40 +1,16 @@
-//! The trace file. A plain one is strict JSON after every write.
+//! The trace file. A plain one is whole after every write: strict JSON, or a run of whole blocks.
 
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::append::{self, Earlier};
+use opscope_format::chrome::append::{self, Earlier};
+use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
+use opscope_format::record::Encoder;
+
 use super::progress::Progress;
 use crate::Error;
 use crate::output::{self, Claimed};
-
-/// The outer shape of a trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TraceForm {
-    /// `[…]`, which Perfetto loads even when it is cut short.
-    #[default]
-    Array,
-    /// `{"traceEvents":[…]}`, which some scripts expect.
-    Object,
-}
-
-impl TraceForm {
-    pub(super) fn head(self) -> &'static str {
-        match self {
-            Self::Array => "[",
-            Self::Object => "{\"traceEvents\":[",
-        }
-    }
-
-    fn tail(self) -> &'static str {
-        match self {
-            Self::Array => "\n]\n",
-            Self::Object => "\n],\"displayTimeUnit\":\"ms\"}\n",
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Layout {
@@ -44,25 +20,37 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(crate) fn check(self, path: &Path) -> Result<(), Error> {
-        if self.append && is_gzip(path) {
-            return Err(Error::setting(
-                "trace",
-                path.display(),
-                "a plain file, since gzip cannot be appended to",
-            ));
-        }
-        Ok(())
+        let expected = if self.append && is_gzip(path) {
+            "a plain file, since gzip cannot be appended to"
+        } else if self.append && is_native(path) {
+            "a JSON file, since a .opscope file cannot be appended to"
+        } else if is_gzip(path) && is_native(&path.with_extension("")) {
+            "a name without `.gz`, since a .opscope file is compressed already"
+        } else {
+            return Ok(());
+        };
+        Err(Error::setting("trace", path.display(), expected))
     }
 }
 
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case(wanted))
+}
+
 fn is_gzip(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+    has_extension(path, "gz")
+}
+
+fn is_native(path: &Path) -> bool {
+    has_extension(path, "opscope")
 }
 
 pub(crate) struct TraceFile {
     claimed: Arc<Claimed>,
     progress: Arc<Progress>,
-    form: TraceForm,
+    /// None for a native trace, which has nothing round its blocks.
+    form: Option<TraceForm>,
     /// Bytes before the tail.
     length: u64,
     pub(super) earlier: Option<Earlier>,
@@ -81,6 +69,7 @@ impl TraceFile {
         let (form, length) =
             earlier.map_or((layout.form, 0), |earlier| (earlier.form, earlier.length));
         claimed.truncate(length)?;
+        let form = (!is_native(&claimed.path)).then_some(form);
         let (claimed, progress) = (Arc::new(claimed), Arc::default());
         Ok(Self { claimed, progress, form, length, earlier, gzip: None })
     }
@@ -88,11 +77,11 @@ impl TraceFile {
     /// To be called before the first write.
     pub(super) fn begin(&mut self, progress: &Arc<Progress>) {
         self.progress = Arc::clone(progress);
-        self.gzip = is_gzip(&self.claimed.path).then(|| gzip(self.sink()));
+        self.gzip = is_gzip(&self.claimed.path).then(|| gzip(self.destination()));
     }
 
-    fn sink(&self) -> Sink {
-        Sink { claimed: Arc::clone(&self.claimed), progress: Arc::clone(&self.progress) }
+    fn destination(&self) -> Destination {
+        Destination { claimed: Arc::clone(&self.claimed), progress: Arc::clone(&self.progress) }
     }
 
     pub(super) fn is_stream(&self) -> bool {
@@ -108,23 +97,33 @@ impl TraceFile {
         self.claimed.path.clone()
     }
 
-    pub(super) fn length(&self) -> u64 {
-        self.length
+    /// The sink for this kind of file. `offset_ns` is from an extended file's zero to the start of
+    /// the recording.
+    pub(super) fn encoder(&self, offset_ns: u64) -> Box<dyn Encoder + Send> {
+        #[cfg(feature = "enable")]
+        if self.form.is_none() {
+            return Box::<opscope_format::native::NativeEncoder>::default();
+        }
+        Box::new(ChromeEncoder::extending(self.length, offset_ns))
+    }
+
+    fn tail(&self) -> &'static str {
+        self.form.map_or("", chrome::tail)
     }
 
     /// Adds whole events, and leaves `events` in any state.
     pub(super) fn write(&mut self, events: &mut Vec<u8>) -> io::Result<()> {
-        if self.length == 0 {
-            events.splice(..1, self.form.head().bytes());
+        if let Some(form) = self.form.filter(|_| self.length == 0) {
+            events.splice(..1, chrome::head(form).bytes());
         }
         let added = events.len() as u64;
         if let Some(gzip) = &mut self.gzip {
             gzip.write_all(events)?;
         } else if self.claimed.is_seekable {
-            events.extend_from_slice(self.form.tail().as_bytes());
+            events.extend_from_slice(self.tail().as_bytes());
             self.write_at_end(events).inspect_err(|_| self.roll_back())?;
         } else {
-            self.sink().write_all(events)?;
+            self.destination().write_all(events)?;
         }
         self.length += added;
         Ok(())
@@ -138,7 +137,7 @@ impl TraceFile {
 
     /// After a failed write. The old tail's place is still allocated, so a full disk takes it.
     fn roll_back(&self) {
-        let tail = if self.length == 0 { "" } else { self.form.tail() };
+        let tail = if self.length == 0 { "" } else { self.tail() };
         let _ = self.claimed.file.set_len(self.length + tail.len() as u64);
         let _ = self.write_at_end(tail.as_bytes());
     }
@@ -149,22 +148,22 @@ impl TraceFile {
     }
 
     pub(super) fn close(self) -> io::Result<()> {
-        let tail = self.form.tail().as_bytes();
+        let tail = self.tail().as_bytes();
         match self.gzip {
             Some(mut gzip) => gzip.write_all(tail).and_then(|()| finish(gzip)),
             None if self.claimed.is_seekable => Ok(()),
-            None => self.sink().write_all(tail),
+            None => self.destination().write_all(tail),
         }
     }
 }
 
 /// Waits for a full pipe until the writer is told to give it up.
-struct Sink {
+struct Destination {
     claimed: Arc<Claimed>,
     progress: Arc<Progress>,
 }
 
-impl Write for Sink {
+impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let go_on = || if self.progress.is_abandoned() { Err(output::stalled()) } else { Ok(()) };
         self.claimed.write(bytes, go_on).inspect(|_| self.progress.advance())
@@ -178,9 +177,9 @@ impl Write for Sink {
 // A compiled-out build writes no trace, and so does not build the compressor.
 cfg_select! {
     feature = "enable" => {
-        type Gzip = flate2::write::GzEncoder<Sink>;
+        type Gzip = flate2::write::GzEncoder<Destination>;
 
-        fn gzip(file: Sink) -> Gzip {
+        fn gzip(file: Destination) -> Gzip {
             Gzip::new(file, flate2::Compression::fast())
         }
 
@@ -189,7 +188,7 @@ cfg_select! {
         }
     }
     _ => {
-        type Gzip = Sink;
+        type Gzip = Destination;
         use std::convert::identity as gzip;
 
         fn finish(mut gzip: Gzip) -> io::Result<()> {

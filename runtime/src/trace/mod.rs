@@ -1,19 +1,13 @@
-//! The Chrome trace: events become JSON and reach their file, all on one thread.
+//! The writer thread: it turns the recorder's events into records, and feeds them to the sink
+//! that the trace's file name chooses.
 
-mod append;
-mod encoder;
+mod calibration;
+mod definitions;
 mod file;
-mod json;
-mod labels;
 mod progress;
-mod pump;
-mod snippet;
-mod timeline;
 mod writer;
+mod writer_thread;
 
-pub use file::TraceForm;
 pub(crate) use file::{Layout, TraceFile};
 pub(crate) use writer::Writer;
-
-/// The version of the trace format, in the `opscope` metadata event.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) use writer_thread::{Ending, Standing};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 pub(super) struct Progress {
     /// Grows with every write, so that a slow output can be told from a stalled one.
     writes: AtomicU64,
-    /// One more than `writes` was when a caller last ran out of patience.
+    /// One more than `writes` was when a caller last gave up waiting.
     stalled_before: AtomicU64,
     abandoned: AtomicBool,
 }
@@ -25,7 +25,7 @@ impl Progress {
         self.stalled_before.store(writes + 1, Relaxed);
     }
 
-    /// Whether nothing has moved since a caller ran out of patience.
+    /// Whether nothing has moved since a caller gave up waiting.
     pub(super) fn is_stalled(&self) -> bool {
         self.stalled_before.load(Relaxed) == self.writes() + 1
     }

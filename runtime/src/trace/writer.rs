@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use opscope_format::record::Start;
+
 use super::TraceFile;
-use super::pump::{Pump, Reply, Request, Status};
-use crate::output::{self, Identity, Patience};
+use super::writer_thread::{Ending, Reply, Request, Standing, Status, WriterThread};
+use crate::output::{self, StallTimer};
 use crate::record::Recording;
 use crate::record::buffer::Pool;
 use crate::record::recording::Open;
@@ -30,13 +32,14 @@ impl Writer {
         recording: &Arc<Recording>,
         file: TraceFile,
         period: Duration,
-        origin: (Identity, u64),
+        start: Start,
+        standing: &Standing,
     ) -> Result<Self, Error> {
-        let pump = Pump::new(recording, file, origin);
-        let status = Arc::clone(&pump.status);
+        let worker = WriterThread::new(recording, file, start, standing);
+        let status = Arc::clone(&worker.status);
         let (requests, inbox) = mpsc::channel();
         let builder = std::thread::Builder::new().name("opscope-writer".to_owned());
-        let thread = os::with_signals_blocked(|| builder.spawn(move || pump.run(&inbox, period)));
+        let thread = os::with_signals_blocked(|| builder.spawn(move || worker.run(&inbox, period)));
         let thread = Mutex::new(Some(thread.map_err(|cause| status.error(cause))?));
         Ok(Self { recording: Arc::clone(recording), requests, status, thread })
     }
@@ -57,17 +60,23 @@ impl Writer {
         reply.and_then(|reply| self.wait_for(&reply)).unwrap_or_else(|| Err(self.stalled()))
     }
 
-    pub(crate) fn switch(&self, file: TraceFile) -> Result<(), Error> {
-        self.insist(Request::Switch(Box::new(file))).unwrap_or_else(|| Err(self.stalled()))
+    pub(crate) fn switch(
+        &self,
+        file: TraceFile,
+        ending: Ending,
+        standing: Standing,
+    ) -> Result<(), Error> {
+        self.insist(Request::Switch(Box::new((ending, file, standing))))
+            .unwrap_or_else(|| Err(self.stalled()))
     }
 
-    pub(crate) fn close(&self, open: Vec<Open>) -> Result<(), Error> {
+    pub(crate) fn close(&self, open: Vec<Open>, ending: Ending) -> Result<(), Error> {
         let mut outcome = Ok(());
         if self.status.progress.is_stalled() {
             // What the thread has not read yet must be counted before the pool closes.
             outcome = self.insist(Request::Flush).unwrap_or_else(|| Err(self.stalled()));
         }
-        let Some(closed) = self.insist(Request::Close(open)) else {
+        let Some(closed) = self.insist(Request::Close(open, Box::new(ending))) else {
             let unread = self.recording.pool.as_ref().map_or(0, Pool::close);
             self.recording.incidents.lost_events.fetch_add(unread, Relaxed);
             return Err(self.stalled());
@@ -103,14 +112,14 @@ impl Writer {
     /// Waits as long as the output moves.
     fn wait_for(&self, reply: &Reply) -> Option<Result<(), Error>> {
         let progress = &self.status.progress;
-        let (mut seen, mut patience) = (progress.writes(), Patience::default());
+        let (mut seen, mut stall) = (progress.writes(), StallTimer::default());
         while !progress.is_stalled() {
             if let Some(outcome) = poll(reply) {
                 return Some(outcome);
             }
             if progress.writes() != seen {
-                (seen, patience) = (progress.writes(), Patience::default());
-            } else if patience.spend().is_err() {
+                (seen, stall) = (progress.writes(), StallTimer::default());
+            } else if stall.count_step().is_err() {
                 progress.set_stalled(seen);
             }
         }

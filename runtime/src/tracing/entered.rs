@@ -8,8 +8,8 @@ use crate::Scope;
 use crate::annotate::details::{Described, Details, with_details};
 use crate::annotate::scope::idle_scope;
 use crate::catalog::sites::Site;
-use crate::record::args::Args;
 use crate::record::{Busy, Recorder, Token, mirror};
+use opscope_format::record::ArgsWriter;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Key {
@@ -128,7 +128,7 @@ pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
 }
 
 /// Gives newly recorded fields to the calls of the span that this thread has open.
-pub(super) fn amend(key: Key, recorder: &mut Recorder, newer: &Args) {
+pub(super) fn amend(key: Key, recorder: &mut Recorder, newer: &ArgsWriter) {
     with_stack(|stack| {
         let entries = stack.entries.iter().filter(|entry| entry.key == key);
         entries.filter_map(|entry| entry.described).for_each(|it| recorder.amend(it, newer));

@@ -7,16 +7,16 @@ use tracing_core::Event;
 use tracing_core::field::{Field, Visit};
 
 use crate::annotate::values::Argument;
-use crate::record::args::{Args, Value};
+use opscope_format::record::{ArgsWriter, Value};
 
-pub(super) fn write_event(event: &Event<'_>, args: &mut Args) {
+pub(super) fn write_event(event: &Event<'_>, args: &mut ArgsWriter) {
     if event.metadata().fields().field("level").is_none() {
         args.push("level", Value::Text(event.metadata().level().as_str()));
     }
     event.record(&mut Writer(args));
 }
 
-pub(super) struct Writer<'a>(pub(super) &'a mut Args);
+pub(super) struct Writer<'a>(pub(super) &'a mut ArgsWriter);
 
 macro_rules! as_they_are {
     ($($method:ident: $value:ty),*) => {$(

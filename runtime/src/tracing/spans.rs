@@ -18,7 +18,7 @@ use crate::catalog::sites::Site;
 use crate::catalog::{NameId, spread};
 use crate::os;
 use crate::record::Busy;
-use crate::record::args::Args;
+use opscope_format::record::ArgsWriter;
 
 const SLOTS: usize = 4096;
 const PROBES: usize = 4;
@@ -34,7 +34,7 @@ pub(super) struct Span {
     family: AtomicU32,
     index: AtomicU32,
     has_fields: AtomicBool,
-    fields: Mutex<Args>,
+    fields: Mutex<ArgsWriter>,
 }
 
 impl Span {
@@ -57,7 +57,7 @@ impl Span {
     }
 
     #[inline]
-    pub(super) fn fields(&self) -> MutexGuard<'_, Args> {
+    pub(super) fn fields(&self) -> MutexGuard<'_, ArgsWriter> {
         if !self.has_fields() {
             self.has_fields.store(true, Relaxed);
         }

@@ -100,7 +100,7 @@ impl MetricCollector for Allocations {
                 Reading::new(NAMES[1], Value::Bytes(tallied.bytes as f64)),
                 Reading::new(NAMES[2], Value::Bytes(tallied.peak as f64)).peak(),
             ]
-            .map(|reading| Reading { note: note.clone(), ..reading }),
+            .map(|reading| note.iter().fold(reading, Reading::note)),
             Err(why) => NAMES.map(|name| Reading::unavailable(name, why.clone())),
         };
         self.wanted.pick(readings)

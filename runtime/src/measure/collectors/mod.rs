@@ -14,7 +14,7 @@ pub use gpu_time::GpuTime;
 pub use perf::PerfCounters;
 pub use usage::Usage;
 
-use super::measurement::WALL_TIME;
+use super::WALL_TIME;
 use super::{Covers, MetricCollector, Reading};
 use crate::Error;
 

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use opscope_format::record::Thread;
+
 use super::sync::atomic::AtomicU64;
-use crate::record::event::{self, Event, Thread};
+use crate::record::event::{self, Event, Scratch};
 
 /// About twenty spans, which take longer than a cache line does to come from any other core.
 const WORDS_AHEAD: usize = 64;
@@ -66,7 +68,7 @@ impl Chunk {
     pub(super) fn assign(&self, thread: Thread) {
         self.published.store(0, Relaxed);
         self.read.store(0, Relaxed);
-        self.thread.store(thread.0, Relaxed);
+        self.thread.store(thread.to_word(), Relaxed);
     }
 
     #[inline(always)]
@@ -80,10 +82,10 @@ impl Chunk {
     }
 
     /// Hands over each event that has been published since the last call.
-    pub(super) fn read(&self, scratch: &mut Vec<u8>, take: &mut impl FnMut(Thread, &Event<'_>)) {
+    pub(super) fn read(&self, scratch: &mut Scratch, take: &mut impl FnMut(Thread, &Event<'_>)) {
         let (from, to) =
             (Position(self.read.load(Relaxed)), Position(self.published.load(Acquire)));
-        let thread = Thread(self.thread.load(Relaxed));
+        let thread = Thread::from_word(self.thread.load(Relaxed));
         let mut words = self.words[from.words()..to.words()].iter().map(|word| word.load(Relaxed));
         while let Some(event) = event::decode(&mut words, scratch) {
             take(thread, &event);

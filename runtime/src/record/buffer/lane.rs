@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use opscope_format::record::Thread;
+
 use super::chunk::Position;
 use super::pool::{Loan, Pool};
-use crate::record::event::{Event, Thread};
+use crate::record::event::Event;
 
 pub(crate) struct Lane {
     loan: Option<Loan>,

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use opscope_format::record::Thread;
 
 use super::{Lane, OnFull, Pool};
-use crate::catalog::NameId;
-use crate::record::event::{Event, Kind, Thread, plain_span};
+use crate::catalog::PathId;
+use crate::record::event::{Event, plain_span};
 
 /// Producers number their events from 1; the reader drains while they run. No event may be torn,
 /// repeated, out of order, or lost without being counted.
@@ -23,10 +24,10 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
             let (pool, done) = (Arc::clone(&pool), Arc::new(AtomicBool::new(false)));
             let finished = Arc::clone(&done);
             let thread = loom::thread::spawn(move || {
-                let mut lane = Lane::new(Thread::new(id, NameId::NONE));
+                let mut lane = Lane::new(Thread { id, name: 0 });
                 let dropped = (1..=events).filter(|&n| {
-                    lane.try_push(plain_span(NameId(id), n, !n)).is_none()
-                        && !lane.push(&pool, &Event::new(Kind::Span, NameId(id), n, !n))
+                    lane.try_push(plain_span(PathId(id), n, !n)).is_none()
+                        && !lane.push(&pool, &Event::span(PathId(id), n, !n))
                 });
                 let dropped = dropped.count() as u64;
                 finished.store(true, SeqCst);
@@ -39,9 +40,9 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
         let (mut last, mut kept) = ([0; 2], 0);
         let mut drain = || {
             pool.drain(|thread, event| {
-                assert_eq!((event.name.0, event.end), (thread.id(), !event.start));
+                assert_eq!((event.id, event.end), (thread.id, !event.start));
                 assert!(
-                    std::mem::replace(&mut last[thread.id() as usize], event.start) < event.start
+                    std::mem::replace(&mut last[thread.id as usize], event.start) < event.start
                 );
                 kept += 1;
             });

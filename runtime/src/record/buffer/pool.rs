@@ -6,13 +6,14 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use opscope_format::record::Thread;
 use slab::Slab;
 
 use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
 use crate::Error;
-use crate::record::event::{Event, Thread};
+use crate::record::event::{Event, Scratch};
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -211,7 +212,7 @@ impl Pool {
         state.being_read = sealed.len();
         state.events_being_read = sealed.iter().map(|chunk| chunk.unread_events()).sum();
         drop(state);
-        let mut scratch = Vec::new();
+        let mut scratch = Scratch::default();
         for chunk in sealed {
             let events = chunk.unread_events();
             chunk.read(&mut scratch, &mut take);

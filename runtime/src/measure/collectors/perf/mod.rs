@@ -192,7 +192,8 @@ mod tests {
     #[test]
     fn events_that_took_turns_are_scaled_and_marked() {
         let counts = [(CYCLES, count(1000, 80, 80)), (INSTRUCTIONS, count(500, 80, 20))];
-        let read = |name| reading(name, &counts).map(|it| (it.value.unwrap(), it.counted_share));
+        let metric = |it| crate::metric::RowMetric::of(it, String::new(), Default::default());
+        let read = |name| reading(name, &counts).map(metric).map(|it| (it.value.unwrap(), it.counted_share));
         assert_eq!(read("cycles"), Ok((Value::Count(1000.0), None)));
         assert_eq!(read("instructions"), Ok((Value::Count(2000.0), Some(0.25))));
         assert_eq!(read("ipc"), Ok((Value::Ratio(2.0), Some(0.25))));

@@ -1,0 +1,240 @@
+//! The figures of spans that do not say which path they are on: those of other tools, and those of
+//! traces that opscope wrote before it stored paths.
+//!
+//! A few bytes of each event are kept. Once all are in, `pairs` joins begins to ends, `sweep` walks
+//! the spans in order of time to guess the tree, and `gpu` charges PyTorch's kernels to their paths.
+
+mod gpu;
+mod older;
+mod pairs;
+mod span;
+mod sweep;
+mod tree;
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::mem::take;
+
+use anyhow::Result;
+use foldhash::quality::FixedState;
+use opscope_format::limits::{PATH_DEPTH, PATHS};
+use opscope_format::names::OWN_DOMAIN;
+use opscope_format::report::{Column, OpenScope, Order, Report, editing};
+
+pub use gpu::busy_ns;
+
+use super::calls::CallTable;
+use super::collect::Thread;
+use super::finish::OPEN_LISTED;
+use super::split::Splitter;
+use crate::chrome::{Event, Phase, text};
+use gpu::Gpu;
+use older::Halves;
+use pairs::Mark;
+use span::{Kind, Push, Rows, Span};
+use tree::Tree;
+
+/// PyTorch's categories for spans that repeat others: the whole profile, and an annotation's
+/// shadow on the GPU.
+const PYTORCH_ECHOES: [(&str, &str); 2] =
+    [("Trace", "PyTorch Profiler"), ("gpu_user_annotation", "")];
+
+/// Where an event stands in its file.
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub process: u32,
+    pub track: u32,
+    pub number: u32,
+    /// Whether opscope recorded its process.
+    pub is_own: bool,
+}
+
+#[derive(Default)]
+pub struct Guess {
+    rows: Rows,
+    spans: Vec<Span>,
+    /// Begins and ends on threads, and async ones.
+    marks: [Vec<Mark>; 2],
+    pushes: Vec<Push>,
+    halves: Halves,
+    gpu: Gpu,
+    /// One more than the greatest number of an event that it has kept.
+    numbers: usize,
+}
+
+pub struct Guessed {
+    /// With rows, a tree, GPU work and open scopes.
+    pub report: Report,
+    pub unended: u64,
+    pub stray_ends: u64,
+}
+
+impl Guess {
+    /// Gives the times that the event covers, if it is part of a span.
+    #[inline]
+    pub fn take(
+        &mut self,
+        event: &Event<'_>,
+        phase: Phase,
+        site: Site,
+        split: &mut Splitter,
+    ) -> Result<Option<(i64, i64)>> {
+        let times = match phase {
+            Phase::FlowStart | Phase::FlowEnd if site.is_own => {
+                return self.older_arrow(event, phase, site).map(|()| None);
+            }
+            Phase::Complete => self.complete(event, site, split)?,
+            Phase::AsyncBegin if site.is_own => self.older_begin(event, site, split)?,
+            Phase::AsyncEnd if site.is_own && self.older_end(event, site)? => {
+                (event.time()?, event.time()?)
+            }
+            Phase::Begin | Phase::End | Phase::AsyncBegin | Phase::AsyncEnd => {
+                self.mark(event, phase, site, split)?
+            }
+            _ => return Ok(None),
+        };
+        self.numbers = site.number as usize + 1;
+        Ok(Some(times))
+    }
+
+    /// The row of an event that begins a span.
+    #[inline]
+    fn row(&mut self, event: &Event<'_>, site: Site, split: &mut Splitter) -> Result<u32> {
+        let recorded =
+            event.variant.filter(|_| site.is_own).map(|it| text(Some(it))).transpose()?;
+        let added = split.is_on().then(|| {
+            let args = split.pack(event.args, site.is_own);
+            split.variant(recorded.as_deref(), args.args())
+        });
+        let added = added.flatten();
+        let variant = added.as_deref().or(recorded.as_deref());
+        self.rows.split_id(&text(event.cat)?, &text(event.name)?, variant)
+    }
+
+    #[inline]
+    fn complete(
+        &mut self,
+        event: &Event<'_>,
+        site: Site,
+        split: &mut Splitter,
+    ) -> Result<(i64, i64)> {
+        let (category, (start, end)) = (text(event.cat)?, event.interval()?);
+        let times = (start, end.unwrap_or(start));
+        if site.is_own && end.is_some() {
+            let span = Span::new(
+                Kind::Call,
+                self.row(event, site, split)?,
+                site.track,
+                times,
+                site.number,
+            );
+            self.older_span(span, &super::own_json::details(event, 0), false);
+            return Ok(times);
+        }
+        let name = text(event.name)?;
+        let is_echo =
+            PYTORCH_ECHOES.iter().any(|&(echo, start)| category == echo && name.starts_with(start));
+        if is_echo || (end.is_some() && self.gpu.work(event, (&category, &name), site, times)?) {
+            return Ok(times);
+        }
+        let is_launch = self.gpu.caller(event, &category, site.number);
+        let kind = match end {
+            None => Kind::Unfinished,
+            Some(_) if is_launch => Kind::Launch,
+            Some(_) => Kind::Call,
+        };
+        let row = self.row(event, site, split)?;
+        self.spans.push(Span::new(
+            kind,
+            row,
+            site.track,
+            (start, end.unwrap_or(i64::MAX)),
+            site.number,
+        ));
+        Ok(times)
+    }
+
+    fn mark(
+        &mut self,
+        event: &Event<'_>,
+        phase: Phase,
+        site: Site,
+        split: &mut Splitter,
+    ) -> Result<(i64, i64)> {
+        let is_end = matches!(phase, Phase::End | Phase::AsyncEnd);
+        let is_async = matches!(phase, Phase::AsyncBegin | Phase::AsyncEnd);
+        let (mut key, mut may_be_twin) = (site.track.into(), false);
+        if is_async {
+            let (id, is_local) = event.async_id()?;
+            let whose =
+                (is_local.then_some(site.process), text(event.cat)?, text(event.scope)?, &id);
+            (key, may_be_twin) = (FixedState::default().hash_one(whose), id == text(event.tid)?);
+        }
+        let time = event.time()?;
+        let row = match is_end {
+            true => self.rows.id(&text(event.cat)?, &text(event.name)?)?,
+            false => self.row(event, site, split)?,
+        };
+        let mark = Mark::new(key, time, site.number, row, is_end, may_be_twin);
+        self.marks[usize::from(is_async)].push(mark);
+        Ok((time, time))
+    }
+
+    /// `last` is the latest time in the trace, and `watched_ns` goes by process.
+    pub fn finish(
+        mut self,
+        threads: &[Thread],
+        last: i64,
+        watched_ns: impl Fn(u32) -> u64,
+        mut calls: Option<&mut CallTable>,
+    ) -> Result<Guessed> {
+        take(&mut self.halves.slices)
+            .into_values()
+            .for_each(|(span, _)| self.abandon(span, i64::MAX));
+        let mut stray_ends = 0;
+        for (marks, is_async) in take(&mut self.marks).into_iter().zip([false, true]) {
+            stray_ends += pairs::join(marks, is_async, &self.rows.all, &mut self.spans)?;
+        }
+        pairs::drop_twins(&mut self.spans);
+        let is_unended = |span: &&Span| span.kind == Kind::Unfinished && span.end == i64::MAX;
+        let unended = self.spans.iter().filter(is_unended).count() as u64;
+        let mut report = Report::default();
+        report.open = self.open_scopes(threads, last);
+
+        let mut tree = Tree::new(self.rows.id(OWN_DOMAIN, "[overflow: paths]")?);
+        let (sizes, rows) = ((self.numbers, threads.len()), &mut self.rows);
+        // Guesses come first in the table, so its paths have the indices of the tree's.
+        let span_paths =
+            sweep::run(self.spans, self.pushes, sizes, rows, &mut tree, calls.as_deref_mut())?;
+        report.gpu =
+            self.gpu.charge(&span_paths, watched_ns, rows, &mut tree, calls.as_deref_mut());
+        if tree.has_overflowed {
+            report.warnings.push(format!(
+                "paths past the limit of {PATHS}, or of {PATH_DEPTH} steps, stand in the tree as `[overflow: paths]`"
+            ));
+        }
+        if let Some(calls) = calls {
+            calls.paths = tree.names(&rows.all);
+        }
+        report.paths = tree.into_paths(&rows.all);
+        report.rows = self.rows.all;
+        report.rows.retain(|row| row.count > 0 || row.total_ns > 0 || row.gpu_ns.is_some());
+        report.rows.iter_mut().for_each(editing::derive);
+        report.sort(Column::Total, Order::Descending);
+        Ok(Guessed { report, unended, stray_ends })
+    }
+
+    fn open_scopes(&self, threads: &[Thread], last: i64) -> Vec<OpenScope> {
+        let describe = |span: &Span| {
+            let (row, mut scope) = (&self.rows.all[span.row as usize], OpenScope::default());
+            (scope.name, scope.domain) = (row.name.clone(), row.domain.clone());
+            scope.thread = threads.get(span.track as usize).map(|thread| thread.label().to_owned());
+            scope.age_ns = span.end.min(last).abs_diff(span.start);
+            scope
+        };
+        let unfinished = self.spans.iter().filter(|span| span.kind == Kind::Unfinished);
+        let mut open: Vec<_> = unfinished.take(OPEN_LISTED).map(describe).collect();
+        open.sort_by_key(|scope| Reverse(scope.age_ns));
+        open
+    }
+}

@@ -1,0 +1,265 @@
+//! The figures of one of opscope's recordings, from its records.
+//!
+//! It counts as the recorder does, in ticks and by stored path, so with nothing dropped the report
+//! is the live one. What a span gives alone is counted as it comes. What depends on nesting, which
+//! is self time and the totals of recursive calls, is left to `nesting` at the end.
+
+mod nesting;
+mod parents;
+mod tally;
+
+use anyhow::Result;
+use opscope_format::clock::Rate;
+use opscope_format::names::{Catalog, IdMap, OWN_DOMAIN};
+use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Record, Span};
+use opscope_format::report::{OpenScope, Report};
+use opscope_format::totals::GpuTotals;
+
+use super::calls::CallTable;
+use super::counters::Counters;
+use super::guess::busy_ns;
+use super::split::Splitter;
+use super::{add, finish};
+use nesting::Frame;
+use parents::Links;
+use tally::Tally;
+
+#[derive(Default)]
+pub struct Replay {
+    dictionary: Dictionary,
+    tally: Tally,
+    /// Each thread's frames, in the order in which they ended.
+    threads: Vec<(u32, Vec<Frame>)>,
+    thread_places: IdMap<u32, usize>,
+    /// The thread that the last frame was on, as an index in `threads`.
+    last_thread: usize,
+    /// The self times that spans state, by their numbers.
+    stated_times: IdMap<u32, u64>,
+    /// Present if the caller wants each call's parent, or rows are split.
+    links: Option<Links>,
+    /// Where rows are split: the variant of each call with an id, and the spans that wait for it.
+    variants: IdMap<u64, String>,
+    waiting: Vec<(u32, Span<'static>, Details)>,
+    /// Unfinished spans, with their ages in ticks.
+    open: Vec<(OpenScope, u64)>,
+    counters: Counters,
+    gpu: GpuTotals,
+    gpu_runs: IdMap<u64, Vec<(u64, u64)>>,
+    rate: Option<Rate>,
+    /// The files that hold parts of the recording, and the reports that they end with.
+    parts: usize,
+    stored: Vec<Report>,
+}
+
+impl Replay {
+    pub fn new(keeps_links: bool) -> Self {
+        Self { links: keeps_links.then(Links::default), ..Self::default() }
+    }
+
+    pub fn dictionary(&self) -> &Dictionary {
+        &self.dictionary
+    }
+
+    pub fn begin_part(&mut self) {
+        self.parts += 1;
+    }
+
+    pub fn add_stored_report(&mut self, report: Report) {
+        self.stored.push(report);
+    }
+
+    /// Whether every part ends with its report.
+    pub fn has_stored_report(&self) -> bool {
+        self.stored.len() == self.parts
+    }
+
+    /// Takes a record. `number` tells its event from all others.
+    #[inline]
+    pub fn take(&mut self, record: &Record<'_>, number: u32, split: &mut Splitter) -> Result<()> {
+        match record {
+            Record::Span(span) if span.details.is_none() && self.links.is_none() => {
+                let slot = self.tally.slot(span.path, &self.dictionary);
+                self.tally.count(slot, span.end - span.start);
+                self.keep(span, Frame::new(span, Kind::Scope, slot, number));
+            }
+            Record::Span(span) => self.detailed_span(span, number, split)?,
+            Record::Gpu(work) => self.gpu_work(work, number),
+            Record::Counter(counter) => {
+                let (name, is_update) = (self.dictionary.name(counter.name), record.is_event());
+                self.counters.add(
+                    name.domain,
+                    name.name,
+                    counter.time.into(),
+                    counter.value,
+                    is_update,
+                )?;
+            }
+            Record::End(end) => {
+                self.rate = Some(end.rate);
+                self.stored.extend(end.report.cloned());
+            }
+            definition => self.dictionary.learn(definition),
+        }
+        Ok(())
+    }
+
+    /// Notes where the last span or GPU work was pushed or launched. In JSON an arrow says that.
+    pub fn note_origin(&mut self, thread: u32, time: u64) {
+        self.links.iter_mut().for_each(|links| links.note_origin(thread, time));
+    }
+
+    #[inline]
+    fn keep(&mut self, span: &Span<'_>, frame: Frame) {
+        if self.threads.get(self.last_thread).is_none_or(|&(id, _)| id != span.thread.id) {
+            let new = self.threads.len();
+            self.last_thread = *self.thread_places.entry(span.thread.id).or_insert(new);
+            self.threads.extend((self.last_thread == new).then(|| (span.thread.id, Vec::new())));
+        }
+        self.threads[self.last_thread].1.push(frame);
+    }
+
+    fn detailed_span(&mut self, span: &Span<'_>, number: u32, split: &mut Splitter) -> Result<()> {
+        let details = span.details.copied().unwrap_or_default();
+        self.links.iter_mut().for_each(|links| links.add_span(span, &details, number));
+        if details.is_unfinished {
+            self.list_as_open(span, details.kind);
+            return Ok(());
+        }
+        let mut variant = None;
+        if split.is_on() {
+            // A poll or a body takes the variant of its call, which ends later and has the arguments.
+            if matches!(details.kind, Kind::Poll | Kind::Body | Kind::BodyPoll | Kind::AsyncBody) {
+                let &Span { thread, path, start, end, .. } = span;
+                let span =
+                    Span { thread, path, start, end, details: None, args: Default::default() };
+                self.waiting.push((number, span, details));
+                return Ok(());
+            }
+            let name = self.dictionary.name(self.dictionary.path(span.path).name);
+            variant = split.variant(name.variant, span.args);
+            if let Some(variant) = variant.as_ref().filter(|_| details.call != NO_CALL) {
+                self.variants.insert(details.call, variant.clone());
+            }
+        }
+        self.count(span, &details, variant.as_deref(), number)
+    }
+
+    fn count(
+        &mut self,
+        span: &Span<'_>,
+        details: &Details,
+        variant: Option<&str>,
+        number: u32,
+    ) -> Result<()> {
+        let slot = match variant {
+            Some(variant) => self.tally.split_slot(span.path, variant, &mut self.dictionary)?,
+            None => self.tally.slot(span.path, &self.dictionary),
+        };
+        let (duration, stated) = (span.end - span.start, details.stated_time.unwrap_or(0));
+        let (counted, total) = match details.kind {
+            Kind::Scope => (Some(duration), 0),
+            Kind::Poll | Kind::Wait => (None, 0),
+            Kind::Body => (Some(stated), stated),
+            Kind::BodyPoll => (None, stated),
+            Kind::Task | Kind::Operator => {
+                (Some(duration), if details.is_recursive { 0 } else { duration })
+            }
+            Kind::Future | Kind::AsyncBody => (Some(stated), 0),
+        };
+        counted.into_iter().for_each(|ticks| self.tally.count(slot, ticks));
+        let (row, path) = self.tally.figures(slot);
+        add(&mut row.total, total);
+        add(&mut path.total, total);
+        row.optional.work.add(details.work);
+        if details.kind == Kind::Future {
+            row.optional.add_elapsed(duration);
+        }
+        if let Some(queued) = details.queued {
+            row.optional.add_queued(1, queued.dependency_wait(), queued.worker_wait());
+        }
+        if details.kind.is_on_stack() {
+            self.stated_times.extend(details.stated_time.map(|ticks| (number, ticks)));
+            let frame = Frame::new(span, details.kind, slot, number);
+            self.keep(span, frame.stating_its_time(details.stated_time.is_some()));
+        }
+        Ok(())
+    }
+
+    fn list_as_open(&mut self, span: &Span<'_>, kind: Kind) {
+        if self.open.len() < finish::OPEN_LISTED {
+            let (name, mut scope) =
+                (self.dictionary.name(self.dictionary.path(span.path).name), OpenScope::default());
+            let (domain, name) =
+                if kind == Kind::Wait { (OWN_DOMAIN, "wait") } else { (name.domain, name.name) };
+            (scope.domain, scope.name) = (domain.to_owned(), name.to_owned());
+            scope.thread = kind.is_on_stack().then(|| span.thread.label(&self.dictionary));
+            self.open.push((scope, span.end - span.start));
+        }
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork, number: u32) {
+        self.gpu.add_run(work.name, work.duration_ns, work.bytes());
+        // An owner that the trace does not define owns nothing.
+        let is_known = self.dictionary.path(work.owner).name != 0;
+        let work = &GpuWork { owner: if is_known { work.owner } else { 0 }, ..*work };
+        self.gpu.charge(work.owner, work.duration_ns);
+        let end_ns = work.start_ns.saturating_add(work.duration_ns);
+        self.gpu_runs.entry(work.device).or_default().push((work.start_ns, end_ns));
+        self.links.iter_mut().for_each(|links| links.add_gpu_work(work, number));
+    }
+
+    /// The reports of the parts, as one.
+    pub fn into_stored_report(mut self) -> Report {
+        self.take_stored_report().unwrap_or_default()
+    }
+
+    fn take_stored_report(&mut self) -> Option<Report> {
+        std::mem::take(&mut self.stored).into_iter().reduce(|mut whole, part| {
+            whole.merge(&part);
+            whole
+        })
+    }
+
+    /// The rows, the tree, the counters, the GPU section and the open scopes that the events give.
+    /// `watched_ns` is the length of the recording's parts.
+    pub fn recompute(mut self, watched_ns: u64, calls: Option<&mut CallTable>) -> Result<Report> {
+        for (number, span, details) in std::mem::take(&mut self.waiting) {
+            let variant = self.variants.get(&details.call).cloned();
+            self.count(&span, &details, variant.as_deref(), number)?;
+        }
+        let mut gpu_times = self.gpu.times(&self.dictionary);
+        let links = self.links.take();
+        let mut linker = links.map(|links| links.linker(calls, &mut gpu_times, &self.dictionary));
+        for (thread, frames) in std::mem::take(&mut self.threads) {
+            nesting::walk(thread, frames, &self.stated_times, &mut self.tally, linker.as_mut())?;
+        }
+        linker.into_iter().for_each(parents::Linker::finish);
+
+        let rate = self.rate.unwrap_or(self.dictionary.timeline.last().rate);
+        let stored = self.has_stored_report().then(|| self.take_stored_report()).flatten();
+        let mut report = self.tally.into_totals().to_report(&gpu_times, &self.dictionary, rate);
+        self.gpu.busy_ns =
+            self.gpu_runs.into_iter().map(|(it, runs)| (it, busy_ns(runs))).collect();
+        report.gpu = self.gpu.section(&self.dictionary, |_| watched_ns);
+        report.counters = self.counters.into_rows();
+        for (mut scope, age) in self.open {
+            scope.age_ns = rate.ns(age);
+            report.open.push(scope);
+        }
+        report.warnings.extend(stored.and_then(|stored| missing_calls(&report, &stored)));
+        Ok(report)
+    }
+}
+
+/// Dropped events have a warning of their own. Nothing else in a trace says that it has left out
+/// short spans.
+fn missing_calls(recomputed: &Report, stored: &Report) -> Option<String> {
+    let calls = |report: &Report| report.rows.iter().map(|row| u128::from(row.count)).sum::<u128>();
+    let (found, counted) = (calls(recomputed), calls(stored));
+    (found < counted && stored.lost.events == 0).then(|| {
+        format!(
+            "the events hold {found} of the {counted} calls that the stored report counts, \
+             as when `min_duration` leaves out short ones"
+        )
+    })
+}

@@ -1,0 +1,148 @@
+//! Self time, and totals that count recursion once, from one thread's frames.
+//!
+//! A thread's frames are stored in the order in which they ended. Taken from the last, each comes
+//! before all that ran inside it. So one pass with a stack does the work, and nothing is sorted.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, ensure};
+use opscope_format::limits::STACK_DEPTH;
+use opscope_format::names::IdMap;
+use opscope_format::record::{Kind, Span};
+
+use super::parents::Linker;
+use super::tally::{SLOT_BITS, Tally};
+use crate::analysis::add;
+
+/// What is kept of a span that was on a thread's stack. This size is the replay's memory.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub start: u64,
+    pub end: u64,
+    pub number: u32,
+    /// Its slot, with its kind above that, and whether it states its self time in the top bit.
+    packed: u32,
+}
+
+const _: () = assert!(size_of::<Frame>() == 24);
+
+impl Frame {
+    #[inline]
+    pub fn new(span: &Span<'_>, kind: Kind, slot: u32, number: u32) -> Self {
+        Self { start: span.start, end: span.end, number, packed: (kind as u32) << SLOT_BITS | slot }
+    }
+
+    pub fn stating_its_time(self, does: bool) -> Self {
+        Self { packed: self.packed | u32::from(does) << 31, ..self }
+    }
+
+    #[inline]
+    pub fn slot(&self) -> u32 {
+        self.packed & ((1 << SLOT_BITS) - 1)
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        Kind::ALL[(self.packed >> SLOT_BITS & 0xf) as usize]
+    }
+}
+
+/// A frame that may hold frames which have yet to be taken.
+pub struct Holding {
+    pub frame: Frame,
+    /// The self times of all that has been found inside it.
+    inside: u64,
+}
+
+/// For each row or path that a thread has used: the earliest tick charged to its total there.
+struct Charged(IdMap<u32, u64>);
+
+impl Charged {
+    /// The part of the frame that is not charged yet. Frames come by descending end.
+    #[inline]
+    fn rest(&mut self, key: u32, frame: &Frame) -> u64 {
+        let from = self.0.entry(key).or_insert(u64::MAX);
+        let rest = frame.end.min(*from).saturating_sub(frame.start);
+        *from = frame.start.min(*from);
+        rest
+    }
+}
+
+pub fn walk(
+    thread: u32,
+    mut frames: Vec<Frame>,
+    stated_times: &IdMap<u32, u64>,
+    tally: &mut Tally,
+    mut linker: Option<&mut Linker<'_>>,
+) -> Result<()> {
+    // Another tool may have reordered a JSON trace.
+    if !frames.is_sorted_by_key(|frame| frame.end) {
+        frames.sort_unstable_by_key(|frame| (frame.end, Reverse(frame.start), frame.number));
+    }
+    let (mut rows, mut paths) = (Charged(IdMap::default()), Charged(IdMap::default()));
+    // By ascending start.
+    let mut stack: Vec<Holding> = Vec::new();
+    linker.iter_mut().for_each(|linker| linker.begin_thread(thread));
+    for frame in frames.into_iter().rev() {
+        if let Some(linker) = &mut linker {
+            linker.answer_after(Some(frame.end), &stack, tally);
+        }
+        let is_later =
+            |top: &mut Holding| top.frame.start > frame.start && top.frame.start >= frame.end;
+        while let Some(done) = stack.pop_if(is_later) {
+            close(done, &mut stack, stated_times, tally, &mut linker);
+        }
+        if matches!(frame.kind(), Kind::Scope | Kind::Poll) {
+            let slot = tally.slots[frame.slot() as usize];
+            let (row, path) = tally.figures(frame.slot());
+            add(&mut row.total, rows.rest(slot.row, &frame));
+            add(&mut path.total, paths.rest(slot.path, &frame));
+        }
+        ensure!(stack.len() <= STACK_DEPTH, "spans nest past the limit of {STACK_DEPTH}");
+        let holding = Holding { frame, inside: 0 };
+        match stack.last() {
+            // Its guard was dropped before that of a scope which began inside it.
+            Some(top) if top.frame.start > frame.start => {
+                stack.insert(stack.partition_point(|it| it.frame.start <= frame.start), holding)
+            }
+            _ => stack.push(holding),
+        }
+    }
+    linker.iter_mut().for_each(|linker| linker.answer_after(None, &stack, tally));
+    while let Some(done) = stack.pop() {
+        close(done, &mut stack, stated_times, tally, &mut linker);
+    }
+    Ok(())
+}
+
+/// Charges the self time of a frame that holds nothing more, and tells the frame round it.
+#[inline]
+fn close(
+    Holding { frame, inside }: Holding,
+    stack: &mut [Holding],
+    stated_times: &IdMap<u32, u64>,
+    tally: &mut Tally,
+    linker: &mut Option<&mut Linker<'_>>,
+) {
+    let duration = frame.end - frame.start;
+    let stated = (frame.packed >> 31 == 1).then(|| stated_times.get(&frame.number)).flatten();
+    let (own, covered) = match stated {
+        Some(&own) => (own, own.saturating_add(inside)),
+        None => (duration.saturating_sub(inside), duration),
+    };
+    if let Some(outer) = stack.last_mut() {
+        add(&mut outer.inside, covered);
+    }
+    if frame.kind() == Kind::Wait {
+        // A wait has its waiter's path. Where rows are split, only the waiter knows its row.
+        let nearest = stack.iter().map(|it| it.frame).rfind(|outer| outer.kind() != Kind::Wait);
+        let waiter = nearest.filter(|it| tally.path_id(it.slot()) == tally.path_id(frame.slot()));
+        return add(&mut tally.figures(waiter.unwrap_or(frame).slot()).0.optional.waited, own);
+    }
+    let (row, path) = tally.figures(frame.slot());
+    add(&mut row.own, own);
+    add(&mut path.own, own);
+    if let Some(linker) = linker {
+        linker.closed(&frame, own, stack, tally);
+    }
+}

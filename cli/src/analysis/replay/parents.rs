@@ -1,0 +1,270 @@
+//! Finds the very call that each call stands under.
+//!
+//! A path says which operator that is, and a call id names it only if it has an id. A plain scope is
+//! found by asking what was open on a thread at a moment: where a future began, where work was
+//! pushed, or where a kernel was launched. `nesting` passes each such moment with its stack.
+
+use opscope_format::names::{Catalog, IdMap, ROOT};
+use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Span};
+use opscope_format::totals::GpuTimes;
+
+use super::nesting::{Frame, Holding};
+use super::tally::Tally;
+use crate::analysis::add;
+use crate::analysis::calls::{CallKind, CallTable, NONE};
+
+/// A span or a piece of GPU work. Other events go by their numbers.
+#[derive(Clone, Copy)]
+struct Item {
+    number: u32,
+    path: u32,
+    /// None for GPU work, whose path is its owner's.
+    kind: Option<Kind>,
+    duration: u64,
+}
+
+/// The ids that a span gives, where it gives any.
+#[derive(Clone, Copy, Default)]
+struct Ids {
+    call: u64,
+    parent: u64,
+    released_by: u64,
+}
+
+/// What the records say about who stands under whom.
+#[derive(Default)]
+pub struct Links {
+    /// The calls that are no frames: those on no stack, and GPU work.
+    items: Vec<Item>,
+    last_item: Option<Item>,
+    ids: IdMap<u32, Ids>,
+    /// The event that stands for each call id, and the polled body of each custom operator.
+    calls: IdMap<u64, u32>,
+    bodies: IdMap<u64, u32>,
+    /// By thread: the moments to ask about, each with who asks.
+    questions: IdMap<u32, Vec<(u64, Item)>>,
+}
+
+impl Links {
+    pub fn add_span(&mut self, span: &Span<'_>, details: &Details, number: u32) {
+        let (&Details { kind, call, parent, .. }, duration) = (details, span.end - span.start);
+        let item = Item { number, path: span.path, kind: Some(kind), duration };
+        self.last_item = (!details.is_unfinished).then_some(item);
+        if details.is_unfinished {
+            return;
+        }
+        let released_by = details.queued.map_or(NO_CALL, |queued| queued.released_by);
+        if (call, parent, released_by) != (NO_CALL, NO_CALL, NO_CALL) {
+            self.ids.insert(number, Ids { call, parent, released_by });
+        }
+        match kind {
+            Kind::AsyncBody => _ = self.bodies.insert(call, number),
+            Kind::Scope | Kind::Task | Kind::Future | Kind::Operator if call != NO_CALL => {
+                self.calls.insert(call, number);
+            }
+            _ => {}
+        }
+        if !kind.is_on_stack() {
+            self.items.push(item);
+            let began_on = if details.began_on == 0 { span.thread.id } else { details.began_on };
+            if kind != Kind::AsyncBody {
+                self.note_origin(began_on, span.start);
+            }
+        }
+        if let Some(queued) = details.queued.filter(|queued| queued.pusher.id != 0) {
+            self.note_origin(queued.pusher.id, queued.pushed);
+        }
+    }
+
+    pub fn add_gpu_work(&mut self, work: &GpuWork, number: u32) {
+        let item = Item { number, path: work.owner, kind: None, duration: work.duration_ns };
+        self.items.push(item);
+        self.last_item = Some(item);
+        if work.parent != NO_CALL {
+            self.ids.insert(number, Ids { parent: work.parent, ..Ids::default() });
+        }
+        if let Some((thread, time)) = work.launch {
+            self.note_origin(thread.id, time);
+        }
+    }
+
+    /// For the last span or GPU work.
+    pub fn note_origin(&mut self, thread: u32, time: u64) {
+        if let Some(item) = self.last_item {
+            self.questions.entry(thread).or_default().push((time, item));
+        }
+    }
+
+    /// A table needs nanoseconds, so it may be given only if the ticks are nanoseconds.
+    pub fn linker<'a>(
+        self,
+        table: Option<&'a mut CallTable>,
+        gpu: &'a mut GpuTimes,
+        dictionary: &'a Dictionary,
+    ) -> Linker<'a> {
+        let (pending, table_paths) = Default::default();
+        Linker { links: self, pending, table, table_paths, gpu, dictionary }
+    }
+}
+
+/// Answers the questions as the threads are walked. It fills in a table of calls if there is one,
+/// and moves GPU time to the variants of the rows that launched it.
+pub struct Linker<'a> {
+    links: Links,
+    /// The current thread's questions, the latest last.
+    pending: Vec<(u64, Item)>,
+    table: Option<&'a mut CallTable>,
+    /// Where the table has each path.
+    table_paths: IdMap<u32, u32>,
+    gpu: &'a mut GpuTimes,
+    dictionary: &'a Dictionary,
+}
+
+impl Linker<'_> {
+    pub fn begin_thread(&mut self, thread: u32) {
+        self.pending = self.links.questions.remove(&thread).unwrap_or_default();
+        self.pending.sort_unstable_by_key(|&(time, _)| time);
+    }
+
+    /// Answers for the moments after `time`, or for all. `stack` has the frames that end after them.
+    #[inline]
+    pub fn answer_after(&mut self, time: Option<u64>, stack: &[Holding], tally: &Tally) {
+        while let Some((at, item)) = self.pending.pop_if(|&mut (at, _)| Some(at) > time) {
+            let open = &stack[..stack.partition_point(|it| it.frame.start <= at)];
+            if item.kind.is_none() {
+                self.split_gpu_time(item, open, tally);
+            }
+            self.adopt(item, open, tally);
+        }
+    }
+
+    /// Takes a frame whose self time is known. `outside` has the frames round it.
+    pub fn closed(&mut self, frame: &Frame, own: u64, outside: &[Holding], tally: &Tally) {
+        let (kind, number) = (frame.kind(), frame.number);
+        let (path, duration) = (tally.path_id(frame.slot()), frame.end - frame.start);
+        let item = Item { number, path, kind: Some(kind), duration };
+        let charged = match kind {
+            Kind::Poll => self.call_of(number, kind),
+            Kind::BodyPoll => self.links.bodies.get(&self.ids(number).call).copied(),
+            _ => self.add_row(item).then_some(number),
+        };
+        if let Some((table, charged)) = self.table.as_mut().zip(charged) {
+            add(&mut table.get(charged).self_ns, own);
+        }
+        // Queued work stands under its push, whatever its worker had open.
+        if kind == Kind::Scope && self.ids(number).call == NO_CALL {
+            self.adopt(item, outside, tally);
+        }
+    }
+
+    /// Adds the calls that are no frames, and follows the ids where the stacks gave no parent.
+    pub fn finish(mut self) {
+        self.gpu.rows.retain(|_, time| time.total_ns > 0 || time.self_ns > 0);
+        std::mem::take(&mut self.links.items).into_iter().for_each(|item| _ = self.add_row(item));
+        let Some(table) = self.table else { return };
+        let find = |id: u64| self.links.calls.get(&id).copied().unwrap_or(NONE);
+        for (&number, ids) in &self.links.ids {
+            let whole = find(ids.call);
+            let is_part = whole != NONE && whole != number;
+            let call = table.get(number);
+            if call.parent == NONE {
+                call.parent = if is_part { whole } else { find(ids.parent) };
+            }
+            if ids.released_by != NO_CALL {
+                table.get(if is_part { whole } else { number }).released_by = find(ids.released_by);
+            }
+        }
+    }
+
+    fn ids(&self, number: u32) -> Ids {
+        self.links.ids.get(&number).copied().unwrap_or_default()
+    }
+
+    /// The event of the call that a span is, or is a poll or the body of.
+    fn call_of(&self, number: u32, kind: Kind) -> Option<u32> {
+        match kind {
+            Kind::Poll | Kind::Body | Kind::BodyPoll => {
+                self.links.calls.get(&self.ids(number).call).copied()
+            }
+            Kind::Wait => None,
+            _ => Some(number),
+        }
+    }
+
+    /// Gives false if there is no table.
+    fn add_row(&mut self, item: Item) -> bool {
+        let Some(table) = &mut self.table else { return false };
+        let ancestry = self.dictionary.ancestry(item.path);
+        let new = Vec::from_iter(ancestry.take_while(|id| !self.table_paths.contains_key(id)));
+        for id in new.into_iter().rev() {
+            let path = self.dictionary.path(id);
+            let parent = self.table_paths.get(&path.parent).copied().unwrap_or(NONE);
+            self.table_paths.insert(id, table.paths.len() as u32);
+            table.paths.push((parent, self.dictionary.shown(path.name)));
+        }
+        let kind = match item.kind {
+            None => CallKind::Gpu,
+            Some(Kind::Task) => CallKind::Task,
+            Some(Kind::Future | Kind::AsyncBody) => CallKind::Future,
+            Some(Kind::Operator) => CallKind::Operator,
+            Some(_) => CallKind::Scope,
+        };
+        let call = table.add(item.number, kind, item.duration);
+        call.path = self.table_paths.get(&item.path).copied().unwrap_or(NONE);
+        if kind == CallKind::Gpu {
+            call.self_ns = item.duration;
+        }
+        true
+    }
+
+    /// Makes the innermost of the `open` frames the item's parent, if its stored path agrees. It does
+    /// not for work that a ticket has carried to this thread.
+    fn adopt(&mut self, item: Item, open: &[Holding], tally: &Tally) {
+        let child = item.kind.map_or(Some(item.number), |kind| self.call_of(item.number, kind));
+        let Some(child) = child.filter(|_| self.table.is_some()) else { return };
+        // A body stands for its operator.
+        let path_of = |path: u32, kind: Option<Kind>| match kind {
+            Some(Kind::Body | Kind::BodyPoll) => self.dictionary.path(path).parent,
+            _ => path,
+        };
+        let candidate = |Holding { frame, .. }: &Holding| {
+            let number = self.call_of(frame.number, frame.kind()).filter(|&it| it != child)?;
+            Some((number, tally.path_id(frame.slot()), frame.kind()))
+        };
+        let Some((parent, frame_path, frame_kind)) = open.iter().rev().find_map(candidate) else {
+            return;
+        };
+        let (path, outer) = (path_of(item.path, item.kind), path_of(frame_path, Some(frame_kind)));
+        let agrees = match item.kind {
+            None => frame_path == path,
+            // Recursion is folded, so the path may also be one that the parent's has passed through.
+            Some(_) => {
+                self.dictionary.path(path).parent == outer
+                    || self.dictionary.ancestry(outer).any(|above| above == path)
+            }
+        };
+        if let Some(table) = self.table.as_mut().filter(|_| agrees) {
+            table.get(child).parent = parent;
+        }
+    }
+
+    /// The time of GPU work is charged by path, and so to rows that are not split. This moves it to
+    /// the variants of the calls that were open round its launch.
+    fn split_gpu_time(&mut self, work: Item, open: &[Holding], tally: &Tally) {
+        let mut moved = Vec::new();
+        for slot in open.iter().rev().map(|it| it.frame.slot()) {
+            let (path, variant) = (tally.path_id(slot), tally.name_id(slot));
+            let whole = self.dictionary.path(path).name;
+            let is_above = || self.dictionary.ancestry(work.path).any(|above| above == path);
+            if variant == whole || path == ROOT || moved.contains(&whole) || !is_above() {
+                continue;
+            }
+            moved.push(whole);
+            let is_own = whole == self.dictionary.path(work.path).name;
+            let rest = self.gpu.rows.entry(whole).or_default();
+            rest.total_ns = rest.total_ns.saturating_sub(work.duration);
+            rest.self_ns = rest.self_ns.saturating_sub(if is_own { work.duration } else { 0 });
+            self.gpu.rows.entry(variant).or_default().add(work.duration, is_own);
+        }
+    }
+}

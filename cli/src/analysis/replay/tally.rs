@@ -1,0 +1,130 @@
+//! The figures of a replay's rows and paths, laid out so that a span finds both at once.
+
+use anyhow::{Result, ensure};
+use opscope_format::buckets;
+use opscope_format::names::{Catalog, IdMap, Name, ROOT};
+use opscope_format::record::{Dictionary, Record};
+use opscope_format::totals::{BUCKET_BITS, PathTotals, RowTotals, Totals};
+
+use crate::analysis::add;
+use crate::analysis::names::Names;
+
+/// A frame keeps a slot's index in this many bits.
+pub const SLOT_BITS: u32 = 26;
+/// Stands for all the paths that a trace uses and does not define.
+const UNDEFINED_PATH: u32 = u32::MAX;
+
+/// The path and the row that a span counts under, as indices. Without a split, a path has one slot.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub path: u32,
+    pub row: u32,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub slots: Vec<Slot>,
+    /// Each with its id.
+    pub paths: Vec<(u32, PathTotals)>,
+    /// Each with the id of its name. The histograms are kept apart.
+    pub rows: Vec<(u32, RowTotals)>,
+    /// Calls, by a row's index and a bucket.
+    histograms: IdMap<u64, u64>,
+    /// Indices, by the id of a path, by the id of a name, and by a path's id with a split row's.
+    path_slots: IdMap<u32, u32>,
+    row_places: IdMap<u32, u32>,
+    split_slots: IdMap<(u32, u32), u32>,
+    split_names: Names,
+}
+
+impl Tally {
+    #[inline]
+    pub fn slot(&mut self, path: u32, dictionary: &Dictionary) -> u32 {
+        self.path_slots.get(&path).copied().unwrap_or_else(|| self.add_path(path, dictionary))
+    }
+
+    #[cold]
+    fn add_path(&mut self, path: u32, dictionary: &Dictionary) -> u32 {
+        let name = dictionary.path(path).name;
+        if name == 0 && path != ROOT && path != UNDEFINED_PATH {
+            return self.slot(UNDEFINED_PATH, dictionary);
+        }
+        let slot = Slot { path: self.paths.len() as u32, row: self.row(name) };
+        self.paths.push((path, PathTotals::default()));
+        self.slots.push(slot);
+        self.path_slots.insert(path, self.slots.len() as u32 - 1);
+        self.slots.len() as u32 - 1
+    }
+
+    fn row(&mut self, name: u32) -> u32 {
+        *self.row_places.entry(name).or_insert_with(|| {
+            self.rows.push((name, RowTotals::default()));
+            self.rows.len() as u32 - 1
+        })
+    }
+
+    /// The slot for a call on `path` whose row is that of `variant`. The path is not split.
+    pub fn split_slot(&mut self, path: u32, variant: &str, names: &mut Dictionary) -> Result<u32> {
+        let whole = self.slot(path, names);
+        let Name { domain, name, module, .. } = names.name(names.path(path).name);
+        let operator = format!("{domain:?}{name:?}{module:?}");
+        // A recording's own ids count up from 1, so these count down.
+        let id = u32::MAX - self.split_names.id(&operator, variant)?;
+        if let Some(&slot) = self.split_slots.get(&(path, id)) {
+            return Ok(slot);
+        }
+        let (domain, name, module) =
+            (domain.to_owned(), name.to_owned(), module.map(str::to_owned));
+        let name = Name {
+            module: module.as_deref(),
+            variant: Some(variant),
+            ..Name::plain(&domain, &name)
+        };
+        names.learn(&Record::Name { id, name, is_ambiguous: false });
+        // Half of the indices are left for paths, of which a reader takes far fewer.
+        ensure!(
+            self.slots.len() >> (SLOT_BITS - 1) == 0,
+            "the arguments have too many values to split by"
+        );
+        let slot = Slot { row: self.row(id), ..self.slots[whole as usize] };
+        self.slots.push(slot);
+        self.split_slots.insert((path, id), self.slots.len() as u32 - 1);
+        Ok(self.slots.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub fn figures(&mut self, slot: u32) -> (&mut RowTotals, &mut PathTotals) {
+        let Slot { path, row } = self.slots[slot as usize];
+        (&mut self.rows[row as usize].1, &mut self.paths[path as usize].1)
+    }
+
+    /// The id of a slot's path.
+    #[inline]
+    pub fn path_id(&self, slot: u32) -> u32 {
+        self.paths[self.slots[slot as usize].path as usize].0
+    }
+
+    /// The id of the name of a slot's row.
+    pub fn name_id(&self, slot: u32) -> u32 {
+        self.rows[self.slots[slot as usize].row as usize].0
+    }
+
+    /// Counts one call of this length.
+    #[inline]
+    pub fn count(&mut self, slot: u32, ticks: u64) {
+        let (row, path) = self.figures(slot);
+        (row.min, row.max) = (row.min.min(ticks), row.max.max(ticks));
+        add(&mut row.sum, ticks);
+        path.count += 1;
+        let (row, bucket) = (self.slots[slot as usize].row, buckets::index::<BUCKET_BITS>(ticks));
+        *self.histograms.entry(u64::from(row) << 32 | bucket as u64).or_default() += 1;
+    }
+
+    pub fn into_totals(mut self) -> Totals {
+        for (key, calls) in self.histograms {
+            self.rows[(key >> 32) as usize].1.histogram.insert(key as u32 as usize, calls);
+        }
+        let (paths, rows) = (self.paths.into_iter().collect(), self.rows.into_iter().collect());
+        Totals { paths, rows, ..Totals::default() }
+    }
+}

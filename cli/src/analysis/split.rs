@@ -1,0 +1,75 @@
+//! `--split-by`: a row for each value of some arguments.
+
+use std::fmt::Write;
+
+use opscope_format::chrome::keys;
+use opscope_format::record::{Args, ArgsWriter, Value};
+
+use crate::chrome::{Json, Raw, for_each_member, text};
+
+#[derive(Default)]
+pub struct Splitter {
+    /// Each with whether any call has had it.
+    keys: Vec<(String, bool)>,
+}
+
+impl Splitter {
+    pub fn new(keys: &[String]) -> Self {
+        let is_first = |&(index, key): &(usize, &String)| !keys[..index].contains(key);
+        let distinct = keys.iter().enumerate().filter(is_first);
+        Self { keys: distinct.map(|(_, key)| (key.clone(), false)).collect() }
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// The variant of a call with these arguments, spelled as a live split spells it. `recorded` is
+    /// the variant that its row has already. Gives nothing if the arguments add nothing to that.
+    pub fn variant(&mut self, recorded: Option<&str>, args: Args<'_>) -> Option<String> {
+        let recorded = recorded.unwrap_or_default();
+        let mut variant = recorded.to_owned();
+        for (key, was_seen) in &mut self.keys {
+            let Some((_, value)) = args.into_iter().find(|(given, _)| given == key) else {
+                continue;
+            };
+            *was_seen = true;
+            let pair = format!("{key}={value}");
+            if !format!(", {recorded}, ").contains(&format!(", {pair}, ")) {
+                let comma = if variant.is_empty() { "" } else { ", " };
+                // Writing to a string cannot fail.
+                let _ = write!(variant, "{comma}{pair}");
+            }
+        }
+        (variant.len() > recorded.len()).then_some(variant)
+    }
+
+    /// Packs those of an event's `args` that rows are split by. In one of opscope's own events, the
+    /// keys that opscope adds are not arguments, and a program's key may have been escaped.
+    pub fn pack(&self, args: Raw<'_>, is_own: bool) -> ArgsWriter {
+        let mut packed = ArgsWriter::default();
+        for_each_member(args.filter(|_| self.is_on()), |key, value| {
+            let is_added = |key: &&str| is_own && keys::ALL.contains(key);
+            let unescaped = key.strip_prefix(keys::ESCAPE).filter(is_added).unwrap_or(key);
+            if !is_added(&key) && self.keys.iter().any(|(wanted, _)| wanted == unescaped) {
+                pack_value(&mut packed, unescaped, value);
+            }
+        });
+        packed
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let unseen = self.keys.iter().filter(|(_, was_seen)| !was_seen);
+        unseen.map(|(key, _)| format!("no row is split by `{key}`: no call has that argument"))
+    }
+}
+
+fn pack_value(packed: &mut ArgsWriter, key: &str, value: Json<'_>) {
+    let spelling = value.get();
+    match spelling.parse() {
+        // So that `1.0` reads `1`, as it does in a live split.
+        Ok(float) if spelling.contains(['.', 'e', 'E']) => packed.push(key, Value::Float(float)),
+        _ => packed.push(key, Value::Text(&text(Some(value)).unwrap_or(spelling.into()))),
+    }
+}

@@ -1,0 +1,45 @@
+//! The made-up threads on which GPU work is drawn.
+
+use crate::names::IdMap;
+
+/// Above any real thread id.
+const FIRST_ID: u32 = 1 << 30;
+/// Streams remembered. Past it, they get new tracks.
+const STREAMS: usize = 4096;
+/// Tracks for one stream. What overlaps still more is drawn as async slices.
+const TRACKS: usize = 16;
+
+/// Work on one stream can overlap, in a graph for one, and slices on one track must not.
+#[derive(Default)]
+pub(super) struct GpuTracks {
+    /// For each (device, stream), each track's id and the end of its last slice.
+    streams: IdMap<(u64, u64), Vec<(u32, u64)>>,
+    made: u32,
+}
+
+pub(super) struct Track {
+    pub(super) id: u32,
+    /// Given when the track is new.
+    pub(super) name: Option<String>,
+    pub(super) is_free: bool,
+}
+
+impl GpuTracks {
+    pub(super) fn place(&mut self, device: u64, stream: u64, start: u64, end: u64) -> Track {
+        if self.streams.len() >= STREAMS && !self.streams.contains_key(&(device, stream)) {
+            self.streams.clear();
+        }
+        let tracks = self.streams.entry((device, stream)).or_default();
+        if let Some((id, until)) = tracks.iter_mut().find(|(_, until)| *until <= start) {
+            *until = end;
+            return Track { id: *id, name: None, is_free: true };
+        } else if tracks.len() == TRACKS {
+            return Track { id: tracks[0].0, name: None, is_free: false };
+        }
+        let id = FIRST_ID + self.made % FIRST_ID;
+        self.made = self.made.wrapping_add(1);
+        tracks.push((id, end));
+        let number = if tracks.len() > 1 { format!(" ({})", tracks.len()) } else { String::new() };
+        Track { id, name: Some(format!("GPU {device} stream {stream}{number}")), is_free: true }
+    }
+}

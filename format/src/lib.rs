@@ -1,0 +1,34 @@
+//! What opscope stores: the records of a recording, the two kinds of trace, and the report.
+//!
+//! This crate has no threads and no globals, and records nothing. The runtime writes through it,
+//! and the `opscope` command reads through it.
+//!
+//! The files are stable: see `docs/formats.md`. The Rust interface is stable only where the
+//! `opscope` crate re-exports it, which is why that crate pins this one's exact version.
+
+// Each layer uses only those below it.
+pub mod chrome;
+#[cfg(feature = "native")]
+pub mod native;
+
+pub mod totals;
+
+pub mod record;
+
+pub mod measure;
+pub mod report;
+
+pub mod buckets;
+pub mod clock;
+mod error;
+pub mod filter;
+pub mod limits;
+pub mod metric;
+pub mod names;
+mod number;
+mod terminal;
+pub mod text;
+
+pub use error::Error;
+pub use number::Number;
+pub use report::Report;

@@ -1,0 +1,19 @@
+//! The bounds that writers keep to, and that readers may therefore enforce.
+
+/// Paths in a recording.
+pub const PATHS: usize = 262_144;
+/// Steps in one path, after recursion is folded.
+pub const PATH_DEPTH: u16 = 1024;
+/// Scopes open at once on one thread.
+pub const STACK_DEPTH: usize = 16_384;
+/// A scope with more frames than this below it states its depth and its self time. So a reader
+/// can tell that a scope is deep without keeping a stack.
+pub const PLAIN_DEPTH: usize = 250;
+/// Collected metrics in one row.
+pub const ROW_METRICS: usize = 256;
+/// The text of a report.
+pub const REPORT_BYTES: usize = 512 << 20;
+/// The distinct names that a reader takes from one file.
+pub const READ_NAMES: usize = 1 << 20;
+/// The bytes in all of those.
+pub const READ_NAME_BYTES: usize = 256 << 20;

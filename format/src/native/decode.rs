@@ -1,0 +1,241 @@
+//! The records of a block, from its bytes.
+
+use std::collections::HashSet;
+
+use super::varint::{Cursor, unzigzag};
+use super::{block, kind, name_flag};
+use crate::clock::{Anchor, Rate, Segment};
+use crate::limits;
+use crate::names::{Name, Path};
+use crate::record::{
+    Args, Counter, Details, End, GpuWork, MARKER_SCOPES, Marker, Memory, Record, Sink, Span, Start,
+    Thread,
+};
+use crate::report::Process;
+use crate::{Number, Report};
+
+/// What is remembered from one block to the next. Blocks repeat their definitions, and the sink
+/// gets each once.
+#[derive(Default)]
+pub(super) struct Decoder {
+    /// Whether spans are passed over.
+    pub(super) skips_spans: bool,
+    start: Option<Start>,
+    names: HashSet<u32>,
+    paths: HashSet<u32>,
+    segments: HashSet<[u64; 3]>,
+    /// The definitions so far, and the bytes in their names, over all of the file's recordings.
+    definitions: (usize, usize),
+    /// The pieces of the report so far.
+    report: Vec<u8>,
+    /// Why a report could not be read.
+    pub(super) report_fault: Option<String>,
+    /// The events that the sink has been given, or that were passed over.
+    pub(super) events: u64,
+}
+
+/// The state that begins anew with each block.
+#[derive(Default)]
+struct InBlock {
+    last_time: u64,
+    spans: u64,
+}
+
+impl Decoder {
+    /// Whether the file has defined more than a reader is willing to remember.
+    pub(super) fn is_over_limits(&self) -> bool {
+        // A name and a path for each, and the clock.
+        self.definitions.0 > 2 * limits::READ_NAMES || self.definitions.1 > limits::READ_NAME_BYTES
+    }
+
+    /// Gives nothing if the block is malformed. The records before the fault have then been taken.
+    pub(super) fn block(&mut self, records: &[u8], sink: &mut impl Sink) -> Option<()> {
+        let (mut records, mut state) = (Cursor(records), InBlock::default());
+        while !records.is_empty() && !self.is_over_limits() {
+            let (kind, body) = (records.number()?, Cursor(records.bytes()?));
+            if self.start.is_none() && kind != kind::START {
+                return None;
+            }
+            match kind {
+                kind::START..=kind::PATH => self.definition(kind, body, sink)?,
+                kind::SPANS => self.spans(body, &mut state, sink)?,
+                kind::MARKER..=kind::MEMORY => self.moment(kind, body, &mut state, sink)?,
+                _ => self.other(kind, body, sink)?,
+            }
+        }
+        Some(())
+    }
+
+    fn give(&mut self, record: &Record<'_>, sink: &mut impl Sink) {
+        self.events += u64::from(record.is_event());
+        sink.record(record);
+    }
+
+    fn definition(&mut self, kind: u64, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
+        let bytes = body.0.len();
+        let record = match kind {
+            kind::START => return self.start(body, sink),
+            kind::CLOCK => {
+                let [ticks, ns, rate] = [body.number()?, body.number()?, body.number()?];
+                let segment = Segment { from: Anchor { ticks, ns }, rate: Rate(rate) };
+                self.segments.insert([ticks, ns, rate]).then_some(Record::Clock(segment))
+            }
+            kind::NAME => {
+                let (id, flags) = (body.id()?, body.number()?);
+                let (domain, name) = (body.text()?, body.text()?);
+                let mut text_if =
+                    |flag| if flags & flag == 0 { Some(None) } else { body.text().map(Some) };
+                let module = text_if(name_flag::HAS_MODULE)?;
+                let name = Name { domain, name, module, variant: text_if(name_flag::HAS_VARIANT)? };
+                let is_ambiguous = flags & name_flag::IS_AMBIGUOUS != 0;
+                self.names.insert(id).then_some(Record::Name { id, name, is_ambiguous })
+            }
+            _ => {
+                let id = body.id()?;
+                let path = Path { parent: id.checked_sub(body.id()?)?, name: body.id()? };
+                self.paths.insert(id).then_some(Record::Path(id, path))
+            }
+        };
+        if let Some(record) = record {
+            self.definitions = (self.definitions.0 + 1, self.definitions.1 + bytes);
+            sink.record(&record);
+        }
+        Some(())
+    }
+
+    fn start(&mut self, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
+        let bytes = body.0.len();
+        let (pid, rank) = (body.id()?, body.number()?.checked_sub(1).map(|rank| rank as u32));
+        let (start_unix_ns, from_ns) = (body.number()?, body.number()?);
+        let process = Process { pid, rank, start_unix_ns, host: body.text()?.to_owned() };
+        let start = Start { process, program: body.text()?.to_owned(), from_ns };
+        if self.start.as_ref() != Some(&start) {
+            sink.record(&Record::Start(&start));
+            self.definitions = (self.definitions.0 + 1, self.definitions.1 + bytes);
+            (self.names, self.paths, self.segments, self.report) = Default::default();
+            self.start = Some(start);
+        }
+        Some(())
+    }
+
+    fn spans(
+        &mut self,
+        mut body: Cursor<'_>,
+        state: &mut InBlock,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        let mut column = || body.bytes().map(Cursor);
+        let (mut runs, mut paths, mut gaps) = (column()?, column()?, column()?);
+        let (mut durations, mut details) = (column()?, column()?);
+        // How many spans come before the next one that has details.
+        let plain_ahead =
+            |it: &mut Cursor<'_>| if it.is_empty() { Some(u64::MAX) } else { it.number() };
+        let mut plain_spans = plain_ahead(&mut details)?;
+        while !runs.is_empty() {
+            let (thread, mut end) = (Thread::from_word(runs.number()?), runs.number()?);
+            let count = runs.number()?;
+            state.spans =
+                state.spans.checked_add(count).filter(|&it| it <= block::MOST_EVENTS.into())?;
+            if self.skips_spans {
+                self.events += count;
+                continue;
+            }
+            for _ in 0..count {
+                let (path, gap, duration) = (paths.id()?, gaps.number()?, durations.number()?);
+                end = end.checked_add(gap >> 1)?.checked_add(if gap & 1 == 0 {
+                    duration
+                } else {
+                    0
+                })?;
+                let start = end.checked_sub(duration)?;
+                let span = Span { thread, path, start, end, details: None, args: Args::default() };
+                if plain_spans > 0 {
+                    plain_spans -= 1;
+                    self.give(&Record::Span(span), sink);
+                    continue;
+                }
+                let mut entry = Cursor(details.bytes()?);
+                let args = Args(entry.bytes()?);
+                // A kind of span from a later version is skipped, as a kind of record is.
+                if let Some(stated) = Details::from_numbers(start, || entry.number()) {
+                    let details = Some(&stated).filter(|&stated| *stated != Details::default());
+                    sink.record(&Record::Span(Span { details, args, ..span }));
+                }
+                self.events += 1;
+                plain_spans = plain_ahead(&mut details)?;
+            }
+        }
+        Some(())
+    }
+
+    /// A record that begins with a thread, a name and a time.
+    fn moment(
+        &mut self,
+        kind: u64,
+        mut body: Cursor<'_>,
+        state: &mut InBlock,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
+        let (thread, name) = (Thread::from_word(body.number()?), body.id()?);
+        state.last_time = state.last_time.wrapping_add(unzigzag(body.number()?));
+        let (time, mut tags) = (state.last_time, Vec::new());
+        let record = match kind {
+            kind::MARKER => {
+                let scope = *MARKER_SCOPES.get(body.id()? as usize)?;
+                Record::Marker(Marker { thread, name, time, scope, args: Args(body.bytes()?) })
+            }
+            kind::COUNTER => {
+                let value = match body.number()? {
+                    0 => Number::Int(unzigzag(body.number()?) as i64),
+                    _ => Number::Float(f64::from_bits(body.number()?)),
+                };
+                Record::Counter(Counter { thread, name, time, value })
+            }
+            _ => {
+                let total = body.number()?;
+                for _ in 0..body.number().filter(|&count| count <= limits::READ_NAMES as u64)? {
+                    tags.push((body.text()?, body.number()?));
+                }
+                Record::Memory(Memory { thread, device: name, time, total, tags: &tags })
+            }
+        };
+        self.give(&record, sink);
+        Some(())
+    }
+
+    fn other(&mut self, kind: u64, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
+        match kind {
+            kind::GPU => self.give(&Record::Gpu(GpuWork::from_numbers(|| body.number())?), sink),
+            kind::LOSS => {
+                sink.record(&Record::Loss { time: body.number()?, events: body.number()? })
+            }
+            kind::REPORT => {
+                let (offset, piece) = (body.number()?, body.bytes()?);
+                // After a missing piece none fits, and the end record finds the text short.
+                if offset == self.report.len() as u64
+                    && self.report.len() + piece.len() <= limits::REPORT_BYTES
+                {
+                    self.report.extend_from_slice(piece);
+                }
+            }
+            kind::END => {
+                let (time, rate, length) = (body.number()?, Rate(body.number()?), body.number()?);
+                let report = self.take_report(length).map_err(|why| self.report_fault = Some(why));
+                sink.record(&Record::End(End { time, rate, report: report.as_ref().ok() }));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn take_report(&mut self, length: u64) -> Result<Report, String> {
+        let text = std::mem::take(&mut self.report);
+        if length > limits::REPORT_BYTES as u64 {
+            return Err(format!("it is over the limit of {} MiB", limits::REPORT_BYTES >> 20));
+        } else if length == 0 || text.len() as u64 != length {
+            return Err("part of it is missing".to_owned());
+        }
+        let text = String::from_utf8(text).map_err(|error| error.to_string())?;
+        Report::from_json(&text).map_err(|error| error.to_string())
+    }
+}

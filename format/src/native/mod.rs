@@ -1,0 +1,49 @@
+//! The `.opscope` file. `docs/formats.md` specifies it.
+//!
+//! A file is a header and a run of blocks. Each block has checksums, and repeats the definitions
+//! that its events need. So damage costs only the block that it is in.
+
+mod block;
+mod decode;
+mod encode;
+mod reader;
+mod varint;
+
+pub use encode::NativeEncoder;
+pub use reader::{ReadError, Reader};
+
+/// The first bytes of a file.
+pub const MAGIC: [u8; 8] = *b"\x89OPSCOPE";
+/// The version of the format, which follows them.
+pub const VERSION: u32 = 1;
+/// The magic bytes, the version, and the id of the process that wrote the file.
+const HEADER_BYTES: usize = 16;
+
+/// The id of the process that wrote a file, given its first bytes.
+pub fn author(head: &[u8]) -> Option<u32> {
+    let header = head.get(..HEADER_BYTES).filter(|header| header.starts_with(&MAGIC))?;
+    header.last_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// The numbers that stand for the kinds of record in a block.
+mod kind {
+    pub(super) const START: u64 = 1;
+    pub(super) const CLOCK: u64 = 2;
+    pub(super) const NAME: u64 = 3;
+    pub(super) const PATH: u64 = 4;
+    pub(super) const SPANS: u64 = 5;
+    pub(super) const MARKER: u64 = 6;
+    pub(super) const COUNTER: u64 = 7;
+    pub(super) const MEMORY: u64 = 8;
+    pub(super) const GPU: u64 = 9;
+    pub(super) const LOSS: u64 = 10;
+    pub(super) const REPORT: u64 = 11;
+    pub(super) const END: u64 = 12;
+}
+
+/// The flags of a name.
+mod name_flag {
+    pub(super) const HAS_MODULE: u64 = 1;
+    pub(super) const HAS_VARIANT: u64 = 2;
+    pub(super) const IS_AMBIGUOUS: u64 = 4;
+}

@@ -1,0 +1,203 @@
+//! The arguments of a span or a marker, packed as bytes.
+//!
+//! ```text
+//! type (1) | key length (1) | key | value (8)            numbers and booleans
+//! type (1) | key length (1) | key | length (8) | text
+//! ```
+//! A zero in place of a type ends the list, so the bytes may be padded with zeros.
+
+use std::fmt;
+
+/// The value of an argument.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Value<'a> {
+    Bool(bool),
+    Signed(i64),
+    Unsigned(u64),
+    Float(f64),
+    Text(&'a str),
+}
+
+const TEXT: u8 = 5;
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Signed(value) => value.fmt(f),
+            Self::Unsigned(value) => value.fmt(f),
+            Self::Float(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}
+
+/// Packed arguments. Iterating gives each key and value, and stops at anything malformed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Args<'a>(pub &'a [u8]);
+
+impl Args<'_> {
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.first().is_none_or(|&kind| kind == 0)
+    }
+}
+
+impl PartialEq for Args<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        Iterator::eq(self.into_iter(), other.into_iter())
+    }
+}
+
+impl<'a> IntoIterator for Args<'a> {
+    type Item = (&'a str, Value<'a>);
+    type IntoIter = Unpacking<'a>;
+
+    fn into_iter(self) -> Unpacking<'a> {
+        Unpacking(self.0)
+    }
+}
+
+/// The arguments that have yet to be read.
+pub struct Unpacking<'a>(&'a [u8]);
+
+impl<'a> Iterator for Unpacking<'a> {
+    type Item = (&'a str, Value<'a>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (&[kind, key_length], rest) = self.0.split_first_chunk()?;
+        let (key, rest) = rest.split_at_checked(key_length.into())?;
+        let (&word, rest) = rest.split_first_chunk()?;
+        let word = u64::from_le_bytes(word);
+        let text_length = if kind == TEXT { word.try_into().ok()? } else { 0 };
+        let (text, rest) = rest.split_at_checked(text_length)?;
+        let value = match kind {
+            1 => Value::Bool(word != 0),
+            2 => Value::Signed(word as i64),
+            3 => Value::Unsigned(word),
+            4 => Value::Float(f64::from_bits(word)),
+            TEXT => Value::Text(str::from_utf8(text).ok()?),
+            _ => return None,
+        };
+        let key = str::from_utf8(key).ok()?;
+        self.0 = rest;
+        Some((key, value))
+    }
+}
+
+/// Packs arguments, within limits that keep one event from filling a buffer.
+#[derive(Debug, Default)]
+pub struct ArgsWriter {
+    bytes: Vec<u8>,
+    is_cut: bool,
+}
+
+impl ArgsWriter {
+    /// Text is cut where the arguments reach this size.
+    pub const MOST_BYTES: usize = 256 << 10;
+    /// Keys are cut to this length.
+    pub const KEY_BYTES: usize = u8::MAX as usize;
+    /// Room past [`Self::MOST_BYTES`] for keys and numbers, so that one long text does not cost
+    /// the other arguments.
+    const SPARE_BYTES: usize = 4 << 10;
+
+    /// What has been packed.
+    #[inline]
+    pub fn args(&self) -> Args<'_> {
+        Args(&self.bytes)
+    }
+
+    /// Whether anything was cut short, or left out, at a limit.
+    #[inline]
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    /// Starts again, and gives back the memory of a long text.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.bytes.shrink_to(1024);
+        self.is_cut = false;
+    }
+
+    /// Adds an argument.
+    #[inline]
+    pub fn push(&mut self, key: &str, value: Value<'_>) {
+        let (kind, word) = match value {
+            Value::Bool(value) => (1, value.into()),
+            Value::Signed(value) => (2, value as u64),
+            Value::Unsigned(value) => (3, value),
+            Value::Float(value) => (4, value.to_bits()),
+            Value::Text(text) => return self.push_text(key, |out| out.write_str(text)),
+        };
+        self.entry(key, kind, word);
+    }
+
+    /// Gives false if there is no room.
+    #[inline]
+    fn entry(&mut self, whole_key: &str, kind: u8, word: u64) -> bool {
+        if self.bytes.len() >= Self::MOST_BYTES + Self::SPARE_BYTES {
+            self.is_cut = true;
+            return false;
+        }
+        let key = &whole_key[..whole_key.floor_char_boundary(Self::KEY_BYTES)];
+        self.is_cut |= key.len() < whole_key.len();
+        self.bytes.reserve(2 + key.len() + 8);
+        self.bytes.extend_from_slice(&[kind, key.len() as u8]);
+        self.bytes.extend_from_slice(key.as_bytes());
+        self.bytes.extend_from_slice(&word.to_le_bytes());
+        true
+    }
+
+    /// Adds an argument whose text `write` produces.
+    pub fn push_text(&mut self, key: &str, write: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result) {
+        if !self.entry(key, TEXT, 0) {
+            return;
+        }
+        let start = self.bytes.len();
+        let mut text = LimitedText { bytes: &mut self.bytes, is_cut: false };
+        // A formatter that fails leaves what it wrote.
+        let _ = write(&mut text);
+        if text.is_cut {
+            self.is_cut = true;
+            self.bytes.extend_from_slice("…".as_bytes());
+        }
+        let length = (self.bytes.len() - start) as u64;
+        self.bytes[start - 8..start].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// Adds all of `more`.
+    #[inline]
+    pub fn append(&mut self, more: &Self) {
+        self.bytes.extend_from_slice(&more.bytes);
+        self.is_cut |= more.is_cut;
+    }
+
+    /// Adds `newer`, in place of the arguments that have its keys.
+    pub fn update(&mut self, newer: &Self) {
+        let older = std::mem::take(self);
+        let is_kept = |key: &str| newer.args().into_iter().all(|(other, _)| other != key);
+        let kept = older.args().into_iter().filter(|(key, _)| is_kept(key));
+        kept.chain(newer.args()).for_each(|(key, value)| self.push(key, value));
+        self.is_cut |= older.is_cut || newer.is_cut;
+    }
+}
+
+struct LimitedText<'a> {
+    bytes: &'a mut Vec<u8>,
+    is_cut: bool,
+}
+
+impl fmt::Write for LimitedText<'_> {
+    /// Never fails: a formatter might unwrap the error.
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let room = ArgsWriter::MOST_BYTES.saturating_sub(self.bytes.len());
+        let room = if self.is_cut { 0 } else { room };
+        self.is_cut |= text.len() > room;
+        self.bytes.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(room)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! The report as one rectangular CSV.
+
+use super::{CounterRow, Holder, Kernel, Number, Report, Row};
+use crate::text::spreadsheet_safe;
+
+type Field<T> = (&'static str, fn(&T) -> Option<String>);
+
+fn given(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+fn finite(value: Number) -> Option<String> {
+    value.is_finite().then(|| value.to_string())
+}
+
+const OPERATOR: &[Field<Row>] = &[
+    ("module", |row| row.module.as_deref().map(spreadsheet_safe)),
+    ("variant", |row| row.variant.as_deref().map(spreadsheet_safe)),
+    ("count", |row| given(row.count)),
+    ("total_ns", |row| given(row.total_ns)),
+    ("self_ns", |row| given(row.self_ns)),
+    ("min_ns", |row| given(row.min_ns)),
+    ("mean_ns", |row| given(row.mean_ns)),
+    ("p50_ns", |row| given(row.p50_ns)),
+    ("p90_ns", |row| given(row.p90_ns)),
+    ("p99_ns", |row| given(row.p99_ns)),
+    ("max_ns", |row| given(row.max_ns)),
+    ("gpu_ns", |row| given(row.gpu_ns?)),
+    ("gpu_self_ns", |row| given(row.gpu_self_ns?)),
+    ("elapsed_ns", |row| given(row.elapsed_ns?)),
+    ("waited_ns", |row| given(row.waited_ns)),
+    ("dependency_wait_ns", |row| given(row.queue?.dependency_wait_ns)),
+    ("worker_wait_ns", |row| given(row.queue?.worker_wait_ns)),
+    ("flops", |row| given(row.flops?)),
+    ("bytes", |row| given(row.bytes?)),
+    ("flops_per_s", |row| given(row.flops_per_s?)),
+    ("bytes_per_s", |row| given(row.bytes_per_s?)),
+];
+
+/// Those of the columns above that a kernel has.
+const KERNEL_COLUMNS: [&str; 5] = ["count", "total_ns", "min_ns", "max_ns", "bytes"];
+
+const COUNTER: &[Field<CounterRow>] = &[
+    ("updates", |counter| given(counter.updates)),
+    ("last", |counter| finite(counter.last)),
+    ("min", |counter| finite(counter.min)),
+    ("max", |counter| finite(counter.max)),
+    ("mean", |counter| finite(counter.mean)),
+];
+
+const HOLDER: &[Field<Holder>] = &[
+    ("path", |holder| given(spreadsheet_safe(&holder.path))),
+    ("live_bytes", |holder| given(holder.live_bytes)),
+    ("at_peak_bytes", |holder| given(holder.at_peak_bytes)),
+    ("allocations", |holder| given(holder.allocations)),
+];
+
+/// What one line is about.
+#[derive(Default)]
+struct Line<'a> {
+    row: Option<&'a Row>,
+    self_percent: Option<f64>,
+    counter: Option<&'a CounterRow>,
+    holder: Option<&'a Holder>,
+}
+
+fn headings<T>(fields: &'static [Field<T>]) -> impl Iterator<Item = &'static str> {
+    fields.iter().map(|field| field.0)
+}
+
+fn cells<T>(fields: &'static [Field<T>], item: Option<&T>) -> impl Iterator<Item = String> {
+    fields.iter().map(move |(_, cell)| item.and_then(cell).unwrap_or_default())
+}
+
+impl Report {
+    /// A line for each operator, counter, kernel, holder of memory and warning; the column `kind`
+    /// says which. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    pub fn to_csv(&self) -> String {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let first = ["name", "domain", "kind"]
+            .into_iter()
+            .chain(headings(OPERATOR))
+            .chain(["self_percent"]);
+        let fixed = first.chain(headings(COUNTER)).chain(headings(HOLDER)).map(str::to_owned);
+        let metrics = self.metric_columns();
+        // Writing lines of one length to a vector cannot fail.
+        let _ = writer.write_record(fixed.chain(metrics.iter().map(|metric| metric.csv_heading())));
+        let mut write = |name: &str, domain: &str, kind: &str, line: Line<'_>| {
+            let is_blank = |column: &str| kind == "kernel" && !KERNEL_COLUMNS.contains(&column);
+            let figures = headings(OPERATOR).zip(cells(OPERATOR, line.row));
+            let figures =
+                figures.map(|(column, cell)| if is_blank(column) { String::new() } else { cell });
+            let share = line.self_percent.map(|share| format!("{share:.3}")).unwrap_or_default();
+            let first = [name, domain, kind]
+                .map(spreadsheet_safe)
+                .into_iter()
+                .chain(figures)
+                .chain([share]);
+            let fixed = first.chain(cells(COUNTER, line.counter)).chain(cells(HOLDER, line.holder));
+            let collected = metrics.iter().map(|metric| line.row?.exact_metric(metric));
+            let _ = writer.write_record(fixed.chain(collected.map(Option::unwrap_or_default)));
+        };
+        let all_self_ns = super::all_self_ns(self);
+        for row in &self.rows {
+            let self_percent = Some(100.0 * row.self_ns as f64 / all_self_ns);
+            write(
+                &row.name,
+                &row.domain,
+                "operator",
+                Line { row: Some(row), self_percent, ..Line::default() },
+            );
+        }
+        for counter in &self.counters {
+            write(
+                &counter.name,
+                &counter.domain,
+                "counter",
+                Line { counter: Some(counter), ..Line::default() },
+            );
+        }
+        for kernel in self.gpu.iter().flat_map(|gpu| &gpu.kernels) {
+            let &Kernel { count, total_ns, min_ns, max_ns, bytes, .. } = kernel;
+            let row = Row {
+                count,
+                total_ns,
+                min_ns,
+                max_ns,
+                bytes: Some(bytes.into()),
+                ..Row::default()
+            };
+            write(
+                &kernel.name,
+                &kernel.domain,
+                "kernel",
+                Line { row: Some(&row), ..Line::default() },
+            );
+        }
+        for device in self.memory.iter().flat_map(|memory| &memory.devices) {
+            for holder in &device.holders {
+                write(
+                    &holder.label(),
+                    &device.device,
+                    "memory",
+                    Line { holder: Some(holder), ..Line::default() },
+                );
+            }
+        }
+        let failures =
+            self.memory.iter().flat_map(|memory| &memory.failures).map(ToString::to_string);
+        failures
+            .chain(super::cautions(self))
+            .for_each(|caution| write(&caution, "", "warning", Line::default()));
+        String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+    }
+}

@@ -1,0 +1,200 @@
+//! The GPU and memory sections, as tables.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::grid::{self, Grid};
+use super::{FailedAllocation, Gpu, Growth, Holder, Memory, Report, units};
+
+/// Lines in a table of kernels or holders. The stored forms, and `{:#}`, have them all.
+const SHOWN: usize = 20;
+
+fn bytes(count: u64) -> String {
+    units::bytes(count.into())
+}
+
+fn shown(f: &fmt::Formatter<'_>) -> usize {
+    if f.alternate() { usize::MAX } else { SHOWN }
+}
+
+fn write_rest(f: &mut fmt::Formatter<'_>, all: usize) -> fmt::Result {
+    if all > shown(f) { writeln!(f, "(and {} more)", all - shown(f)) } else { Ok(()) }
+}
+
+fn label(holder: &Holder) -> String {
+    Some(holder.label())
+        .filter(|label| !label.is_empty())
+        .unwrap_or_else(|| "(untagged)".to_owned())
+}
+
+impl Report {
+    pub(super) fn write_devices(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
+        if let Some(gpu) = &self.gpu {
+            self.gpu_owners(gpu).write(f, width)?;
+            write_gpu(f, gpu, width)?;
+        }
+        self.memory.iter().try_for_each(|memory| write_memory(f, memory, width))
+    }
+
+    fn gpu_owners(&self, gpu: &Gpu) -> Grid {
+        let label = super::labeller(self);
+        let owners = self.rows.iter().filter_map(|row| {
+            let name = label(&row.domain, &row.name, &row.module, &row.variant);
+            Some((name, units::time(row.total_ns), row.gpu_ns?, row.gpu_self_ns.unwrap_or(0)))
+        });
+        let nobody =
+            ("(unattributed)".to_owned(), String::new(), gpu.unattributed_ns, gpu.unattributed_ns);
+        let mut owners: Vec<_> =
+            owners.chain((gpu.unattributed_ns > 0).then_some(nobody)).collect();
+        owners.sort_by_key(|owner| Reverse(owner.2));
+        let (all, mut grid) = (gpu.total_ns().max(1) as f64, Grid::default());
+        grid.text("GPU time", 0, owners.iter().map(|owner| owner.0.clone()))
+            .figures("Host total", 3, owners.iter().map(|owner| owner.1.clone()))
+            .figures("GPU total", 0, owners.iter().map(|owner| units::time(owner.2)))
+            .figures("GPU self", 1, owners.iter().map(|owner| units::time(owner.3)))
+            .figures("Self %", 2, owners.iter().map(|owner| units::percent(owner.3 as f64 / all)));
+        grid
+    }
+}
+
+fn write_gpu(f: &mut fmt::Formatter<'_>, gpu: &Gpu, width: usize) -> fmt::Result {
+    let (kernels, all) = (gpu.kernels.iter().take(shown(f)), gpu.total_ns().max(1) as f64);
+    let moved = |count: u64| if count > 0 { bytes(count) } else { String::new() };
+    Grid::default()
+        .text("Kernel", 0, kernels.clone().map(|kernel| kernel.name.clone()))
+        .figures("Count", 1, kernels.clone().map(|kernel| kernel.count.to_string()))
+        .figures("Total", 0, kernels.clone().map(|kernel| units::time(kernel.total_ns)))
+        .figures(
+            "Share",
+            2,
+            kernels.clone().map(|kernel| units::percent(kernel.total_ns as f64 / all)),
+        )
+        .figures("Min", 6, kernels.clone().map(|kernel| units::time(kernel.min_ns)))
+        .figures(
+            "Mean",
+            3,
+            kernels.clone().map(|kernel| units::time(kernel.total_ns / kernel.count.max(1))),
+        )
+        .figures("Max", 5, kernels.clone().map(|kernel| units::time(kernel.max_ns)))
+        .figures("Data", 4, kernels.map(|kernel| moved(kernel.bytes)))
+        .write(f, width)?;
+    write_rest(f, gpu.kernels.len())?;
+    Grid::default()
+        .text("GPU", 0, gpu.devices.iter().map(|device| device.device.clone()))
+        .figures("Busy", 0, gpu.devices.iter().map(|device| units::time(device.busy_ns)))
+        .figures("Share", 0, gpu.devices.iter().map(|device| units::percent(device.busy_share)))
+        .write(f, width)
+}
+
+fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fmt::Result {
+    let devices = memory.devices.iter();
+    Grid::default()
+        .text("Memory", 0, devices.clone().map(|device| device.device.clone()))
+        .figures("Peak", 0, devices.clone().map(|device| bytes(device.peak_bytes)))
+        .figures("At", 4, devices.clone().map(|device| units::time(device.peak_at_ns)))
+        .figures("Live", 0, devices.clone().map(|device| bytes(device.live_bytes)))
+        .figures("Pooled", 1, devices.clone().map(|device| bytes(device.pooled_bytes)))
+        .figures(
+            "Untracked",
+            2,
+            devices.clone().map(|device| device.untracked_bytes.map(bytes).unwrap_or_default()),
+        )
+        .figures("Allocations", 3, devices.clone().map(|device| device.allocations.to_string()))
+        .figures("Frees", 6, devices.clone().map(|device| device.frees.to_string()))
+        .figures("Unknown frees", 5, devices.clone().map(|device| device.unknown_frees.to_string()))
+        .write(f, width)?;
+    for device in devices {
+        let mut all: Vec<_> = device
+            .holders
+            .iter()
+            .filter(|holder| holder.at_peak_bytes.max(holder.live_bytes) > 0)
+            .collect();
+        // What grew after the peak must not fall off the end.
+        all.sort_by_key(|holder| Reverse(holder.at_peak_bytes.max(holder.live_bytes)));
+        let holders = all.iter().take(shown(f));
+        let share = |holder: &&Holder| {
+            units::percent(holder.at_peak_bytes as f64 / device.peak_bytes.max(1) as f64)
+        };
+        Grid::default()
+            .text(
+                &format!("Holder on {}", device.device),
+                0,
+                holders.clone().map(|holder| label(holder)),
+            )
+            .text("Allocated in", 1, holders.clone().map(|holder| holder.path.clone()))
+            .figures("At peak", 0, holders.clone().map(|holder| bytes(holder.at_peak_bytes)))
+            .figures("Share", 2, holders.clone().map(share))
+            .figures("Now", 0, holders.clone().map(|holder| bytes(holder.live_bytes)))
+            .figures("Blocks", 3, holders.clone().map(|holder| holder.live_blocks.to_string()))
+            .figures("Allocations", 4, holders.map(|holder| holder.allocations.to_string()))
+            .write(f, width)?;
+        write_rest(f, all.len())?;
+    }
+    for failure in &memory.failures {
+        writeln!(f)?;
+        grid::write_wrapped(f, &failure.to_string(), width)?;
+    }
+    match memory.failed_allocations.saturating_sub(memory.failures.len() as u64) {
+        0 => Ok(()),
+        more => writeln!(f, "(and {more} more failures)"),
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.devices.is_empty() {
+            writeln!(f, "no memory was recorded")
+        } else {
+            let width = grid::width(f);
+            write_memory(f, self, width)?;
+            let mut warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
+            warnings.try_for_each(|warning| grid::write_wrapped(f, &warning, width))
+        }
+    }
+}
+
+impl fmt::Display for FailedAllocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let within =
+            |path: &str| if path.is_empty() { String::new() } else { format!(" in {path}") };
+        let tag = self.tag.as_ref().map(|tag| format!(" for {tag}")).unwrap_or_default();
+        let (size, live, pooled) =
+            (bytes(self.requested_bytes), bytes(self.live_bytes), bytes(self.pooled_bytes));
+        let mut text = format!(
+            "an allocation of {size} on {}{tag}{} failed, with {live} live and {pooled} pooled",
+            self.device,
+            within(&self.path)
+        );
+        for (index, holder) in self.top_holders.iter().enumerate() {
+            let lead = if index == 0 { "; the top holders were" } else { "," };
+            text += &format!(
+                "{lead} {}{} ({})",
+                label(holder),
+                within(&holder.path),
+                bytes(holder.live_bytes)
+            );
+        }
+        f.write_str(&crate::text::printable(&text))
+    }
+}
+
+impl fmt::Display for Growth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.changes.is_empty() {
+            return writeln!(f, "no holder's memory changed");
+        }
+        let changes = self.changes.iter().take(shown(f));
+        let signed = |change: i64| {
+            format!("{}{}", if change < 0 { '-' } else { '+' }, bytes(change.unsigned_abs()))
+        };
+        Grid::default()
+            .text("Growth", 0, changes.clone().map(|change| label(&change.holder)))
+            .text("Allocated in", 1, changes.clone().map(|change| change.holder.path.clone()))
+            .text("Device", 2, changes.clone().map(|change| change.device.clone()))
+            .figures("Change", 0, changes.clone().map(|change| signed(change.bytes)))
+            .figures("Blocks", 4, changes.clone().map(|change| format!("{:+}", change.blocks)))
+            .figures("Now", 3, changes.map(|change| bytes(change.holder.live_bytes)))
+            .write(f, grid::width(f))?;
+        write_rest(f, self.changes.len())
+    }
+}

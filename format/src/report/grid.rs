@@ -1,0 +1,182 @@
+//! Columns of text, fitted to a width.
+
+use std::fmt;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::{terminal, text};
+
+/// The width when the output is not a terminal.
+pub const FILE_WIDTH: usize = 160;
+/// Names are cut to this before columns are left out, and to the second figure after.
+const ROOMY_NAME: usize = 32;
+const NARROWEST_NAME: usize = 12;
+const GAP: usize = 2;
+
+/// The width asked for in the format string, or else the terminal's.
+pub(crate) fn width(f: &fmt::Formatter<'_>) -> usize {
+    let variable = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&columns| columns > 0);
+    f.width().or_else(variable).or_else(terminal::width).unwrap_or(FILE_WIDTH)
+}
+
+struct Column {
+    /// The heading first.
+    cells: Vec<String>,
+    width: usize,
+    is_text: bool,
+    /// The highest is left out first, and zero never.
+    expendability: u8,
+}
+
+/// The first column holds the names.
+#[derive(Default)]
+pub(crate) struct Grid {
+    columns: Vec<Column>,
+}
+
+impl Grid {
+    pub(crate) fn text(
+        &mut self,
+        heading: &str,
+        expendability: u8,
+        cells: impl Iterator<Item = String>,
+    ) -> &mut Self {
+        self.column(heading, true, expendability, cells)
+    }
+
+    pub(crate) fn figures(
+        &mut self,
+        heading: &str,
+        expendability: u8,
+        cells: impl Iterator<Item = String>,
+    ) -> &mut Self {
+        self.column(heading, false, expendability, cells)
+    }
+
+    /// A column with nothing in it is left out.
+    fn column(
+        &mut self,
+        heading: &str,
+        is_text: bool,
+        expendability: u8,
+        cells: impl Iterator<Item = String>,
+    ) -> &mut Self {
+        let cells: Vec<_> = std::iter::once(heading.to_owned())
+            .chain(cells)
+            .map(|cell| text::printable(&cell))
+            .collect();
+        let widest = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
+        if self.columns.is_empty() || cells[1..].iter().any(|cell| !cell.is_empty()) {
+            let width =
+                if is_text && !self.columns.is_empty() { widest.min(ROOMY_NAME) } else { widest };
+            self.columns.push(Column { cells, width, is_text, expendability });
+        }
+        self
+    }
+
+    fn rest_width(&self) -> usize {
+        self.columns[1..].iter().map(|column| column.width + GAP).sum()
+    }
+
+    /// Gives the spare room to text that has been cut, such as a holder's path.
+    fn widen_text(&mut self, mut spare: usize) {
+        for column in self.columns[1..].iter_mut().filter(|column| column.is_text) {
+            let widest = column.cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
+            let more = widest.saturating_sub(column.width).min(spare);
+            (column.width, spare) = (column.width + more, spare - more);
+        }
+    }
+
+    /// Writes a blank line and the grid, or nothing if it has no rows.
+    pub(crate) fn write(&mut self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
+        let Some(names) = self.columns.first().filter(|names| names.cells.len() > 1) else {
+            return Ok(());
+        };
+        let (widest_name, lines) = (names.width, names.cells.len());
+        let mut left_out = Vec::new();
+        while widest_name.min(ROOMY_NAME) + self.rest_width() > width {
+            let ranked =
+                self.columns.iter().enumerate().max_by_key(|(_, column)| column.expendability);
+            match ranked.filter(|(_, column)| column.expendability > 0) {
+                Some((index, _)) => left_out.push(self.columns.remove(index).cells.swap_remove(0)),
+                None => break,
+            }
+        }
+        self.columns[0].width =
+            widest_name.min(width.saturating_sub(self.rest_width()).max(NARROWEST_NAME));
+        self.widen_text(width.saturating_sub(self.columns[0].width + self.rest_width()));
+        writeln!(f)?;
+        for line in 0..lines {
+            let cells = self.columns.iter().map(|column| column.cell(line));
+            writeln!(f, "{}", cells.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end())?;
+            if line == 0 {
+                writeln!(f, "{}", "-".repeat(self.columns[0].width + self.rest_width()))?;
+            }
+        }
+        if !left_out.is_empty() {
+            write_wrapped(f, &format!("(no room for {})", left_out.join(", ")), width)?;
+        }
+        Ok(())
+    }
+}
+
+impl Column {
+    fn cell(&self, line: usize) -> String {
+        let cell = shortened(self.cells.get(line).map_or("", String::as_str), self.width);
+        let padding = " ".repeat(self.width.saturating_sub(cell.width()));
+        if self.is_text { cell + &padding } else { padding + &cell }
+    }
+}
+
+/// Cuts out the middle: names tend to differ at their ends.
+fn shortened(text: &str, width: usize) -> String {
+    fn take(chars: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
+        let mut fits =
+            |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
+        chars.take_while(|c| fits(c)).collect()
+    }
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let head = take(text.chars(), width / 2);
+    let tail = take(text.chars().rev(), width.saturating_sub(width / 2 + 1));
+    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
+}
+
+/// Writes a blank line and a table, of which the first `texts` columns are not figures.
+pub fn write_table<const N: usize>(
+    f: &mut fmt::Formatter<'_>,
+    headings: [&str; N],
+    texts: usize,
+    lines: &[[String; N]],
+) -> fmt::Result {
+    let mut table = Grid::default();
+    for (index, heading) in headings.into_iter().enumerate() {
+        let cells = lines.iter().map(|line| line[index].clone());
+        if index < texts {
+            table.text(heading, index as u8, cells);
+        } else {
+            table.figures(heading, 0, cells);
+        }
+    }
+    table.write(f, width(f))
+}
+
+/// Writes a sentence, broken at spaces.
+pub(crate) fn write_wrapped(
+    f: &mut fmt::Formatter<'_>,
+    sentence: &str,
+    width: usize,
+) -> fmt::Result {
+    let mut used = 0;
+    for word in text::printable(sentence).split(' ') {
+        if used > 0 {
+            let fits = used + 1 + word.width() <= width;
+            f.write_str(if fits { " " } else { "\n  " })?;
+            used = if fits { used + 1 } else { 2 };
+        }
+        f.write_str(word)?;
+        used += word.width();
+    }
+    writeln!(f)
+}

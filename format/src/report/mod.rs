@@ -1,0 +1,34 @@
+//! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
+
+mod collected;
+mod csv;
+mod device_tables;
+pub mod editing;
+mod gpu;
+pub mod grid;
+mod histogram;
+mod json;
+mod labels;
+mod memory;
+mod merge;
+mod model;
+mod row;
+mod sort;
+mod split;
+mod table;
+mod tree;
+pub mod units;
+pub(crate) mod values;
+
+pub use gpu::{Gpu, GpuDevice, Kernel};
+pub(crate) use json::read_versioned;
+pub use labels::{cautions, labeller};
+pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};
+pub(crate) use merge::merge_by_key;
+pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};
+pub use row::{QueueWaits, Row};
+pub use sort::{Column, Order, column_names};
+pub use table::all_self_ns;
+
+pub use crate::metric::RowMetric;
+pub use crate::number::Number;

@@ -1,0 +1,226 @@
+//! The report's data. These fields are the stored JSON format, to which keys may only be added.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Gpu, Memory, Number, Order, Row};
+
+/// The version of the stored format.
+pub(super) const VERSION: u32 = 1;
+
+/// What a recording measured.
+///
+/// ```
+/// let profiler = opscope::Config::new().start()?;
+/// let report = profiler.finish()?;
+/// println!("{report}");     // a table that fits the terminal
+/// println!("{report:100}"); // or 100 columns
+/// println!("{report:#}");   // with the sites that were never reached
+/// assert_eq!(opscope::Report::from_json(&report.to_json())?, report);
+/// # Ok::<(), opscope::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the stored format.
+    pub version: u32,
+    /// The time covered: since the start, or since the last reset.
+    pub wall_ns: u64,
+    /// The process that recorded it. A merged report has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+    /// One for each operator, by descending total until sorted otherwise.
+    pub rows: Vec<Row>,
+    /// By domain and name.
+    #[serde(default)]
+    pub counters: Vec<CounterRow>,
+    /// The call tree. A parent comes before its children.
+    #[serde(default)]
+    pub paths: Vec<PathRow>,
+    /// Present when work ran on a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<Gpu>,
+    /// Present when allocations were seen. A reset leaves it as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// Scopes that had not ended, oldest first. They are in no row.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<OpenScope>,
+    /// Annotations that the process has never run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<UnreachedSite>,
+    /// What the trace lacks.
+    #[serde(default)]
+    pub lost: Lost,
+    /// Anything else that makes the figures incomplete.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub(crate) view: View,
+}
+
+/// How a report is being shown. It is not stored, and two reports are equal whatever theirs are.
+#[derive(Clone, Debug)]
+pub(crate) struct View {
+    /// Rows that are left out.
+    pub(super) hidden: Vec<Row>,
+    /// The last sort.
+    pub(super) order: (Column, Order),
+}
+
+impl Default for View {
+    fn default() -> Self {
+        Self { hidden: Vec::new(), order: (Column::Total, Order::Descending) }
+    }
+}
+
+impl PartialEq for View {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// Where and when a recording ran.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Process {
+    /// The process id.
+    pub pid: u32,
+    /// The machine's name.
+    pub host: String,
+    /// The rank that a launcher gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// The start of the recording, by the wall clock.
+    pub start_unix_ns: u64,
+}
+
+/// One counter. With no finite update, its extremes and its mean are its last value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CounterRow {
+    /// Its name.
+    pub name: String,
+    /// Its domain.
+    pub domain: String,
+    /// Updates while the recording ran and was not paused.
+    pub updates: u64,
+    /// Its value when the report was taken.
+    pub last: Number,
+    /// The least finite value after an update.
+    pub min: Number,
+    /// The greatest.
+    pub max: Number,
+    /// Their mean, per update.
+    pub mean: Number,
+    /// Updates that left it infinite or NaN.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub non_finite: u64,
+}
+
+/// An operator under one chain of callers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PathRow {
+    /// The caller's index in [`Report::paths`].
+    pub parent: Option<usize>,
+    /// As in its [`Row`].
+    pub name: String,
+    /// As in its [`Row`].
+    pub domain: String,
+    /// As in its [`Row`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// As in its [`Row`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+    /// Calls on this path.
+    pub count: u64,
+    /// Their time. Children that ran on other threads may add up to more.
+    pub total_ns: u64,
+    /// Their self time.
+    pub self_ns: u64,
+    /// The time of the GPU work launched in it, and under it on any thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_ns: Option<u64>,
+    /// The part of that which it launched itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_self_ns: Option<u64>,
+}
+
+/// A scope that had begun and not ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpenScope {
+    /// Its name.
+    pub name: String,
+    /// Its domain.
+    pub domain: String,
+    /// Its thread. A future or a custom operator has none.
+    pub thread: Option<String>,
+    /// The time since it began.
+    pub age_ns: u64,
+}
+
+/// An annotation that has never run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UnreachedSite {
+    /// Its source file.
+    pub file: String,
+    /// Its line there.
+    pub line: u32,
+    /// Its name, unless that is known only at run time.
+    pub name: Option<String>,
+    /// Its domain.
+    pub domain: String,
+}
+
+/// What was lost, in the time that the report covers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lost {
+    /// Spans, markers and counter values that the trace lacks. The statistics include them.
+    pub events: u64,
+    /// GPU work whose record CUPTI dropped. It is in no figure.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub gpu_records: u64,
+    /// GPU work whose record had no times, or ended before it began. It is in no figure.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub invalid_gpu_records: u64,
+}
+
+pub(super) fn is_zero(value: &u64) -> bool {
+    *value == 0
+}
+
+impl Default for Report {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            wall_ns: 0,
+            process: None,
+            rows: Vec::new(),
+            counters: Vec::new(),
+            paths: Vec::new(),
+            gpu: None,
+            memory: None,
+            open: Vec::new(),
+            unreached: Vec::new(),
+            lost: Lost::default(),
+            warnings: Vec::new(),
+            view: View::default(),
+        }
+    }
+}
+
+impl Report {
+    /// The first row with this name, in any domain.
+    pub fn row(&self, name: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.name == name)
+    }
+
+    /// The first counter with this name, in any domain.
+    pub fn counter(&self, name: &str) -> Option<&CounterRow> {
+        self.counters.iter().find(|counter| counter.name == name)
+    }
+}

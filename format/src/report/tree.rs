@@ -1,0 +1,63 @@
+//! The report as a call tree.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::grid::{self, Grid};
+use super::{PathRow, Report, units};
+
+/// Levels shown by indentation. Deeper ones carry their number.
+const INDENTED: usize = 24;
+
+impl Report {
+    /// The call tree, with the children of each path by descending total.
+    ///
+    /// ```
+    /// println!("{}", opscope::report().tree());
+    /// ```
+    pub fn tree(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let (width, label, all_self_ns) =
+                (grid::width(f), super::labeller(self), super::all_self_ns(self));
+            let paths = self.depth_first();
+            let cells =
+                |cell: fn(&PathRow) -> String| paths.iter().map(move |(_, path)| cell(path));
+            let names = paths.iter().map(|&(depth, path)| {
+                let level = if depth > INDENTED { format!("[{depth}] ") } else { String::new() };
+                "  ".repeat(depth.min(INDENTED))
+                    + &level
+                    + &label(&path.domain, &path.name, &path.module, &path.variant)
+            });
+            let shares =
+                paths.iter().map(|(_, path)| units::percent(path.self_ns as f64 / all_self_ns));
+            self.write_heading(f, width)?;
+            Grid::default()
+                .text("Path", 0, names)
+                .figures("Count", 1, cells(|path| path.count.to_string()))
+                .figures("Total", 0, cells(|path| units::time(path.total_ns)))
+                .figures("Self", 2, cells(|path| units::time(path.self_ns)))
+                .figures("Self %", 3, shares)
+                .figures("GPU", 1, cells(|path| path.gpu_ns.map(units::time).unwrap_or_default()))
+                .write(f, width)?;
+            self.write_cautions(f, width)
+        })
+    }
+
+    /// Each path with its depth.
+    fn depth_first(&self) -> Vec<(usize, &PathRow)> {
+        let root = self.paths.len();
+        let mut children = vec![Vec::new(); root + 1];
+        for (index, path) in self.paths.iter().enumerate() {
+            children[path.parent.filter(|&parent| parent < index).unwrap_or(root)].push(index);
+        }
+        let (mut order, mut pending) = (Vec::with_capacity(root), vec![(0, root)]);
+        while let Some((depth, index)) = pending.pop() {
+            order.extend(self.paths.get(index).map(|path| (depth - 1, path)));
+            children[index].sort_by_key(|&child| {
+                (self.paths[child].total_ns, Reverse(&self.paths[child].name))
+            });
+            pending.extend(children[index].iter().map(|&child| (depth + 1, child)));
+        }
+        order
+    }
+}

@@ -1,0 +1,75 @@
+//! Quantities for people: three figures and a unit.
+
+use super::Number;
+
+/// Picks the unit after rounding, so that 999.7 µs is 1.00 ms.
+fn scaled(mut value: f64, step: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        (value, unit) = (value / step, unit + 1);
+    }
+    let decimals = match value {
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// Such as `1.25 ms`.
+pub fn time(ns: u64) -> String {
+    match ns {
+        ..1000 => format!("{ns} ns"),
+        1000..10_000_000_000_000 => scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"]),
+        _ => scaled(ns as f64 / 3.6e12, 24.0, &["h", "d"]),
+    }
+}
+
+/// Such as `20.0 GiB`.
+pub fn bytes(count: u128) -> String {
+    match count {
+        ..1000 => format!("{count} B"),
+        _ => scaled(count as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]),
+    }
+}
+
+/// With a decimal prefix: `12.3 GFLOP/s`.
+pub(crate) fn metric(value: f64, unit: &str) -> String {
+    scaled(value, 1000.0, &["", "k", "M", "G", "T", "P", "E"]) + unit
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// Integers in full; floats to six figures.
+pub(crate) fn number(value: Number) -> String {
+    match value {
+        Number::Float(value) if value.is_finite() => {
+            let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);
+            let is_plain = rounded == 0.0 || (1e-4..1e12).contains(&rounded.abs());
+            if is_plain { rounded.to_string() } else { format!("{rounded:e}") }
+        }
+        _ => value.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_change_after_rounding() {
+        let times =
+            [0, 999, 1000, 99_960, 999_700, 1_234_000_000, 9_000_000_000_000, 36_000_000_000_000];
+        let expected =
+            ["0 ns", "999 ns", "1.00 µs", "100 µs", "1.00 ms", "1.23 s", "9000 s", "10.0 h"];
+        assert_eq!(times.map(time), expected);
+        assert_eq!(
+            [999, 1000, 1 << 20, 5 << 32].map(bytes),
+            ["999 B", "0.98 KiB", "1.00 MiB", "20.0 GiB"]
+        );
+        assert_eq!(metric(12.34e9, "FLOP/s"), "12.3 GFLOP/s");
+        assert_eq!([0.1 + 0.2, 1e-9, -2.0].map(Number::Float).map(number), ["0.3", "1e-9", "-2"]);
+    }
+}

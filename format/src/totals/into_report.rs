@@ -1,0 +1,90 @@
+//! Turns totals, which are in ids and ticks, into a report's rows and tree.
+
+use std::collections::BTreeSet;
+
+use super::{BUCKET_BITS, GpuTime, GpuTimes, RowTotals, Totals};
+use crate::buckets;
+use crate::clock::Rate;
+use crate::names::{Catalog, IdMap, Name};
+use crate::report::{Column, Order, PathRow, QueueWaits, Report, Row, merge_by_key};
+
+impl Totals {
+    /// A report that has only rows and paths. `gpu` is from [`GpuTotals::times`](super::GpuTotals::times).
+    pub fn to_report(&self, gpu: &GpuTimes, catalog: &impl Catalog, rate: Rate) -> Report {
+        let used = self.rows.iter().filter(|(_, row)| row.is_used()).map(|(name, _)| name);
+        let (names, unused) =
+            (BTreeSet::from_iter(used.chain(gpu.rows.keys())), RowTotals::default());
+        let describe = |name: &u32| {
+            let totals = self.rows.get(name).unwrap_or(&unused);
+            row(catalog.name(*name), totals, gpu.rows.get(name), rate)
+        };
+        let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
+        // Two ids can read alike, and are then one row.
+        let rows = Vec::from_iter(names.into_iter().map(describe));
+        merge_by_key(&mut report.rows, &rows, Row::key, Row::merge);
+        report.sort(Column::Total, Order::Descending);
+        report
+    }
+
+    /// The paths that have calls or time, and those above them.
+    fn tree(&self, gpu: &GpuTimes, catalog: &impl Catalog, rate: Rate) -> Vec<PathRow> {
+        let used = self.paths.iter().filter(|(_, path)| path.count > 0 || path.total > 0);
+        let mut shown = BTreeSet::new();
+        for &path in used.map(|(path, _)| path).chain(gpu.paths.keys()) {
+            catalog.ancestry(path).all(|path| shown.insert(path));
+        }
+        let index: IdMap<u32, usize> = shown.iter().copied().zip(0..).collect();
+        let describe = |id: &u32| {
+            let (path, times) =
+                (catalog.path(*id), self.paths.get(id).copied().unwrap_or_default());
+            let (name, gpu) = (catalog.name(path.name), gpu.paths.get(id));
+            PathRow {
+                parent: index.get(&path.parent).copied(),
+                name: name.name.to_owned(),
+                domain: name.domain.to_owned(),
+                module: name.module.map(str::to_owned),
+                variant: name.variant.map(str::to_owned),
+                count: times.count,
+                total_ns: rate.ns(times.total),
+                self_ns: rate.ns(times.own),
+                gpu_ns: gpu.map(|gpu| gpu.total_ns),
+                gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
+            }
+        };
+        shown.iter().map(describe).collect()
+    }
+}
+
+fn row(name: Name<'_>, totals: &RowTotals, gpu: Option<&GpuTime>, rate: Rate) -> Row {
+    let optional = &totals.optional;
+    let mut row = Row {
+        name: name.name.to_owned(),
+        domain: name.domain.to_owned(),
+        module: name.module.map(str::to_owned),
+        variant: name.variant.map(str::to_owned),
+        metrics: optional.metrics.clone(),
+        count: totals.histogram.values().sum(),
+        total_ns: rate.ns(totals.total),
+        self_ns: rate.ns(totals.own),
+        sum_ns: rate.ns(totals.sum),
+        min_ns: rate.ns(totals.min.min(totals.max)),
+        max_ns: rate.ns(totals.max),
+        gpu_ns: gpu.map(|gpu| gpu.total_ns),
+        gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
+        elapsed_ns: optional.elapsed.map(|ticks| rate.ns(ticks)),
+        waited_ns: rate.ns(optional.waited),
+        queue: (optional.queued > 0).then(|| QueueWaits {
+            count: optional.queued,
+            dependency_wait_ns: rate.ns(optional.dependency_wait),
+            worker_wait_ns: rate.ns(optional.worker_wait),
+        }),
+        flops: Some(optional.work.flops).filter(|&flops| flops > 0),
+        bytes: Some(optional.work.bytes).filter(|&bytes| bytes > 0),
+        ..Row::default()
+    };
+    for (&bucket, &calls) in &totals.histogram {
+        row.histogram.add(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
+    }
+    row.derive();
+    row
+}

@@ -1,0 +1,73 @@
+//! The ids of calls that are not plain nested scopes, and which of them a thread is running.
+//!
+//! Only a trace shows ids. Without one, every id is [`NO_CALL`] and nothing is kept here.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use opscope_format::record::NO_CALL;
+
+use super::{Recorder, Token};
+
+/// How many ids a thread takes from the recording at a time.
+const BATCH: u64 = 256;
+
+#[derive(Default)]
+pub(super) struct CallIds {
+    unused: Range<u64>,
+    /// The frames that say which call the work above them belongs to.
+    running: Vec<(Token, u64)>,
+    /// The call that ended last on this thread, and the stack's newest token at that moment.
+    last_ended: (u64, u64),
+}
+
+impl Recorder {
+    #[inline]
+    pub(super) fn new_call_id(&mut self) -> u64 {
+        if !self.has_trace() {
+            return NO_CALL;
+        }
+        self.call_ids.unused.next().unwrap_or_else(|| {
+            let first = self.recording.last_call_id.fetch_add(BATCH, Relaxed) + 1;
+            self.call_ids.unused = first + 1..first + BATCH;
+            first
+        })
+    }
+
+    /// The nearest call with an id that this thread's work stands under.
+    #[inline]
+    pub(crate) fn running_call(&self) -> u64 {
+        self.call_ids.running.last().map_or(NO_CALL, |&(_, call)| call)
+    }
+
+    /// Makes `call` the running one until the frame closes.
+    #[inline]
+    pub(super) fn run_call(&mut self, frame: Option<Token>, call: u64) {
+        if call != NO_CALL || !self.call_ids.running.is_empty() {
+            self.call_ids.running.extend(frame.map(|frame| (frame, call)));
+        }
+    }
+
+    #[inline]
+    pub(super) fn leave_call(&mut self, closed: Token) {
+        let running = &mut self.call_ids.running;
+        if let Some(index) = running.iter().rposition(|&(frame, _)| frame == closed) {
+            running.remove(index);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_end_of(&mut self, call: u64) {
+        if call != NO_CALL {
+            self.call_ids.last_ended = (call, self.stack.last_token());
+        }
+    }
+
+    /// The call that ended last, if this thread has opened nothing since. A scheduler releases an
+    /// operator's dependants at that point, after the operator's own scope has closed.
+    #[inline]
+    pub(super) fn just_ended_call(&self) -> u64 {
+        let (call, token) = self.call_ids.last_ended;
+        if token == self.stack.last_token() { call } else { NO_CALL }
+    }
+}

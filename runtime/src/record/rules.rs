@@ -1,0 +1,295 @@
+//! Operators that a recording singles out: to split their rows, or to run collectors around them.
+//!
+//! Neither touches the fast path. Only sites with details have arguments, and the path of an
+//! operator with collectors is cached under a key that the fast path never asks for.
+
+use std::fmt::{Debug, Write};
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use opscope_format::record::Value;
+
+use super::Recorder;
+use super::place::NodeRef;
+use crate::catalog::names::{self, Label};
+use crate::catalog::{Filter, IdMap, Name, NameId, PathId, Role, prefix_hint};
+use crate::metric::{RowMetric, Unavailable};
+use crate::{Error, limits, os};
+
+/// Added to a name in the children's cache. No id is this large.
+pub(super) const PROBED: u32 = 1 << 31;
+/// The variant of the calls that come after the limit.
+const OVERFLOW: &str = "overflow";
+
+/// Collectors for one call at a time, on one thread. No method unwinds.
+pub(crate) trait Probe {
+    fn start(&mut self);
+    fn synchronize(&mut self);
+    fn stop(&mut self);
+    fn read(&mut self) -> Vec<RowMetric>;
+}
+
+pub(crate) trait ProbeMaker: Send + Sync + RefUnwindSafe + Debug {
+    /// Called before a recording starts.
+    fn check(&self) -> Result<(), Error>;
+    fn make(&self) -> Box<dyn Probe>;
+}
+
+struct Rule<T> {
+    globs: String,
+    filter: Filter,
+    what: T,
+    was_applied: AtomicBool,
+    /// Its argument was given to a call that had begun.
+    came_late: AtomicBool,
+}
+
+/// One bit for each rule of a list.
+type RuleBits = u64;
+
+fn rules<T: Clone>(setting: &str, given: &[(String, T)]) -> Result<Vec<Rule<T>>, Error> {
+    if given.len() > RuleBits::BITS as usize {
+        return Err(Error::setting(
+            setting,
+            given.len(),
+            format!("{} rules or fewer", RuleBits::BITS),
+        ));
+    }
+    let rule = |(globs, what): &(String, T)| {
+        let filter = Filter::parse(globs).map_err(|error| error.in_variable(setting))?;
+        Ok(Rule {
+            globs: globs.clone(),
+            filter,
+            what: what.clone(),
+            was_applied: false.into(),
+            came_late: false.into(),
+        })
+    };
+    given.iter().map(rule).collect()
+}
+
+fn matching<T>(rules: &[Rule<T>], name: NameId) -> RuleBits {
+    let accepted = rules.iter().enumerate().filter(|(_, rule)| name.get().passes(&rule.filter));
+    accepted.fold(0, |all, (index, _)| all | 1 << index)
+}
+
+fn among<T>(rules: &[Rule<T>], bits: RuleBits) -> impl Iterator<Item = (usize, &Rule<T>)> {
+    rules.iter().enumerate().filter(move |(index, _)| bits >> index & 1 == 1)
+}
+
+/// What a recording's options ask for.
+pub(crate) struct OperatorRules {
+    /// Each with the key of an argument.
+    splits: Vec<Rule<String>>,
+    probes: Vec<Rule<Arc<dyn ProbeMaker>>>,
+    has_too_many_variants: AtomicBool,
+}
+
+impl OperatorRules {
+    /// Gives nothing if nothing is asked for.
+    pub(crate) fn new(
+        splits: &[(String, String)],
+        probes: &[(String, Arc<dyn ProbeMaker>)],
+    ) -> Result<Option<Arc<Self>>, Error> {
+        if splits.iter().any(|(_, key)| key.is_empty()) {
+            return Err(Error::setting("split_by", "", "the name of an argument"));
+        }
+        probes.iter().try_for_each(|(_, maker)| maker.check())?;
+        let (splits, probes) = (rules("split_by", splits)?, rules("collect", probes)?);
+        let is_used = !splits.is_empty() || !probes.is_empty();
+        Ok(is_used.then(|| Arc::new(Self { splits, probes, has_too_many_variants: false.into() })))
+    }
+
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
+        let late = self.splits.iter().filter(|rule| rule.came_late.load(Relaxed));
+        let late = late.map(|Rule { globs, what, .. }| {
+            format!(
+                "calls of `{globs}` got their `{what}` after they began, too late to be split by it"
+            )
+        });
+        let splits = self
+            .splits
+            .iter()
+            .filter(|rule| !rule.was_applied.load(Relaxed) && !rule.came_late.load(Relaxed));
+        let splits = splits.map(|Rule { globs, what, .. }| {
+            format!(
+                "no row is split by `{what}`: no call of `{globs}` has had that argument{}",
+                prefix_hint(globs)
+            )
+        });
+        let probes = self.probes.iter().filter(|rule| !rule.was_applied.load(Relaxed));
+        let probes = probes.map(|Rule { globs, .. }| {
+            format!("nothing is collected for `{globs}`: no scope of such a name has been timed")
+        });
+        let overflow = self.has_too_many_variants.load(Relaxed).then(|| {
+            format!(
+                "arguments have had too many values: later ones are in the variant `{OVERFLOW}`"
+            )
+        });
+        splits.chain(late).chain(probes).chain(overflow)
+    }
+}
+
+/// One thread's part.
+pub(super) struct ThreadRules {
+    given: Arc<OperatorRules>,
+    splits: IdMap<NameId, RuleBits>,
+    probes: IdMap<PathId, RuleBits>,
+    /// By rule. Calls inside each other each need their own.
+    idle: Vec<Vec<Box<dyn Probe>>>,
+    /// The rows whose calls are being measured.
+    measured: Vec<NameId>,
+    variant: String,
+}
+
+/// The collectors around one call, each with its rule.
+pub(super) struct Probes(Vec<(usize, Box<dyn Probe>)>);
+
+impl ThreadRules {
+    pub(super) fn new(given: &Arc<OperatorRules>) -> Box<Self> {
+        Box::new(Self {
+            given: Arc::clone(given),
+            splits: IdMap::default(),
+            probes: IdMap::default(),
+            idle: given.probes.iter().map(|_| Vec::new()).collect(),
+            measured: Vec::new(),
+            variant: String::new(),
+        })
+    }
+
+    fn splits(&mut self, name: NameId) -> RuleBits {
+        *self.splits.entry(name).or_insert_with(|| matching(&self.given.splits, name))
+    }
+
+    /// A glob may name the site or the row. A custom operator is measured through its body.
+    fn probes(&mut self, path: PathId) -> RuleBits {
+        *self.probes.entry(path).or_insert_with(|| {
+            let is_body = path.get().source.get().role == Role::Body;
+            let site = if is_body { path.get().parent.get().source } else { path.get().source };
+            matching(&self.given.probes, site) | matching(&self.given.probes, path.get().row)
+        })
+    }
+}
+
+impl Recorder {
+    /// Whether the arguments of `name` are needed even with no trace.
+    #[inline]
+    pub(crate) fn is_split(&mut self, name: NameId) -> bool {
+        self.thread_rules.as_mut().is_some_and(|thread_rules| thread_rules.splits(name) != 0)
+    }
+
+    /// The name of the row for the arguments in `payload`.
+    pub(crate) fn variant_of(&mut self, name: NameId) -> NameId {
+        let Some(thread_rules) = self.thread_rules.as_deref_mut() else {
+            return name;
+        };
+        let rules = thread_rules.splits(name);
+        let ThreadRules { given, variant, .. } = thread_rules;
+        variant.clear();
+        // In the rules' order: that of the arguments may differ from call to call.
+        for (index, rule) in among(&given.splits, rules) {
+            let mut arguments = self.payload.args.args().into_iter();
+            let Some((key, value)) = arguments.find(|&(key, _)| key == rule.what) else {
+                continue;
+            };
+            raise(&rule.was_applied);
+            if !among(&given.splits[..index], rules).any(|(_, earlier)| earlier.what == key) {
+                write_argument(variant, key, value);
+            }
+        }
+        if self.recording.pool.is_none() {
+            self.payload.args.clear();
+        }
+        if variant.is_empty() {
+            return name;
+        }
+        let whole = Name { variant: Some(variant), ..*name.get() };
+        let known: &IdMap<Name<'_>, NameId> = &self.names;
+        if let Some(&id) = known.get(&whole) {
+            return id;
+        }
+        let Some(id) = names::label(Label::Variant, whole) else {
+            raise(&given.has_too_many_variants);
+            return names::constant(Name { variant: Some(OVERFLOW), ..whole });
+        };
+        self.names.insert(*id.get(), id);
+        id
+    }
+
+    /// Notes the arguments that a call of `name` would have been split by.
+    #[cfg(feature = "tracing")]
+    pub(super) fn note_late_arguments(
+        &mut self,
+        name: NameId,
+        late: &opscope_format::record::ArgsWriter,
+    ) {
+        if let Some(thread_rules) = self.thread_rules.as_deref_mut() {
+            let rules = thread_rules.splits(name);
+            among(&thread_rules.given.splits, rules)
+                .filter(|(_, rule)| late.args().into_iter().any(|(key, _)| key == rule.what))
+                .for_each(|(_, rule)| raise(&rule.came_late));
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_probed(&mut self, node: NodeRef) -> bool {
+        self.thread_rules.as_mut().is_some_and(|thread_rules| thread_rules.probes(node.path()) != 0)
+    }
+
+    /// A call inside another of its row is not measured again, as its time is not counted again.
+    #[cold]
+    pub(super) fn start_probes(&mut self, node: NodeRef) -> Option<Probes> {
+        let thread_rules =
+            self.thread_rules.as_deref_mut().filter(|it| !it.measured.contains(&node.name))?;
+        if thread_rules.measured.len() >= limits::MEASURED_DEPTH {
+            let reason = format!("over {} measured calls were open", limits::MEASURED_DEPTH);
+            let why = Unavailable::new(reason, "attach collectors to fewer operators");
+            RowMetric::add_all(
+                &mut os::lock(&node.row.optional).metrics,
+                &[RowMetric::failed(why)],
+            );
+            return None;
+        }
+        thread_rules.measured.push(node.name);
+        let rules = thread_rules.probes(node.path());
+        let take = |(index, rule): (usize, &Rule<Arc<dyn ProbeMaker>>)| {
+            raise(&rule.was_applied);
+            (index, thread_rules.idle[index].pop().unwrap_or_else(|| rule.what.make()))
+        };
+        let mut probes: Vec<_> = among(&thread_rules.given.probes, rules).map(take).collect();
+        probes.iter_mut().for_each(|(_, probe)| probe.start());
+        Some(Probes(probes))
+    }
+
+    /// Where two rules give a metric of one name, the first counts.
+    #[cold]
+    pub(super) fn stop_probes(&mut self, node: NodeRef, Probes(mut probes): Probes) {
+        probes.iter_mut().rev().for_each(|(_, probe)| probe.synchronize());
+        probes.iter_mut().rev().for_each(|(_, probe)| probe.stop());
+        let mut metrics: Vec<RowMetric> = Vec::new();
+        for metric in probes.iter_mut().flat_map(|(_, probe)| probe.read()) {
+            if !metrics.iter().any(|known| known.is_like(&metric)) {
+                metrics.push(metric);
+            }
+        }
+        RowMetric::add_all(&mut os::lock(&node.row.optional).metrics, &metrics);
+        if let Some(thread_rules) = &mut self.thread_rules {
+            thread_rules.measured.retain(|&row| row != node.name);
+            probes.into_iter().for_each(|(rule, probe)| thread_rules.idle[rule].push(probe));
+        }
+    }
+}
+
+/// Writes only once, so that threads go on sharing the cache line.
+fn raise(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
+    }
+}
+
+fn write_argument(variant: &mut String, key: &str, value: Value<'_>) {
+    let comma = if variant.is_empty() { "" } else { ", " };
+    // Writing to a string cannot fail.
+    let _ = write!(variant, "{comma}{key}={value}");
+}

@@ -1,0 +1,7 @@
+//! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
+
+pub use opscope_format::report::{
+    Change, Column, CounterRow, DeviceMemory, FailedAllocation, Gpu, GpuDevice, Growth, Holder,
+    Kernel, Lost, Memory, Number, OpenScope, Order, PathRow, Process, QueueWaits, Report, Row,
+    RowMetric, UnreachedSite,
+};

@@ -1,0 +1,64 @@
+//! The stretches of time that reports cover.
+//!
+//! `take_report` ends the report's period, and `switch_trace` ends the trace file's. The threads
+//! keep only one baseline, so whichever resets them hands what it took to the other period too.
+
+use opscope_format::totals::Totals;
+
+use crate::report::Lost;
+
+#[derive(Clone, Default)]
+pub(super) struct Period {
+    /// The clock's nanoseconds at its start.
+    pub(super) since_ns: u64,
+    /// What the recording had lost by then.
+    pub(super) lost_before: Lost,
+    /// Its statistics, apart from what the threads have counted since their last reset.
+    pub(super) totals: Totals,
+}
+
+pub(super) struct Periods {
+    pub(super) report: Period,
+    /// None if there is no trace.
+    pub(super) trace: Option<Period>,
+    /// Whether either has been ended, so that the two differ.
+    pub(super) have_parted: bool,
+}
+
+impl Periods {
+    pub(super) fn new(since_ns: u64, has_trace: bool) -> Self {
+        let report = Period { since_ns, ..Period::default() };
+        Self { trace: has_trace.then(|| report.clone()), report, have_parted: false }
+    }
+
+    /// Adds statistics that have been taken from the threads.
+    pub(super) fn add(&mut self, taken: &Totals) {
+        self.have_parted = true;
+        self.report.totals.add(taken);
+        self.trace.iter_mut().for_each(|trace| trace.totals.add(taken));
+    }
+}
+
+impl Period {
+    /// The period so far, given what the threads hold.
+    pub(super) fn with(&self, mut counted: Totals) -> Self {
+        counted.add(&self.totals);
+        Self { since_ns: self.since_ns, lost_before: self.lost_before.clone(), totals: counted }
+    }
+
+    /// Gives this period, and begins the next.
+    pub(super) fn end(&mut self, now_ns: u64, lost: Lost) -> Self {
+        let next = Self { since_ns: now_ns, lost_before: lost, totals: Totals::default() };
+        std::mem::replace(self, next)
+    }
+
+    /// The part of the recording's loss that falls in this period.
+    pub(super) fn share_of(&self, mut lost: Lost) -> Lost {
+        let before = &self.lost_before;
+        lost.events = lost.events.saturating_sub(before.events);
+        lost.gpu_records = lost.gpu_records.saturating_sub(before.gpu_records);
+        lost.invalid_gpu_records =
+            lost.invalid_gpu_records.saturating_sub(before.invalid_gpu_records);
+        lost
+    }
+}
