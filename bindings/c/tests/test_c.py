@@ -120,6 +120,11 @@ def test_the_report_is_the_last_recordings(build, strict):
     assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
 
 
+def test_each_interface_finishes_only_its_own_recording(build, strict):
+    run(build(HERE / "both_interfaces.c", "-D_POSIX_C_SOURCE=200809L"))
+    assert [it["name"] for it in strict.events("profile.json") if it["ph"] == "X"] == ["by_mxnet"]
+
+
 def test_misuse_is_an_error_and_harms_no_memory(build, strict):
     report = strict.loads(run(*with_memory_checked(build, HERE / "misuse.c")))
     assert counts(report) == {"outer": 1, "inner": 1, "task": 1, "churn": 2000}
