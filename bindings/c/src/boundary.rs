@@ -8,7 +8,7 @@ use std::{ptr, slice};
 
 use opscope_bindings::{Error, Result};
 
-use crate::kept::Kept;
+use crate::thread_text::ThreadText;
 
 /// An object. It may be used on any thread, and is never dereferenced.
 pub type opscope_handle = *mut c_void;
@@ -16,8 +16,8 @@ pub type opscope_handle = *mut c_void;
 /// Something that is open on one thread until `opscope_end`. It is never 0.
 pub type opscope_guard = u64;
 
-static LAST_ERROR: Kept = Kept::new();
-static LAST_TEXT: Kept = Kept::new();
+static LAST_ERROR: ThreadText = ThreadText::new();
+static LAST_TEXT: ThreadText = ThreadText::new();
 
 /// Why this thread's last failed call failed, or "" if none has. The text stays valid until the
 /// next failure on this thread.

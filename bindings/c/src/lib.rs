@@ -5,9 +5,9 @@
 #![allow(unsafe_code, clippy::missing_safety_doc, non_camel_case_types)]
 
 mod boundary;
-mod kept;
 mod memory;
 mod mxnet;
 mod objects;
 mod recording;
 mod scopes;
+mod thread_text;

@@ -7,13 +7,13 @@ mod details;
 mod error;
 pub mod guards;
 pub mod handles;
+mod locks;
 pub mod mxnet;
 pub mod objects;
 pub mod options;
-mod process;
 pub mod reports;
 
 pub use counter::Counter;
 pub use details::{Details, Value};
 pub use error::{Error, Result};
-pub use process::{PerProcess, lock};
+pub use locks::{PerProcess, lock};

@@ -14,30 +14,31 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct PerProcess<T> {
     values: boxcar::Vec<(u32, Mutex<T>)>,
     /// The index of the newest value in use.
-    owner: AtomicUsize,
+    newest: AtomicUsize,
     inherit: fn(&T) -> T,
 }
 
 impl<T: Default> PerProcess<T> {
     /// `inherit` makes a child's value from its parent's, where that was not in use at the fork.
     pub const fn new(inherit: fn(&T) -> T) -> Self {
-        Self { values: boxcar::Vec::new(), owner: AtomicUsize::new(usize::MAX), inherit }
+        Self { values: boxcar::Vec::new(), newest: AtomicUsize::new(usize::MAX), inherit }
     }
 
     /// Locks this process's value.
     pub fn lock(&self) -> MutexGuard<'_, T> {
         let pid = std::process::id();
         // Racing threads may each add one. The exchange picks among them.
-        let mut owner = self.owner.load(Acquire);
+        let mut newest = self.newest.load(Acquire);
         loop {
-            let current = (owner != usize::MAX).then(|| &self.values[owner]);
-            if let Some((_, value)) = current.filter(|(owner, _)| *owner == pid) {
+            let current = (newest != usize::MAX).then(|| &self.values[newest]);
+            if let Some((_, value)) = current.filter(|(its_pid, _)| *its_pid == pid) {
                 return lock(value);
             }
             let parents = current.and_then(|(_, value)| value.try_lock().ok());
             let value = parents.map_or_else(T::default, |parents| (self.inherit)(&parents));
             let new = self.values.push((pid, Mutex::new(value)));
-            owner = self.owner.compare_exchange(owner, new, AcqRel, Acquire).err().unwrap_or(new);
+            newest =
+                self.newest.compare_exchange(newest, new, AcqRel, Acquire).err().unwrap_or(new);
         }
     }
 }

@@ -1,12 +1,12 @@
-//! Text that each thread keeps for its caller.
+//! Strings that are returned to C, stored for each thread so that the caller need not free them.
 
 use std::ffi::{CString, c_char};
 
 /// One text for each thread, which outlasts thread-local destructors and exit handlers. A
 /// `thread_local!` would be freed before some of those.
-pub(crate) struct Kept(system::Key);
+pub(crate) struct ThreadText(system::Key);
 
-impl Kept {
+impl ThreadText {
     pub(crate) const fn new() -> Self {
         Self(system::Key::new())
     }
