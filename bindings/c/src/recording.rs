@@ -3,13 +3,10 @@
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 
-use opscope::{Profiler, Report};
-use opscope_bindings::{Error, PerProcess, mxnet, options, reports};
+use opscope::Report;
+use opscope_bindings::{Error, options, recording};
 
 use crate::boundary::{self, call, give, give_text, opscope_string};
-
-/// C has no destructors, so the profiler is kept here.
-static KEPT: PerProcess<Option<Profiler>> = PerProcess::new(|_| None);
 
 /// Starts a recording with `count` options, such as "trace" and "trace.json". With none, it keeps
 /// statistics only. The end of the process finishes it.
@@ -22,8 +19,7 @@ pub unsafe extern "C" fn opscope_start(
     call(|| {
         // SAFETY: the caller passes `count` of each.
         let options = unsafe { boundary::options(count, keys, values) }?;
-        let mut kept = KEPT.lock();
-        *kept = Some(options::start(&options)?);
+        recording::start(options::to_config(&options)?)?;
         Ok(())
     })
 }
@@ -33,10 +29,7 @@ pub unsafe extern "C" fn opscope_start(
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_finish() -> c_int {
     call(|| {
-        let mut kept = KEPT.lock();
-        let profiler = kept.take().ok_or(Error::State("opscope_start has started no recording"))?;
-        reports::keep(profiler.finish()?);
-        Ok(())
+        recording::finish_native().ok_or(Error::State("opscope_start has started no recording"))?
     })
 }
 
@@ -52,7 +45,7 @@ pub extern "C" fn opscope_report(
         let format = format.text("format")?;
         // First, so that a wrong format resets nothing.
         options::render(&Report::default(), &format)?;
-        options::render(&reports::latest(reset != 0), &format)
+        options::render(&recording::latest_report(reset != 0), &format)
     })
 }
 
@@ -72,7 +65,7 @@ pub extern "C" fn opscope_switch_trace(path: opscope_string) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_pause(paused: c_int) -> c_int {
     call(|| {
-        mxnet::set_paused(paused != 0);
+        recording::set_paused(paused != 0);
         Ok(())
     })
 }

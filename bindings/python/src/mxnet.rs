@@ -2,6 +2,7 @@
 
 use opscope_bindings::guards::{self, Guard};
 use opscope_bindings::mxnet::{self, Layout};
+use opscope_bindings::recording;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -29,7 +30,7 @@ fn mx_set_state(py: Python<'_>, state: &str, process: &str) -> PyResult<()> {
 
 #[pyfunction]
 fn mx_set_paused(paused: bool, process: &str) -> PyResult<()> {
-    mxnet::check_process(process).map(|()| mxnet::set_paused(paused)).or_raise()
+    mxnet::check_process(process).map(|()| recording::set_paused(paused)).or_raise()
 }
 
 #[pyfunction]

@@ -1,10 +1,11 @@
 //! Recordings and their reports. What may wait for a file or a thread releases the GIL.
 
 use std::ffi::OsString;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opscope::report::{Column, Order};
-use opscope_bindings::{Error, lock, mxnet, options};
+use opscope_bindings::recording::{self, RecordingId};
+use opscope_bindings::{Error, options};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -20,13 +21,13 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// Stops timing new scopes, on all threads, until resume(). It does not nest.
 #[pyfunction]
 fn pause() {
-    mxnet::set_paused(true);
+    recording::set_paused(true);
 }
 
 /// Undoes pause(). It never starts a recording.
 #[pyfunction]
 fn resume() {
-    mxnet::set_paused(false);
+    recording::set_paused(false);
 }
 
 /// Ends one step of the schedule.
@@ -57,9 +58,11 @@ fn report(py: Python<'_>, reset: bool) -> Report {
     Report(py.detach(if reset { opscope::take_report } else { opscope::report }))
 }
 
+/// A recording that `profile` has started. Collecting this object finishes it.
 #[pyclass(module = "opscope", frozen)]
 struct Profiler {
-    profiler: Mutex<Option<opscope::Profiler>>,
+    id: RecordingId,
+    is_finished: AtomicBool,
     #[pyo3(get)]
     trace_path: Option<OsString>,
 }
@@ -68,16 +71,26 @@ struct Profiler {
 impl Profiler {
     #[new]
     fn new(py: Python<'_>, given: &Bound<'_, PyDict>) -> PyResult<Self> {
-        let given = convert::options(given)?;
-        let profiler = py.detach(|| options::start(&given)).or_raise()?;
-        let trace_path = profiler.trace_path().map(Into::into);
-        Ok(Self { trace_path, profiler: Mutex::new(Some(profiler)) })
+        let config = options::to_config(&convert::options(given)?).or_raise()?;
+        let started = py.detach(|| recording::start(config)).or_raise()?;
+        let trace_path = started.trace_path.map(Into::into);
+        Ok(Self { id: started.id, is_finished: AtomicBool::new(false), trace_path })
     }
 
     fn finish(&self, py: Python<'_>) -> PyResult<Report> {
-        let profiler = lock(&self.profiler).take().ok_or(Error::State("it has finished already"));
-        let profiler = profiler.or_raise()?;
-        py.detach(|| profiler.finish()).or_raise().map(Report)
+        if self.is_finished.swap(true, Relaxed) {
+            return Err(Error::State("it has finished already")).or_raise();
+        }
+        py.detach(|| recording::finish(self.id)).or_raise().map(Report)
+    }
+}
+
+impl Drop for Profiler {
+    fn drop(&mut self) {
+        // This runs with the GIL, so it waits for the owner's lock only when it has to.
+        if !*self.is_finished.get_mut() {
+            recording::discard(self.id);
+        }
     }
 }
 

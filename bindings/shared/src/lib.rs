@@ -11,7 +11,7 @@ mod locks;
 pub mod mxnet;
 pub mod objects;
 pub mod options;
-pub mod reports;
+pub mod recording;
 
 pub use counter::Counter;
 pub use details::{Details, Value};

@@ -4,10 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use opscope::memory::Device;
-use opscope::{Config, MarkerScope, Profiler, Report, TraceForm};
+use opscope::{Config, MarkerScope, Report, TraceForm};
 
 use crate::error::choose;
-use crate::{Error, Result, mxnet};
+use crate::{Error, Result};
 
 /// Keys and their values, as text. A value may be a path, which need not be UTF-8.
 pub type Options = [(String, OsString)];
@@ -15,14 +15,14 @@ pub type Options = [(String, OsString)];
 pub(crate) const KEYS: &str = "trace, trace_form, append, report, filter, buffer_mb, on_full, \
     min_duration, flush_period, schedule, split_by, metrics, gpu, gpu_kernels, gpu_memory";
 
-/// Starts a recording. It first finishes one of MXNet's layer that has been stopped.
-pub fn start(options: &Options) -> Result<Profiler> {
+/// The configuration that these options describe. An unknown key is an error.
+pub fn to_config(options: &Options) -> Result<Config> {
     let mut config = Config::new();
     for (key, value) in options {
         config = apply(config, key, value)?
             .ok_or_else(|| Error::invalid("option", key, format_args!("one of {KEYS}")))?;
     }
-    mxnet::start_other(config)
+    Ok(config)
 }
 
 /// Gives nothing for an unknown key.

@@ -117,15 +117,15 @@ impl Settings {
         if self.memory { self.base.clone() } else { self.base.clone().gpu_memory(false) }
     }
 
-    /// Whether the next trace extends the file. `is_sequel` if these settings have written one.
-    pub(super) fn extends(&self, is_sequel: bool) -> bool {
-        self.append || (is_sequel && self.period.is_some())
+    /// Whether the next trace extends the file. `is_later_run` if these settings have written one.
+    pub(super) fn extends(&self, is_later_run: bool) -> bool {
+        self.append || (is_later_run && self.period.is_some())
     }
 
-    pub(super) fn traced(&self, is_sequel: bool) -> Config {
+    pub(super) fn traced(&self, is_later_run: bool) -> Config {
         let config = self.untraced().trace(&self.filename).trace_form(TraceForm::Object);
         let config =
-            self.report.iter().fold(config.append(self.extends(is_sequel)), Config::report);
+            self.report.iter().fold(config.append(self.extends(is_later_run)), Config::report);
         self.period.into_iter().fold(config, Config::flush_period)
     }
 }
