@@ -23,8 +23,8 @@ class profile:
             ...
         print(p.report)
 
-    trace: a Chrome trace's path, with `{pid}`, `{rank}` and `{host}` filled in. None keeps
-        statistics only.
+    trace: the trace's path, with `{pid}`, `{rank}` and `{host}` filled in. Its extension chooses
+        the format. None keeps statistics only.
     report: a path for the report, which ends in .json, .csv or .txt; "-" prints it on stderr.
     filter: globs on `name` or `domain:name`, in a list or with commas between; `-` excludes.
     split_by: a row for each value of these arguments, as `{"gemm": ["m", "n"]}`.

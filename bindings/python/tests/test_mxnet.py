@@ -250,6 +250,28 @@ def test_a_second_recording_is_valid_json(strict, continuous, append, kept):
         profiler.dump()
 
 
+@pytest.mark.parametrize(
+    ("continuous", "files"),
+    [(True, ["a.opscope", "a.run2.opscope", "a.run3.opscope"]), (False, ["a.opscope"])],
+)
+def test_later_runs_never_extend_a_native_trace(script, continuous, files):
+    done = script(f"""
+        from pathlib import Path
+        from opscope import profiler
+
+        profiler.set_config(filename="a.opscope", continuous_dump={continuous})
+        versions = set()
+        for _ in range(3):
+            profiler.set_state("run")
+            profiler.dump()
+            versions.add(Path("a.opscope").read_bytes())
+        print(len(versions))
+    """)
+    assert sorted(it.name for it in Path().glob("*.opscope")) == files
+    assert int(done.stdout) == (1 if continuous else 3)
+    assert done.stderr.count("cannot be extended") == int(continuous)
+
+
 def test_new_settings_in_mid_run(strict):
     run(filename="first.json")
     operator("a")

@@ -1,6 +1,7 @@
 //! The keys of MXNet's `set_config`.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use opscope::{Config, TraceForm};
@@ -117,15 +118,31 @@ impl Settings {
         if self.memory { self.base.clone() } else { self.base.clone().gpu_memory(false) }
     }
 
-    /// Whether the next trace extends the file. `is_later_run` if these settings have written one.
-    pub(super) fn extends(&self, is_later_run: bool) -> bool {
-        self.append || (is_later_run && self.period.is_some())
+    /// Whether a run adds to the trace of the runs before it, in place of replacing it.
+    pub(super) fn keeps_earlier_runs(&self) -> bool {
+        self.append || self.period.is_some()
     }
 
-    pub(super) fn traced(&self, is_later_run: bool) -> Config {
-        let config = self.untraced().trace(&self.filename).trace_form(TraceForm::Object);
-        let config =
-            self.report.iter().fold(config.append(self.extends(is_later_run)), Config::report);
+    /// A native trace cannot be extended, so a run that would extend one gets a file of its own:
+    /// `a.opscope` is followed by `a.run2.opscope`. An explicit `append` is the runtime's to refuse.
+    pub(super) fn separate_file(&self, earlier_runs: u64) -> Option<PathBuf> {
+        let path = Path::new(&self.filename);
+        let is_native = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("opscope"));
+        (is_native && earlier_runs > 0 && self.period.is_some() && !self.append)
+            .then(|| path.with_extension(format!("run{}.opscope", earlier_runs + 1)))
+    }
+
+    /// For a run with a trace, after `earlier_runs` others under these settings.
+    pub(super) fn traced(&self, earlier_runs: u64) -> Config {
+        let config = self.untraced().trace_form(TraceForm::Object);
+        let config = match self.separate_file(earlier_runs) {
+            Some(path) => config.trace(path),
+            None => {
+                let extends = self.append || (earlier_runs > 0 && self.period.is_some());
+                config.trace(&self.filename).append(extends)
+            }
+        };
+        let config = self.report.iter().fold(config, Config::report);
         self.period.into_iter().fold(config, Config::flush_period)
     }
 }

@@ -89,23 +89,29 @@ impl State {
     }
 
     fn start(&mut self, owner: &mut Owner, with_trace: bool) -> Result {
-        let is_later_run = self.traces_started > 0;
+        let earlier_runs = self.traces_started;
         let config =
-            if with_trace { self.settings.traced(is_later_run) } else { self.settings.untraced() };
+            if with_trace { self.settings.traced(earlier_runs) } else { self.settings.untraced() };
         self.is_running = false;
         owner.start_layer_recording(config)?;
         (self.is_running, self.has_trace) = (true, with_trace);
         if with_trace {
             self.traces_started += 1;
-            if is_later_run {
-                self.warn_of_later_run();
+            if earlier_runs > 0 {
+                self.warn_of_later_run(earlier_runs);
             }
         }
         Ok(())
     }
 
-    fn warn_of_later_run(&mut self) {
-        if self.settings.extends(true) && self.settings.report.is_some() {
+    fn warn_of_later_run(&mut self, earlier_runs: u64) {
+        if self.settings.separate_file(earlier_runs).is_some() {
+            self.warn_once(
+                "a .opscope trace cannot be extended, so run N goes to NAME.runN.opscope: call \
+                 dump(False) between runs to keep them in one file",
+            );
+        }
+        if self.settings.keeps_earlier_runs() && self.settings.report.is_some() {
             self.warn_once(
                 "the trace has several runs, and the report has only the last: call dump(False) \
                  between runs to keep them in one report",
