@@ -3,6 +3,7 @@
 
 // Each layer uses only those below it.
 mod diff;
+mod export;
 mod merge;
 mod view;
 
@@ -17,6 +18,7 @@ mod input;
 
 mod chrome;
 mod limits;
+mod progress;
 
 use std::process::ExitCode;
 
@@ -39,6 +41,7 @@ Examples:
   opscope report trace.json -o report.html           a flame graph, memory and GPU time
   opscope diff main.json new.json --fail-above 10%   what got slower
   opscope merge report-*.json -o all.json            which rank lags
+  opscope export trace-*.json -o calls.parquet       every call, for SQL
 
 Exit status: 0 on success, 1 when something grew by more than --fail-above, 2 on an error."
 )]
@@ -52,6 +55,7 @@ enum Command {
     Report(view::Options),
     Diff(diff::Options),
     Merge(merge::Options),
+    Export(export::Options),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:
@@ -75,6 +79,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Report(options) => view::run(&options)?,
         Command::Diff(options) => return diff::run(&options),
         Command::Merge(options) => merge::run(&options)?,
+        Command::Export(options) => export::run(&options)?,
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

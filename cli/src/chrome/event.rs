@@ -27,6 +27,10 @@ pub struct Event<'a> {
     pub scope: Raw<'a>,
     /// opscope's own, for a row that is split by arguments.
     pub variant: Raw<'a>,
+    /// opscope's own: the id of the call's path, and the threads that began and released it.
+    pub path: Raw<'a>,
+    pub begin_tid: Raw<'a>,
+    pub release_tid: Raw<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +70,9 @@ impl<'a> Event<'a> {
                 b"\"bind_id\"" => &mut event.bind_id,
                 b"\"scope\"" => &mut event.scope,
                 b"\"variant\"" => &mut event.variant,
+                b"\"path\"" => &mut event.path,
+                b"\"begin_tid\"" => &mut event.begin_tid,
+                b"\"release_tid\"" => &mut event.release_tid,
                 other => return is_plain &= !other.contains(&b'\\'),
             };
             is_plain &= field.is_none();

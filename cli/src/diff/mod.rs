@@ -1,7 +1,7 @@
 //! `opscope diff`.
 
 mod compare;
-mod quantity;
+pub mod quantity;
 mod render;
 
 use std::path::PathBuf;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use opscope::__command::printable;
 use tempfile::NamedTempFile;
 
@@ -64,17 +64,12 @@ impl Source {
     }
 
     fn progress(&self, length: Option<u64>) -> ProgressBar {
-        let (bar, template) = match length {
+        let template = match length {
             Some(..PROGRESS_BYTES) => return ProgressBar::hidden(),
-            Some(length) => {
-                (ProgressBar::new(length), "{msg} {wide_bar} {bytes}/{total_bytes} {eta}")
-            }
-            None => (ProgressBar::no_length(), "{msg} {bytes} {bytes_per_sec}"),
+            Some(_) => "{msg} {wide_bar} {bytes}/{total_bytes} {eta}",
+            None => "{msg} {bytes} {bytes_per_sec}",
         };
-        let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
-        bar.with_style(style)
-            .with_message(printable(&self.name))
-            .with_finish(ProgressFinish::AndClear)
+        crate::progress::show(length, template, printable(&self.name))
     }
 }
 

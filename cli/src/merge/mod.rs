@@ -1,8 +1,10 @@
-//! `opscope merge`.
+//! `opscope merge`, and the timeline of several traces, which `opscope export` reads too.
 
 mod ids;
+mod json;
 mod rewrite;
 mod survey;
+mod timeline;
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
@@ -10,17 +12,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use opscope::__command::cautions;
-use serde_json::json;
 
-use crate::chrome::write_portable;
-use crate::input::{self, Content, Source};
+use crate::input::Source;
 use crate::output::{Output, tell};
-use crate::parts::by_recording;
 use crate::profile::{Profile, distinct_sources};
 use crate::{ranks, view};
-use ids::Ids;
-use rewrite::Rewriter;
-use survey::Survey;
+pub use ids::Ids;
+pub use json::{warning_event, write_json};
+pub use timeline::{Events, Timeline, Trailer, VisitEvent, survey_all, visit_portable};
 
 /// Join traces into one timeline, or reports into one report that names the slowest ranks
 #[derive(Args)]
@@ -46,7 +45,7 @@ pub fn run(options: &Options) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
     let open = |index: usize| sources[index].open();
-    let surveys = survey_all(&names, open)?;
+    let surveys = survey_all(&names, &open)?;
     match [true, false]
         .map(|is_trace| surveys.iter().position(|survey| survey.is_some() == is_trace))
     {
@@ -55,12 +54,13 @@ pub fn run(options: &Options) -> Result<()> {
             names[trace],
             names[report]
         ),
-        [Some(_), None] => output.write(|out| {
-            let warnings =
-                write_timeline(out, &names, surveys.into_iter().flatten().collect(), open)?;
-            warnings.iter().for_each(|warning| tell("warning", warning));
-            Ok(())
-        }),
+        [Some(_), None] => {
+            let timeline = Timeline::merged(&names, surveys.into_iter().flatten().collect(), &open);
+            output.write(|out| {
+                write_json(out, &timeline)?.iter().for_each(|warning| tell("warning", warning));
+                Ok(())
+            })
+        }
         [None, _] => {
             let profile = Profile::load_all(&sources)?;
             cautions(&profile.report).for_each(|caution| tell("warning", &caution));
@@ -80,71 +80,8 @@ pub fn run(options: &Options) -> Result<()> {
 /// # Errors
 /// If one of them is not a trace.
 pub fn merge_traces(out: &mut dyn Write, traces: &[&[u8]]) -> Result<Vec<String>> {
-    let (names, open) = (vec!["trace"; traces.len()], |index: usize| Ok(traces[index]));
-    let surveys = survey_all(&names, open)?.into_iter().collect::<Option<_>>();
-    write_timeline(out, &names, surveys.context("a report has no timeline")?, open)
-}
-
-/// Nothing for a report.
-fn survey_all<R: Read>(
-    names: &[&str],
-    open: impl Fn(usize) -> Result<R>,
-) -> Result<Vec<Option<Survey>>> {
-    let survey = |index| {
-        let mut survey = Survey::default();
-        let content = input::read(open(index)?, &mut survey)?;
-        anyhow::Ok(matches!(content, Content::Trace(_)).then_some(survey))
-    };
-    names
-        .iter()
-        .enumerate()
-        .map(|(index, name)| survey(index).with_context(|| name.to_string()))
-        .collect()
-}
-
-fn write_timeline<R: Read>(
-    out: &mut dyn Write,
-    names: &[&str],
-    surveys: Vec<Survey>,
-    open: impl Fn(usize) -> Result<R>,
-) -> Result<Vec<String>> {
-    let origin = surveys.iter().filter_map(Survey::start_unix_ns).min();
-    let head = json!({"version": opscope::__command::TRACE_VERSION, "start_unix_ns": origin, "files": names});
-    let opening = format!(
-        "[\n{{\"name\":\"opscope_merge\",\"ph\":\"M\",\"pid\":0,\"tid\":0,\"ts\":0,\"args\":{head}}}"
-    );
-    write_portable(out, &opening)?;
-    let (mut ids, mut warnings) = (Ids::default(), Vec::new());
-    let groups = by_recording(&Vec::from_iter(surveys.iter().map(|survey| survey.part.clone())));
-    for (place, index) in groups.into_iter().flat_map(|group| group.into_iter().enumerate()) {
-        let (survey, name) = (&surveys[index], names[index]);
-        let lead =
-            survey.start_unix_ns().zip(origin).map(|(start, origin)| start.saturating_sub(origin));
-        let mut own_warnings = Vec::new();
-        if lead.is_none() {
-            own_warnings.push(
-                "it has no clock anchor, so its first event is put at the start of the timeline"
-                    .to_owned(),
-            );
-        }
-        ids.next_file(place > 0);
-        let shift = lead.unwrap_or(0).saturating_sub(survey.first_time());
-        let label = survey.label(name);
-        let mut rewriter = Rewriter::new(&mut *out, &mut ids, shift, label.as_deref());
-        let content = open(index).and_then(|bytes| input::read(bytes, &mut rewriter));
-        if let Content::Trace(more) = content.with_context(|| name.to_string())? {
-            own_warnings.extend(more);
-        }
-        rewriter.name_processes()?;
-        warnings.extend(own_warnings.iter().map(|warning| format!("{name}: {warning}")));
-    }
-    for warning in &warnings {
-        let args = json!({"text": warning});
-        let event = format!(
-            ",\n{{\"name\":\"opscope_warning\",\"ph\":\"M\",\"pid\":0,\"tid\":0,\"ts\":0,\"args\":{args}}}"
-        );
-        write_portable(out, &event)?;
-    }
-    out.write_all(b"\n]\n")?;
-    Ok(warnings)
+    let names = vec!["trace"; traces.len()];
+    let open = |index: usize| Ok(Box::new(traces[index]) as Box<dyn Read>);
+    let surveys = survey_all(&names, &open)?.into_iter().collect::<Option<_>>();
+    write_json(out, &Timeline::merged(&names, surveys.context("a report has no timeline")?, &open))
 }

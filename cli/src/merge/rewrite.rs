@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::ids::Ids;
+use super::timeline::{VisitEvent, visit_portable};
 use crate::chrome::{Event, Json, Micros, Phase, for_each_member, text, whole, write_portable};
 use crate::input::Visitor;
 
@@ -18,7 +19,9 @@ enum Replacement {
 }
 
 pub struct Rewriter<'a> {
-    out: &'a mut dyn Write,
+    visit: &'a mut VisitEvent<'a>,
+    /// The event that is being written.
+    text: Vec<u8>,
     ids: &'a mut Ids,
     shift: i64,
     /// Added to the names of another tool's processes.
@@ -30,21 +33,29 @@ pub struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     pub fn new(
-        out: &'a mut dyn Write,
+        visit: &'a mut VisitEvent<'a>,
         ids: &'a mut Ids,
         shift: i64,
         label: Option<&'a str>,
     ) -> Self {
-        Self { out, ids, shift, label, process_names: BTreeMap::new(), edits: Vec::new() }
+        Self {
+            visit,
+            text: Vec::new(),
+            ids,
+            shift,
+            label,
+            process_names: BTreeMap::new(),
+            edits: Vec::new(),
+        }
     }
 
     pub fn name_processes(self) -> Result<()> {
         for (pid, name) in &self.process_names {
             let args = json!({"name": format!("{name} ({})", self.label.unwrap_or_default())});
             let event = format!(
-                ",\n{{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":{pid},\"tid\":0,\"args\":{args}}}"
+                "{{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":{pid},\"tid\":0,\"args\":{args}}}"
             );
-            write_portable(self.out, &event)?;
+            visit_portable(self.visit, &event)?;
         }
         Ok(())
     }
@@ -82,7 +93,8 @@ impl<'a> Rewriter<'a> {
         }
         event.pid.into_iter().for_each(|old| replace(old, Replacement::Id(pid)));
         // Thread 0 stands for its process.
-        if let Some(tid) = event.tid.filter(|&tid| whole(tid) != Some(0)) {
+        let tids = [event.tid, event.begin_tid, event.release_tid].into_iter().flatten();
+        for tid in tids.filter(|&tid| whole(tid) != Some(0)) {
             replace(tid, Replacement::Id(self.ids.task(&text(Some(tid))?)));
         }
         // A counter's id is part of its name, and a local id is kept apart by its process,
@@ -114,24 +126,23 @@ impl Visitor for Rewriter<'_> {
             return Ok(());
         }
         self.edits.sort_unstable_by_key(|(range, _)| range.start);
-        self.out.write_all(b",\n")?;
+        let out = &mut self.text;
+        out.clear();
         // Events with no process would all fall into one.
         let is_homeless = event.pid.is_none() && !source.contains("\"pid\"");
         let (mut copied, end) = (0, source.len() - usize::from(is_homeless));
         for (range, replacement) in &self.edits {
-            write_portable(self.out, &source[copied..range.start])?;
+            write_portable(out, &source[copied..range.start])?;
             match replacement {
-                Replacement::Time(ns) => write!(self.out, "{}", Micros(*ns))?,
-                Replacement::Id(id) => {
-                    self.out.write_all(itoa::Buffer::new().format(*id).as_bytes())?
-                }
+                Replacement::Time(ns) => write!(out, "{}", Micros(*ns))?,
+                Replacement::Id(id) => out.write_all(itoa::Buffer::new().format(*id).as_bytes())?,
             }
             copied = range.end;
         }
-        write_portable(self.out, &source[copied..end])?;
+        write_portable(out, &source[copied..end])?;
         if is_homeless {
-            write!(self.out, ",\"pid\":{pid}}}")?;
+            write!(out, ",\"pid\":{pid}}}")?;
         }
-        Ok(())
+        (self.visit)(str::from_utf8(out)?)
     }
 }

@@ -18,6 +18,8 @@ pub struct Survey {
     is_own: bool,
     rank: Option<u32>,
     pub part: Option<Part>,
+    /// Whether it has keys beside `traceEvents`.
+    pub has_members: bool,
 }
 
 impl Visitor for Survey {
@@ -34,6 +36,7 @@ impl Visitor for Survey {
     }
 
     fn member(&mut self, key: &str, value: &str) {
+        self.has_members = true;
         if key == "baseTimeNanoseconds" {
             self.anchor_unix_ns = scaled(value.trim_matches('"'), 0);
         }

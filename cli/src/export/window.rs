@@ -1,0 +1,221 @@
+//! Keeps the events of a time window.
+//!
+//! Whether an event stays may depend on a later one: on its pair's end, or its arrow's other end. So
+//! a first pass decides for every event, and a second one copies.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, bail};
+use foldhash::{HashMap, HashSet};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::outline::{Outline, OutlineBuilder};
+use super::parse_event;
+use crate::chrome::{Event, Micros, Phase, for_each_member, text};
+use crate::merge::{Events, Timeline, Trailer, VisitEvent, visit_portable, warning_event};
+
+/// Metadata that sums up a whole recording, and so would say more than a window holds.
+const SUMMARIES: [&str; 2] = ["opscope_report", "opscope_memory"];
+
+/// In nanoseconds. It includes `from`, and not `to`. An open side is the least or greatest time.
+#[derive(Clone, Copy)]
+pub struct Window {
+    from: i64,
+    to: i64,
+}
+
+impl Window {
+    /// There is none without either limit.
+    pub fn new(from: Option<u64>, to: Option<u64>) -> Result<Option<Self>> {
+        let signed = |ns: u64| i64::try_from(ns).unwrap_or(i64::MAX);
+        let window = Self { from: from.map_or(i64::MIN, signed), to: to.map_or(i64::MAX, signed) };
+        if window.from > window.to {
+            bail!("--from {} is after --to {}", Seconds(window.from), Seconds(window.to));
+        }
+        Ok(from.or(to).map(|_| window))
+    }
+
+    /// A slice that only touches the window is outside it, unless it is an instant at its start.
+    pub fn overlaps(self, start: i64, end: i64) -> bool {
+        start < self.to && (end > self.from || start == self.from)
+    }
+
+    pub fn empty_warning(self) -> String {
+        format!("nothing happened in the window {self}")
+    }
+
+    fn later_by(self, ns: i64) -> Self {
+        let shift = |time: i64| match time {
+            i64::MIN | i64::MAX => time,
+            _ => time.saturating_add(ns),
+        };
+        Self { from: shift(self.from), to: shift(self.to) }
+    }
+}
+
+struct Seconds(i64);
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}s", self.0 as f64 / 1e9)
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.from, self.to) {
+            (i64::MIN, to) => write!(f, "up to {}", Seconds(to)),
+            (from, i64::MAX) => write!(f, "from {} on", Seconds(from)),
+            (from, to) => write!(f, "from {} to {}", Seconds(from), Seconds(to)),
+        }
+    }
+}
+
+/// A counter's latest values up to the start of the window.
+#[derive(Default)]
+struct EarlierValues {
+    /// The time and the number of its latest event.
+    latest: Option<(i64, u32)>,
+    /// One event need not have all the keys, so each has its own time, and its value's text.
+    by_key: BTreeMap<String, (i64, String)>,
+}
+
+impl EarlierValues {
+    fn update(&mut self, event: &Event<'_>, time: i64, number: u32) {
+        self.latest = self.latest.max(Some((time, number)));
+        for_each_member(event.args, |key, value| {
+            if self.by_key.get(key).is_none_or(|&(earlier, _)| earlier <= time) {
+                self.by_key.insert(key.to_owned(), (time, value.get().to_owned()));
+            }
+        });
+    }
+
+    fn to_args(&self) -> Result<Box<RawValue>> {
+        let mut args = BTreeMap::new();
+        for (key, (_, value)) in &self.by_key {
+            args.insert(key, serde_json::from_str::<&RawValue>(value)?);
+        }
+        Ok(to_raw_value(&args)?)
+    }
+}
+
+/// A timeline's events in a window.
+pub struct Windowed<'a> {
+    timeline: &'a Timeline<'a>,
+    /// As the user gave it: from the start of the timeline.
+    window: Window,
+    /// By the events' numbers.
+    is_kept: Vec<bool>,
+    /// Each counter's last event before the window is moved to its start, with these arguments.
+    moved_counters: HashMap<u32, Box<RawValue>>,
+    /// The events that are ends of arrows which stay.
+    arrow_ends: HashSet<u32>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Windowed<'a> {
+    pub fn new(timeline: &'a Timeline<'a>, window: Window) -> Result<Self> {
+        let bounds = window.later_by(timeline.start());
+        let (mut builder, mut is_kept) = (OutlineBuilder::default(), Vec::new());
+        let (mut counters, mut is_empty) = (HashMap::<_, EarlierValues>::default(), true);
+        timeline.for_each(&mut |source| {
+            let (event, number) = (parse_event(source)?, builder.next_number());
+            let is_in_outline = builder.add(&event, source, || Ok(None))?;
+            is_kept.push(match event.phase()? {
+                _ if is_in_outline => false,
+                Phase::Metadata => !SUMMARIES.contains(&&*text(event.name)?),
+                _ if event.ts.is_none() => true,
+                phase => {
+                    let time = event.time()?;
+                    let is_inside = bounds.overlaps(time, time);
+                    is_empty &= !is_inside;
+                    let is_moved = phase == Phase::Counter && time <= bounds.from;
+                    if is_moved {
+                        let counter = [event.pid, event.cat, event.name, event.id]
+                            .map(|part| part.map(|part| part.get().to_owned()));
+                        counters.entry(counter).or_default().update(&event, time, number);
+                    }
+                    is_inside && !is_moved
+                }
+            });
+            Ok(())
+        })?;
+
+        let mut moved_counters = HashMap::default();
+        for values in counters.into_values() {
+            let Some((_, number)) = values.latest else { continue };
+            is_kept[number as usize] = true;
+            moved_counters.insert(number, values.to_args()?);
+        }
+        let outline = builder.finish();
+        let arrow_ends = keep_slices_and_arrows(&outline, bounds, &mut is_kept);
+        is_empty &= !outline.slices.iter().any(|slice| is_kept[slice.event as usize]);
+        let mut warnings = outline.warnings;
+        warnings.extend(is_empty.then(|| window.empty_warning()));
+        Ok(Self { timeline, window, is_kept, moved_counters, arrow_ends, warnings })
+    }
+
+    /// The text that an event which stays must be changed to, if any.
+    fn changed(&self, source: &str, number: u32) -> Result<Option<String>> {
+        let counter_args = self.moved_counters.get(&number);
+        let loses_arrow = source.contains("\"bind_id\"") && !self.arrow_ends.contains(&number);
+        if counter_args.is_none() && !loses_arrow {
+            return Ok(None);
+        }
+        let mut event: BTreeMap<String, Box<RawValue>> = serde_json::from_str(source)?;
+        if let Some(args) = counter_args {
+            let start = Micros(self.window.later_by(self.timeline.start()).from);
+            event.insert("ts".into(), RawValue::from_string(start.to_string())?);
+            event.insert("args".into(), args.clone());
+        }
+        event.retain(|key, _| !matches!(&**key, "bind_id" | "flow_in" | "flow_out"));
+        Ok(Some(serde_json::to_string(&event)?))
+    }
+}
+
+/// A pair stays whole or not at all, and a flow stays only if all of its slices do. Gives the
+/// events of those flows.
+fn keep_slices_and_arrows(outline: &Outline, bounds: Window, is_kept: &mut [bool]) -> HashSet<u32> {
+    for slice in &outline.slices {
+        is_kept[slice.event as usize] = bounds.overlaps(slice.start, slice.end);
+    }
+    for &[begin, end] in &outline.pairs {
+        is_kept[end as usize] = is_kept[begin as usize];
+    }
+    let mut arrow_ends = HashSet::default();
+    for flow in outline.arrows.chunk_by(|a, b| a.flow == b.flow) {
+        let mut slices = flow.iter().flat_map(|arrow| arrow.slices);
+        if slices.all(|slice| is_kept[outline.slices[slice as usize].event as usize]) {
+            arrow_ends.extend(flow.iter().flat_map(|arrow| arrow.events));
+        }
+    }
+    arrow_ends.iter().for_each(|&event| is_kept[event as usize] = true);
+    arrow_ends
+}
+
+impl Events for Windowed<'_> {
+    fn for_each(&self, visit: &mut VisitEvent<'_>) -> Result<Trailer> {
+        let mut decisions = self.is_kept.iter().zip(0..);
+        let mut trailer = self.timeline.for_each(&mut |source| match decisions.next() {
+            None => bail!("the file grew while it was read: export a copy of it"),
+            Some((false, _)) => Ok(()),
+            Some((true, number)) => match self.changed(source, number)? {
+                Some(changed) => visit_portable(visit, &changed),
+                None => visit(source),
+            },
+        })?;
+        let notice = format!(
+            "this file is a window {} of a longer trace: it has only the calls that overlap that \
+             time, each of them whole",
+            self.window
+        );
+        visit(&warning_event(&notice))?;
+        trailer.warnings.extend(self.warnings.iter().cloned());
+        Ok(trailer)
+    }
+
+    fn has_members(&self) -> bool {
+        self.timeline.has_members()
+    }
+}
