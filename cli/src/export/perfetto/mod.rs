@@ -103,8 +103,8 @@ struct ArrowEnd {
 }
 
 /// Perfetto draws an arrow from the first packet that names it to the second. If the slice that
-/// it points to begins first, that slice's end packet names it. If the slice also ends first, the
-/// arrow can only be turned round.
+/// it points to begins first, that slice's end packet names it. If the slice also ends first, or
+/// never ends, the arrow can only be turned round.
 ///
 /// Gives the ends in order of their slices, and the number of arrows that were turned round.
 fn place_arrows(outline: &Outline) -> (Vec<ArrowEnd>, u64) {

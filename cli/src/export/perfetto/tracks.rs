@@ -69,6 +69,9 @@ pub struct Place {
     is_on_stack: bool,
 }
 
+/// For each lane, the time from which it is free and its uuid. The first to be free is on top.
+type Lanes = BinaryHeap<Reverse<(i64, u64)>>;
+
 pub struct Tracks<'a> {
     outline: &'a Outline,
     titles: Titles,
@@ -76,8 +79,8 @@ pub struct Tracks<'a> {
     uuids: HashMap<Owner, u64>,
     /// The track, and the ends of the open slices on it, innermost last.
     stacks: HashMap<StackKey, (u64, Vec<i64>)>,
-    /// By parent track and name: each lane's uuid, with the time from which it is free.
-    lanes: HashMap<(u64, u32), BinaryHeap<Reverse<(i64, u64)>>>,
+    /// By parent track and name.
+    lanes: HashMap<(u64, u32), Lanes>,
 }
 
 impl<'a> Tracks<'a> {
