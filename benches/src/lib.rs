@@ -1,6 +1,8 @@
 //! What the benchmarks share: the floor, the process's own figures, and shuffled rounds.
 
 use std::hint::black_box;
+use std::io;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// The spans that each profiler records in one run of the comparison.
@@ -63,6 +65,20 @@ pub fn cpu_time() -> Duration {
 /// The most resident memory so far, in MiB.
 pub fn peak_rss_mib() -> f64 {
     usage().ru_maxrss as f64 / 1024.0
+}
+
+/// Runs a command, and gives its seconds and its peak of resident bytes.
+pub fn time_and_peak(command: &mut Command) -> io::Result<(f64, f64)> {
+    let (start, mut status) = (Instant::now(), 0);
+    let child = command.stdout(Stdio::null()).spawn()?.id();
+    // SAFETY: the structure is plain data, which the call fills; the child is ours to wait for.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::wait4(child as i32, &mut status, 0, &mut usage);
+        usage
+    };
+    assert_eq!(status, 0, "the command failed");
+    Ok((start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024.0))
 }
 
 /// The middle value.

@@ -18,6 +18,9 @@ fn assert_complete(ended: &Ended, outer_ended: bool) {
     assert_eq!((calls(&report, "outer"), report.open.len() as u64), (finished, open));
 }
 
+/// The start of a span named `op`. Its path's definition has the name too.
+const OP_EVENT: &str = "\"name\":\"op\",\"cat\"";
+
 #[test]
 fn return_exit_and_panic_leave_the_whole_trace_and_the_report() {
     for (how, code, signal, outer_ended) in [
@@ -71,7 +74,7 @@ fn a_signal_finds_an_idle_programs_spans_on_disk() {
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGKILL, libc::SIGSEGV] {
         let ended = scenario(&["end", &signal.to_string()]).recorded().run_with(|folder| {
             let text = || std::fs::read_to_string(folder.join("trace.json")).unwrap_or_default();
-            eventually("the spans are written", || text().matches("\"op\"").count() == 10);
+            eventually("the spans are written", || text().matches(OP_EVENT).count() == 10);
         });
         assert_eq!(ended.status.signal(), Some(signal));
         let trace = ended.trace();
@@ -90,7 +93,7 @@ fn a_killed_gzip_trace_unpacks_up_to_the_last_flush() {
         String::from_utf8(text).unwrap()
     };
     let ended = scenario(&["end", "9"]).env("OPSCOPE_TRACE", "t.json.gz").run_with(|folder| {
-        let ops = || unpacked(&folder.join("t.json.gz")).matches("\"op\"").count();
+        let ops = || unpacked(&folder.join("t.json.gz")).matches(OP_EVENT).count();
         eventually("the spans are written", || ops() == 10);
     });
     let closed = unpacked(&ended.path("t.json.gz")) + "]";

@@ -151,9 +151,9 @@ fn cut_and_extend(form: TraceForm) {
     let bench = Bench::take();
     bench.record(Config::new().trace_form(form), || (0..2).for_each(numbered));
     let whole = std::fs::read_to_string(bench.path("trace.json")).unwrap();
-    let second = whole.rfind("{\"name\":\"numbered\"").unwrap();
+    let second = whole.rfind("\n{\"name\":\"numbered\"").unwrap();
     let second_end = second + whole[second..].find("}}").unwrap() + 2;
-    for length in second - 2..whole.len() {
+    for length in second - 1..whole.len() {
         std::fs::write(bench.path("trace.json"), &whole[..length]).unwrap();
         let (_, trace) = bench.record(Config::new().append(true), || numbered(2));
         assert_eq!(numbers(&trace), if length < second_end { vec![0, 2] } else { vec![0, 1, 2] });

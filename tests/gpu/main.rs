@@ -8,6 +8,7 @@ mod finish;
 mod kernels;
 mod measure;
 mod missing;
+mod native;
 mod stand_in;
 
 use std::path::Path;

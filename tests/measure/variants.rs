@@ -41,9 +41,16 @@ fn three_calls() {
 fn each_value_has_a_row_in_every_form_with_no_trace() {
     let report = record(clock::config().split_by("gemm", "shape"), three_calls);
     assert_eq!(rows(&report), ["gemm/shape=[2, 3]: 2 in 30", "gemm/shape=[8, 8]: 1 in 40"]);
-    for table in [report.to_string(), report.tree().to_string()] {
-        assert!(table.contains("\ngemm [shape=[2, 3]] "), "{table}");
-    }
+    let (table, tree) = (report.to_string(), report.tree().to_string());
+    let lines =
+        table.lines().skip(4).take(3).map(|line| line.split("  ").filter(|it| !it.is_empty()));
+    let cells =
+        Vec::from_iter(lines.map(|cells| Vec::from_iter(cells.map(str::trim).take(3)).join("|")));
+    assert_eq!(
+        cells,
+        ["gemm|3|70 ns", "gemm [shape=[8, 8]]|1|40 ns", "gemm [shape=[2, 3]]|2|30 ns"]
+    );
+    assert!(table.contains("\n  gemm [shape=[2, 3]] ") && tree.contains("\ngemm [shape=[2, 3]] "));
     assert_eq!(records(&report.to_csv())[0]["variant"], "shape=[8, 8]");
     assert!(report.to_json().contains(r#""variant":"shape=[2, 3]""#));
 

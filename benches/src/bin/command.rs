@@ -6,10 +6,10 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
 use opscope::{Config, OnFull, Report, profile_scope};
+use opscope_benches::time_and_peak;
 
 const CASES: [&str; 7] =
     ["own:2", "own:20", "queued:2", "pairs:2", "async:2", "pytorch:2", "merge:2"];
@@ -61,20 +61,6 @@ fn imitate(path: &Path, spans: u64, shape: &str) -> io::Result<()> {
     out.write_all(b"]}").and_then(|()| out.flush())
 }
 
-/// Seconds, and the peak of resident bytes.
-fn run(command: &mut Command) -> io::Result<(f64, f64)> {
-    let (start, mut status) = (Instant::now(), 0);
-    let child = command.stdout(Stdio::null()).spawn()?.id();
-    // SAFETY: the structure is plain data, which the call fills; the child is ours to wait for.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::wait4(child as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    assert_eq!(status, 0, "the command failed");
-    Ok((start.elapsed().as_secs_f64(), usage.ru_maxrss as f64 * 1024.0))
-}
-
 fn main() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let opscope = arguments.next().ok_or("give the path of the opscope command")?;
@@ -92,8 +78,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         let mut command = Command::new(&opscope);
         let (seconds, peak) = match shape {
-            "merge" => run(command.arg("merge").arg(&trace).args(["-o", "-"]))?,
-            _ => run(command.arg("report").arg(&trace).arg("-o").arg(&report))?,
+            "merge" => time_and_peak(command.arg("merge").arg(&trace).args(["-o", "-"]))?,
+            _ => time_and_peak(
+                command.arg("report").arg(&trace).args(["--from-events", "-o"]).arg(&report),
+            )?,
         };
         if shape != "merge" {
             let report = Report::from_json(&std::fs::read_to_string(&report)?)?;

@@ -1,13 +1,20 @@
 //! The command, run as a user runs it.
 
+mod call_ids;
 mod diff;
+mod export;
 mod foreign;
 mod html;
 mod merge;
+mod native;
 mod own;
 mod parts;
+mod program;
 mod property;
+mod protobuf;
 mod reader;
+mod replay;
 mod report;
+mod split;
 mod stored;
 mod support;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use opscope::{Config, Report, profile_scope};
 use opscope_tests::trace::ns;
-use opscope_tests::{Trace, advance, counts, paths, record_exactly, times};
+use opscope_tests::{Bench, Trace, advance, clock, counts, paths, times};
 use serde_json::{Value, json};
 
 use crate::support::{Folder, MXNET, PYTORCH, TRACING, column, is_root, read, sequence, tool};
@@ -14,7 +14,7 @@ const NOON_NS: u64 = 1_700_000_000_000_000_123;
 
 /// A rank that starts `late_ns` after noon, and pushes `op` four seconds after noon.
 fn rank(rank: u32, late_ns: u64, op_ns: u64) -> (String, String) {
-    let (mut report, mut trace) = record_exactly(|| {
+    let (mut report, mut trace) = Bench::take().record(clock::config().gpu(false), || {
         advance(4_000_000_000 - late_ns);
         profile_scope!("step");
         advance(4);
@@ -175,7 +175,8 @@ fn four_ranks_under_mpirun() {
 
 #[test]
 fn wall_time_covers_processes_without_a_recording() {
-    let own = json!(record_exactly(|| advance(5000)).1.events).to_string();
+    let own = json!(Bench::take().record(clock::config().gpu(false), || advance(5000)).1.events)
+        .to_string();
     let folder =
         Folder::with(&[("own", &own), ("gpu", PYTORCH), ("brief", &sequence(&[("a", 1)]))]);
     let (merged, alone) = (read(folder.ok("merge own gpu -o -")), read(PYTORCH));

@@ -1,4 +1,5 @@
-//! One of opscope's traces gives what its live report gave.
+//! The events of one of opscope's traces give what its live report gave. So do those of an older
+//! trace, which has no paths, as far as they can.
 
 use fastrand::Rng;
 use opscope::memory::{self, Device, Pool};
@@ -7,11 +8,29 @@ use opscope_engine::{Engine, Op, Threaded, Var};
 use opscope_tests::{Bench, Trace, advance, clock, paths, times};
 use serde_json::{Value, json};
 
-use crate::support::{Folder, read};
+use crate::program::{KINDS_IN_OLDER_TRACES, program};
+use crate::support::{Folder, read, recompute};
 
 fn record(config: Config, work: impl FnOnce()) -> (Report, Report) {
-    let (live, trace) = Bench::take().record(config, work);
-    (live, read(json!(trace.events).to_string()))
+    let (live, trace) = Bench::take().record(config.gpu(false), work);
+    (live, recompute(json!(trace.events).to_string()))
+}
+
+/// As [`record`], through a trace without what has been added since the first release.
+fn record_older(config: Config, work: impl FnOnce()) -> (Report, Report) {
+    let (live, Trace { mut events, .. }) = Bench::take().record(config.gpu(false), work);
+    let is_body = |event: &&Value| event["args"]["op.kind"] == "body";
+    let bodies = Vec::from_iter(events.iter().filter(is_body).map(|body| body["id2"].clone()));
+    events.retain(|event| event["name"] != "opscope_report" && !bodies.contains(&event["id2"]));
+    for event in &mut events {
+        event.as_object_mut().unwrap().retain(|key, _| key != "path" && !key.ends_with("_tid"));
+        let is_added =
+            |key: &str| key.starts_with("op.") && !matches!(key, "op.flops" | "op.bytes");
+        if let Some(args) = event.get_mut("args").and_then(Value::as_object_mut) {
+            args.retain(|key, _| !is_added(key));
+        }
+    }
+    (live, read(json!(events).to_string()))
 }
 
 /// The stored rows, without these keys.
@@ -32,55 +51,13 @@ fn assert_same_rows(live: &Report, read: &Report, left_out: &[&str], seed: u64) 
     assert_eq!((live.rows.len(), live.wall_ns), (read.rows.len(), read.wall_ns), "seed {seed}");
 }
 
-/// The first `kinds` kinds of call, at random.
-fn program(random: &mut Rng, depth: u32, kinds: u8) {
-    for _ in 0..random.u32(..if depth < 5 { 4 } else { 1 }) {
-        let mut inside = Rng::with_seed(random.u64(..));
-        let mut body = || {
-            advance(inside.u64(1..5000));
-            program(&mut inside, depth + 1, kinds);
-            advance(inside.u64(1..5000));
-        };
-        let name = ["a", "b", "c"][random.usize(..3)];
-        advance(1);
-        match random.u8(..kinds) {
-            0 | 1 => {
-                profile_scope!(name, args(depth), flops = 7, bytes = 9);
-                body();
-            }
-            2 => drop((opscope::waiting(), body())),
-            3 => {
-                let pushed = opscope::bind(|| drop((opscope::enter_scope!(name), body())));
-                advance(5);
-                std::thread::scope(|threads| threads.spawn(pushed).join().unwrap());
-            }
-            4 => drop((Event::custom(name.to_uppercase()).enter(), body())),
-            5 => {
-                let mut future = Domain::new("io").event(format!("async_{name}")).begin_async();
-                for _ in 0..2 {
-                    drop((future.enter(), advance(3)));
-                    advance(40);
-                }
-                drop((future.enter(), body()));
-            }
-            6 => drop((Domain::new("tasks").task("task").start(), body())),
-            _ => {
-                let first = opscope::enter_scope!("closed_first");
-                advance(2);
-                let _second = opscope::enter_scope!(name);
-                body();
-                drop(first);
-                advance(3);
-            }
-        }
-    }
-}
-
 #[test]
-fn random_programs_give_the_same_rows() {
+fn older_traces_of_random_programs_give_the_same_rows() {
     let mut calls = 0;
     for seed in 0..150 {
-        let (live, read) = record(clock::config(), || program(&mut Rng::with_seed(seed), 0, 8));
+        let (live, read) = record_older(clock::config(), || {
+            program(&mut Rng::with_seed(seed), 0, KINDS_IN_OLDER_TRACES)
+        });
         assert_same_rows(&live, &read, &[], seed);
         calls += read.rows.iter().map(|row| row.count).sum::<u64>();
     }
@@ -90,7 +67,8 @@ fn random_programs_give_the_same_rows() {
 #[test]
 fn rows_that_are_split_by_an_argument_are_the_same_and_stay_apart() {
     let config = || clock::config().split_by("a, b, T", "depth");
-    for seed in 0..40 {
+    for seed in 0..80 {
+        let record = if seed % 2 == 0 { record } else { record_older };
         let (live, read) = record(config(), || {
             for depth in [1, 2, 1] {
                 advance(1);
@@ -99,7 +77,7 @@ fn rows_that_are_split_by_an_argument_are_the_same_and_stay_apart() {
                 advance(1);
             }
             advance(1);
-            program(&mut Rng::with_seed(seed), 0, 8);
+            program(&mut Rng::with_seed(seed), 0, KINDS_IN_OLDER_TRACES);
         });
         assert_same_rows(&live, &read, &[], seed);
         assert!(read.tree().to_string().contains("\n  T::body [depth=2] "), "seed {seed}");
@@ -107,7 +85,7 @@ fn rows_that_are_split_by_an_argument_are_the_same_and_stay_apart() {
 }
 
 #[test]
-fn scopes_pushes_and_custom_operators_give_the_same_tree() {
+fn in_older_traces_scopes_pushes_and_custom_operators_give_the_same_tree() {
     let tree = |report: &Report| {
         let mut times: Vec<_> = report
             .paths
@@ -118,7 +96,8 @@ fn scopes_pushes_and_custom_operators_give_the_same_tree() {
         (paths(report), times)
     };
     for seed in 0..80 {
-        let (live, read) = record(clock::config(), || program(&mut Rng::with_seed(seed), 0, 5));
+        let (live, read) =
+            record_older(clock::config(), || program(&mut Rng::with_seed(seed), 0, 5));
         assert_eq!(tree(&live), tree(&read), "seed {seed}");
     }
 }
@@ -135,6 +114,10 @@ fn a_programs_names_and_keys_do_not_pass_for_the_recorders() {
         "op.bytes",
         "dependency_wait_ns",
         "worker_wait_ns",
+        "op.kind",
+        "op.call",
+        "op.parent",
+        "op.recursive",
         "device",
         "stream",
     ];
@@ -159,8 +142,8 @@ fn a_programs_names_and_keys_do_not_pass_for_the_recorders() {
 }
 
 #[test]
-fn a_custom_operator_that_is_polled_has_its_count_and_its_sums() {
-    let (live, read) = record(clock::config(), || {
+fn in_older_traces_a_polled_custom_operator_has_its_count_and_its_sums() {
+    let (live, read) = record_older(clock::config(), || {
         for polls in 1..4 {
             let mut call = Event::custom_in_python("T").begin_async();
             (0..polls).for_each(|_| drop((advance(10), call.enter(), advance(7))));
@@ -227,13 +210,15 @@ fn the_threaded_engine_on_the_real_clock() {
 fn appended_recordings_add_up_and_loss_is_told() {
     let bench = Bench::take();
     for ns in [10, 30] {
-        bench.record(clock::config().append(true), || {
+        bench.record(clock::config().gpu(false).append(true), || {
             drop((opscope::enter_scope!("op"), advance(ns)))
         });
     }
     let text = std::fs::read_to_string(bench.path("trace.json")).unwrap();
     assert_eq!((times(&read(&text), "op"), read(&text).wall_ns), ((2, 40, 40), 40));
-    let lossy = read(text.replace("\"events\":0", "\"events\":4"));
+    let lossy = text.replace("\"events\":0", "\"events\":4");
+    assert_eq!((read(&lossy).lost.events, read(&lossy).warnings.len()), (8, 0));
+    let lossy = recompute(lossy);
     assert_eq!(lossy.warnings, ["events that the trace lacks, and so these figures lack too: 8"]);
     let mut events = Trace::parse(text.into()).events;
     events.pop();

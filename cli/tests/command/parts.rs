@@ -45,7 +45,12 @@ fn the_parts_of_a_trace_give_the_live_report_merged_or_not() {
     let (live, folder) = three_files();
     assert_eq!(wall_peak_and_failures(&live), (330, 3000, 1));
     folder.ok("merge 3.json 1.json 2.json -o all.json");
-    for files in ["2.json 3.json 1.json", "all.json"] {
+    for files in [
+        "2.json 3.json 1.json",
+        "all.json",
+        "3.json 1.json 2.json --from-events",
+        "all.json --from-events",
+    ] {
         let whole = report(&folder, files);
         assert_eq!(wall_peak_and_failures(&whole), (330, 3000, 1), "{files}");
         assert_eq!((times(&whole, "train"), times(&whole, "step")), ((1, 330, 30), (3, 300, 300)));
@@ -70,10 +75,14 @@ fn a_part_has_its_own_length_and_says_what_began_before_it() {
         ("2.json 3.json", 220, &[begun]),
         ("1.json 3.json", 220, &[begun]),
     ] {
-        let part = report(&folder, files);
+        let part = report(&folder, &format!("{files} --from-events"));
         assert_eq!(part.wall_ns, wall_ns, "{files}");
         assert_eq!(part.warnings, warnings, "{files}");
+        let stored = report(&folder, files);
+        assert_eq!((stored.wall_ns, stored.warnings.len()), (wall_ns, 0), "{files}");
     }
+    // The stored report knows of the calls in the earlier files.
+    assert_eq!(times(&report(&folder, "3.json"), "train"), (1, 330, 30));
 }
 
 #[test]

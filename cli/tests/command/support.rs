@@ -2,8 +2,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
-use opscope::Report;
+use opscope::{Config, Report};
 use opscope_cli::Profile;
+use opscope_tests::Bench;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -87,6 +88,19 @@ impl Folder {
 #[track_caller]
 pub fn read(bytes: impl AsRef<[u8]>) -> Report {
     Profile::read(bytes.as_ref()).unwrap().report
+}
+
+#[track_caller]
+pub fn recompute(bytes: impl AsRef<[u8]>) -> Report {
+    Profile::from_events(bytes.as_ref()).unwrap().report
+}
+
+/// Records `work` into a file of this name, and gives the live report and the file.
+pub fn record_as(name: &str, config: Config, work: impl FnOnce()) -> (Report, Vec<u8>) {
+    let bench = Bench::take();
+    let profiler = config.gpu(false).trace(bench.path(name)).start().unwrap();
+    work();
+    (profiler.finish().unwrap(), std::fs::read(bench.path(name)).unwrap())
 }
 
 #[track_caller]

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use foldhash::fast::FixedState;
 
 use super::varint::{Put, zigzag};
-use super::{MAGIC, VERSION, block, kind, name_flag};
+use super::{block, file_header, kind, name_flag};
 use crate::Number;
 use crate::names::{Catalog, ROOT};
 use crate::record::{Dictionary, Encoded, Encoder, End, Record, Sink, Span, Start, Thread};
@@ -215,9 +215,7 @@ impl NativeEncoder {
     fn start(&mut self, Start { process, program, from_ns }: &Start) {
         self.flush();
         *self = Self { out: std::mem::take(&mut self.out), ..Self::default() };
-        self.out.bytes.extend(MAGIC);
-        self.out.bytes.extend(VERSION.to_le_bytes());
-        self.out.bytes.extend(process.pid.to_le_bytes());
+        self.out.bytes.extend(file_header(process.pid));
         self.start.record(kind::START, |out| {
             out.number(process.pid.into()).number(process.rank.map_or(0, |it| u64::from(it) + 1));
             out.number(process.start_unix_ns).number(*from_ns).text(&process.host).text(program);

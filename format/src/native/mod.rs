@@ -6,6 +6,7 @@
 mod block;
 mod decode;
 mod encode;
+pub mod fuzzing;
 mod reader;
 mod varint;
 
@@ -18,6 +19,10 @@ pub const MAGIC: [u8; 8] = *b"\x89OPSCOPE";
 pub const VERSION: u32 = 1;
 /// The magic bytes, the version, and the id of the process that wrote the file.
 const HEADER_BYTES: usize = 16;
+
+fn file_header(pid: u32) -> Vec<u8> {
+    [&MAGIC[..], &VERSION.to_le_bytes(), &pid.to_le_bytes()].concat()
+}
 
 /// The id of the process that wrote a file, given its first bytes.
 pub fn author(head: &[u8]) -> Option<u32> {

@@ -27,5 +27,8 @@ pub fn merge_memory(memory: &mut Memory, other: &Memory) {
 /// Hides the rows that are not kept. They still count in the number of calls, in the shares of
 /// self time, and in the total of a split operator.
 pub fn retain_rows(report: &mut Report, mut keep: impl FnMut(&Row) -> bool) {
+    if report.rows.iter().any(|row| row.variant.is_some()) {
+        report.view.whole_tree.get_or_insert_with(|| report.paths.clone());
+    }
     report.view.hidden.extend(report.rows.extract_if(.., |row| !keep(row)));
 }

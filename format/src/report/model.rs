@@ -63,13 +63,15 @@ pub struct Report {
 pub(crate) struct View {
     /// Rows that are left out.
     pub(super) hidden: Vec<Row>,
+    /// The tree from before any rows were left out, if a split operator's total needs that.
+    pub(super) whole_tree: Option<Vec<PathRow>>,
     /// The last sort.
     pub(super) order: (Column, Order),
 }
 
 impl Default for View {
     fn default() -> Self {
-        Self { hidden: Vec::new(), order: (Column::Total, Order::Descending) }
+        Self { hidden: Vec::new(), whole_tree: None, order: (Column::Total, Order::Descending) }
     }
 }
 

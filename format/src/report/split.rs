@@ -70,18 +70,19 @@ impl Report {
     /// tree shows this: an operator's total is at most that of its outermost paths. The tree can
     /// lack paths, so it is believed only where it has all the calls.
     fn count_recursion_once(&self, totals: &mut HashMap<Operator<'_>, Row>) {
+        let paths = self.view.whole_tree.as_ref().unwrap_or(&self.paths);
         let operator_at = |index: usize| {
-            let path = &self.paths[index];
+            let path = &paths[index];
             (&*path.domain, &*path.name, path.module.as_deref())
         };
         // For each operator: the calls on all its paths, and the outermost paths' times.
         let mut in_tree: HashMap<Operator<'_>, (u64, u64, u64)> = HashMap::new();
-        for (index, path) in self.paths.iter().enumerate() {
+        for (index, path) in paths.iter().enumerate() {
             let operator = operator_at(index);
             if !totals.contains_key(&operator) {
                 continue;
             }
-            let parent = |&child: &usize| self.paths[child].parent.filter(|&above| above < child);
+            let parent = |&child: &usize| paths[child].parent.filter(|&above| above < child);
             let mut above = std::iter::successors(parent(&index), parent);
             let (calls, total_ns, gpu_ns) = in_tree.entry(operator).or_default();
             *calls = calls.saturating_add(path.count);

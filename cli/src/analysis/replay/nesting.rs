@@ -135,8 +135,11 @@ fn close(
     }
     if frame.kind() == Kind::Wait {
         // A wait has its waiter's path. Where rows are split, only the waiter knows its row.
-        let nearest = stack.iter().map(|it| it.frame).rfind(|outer| outer.kind() != Kind::Wait);
-        let waiter = nearest.filter(|it| tally.path_id(it.slot()) == tally.path_id(frame.slot()));
+        let is_waiter = |outer: &Frame| {
+            let is_on_its_path = tally.path_id(outer.slot()) == tally.path_id(frame.slot());
+            is_on_its_path && outer.kind() != Kind::Wait && outer.end >= frame.end
+        };
+        let waiter = stack.iter().map(|it| it.frame).rfind(is_waiter);
         return add(&mut tally.figures(waiter.unwrap_or(frame).slot()).0.optional.waited, own);
     }
     let (row, path) = tally.figures(frame.slot());
