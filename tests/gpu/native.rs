@@ -71,9 +71,8 @@ fn kernels_and_memory_are_typed_records() {
         let bench = Bench::take();
         let profiler = clock::config().trace(bench.path("run.opscope")).start().unwrap();
         serve(nvidia);
-        let _report = profiler.finish().unwrap();
+        profiler.finish().unwrap();
         std::fs::copy(bench.path("run.opscope"), "/tmp/sample.opscope").unwrap();
-        std::fs::write("/tmp/sample.json", _report.to_json()).unwrap(); // SAMPLE
         let file = std::fs::File::open(bench.path("run.opscope")).unwrap();
         let (mut reader, mut found) = (Reader::new(file).unwrap(), Found::default());
         while reader.next_block(&mut found).unwrap() {}

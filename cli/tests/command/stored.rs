@@ -93,3 +93,25 @@ fn arrows_that_are_written_from_their_head_still_link_threads() {
         "{paths:?}"
     );
 }
+
+#[test]
+fn a_native_trace_of_version_1_holds_its_report_and_every_event() {
+    let trace = include_bytes!("../../../tests/stored/native-v1/trace.opscope");
+    let text = include_str!("../../../tests/stored/native-v1/report.json");
+    let stored: Value = serde_json::from_str(text).unwrap();
+    assert_holds(&serde_json::json!(read(trace)), &stored, "report");
+    let recomputed = serde_json::json!(crate::support::recompute(trace));
+    for key in ["wall_ns", "process", "rows", "paths", "counters", "gpu", "memory", "open"] {
+        assert!(!stored[key].is_null(), "{key}");
+        assert_holds(&recomputed[key], &stored[key], key);
+    }
+    let json = Folder::with(&[]).pipe("export - -o -", trace).out;
+    let exported = opscope_tests::Trace::parse(json.into_bytes());
+    let gemm = exported.named("Swish::gemm").next().unwrap();
+    assert_eq!((&gemm["args"]["m"], &gemm["args"]["label"]), (&64.into(), &"a \"b\"".into()));
+    assert_eq!(
+        gemm["args"]["op.parent"],
+        exported.named("Swish").next().unwrap()["args"]["op.call"]
+    );
+    assert_eq!(["i", "C", "s"].map(|phase| exported.phase(phase).count()), [6, 6, 4]);
+}

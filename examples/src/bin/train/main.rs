@@ -51,6 +51,9 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
             writeln!(out, "Wrote the report to {path:?}.")?;
         }
         writeln!(out, "Wrote the trace to {trace:?}.")?;
+        if trace.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("opscope")) {
+            writeln!(out, "Convert it for a viewer: opscope export {trace:?} -o trace.pftrace")?;
+        }
         writeln!(out, "To see it, go to https://ui.perfetto.dev and choose \"Open trace file\".")?;
     }
     Ok(())

@@ -15,7 +15,7 @@ Trains a small network on generated data, prints its profile and writes a trace.
 Usage: train [OPTIONS]
 
   --engine naive|threaded  where operators run [default: OPSCOPE_ENGINE, or threaded]
-  --trace PATH             .json or .json.gz [default: OPSCOPE_TRACE, or trace.json]
+  --trace PATH             .json, .json.gz or .opscope [default: OPSCOPE_TRACE, or trace.json]
   --report PATH            also save the report: .json, .csv or .txt [default: OPSCOPE_REPORT]
   --epochs N               passes over the data [default: 10]
   -h, --help               print this help
