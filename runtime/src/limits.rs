@@ -2,14 +2,17 @@
 
 pub(crate) use opscope_format::limits::{PATH_DEPTH, PATHS, PLAIN_DEPTH, STACK_DEPTH};
 
-/// Distinct names that are not constants in the program.
+/// Distinct names that are not constants in the program: of a recording's own, and again of the
+/// lasting ones that objects and counters make from one start to the next.
 pub(crate) const RUN_TIME_NAMES: usize = 65_536;
 /// Bytes in one such name, and in all of them.
 pub(crate) const NAME_BYTES: usize = 128 << 10;
 pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
-/// Bytes for the names of threads, of tags and buffers, of kernels, and of variants. Each name
+/// Bytes for the names of threads, of tags and buffers, and of kernels. Each name
 /// costs its length and 256 bytes.
-pub(crate) const LABEL_BYTES: [usize; 4] = [4 << 20, 16 << 20, 16 << 20, 4 << 20];
+pub(crate) const LABEL_BYTES: [usize; 3] = [4 << 20, 16 << 20, 16 << 20];
+/// The same for a recording's variants.
+pub(crate) const VARIANT_BYTES: usize = 4 << 20;
 /// Calls with collectors that are open at once on one thread.
 pub(crate) const MEASURED_DEPTH: usize = 16;
 /// Tags inside each other.

@@ -20,6 +20,7 @@ pub use crate::annotate::values::{number, text};
 pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
+pub use crate::record::general_path_uses;
 pub use opscope_format::record::MarkerScope;
 
 /// The type of a constant name.

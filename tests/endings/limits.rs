@@ -27,16 +27,13 @@ fn names_that_are_too_long_alone_or_together() {
 }
 
 #[test]
-fn too_many_paths() {
-    let printed = scenario(&["limit", "paths"]).env("OPSCOPE_REPORT", "-").succeeds().stdout;
-    let all = 513 * 514;
-    assert!(printed.starts_with(&format!("{all} {} [\"paths past", all - 262_144)), "{printed}");
-}
-
-#[test]
 fn a_path_that_is_too_deep() {
     let ended = scenario(&["limit", "path_depth"]).recorded().succeeds();
-    assert_overflow(&ended.report(), "[overflow: depth]", 1100 - 1024, 1100);
+    let report = ended.report();
+    assert!(report.rows.len() == 1101 && report.rows.iter().all(|row| row.count == 1));
+    let cut = report.paths.iter().position(|path| path.name == "[overflow: depth]");
+    assert_eq!(report.paths.iter().filter(|path| path.parent == cut).count(), 1100 - 1024);
+    assert!(report.warnings[0].starts_with("paths of over 1024 steps stand in the tree under"));
     ended.trace().keep_for_viewer("deep");
 }
 

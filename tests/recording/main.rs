@@ -3,6 +3,7 @@
 mod control;
 mod counters;
 mod custom;
+mod limits;
 mod property;
 mod reports;
 mod statistics;

@@ -1,5 +1,9 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use opscope::{enter_scope, profile_op, profile_scope};
-use opscope_tests::{advance, counts, paths, record, record_exactly, times};
+use opscope_tests::{
+    advance, counts, paths, record, record_exactly, record_on_the_fast_path, times,
+};
 
 #[profile_op]
 fn work(ns: u64) {
@@ -8,7 +12,7 @@ fn work(ns: u64) {
 
 #[test]
 fn self_time_leaves_out_children() {
-    let (report, trace) = record_exactly(|| {
+    let (report, trace) = record_on_the_fast_path(|| {
         for ns in [100, 300] {
             profile_scope!("step", domain = "train");
             advance(10);
@@ -45,7 +49,7 @@ fn recursion_counts_once_in_the_total() {
         advance(10);
         even(n - 1);
     }
-    let (report, _) = record_exactly(|| even(6));
+    let (report, _) = record_on_the_fast_path(|| even(6));
     assert_eq!(times(&report, "even"), (4, 34, 4));
     assert_eq!(times(&report, "odd"), (3, 33, 30));
     assert_eq!(report.row("even").unwrap().mean_ns, (34 + 23 + 12 + 1) / 4);
@@ -59,7 +63,10 @@ fn percentiles_are_within_three_percent() {
         let bits = random.u32(4..40);
         let mut durations: Vec<_> =
             (0..random.usize(1..400)).map(|_| random.u64(1..1 << bits)).collect();
-        let (report, _) = record_exactly(|| durations.iter().for_each(|&ns| work(ns)));
+        let run = || durations.iter().for_each(|&ns| work(ns));
+        // The fast path leaves calls of 2^32 ticks and more to the general one.
+        let (report, _) =
+            if bits < 32 { record_on_the_fast_path(run) } else { record_exactly(run) };
         durations.sort_unstable();
         let row = report.row("work").unwrap();
         for (percent, reported) in [(50, row.p50_ns), (90, row.p90_ns), (99, row.p99_ns)] {
@@ -97,12 +104,75 @@ fn sums_past_32_bits_are_exact_and_past_64_do_not_wrap() {
 }
 
 #[test]
+fn work_past_64_bits_is_exact_on_the_fast_path() {
+    let (report, _) = record_on_the_fast_path(|| {
+        for _ in 0..5 {
+            profile_scope!("large", flops = u64::MAX, bytes = u64::MAX - 1);
+        }
+    });
+    let (row, most) = (report.row("large").unwrap(), u128::from(u64::MAX));
+    assert_eq!((row.flops, row.bytes), (Some(5 * most), Some(5 * (most - 1))));
+}
+
+#[test]
+fn real_operators_keep_to_the_fast_path() {
+    let names: Vec<_> =
+        (0..200).map(|n| format!("model.layers.{n}.attention.query_proj")).collect();
+    let (report, trace) = record_on_the_fast_path(|| {
+        for (m, name) in (1u64..).zip(&names) {
+            let mut ticket = opscope::Ticket::new();
+            advance(7);
+            ticket.ready();
+            advance(3);
+            let _entered = ticket.enter();
+            profile_scope!(name, args(m, n = m + 1, k = 3), flops = 2 * m);
+            advance(m);
+            work(5);
+        }
+    });
+    for (m, name) in (1u64..).zip(&names) {
+        assert_eq!(times(&report, name), (1, m + 5, m));
+        assert_eq!(report.row(name).unwrap().flops, Some(u128::from(2 * m)));
+        let spans: Vec<_> = trace.named(name).filter(|event| event["ph"] == "X").collect();
+        assert_eq!((spans.len(), &spans[1]["args"]["n"]), (2, &serde_json::json!(m + 1)));
+    }
+    assert_eq!(times(&report, "work"), (200, 1000, 1000));
+}
+
+#[test]
+fn no_window_has_more_self_time_than_total_time() {
+    let _bench = opscope_tests::Bench::take();
+    let (profiler, is_done) = (opscope::Config::new().start().unwrap(), AtomicBool::new(false));
+    let mut calls = 0;
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !is_done.load(Relaxed) {
+                profile_scope!("outer");
+                (0..3).for_each(|_| drop(enter_scope!("inner")));
+            }
+        });
+        let windows = Vec::from_iter((0..300).map(|_| {
+            std::thread::sleep(std::time::Duration::from_micros(300));
+            opscope::take_report()
+        }));
+        is_done.store(true, Relaxed);
+        for report in windows {
+            calls += report.rows.iter().map(|row| row.count).sum::<u64>();
+            assert!(report.rows.iter().all(|row| row.self_ns <= row.total_ns), "{report}");
+            assert!(report.paths.iter().all(|path| path.self_ns <= path.total_ns), "{report}");
+        }
+    });
+    assert!(calls > 0);
+    profiler.finish().unwrap();
+}
+
+#[test]
 fn work_gives_rates() {
     #[profile_op(name = "gemm", domain = "blas", args(m, n, k), flops = 2 * m * n * k, bytes = 4 * m * n)]
     fn matmul(m: usize, n: usize, k: usize) {
         advance(1000);
     }
-    let (report, trace) = record_exactly(|| matmul(10, 20, 30));
+    let (report, trace) = record_on_the_fast_path(|| matmul(10, 20, 30));
     let row = report.row("gemm").unwrap();
     assert_eq!((row.flops_per_s, row.bytes_per_s), (Some(12e9), Some(0.8e9)));
     let expected =

@@ -8,6 +8,7 @@ pub mod trace;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use opscope::__private::general_path_uses;
 use opscope::{Config, Report};
 use tempfile::TempDir;
 
@@ -48,7 +49,25 @@ pub fn record_exactly(work: impl FnOnce()) -> (Report, Trace) {
     Bench::take().record(clock::config(), work)
 }
 
-/// Records `work` on the real clock, and so through the fast path.
+/// As [`record_exactly`], but the report is of a second run, which must keep to the fast path and give
+/// the figures that the first gave through the general path. The trace has both runs.
+#[track_caller]
+pub fn record_on_the_fast_path(work: impl Fn()) -> (Report, Trace) {
+    let mut runs = Vec::new();
+    let (_, trace) = record_exactly(|| {
+        for _ in 0..2 {
+            let before = general_path_uses();
+            work();
+            runs.push((general_path_uses() - before, opscope::take_report()));
+        }
+    });
+    let ((_, first), (general_uses, second)) = (runs.remove(0), runs.remove(0));
+    assert_eq!(general_uses, 0, "the second run left the fast path");
+    assert_eq!((&second.rows, &second.paths), (&first.rows, &first.paths));
+    (second, trace)
+}
+
+/// Records `work` on the real clock.
 pub fn record(work: impl FnOnce()) -> (Report, Trace) {
     Bench::take().record(Config::new(), work)
 }

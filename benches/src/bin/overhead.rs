@@ -1,9 +1,9 @@
 //! What opscope's calls cost, beside the floor. Arguments pick cases by a part of their name.
 
 use std::hint::black_box;
-use std::path::Path;
+use std::sync::LazyLock;
 
-use opscope::{Config, OnFull, counter, profile_op, profile_scope};
+use opscope::{Config, OnFull, Ticket, counter, profile_op, profile_scope};
 use opscope_benches::{cpu_time, floor, median, per_call, shuffled_rounds};
 use opscope_engine::{Engine, Naive, Op, Threaded, Var};
 
@@ -23,23 +23,32 @@ fn operator(value: u64) -> u64 {
 }
 
 #[inline(never)]
-#[profile_op(args(m, n = m + 1, k = "text"))]
-fn with_arguments(m: u64) -> u64 {
+#[profile_op(args(m, n = m + 1, k = 4096), flops = 2 * m)]
+fn described(m: u64) -> u64 {
     black_box(m)
 }
 
 #[inline(never)]
-#[profile_op(flops = 2 * m)]
-fn with_flops(m: u64) -> u64 {
+fn named(name: &str, m: u64) -> u64 {
+    profile_scope!(name, args(m, n = m + 1, k = 4096), flops = 2 * m);
     black_box(m)
 }
 
+/// Nanoseconds for each call, under 200 names in turn.
+fn run_time_names() -> f64 {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        (0..200).map(|layer| format!("model.layers.{layer}.self_attn.q_proj.mm")).collect()
+    });
+    let pass = |index| NAMES.iter().fold(index, |value, name| named(name, value));
+    per_call(SPANS / 2 / 200, pass) / 200.0
+}
+
 #[inline(never)]
-fn named(index: u64) -> u64 {
-    profile_scope!(
-        black_box(["attention", "feed_forward", "layer_norm", "embedding"])[index as usize % 4]
-    );
-    black_box(index)
+fn queued(value: u64) -> u64 {
+    let mut ticket = Ticket::new();
+    black_box(&mut ticket).ready();
+    let _entered = ticket.enter();
+    operator(value)
 }
 
 #[inline(never)]
@@ -132,12 +141,6 @@ fn warmed(config: Config, measure: fn() -> f64) -> f64 {
     })
 }
 
-fn all_cpu(trace: &Path) -> f64 {
-    let before = cpu_time();
-    recorded(Config::new().trace(trace).on_full(OnFull::Wait), || per_call(8 * SPANS, operator));
-    (cpu_time() - before).as_nanos() as f64 / (8 * SPANS) as f64
-}
-
 type Load = (&'static str, fn() -> f64);
 
 const LOADS: &[Load] = &[
@@ -148,9 +151,9 @@ const LOADS: &[Load] = &[
     ("one site, two threads", || on_two_threads(|| per_call(SPANS, operator))),
     ("1,000 sites in turn", thousand_sites),
     ("ten deep", || per_call(SPANS / 10, outermost) / 10.0),
-    ("three arguments", || per_call(SPANS / 2, with_arguments)),
-    ("flops", || per_call(SPANS / 2, with_flops)),
-    ("a run-time name", || per_call(SPANS, named)),
+    ("flops and three arguments", || per_call(SPANS / 2, described)),
+    ("the same, run-time names", run_time_names),
+    ("a ticket and a scope", || per_call(SPANS / 2, queued)),
     ("a counter", || per_call(SPANS, counted)),
     ("naive push, all CPU", || pushes(&Naive::new(), false)),
     ("threaded push, all CPU", || pushes(&Threaded::with_workers(1).expect("a worker"), true)),
@@ -166,24 +169,18 @@ fn main() {
     };
     let loads: Vec<_> = LOADS.iter().filter(|(name, _)| is_wanted(name)).collect();
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let trace = folder.path().join("trace.json");
-    let results = shuffled_rounds(ROUNDS, loads.len() * MODES + 1, |case| {
+    let trace = folder.path().join("trace.opscope");
+    let results = shuffled_rounds(ROUNDS, loads.len() * MODES, |case| {
         let _ = std::fs::remove_file(&trace);
-        match (loads.get(case / MODES), case % MODES) {
-            (None, _) => {
-                if is_wanted("JSON") {
-                    all_cpu(&trace)
-                } else {
-                    f64::NAN
-                }
-            }
-            (Some((_, measure)), 0) => measure(),
-            (Some((_, measure)), 1) => warmed(Config::new(), *measure),
+        let (name, measure) = *loads[case / MODES];
+        match case % MODES {
+            0 => measure(),
+            1 => warmed(Config::new(), measure),
             // The ring keeps the writer's work out of a figure that counts all CPU.
-            (Some((name, measure)), _) if name.contains("CPU") => {
-                warmed(Config::new().trace(&trace).on_full(OnFull::Ring), *measure)
+            _ if name.contains("CPU") => {
+                warmed(Config::new().trace(&trace).on_full(OnFull::Ring), measure)
             }
-            (Some((_, measure)), _) => warmed(Config::new().trace(&trace), *measure),
+            _ => warmed(Config::new().trace(&trace), measure),
         }
     });
     let floor = median(results[..MODES].concat());
@@ -194,21 +191,13 @@ fn main() {
     );
     for ((name, _), figures) in loads.iter().zip(medians.as_chunks().0) {
         let [idle, aggregates, traced]: [f64; MODES] = *figures;
-        // A push's ratios are of what a recording adds to it.
-        let ratio = |ns: f64| (ns - if name.contains("push") { idle } else { 0.0 }) / floor;
+        // These loops cost much by themselves, so their ratios are of what a recording adds.
+        let own = if name.contains("push") || name.contains("1,000") { idle } else { 0.0 };
+        let ratio = |ns: f64| (ns - own) / floor;
         println!(
             "{name:26}{idle:8.1}{aggregates:12.1}{:9.2}{traced:9.1}{:9.2}",
             ratio(aggregates),
             ratio(traced)
-        );
-    }
-    if is_wanted("JSON") {
-        let all = medians[loads.len() * MODES];
-        all_cpu(&trace);
-        let bytes = trace.metadata().expect("the trace exists").len() as f64 / (8 * SPANS) as f64;
-        println!(
-            "all CPU with JSON written: {all:.0} ns a span, {:.2} × floor; {bytes:.0} bytes a span",
-            all / floor
         );
     }
 }

@@ -69,7 +69,7 @@ impl Counters {
             counter.last = (time, value);
         }
         if is_update {
-            counter.totals.add(&CounterTotals::of(value));
+            counter.totals.add_value(value);
         }
         Ok(())
     }

@@ -47,7 +47,7 @@ impl Args<'_> {
 
 impl PartialEq for Args<'_> {
     fn eq(&self, other: &Self) -> bool {
-        Iterator::eq(self.into_iter(), other.into_iter())
+        self.into_iter().eq(*other)
     }
 }
 
@@ -119,12 +119,15 @@ impl ArgsWriter {
     #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();
-        self.bytes.shrink_to(1024);
+        if self.bytes.capacity() > 1024 {
+            std::hint::cold_path();
+            self.bytes = Vec::new();
+        }
         self.is_cut = false;
     }
 
     /// Adds an argument.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, key: &str, value: Value<'_>) {
         let (kind, word) = match value {
             Value::Bool(value) => (1, value.into()),
@@ -137,8 +140,27 @@ impl ArgsWriter {
     }
 
     /// Gives false if there is no room.
-    #[inline]
-    fn entry(&mut self, whole_key: &str, kind: u8, word: u64) -> bool {
+    #[inline(always)]
+    fn entry(&mut self, key: &str, kind: u8, word: u64) -> bool {
+        const SHORT_KEY: usize = 22;
+        // A site's key is a constant, so this comes to one check for room and a few stores.
+        let (length, used) = (2 + key.len() + 8, self.bytes.len());
+        if key.len() > SHORT_KEY
+            || self.bytes.capacity() - used < length
+            || used >= Self::MOST_BYTES
+        {
+            return self.any_entry(key, kind, word);
+        }
+        let mut entry = [0; 2 + SHORT_KEY + 8];
+        entry[..2].copy_from_slice(&[kind, key.len() as u8]);
+        entry[2..length - 8].copy_from_slice(key.as_bytes());
+        entry[length - 8..length].copy_from_slice(&word.to_le_bytes());
+        self.bytes.extend_from_slice(&entry[..length]);
+        true
+    }
+
+    #[cold]
+    fn any_entry(&mut self, whole_key: &str, kind: u8, word: u64) -> bool {
         if self.bytes.len() >= Self::MOST_BYTES + Self::SPARE_BYTES {
             self.is_cut = true;
             return false;

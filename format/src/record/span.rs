@@ -172,7 +172,7 @@ impl Details {
 
     /// Gives the details as a run of small numbers: flags, and then the fields that they announce.
     /// `start` is the span's.
-    #[inline]
+    #[inline(always)]
     pub fn to_numbers(&self, start: u64, mut put: impl FnMut(u64)) {
         let Work { flops, bytes } = self.work;
         let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };

@@ -20,11 +20,20 @@ pub struct CounterTotals {
 }
 
 impl CounterTotals {
-    /// One update, which left this value.
+    /// Counts one update, which left this value.
     #[inline]
-    pub fn of(value: Number) -> Self {
-        let (non_finite, sum) = if value.is_finite() { (0, value.as_f64()) } else { (1, 0.0) };
-        Self { updates: 1, non_finite, min: value, max: value, sum }
+    pub fn add_value(&mut self, value: Number) {
+        self.updates += 1;
+        match (value, &mut self.min, &mut self.max) {
+            (Number::Int(value), Number::Int(min), Number::Int(max)) => {
+                (*min, *max, self.sum) = (value.min(*min), value.max(*max), self.sum + value as f64)
+            }
+            _ => {
+                (self.min, self.max) = (self.min.min(value), self.max.max(value));
+                self.sum += if value.is_finite() { value.as_f64() } else { 0.0 };
+                self.non_finite += u64::from(!value.is_finite());
+            }
+        }
     }
 
     /// Adds other updates.

@@ -29,6 +29,7 @@ pub struct Details<'a> {
     is_timed: bool,
     /// Whether an argument chooses its row.
     is_split: bool,
+    has_trace: bool,
 }
 
 /// The closure of a site that has no details.
@@ -69,6 +70,23 @@ impl Described<'_> {
     }
 }
 
+/// Evaluates a scope's details for a recorder that is ready for them, and gives its name unless the
+/// filter leaves that out. `name` is the site's, if it has one.
+#[inline(always)]
+pub(super) fn describe_quickly(
+    recorder: &mut Recorder,
+    site: &'static Site,
+    name: Option<NameId>,
+    describe: &mut dyn FnMut(&mut Details<'_>),
+) -> Option<NameId> {
+    recorder.payload.clear();
+    let (has_trace, recorder) = (recorder.has_trace(), Some(recorder));
+    let mut details =
+        Details { site, recorder, name, shown: None, is_timed: true, is_split: false, has_trace };
+    describe(&mut details);
+    details.name
+}
+
 /// Evaluates a call's details and hands it to `take`, unless nothing wants it.
 #[inline]
 pub(crate) fn with_details<R>(
@@ -106,7 +124,8 @@ fn gather<'a>(
         None => return None,
     };
     let shown = site.id().filter(|_| is_watched);
-    let mut details = Details { site, recorder, name, shown, is_timed, is_split: false };
+    let has_trace = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
+    let mut details = Details { site, recorder, name, shown, is_timed, is_split: false, has_trace };
     details.look_for_split();
     describe(&mut details);
     if details.is_split && is_timed {
@@ -128,10 +147,15 @@ impl Details<'_> {
     #[doc(hidden)]
     #[inline]
     pub fn name(&mut self, name: &(impl AsRef<str> + ?Sized)) -> bool {
-        let (site, text) = (self.site, name.as_ref());
+        self.set_name(name.as_ref())
+    }
+
+    #[inline(never)]
+    fn set_name(&mut self, text: &str) -> bool {
+        let site = self.site;
         self.name = self.recorder.as_mut().and_then(|recorder| recorder.resolve(site, text));
         if vendor::is_attached() {
-            self.shown = Some(self.name.unwrap_or_else(|| names::run_time(site.named(text))));
+            self.shown = Some(names::lasting(site.named(text)));
         }
         self.look_for_split();
         self.name.is_some()
@@ -146,8 +170,7 @@ impl Details<'_> {
     /// Whether arguments are wanted: for a trace, or to [split](crate::Config::split_by) the row.
     #[inline]
     pub fn wants_args(&self) -> bool {
-        let has_trace = || self.recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
-        self.is_timed && (self.is_split || has_trace())
+        self.is_timed & (self.is_split | self.has_trace)
     }
 
     /// The call's floating-point operations, as any integer or float.
@@ -167,7 +190,7 @@ impl Details<'_> {
     }
 
     /// An argument that is a number, a `bool` or text.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, key: &str, value: &(impl Argument + ?Sized)) {
         if let Some(recorder) = &mut self.recorder {
             recorder.payload.args.push(key, value.value());

@@ -64,17 +64,17 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
             .and_then(|recorder| recorder.resolve(site, name))
             .unwrap_or_else(|| {
                 recorder = None;
-                names::run_time(site.named(name))
+                names::lasting(site.named(name))
             }),
     };
+    let recorder = recorder.filter(|recorder| recorder.is_timing());
+    if id == NameId::TOO_MANY_NAMES {
+        // There is no room for its value, and one that it shared with others would be wrong for all.
+        return recorder.into_iter().for_each(|recorder| recorder.note_ignored_update());
+    }
     let counter = counters::get_or_create(id, operand);
-    match recorder.filter(|recorder| recorder.is_timing()) {
-        Some(recorder) => {
-            let clock = recorder.has_trace().then(|| recorder.clock());
-            let (value, time) =
-                counter.apply(update, operand, || clock.map_or(0, |clock| clock.now()));
-            recorder.sample(id, value, time);
-        }
+    match recorder {
+        Some(recorder) => recorder.update_counter(id, counter, update, operand),
         None => _ = counter.apply(update, operand, || 0),
     }
     mirror::count(id, counter);

@@ -3,8 +3,9 @@
 use std::marker::PhantomData;
 
 use super::Gated;
-use super::details::{Described, Details, no_details, with_details};
-use crate::catalog::sites::{IDLE, Site};
+use super::details::{Described, Details, describe_quickly, no_details, with_details};
+use crate::catalog::NameId;
+use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
 use crate::record::{Busy, Recorder, Token, local, mirror};
 
 /// Ends its scope when dropped. It cannot leave its thread.
@@ -53,12 +54,40 @@ fn open_described(call: Described<'_>) -> Option<Token> {
 
 #[inline(never)]
 fn open(site: &'static Site, state: u32) -> Option<Token> {
+    /// For a scope on another clock, or directly under a ticket, or on the general path.
     #[cold]
     #[inline(never)]
-    fn open_slowly(site: &'static Site) -> Option<Token> {
-        with_details(site, no_details, open_described)
+    fn open_otherwise(site: &'static Site, state: u32) -> Option<Token> {
+        let plain = || Busy::enter()?.last_recorder()?.try_open_on_any_clock(state);
+        plain().or_else(|| open_with_details(site, &mut no_details))
     }
-    local::try_open(state).or_else(|| open_slowly(site))
+    local::try_open(state).or_else(|| open_otherwise(site, state))
+}
+
+/// `describe` comes through `dyn`, so that a site adds only its own closure to the binary.
+#[inline(never)]
+fn open_with_details(
+    site: &'static Site,
+    describe: &mut dyn FnMut(&mut Details<'_>),
+) -> Option<Token> {
+    #[inline(never)]
+    fn open_in_general(
+        site: &'static Site,
+        describe: &mut dyn FnMut(&mut Details<'_>),
+    ) -> Option<Token> {
+        with_details(site, describe, open_described)
+    }
+    let (mut busy, state) = (Busy::enter()?, site.state());
+    let is_active_scope = site.kind == SiteKind::Scope && !matches!(state, IDLE | FRESH | WATCHED);
+    let Some(recorder) =
+        busy.last_recorder().filter(|it| it.is_ready_for_details() && is_active_scope)
+    else {
+        drop(busy);
+        return open_in_general(site, describe);
+    };
+    let name =
+        describe_quickly(recorder, site, (state != UNNAMED).then_some(NameId(state)), describe)?;
+    recorder.try_open_described(name).or_else(|| recorder.open(name))
 }
 
 /// Opens the scope of a site with no details. Idle, it is one load and one branch.
@@ -77,11 +106,16 @@ pub fn enter(site: &'static Site) -> Scope {
 /// Opens the scope of any site.
 #[inline(always)]
 pub fn enter_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
-    #[inline(never)]
-    fn open_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Token> {
-        with_details(site, describe, open_described)
-    }
-    Scope::new(|| if site.state() == IDLE { None } else { open_with(site, describe) })
+    Scope::new(|| {
+        if site.state() == IDLE {
+            return None;
+        }
+        std::hint::cold_path();
+        let mut describe = Some(describe);
+        open_with_details(site, &mut |details| {
+            describe.take().into_iter().for_each(|it| it(details))
+        })
+    })
 }
 
 /// The guard of a compiled-out site.

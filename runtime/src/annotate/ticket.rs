@@ -55,6 +55,7 @@ impl Ticket {
 
     #[inline]
     fn in_step(step: Step) -> Self {
+        #[inline(never)]
         fn hand_off(step: Step) -> Option<TicketContents> {
             let mut busy = Busy::enter()?;
             session::start_from_environment();
@@ -70,6 +71,7 @@ impl Ticket {
     /// or else the one that is running there.
     #[inline]
     pub fn ready(&mut self) {
+        #[inline(never)]
         fn note_releaser(contents: &mut TicketContents) -> Option<()> {
             Busy::enter()?.recorder_of(contents.epoch).map(|it| it.note_releaser(contents))
         }
@@ -85,11 +87,12 @@ impl Ticket {
     /// and ends the wait for a worker.
     #[inline]
     pub fn enter(mut self) -> Entered {
-        fn take_over(contents: TicketContents) -> Option<crate::record::Token> {
+        #[inline(never)]
+        fn take_over(contents: &mut TicketContents) -> Option<crate::record::Token> {
             Busy::enter()?.recorder_of(contents.epoch)?.take_over(contents)
         }
         let tag = Gated::new(|| tags::restore(self.tag.take()?));
-        Entered { _path: Scope::new(|| take_over(self.contents.take()?)), _tag: tag }
+        Entered { _path: Scope::new(|| take_over(self.contents.get_mut()?)), _tag: tag }
     }
 
     /// A ticket for the same path and tag, with no arrow and no waits.
@@ -113,11 +116,12 @@ impl Default for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        fn discard(contents: TicketContents) -> Option<()> {
+        #[cold]
+        fn discard(contents: &mut TicketContents) -> Option<()> {
             Busy::enter()?.recorder_of(contents.epoch).map(|recorder| recorder.discard(contents))
         }
         if ENABLED {
-            self.contents.take().filter(TicketContents::has_owner).and_then(discard);
+            self.contents.get_mut().filter(|contents| contents.has_owner()).and_then(discard);
         }
     }
 }

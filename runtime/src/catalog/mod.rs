@@ -1,33 +1,19 @@
-//! Names and paths. Their ids hold for the life of the process, across recordings.
+//! Names and paths. The names of sites and objects last as long as the process. All other names,
+//! and all paths, belong to one recording's [`Catalog`].
 
 mod function_name;
 pub(crate) mod names;
-pub(crate) mod paths;
+mod paths;
+mod recorded;
 pub(crate) mod sites;
 mod table;
-
-use opscope_format::names as stored;
 
 pub(crate) use names::{Name, NameId, Role};
 pub(crate) use opscope_format::filter::{Filter, prefix_hint};
 pub(crate) use opscope_format::names::IdMap;
 pub(crate) use paths::PathId;
+pub(crate) use recorded::{Budget, Catalog};
 pub(crate) use table::Table;
-
-/// The process's names and paths, as the stored forms look them up.
-pub(crate) struct Interned;
-
-impl stored::Catalog for Interned {
-    fn name(&self, id: u32) -> stored::Name<'_> {
-        let &Name { domain, name, module, variant, .. } = NameId(id).get();
-        stored::Name { domain, name, module, variant }
-    }
-
-    fn path(&self, id: u32) -> stored::Path {
-        let path = PathId(id).get();
-        stored::Path { parent: path.parent.0, name: path.row.0 }
-    }
-}
 
 /// Scatters keys that differ in any bits, over 24 bits.
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Interned names. One name is one row of the report.
+//! The names that last as long as the process. One name is one row of the report.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
@@ -66,8 +66,9 @@ impl NameId {
     pub(crate) const BODY: Self = Self(5);
     pub(crate) const PYTHON_BODY: Self = Self(6);
 
+    /// For an id that is known not to be a recording's own. Any id can go to a `Catalog`.
     #[inline]
-    pub(crate) fn get(self) -> &'static Name<'static> {
+    pub(crate) fn lasting(self) -> &'static Name<'static> {
         let built_in = || BUILT_IN.get(self.0 as usize).unwrap_or(&BUILT_IN[0]);
         NAMES.get(self.0).unwrap_or_else(built_in)
     }
@@ -75,17 +76,45 @@ impl NameId {
 
 pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FixedState>,
-    run_time_names: usize,
-    run_time_bytes: usize,
-    label_bytes: [usize; 4],
+    allowance: Allowance,
+    label_bytes: [usize; 3],
+}
+
+/// What has been taken of the limits on run-time names.
+#[derive(Default)]
+pub(super) struct Allowance {
+    names: usize,
+    bytes: usize,
+}
+
+impl Allowance {
+    /// Gives false, and takes nothing, if the name does not fit.
+    pub(super) fn take(&mut self, name: &Name<'_>) -> bool {
+        let bytes = name.name.len() + name.domain.len() + name.variant.map_or(0, str::len);
+        let fits = bytes <= limits::NAME_BYTES
+            && self.names < limits::RUN_TIME_NAMES
+            && self.bytes + bytes <= limits::ALL_NAME_BYTES;
+        if fits {
+            (self.names, self.bytes) = (self.names + 1, self.bytes + bytes);
+        }
+        fits
+    }
+}
+
+/// Adds a label's cost to `spent`, unless that would pass `limit`.
+pub(super) fn take_label(spent: &mut usize, limit: usize, name: &Name<'_>) -> bool {
+    // Each also costs its entries in a table and an index.
+    let bytes = name.name.len() + name.variant.map_or(0, str::len);
+    let fits = bytes <= limits::NAME_BYTES && *spent + bytes + 256 <= limit;
+    *spent += if fits { bytes + 256 } else { 0 };
+    fits
 }
 
 static NAMES: Table<Name<'static>> = Table::new();
 static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FixedState::with_seed(0)),
-    run_time_names: 0,
-    run_time_bytes: 0,
-    label_bytes: [0; 4],
+    allowance: Allowance { names: 0, bytes: 0 },
+    label_bytes: [0; 3],
 });
 
 pub(crate) fn lock() -> MutexGuard<'static, Index> {
@@ -120,22 +149,22 @@ pub(crate) fn constant(name: Name<'_>) -> NameId {
     index.find(&name).unwrap_or_else(|| index.add(name))
 }
 
-/// Interns a name made at run time, or gives the overflow row.
-pub(crate) fn run_time(name: Name<'_>) -> NameId {
-    let bytes = name.name.len() + name.domain.len() + name.variant.map_or(0, str::len);
+pub(super) fn find(name: &Name<'_>) -> Option<NameId> {
+    lock().find(name)
+}
+
+/// Interns a run-time name that must outlive recordings: an object's, a counter's, or one that a
+/// vendor's tool has a handle for. Past the limits it gives the overflow row.
+pub(crate) fn lasting(name: Name<'_>) -> NameId {
     let mut index = lock();
-    if let Some(id) = index.find(&name) {
-        return id;
-    }
-    if bytes > limits::NAME_BYTES
-        || index.run_time_names >= limits::RUN_TIME_NAMES
-        || index.run_time_bytes + bytes > limits::ALL_NAME_BYTES
-    {
-        return NameId::TOO_MANY_NAMES;
-    }
-    index.run_time_names += 1;
-    index.run_time_bytes += bytes;
-    index.add(name)
+    let id = index.find(&name).or_else(|| index.allowance.take(&name).then(|| index.add(name)));
+    id.unwrap_or(NameId::TOO_MANY_NAMES)
+}
+
+/// Gives a new recording its full room for lasting names. The earlier ones cannot be freed, since
+/// the program may still hold their objects.
+pub(crate) fn renew_allowance() {
+    lock().allowance = Allowance::default();
 }
 
 /// Text that is not an operator's name. Each kind has a budget, so that none crowds out another.
@@ -146,20 +175,15 @@ pub(crate) enum Label {
     Memory,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Kernel,
-    Variant,
 }
 
 /// Interns a label, unless its budget is spent.
 pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
     let mut index = lock();
     index.find(&name).or_else(|| {
-        // Each also costs its entries in the table and the index.
-        let bytes = name.name.len() + name.variant.map_or(0, str::len);
-        let spent = index.label_bytes[kind as usize] + bytes + 256;
-        (bytes <= limits::NAME_BYTES && spent <= limits::LABEL_BYTES[kind as usize]).then(|| {
-            index.label_bytes[kind as usize] = spent;
-            index.add(name)
-        })
+        let (spent, limit) =
+            (&mut index.label_bytes[kind as usize], limits::LABEL_BYTES[kind as usize]);
+        take_label(spent, limit, &name).then(|| index.add(name))
     })
 }
 

@@ -1,18 +1,15 @@
 //! The tree of paths. A path is (parent path, name), and all work is charged to one.
 
-use std::collections::HashMap;
 use std::iter::successors;
-use std::sync::{Mutex, MutexGuard};
-
-use foldhash::fast::FixedState;
 
 use opscope_format::names::fold;
 
-use super::names::{self, CUSTOM_DOMAIN, OWN_DOMAIN};
-use super::{Name, NameId, Role, Table};
+use super::names::{CUSTOM_DOMAIN, OWN_DOMAIN};
+use super::recorded::{Budget, Catalog, Index};
+use super::{Name, NameId, Role};
 use crate::{limits, os};
 
-/// A parent's id is smaller than its children's.
+/// It holds within one recording. A parent's id is smaller than its children's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct PathId(pub(crate) u32);
 
@@ -23,12 +20,15 @@ pub(crate) struct Path {
     /// The row that it counts under: `T::dot` for `dot` under the custom operator `T`.
     pub(crate) row: NameId,
     /// The nearest custom operator, this path included, or the root.
-    owner: PathId,
+    pub(crate) owner: PathId,
+    /// The nearest custom operator above this path, or the root.
+    outer_owner: PathId,
     depth: u16,
 }
 
 const fn top_level(name: NameId) -> Path {
-    Path { parent: PathId::ROOT, source: name, row: name, owner: PathId::ROOT, depth: 0 }
+    let root = PathId::ROOT;
+    Path { parent: root, source: name, row: name, owner: root, outer_owner: root, depth: 0 }
 }
 
 const BUILT_IN: [Path; 3] =
@@ -36,13 +36,10 @@ const BUILT_IN: [Path; 3] =
 
 impl PathId {
     pub(crate) const ROOT: Self = Self(0);
+    /// Where the tree is cut, one of these stands for all the callers. Under it is one path for each
+    /// row, so rows stay exact.
     pub(crate) const TOO_MANY: Self = Self(1);
     pub(crate) const TOO_DEEP: Self = Self(2);
-
-    pub(crate) fn get(self) -> &'static Path {
-        let built_in = || BUILT_IN.get(self.0 as usize).unwrap_or(&BUILT_IN[0]);
-        PATHS.get(self.0).unwrap_or_else(built_in)
-    }
 
     /// The id in the high half of a word, which leaves the low half for a child's name.
     #[inline(always)]
@@ -55,75 +52,90 @@ impl PathId {
         Self((key >> 32) as u32)
     }
 
+    pub(crate) fn is_cut(self) -> bool {
+        self == Self::TOO_MANY || self == Self::TOO_DEEP
+    }
+}
+
+impl Catalog {
+    pub(crate) fn path(&self, id: PathId) -> &Path {
+        let built_in = || BUILT_IN.get(id.0 as usize).unwrap_or(&BUILT_IN[0]);
+        self.paths.get(id.0).unwrap_or_else(built_in)
+    }
+
     /// This path and those above it, without the root.
-    pub(crate) fn ancestry(self) -> impl Iterator<Item = Self> {
-        successors(Some(self), |path| Some(path.get().parent))
-            .take_while(|&path| path != Self::ROOT)
+    pub(crate) fn ancestry(&self, path: PathId) -> impl Iterator<Item = PathId> {
+        successors(Some(path), |&path| Some(self.path(path).parent))
+            .take_while(|&path| path != PathId::ROOT)
     }
-}
 
-pub(crate) type Index = HashMap<(PathId, NameId), PathId, FixedState>;
+    /// The path of `source` when it runs under `within`.
+    pub(crate) fn child(&self, within: PathId, source: NameId) -> PathId {
+        // Sub-operators stand beside the body that pushed them, not under it.
+        let in_body = self.name(self.path(within).source).role == Role::Body;
+        let parent = if in_body { self.path(within).owner } else { within };
+        let source = self.first_id(source);
+        if let Some(earlier) = self.repeated(parent, source) {
+            return earlier;
+        }
+        let mut index = os::lock(&self.index);
+        if let Some(&known) = index.paths.get(&(parent, source)) {
+            return known;
+        }
+        let above = self.path(parent);
+        let row = self.row_name(&mut index, above, source);
+        let (parent, key) = if above.parent.is_cut() {
+            (above.parent, row)
+        } else if index.whole_paths >= limits::PATHS {
+            (PathId::TOO_MANY, row)
+        } else if above.depth >= limits::PATH_DEPTH {
+            (PathId::TOO_DEEP, row)
+        } else {
+            index.whole_paths += 1;
+            (parent, source)
+        };
+        let id = PathId((BUILT_IN.len() + index.paths.len()) as u32);
+        *index.paths.entry((parent, key)).or_insert_with(|| {
+            let (outer_owner, depth) = (above.owner, self.path(parent).depth + 1);
+            let owner = if self.name(row).role == Role::Custom { id } else { outer_owner };
+            self.paths.insert(id.0, Path { parent, source, row, owner, outer_owner, depth });
+            id
+        })
+    }
 
-static PATHS: Table<Path> = Table::new();
-static INDEX: Mutex<Index> = Mutex::new(HashMap::with_hasher(FixedState::with_seed(0)));
+    /// The earlier path that `source` returns to, if it recurses.
+    fn repeated(&self, parent: PathId, source: NameId) -> Option<PathId> {
+        if self.name(source).role == Role::Custom {
+            // The owners are known even where the tree is cut, and they decide the rows' names.
+            let outer = |&owner: &PathId| Some(self.path(owner).outer_owner);
+            let owners = successors(Some(self.path(parent).owner), outer);
+            let mut owners = owners.take_while(|&owner| owner != PathId::ROOT);
+            return owners.find(|&owner| self.path(owner).source == source);
+        }
+        let step = |id| {
+            let path = self.path(PathId(id));
+            [path.parent.0, path.source.0, path.owner.0]
+        };
+        fold(parent.0, source.0, false, step).map(PathId)
+    }
 
-pub(crate) fn lock() -> MutexGuard<'static, Index> {
-    os::lock(&INDEX)
-}
-
-/// The path of `source` when it runs under `within`.
-pub(crate) fn child(within: PathId, source: NameId) -> PathId {
-    if within == PathId::TOO_MANY || within == PathId::TOO_DEEP {
-        return within;
+    fn row_name(&self, index: &mut Index, above: &Path, source: NameId) -> NameId {
+        let own = self.name(source);
+        if above.owner == PathId::ROOT || own.domain == OWN_DOMAIN {
+            return source;
+        }
+        let owner = self.name(self.path(above.owner).row);
+        let name = format!("{}::{}", owner.name, own.name);
+        let variant = if own.role == Role::Body { owner.variant } else { own.variant };
+        // Two different sites must not count one call twice in one row: the second keeps its domain.
+        let clashes = own.role == Role::Plain
+            && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|&other| {
+                let other = self.name(other);
+                let is_same_site = Name { variant: own.variant, ..other } == own;
+                (other.name, other.module) == (own.name, own.module) && !is_same_site
+            });
+        let module = if clashes { Some(own.domain) } else { own.module };
+        let name = Name { domain: CUSTOM_DOMAIN, name: &name, module, variant, role: own.role };
+        self.intern_in(index, name, Budget::Names).unwrap_or(NameId::TOO_MANY_NAMES)
     }
-    // Sub-operators stand beside the body that pushed them, not under it.
-    let in_body = within.get().source.get().role == Role::Body;
-    let parent = if in_body { within.get().parent } else { within };
-    if let Some(earlier) = repeated(parent, source) {
-        return earlier;
-    }
-    let mut index = lock();
-    if let Some(&known) = index.get(&(parent, source)) {
-        return known;
-    }
-    if index.len() >= limits::PATHS {
-        return PathId::TOO_MANY;
-    }
-    let above = parent.get();
-    if above.depth >= limits::PATH_DEPTH {
-        return PathId::TOO_DEEP;
-    }
-    let id = PathId((BUILT_IN.len() + index.len()) as u32);
-    let row = row_name(above, source);
-    let owner = if row.get().role == Role::Custom { id } else { above.owner };
-    PATHS.insert(id.0, Path { parent, source, row, owner, depth: above.depth + 1 });
-    index.insert((parent, source), id);
-    id
-}
-
-fn repeated(parent: PathId, source: NameId) -> Option<PathId> {
-    let step = |id| {
-        let path = PathId(id).get();
-        [path.parent.0, path.source.0, path.owner.0]
-    };
-    fold(parent.0, source.0, source.get().role == Role::Custom, step).map(PathId)
-}
-
-fn row_name(above: &Path, source: NameId) -> NameId {
-    let own = source.get();
-    if above.owner == PathId::ROOT || own.domain == OWN_DOMAIN {
-        return source;
-    }
-    let owner = above.owner.get().row.get();
-    let name = format!("{}::{}", owner.name, own.name);
-    let variant = if own.role == Role::Body { owner.variant } else { own.variant };
-    // Two different sites must not count one call twice in one row: the second keeps its domain.
-    let clashes = own.role == Role::Plain
-        && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|other| {
-            let other = other.get();
-            let is_same_site = Name { variant: own.variant, ..*other } == *own;
-            (other.name, other.module) == (own.name, own.module) && !is_same_site
-        });
-    let module = if clashes { Some(own.domain) } else { own.module };
-    names::run_time(Name { domain: CUSTOM_DOMAIN, name: &name, module, variant, role: own.role })
 }

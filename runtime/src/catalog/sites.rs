@@ -91,7 +91,7 @@ impl Site {
     }
 
     pub(crate) fn named<'a>(&self, name: &'a str) -> Name<'a> {
-        let domain = self.id().map_or_else(|| (self.source)().domain, |id| id.get().domain);
+        let domain = self.id().map_or_else(|| (self.source)().domain, |id| id.lasting().domain);
         Name { role: self.kind.role(), ..Name::plain(domain, name) }
     }
 
@@ -116,7 +116,7 @@ impl Site {
             self.id.store(self.intern().unwrap_or(NameId::NONE).0, Relaxed);
         }
         let state = match (filter, self.id()) {
-            (Some(filter), Some(id)) if id.get().passes(filter) => id.0,
+            (Some(filter), Some(id)) if id.lasting().passes(filter) => id.0,
             (Some(_), None) => UNNAMED,
             _ if is_watched => WATCHED,
             _ => IDLE,
@@ -159,7 +159,7 @@ impl Reached {
 
     /// The site that all objects of one kind, domain and name share.
     pub(crate) fn run_time(&mut self, kind: SiteKind, domain: &str, name: &str) -> &'static Site {
-        let id = names::run_time(Name { role: kind.role(), ..Name::plain(domain, name) });
+        let id = names::lasting(Name { role: kind.role(), ..Name::plain(domain, name) });
         self.made.entry((id, kind)).or_insert_with(|| {
             // Its id holds its name and its domain.
             let source =

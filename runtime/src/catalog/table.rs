@@ -15,10 +15,12 @@ impl<T> Table<T> {
         Self { blocks: [const { OnceLock::new() }; 27] }
     }
 
+    #[inline]
     fn locate(index: u32) -> (usize, usize) {
         let position = u64::from(index) + FIRST_BLOCK as u64;
-        let block = position.ilog2() - FIRST_BLOCK.ilog2();
-        (block as usize, (position - (1 << position.ilog2())) as usize)
+        // A float's exponent is the logarithm. On Zen 3 a bit scan is microcoded, and costs more.
+        let power = ((position as i64 as f64).to_bits() >> 52) as usize - 1023;
+        (power - FIRST_BLOCK.ilog2() as usize, (position - (1 << power)) as usize)
     }
 
     #[inline]

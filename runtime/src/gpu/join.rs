@@ -52,6 +52,8 @@ impl Joiner {
         let last_end = batch.iter().map(|(record, _)| record.end).max().unwrap_or(0);
         self.greatest_lead_ns =
             self.greatest_lead_ns.max(last_end.saturating_sub(recording.clock.ns()));
+        // Records are stamped by the system's clock, and the trace's time includes any suspends.
+        let zero_ns = recording.start.ns as i64 - recording.gap_ns();
         batch.sort_by_key(|(record, _)| (record.device, record.start));
         for on_device in batch.chunk_by(|a, b| a.0.device == b.0.device) {
             // Work cannot precede its launch. Moving the whole batch keeps its shape.
@@ -61,7 +63,7 @@ impl Joiner {
             let skew = on_device.iter().filter_map(lead).max().unwrap_or(0);
             self.greatest_skew_ns = self.greatest_skew_ns.max(skew);
             for (record, launch) in on_device {
-                let start_ns = record.start.saturating_add(skew).saturating_sub(recording.start.ns);
+                let start_ns = record.start.saturating_add(skew).saturating_add_signed(-zero_ns);
                 let work = describe(record, self.name(record.what), launch.as_ref(), start_ns);
                 self.totals.add_run(work.name, work.duration_ns, work.bytes());
                 self.totals.charge(work.owner, work.duration_ns);
@@ -83,11 +85,11 @@ impl Joiner {
             #[cfg(feature = "cudarc")]
             What::Interval => (KERNELS, &b"(between CUDA events)"[..]),
         };
-        if let Some(&id) = self.names.get(raw).filter(|id| id.get().domain == domain) {
+        if let Some(&id) = self.names.get(raw).filter(|id| id.lasting().domain == domain) {
             return id;
         }
         let Some(id) = names::label(Label::Kernel, Name::plain(domain, &demangled(raw))) else {
-            return names::constant(Name::plain(domain, NameId::TOO_MANY_NAMES.get().name));
+            return names::constant(Name::plain(domain, NameId::TOO_MANY_NAMES.lasting().name));
         };
         self.names.insert(raw.into(), id);
         id

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::book::{Book, Failure, Holding};
 use super::{Device, Owner, Source, tags, with_ledger};
-use crate::catalog::{NameId, PathId};
+use crate::catalog::{Catalog, NameId, PathId};
 use crate::limits;
 use crate::report::{DeviceMemory, FailedAllocation, Holder, Memory};
 use crate::text::{spreadsheet_safe, with_variant};
@@ -13,32 +13,32 @@ use crate::text::{spreadsheet_safe, with_variant};
 pub(crate) type Usage<'a> = &'a dyn Fn(Device) -> Option<Result<u64, String>>;
 
 fn text(name: NameId) -> Option<String> {
-    (name != NameId::NONE).then(|| name.get().name.to_owned())
+    (name != NameId::NONE).then(|| name.lasting().name.to_owned())
 }
 
-fn path_text(path: PathId) -> String {
-    let sources = path.ancestry().map(|path| path.get().source.get());
+fn path_text(catalog: &Catalog, path: PathId) -> String {
+    let sources = catalog.ancestry(path).map(|path| catalog.name(catalog.path(path).source));
     let mut names: Vec<_> = sources.map(|it| with_variant(it.name.into(), it.variant)).collect();
     names.reverse();
     names.join("/")
 }
 
-fn holder(holding: &Holding, at_peak_bytes: u64) -> Holder {
+fn holder(catalog: &Catalog, holding: &Holding, at_peak_bytes: u64) -> Holder {
     let Owner { path, tag, name } = holding.owner;
     let mut holder = Holder::default();
-    (holder.path, holder.tag, holder.name) = (path_text(path), text(tag), text(name));
+    (holder.path, holder.tag, holder.name) = (path_text(catalog, path), text(tag), text(name));
     (holder.live_bytes, holder.requested_bytes) = (holding.live, holding.requested);
     (holder.live_blocks, holder.at_peak_bytes) = (holding.blocks, at_peak_bytes);
     (holder.allocations, holder.allocated_bytes) = (holding.allocations, holding.allocated);
     holder
 }
 
-fn failed_allocation(failure: &Failure, at_ns: u64) -> FailedAllocation {
+fn failed_allocation(catalog: &Catalog, failure: &Failure, at_ns: u64) -> FailedAllocation {
     let mut failed = FailedAllocation::default();
     (failed.device, failed.requested_bytes) = (failure.device.to_string(), failure.size);
-    (failed.path, failed.tag) = (path_text(failure.owner.path), text(failure.owner.tag));
+    (failed.path, failed.tag) = (path_text(catalog, failure.owner.path), text(failure.owner.tag));
     (failed.at_ns, failed.live_bytes, failed.pooled_bytes) = (at_ns, failure.live, failure.pooled);
-    failed.top_holders = failure.top.iter().map(|holding| holder(holding, 0)).collect();
+    failed.top_holders = failure.top.iter().map(|holding| holder(catalog, holding, 0)).collect();
     failed
 }
 
@@ -71,6 +71,7 @@ fn copy(book: &Book) -> Copied {
 
 /// Gives nothing where no memory has been seen. `ns` turns a tick into time since the start.
 pub(crate) fn summary(
+    catalog: &Catalog,
     mut ns: impl FnMut(u64) -> u64,
     usage: Usage<'_>,
     warnings: &mut Vec<String>,
@@ -89,7 +90,7 @@ pub(crate) fn summary(
         }
         (figures.device, figures.peak_at_ns) = (device.to_string(), ns(peak_time));
         figures.holders =
-            holdings.iter().map(|(holding, at_peak)| holder(holding, *at_peak)).collect();
+            holdings.iter().map(|(holding, at_peak)| holder(catalog, holding, *at_peak)).collect();
         figures.sort_holders();
         match usage(device) {
             Some(Ok(used)) => {
@@ -112,7 +113,7 @@ pub(crate) fn summary(
             ));
         }
         if has_too_many_holders {
-            let row = NameId::TOO_MANY_PATHS.get().name;
+            let row = NameId::TOO_MANY_PATHS.lasting().name;
             warnings.push(format!(
                 "holders on {device} past the limit of {} are charged to `{row}`",
                 limits::HOLDERS
@@ -121,16 +122,17 @@ pub(crate) fn summary(
         devices.push(figures);
     }
     if !devices.is_empty() && tags::OVERFLOWED.load(Relaxed) {
-        let (depth, row) = (limits::TAG_DEPTH, NameId::TOO_MANY_NAMES.get().name);
+        let (depth, row) = (limits::TAG_DEPTH, NameId::TOO_MANY_NAMES.lasting().name);
         warnings.push(format!("tags over {depth} deep were ignored, or tags and buffers past the limit on names are charged to `{row}`"));
     }
     let mut memory = Memory::default();
     (memory.devices, memory.failed_allocations) = (devices, failed_allocations);
-    memory.failures = failures.iter().map(|it| failed_allocation(it, ns(it.time))).collect();
+    memory.failures =
+        failures.iter().map(|it| failed_allocation(catalog, it, ns(it.time))).collect();
     (!memory.devices.is_empty()).then_some(memory)
 }
 
-pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {
+pub(crate) fn mxnet_csv(catalog: &Catalog, usage: Usage<'_>) -> String {
     let gpus = with_ledger(|ledger| {
         let gpus = ledger.books.iter().filter_map(|book| {
             let Device::Cuda(ordinal) = book.device else { return None };
@@ -142,6 +144,7 @@ pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {
         });
         Vec::from_iter(gpus)
     });
+    let row_text = |path| catalog.name(catalog.path(path).row).name.to_owned();
     let (mut rows, mut amendments) = (Vec::new(), Vec::new());
     for (ordinal, blocks, pooled) in
         gpus.into_iter().flatten().filter(|gpu| !gpu.1.is_empty() || gpu.2 > 0)
@@ -150,7 +153,7 @@ pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {
         for (owner, block) in blocks {
             let scope = text(owner.tag).unwrap_or_else(|| "<unk>".to_owned());
             let name = text(owner.name)
-                .or_else(|| text(owner.path.get().row))
+                .or_else(|| (owner.path != PathId::ROOT).then(|| row_text(owner.path)))
                 .unwrap_or_else(|| "unknown".to_owned());
             let reused = block.source == Source::Pool { reused: true };
             rows.push((format!("{scope}:{name}"), block.requested, ordinal, block.actual, reused));

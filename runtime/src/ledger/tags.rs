@@ -41,7 +41,7 @@ pub(crate) fn nested(outer: NameId, name: &str) -> NameId {
     let whole = if outer == NameId::NONE {
         name.to_owned()
     } else {
-        format!("{}:{name}", outer.get().name)
+        format!("{}:{name}", outer.lasting().name)
     };
     // The place of a module holds its top-level tag.
     intern(Name { module: whole.split(':').next(), ..Name::plain("opscope tag", &whole) })
@@ -61,7 +61,7 @@ fn intern(name: Name<'_>) -> NameId {
 
 /// The outermost tag in a nested one; empty for no tag.
 pub(super) fn top_level(tag: NameId) -> &'static str {
-    tag.get().module.unwrap_or_default()
+    tag.lasting().module.unwrap_or_default()
 }
 
 /// A tag's place on its thread's stack. Guards may be dropped in any order.

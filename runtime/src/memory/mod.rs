@@ -32,10 +32,12 @@ pub(crate) use allocator::tracking_threshold;
 pub use pool::{Growing, Pool};
 
 use crate::annotate::Gated;
+use crate::catalog::Catalog;
 use crate::catalog::NameId;
 pub use crate::ledger::Device;
 use crate::ledger::{self, tags};
 use crate::record::Busy;
+use crate::record::recording;
 use crate::report::Memory;
 use crate::{ENABLED, session};
 
@@ -72,7 +74,7 @@ pub fn whole_tag(name: &str) -> Tag {
 #[doc(hidden)]
 #[inline]
 pub fn current_tag() -> Option<&'static str> {
-    ENABLED.then(tags::current).filter(|&tag| tag != NameId::NONE).map(|tag| tag.get().name)
+    ENABLED.then(tags::current).filter(|&tag| tag != NameId::NONE).map(|tag| tag.lasting().name)
 }
 
 #[inline]
@@ -122,5 +124,10 @@ pub fn reset_peak() {
 /// for what pools hold, and `nvml_amend` for the rest of what the driver counts.
 pub fn mxnet_csv() -> String {
     let _busy = ENABLED.then(Busy::enter);
-    ledger::mxnet_csv(&session::driver_usage)
+    let recording = recording::current().clone();
+    match recording {
+        Some(recording) => ledger::mxnet_csv(&recording.catalog, &session::driver_usage),
+        // With no recording there is no ledger, and the text is its heading alone.
+        None => ledger::mxnet_csv(&Catalog::new(), &session::driver_usage),
+    }
 }

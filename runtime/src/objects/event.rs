@@ -42,12 +42,7 @@ impl Event {
     /// Times this thread until the guard is dropped. What runs meanwhile stands under it.
     #[inline]
     pub fn enter(&self) -> Scope {
-        match self.0.active() {
-            Some(site) if site.kind == SiteKind::Scope => enter(site),
-            // The fast path knows nothing of custom operators.
-            Some(site) => enter_with(site, no_details),
-            None => idle_scope(),
-        }
+        self.0.active().map_or_else(idle_scope, enter)
     }
 
     /// As [`Event::enter`], with arguments and work. `describe` runs only if the call is timed.

@@ -39,7 +39,7 @@ impl Handle {
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.site().and_then(Site::id).map(|id| id.get()) {
+        match self.site().and_then(Site::id).map(|id| id.lasting()) {
             Some(name) => write!(f, "{:?}, {:?}", name.domain, name.name),
             None => f.write_str(".."),
         }

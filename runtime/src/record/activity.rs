@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use opscope_format::record::{Details, Kind, NO_CALL};
 
-use super::event::Event;
+use super::event::Times;
 use super::mode::Epoch;
-use super::place::NodeRef;
 use super::recording::Open;
 use super::scopes::{Opening, Payload};
+use super::statistics::Node;
 use super::{Recorder, Token};
-use crate::catalog::{NameId, PathId, Role};
+use crate::catalog::{NameId, PathId};
 use crate::{limits, os};
 
 /// A call that has begun, and that any thread may end.
@@ -64,13 +64,12 @@ enum Timed {
 impl Recorder {
     #[inline]
     pub(super) fn owner(&self) -> Option<Arc<Call>> {
-        self.owners.last().and_then(|(_, call)| call.clone())
+        self.owners.current()?.clone()
     }
 
     #[inline(always)]
     fn detach(&mut self, path: PathId, kind: Kind) -> Detached {
-        let (id, parent, began_on) =
-            (self.new_call_id(), self.running_call(), self.state.thread.id);
+        let (id, parent, began_on) = (self.new_call_id(), self.running_call(), self.thread.id);
         let shard = began_on as usize % self.recording.detached.len();
         let payload =
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
@@ -82,27 +81,25 @@ impl Recorder {
 
     /// Counts the call and draws it. If `details` states no time, it counts from start to end.
     #[inline(always)]
-    fn end_detached(&mut self, node: NodeRef, detached: Detached, details: Details) -> u64 {
+    fn end_detached(&mut self, node: Node, detached: Detached, details: Details) {
         let elapsed = self.clock().now().saturating_sub(detached.start);
-        node.count(details.stated_time.unwrap_or(elapsed));
-        if detached.payload.is_some() || details.kind == Kind::Future {
-            let mut optional = os::lock(&node.row.optional);
-            detached.payload.iter().for_each(|payload| optional.work.add(payload.work));
-            if details.kind == Kind::Future {
-                optional.add_elapsed(elapsed);
-            }
+        self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
+        detached.payload.iter().for_each(|payload| self.statistics.add_work(node, payload.work));
+        match details.kind {
+            Kind::Future => self.statistics.add_elapsed(node, elapsed),
+            _ if details.is_recursive => {}
+            _ => self.statistics.add_detached_time(node, elapsed),
         }
         if self.has_trace() {
             self.draw_detached(node, &detached, detached.payload.as_deref(), elapsed, details);
         }
         let (shard, key) = detached.listed;
         os::lock(&self.recording.detached[shard].0).try_remove(key);
-        elapsed
     }
 
     fn draw_detached(
         &mut self,
-        node: NodeRef,
+        node: Node,
         &Detached { start, began_on, id, parent, .. }: &Detached,
         payload: Option<&Payload>,
         elapsed: u64,
@@ -112,9 +109,9 @@ impl Recorder {
         if elapsed >= self.min_ticks {
             let none = Payload::default();
             let Payload { work, args, .. } = payload.unwrap_or(&none);
-            let began_on = if began_on == self.state.thread.id { 0 } else { began_on };
+            let began_on = if began_on == self.thread.id { 0 } else { began_on };
             let details = Details { call: id, parent, began_on, work: *work, ..details };
-            self.emit_span(Event::span(node.path(), start, start + elapsed), &details, args);
+            self.emit_span(Times { path: node.path, start, end: start + elapsed }, &details, args);
         }
     }
 
@@ -141,10 +138,7 @@ impl Recorder {
             let node = self.node(ended.path);
             let details =
                 Details { is_recursive: ended.is_recursive, ..Details::of(Kind::Operator) };
-            let elapsed = self.end_detached(node, ended.detached, details);
-            if !ended.is_recursive {
-                node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
-            }
+            self.end_detached(node, ended.detached, details);
             call = ended.outer;
         }
     }
@@ -153,8 +147,8 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn begin(&mut self, name: NameId, kind: Kind) -> Activity {
         let (epoch, parent) = (self.epoch(), self.stack.path());
-        let path = self.child(parent, name).path();
-        if name.get().role == Role::Custom {
+        let (Node { path, .. }, is_custom) = self.child(parent, name);
+        if is_custom {
             let name = self.payload.body();
             let owner = self.begin_call(path);
             let timed = owner.as_ref().map(|_| Timed::Body);
@@ -166,11 +160,11 @@ impl Recorder {
 
     /// Opens one stretch of `activity` on this thread.
     pub(crate) fn resume(&mut self, activity: &Activity) -> Option<Token> {
-        let node = self.child(activity.parent, activity.name);
+        let (node, _) = self.child(activity.parent, activity.name);
         self.payload.clear();
         let is_hidden = !self.is_timing();
         let token = match &activity.timed {
-            None => self.push_untimed(node.path()),
+            None => self.push_untimed(node.path),
             Some(Timed::Plain(detached)) => {
                 self.push_timed(node, Opening { kind: Kind::Poll, call: detached.id, is_hidden })
             }
@@ -186,19 +180,8 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn stop(&mut self, activity: Activity) {
         if let Some(Timed::Plain(detached)) = activity.timed {
-            let node = self.child(activity.parent, activity.name);
-            let elapsed = self.end_detached(node, detached, Details::of(Kind::Task));
-            node.add_time(node.totals(), elapsed, 0, u64::saturating_add);
-            // An open scope of the same name would overwrite those totals when it closes.
-            for frame in self.stack.above(0) {
-                let Some(open) = frame.place().node().filter(|open| open.name == node.name) else {
-                    continue;
-                };
-                frame.row_total.set(frame.row_total.get().saturating_add(elapsed));
-                if open == node {
-                    frame.path_total.set(frame.path_total.get().saturating_add(elapsed));
-                }
-            }
+            let (node, _) = self.child(activity.parent, activity.name);
+            self.end_detached(node, detached, Details::of(Kind::Task));
         }
         if activity.owner.is_some() {
             self.release(activity.owner);
@@ -206,14 +189,12 @@ impl Recorder {
     }
 
     pub(crate) fn end(&mut self, activity: Activity) {
-        let node = self.child(activity.parent, activity.name);
+        let (node, _) = self.child(activity.parent, activity.name);
         let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {
-            Some(Timed::Plain(detached)) => {
-                _ = self.end_detached(node, detached, polled(Kind::Future))
-            }
+            Some(Timed::Plain(detached)) => self.end_detached(node, detached, polled(Kind::Future)),
             Some(Timed::Body) => {
-                node.count(activity.busy);
+                self.statistics.count(node, activity.busy);
                 if let Some(Call { detached, .. }) =
                     activity.owner.as_deref().filter(|_| self.has_trace())
                 {

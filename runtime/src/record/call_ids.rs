@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::record::NO_CALL;
 
+use super::frame_values::FrameValues;
 use super::{Recorder, Token};
 
 /// How many ids a thread takes from the recording at a time.
@@ -16,7 +17,7 @@ const BATCH: u64 = 256;
 pub(super) struct CallIds {
     unused: Range<u64>,
     /// The frames that say which call the work above them belongs to.
-    running: Vec<(Token, u64)>,
+    running: FrameValues<u64>,
     /// The call that ended last on this thread, and the stack's newest token at that moment.
     last_ended: (u64, u64),
 }
@@ -37,23 +38,20 @@ impl Recorder {
     /// The nearest call with an id that this thread's work stands under.
     #[inline]
     pub(crate) fn running_call(&self) -> u64 {
-        self.call_ids.running.last().map_or(NO_CALL, |&(_, call)| call)
+        self.call_ids.running.current().copied().unwrap_or(NO_CALL)
     }
 
     /// Makes `call` the running one until the frame closes.
     #[inline]
     pub(super) fn run_call(&mut self, frame: Option<Token>, call: u64) {
         if call != NO_CALL || !self.call_ids.running.is_empty() {
-            self.call_ids.running.extend(frame.map(|frame| (frame, call)));
+            frame.into_iter().for_each(|frame| self.call_ids.running.push(frame, call));
         }
     }
 
     #[inline]
     pub(super) fn leave_call(&mut self, closed: Token) {
-        let running = &mut self.call_ids.running;
-        if let Some(index) = running.iter().rposition(|&(frame, _)| frame == closed) {
-            running.remove(index);
-        }
+        self.call_ids.running.remove(closed);
     }
 
     #[inline]

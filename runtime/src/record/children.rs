@@ -1,21 +1,29 @@
-//! One thread's cache from (path, name) to the node of the child path.
+//! One thread's cache from (path, name) to the child path and its line.
 
-use super::place::NodeRef;
-use crate::catalog::spread;
+use crate::catalog::{PathId, spread};
 
-/// Past this many slots the cache starts again, so that overflowing names cannot grow it.
-const MOST_SLOTS: usize = 1 << 16;
+/// Added to a name whose scopes the fast path must not find: a custom operator, or one that has
+/// collectors. No id is this large.
+pub(super) const HIDDEN: u32 = 1 << 31;
+
+/// Past this many slots the cache starts again. It is enough for every path that a recording can
+/// have, so only names under the paths that are cut off can fill it.
+const MOST_SLOTS: usize = 1 << 20;
+/// Up to this many slots, the cache is kept sparse so that nearly every first probe hits.
+const SPARSE_SLOTS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+pub(super) struct Child {
     /// The parent's key, with the name in its low half.
     key: u64,
-    node: Option<NodeRef>,
+    pub(super) path: PathId,
+    /// Zero in an empty slot.
+    pub(super) path_line: u32,
 }
 
-/// Open addressing. It is never more than a quarter full, so probes are short.
+/// Open addressing. It is never more than half full, so probes are short.
 pub(super) struct Children {
-    slots: Box<[Slot]>,
+    slots: Box<[Child]>,
     used: usize,
 }
 
@@ -25,12 +33,12 @@ impl Children {
     }
 
     fn with_slots(count: usize) -> Self {
-        Self { slots: vec![Slot::default(); count].into(), used: 0 }
+        Self { slots: vec![Child::default(); count].into(), used: 0 }
     }
 
     /// The slot that holds `key`, or the empty one where it belongs.
     #[inline(always)]
-    fn find(&self, key: u64) -> Option<(usize, &Slot)> {
+    fn find(&self, key: u64) -> Option<(usize, &Child)> {
         let mask = self.slots.len().checked_sub(1)?;
         let mut index = spread(key);
         loop {
@@ -39,7 +47,7 @@ impl Children {
                 return Some((index & mask, slot));
             }
             std::hint::cold_path();
-            if slot.node.is_none() {
+            if slot.path_line == 0 {
                 return Some((index & mask, slot));
             }
             index += 1;
@@ -47,25 +55,25 @@ impl Children {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<NodeRef> {
-        self.find(parent_key | u64::from(name))?.1.node
+    pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<&Child> {
+        Some(self.find(parent_key | u64::from(name))?.1).filter(|child| child.path_line != 0)
     }
 
-    pub(super) fn insert(&mut self, parent_key: u64, name: u32, node: NodeRef) {
-        if self.used * 4 >= self.slots.len() {
-            let count = self.slots.len() * 2;
-            let old = std::mem::replace(self, Self::with_slots(count.min(MOST_SLOTS)));
-            if count <= MOST_SLOTS {
+    pub(super) fn insert(&mut self, parent_key: u64, name: u32, path: PathId, path_line: u32) {
+        let count = self.slots.len();
+        if self.used * if count < SPARSE_SLOTS { 4 } else { 2 } >= count {
+            let old = std::mem::replace(self, Self::with_slots((2 * count).min(MOST_SLOTS)));
+            if count < MOST_SLOTS {
                 old.slots
                     .iter()
-                    .filter(|slot| slot.node.is_some())
+                    .filter(|slot| slot.path_line != 0)
                     .for_each(|&slot| self.put(slot));
             }
         }
-        self.put(Slot { key: parent_key | u64::from(name), node: Some(node) });
+        self.put(Child { key: parent_key | u64::from(name), path, path_line });
     }
 
-    fn put(&mut self, slot: Slot) {
+    fn put(&mut self, slot: Child) {
         if let Some((index, _)) = self.find(slot.key) {
             self.slots[index] = slot;
             self.used += 1;

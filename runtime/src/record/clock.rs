@@ -1,4 +1,4 @@
-//! Ticks, and the anchors that turn them into nanoseconds.
+//! The clocks that a recording can count in.
 #![allow(unsafe_code)]
 
 use std::time::Instant;
@@ -8,8 +8,8 @@ use opscope_format::clock::Anchor;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
-    /// The processor's time-stamp counter: the only clock of the fast path.
-    Tsc,
+    /// The processor's own: the time-stamp counter on x86-64, and the virtual counter on Arm.
+    Counter,
     Monotonic,
     /// Nanoseconds from a test.
     Injected(fn() -> u64),
@@ -17,37 +17,48 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub(crate) fn best() -> Self {
-        static HAS_TSC: OnceBool = OnceBool::new();
-        if HAS_TSC.get_or_init(has_steady_tsc) { Self::Tsc } else { Self::Monotonic }
+        static IS_STEADY: OnceBool = OnceBool::new();
+        if IS_STEADY.get_or_init(has_steady_counter) { Self::Counter } else { Self::Monotonic }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(self) -> u64 {
         match self {
-            Self::Tsc => tsc(),
-            Self::Monotonic => monotonic_ns(),
-            Self::Injected(now) => now(),
+            Self::Counter => counter(),
+            other => other.now_by_a_call(),
         }
+    }
+
+    #[inline(never)]
+    fn now_by_a_call(self) -> u64 {
+        if let Self::Injected(now) = self { now() } else { monotonic_ns() }
     }
 
     /// Nanoseconds, on the scale of an anchor's.
     #[cfg(feature = "cuda")]
     pub(crate) fn ns(self) -> u64 {
-        if let Self::Injected(now) = self { now() } else { monotonic_ns() }
+        self.now_by_a_call()
     }
 
-    /// Takes the tightest of a few readings, in case the thread is preempted during one.
-    pub(crate) fn anchor(self) -> Anchor {
-        if !matches!(self, Self::Tsc) {
-            let now = self.now();
-            return Anchor { ticks: now, ns: now };
+    /// The present moment. A recording takes its later ones from
+    /// [`Recording::anchor`](super::Recording::anchor), which allows for suspends.
+    pub(super) fn anchor(self) -> Anchor {
+        if matches!(self, Self::Counter) {
+            return read_both().0;
         }
-        let read = || {
-            let (before, ns, after) = (tsc(), monotonic_ns(), tsc());
-            (after.wrapping_sub(before), Anchor { ticks: before.midpoint(after), ns })
-        };
-        [read(), read()].into_iter().fold(read(), |a, b| if b.0 < a.0 { b } else { a }).1
+        let now = self.now();
+        Anchor { ticks: now, ns: now }
     }
+}
+
+/// The counter and the monotonic clock at one moment, and the ticks that reading them took. It is the
+/// tightest of a few readings, in case the thread is preempted during one.
+pub(super) fn read_both() -> (Anchor, u64) {
+    let read = || {
+        let (before, ns, after) = (counter(), monotonic_ns(), counter());
+        (Anchor { ticks: before.midpoint(after), ns }, after.wrapping_sub(before))
+    };
+    [read(), read()].into_iter().fold(read(), |a, b| if b.1 < a.1 { b } else { a })
 }
 
 /// Nanoseconds since the first call. Steps of the wall clock do not move it.
@@ -58,25 +69,42 @@ pub(crate) fn monotonic_ns() -> u64 {
 
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub(super) fn tsc() -> u64 {
+pub(super) fn counter() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) fn tsc() -> u64 {
+/// As with the time-stamp counter, no barrier comes first. A reading may then be a few instructions
+/// early, which costs less than waiting for those.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+pub(super) fn counter() -> u64 {
+    let ticks;
+    // SAFETY: this is used only on systems that let programs read the register, and reading it
+    // touches no memory.
+    unsafe {
+        std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags))
+    };
+    ticks
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+pub(super) fn counter() -> u64 {
     monotonic_ns()
 }
 
-fn has_steady_tsc() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::__cpuid;
-        const POWER_LEAF: u32 = 0x8000_0007;
-        let invariant =
-            __cpuid(0x8000_0000).eax >= POWER_LEAF && __cpuid(POWER_LEAF).edx & 1 << 8 != 0;
-        invariant && crate::os::kernel_uses_tsc()
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+#[cfg(target_arch = "x86_64")]
+fn has_steady_counter() -> bool {
+    use std::arch::x86_64::__cpuid;
+    const POWER_LEAF: u32 = 0x8000_0007;
+    let invariant = __cpuid(0x8000_0000).eax >= POWER_LEAF && __cpuid(POWER_LEAF).edx & 1 << 8 != 0;
+    invariant && crate::os::kernel_uses_tsc()
+}
+
+/// Arm's architecture requires one steady counter for all cores. Linux and macOS let programs read
+/// it, and Linux steps in on the chips where a plain reading would be wrong.
+#[cfg(not(target_arch = "x86_64"))]
+fn has_steady_counter() -> bool {
+    let is_readable = cfg!(any(target_os = "linux", target_os = "macos"));
+    cfg!(target_arch = "aarch64") && is_readable && !cfg!(opscope_portable)
 }

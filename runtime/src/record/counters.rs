@@ -30,6 +30,7 @@ pub(crate) fn get(name: NameId) -> Option<&'static Counter> {
 }
 
 /// The first operand decides the counter's type.
+#[inline]
 pub(crate) fn get_or_create(name: NameId, operand: Number) -> &'static Counter {
     let is_float = matches!(operand, Number::Float(_));
     get(name).unwrap_or_else(|| {
@@ -52,6 +53,7 @@ impl Counter {
         self.mismatched.load(Relaxed)
     }
 
+    #[inline]
     fn decode(&self, bits: u64) -> Number {
         if self.is_float { Number::Float(f64::from_bits(bits)) } else { Number::Int(bits as i64) }
     }

@@ -1,18 +1,26 @@
 //! Events, as they lie in a chunk on their way to the writer.
 //!
 //! ```text
-//! word 0   words of arguments (23) | further numbers (5) | tag (4) | id (32)
+//! word 0   zero (1) | words of arguments (22) | further numbers (5) | tag (4) | id (32)
 //! word 1   start
 //! word 2   end, or a value
 //!          then the further numbers, then the arguments
 //! ```
-//! An event needs no other, so dropping one leaves nothing dangling. A plain span is 24 bytes.
+//! A plain span that took under 2^32 ticks has a short form, of 16 bytes:
+//! ```text
+//! word 0   one (1) | duration (32) | path (31)
+//! word 1   start
+//! ```
+//! An event needs no other, so dropping one leaves nothing dangling.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::record::{
     Args, Counter, Details, GpuWork, MARKER_SCOPES, Marker, MarkerScope, Memory, Record, Span,
     Thread, Value,
 };
 
+use super::buffer::Word;
 use crate::Number;
 use crate::catalog::{NameId, PathId};
 
@@ -37,6 +45,8 @@ const TAGS: [Tag; 6] =
 const TAG_SHIFT: u32 = 32;
 const NUMBERS_SHIFT: u32 = 36;
 const ARGS_SHIFT: u32 = 41;
+const IS_SHORT: u64 = 1 << 63;
+const DURATION_SHIFT: u32 = 31;
 
 /// The further numbers of one event.
 #[derive(Default)]
@@ -69,27 +79,56 @@ pub(crate) struct Event<'a> {
     args: &'a [u8],
 }
 
+/// The free words of a chunk. There are as many as the event was said to need.
+pub(crate) type Slots<'a> = &'a [Word];
+
+/// What every span has.
+#[derive(Clone, Copy)]
+pub(crate) struct Times {
+    pub(crate) path: PathId,
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+}
+
 #[inline(always)]
-pub(super) fn plain_span(path: PathId, start: u64, end: u64) -> [u64; 3] {
-    const { assert!(Tag::Span as u8 == 0 && size_of::<[u64; 3]>() == 24) };
-    [path.0.into(), start, end]
+pub(super) fn short_span(path: PathId, start: u64, duration: u32) -> [u64; 2] {
+    [IS_SHORT | u64::from(duration) << DURATION_SHIFT | u64::from(path.0), start]
+}
+
+/// The words that a span with details and these arguments can need.
+#[inline(always)]
+pub(super) fn most_span_words(args: Args<'_>) -> usize {
+    3 + Details::MOST_NUMBERS + args.0.len().div_ceil(8)
+}
+
+/// Writes a span with details straight into its chunk, and gives the words that it took.
+#[inline(always)]
+pub(super) fn encode_span(
+    slots: Slots<'_>,
+    span: Times,
+    details: &Details,
+    args: Args<'_>,
+) -> usize {
+    let Some(fixed) = slots.first_chunk::<{ 3 + Details::MOST_NUMBERS }>() else { return 0 };
+    let (mut numbers, mut flags) = (0, None);
+    details.to_numbers(span.start, |number| {
+        fixed[3 + numbers % Details::MOST_NUMBERS].store(number, Relaxed);
+        (numbers, flags) = (numbers + 1, flags.or(Some(number)));
+    });
+    // Flags of zero say nothing.
+    let numbers = if flags == Some(0) { 0 } else { numbers };
+    Event::span(span.path, span.start, span.end).with_args(args).encode_round(slots, numbers)
 }
 
 impl<'a> Event<'a> {
+    #[inline(always)]
     fn new(tag: Tag, id: u32, start: u64, end: u64) -> Self {
         Self { tag, id, start, end, numbers: &[], args: &[] }
     }
 
+    #[inline(always)]
     pub(crate) fn span(path: PathId, start: u64, end: u64) -> Self {
         Self::new(Tag::Span, path.0, start, end)
-    }
-
-    /// Adds a span's details, which are written into `numbers`.
-    #[inline]
-    pub(crate) fn with_details(self, details: &Details, numbers: &'a mut Numbers) -> Self {
-        details.to_numbers(self.start, |number| numbers.push(number));
-        // Flags of zero say nothing.
-        Self { numbers: if numbers.all[0] == 0 { &[] } else { numbers.as_slice() }, ..self }
     }
 
     #[inline]
@@ -97,6 +136,7 @@ impl<'a> Event<'a> {
         Self { args: args.0, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn counter(name: NameId, time: u64, value: Number) -> Self {
         match value {
             Number::Int(value) => Self::new(Tag::IntCounter, name.0, time, value as u64),
@@ -119,24 +159,43 @@ impl<'a> Event<'a> {
         Self { numbers: numbers.as_slice(), ..Self::new(Tag::Gpu, 0, 0, 0) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn words(&self) -> usize {
         3 + self.numbers.len() + self.args.len().div_ceil(8)
     }
 
-    #[inline]
-    pub(super) fn encode(&self, mut put: impl FnMut(u64)) {
-        let args = (self.args.len().div_ceil(8) as u64) << ARGS_SHIFT;
-        let numbers = (self.numbers.len() as u64) << NUMBERS_SHIFT;
-        put(args | numbers | (self.tag as u64) << TAG_SHIFT | u64::from(self.id));
-        put(self.start);
-        put(self.end);
-        self.numbers.iter().copied().for_each(&mut put);
+    /// Gives the words that it took.
+    #[inline(always)]
+    pub(super) fn encode(&self, slots: Slots<'_>) -> usize {
+        slots.iter().skip(3).zip(self.numbers).for_each(|(slot, &word)| slot.store(word, Relaxed));
+        self.encode_round(slots, self.numbers.len())
+    }
+
+    /// Writes all but the further numbers, of which so many are there already.
+    #[inline(always)]
+    fn encode_round(&self, slots: Slots<'_>, numbers: usize) -> usize {
+        let arg_words = self.args.len().div_ceil(8);
+        let sizes = (arg_words as u64) << ARGS_SHIFT | (numbers as u64) << NUMBERS_SHIFT;
+        let header = sizes | (self.tag as u64) << TAG_SHIFT | u64::from(self.id);
+        let (Some(first), Some(arg_slots)) =
+            (slots.first_chunk::<3>(), slots.get(3 + numbers..3 + numbers + arg_words))
+        else {
+            return 0;
+        };
+        first
+            .iter()
+            .zip([header, self.start, self.end])
+            .for_each(|(slot, word)| slot.store(word, Relaxed));
         let (whole, rest) = self.args.as_chunks();
-        whole.iter().for_each(|&word| put(u64::from_le_bytes(word)));
-        if !rest.is_empty() {
-            put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        arg_slots
+            .iter()
+            .zip(whole)
+            .for_each(|(slot, &word)| slot.store(u64::from_le_bytes(word), Relaxed));
+        // Any argument is longer than a word, so the last bytes can be read as one and shifted down.
+        if let (Some(slot), Some(&last)) = (arg_slots.get(whole.len()), self.args.last_chunk()) {
+            slot.store(u64::from_le_bytes(last).wrapping_shr(8 * (8 - rest.len() as u32)), Relaxed);
         }
+        3 + numbers + arg_words
     }
 
     /// The span, if it is one with no details. Nearly all events are.
@@ -195,10 +254,13 @@ pub(super) fn decode<'a>(
     words: &mut impl Iterator<Item = u64>,
     scratch: &'a mut Scratch,
 ) -> Option<Event<'a>> {
-    let (header, start, end) = (words.next()?, words.next()?, words.next()?);
-    if header >> TAG_SHIFT == 0 {
-        return Some(Event::new(Tag::Span, header as u32, start, end));
+    let (header, start) = (words.next()?, words.next()?);
+    if header & IS_SHORT != 0 {
+        let (path, duration) =
+            (header as u32 & !(1 << DURATION_SHIFT), (header >> DURATION_SHIFT) as u32);
+        return Some(Event::new(Tag::Span, path, start, start + u64::from(duration)));
     }
+    let end = words.next()?;
     let tag = *TAGS.get((header >> TAG_SHIFT) as usize & 0xf)?;
     scratch.numbers.count = 0;
     for _ in 0..header >> NUMBERS_SHIFT & 0x1f {

@@ -7,9 +7,9 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
 
+use super::fast_path::Undone;
 use super::mode::{Epoch, Mode};
-use super::recorder::Undone;
-use super::{Recorder, Token, mirror, recording};
+use super::{Recorder, Token, clock, mirror, recording};
 use crate::{os, vendor};
 
 thread_local! {
@@ -28,10 +28,13 @@ fn without_calling_out<R>(action: impl FnOnce(&mut Recorder) -> Option<R>) -> Op
     if recorder.addr() > BUSY.addr() { action(unsafe { &mut *recorder }) } else { None }
 }
 
-/// Opens a plain scope if all is ready for it. `state` is the site's.
+/// Opens a plain scope on the processor's counter, if all is ready for it. `state` is the site's.
 #[inline(always)]
 pub(crate) fn try_open(state: u32) -> Option<Token> {
-    without_calling_out(|recorder| recorder.try_open(state))
+    without_calling_out(|recorder| {
+        (Mode::now() == recorder.counter_mode)
+            .then(|| recorder.try_open_plain(state, clock::counter))?
+    })
 }
 
 /// Closes a scope.
@@ -41,18 +44,18 @@ pub(crate) fn close(token: Token) {
     #[cold]
     #[inline(never)]
     extern "C" fn close_at(token: Token, end: u64) {
-        with_recorder(|recorder| recorder.close(token, Some(end)));
+        with_recorder(|recorder| recorder.close_in_general(token, Some(end)));
     }
     #[inline(never)]
     extern "C" fn close_now(token: Token) {
-        close_stretch(token);
+        close_any(token);
     }
     #[cold]
     #[inline(never)]
     extern "C" fn emit_and_pop(end: u64) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
     }
-    match without_calling_out(|recorder| Some(recorder.try_close(token))) {
+    match without_calling_out(|recorder| Some(recorder.try_close_plain(token, clock::counter))) {
         Some(Ok(())) => {}
         // A tool sees scopes on threads that have no recorder.
         None if !vendor::BUILT => {}
@@ -63,18 +66,23 @@ pub(crate) fn close(token: Token) {
 }
 
 /// Closes any frame, and gives the ticks that it adds to its call.
-#[inline]
+#[inline(never)]
 pub(crate) fn close_stretch(token: Token) -> u64 {
+    close_any(token)
+}
+
+#[inline(always)]
+fn close_any(token: Token) -> u64 {
     if vendor::BUILT && token.is_shown() {
         return mirror::close(token);
     }
-    with_recorder(|recorder| recorder.close(token, None)).unwrap_or(0)
+    with_recorder(|recorder| recorder.close(token)).unwrap_or(0)
 }
 
 /// Lends the recorder that this thread has, whichever recording it belongs to.
-#[inline]
+#[inline(always)]
 fn with_recorder<R>(action: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
-    Busy::enter()?.recorder.as_deref_mut().map(action)
+    Busy::enter()?.last_recorder().map(action)
 }
 
 /// Marks this thread as inside the profiler. Sites reached meanwhile, in an allocator or in the
@@ -109,6 +117,12 @@ impl Busy {
         if self.recorder.as_ref().map(|recorder| recorder.epoch()) != epoch {
             self.replace();
         }
+        self.recorder.as_deref_mut()
+    }
+
+    /// The recorder that this thread has, whichever recording it belongs to.
+    #[inline(always)]
+    pub(crate) fn last_recorder(&mut self) -> Option<&mut Recorder> {
         self.recorder.as_deref_mut()
     }
 

@@ -1,39 +1,12 @@
-//! What a frame points to: a path, and this thread's statistics for it.
-#![allow(unsafe_code)]
+//! What a frame stands for: a path, and for a timed frame where this thread counts it.
 
-use std::ptr::{self, NonNull};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-
-use super::cells::{Node, SingleWriterU64};
+use super::single_writer::SingleWriterU64;
+use super::statistics::Node;
 use crate::catalog::PathId;
-
-/// A node, without the cost of counting references or checking an index.
-///
-/// Nodes are owned by their recorder's `ThreadState`, which never drops one. A `NodeRef` is kept
-/// only inside that recorder, so it never outlives its node.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct NodeRef(NonNull<Node>);
-
-impl NodeRef {
-    pub(super) fn new(owned: &Arc<Node>) -> Self {
-        Self(NonNull::from(&**owned))
-    }
-}
-
-impl std::ops::Deref for NodeRef {
-    type Target = Node;
-
-    #[inline(always)]
-    fn deref(&self) -> &Node {
-        // SAFETY: the node is alive, by the rule above, and is only ever shared.
-        unsafe { self.0.as_ref() }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
-    Timed(NodeRef),
+    Timed(Node),
     /// The frame only sets the path.
     Untimed(PathId),
     /// A wait, under this path.
@@ -42,10 +15,11 @@ pub(super) enum Place {
 
 impl Place {
     #[inline(always)]
-    pub(super) fn node(self) -> Option<NodeRef> {
+    pub(super) fn node(self) -> Option<Node> {
         if let Self::Timed(node) = self { Some(node) } else { None }
     }
 
+    #[inline(always)]
     pub(super) fn is_untimed(self) -> bool {
         matches!(self, Self::Untimed(_))
     }
@@ -54,32 +28,52 @@ impl Place {
 /// Set in the low half of a key, where no name's id reaches. The cache then has no child for it.
 const HIDES_CHILDREN: u64 = 1 << 30;
 
-const UNTIMED: *mut Node = ptr::null_mut();
-const WAITING: *mut Node = ptr::without_provenance_mut(1);
+/// These stand in place of a node's lines. A node's path line, the high half, is never zero.
+const UNTIMED: u64 = 0;
+const WAITING: u64 = 1;
 
-/// A [`Place`] in a frame. Other threads may look at it, but never follow its pointer.
+/// A [`Place`] in a frame.
 #[derive(Default)]
 pub(super) struct PlaceCell {
     /// The path, shifted as in a key of the children's cache.
     key: SingleWriterU64,
-    node: AtomicPtr<Node>,
+    lines: SingleWriterU64,
 }
 
 impl PlaceCell {
     #[inline(always)]
     pub(super) fn set(&self, place: Place) {
-        let (key, node) = match place {
-            Place::Timed(node) => (node.key, node.0.as_ptr()),
-            Place::Untimed(path) => (path.key(), UNTIMED),
-            Place::Waiting(path) => (path.key(), WAITING),
+        let (path, lines) = match place {
+            Place::Timed(node) => {
+                (node.path, u64::from(node.path_line) << 32 | u64::from(node.row_line))
+            }
+            Place::Untimed(path) => (path, UNTIMED),
+            Place::Waiting(path) => (path, WAITING),
         };
-        self.key.set(key);
-        self.node.store(node, Relaxed);
+        self.key.set(path.key());
+        self.lines.set(lines);
     }
 
-    /// Sends the scopes that open directly on this frame to the general path.
-    pub(super) fn hide_children(&self) {
-        self.key.set(self.key.get() | HIDES_CHILDREN);
+    #[inline(always)]
+    pub(super) fn get(&self) -> Place {
+        match self.lines.get() {
+            UNTIMED => Place::Untimed(self.path()),
+            WAITING => Place::Waiting(self.path()),
+            _ => Place::Timed(self.timed()),
+        }
+    }
+
+    /// The node of a frame that is known to be timed.
+    #[inline(always)]
+    pub(super) fn timed(&self) -> Node {
+        let lines = self.lines.get();
+        Node { path: self.path(), path_line: (lines >> 32) as u32, row_line: lines as u32 }
+    }
+
+    /// While this is set, a scope that opens directly on the frame is not taken for a plain one.
+    #[inline]
+    pub(super) fn set_hides_children(&self, hides: bool) {
+        self.key.set(self.path().key() | if hides { HIDES_CHILDREN } else { 0 });
     }
 
     #[inline]
@@ -89,23 +83,7 @@ impl PlaceCell {
 
     pub(super) fn copy_from(&self, other: &Self) {
         self.key.set(other.key.get());
-        self.node.store(other.node.load(Relaxed), Relaxed);
-    }
-
-    /// For the owning thread.
-    #[inline(always)]
-    pub(super) fn get(&self) -> Place {
-        match NonNull::new(self.node.load(Relaxed)) {
-            None => Place::Untimed(self.path()),
-            Some(node) if node.as_ptr() == WAITING => Place::Waiting(self.path()),
-            Some(node) => Place::Timed(NodeRef(node)),
-        }
-    }
-
-    /// For any thread: whether the frame is a wait, unless it is untimed.
-    pub(super) fn is_waiting(&self) -> Option<bool> {
-        let node = self.node.load(Relaxed);
-        (node != UNTIMED).then_some(node == WAITING)
+        self.lines.set(other.lines.get());
     }
 
     #[inline(always)]

@@ -1,35 +1,30 @@
-//! One thread's recorder, and the fast path through it.
-//!
-//! The fast path takes no lock, allocates nothing and has no read-modify-write instruction. Where
-//! it would have to, it changes nothing and leaves the scope to the general path in `scopes`.
+//! One thread's recorder: its state, and what both the fast and the general path need of it.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use foldhash::fast::FixedState;
-
-use opscope_format::record::{ArgsWriter, Details, MarkerScope, Thread};
+use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 use opscope_format::totals::CounterTotals;
 
+use super::activity::Call;
 use super::buffer::Lane;
 use super::call_ids::CallIds;
-use super::cells::{Node, SingleWriterU64};
-use super::children::Children;
-use super::clock::{self, Clock};
-use super::event::{self, Event, Numbers};
+use super::children::{Children, HIDDEN};
+use super::clock::Clock;
+use super::event::{self, Event};
+use super::frame_values::FrameValues;
 use super::mode::{Epoch, Mode};
-use super::place::{NodeRef, Place};
-use super::recent_names::RecentNames;
-use super::recording::ThreadState;
-use super::rules::{PROBED, ThreadRules};
+use super::name_cache::NameCache;
+use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, Payload};
 use super::stack::Stack;
+use super::statistics::{Arena, Node};
+use super::threads::ThreadState;
 use super::tickets::Arrival;
-use super::{Recording, Token, activity::Call};
-use crate::catalog::sites::Site;
-use crate::catalog::{IdMap, Name, NameId, PathId, names, paths};
+use super::{Recording, counters};
+use crate::catalog::sites::{Site, SiteKind};
+use crate::catalog::{Budget, IdMap, NameId, PathId, Role, names};
 use crate::{Number, os, vendor};
 
 thread_local! {
@@ -44,138 +39,100 @@ pub(crate) fn name_this_thread(name: &str) {
 }
 
 pub(crate) struct Recorder {
-    /// The mode in which the fast path applies.
+    /// The mode in which the fast path applies. It is never that in the work of a skipped step, or
+    /// under a vendor's tool.
     pub(super) fast_mode: Mode,
+    /// The same, but never unless the clock is the processor's counter. One comparison then tells a
+    /// plain scope all that it needs to know.
+    pub(super) counter_mode: Mode,
     pub(super) stack: Stack,
-    children: Children,
-    lane: Lane,
-    /// The greatest value when there is no trace.
+    pub(super) children: Children,
+    pub(super) statistics: Arena,
+    pub(super) lane: Lane,
+    /// Shorter spans are not drawn. It is the greatest value when there is no trace.
     pub(super) min_ticks: u64,
-
-    pub(super) recording: Arc<Recording>,
-    pub(super) state: Arc<ThreadState>,
-    /// By depth, for the frames of the general path.
-    pub(super) frame_details: Vec<FrameDetails>,
-    /// The frames that say which custom operator owns the work above them.
-    pub(super) owners: Vec<(Token, Option<Arc<Call>>)>,
-    pub(super) call_ids: CallIds,
-    /// The frames of tickets that bring their step, and whether that was skipped.
-    pub(super) steps: Vec<(Token, bool)>,
-    /// A ticket that no scope has claimed yet.
-    pub(super) arrival: Option<Arrival>,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: Payload,
+    /// By depth, for the frames that are not plain.
+    pub(super) frame_details: Vec<FrameDetails>,
+
+    pub(super) recording: Arc<Recording>,
+    /// Copies of the recording's.
+    epoch: Epoch,
+    clock: Clock,
+    has_trace: bool,
+    pub(super) thread: Thread,
+    pub(super) state: Arc<ThreadState>,
+    /// The custom operator that owns the work above a frame.
+    pub(super) owners: FrameValues<Option<Arc<Call>>>,
+    pub(super) call_ids: CallIds,
+    /// For tickets that bring their step: whether that was skipped.
+    pub(super) steps: FrameValues<bool>,
+    /// A ticket that no scope has claimed yet.
+    pub(super) arrival: Option<Arrival>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
-    pub(super) names: HashMap<Name<'static>, NameId, FixedState>,
-    recent_names: RecentNames,
+    pub(super) names: NameCache,
     counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
 }
 
-/// What the fast path leaves undone when it closes a scope.
-pub(super) enum Undone {
-    Everything,
-    /// All but reading the clock.
-    AfterClock(u64),
-    /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
-    Event {
-        end: u64,
-    },
-}
-
 impl Recorder {
-    #[inline(always)]
-    pub(super) fn try_open(&mut self, name: u32) -> Option<Token> {
-        if Mode::now() != self.fast_mode {
-            return None;
-        }
-        let node = self.children.get(self.stack.top().place.key(), name)?;
-        self.stack.push_shallow(Place::Timed(node), clock::tsc)
-    }
-
-    #[inline(always)]
-    pub(super) fn try_close(&mut self, token: Token) -> Result<(), Undone> {
-        let frame =
-            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
-        let end = clock::tsc();
-        let node = frame.place().node().ok_or(Undone::AfterClock(end))?;
-        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::AfterClock(end))?;
-        let bucket = node.row.bucket(timing.duration).ok_or(Undone::AfterClock(end))?;
-        node.count_in(bucket, timing.duration, u64::wrapping_add);
-        let before = (frame.path_total.get(), frame.row_total.get());
-        node.add_time(before, timing.duration, timing.own, u64::wrapping_add);
-        if timing.duration >= self.min_ticks {
-            let record = event::plain_span(node.path(), frame.start.get(), end);
-            self.lane.try_push(record).ok_or(Undone::Event { end })?;
-        }
-        self.stack.pop(timing.own);
-        Ok(())
-    }
-
-    /// Completes [`Undone::Event`].
-    pub(super) fn emit_and_pop(&mut self, end: u64) {
-        let frame = self.stack.top();
-        let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
-        if let Some(node) = frame.place().node() {
-            self.emit(&Event::span(node.path(), start, end));
-        }
-        self.stack.pop(own);
-    }
-
     pub(super) fn new(recording: Arc<Recording>) -> Self {
         let systems = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread =
             RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
         let stack = Stack::new();
-        let state = Arc::new(ThreadState {
-            thread,
-            cells: Mutex::default(),
-            frames: Mutex::new(Arc::clone(stack.frames())),
-            dropped_events: SingleWriterU64::default(),
+        let state = Arc::new(ThreadState::new(thread, stack.frames()));
+        let shared = Arc::clone(&state);
+        let statistics = Arena::new(move |lines| {
+            // The old array is freed after the lock is.
+            let _old = std::mem::replace(&mut *os::lock(&shared.statistics), Arc::clone(lines));
         });
-        recording.join(&state);
+        recording.threads.join(&state);
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
+            counter_mode: Mode::NEVER,
             stack,
             children: Children::new(),
+            statistics,
             lane: Lane::new(thread),
             min_ticks: recording.min_ticks(),
+            payload: Payload::default(),
+            frame_details: Vec::new(),
+            epoch: recording.epoch,
+            clock: recording.clock,
+            has_trace: recording.pool.is_some(),
             thread_rules: recording.rules.as_ref().map(ThreadRules::new),
             recording,
+            thread,
             state,
-            frame_details: Vec::new(),
+            owners: FrameValues::default(),
             call_ids: CallIds::default(),
-            owners: Vec::new(),
-            steps: Vec::new(),
+            steps: FrameValues::default(),
             arrival: None,
-            payload: Payload::default(),
-            names: HashMap::default(),
-            recent_names: RecentNames::new(),
+            names: NameCache::new(),
             counters: IdMap::default(),
         };
         recorder.choose_path();
         recorder
     }
 
-    /// The fast path stays off while a ticket waits to be claimed, in the work of a skipped step,
-    /// and under a vendor's tool.
-    #[inline]
+    /// Sets the modes in which the fast path applies.
     pub(super) fn choose_path(&mut self) {
-        let is_fast = self.arrival.is_none()
-            && self.brought_step() != Some(true)
-            && matches!(self.recording.clock, Clock::Tsc)
-            && !vendor::is_attached();
-        self.fast_mode = if is_fast { Mode::timing(self.epoch()) } else { Mode::NEVER };
+        let is_fast = self.brought_step() != Some(true) && !vendor::is_attached();
+        self.fast_mode = if is_fast { Mode::timing(self.epoch) } else { Mode::NEVER };
+        let has_counter = matches!(self.clock, Clock::Counter);
+        self.counter_mode = if has_counter { self.fast_mode } else { Mode::NEVER };
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn epoch(&self) -> Epoch {
-        self.recording.epoch
+        self.epoch
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clock(&self) -> Clock {
-        self.recording.clock
+        self.clock
     }
 
     #[inline]
@@ -185,44 +142,49 @@ impl Recorder {
 
     #[cfg(feature = "cuda")]
     pub(crate) fn thread(&self) -> Thread {
-        self.state.thread
+        self.thread
     }
 
     /// False while paused, and in a step that the schedule leaves out.
     #[inline]
     pub(crate) fn is_timing(&self) -> bool {
         let mode = Mode::now();
-        self.brought_step().map_or(mode, |is_skipped| mode.in_step(is_skipped))
-            == Mode::timing(self.epoch())
+        mode == self.fast_mode
+            || self.brought_step().map_or(mode, |is_skipped| mode.in_step(is_skipped))
+                == Mode::timing(self.epoch)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_trace(&self) -> bool {
-        self.recording.pool.is_some()
+        self.has_trace
     }
 
     /// The id of a name given at run time, unless the filter leaves it out.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(&mut self, site: &'static Site, text: &str) -> Option<NameId> {
-        self.recent_names.get(site, text).or_else(|| self.look_up(site, text))
+        let asker = std::ptr::from_ref(site).addr();
+        self.names.get(asker, text).unwrap_or_else(|| self.look_up(site, asker, text))
     }
 
-    fn look_up(&mut self, site: &'static Site, text: &str) -> Option<NameId> {
+    #[cold]
+    fn look_up(&mut self, site: &'static Site, asker: usize, text: &str) -> Option<NameId> {
         let name = site.named(text);
-        let known: &HashMap<Name<'_>, NameId, FixedState> = &self.names;
-        if let Some(&id) = known.get(&name) {
-            self.recent_names.insert(site, text, id);
-            return Some(id);
+        let id = name.passes(&self.recording.filter).then(|| match site.kind {
+            // A counter's value outlives the recording, and so must its name.
+            SiteKind::Counter => names::lasting(name),
+            _ => {
+                self.recording.catalog.intern(name, Budget::Names).unwrap_or(NameId::TOO_MANY_NAMES)
+            }
+        });
+        match id {
+            // It is not remembered, so that a name for each request cannot push the others out.
+            Some(NameId::TOO_MANY_NAMES) => self.note_overflow(NameId::TOO_MANY_NAMES),
+            id => self.names.insert(asker, text, id),
         }
-        let id = name.passes(&self.recording.filter).then(|| names::run_time(name))?;
-        if id != NameId::TOO_MANY_NAMES {
-            self.names.insert(*id.get(), id);
-        }
-        self.note_overflow(id);
-        Some(id)
+        id
     }
 
-    /// Markers and counters have no row that would show it.
+    /// Markers have no row that would show it.
     #[inline]
     fn note_overflow(&self, name: NameId) {
         if name == NameId::TOO_MANY_NAMES {
@@ -230,60 +192,104 @@ impl Recorder {
         }
     }
 
+    /// The node of `name` under `parent`, and whether the name is a custom operator's.
     #[inline]
-    pub(super) fn child(&mut self, parent: PathId, name: NameId) -> NodeRef {
-        self.children.get(parent.key(), name.0).unwrap_or_else(|| self.hidden_child(parent, name))
+    pub(super) fn child(&mut self, parent: PathId, name: NameId) -> (Node, bool) {
+        match self.cached_child(parent, name.0) {
+            Some(node) => (node, false),
+            None => self.hidden_child(parent, name),
+        }
     }
 
-    /// A child that the fast path does not find: it is new, or it has collectors.
-    #[cold]
-    fn hidden_child(&mut self, parent: PathId, name: NameId) -> NodeRef {
-        self.children.get(parent.key(), name.0 | PROBED).unwrap_or_else(|| {
-            let node = self.node(paths::child(parent, name));
-            let key = if self.is_probed(node) { name.0 | PROBED } else { name.0 };
-            self.children.insert(parent.key(), key, node);
+    #[inline(always)]
+    fn cached_child(&self, parent: PathId, key: u32) -> Option<Node> {
+        let child = self.children.get(parent.key(), key)?;
+        Some(self.statistics.try_enter(child.path, child.path_line)?.0)
+    }
+
+    /// A child that the fast path does not find: it is new, a custom operator, or has collectors.
+    #[inline(never)]
+    fn hidden_child(&mut self, parent: PathId, name: NameId) -> (Node, bool) {
+        let is_custom = self.recording.catalog.name(name).role == Role::Custom;
+        let node = self.cached_child(parent, name.0 | HIDDEN).unwrap_or_else(|| {
+            let node = self.node(self.recording.catalog.child(parent, name));
+            let key = if is_custom || self.is_probed(node) { name.0 | HIDDEN } else { name.0 };
+            self.children.insert(parent.key(), key, node.path, node.path_line);
             node
-        })
+        });
+        (node, is_custom)
     }
 
     /// Finds or makes this thread's statistics for `path`.
-    pub(super) fn node(&self, path: PathId) -> NodeRef {
-        let cells = &mut *os::lock(&self.state.cells);
-        let row = cells.rows.entry(path.get().row).or_default();
-        NodeRef::new(
-            cells.paths.entry(path).or_insert_with(|| Arc::new(Node::new(path, Arc::clone(row)))),
-        )
+    pub(super) fn node(&mut self, path: PathId) -> Node {
+        self.statistics.node(path, self.recording.catalog.path(path).row)
     }
 
-    #[inline]
-    pub(super) fn emit(&mut self, event: &Event<'_>) {
-        let Some(pool) = &self.recording.pool else {
-            return;
-        };
-        let new_chunk = !self.lane.has_room(event.words());
-        if !self.lane.push(pool, event) {
-            self.state.dropped_events.increment();
-        } else if new_chunk {
-            self.min_ticks = self.recording.min_ticks();
+    /// Appends an event of at most `words` words, which `fill` writes and counts.
+    #[inline(always)]
+    fn write_event(&mut self, words: usize, fill: impl FnOnce(event::Slots<'_>) -> usize) {
+        if self.lane.has_room(words) || self.renew_chunk(words) {
+            self.lane.write(fill);
         }
     }
 
-    #[inline]
-    fn emit_with_args(&mut self, event: Event<'_>, args: &ArgsWriter) {
+    /// Gives false if the event has to be dropped.
+    #[cold]
+    fn renew_chunk(&mut self, words: usize) -> bool {
+        let Some(pool) = &self.recording.pool else {
+            return false;
+        };
+        let has_chunk = self.lane.renew(pool, words);
+        match has_chunk {
+            true => self.min_ticks = self.recording.min_ticks(),
+            false => self.state.dropped_events.increment(),
+        }
+        has_chunk
+    }
+
+    #[inline(always)]
+    pub(super) fn emit(&mut self, event: &Event<'_>) {
+        if self.has_trace {
+            self.write_event(event.words(), |slots| event.encode(slots));
+        }
+    }
+
+    #[inline(always)]
+    fn note_cut(&self, args: &ArgsWriter) {
         if args.is_cut() {
+            std::hint::cold_path();
             self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
         }
-        self.emit(&event.with_args(args.args()));
     }
 
+    /// Draws a span that was on no stack, or that never ended.
     #[inline]
-    pub(super) fn emit_span(&mut self, span: Event<'_>, details: &Details, args: &ArgsWriter) {
-        self.emit_with_args(span.with_details(details, &mut Numbers::default()), args);
+    pub(super) fn emit_span(&mut self, span: event::Times, details: &Details, args: &ArgsWriter) {
+        self.note_cut(args);
+        let args = args.args();
+        self.write_event(event::most_span_words(args), |it| {
+            event::encode_span(it, span, details, args)
+        });
+    }
+
+    /// Draws the frame at `depth`, with the arguments that it keeps.
+    #[inline(always)]
+    pub(super) fn emit_frame(&mut self, depth: usize, span: event::Times, details: &Details) {
+        let args = self.frame_details.get(depth).map(|kept| &kept.payload.args);
+        args.into_iter().for_each(|args| self.note_cut(args));
+        let words = event::most_span_words(args.map_or(Args::default(), ArgsWriter::args));
+        if self.lane.has_room(words) || self.renew_chunk(words) {
+            let args = self.frame_details.get(depth).map(|kept| kept.payload.args.args());
+            self.lane
+                .write(|slots| event::encode_span(slots, span, details, args.unwrap_or_default()));
+        }
     }
 
     pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
         self.note_overflow(name);
-        self.emit_with_payload(Event::marker(name, self.clock().now(), scope));
+        if self.has_trace {
+            self.emit_with_payload(Event::marker(name, self.clock.now(), scope));
+        }
     }
 
     /// Draws a device's live bytes. The arguments in `payload` are those of its tags.
@@ -293,35 +299,54 @@ impl Recorder {
 
     #[inline]
     fn emit_with_payload(&mut self, event: Event<'_>) {
-        let payload = std::mem::take(&mut self.payload);
-        self.emit_with_args(event, &payload.args);
-        self.payload = payload;
+        let args = std::mem::take(&mut self.payload.args);
+        self.note_cut(&args);
+        self.emit(&event.with_args(args.args()));
+        self.payload.args = args;
     }
 
-    /// Notes a counter's new value.
-    pub(crate) fn sample(&mut self, name: NameId, value: Number, time: u64) {
-        self.note_overflow(name);
-        let shared = || Arc::clone(os::lock(&self.state.cells).counters.entry(name).or_default());
-        os::lock(self.counters.entry(name).or_insert_with(shared)).add(&CounterTotals::of(value));
+    /// Changes a counter, and notes its new value.
+    #[inline]
+    pub(crate) fn update_counter(
+        &mut self,
+        name: NameId,
+        counter: &counters::Counter,
+        update: counters::Update,
+        operand: Number,
+    ) {
+        let (clock, has_trace) = (self.clock, self.has_trace);
+        let (value, time) =
+            counter.apply(update, operand, || if has_trace { clock.now() } else { 0 });
+        let shared = || Arc::clone(os::lock(&self.state.counters).entry(name).or_default());
+        os::lock(self.counters.entry(name).or_insert_with(shared)).add_value(value);
         if value.as_f64().is_finite() {
             self.emit(&Event::counter(name, time, value));
         }
     }
 
+    /// For an update of a counter that was made past the limit on names, and so has no value.
+    #[cold]
+    pub(crate) fn note_ignored_update(&self) {
+        self.recording.incidents.ignored_updates.fetch_add(1, Relaxed);
+    }
+
     /// At the thread's end.
     pub(super) fn retire(mut self: Box<Self>) {
-        RETIRED_AS.set(Some(self.state.thread));
-        let end = self.clock().now();
+        RETIRED_AS.set(Some(self.thread));
+        let end = self.clock.now();
         for open in self.state.open_scopes() {
-            self.emit(&open.unfinished(end, &mut Numbers::default()));
+            if self.has_trace {
+                let (span, details) = open.unfinished(end);
+                self.emit_span(span, &details, &ArgsWriter::default());
+            }
             self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
         }
-        while let Some((_, call)) = self.owners.pop() {
+        while let Some(call) = self.owners.pop() {
             self.release(call);
         }
         if let Some(pool) = &self.recording.pool {
             self.lane.close(pool);
         }
-        self.recording.leave(&self.state);
+        self.recording.threads.leave(&self.state);
     }
 }

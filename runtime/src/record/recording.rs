@@ -9,13 +9,13 @@ use opscope_format::totals::Totals;
 use slab::Slab;
 
 use super::buffer::Pool;
-use super::cells::{Cells, SingleWriterU64};
 use super::clock::Clock;
-use super::event::{Event, Numbers};
+use super::event::Times;
+use super::gaps::Gaps;
 use super::mode::{self, Epoch};
 use super::rules::OperatorRules;
-use super::stack::{self, Frame};
-use crate::catalog::{Filter, IdMap, NameId, PathId};
+use super::threads::Threads;
+use crate::catalog::{Catalog, Filter, Name, NameId, PathId};
 use crate::report::Lost;
 use crate::{limits, os};
 
@@ -36,6 +36,8 @@ pub(crate) struct Recording {
     pub(crate) epoch: Epoch,
     pub(crate) clock: Clock,
     pub(crate) start: Anchor,
+    gaps: Mutex<Gaps>,
+    pub(crate) catalog: Catalog,
     pub(crate) filter: Arc<Filter>,
     pub(crate) rules: Option<Arc<OperatorRules>>,
     /// Present when there is a trace.
@@ -46,7 +48,7 @@ pub(crate) struct Recording {
     pub(crate) incidents: Incidents,
     /// The greatest call id that a thread has been given.
     pub(super) last_call_id: AtomicU64,
-    threads: Mutex<Threads>,
+    pub(super) threads: Threads,
     /// What is open but on no stack. Sharded by thread.
     pub(super) detached: [Shard; 16],
 }
@@ -58,7 +60,7 @@ pub(super) struct Shard(pub(super) Mutex<Slab<Open>>);
 /// Rare things that the report warns of.
 #[derive(Default)]
 pub(crate) struct Incidents {
-    /// Events that could not be written, or that dead threads had dropped.
+    /// Events that could not be written.
     pub(crate) lost_events: AtomicU64,
     /// Records of GPU work that were dropped, and that had no usable times.
     pub(crate) dropped_gpu_records: AtomicU64,
@@ -66,23 +68,10 @@ pub(crate) struct Incidents {
     pub(crate) cut_arguments: AtomicU64,
     /// Run-time names that were past the limits.
     pub(crate) names_overflowed: AtomicBool,
+    /// Updates of counters that were made past those limits.
+    pub(crate) ignored_updates: AtomicU64,
     /// Scopes still open when their thread ended.
     pub(crate) abandoned_scopes: AtomicU64,
-}
-
-#[derive(Default)]
-struct Threads {
-    /// With each thread, its statistics at the last reset.
-    live: IdMap<usize, (Arc<ThreadState>, Totals)>,
-    dead: Totals,
-}
-
-/// The part of a recorder that other threads read.
-pub(super) struct ThreadState {
-    pub(super) thread: Thread,
-    pub(super) cells: Mutex<Cells>,
-    pub(super) frames: Mutex<Arc<[Frame]>>,
-    pub(super) dropped_events: SingleWriterU64,
 }
 
 /// A scope that has begun and not ended.
@@ -100,34 +89,20 @@ pub(crate) struct Open {
 }
 
 impl Open {
-    pub(crate) fn name(&self) -> NameId {
-        if self.kind == Kind::Wait { NameId::WAIT } else { self.path.get().row }
+    pub(crate) fn name<'a>(&self, catalog: &'a Catalog) -> Name<'a> {
+        catalog.name(if self.kind == Kind::Wait {
+            NameId::WAIT
+        } else {
+            catalog.path(self.path).row
+        })
     }
 
-    /// Its event, for when it will never end: cut off at `end`, and marked.
-    pub(crate) fn unfinished<'a>(&self, end: u64, numbers: &'a mut Numbers) -> Event<'a> {
+    /// Its span, for when it will never end: cut off at `end`, and marked.
+    pub(crate) fn unfinished(&self, end: u64) -> (Times, Details) {
         let &Self { kind, call, parent, .. } = self;
         let depth = if self.depth as usize > limits::PLAIN_DEPTH { self.depth } else { 0 };
         let details = Details { is_unfinished: true, depth, call, parent, ..Details::of(kind) };
-        Event::span(self.path, self.start, end.max(self.start)).with_details(&details, numbers)
-    }
-}
-
-impl ThreadState {
-    pub(super) fn open_scopes(&self) -> Vec<Open> {
-        let frames = Arc::clone(&os::lock(&self.frames));
-        let open = stack::read(&frames).map(|stack::Seen { depth, path, is_waiting, start }| {
-            let kind = if is_waiting { Kind::Wait } else { Kind::Scope };
-            let (thread, depth) = (Some(self.thread), depth as u32 + 1);
-            Open { start, thread, depth, path, kind, call: NO_CALL, parent: NO_CALL }
-        });
-        open.collect()
-    }
-
-    /// Reads a copy of the index, so that the owner never waits for the reading.
-    fn read(&self, baseline: &mut Totals, reset: bool, into: &mut Totals) {
-        let cells = os::lock(&self.cells).clone();
-        cells.read(baseline, reset, into);
+        (Times { path: self.path, start: self.start, end: end.max(self.start) }, details)
     }
 }
 
@@ -141,10 +116,13 @@ impl Recording {
         has_schedule: bool,
     ) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
+        let start = clock.anchor();
         Self {
             epoch: Epoch(EPOCHS.fetch_add(1, Relaxed)),
             clock,
-            start: clock.anchor(),
+            start,
+            gaps: Mutex::new(Gaps::new(start)),
+            catalog: Catalog::new(),
             filter: Arc::new(filter),
             rules,
             pool,
@@ -152,9 +130,23 @@ impl Recording {
             has_schedule,
             incidents: Incidents::default(),
             last_call_id: AtomicU64::new(NO_CALL),
-            threads: Mutex::default(),
+            threads: Threads::default(),
             detached: Default::default(),
         }
+    }
+
+    /// The present moment. Its nanoseconds include any time for which the system's clock stood while
+    /// the ticks went on, so the rate between two anchors is always the ticks' true one.
+    pub(crate) fn anchor(&self) -> Anchor {
+        match self.clock {
+            Clock::Counter => os::lock(&self.gaps).anchor(),
+            other => other.anchor(),
+        }
+    }
+
+    /// What the anchors so far have added to the system's clock.
+    pub(crate) fn gap_ns(&self) -> i64 {
+        os::lock(&self.gaps).ns
     }
 
     /// Spans under this many ticks need not be buffered. It errs low: the writer decides exactly.
@@ -164,41 +156,20 @@ impl Recording {
         } else if self.min_duration_ns == 0 {
             return 0;
         }
-        let now = self.clock.anchor();
+        let now = self.anchor();
         let is_rough = now.ns.saturating_sub(self.start.ns) < 100_000;
         let ticks = Rate::between(self.start, now).ticks(self.min_duration_ns);
         ticks - ticks / if is_rough { 2 } else { 64 }
     }
 
-    pub(super) fn join(&self, state: &Arc<ThreadState>) {
-        let entry = (Arc::clone(state), Totals::default());
-        os::lock(&self.threads).live.insert(Arc::as_ptr(state).addr(), entry);
-    }
-
-    /// Folds a dead thread's statistics in with the others'.
-    pub(super) fn leave(&self, state: &Arc<ThreadState>) {
-        let mut threads = os::lock(&self.threads);
-        if let Some((_, mut baseline)) = threads.live.remove(&Arc::as_ptr(state).addr()) {
-            state.read(&mut baseline, false, &mut threads.dead);
-            self.incidents.lost_events.fetch_add(state.dropped_events.get(), Relaxed);
-        }
-    }
-
+    /// The threads' statistics since the last reset. Callers take turns.
     pub(crate) fn totals(&self, reset: bool) -> Totals {
-        let mut threads = os::lock(&self.threads);
-        let mut totals =
-            if reset { std::mem::take(&mut threads.dead) } else { threads.dead.clone() };
-        for (state, baseline) in threads.live.values_mut() {
-            state.read(baseline, reset, &mut totals);
-        }
-        totals
+        self.threads.totals(reset)
     }
 
     pub(crate) fn lost_events(&self) -> u64 {
         let overwritten = self.pool.as_ref().map_or(0, Pool::overwritten);
-        let threads = os::lock(&self.threads);
-        let dropped: u64 = threads.live.values().map(|(state, _)| state.dropped_events.get()).sum();
-        overwritten + dropped + self.incidents.lost_events.load(Relaxed)
+        overwritten + self.threads.dropped_events() + self.incidents.lost_events.load(Relaxed)
     }
 
     /// All that the recording has lost so far.
@@ -212,11 +183,7 @@ impl Recording {
 
     /// Oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
-        let mut open: Vec<_> = os::lock(&self.threads)
-            .live
-            .values()
-            .flat_map(|(state, _)| state.open_scopes())
-            .collect();
+        let mut open = Vec::from_iter(self.threads.live().iter().flat_map(|it| it.open_scopes()));
         for shard in &self.detached {
             open.extend(os::lock(&shard.0).iter().map(|(_, &open)| open));
         }
@@ -228,6 +195,6 @@ impl Recording {
 
     /// Frees what parked threads would otherwise keep alive after the finish.
     pub(crate) fn release(&self) {
-        *os::lock(&self.threads) = Threads::default();
+        self.threads.release();
     }
 }

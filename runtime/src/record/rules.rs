@@ -1,6 +1,6 @@
 //! Operators that a recording singles out: to split their rows, or to run collectors around them.
 //!
-//! Neither touches the fast path. Only sites with details have arguments, and the path of an
+//! Neither slows a plain scope. Only sites with details have arguments, and the path of an
 //! operator with collectors is cached under a key that the fast path never asks for.
 
 use std::fmt::{Debug, Write};
@@ -11,14 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use opscope_format::record::Value;
 
 use super::Recorder;
-use super::place::NodeRef;
-use crate::catalog::names::{self, Label};
-use crate::catalog::{Filter, IdMap, Name, NameId, PathId, Role, prefix_hint};
+use super::statistics::Node;
+use crate::catalog::{Budget, Catalog, Filter, IdMap, Name, NameId, PathId, Role, prefix_hint};
 use crate::metric::{RowMetric, Unavailable};
 use crate::{Error, limits, os};
 
-/// Added to a name in the children's cache. No id is this large.
-pub(super) const PROBED: u32 = 1 << 31;
 /// The variant of the calls that come after the limit.
 const OVERFLOW: &str = "overflow";
 
@@ -69,8 +66,8 @@ fn rules<T: Clone>(setting: &str, given: &[(String, T)]) -> Result<Vec<Rule<T>>,
     given.iter().map(rule).collect()
 }
 
-fn matching<T>(rules: &[Rule<T>], name: NameId) -> RuleBits {
-    let accepted = rules.iter().enumerate().filter(|(_, rule)| name.get().passes(&rule.filter));
+fn matching<T>(rules: &[Rule<T>], name: Name<'_>) -> RuleBits {
+    let accepted = rules.iter().enumerate().filter(|(_, rule)| name.passes(&rule.filter));
     accepted.fold(0, |all, (index, _)| all | 1 << index)
 }
 
@@ -138,8 +135,8 @@ pub(super) struct ThreadRules {
     probes: IdMap<PathId, RuleBits>,
     /// By rule. Calls inside each other each need their own.
     idle: Vec<Vec<Box<dyn Probe>>>,
-    /// The rows whose calls are being measured.
-    measured: Vec<NameId>,
+    /// The lines of the rows whose calls are being measured.
+    measured: Vec<u32>,
     variant: String,
 }
 
@@ -158,16 +155,18 @@ impl ThreadRules {
         })
     }
 
-    fn splits(&mut self, name: NameId) -> RuleBits {
-        *self.splits.entry(name).or_insert_with(|| matching(&self.given.splits, name))
+    fn splits(&mut self, catalog: &Catalog, name: NameId) -> RuleBits {
+        *self.splits.entry(name).or_insert_with(|| matching(&self.given.splits, catalog.name(name)))
     }
 
     /// A glob may name the site or the row. A custom operator is measured through its body.
-    fn probes(&mut self, path: PathId) -> RuleBits {
+    fn probes(&mut self, catalog: &Catalog, path: PathId) -> RuleBits {
         *self.probes.entry(path).or_insert_with(|| {
-            let is_body = path.get().source.get().role == Role::Body;
-            let site = if is_body { path.get().parent.get().source } else { path.get().source };
-            matching(&self.given.probes, site) | matching(&self.given.probes, path.get().row)
+            let path = catalog.path(path);
+            let is_body = catalog.name(path.source).role == Role::Body;
+            let site = if is_body { catalog.path(path.owner).source } else { path.source };
+            let [site, row] = [site, path.row].map(|name| catalog.name(name));
+            matching(&self.given.probes, site) | matching(&self.given.probes, row)
         })
     }
 }
@@ -176,7 +175,9 @@ impl Recorder {
     /// Whether the arguments of `name` are needed even with no trace.
     #[inline]
     pub(crate) fn is_split(&mut self, name: NameId) -> bool {
-        self.thread_rules.as_mut().is_some_and(|thread_rules| thread_rules.splits(name) != 0)
+        self.thread_rules
+            .as_mut()
+            .is_some_and(|thread_rules| thread_rules.splits(&self.recording.catalog, name) != 0)
     }
 
     /// The name of the row for the arguments in `payload`.
@@ -184,7 +185,7 @@ impl Recorder {
         let Some(thread_rules) = self.thread_rules.as_deref_mut() else {
             return name;
         };
-        let rules = thread_rules.splits(name);
+        let rules = thread_rules.splits(&self.recording.catalog, name);
         let ThreadRules { given, variant, .. } = thread_rules;
         variant.clear();
         // In the rules' order: that of the arguments may differ from call to call.
@@ -204,16 +205,18 @@ impl Recorder {
         if variant.is_empty() {
             return name;
         }
-        let whole = Name { variant: Some(variant), ..*name.get() };
-        let known: &IdMap<Name<'_>, NameId> = &self.names;
-        if let Some(&id) = known.get(&whole) {
+        // No site has an odd address.
+        let (catalog, asker) = (&self.recording.catalog, 2 * name.0 as usize + 1);
+        if let Some(Some(id)) = self.names.get(asker, variant) {
             return id;
         }
-        let Some(id) = names::label(Label::Variant, whole) else {
+        let whole = Name { variant: Some(variant), ..catalog.name(name) };
+        let Some(id) = catalog.intern(whole, Budget::Variants) else {
             raise(&given.has_too_many_variants);
-            return names::constant(Name { variant: Some(OVERFLOW), ..whole });
+            let overflow = Name { variant: Some(OVERFLOW), ..whole };
+            return catalog.intern(overflow, Budget::OverflowVariant).unwrap_or(name);
         };
-        self.names.insert(*id.get(), id);
+        self.names.insert(asker, variant, Some(id));
         id
     }
 
@@ -225,7 +228,7 @@ impl Recorder {
         late: &opscope_format::record::ArgsWriter,
     ) {
         if let Some(thread_rules) = self.thread_rules.as_deref_mut() {
-            let rules = thread_rules.splits(name);
+            let rules = thread_rules.splits(&self.recording.catalog, name);
             among(&thread_rules.given.splits, rules)
                 .filter(|(_, rule)| late.args().into_iter().any(|(key, _)| key == rule.what))
                 .for_each(|(_, rule)| raise(&rule.came_late));
@@ -233,26 +236,25 @@ impl Recorder {
     }
 
     #[inline]
-    pub(super) fn is_probed(&mut self, node: NodeRef) -> bool {
-        self.thread_rules.as_mut().is_some_and(|thread_rules| thread_rules.probes(node.path()) != 0)
+    pub(super) fn is_probed(&mut self, node: Node) -> bool {
+        self.thread_rules.as_mut().is_some_and(|thread_rules| {
+            thread_rules.probes(&self.recording.catalog, node.path) != 0
+        })
     }
 
     /// A call inside another of its row is not measured again, as its time is not counted again.
     #[cold]
-    pub(super) fn start_probes(&mut self, node: NodeRef) -> Option<Probes> {
+    pub(super) fn start_probes(&mut self, node: Node) -> Option<Probes> {
         let thread_rules =
-            self.thread_rules.as_deref_mut().filter(|it| !it.measured.contains(&node.name))?;
+            self.thread_rules.as_deref_mut().filter(|it| !it.measured.contains(&node.row_line))?;
         if thread_rules.measured.len() >= limits::MEASURED_DEPTH {
             let reason = format!("over {} measured calls were open", limits::MEASURED_DEPTH);
             let why = Unavailable::new(reason, "attach collectors to fewer operators");
-            RowMetric::add_all(
-                &mut os::lock(&node.row.optional).metrics,
-                &[RowMetric::failed(why)],
-            );
+            self.add_metrics(node, &[RowMetric::failed(why)]);
             return None;
         }
-        thread_rules.measured.push(node.name);
-        let rules = thread_rules.probes(node.path());
+        thread_rules.measured.push(node.row_line);
+        let rules = thread_rules.probes(&self.recording.catalog, node.path);
         let take = |(index, rule): (usize, &Rule<Arc<dyn ProbeMaker>>)| {
             raise(&rule.was_applied);
             (index, thread_rules.idle[index].pop().unwrap_or_else(|| rule.what.make()))
@@ -262,9 +264,14 @@ impl Recorder {
         Some(Probes(probes))
     }
 
+    fn add_metrics(&self, node: Node, metrics: &[RowMetric]) {
+        let row = self.recording.catalog.path(node.path).row;
+        RowMetric::add_all(os::lock(&self.state.metrics).entry(row).or_default(), metrics);
+    }
+
     /// Where two rules give a metric of one name, the first counts.
     #[cold]
-    pub(super) fn stop_probes(&mut self, node: NodeRef, Probes(mut probes): Probes) {
+    pub(super) fn stop_probes(&mut self, node: Node, Probes(mut probes): Probes) {
         probes.iter_mut().rev().for_each(|(_, probe)| probe.synchronize());
         probes.iter_mut().rev().for_each(|(_, probe)| probe.stop());
         let mut metrics: Vec<RowMetric> = Vec::new();
@@ -273,9 +280,9 @@ impl Recorder {
                 metrics.push(metric);
             }
         }
-        RowMetric::add_all(&mut os::lock(&node.row.optional).metrics, &metrics);
+        self.add_metrics(node, &metrics);
         if let Some(thread_rules) = &mut self.thread_rules {
-            thread_rules.measured.retain(|&row| row != node.name);
+            thread_rules.measured.retain(|&row| row != node.row_line);
             probes.into_iter().for_each(|(rule, probe)| thread_rules.idle[rule].push(probe));
         }
     }

@@ -1,18 +1,29 @@
-//! The general path: scopes with details, waits, pauses, other clocks, and any order of closing.
+//! The general path: first calls, custom operators, polls, waits, pauses, collectors, very deep
+//! stacks, and any order of closing.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use opscope_format::record::{ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 
 use super::activity::Call;
-use super::clock::Clock;
-use super::event::Event;
-use super::place::{NodeRef, Place};
+use super::event::Times;
+use super::place::Place;
 use super::rules::Probes;
 use super::stack::Timing;
+use super::statistics::{Node, TotalsBefore};
 use super::{Recorder, Token};
-use crate::catalog::{NameId, PathId, Role};
+use crate::catalog::{NameId, PathId};
 use crate::{limits, os};
+
+thread_local! {
+    static USES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// For tests: how often this thread has opened or closed a scope on the general path.
+pub fn general_path_uses() -> u64 {
+    USES.get()
+}
 
 /// What a call brings besides its name.
 #[derive(Default)]
@@ -24,15 +35,24 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.work = Work::default();
         self.args.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.work == Work::default() && self.args.args().is_empty()
+        self.work.flops | self.work.bytes == 0 && self.args.args().0.is_empty()
+    }
+
+    /// Takes over the work and the arguments. `other` gets the memory of the old arguments.
+    #[inline(always)]
+    pub(super) fn take_from(&mut self, other: &mut Self) {
+        self.work = other.work;
+        if !other.args.args().0.is_empty() || !self.args.args().0.is_empty() {
+            std::mem::swap(&mut self.args, &mut other.args);
+        }
     }
 
     /// The name of a custom operator's own code.
@@ -45,47 +65,48 @@ impl Payload {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Opening {
     pub(super) kind: Kind,
-    /// The id of the call that it is a poll or the body of.
+    /// The id of the call that it is, or is a poll or the body of.
     pub(super) call: u64,
     /// Whether it is left out of the trace.
     pub(super) is_hidden: bool,
 }
 
-/// What a frame of the general path keeps until it closes.
+/// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
-    opening: Opening,
-    parent: u64,
-    payload: Payload,
-    queued: Option<Queued>,
+    pub(super) payload: Payload,
+    pub(super) opening: Opening,
+    pub(super) parent: u64,
+    pub(super) queued: Option<Queued>,
+    /// Whether it is a scope that the fast path can close.
+    pub(super) is_quick_to_close: bool,
     probes: Option<Probes>,
 }
 
 impl Recorder {
     /// Opens a scope, with what has been put in `payload`.
+    #[inline(never)]
     pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
-        let node = self.child(self.stack.path(), name);
-        if name.get().role == Role::Custom {
-            let body = self.child(node.path(), self.payload.body());
-            let Some(call) = self.begin_call(node.path()) else {
-                return self.push_untimed(body.path());
+        USES.set(USES.get() + 1);
+        let (node, is_custom) = self.child(self.stack.path(), name);
+        if is_custom {
+            let (body, _) = self.child(node.path, self.payload.body());
+            let Some(call) = self.begin_call(node.path) else {
+                return self.push_untimed(body.path);
             };
             let opening = Opening { kind: Kind::Body, call: call.id(), is_hidden: false };
             let token = self.push_timed(body, opening);
             return self.set_owner(token, Some(call));
         }
         if !self.is_timing() {
-            return self.push_untimed(node.path());
+            return self.push_untimed(node.path);
         }
         let is_plain = self.payload.is_empty()
-            && self.arrival.is_none()
             && !self.stack.top().place.hides_children()
-            && !self.is_probed(node);
-        if is_plain
-            && matches!(self.clock(), Clock::Tsc)
-            && self.stack.depth() < limits::PLAIN_DEPTH
-        {
-            return self.push(Place::Timed(node));
+            && !self.is_probed(node)
+            && self.stack.depth() < limits::PLAIN_DEPTH;
+        if is_plain {
+            return Some(self.push(Place::Timed(node))?.on(self.clock()));
         }
         self.push_timed(node, Opening::default())
     }
@@ -93,10 +114,10 @@ impl Recorder {
     /// As [`Self::open`], for a plain name whose arguments may change before it closes.
     #[cfg(feature = "tracing")]
     pub(crate) fn open_amendable(&mut self, name: NameId) -> Option<Token> {
-        let node = self.child(self.stack.path(), name);
+        let (node, _) = self.child(self.stack.path(), name);
         match self.is_timing() {
             true => self.push_timed(node, Opening::default()),
-            false => self.push_untimed(node.path()),
+            false => self.push_untimed(node.path),
         }
     }
 
@@ -104,10 +125,10 @@ impl Recorder {
     #[cfg(feature = "tracing")]
     pub(crate) fn amend(&mut self, token: Token, newer: &ArgsWriter) {
         if let Some(depth) = self.stack.find(token)
-            && !self.stack.frames()[depth].place().is_untimed()
+            && let Some(node) = self.stack.frames()[depth].place().node()
         {
             self.frame_details[depth].payload.args.update(newer);
-            self.note_late_arguments(self.stack.frames()[depth].place.path().get().source, newer);
+            self.note_late_arguments(self.recording.catalog.path(node.path).source, newer);
         }
     }
 
@@ -116,32 +137,35 @@ impl Recorder {
         let place = Place::Waiting(self.stack.path());
         let opening = Opening { kind: Kind::Wait, ..Opening::default() };
         self.payload.clear();
-        self.is_timing().then(|| self.push_general(place, opening, None))?
+        self.is_timing().then(|| self.push_described(place, opening, None, NO_CALL))?
     }
 
     #[inline]
     pub(super) fn push_untimed(&mut self, path: PathId) -> Option<Token> {
-        self.push(Place::Untimed(path)).map(Token::general)
+        self.push(Place::Untimed(path)).map(Token::described)
     }
 
-    pub(super) fn push_timed(&mut self, node: NodeRef, opening: Opening) -> Option<Token> {
-        let queued = self.claim_arrival();
-        self.push_general(Place::Timed(node), opening, queued)
+    pub(super) fn push_timed(&mut self, node: Node, mut opening: Opening) -> Option<Token> {
+        let (queued, parent) = match self.stack.top().place.hides_children() {
+            true if opening.kind == Kind::Scope => {
+                let (queued, parent, call) = self.take_from_ticket();
+                opening.call = call;
+                (queued, parent)
+            }
+            // A poll or a body is part of a call that has its id and its parent already.
+            true => (self.claim_arrival(), NO_CALL),
+            false => (None, NO_CALL),
+        };
+        self.push_described(Place::Timed(node), opening, queued, parent)
     }
 
-    fn push_general(
+    fn push_described(
         &mut self,
         place: Place,
-        mut opening: Opening,
+        opening: Opening,
         queued: Option<Queued>,
+        parent: u64,
     ) -> Option<Token> {
-        // A scope directly on a ticket's frame does not belong to the scope round it on this thread.
-        let is_carried = opening.kind == Kind::Scope
-            && (queued.is_some() || self.stack.top().place.hides_children());
-        let parent = if is_carried { self.running_call() } else { NO_CALL };
-        if is_carried && queued.is_some() {
-            opening.call = self.new_call_id();
-        }
         let depth = self.stack.depth() + 1;
         if self.frame_details.len() <= depth {
             self.frame_details.resize_with(depth + 1, FrameDetails::default);
@@ -151,9 +175,11 @@ impl Recorder {
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
         let kept = &mut self.frame_details[depth];
+        kept.is_quick_to_close =
+            opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
-        std::mem::swap(&mut kept.payload, &mut self.payload);
-        let token = self.push(place).map(Token::general);
+        kept.payload.take_from(&mut self.payload);
+        let token = self.push(place).map(Token::described);
         if opening.call != NO_CALL {
             self.run_call(token, opening.call);
         }
@@ -165,8 +191,15 @@ impl Recorder {
         if self.stack.is_full() && !self.grow_stack() {
             return None;
         }
-        let clock = self.clock();
-        self.stack.push(place, || if place.is_untimed() { 0 } else { clock.now() })
+        let (clock, nothing) = (self.clock(), TotalsBefore { path: 0, row: 0 });
+        let before = place.node().map_or(nothing, |node| self.statistics.totals(node));
+        let token =
+            self.stack.push(place, before, || if place.is_untimed() { 0 } else { clock.now() });
+        // The first timed scope above a ticket must come to claim it, whatever lies between.
+        if self.arrival.is_some() {
+            self.stack.top().place.set_hides_children(true);
+        }
+        token
     }
 
     /// At the limit, counts the call in the overflow row.
@@ -176,7 +209,8 @@ impl Recorder {
         if grown {
             *os::lock(&self.state.frames) = Arc::clone(self.stack.frames());
         } else if self.is_timing() {
-            self.node(PathId::TOO_DEEP).count(0);
+            let node = self.node(PathId::TOO_DEEP);
+            self.statistics.count(node, 0);
             if self.has_trace() {
                 self.state.dropped_events.increment();
             }
@@ -193,51 +227,55 @@ impl Recorder {
     ) -> Option<Token> {
         match token {
             Some(token) if call.is_some() || !self.owners.is_empty() => {
-                self.owners.push((token, call))
+                self.owners.push(token, call)
             }
             _ => self.release(call),
         }
         token
     }
 
+    /// Drops all that a frame has brought, once it is off the stack.
+    #[inline(always)]
+    pub(super) fn leave_frame(&mut self, token: Token) {
+        self.leave_ticket(token);
+        self.leave_call(token);
+        if let Some(call) = self.owners.remove(token) {
+            self.release(call);
+        }
+    }
+
     /// Gives the ticks that the frame adds to its call. A token of another recording does nothing.
-    pub(super) fn close(&mut self, token: Token, end: Option<u64>) -> u64 {
+    #[inline(never)]
+    pub(super) fn close_in_general(&mut self, token: Token, end: Option<u64>) -> u64 {
+        USES.set(USES.get() + 1);
         let Some(depth) = self.stack.find(token) else {
             return 0;
         };
         let (place, top) = (self.stack.frames()[depth].place(), self.stack.depth());
         let (mut own, mut counted) = (0, 0);
-        if place.is_untimed() {
-            self.leave_ticket(token);
-        } else {
-            let end = end.unwrap_or_else(|| self.clock().now());
-            let timing = self.stack.timing_at(depth, end);
-            if depth < top && token.is_general() {
+        if !place.is_untimed() {
+            let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
+            if !token.is_described() {
+                // A plain frame keeps nothing, and what lies at its depth is an earlier frame's.
+                self.frame_details
+                    .resize_with(self.frame_details.len().max(depth + 1), Default::default);
+                self.frame_details[depth] = FrameDetails::default();
+            } else if depth < top {
                 self.pass_on_probes(depth);
             }
-            // The list is moved out, which is cheaper than moving its entry.
-            let (mut all_kept, mut plain) = (std::mem::take(&mut self.frame_details), None);
-            let kept = match token.is_general() {
-                true => &mut all_kept[depth],
-                false => plain.insert(FrameDetails::default()),
-            };
-            if let Some((node, probes)) = place.node().zip(kept.probes.take()) {
+            if let Some((node, probes)) = place.node().zip(self.frame_details[depth].probes.take())
+            {
                 self.stop_probes(node, probes);
             }
-            (own, counted) = (timing.own, self.charge(depth, timing, kept));
-            self.draw(depth, timing, kept);
-            self.frame_details = all_kept;
+            (own, counted) = (timing.own, self.charge(depth, timing));
+            self.draw(depth, timing);
         }
-        self.leave_call(token);
         self.stack.remove(depth, own);
         if depth < top && depth < self.frame_details.len() {
             let last = top.min(self.frame_details.len() - 1);
             self.frame_details[depth..=last].rotate_left(1);
         }
-        if let Some(index) = self.owners.iter().rposition(|&(owner, _)| owner == token) {
-            let (_, call) = self.owners.remove(index);
-            self.release(call);
-        }
+        self.leave_frame(token);
         counted
     }
 
@@ -245,9 +283,10 @@ impl Recorder {
     #[cold]
     fn pass_on_probes(&mut self, depth: usize) {
         let node_at = |recorder: &Self, depth: usize| recorder.stack.frames()[depth].place().node();
-        let row = node_at(self, depth).map(|node| node.name);
+        let row = node_at(self, depth).map(|node| node.row_line);
         let heir = (depth + 1..=self.stack.depth()).find(|&later| {
-            node_at(self, later).is_some_and(|node| Some(node.name) == row && self.is_probed(node))
+            node_at(self, later)
+                .is_some_and(|node| Some(node.row_line) == row && self.is_probed(node))
         });
         if let Some(heir) = heir.filter(|_| self.frame_details[depth].probes.is_some()) {
             self.frame_details[heir].probes = self.frame_details[depth].probes.take();
@@ -255,54 +294,48 @@ impl Recorder {
     }
 
     /// The scope that the wait at `depth` is charged to.
-    fn waiter(&self, depth: usize) -> Option<NodeRef> {
+    fn waiter(&self, depth: usize) -> Option<Node> {
         self.stack.frames()[1..depth].iter().rev().find_map(|frame| frame.place().node())
     }
 
-    fn charge(&self, depth: usize, timing: Timing, kept: &FrameDetails) -> u64 {
-        let frame = &self.stack.frames()[depth];
+    fn charge(&mut self, depth: usize, timing: Timing) -> u64 {
+        let (frame, kept) = (&self.stack.frames()[depth], &self.frame_details[depth]);
         let Some(node) = frame.place().node() else {
-            if let Some(waiter) = self.waiter(depth) {
-                let mut optional = os::lock(&waiter.row.optional);
-                optional.waited = optional.waited.saturating_add(timing.own);
-            }
+            self.waiter(depth)
+                .into_iter()
+                .for_each(|it| self.statistics.add_waited(it, timing.own));
             return 0;
         };
-        let (before, counted) = match matches!(kept.opening.kind, Kind::Body | Kind::BodyPoll) {
-            true => (node.totals(), timing.own),
-            false => ((frame.path_total.get(), frame.row_total.get()), timing.duration),
+        let (before, counted) = match kept.opening.kind {
+            Kind::Body | Kind::BodyPoll => (self.statistics.totals(node), timing.own),
+            _ => (frame.before(), timing.duration),
         };
-        node.add_time(before, counted, timing.own, u64::saturating_add);
+        self.statistics.add_time(node, before, counted, timing.own);
         if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
-            node.count(counted);
+            self.statistics.count(node, counted);
         }
-        if kept.payload.work != Work::default() || kept.queued.is_some() {
-            let mut optional = os::lock(&node.row.optional);
-            optional.work.add(kept.payload.work);
-            if let Some(queued) = kept.queued {
-                optional.add_queued(1, queued.dependency_wait(), queued.worker_wait());
-            }
-        }
+        self.statistics.add_work(node, kept.payload.work);
+        kept.queued.iter().for_each(|queued| self.statistics.add_queue_waits(node, queued));
         // A recursive call that outlives this one takes over the time up to its own start.
         for later in self.stack.above(depth) {
-            if later.place().node().is_some_and(|other| other.name == node.name) {
+            if later.place().node().is_some_and(|other| other.row_line == node.row_line) {
                 let lead = later.start.get().saturating_sub(frame.start.get());
-                later.row_total.set(before.1.saturating_add(lead));
+                later.row_total.set(before.row.saturating_add(lead));
                 if later.place() == frame.place() {
-                    later.path_total.set(before.0.saturating_add(lead));
+                    later.path_total.set(before.path.saturating_add(lead));
                 }
             }
         }
         counted
     }
 
-    fn draw(&mut self, depth: usize, timing: Timing, kept: &FrameDetails) {
-        let Opening { kind, call, is_hidden } = kept.opening;
+    fn draw(&mut self, depth: usize, timing: Timing) {
+        let Opening { kind, call, is_hidden } = self.frame_details[depth].opening;
         self.note_end_of(call);
         if !self.has_trace() || timing.duration < self.min_ticks || is_hidden {
             return;
         }
-        let frame = &self.stack.frames()[depth];
+        let (frame, kept) = (&self.stack.frames()[depth], &self.frame_details[depth]);
         let node = frame.place().node().or_else(|| self.waiter(depth));
         let overlaps = self.stack.above(depth).iter().any(|later| !later.place().is_untimed());
         let is_deep = depth > limits::PLAIN_DEPTH;
@@ -317,11 +350,7 @@ impl Recorder {
             work: kept.payload.work,
             ..Details::of(kind)
         };
-        let (path, start) = (node.map_or(PathId::ROOT, |node| node.path()), frame.start.get());
-        self.emit_span(
-            Event::span(path, start, start + timing.duration),
-            &details,
-            &kept.payload.args,
-        );
+        let (path, start) = (node.map_or(PathId::ROOT, |node| node.path), frame.start.get());
+        self.emit_frame(depth, Times { path, start, end: start + timing.duration }, &details);
     }
 }

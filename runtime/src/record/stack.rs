@@ -6,35 +6,60 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::cells::SingleWriterU64;
+use super::clock::Clock;
 use super::place::{Place, PlaceCell};
+use super::single_writer::SingleWriterU64;
+use super::statistics::TotalsBefore;
 use crate::catalog::PathId;
 use crate::limits;
 
-/// What a guard holds. Frames are numbered in fours, uniquely among threads and recordings; a guard
-/// that needs the general path holds that number plus one, which the fast path never matches. A
-/// scope that a vendor's tool sees has a number of its own, which is two past a multiple of four.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a guard holds. Frames are numbered in eights, uniquely among threads and recordings. The
+/// guard of a plain scope on the processor's counter holds just that number, and so one comparison
+/// sends it down the shortest way. Any other adds a flag.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 #[repr(transparent)]
 pub(crate) struct Token(NonZeroU64);
 
+/// The frame is not plain: it has details, or is untimed.
+const DESCRIBED: u64 = 1;
+/// It is no frame's token, but the number of a scope that a vendor's tool sees.
+const SHOWN: u64 = 2;
+/// The frame is plain, on another clock.
+const OTHER_CLOCK: u64 = 4;
+
 impl Token {
-    pub(super) fn general(self) -> Self {
-        Self(self.0 | 1)
+    #[inline(always)]
+    pub(super) fn described(self) -> Self {
+        Self(self.0 | DESCRIBED)
+    }
+
+    /// The guard's token for a plain frame on this clock.
+    #[inline(always)]
+    pub(super) fn on(self, clock: Clock) -> Self {
+        Self(self.0 | if matches!(clock, Clock::Counter) { 0 } else { OTHER_CLOCK })
+    }
+
+    /// Without its flags.
+    #[inline(always)]
+    pub(super) fn of_frame(self) -> Self {
+        NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK)).map_or(self, Self)
     }
 
     /// Differs from those of the thread's other shown scopes, of which `last` is the newest.
     pub(super) fn shown_after(last: Option<Self>) -> Self {
-        Self(last.map_or(NonZeroU64::MIN.saturating_add(1), |last| last.0.saturating_add(4)))
+        Self(
+            last.map_or(NonZeroU64::MIN.saturating_add(SHOWN - 1), |last| last.0.saturating_add(8)),
+        )
     }
 
     #[inline]
     pub(super) fn is_shown(self) -> bool {
-        self.0.get() & 2 == 2
+        self.0.get() & SHOWN != 0
     }
 
-    pub(super) fn is_general(self) -> bool {
-        self.0.get() & 1 == 1
+    #[inline(always)]
+    pub(super) fn is_described(self) -> bool {
+        self.0.get() & DESCRIBED != 0
     }
 }
 
@@ -47,7 +72,7 @@ pub(super) struct Frame {
     pub(super) start: SingleWriterU64,
     /// The stack's `covered` at entry.
     covered: SingleWriterU64,
-    /// The totals at entry. Exit overwrites what inner calls added, so recursion counts once.
+    /// See [`TotalsBefore`].
     pub(super) path_total: SingleWriterU64,
     pub(super) row_total: SingleWriterU64,
 }
@@ -56,6 +81,11 @@ impl Frame {
     #[inline(always)]
     pub(super) fn place(&self) -> Place {
         self.place.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn before(&self) -> TotalsBefore {
+        TotalsBefore { path: self.path_total.get(), row: self.row_total.get() }
     }
 
     #[inline(always)]
@@ -94,9 +124,12 @@ pub(super) struct Seen {
 pub(super) fn read(frames: &[Frame]) -> impl Iterator<Item = Seen> {
     let open = frames[1..].iter().enumerate().map_while(|(depth, frame)| {
         let token = frame.token.load(Acquire);
-        let (path, start) = (frame.place.path(), frame.start.get());
-        let seen =
-            frame.place.is_waiting().map(|is_waiting| Seen { depth, path, is_waiting, start });
+        let start = frame.start.get();
+        let seen = match frame.place() {
+            Place::Timed(node) => Some(Seen { depth, path: node.path, is_waiting: false, start }),
+            Place::Waiting(path) => Some(Seen { depth, path, is_waiting: true, start }),
+            Place::Untimed(_) => None,
+        };
         std::sync::atomic::fence(Acquire);
         (token != 0 && frame.token.load(Relaxed) == token).then_some(seen)
     });
@@ -104,7 +137,7 @@ pub(super) fn read(frames: &[Frame]) -> impl Iterator<Item = Seen> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Timing {
+pub(crate) struct Timing {
     pub(super) duration: u64,
     /// Without the spans that ran inside.
     pub(super) own: u64,
@@ -156,6 +189,12 @@ impl Stack {
         self.last_token
     }
 
+    #[inline(always)]
+    pub(super) fn has_shallow_room(&self) -> bool {
+        self.top < self.last_fast
+    }
+
+    #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.depth() + 1 == self.frames.len()
     }
@@ -178,14 +217,20 @@ impl Stack {
     pub(super) fn push_shallow(
         &mut self,
         place: Place,
+        before: TotalsBefore,
         now: impl FnOnce() -> u64,
     ) -> Option<Token> {
-        self.push_below(self.last_fast, place, now)
+        self.push_below(self.last_fast, place, before, now)
     }
 
     #[inline]
-    pub(super) fn push(&mut self, place: Place, now: impl FnOnce() -> u64) -> Option<Token> {
-        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, now)
+    pub(super) fn push(
+        &mut self,
+        place: Place,
+        before: TotalsBefore,
+        now: impl FnOnce() -> u64,
+    ) -> Option<Token> {
+        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, before, now)
     }
 
     /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
@@ -194,20 +239,18 @@ impl Stack {
         &mut self,
         last: *const Frame,
         place: Place,
+        before: TotalsBefore,
         now: impl FnOnce() -> u64,
     ) -> Option<Token> {
         if self.top >= last {
             return None;
         }
-        self.last_token = self.last_token.wrapping_add(4);
+        self.last_token = self.last_token.wrapping_add(8);
         let token = NonZeroU64::new(self.last_token)?;
         self.top = self.top.wrapping_add(1);
         let (frame, covered) = (self.top(), self.covered);
-        if let Some(node) = place.node() {
-            let totals = node.totals();
-            frame.path_total.set(totals.0);
-            frame.row_total.set(totals.1);
-        }
+        frame.path_total.set(before.path);
+        frame.row_total.set(before.row);
         frame.place.set(place);
         frame.covered.set(covered);
         frame.start.set(now());
@@ -246,7 +289,7 @@ impl Stack {
     /// The depth of a guard's frame.
     #[inline]
     pub(super) fn find(&self, token: Token) -> Option<usize> {
-        let token = Token(NonZeroU64::new(token.0.get() & !1)?);
+        let token = token.of_frame();
         if self.top().is(token) {
             return Some(self.depth());
         }

@@ -42,6 +42,7 @@ pub(super) struct Arrival {
 }
 
 impl TicketContents {
+    #[inline]
     pub(crate) fn ready(&mut self) {
         if let Some(queued) = &mut self.queued {
             queued.ready = self.clock.now();
@@ -55,24 +56,27 @@ impl TicketContents {
     }
 
     /// Whether a custom operator stays open until this is given back.
+    #[inline]
     pub(crate) fn has_owner(&self) -> bool {
         self.owner.is_some()
     }
 
     /// The same path and owner, for work that runs many times: no arrow and no waits.
+    #[inline]
     pub(crate) fn repeat(&self) -> Self {
         Self { owner: self.owner.clone(), queued: None, ..*self }
     }
 }
 
 impl Recorder {
+    #[inline(always)]
     pub(crate) fn hand_off(&mut self, step: Step) -> TicketContents {
         let is_fixed = matches!(step, Step::OfThePush) && self.recording.has_schedule;
         let is_skipped =
             self.brought_step().or_else(|| is_fixed.then(|| Mode::now().is_skipping()));
         let queued = self.is_timing().then(|| {
             let pushed = self.clock().now();
-            let pusher = self.state.thread;
+            let pusher = self.thread;
             Queued { pusher, pushed, ready: pushed, began: pushed, ..Queued::default() }
         });
         TicketContents {
@@ -89,49 +93,66 @@ impl Recorder {
 
     /// Notes who has met the work's last dependency: the call that has ended on this thread since
     /// the push, or else the one that is running, unless that made the push.
+    #[inline]
     pub(crate) fn note_releaser(&self, contents: &mut TicketContents) {
         let ended = Some(self.just_ended_call())
             .filter(|&call| call != NO_CALL && Some(call) != contents.ended_before);
         let running = Some(self.running_call()).filter(|&call| call != contents.parent);
         if let Some(queued) = &mut contents.queued {
             queued.released_by = ended.or(running).unwrap_or(NO_CALL);
-            queued.released_on = self.state.thread.id;
+            queued.released_on = self.thread.id;
         }
     }
 
-    pub(crate) fn take_over(&mut self, contents: TicketContents) -> Option<Token> {
-        let token = self.push_untimed(contents.path);
-        self.arrival = token.zip(contents.queued).map(|(ticket, queued)| Arrival {
-            ticket,
-            queued: Queued { began: contents.clock.now(), ..queued },
-        });
-        self.run_call(token, contents.parent);
-        if token.is_some() && contents.parent != NO_CALL {
-            // They must name their parent, which the fast path cannot.
-            self.stack.top().place.hide_children();
+    /// Takes the owner out of `contents`, and leaves the rest.
+    #[inline(always)]
+    pub(crate) fn take_over(&mut self, contents: &mut TicketContents) -> Option<Token> {
+        self.arrival = None;
+        let Some(ticket) = self.push_untimed(contents.path) else {
+            self.release(contents.owner.take());
+            return None;
+        };
+        if let Some(queued) = contents.queued {
+            let queued = Queued { began: contents.clock.now(), ..queued };
+            self.arrival = Some(Arrival { ticket, queued });
         }
-        self.steps.extend(token.zip(contents.is_skipped));
-        self.choose_path();
-        self.set_owner(token, contents.owner)
+        self.run_call(Some(ticket), contents.parent);
+        // Its scopes must claim its waits and name their parent, which a plain scope does not.
+        if self.arrival.is_some() || contents.parent != NO_CALL {
+            self.stack.top().place.set_hides_children(true);
+        }
+        if let Some(is_skipped) = contents.is_skipped {
+            self.steps.push(ticket, is_skipped);
+            self.choose_path();
+        }
+        self.set_owner(Some(ticket), contents.owner.take())
     }
 
-    pub(crate) fn discard(&mut self, contents: TicketContents) {
-        self.release(contents.owner);
+    pub(crate) fn discard(&mut self, contents: &mut TicketContents) {
+        self.release(contents.owner.take());
     }
 
-    #[inline]
+    /// For a timed frame that is about to open on one that hides its children.
+    #[inline(always)]
     pub(super) fn claim_arrival(&mut self) -> Option<Queued> {
-        let arrival = self.arrival.take()?;
-        self.choose_path();
-        Some(arrival.queued)
+        if self.running_call() == NO_CALL {
+            self.stack.top().place.set_hides_children(false);
+        }
+        self.arrival.take().map(|arrival| arrival.queued)
+    }
+
+    /// The same, for a scope. Gives its waits, its parent, and its id, which only the first has.
+    #[inline(always)]
+    pub(super) fn take_from_ticket(&mut self) -> (Option<Queued>, u64, u64) {
+        let queued = self.claim_arrival();
+        (queued, self.running_call(), if queued.is_some() { self.new_call_id() } else { NO_CALL })
     }
 
     /// Drops what the frame brought, if it is a ticket's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave_ticket(&mut self, closed: Token) {
-        let was_unclaimed = self.arrival.take_if(|arrival| arrival.ticket == closed).is_some();
-        if was_unclaimed || !self.steps.is_empty() {
-            self.steps.retain(|&(ticket, _)| ticket != closed);
+        self.arrival.take_if(|arrival| arrival.ticket == closed);
+        if self.steps.remove(closed).is_some() {
             self.choose_path();
         }
     }
@@ -139,7 +160,7 @@ impl Recorder {
     /// Whether the step is skipped, if the work that is running has brought its own.
     #[inline]
     pub(super) fn brought_step(&self) -> Option<bool> {
-        self.steps.last().map(|&(_, is_skipped)| is_skipped)
+        self.steps.current().copied()
     }
 
     /// Work that ends steps itself goes on in the next one.

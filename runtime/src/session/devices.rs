@@ -75,8 +75,13 @@ impl Devices {
 
     pub(super) fn memory(&self, warnings: &mut Vec<String>) -> Option<Memory> {
         let start = self.recording.start;
-        let rate = Rate::between(start, self.recording.clock.anchor());
-        ledger::summary(|ticks| rate.ns(ticks.saturating_sub(start.ticks)), &driver_usage, warnings)
+        let rate = Rate::between(start, self.recording.anchor());
+        ledger::summary(
+            &self.recording.catalog,
+            |ticks| rate.ns(ticks.saturating_sub(start.ticks)),
+            &driver_usage,
+            warnings,
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::devices::ForkLocks;
 use super::lifecycle::{self, Lifecycle};
-use crate::catalog::{names, paths, sites};
+use crate::catalog::{names, sites};
 use crate::record::{Busy, Recording, recording};
 use crate::{os, output};
 
@@ -78,7 +78,6 @@ struct Held {
 
 type CatalogLocks = (
     MutexGuard<'static, sites::Reached>,
-    MutexGuard<'static, paths::Index>,
     MutexGuard<'static, names::Index>,
     MutexGuard<'static, Option<Arc<Recording>>>,
 );
@@ -91,7 +90,7 @@ thread_local! {
 pub(super) fn watch_forks() {
     extern "C" fn before() {
         let (busy, lifecycle) = (Busy::enter(), lifecycle::lock());
-        let catalog = (sites::lock(), paths::lock(), names::lock(), recording::current());
+        let catalog = (sites::lock(), names::lock(), recording::current());
         HELD.set(Some(ManuallyDrop::new(Held {
             devices: ForkLocks::take(),
             catalog,

@@ -1,6 +1,6 @@
 //! The one recording that a process can have, and the lock under which it starts and ends.
 //!
-//! Locks are taken in this order: lifecycle, sites, paths, names, current recording.
+//! Locks are taken in this order: lifecycle, sites, a recording's catalog, names, current recording.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -111,7 +111,7 @@ pub(super) fn hint_compiled_out() {
 pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
     const YOUNG_NS: u64 = 1_000_000_000;
     let (recording, this_thread) = (&session.recording, os::thread_id());
-    let now = recording.clock.anchor();
+    let now = recording.anchor();
     let young_from = now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
     let may_be_closing = |scope: &recording::Open| {
         scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id != this_thread)
@@ -125,6 +125,7 @@ pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
 impl Lifecycle {
     pub(super) fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
         let session = Arc::new(Session::open(plan, is_automatic)?);
+        crate::catalog::names::renew_allowance();
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.
         if !is_automatic && Mode::now().is_paused() {

@@ -202,7 +202,7 @@ impl Session {
     }
 
     fn moment<'a>(&self, open: &'a [Open]) -> Moment<'a> {
-        let now = self.recording.clock.anchor();
+        let now = self.recording.anchor();
         Moment { now, rate: Rate::between(self.recording.start, now), open }
     }
 
@@ -307,7 +307,9 @@ fn warn_of_incomplete_trace(report: &mut Report, failure: Option<&Error>) {
 /// The counters and the live memory that a new trace file begins with.
 fn standing(recording: &Recording) -> Standing {
     let is_shown = |&(name, value): &(crate::catalog::NameId, crate::Number)| {
-        value.as_f64().is_finite() && value.as_f64() != 0.0 && name.get().passes(&recording.filter)
+        value.as_f64().is_finite()
+            && value.as_f64() != 0.0
+            && name.lasting().passes(&recording.filter)
     };
     let counters = counters::all().map(|(name, counter)| (name, counter.value()));
     Standing { counters: counters.filter(is_shown).collect(), memory: ledger::live_bytes() }

@@ -7,7 +7,7 @@ use opscope_format::names::Catalog as _;
 use opscope_format::record::ArgsWriter;
 use opscope_format::totals::Totals;
 
-use crate::catalog::{Interned, NameId, sites};
+use crate::catalog::{Catalog, NameId, PathId, sites};
 use crate::record::recording::Open;
 use crate::record::{Recording, counters};
 use crate::report::{CounterRow, OpenScope, UnreachedSite};
@@ -27,11 +27,12 @@ pub(super) fn report(
     wall_ns: u64,
     at: Moment<'_>,
 ) -> Report {
-    let mut report = totals.to_report(&totals.gpu.times(&Interned), &Interned, at.rate);
+    let catalog = &recording.catalog.stored();
+    let mut report = totals.to_report(&totals.gpu.times(catalog), catalog, at.rate);
     report.wall_ns = wall_ns;
-    report.gpu = totals.gpu.section(&Interned, |_| wall_ns);
+    report.gpu = totals.gpu.section(catalog, |_| wall_ns);
     report.counters = counter_rows(recording, totals);
-    report.open = at.open.iter().map(|scope| open_scope(scope, at)).collect();
+    report.open = at.open.iter().map(|scope| open_scope(&recording.catalog, scope, at)).collect();
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
     report
@@ -43,18 +44,18 @@ fn counter_rows(recording: &Recording, totals: &Totals) -> Vec<CounterRow> {
         let (last, seen) =
             (counter.value(), totals.counters.get(&id.0).copied().unwrap_or_default());
         let is_shown =
-            seen.updates > 0 || (last.as_f64() != 0.0 && id.get().passes(&recording.filter));
-        is_shown.then(|| seen.row(Interned.name(id.0), last))
+            seen.updates > 0 || (last.as_f64() != 0.0 && id.lasting().passes(&recording.filter));
+        is_shown.then(|| seen.row(recording.catalog.stored().name(id.0), last))
     };
     let mut rows: Vec<_> = counters::all().filter_map(describe).collect();
     rows.sort_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
     rows
 }
 
-fn open_scope(open: &Open, at: Moment<'_>) -> OpenScope {
-    let (name, mut scope) = (open.name().get(), OpenScope::default());
+fn open_scope(catalog: &Catalog, open: &Open, at: Moment<'_>) -> OpenScope {
+    let (name, mut scope) = (open.name(catalog), OpenScope::default());
     (scope.name, scope.domain) = (name.name.to_owned(), name.domain.to_owned());
-    scope.thread = open.thread.map(|thread| thread.label(&Interned));
+    scope.thread = open.thread.map(|thread| thread.label(&catalog.stored()));
     scope.age_ns = at.rate.ns(at.now.ticks.saturating_sub(open.start));
     scope
 }
@@ -63,7 +64,7 @@ fn unreached() -> Vec<UnreachedSite> {
     let describe = |site: &sites::Site| {
         let (source, mut unreached) = ((site.source)(), UnreachedSite::default());
         (unreached.file, unreached.line) = (source.file.to_owned(), source.line);
-        unreached.name = site.intern().map(|name| name.get().name.to_owned());
+        unreached.name = site.intern().map(|name| name.lasting().name.to_owned());
         unreached.domain = source.domain.to_owned();
         unreached
     };
@@ -74,35 +75,12 @@ fn unreached() -> Vec<UnreachedSite> {
 }
 
 fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let overflows = [
-        (
-            NameId::TOO_MANY_NAMES,
-            format!(
-                "names past the limits on run-time names ({} of them, {} KiB each, {} MiB in all)",
-                limits::RUN_TIME_NAMES,
-                limits::NAME_BYTES >> 10,
-                limits::ALL_NAME_BYTES >> 20
-            ),
-        ),
-        (NameId::TOO_MANY_PATHS, format!("paths past the limit of {}", limits::PATHS)),
-        (
-            NameId::TOO_DEEP,
-            format!(
-                "paths of over {} steps, and untimed scopes over {} deep,",
-                limits::PATH_DEPTH,
-                limits::STACK_DEPTH
-            ),
-        ),
-    ];
-    for (name, what) in overflows {
-        let has_calls = totals.rows.get(&name.0).is_some_and(|row| !row.histogram.is_empty());
-        if has_calls
-            || (name == NameId::TOO_MANY_NAMES
-                && recording.incidents.names_overflowed.load(Relaxed))
-        {
-            warnings.push(format!("{what} are charged to `{}`", name.get().name));
-        }
+    let mut warnings = overflow_warnings(recording, totals);
+    if let Some(gap_ns) = Some(recording.gap_ns().unsigned_abs()).filter(|&ns| ns >= 1_000_000) {
+        warnings.push(format!(
+            "the processor's counter and the system's clock parted by {}, as in a suspend; times follow the counter, so only calls that were open then are affected",
+            opscope_format::report::units::time(gap_ns)
+        ));
     }
     let incidents = &recording.incidents;
     let counted = [
@@ -113,6 +91,10 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
                 ArgsWriter::MOST_BYTES >> 10,
                 ArgsWriter::KEY_BYTES
             ),
+        ),
+        (
+            &incidents.ignored_updates,
+            "updates were ignored, because their counters were made past the limits on run-time names".to_owned(),
         ),
         (
             &incidents.abandoned_scopes,
@@ -130,7 +112,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     for (name, _) in totals.rows.iter().filter(|(_, row)| row.sum == u64::MAX) {
         named.push(format!(
             "the times of `{}` passed 2^64 clock ticks, and stopped there",
-            NameId(*name).get().name
+            recording.catalog.name(NameId(*name)).name
         ));
     }
     for (name, _) in counters::all()
@@ -138,12 +120,49 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     {
         named.push(format!(
             "the counter `{}` got both integers and floats; it keeps the type of its first use",
-            name.get().name
+            name.lasting().name
         ));
     }
     named.sort();
     warnings.extend(named);
     warnings.extend(recording.filter.warnings());
     warnings.extend(recording.rules.iter().flat_map(|rules| rules.warnings()));
+    warnings
+}
+
+fn overflow_warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
+    let (catalog, mut warnings) = (&recording.catalog, Vec::new());
+    let has_calls =
+        |name: NameId| totals.rows.get(&name.0).is_some_and(|row| !row.histogram.is_empty());
+    if has_calls(NameId::TOO_MANY_NAMES) || recording.incidents.names_overflowed.load(Relaxed) {
+        warnings.push(format!(
+            "names past the limits on run-time names ({} of them, {} KiB each, {} MiB in all) are charged to `{}`",
+            limits::RUN_TIME_NAMES,
+            limits::NAME_BYTES >> 10,
+            limits::ALL_NAME_BYTES >> 20,
+            NameId::TOO_MANY_NAMES.lasting().name
+        ));
+    }
+    let cuts = [
+        (PathId::TOO_MANY, format!("paths past the limit of {}", limits::PATHS)),
+        (PathId::TOO_DEEP, format!("paths of over {} steps", limits::PATH_DEPTH)),
+    ];
+    for (cut, what) in cuts {
+        let is_under = |id: u32| catalog.path(PathId(id)).parent == cut;
+        let has_gpu_work = totals.gpu.launched_ns.keys().any(|&id| is_under(id));
+        if has_gpu_work || totals.paths.iter().any(|(&id, it)| it.count > 0 && is_under(id)) {
+            let (name, gpu) =
+                (catalog.name(catalog.path(cut).row).name, ", but for their callers' GPU totals");
+            warnings.push(format!(
+                "{what} stand in the tree under `{name}`, without their callers; the rows are exact{}",
+                if has_gpu_work { gpu } else { "" }
+            ));
+        }
+    }
+    if has_calls(NameId::TOO_DEEP) {
+        let (depth, name) = (limits::STACK_DEPTH, NameId::TOO_DEEP.lasting().name);
+        warnings
+            .push(format!("scopes over {depth} deep are not timed, and are counted as `{name}`"));
+    }
     warnings
 }

@@ -5,15 +5,12 @@
 
 use opscope_format::clock::{Anchor, Rate, Segment, Timeline};
 
-use crate::record::clock::Clock;
-
 /// Drift from the monotonic clock that is left alone. It doubles as segments pile up, which
 /// bounds their number.
 const TOLERANCE_NS: u64 = 500;
 const SEGMENTS_PER_DOUBLING: usize = 1024;
 
 pub(super) struct Calibration {
-    clock: Clock,
     start: Anchor,
     timeline: Timeline,
     /// The map is settled up to this tick.
@@ -21,11 +18,12 @@ pub(super) struct Calibration {
 }
 
 impl Calibration {
-    pub(super) fn new(clock: Clock, start: Anchor) -> Self {
+    /// Ticks that are nanoseconds already need no calibration.
+    pub(super) fn new(start: Anchor, counts_ns: bool) -> Self {
         let mut timeline = Timeline::default();
         timeline.add(Segment { from: Anchor { ticks: start.ticks, ns: 0 }, rate: Rate::ONE });
-        let settled = if matches!(clock, Clock::Tsc) { start.ticks } else { u64::MAX };
-        Self { clock, start, timeline, settled }
+        let settled = if counts_ns { u64::MAX } else { start.ticks };
+        Self { start, timeline, settled }
     }
 
     pub(super) fn segments(&self) -> impl Iterator<Item = &Segment> {
@@ -40,9 +38,14 @@ impl Calibration {
 
     /// Settles the map up to `ticks`, and gives any new segments to `add`.
     #[inline(always)]
-    pub(super) fn reach(&mut self, ticks: u64, add: impl FnMut(Segment)) {
+    pub(super) fn reach(
+        &mut self,
+        ticks: u64,
+        now: impl FnOnce() -> Anchor,
+        add: impl FnMut(Segment),
+    ) {
         if ticks > self.settled {
-            self.settle(self.clock.anchor()).into_iter().flatten().for_each(add);
+            self.settle(now()).into_iter().flatten().for_each(add);
             self.settled = self.settled.max(ticks);
         }
     }
@@ -82,7 +85,7 @@ mod tests {
             let hour = 3_600_000_000_000;
             ns + (ns % (2 * hour)).abs_diff(hour).abs_diff(hour) / 20_000
         };
-        let mut timeline = Calibration::new(Clock::Tsc, Anchor { ticks: 0, ns: 0 });
+        let mut timeline = Calibration::new(Anchor { ticks: 0, ns: 0 }, false);
         let mut seen = Vec::new();
         for ticks in (1..864_000).map(|step| step * 250_000_000) {
             timeline.settle(Anchor { ticks, ns: truth(ticks) });

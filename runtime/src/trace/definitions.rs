@@ -1,22 +1,31 @@
 //! Puts the names, paths and clock segments that a record needs before it, once in each file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use opscope_format::names::Catalog as _;
 use opscope_format::record::{Record, Sink, Span};
 
 use super::calibration::Calibration;
-use crate::catalog::{Interned, NameId, PathId, names, sites};
+use crate::catalog::{Name, NameId, PathId, names, sites};
+use crate::record::Recording;
+use crate::record::clock::Clock;
 
 pub(super) struct Definitions {
     pub(super) calibration: Calibration,
-    /// By id: whether the current file has the definition.
-    names: Vec<bool>,
+    recording: Arc<Recording>,
+    /// The names that the current file has, and the one that was asked for last.
+    names: HashSet<u32, FixedState>,
+    last_name: u32,
+    /// By id: whether it has a path.
     paths: Vec<bool>,
-    /// For each (domain, name): the first module seen, and whether there has been another.
-    modules: HashMap<(&'static str, &'static str), (Option<&'static str>, bool)>,
-    /// The last name that `modules` has taken in.
-    surveyed: NameId,
+    /// For each (domain, name): the first module seen, and whether there has been another. Texts go by
+    /// their hashes.
+    modules: HashMap<u64, (u64, bool), FixedState>,
+    /// The last lasting name that `modules` has taken in, and how many of the recording's own.
+    surveyed: (NameId, usize),
 }
 
 /// Marks an id as defined, and says whether it was not before.
@@ -26,15 +35,25 @@ fn is_new(defined: &mut Vec<bool>, id: u32) -> bool {
 }
 
 impl Definitions {
-    pub(super) fn new(calibration: Calibration) -> Self {
-        let (names, paths, modules) = Default::default();
-        Self { calibration, names, paths, modules, surveyed: NameId::NONE }
+    pub(super) fn new(recording: &Arc<Recording>) -> Self {
+        let calibration =
+            Calibration::new(recording.start, !matches!(recording.clock, Clock::Counter));
+        let (recording, (names, paths, modules)) = (Arc::clone(recording), Default::default());
+        Self {
+            calibration,
+            recording,
+            names,
+            last_name: 0,
+            paths,
+            modules,
+            surveyed: (NameId::NONE, 0),
+        }
     }
 
     /// To be called after a new file's start record.
     pub(super) fn begin_file(&mut self, sink: &mut dyn Sink) {
         // Zero stands for no name, and for the root.
-        (self.names, self.paths) = (vec![true], vec![true]);
+        (self.names, self.last_name, self.paths) = ([0].into_iter().collect(), 0, vec![true]);
         self.calibration.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
     }
 
@@ -72,12 +91,16 @@ impl Definitions {
 
     #[inline(always)]
     pub(super) fn time(&mut self, ticks: u64, sink: &mut dyn Sink) {
-        self.calibration.reach(ticks, |segment| sink.record(&Record::Clock(segment)));
+        self.calibration.reach(
+            ticks,
+            || self.recording.anchor(),
+            |segment| sink.record(&Record::Clock(segment)),
+        );
     }
 
     #[inline(always)]
     fn name(&mut self, id: u32, sink: &mut dyn Sink) {
-        if self.names.get(id as usize) != Some(&true) {
+        if std::mem::replace(&mut self.last_name, id) != id && self.names.insert(id) {
             self.define_name(id, sink);
         }
     }
@@ -91,35 +114,39 @@ impl Definitions {
 
     #[cold]
     fn define_name(&mut self, id: u32, sink: &mut dyn Sink) {
-        is_new(&mut self.names, id);
-        let name = NameId(id).get();
-        let is_ambiguous = name.module.is_some() && self.is_ambiguous(name.domain, name.name);
-        sink.record(&Record::Name { id, name: Interned.name(id), is_ambiguous });
+        let recording = Arc::clone(&self.recording);
+        let name = recording.catalog.name(NameId(id));
+        let is_ambiguous = name.module.is_some() && self.is_ambiguous(name);
+        sink.record(&Record::Name { id, name: recording.catalog.stored().name(id), is_ambiguous });
     }
 
     #[cold]
     fn define_path(&mut self, id: u32, sink: &mut dyn Sink) {
-        let ancestry = PathId(id).ancestry().map(|path| path.0);
+        let ancestry = self.recording.catalog.ancestry(PathId(id)).map(|path| path.0);
         let new = Vec::from_iter(ancestry.take_while(|&id| is_new(&mut self.paths, id)));
         for id in new.into_iter().rev() {
-            let path = Interned.path(id);
+            let path = self.recording.catalog.stored().path(id);
             self.name(path.name, sink);
             sink.record(&Record::Path(id, path));
         }
     }
 
-    fn is_ambiguous(&mut self, domain: &'static str, name: &'static str) -> bool {
-        if self.surveyed == NameId::NONE {
+    fn is_ambiguous(&mut self, name: Name<'_>) -> bool {
+        if self.surveyed.0 == NameId::NONE {
             // A definition cannot change once written, so sites not yet reached count too.
             sites::listed().filter(|site| site.is_scope()).for_each(|site| _ = site.intern());
         }
-        for id in names::after(self.surveyed) {
-            let other = id.get();
-            let seen =
-                self.modules.entry((other.domain, other.name)).or_insert((other.module, false));
-            seen.1 |= seen.0 != other.module;
-            self.surveyed = id;
+        let key = |name: Name<'_>| FixedState::default().hash_one((name.domain, name.name));
+        let mut survey = |other: Name<'_>| {
+            let module = FixedState::default().hash_one(other.module);
+            let seen = self.modules.entry(key(other)).or_insert((module, false));
+            seen.1 |= seen.0 != module;
+        };
+        for id in names::after(self.surveyed.0) {
+            survey(*id.lasting());
+            self.surveyed.0 = id;
         }
-        self.modules.get(&(domain, name)).is_some_and(|&(_, collides)| collides)
+        self.surveyed.1 += self.recording.catalog.names_from(self.surveyed.1).map(survey).count();
+        self.modules.get(&key(name)).is_some_and(|&(_, collides)| collides)
     }
 }

@@ -12,15 +12,14 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use opscope_format::clock::Rate;
-use opscope_format::record::{ArgsWriter, Encoder, End, Record, Span, Start, Thread};
+use opscope_format::record::{Args, ArgsWriter, Encoder, End, Record, Span, Start, Thread};
 
 use super::TraceFile;
-use super::calibration::Calibration;
 use super::definitions::Definitions;
 use super::progress::Progress;
 use crate::catalog::NameId;
 use crate::record::buffer::{OnFull, Pool};
-use crate::record::event::{Event, Numbers};
+use crate::record::event::{Event, Times};
 use crate::record::recording::Open;
 use crate::record::{Busy, Recording};
 use crate::{Error, Number, Report, os};
@@ -104,7 +103,7 @@ impl WriterThread {
     ) -> Self {
         let mut worker = Self {
             sink: file.encoder(0),
-            definitions: Definitions::new(Calibration::new(recording.clock, recording.start)),
+            definitions: Definitions::new(recording),
             recording: Arc::clone(recording),
             status: Arc::default(),
             start,
@@ -189,7 +188,9 @@ impl WriterThread {
                 pool.close();
                 for scope in open {
                     let thread = scope.thread.unwrap_or(Thread::NONE);
-                    self.take(thread, &scope.unfinished(ending.time, &mut Numbers::default()));
+                    let (Times { path, start, end }, details) = scope.unfinished(ending.time);
+                    let (path, details, args) = (path.0, Some(&details), Args::default());
+                    self.give(&Record::Span(Span { thread, path, start, end, details, args }));
                 }
                 self.end(*ending)
             }

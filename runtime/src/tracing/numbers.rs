@@ -32,7 +32,7 @@ impl Numbers {
         let members = families.entry(family).or_default();
         let index = members.iter().position(|member| !member.is_taken).unwrap_or(members.len());
         if index == members.len() && index < limits::SPAN_NUMBERS {
-            let plain = family.get();
+            let plain = family.lasting();
             let name = format!("{}[{index}]", plain.name);
             let name = callsites::make_scope(&mut sites, plain.domain, &name);
             members.push(Member { name, is_taken: false });

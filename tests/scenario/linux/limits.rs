@@ -1,4 +1,4 @@
-//! Work past each limit. Names and paths last as long as the process, so each needs its own.
+//! Work past each limit.
 
 use opscope::{enter_scope, profile_scope};
 
@@ -10,18 +10,6 @@ pub fn pass(limit: &str) {
         "name_bytes" => {
             drop(enter_scope!("x".repeat(129 << 10)));
             (0..170).for_each(|n| drop(enter_scope!(format!("{n:03}") + &"x".repeat(100_000))));
-        }
-        "paths" => {
-            let names: Vec<_> = (0..513).map(|n| n.to_string()).collect();
-            for outer in &names {
-                profile_scope!(outer, domain = "outer");
-                names.iter().for_each(|inner| drop(enter_scope!(inner)));
-            }
-            // The whole report would take most of the test's time to write and read.
-            let report = opscope::take_report();
-            let calls: u64 = report.rows.iter().map(|row| row.count).sum();
-            let past = report.row("[overflow: paths]").unwrap().count;
-            println!("{calls} {past} {:?}", report.warnings);
         }
         "path_depth" => nest((0..1100).map(|n| n.to_string())),
         "stack_depth" => nest((0..17_000).map(|_| "again".to_owned())),

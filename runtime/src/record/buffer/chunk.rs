@@ -7,7 +7,7 @@ use opscope_format::record::Thread;
 use super::sync::atomic::AtomicU64;
 use crate::record::event::{self, Event, Scratch};
 
-/// About twenty spans, which take longer than a cache line does to come from any other core.
+/// About thirty plain spans, which take longer than a cache line does to come from any other core.
 const WORDS_AHEAD: usize = 64;
 
 /// A reused chunk was last read on the writer's core. Where that shares no cache with this one,
@@ -75,6 +75,13 @@ impl Chunk {
     pub(super) fn publish(&self, position: Position) {
         self.published.store(position.0, Release);
         claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD));
+    }
+
+    /// After an event that may be longer than a cache line.
+    #[inline(always)]
+    pub(super) fn publish_long(&self, position: Position) {
+        self.publish(position);
+        claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD + 8));
     }
 
     pub(super) fn unread_events(&self) -> u64 {

@@ -6,7 +6,7 @@ use opscope_format::record::Thread;
 
 use super::chunk::Position;
 use super::pool::{Loan, Pool};
-use crate::record::event::Event;
+use crate::record::event::{Event, Slots};
 
 pub(crate) struct Lane {
     loan: Option<Loan>,
@@ -19,40 +19,48 @@ impl Lane {
         Self { loan: None, position: Position::default(), thread }
     }
 
-    /// Appends a record if this chunk has room for it.
+    /// Appends a short span if this chunk has room for it.
     #[inline(always)]
-    pub(crate) fn try_push(&mut self, record: [u64; 3]) -> Option<()> {
+    pub(crate) fn try_push(&mut self, record: [u64; 2]) -> Option<()> {
         let chunk = &*self.loan.as_ref()?.chunk;
         let at = self.position.words();
-        let slots = chunk.words.get(at..at + 3)?;
+        let slots = chunk.words.get(at..at + 2)?;
         slots.iter().zip(record).for_each(|(slot, word)| slot.store(word, Relaxed));
-        self.position = self.position.after_event(3);
+        self.position = self.position.after_event(2);
         chunk.publish(self.position);
         Some(())
     }
 
+    #[inline(always)]
     pub(crate) fn has_room(&self, words: usize) -> bool {
         self.loan
             .as_ref()
             .is_some_and(|Loan { chunk, .. }| self.position.words() + words <= chunk.words.len())
     }
 
-    /// Gives false if the event had to be dropped.
-    #[inline]
-    pub(crate) fn push(&mut self, pool: &Pool, event: &Event<'_>) -> bool {
-        let words = event.words();
-        if !self.has_room(words) {
-            self.loan = pool.exchange(self.loan.take(), words, self.thread);
-            self.position = Position::default();
+    /// Trades the chunk for one with room for `words`. Gives false if the policy allows none.
+    pub(crate) fn renew(&mut self, pool: &Pool, words: usize) -> bool {
+        self.loan = pool.exchange(self.loan.take(), words, self.thread);
+        self.position = Position::default();
+        self.loan.is_some()
+    }
+
+    /// Appends an event that the chunk has room for. `fill` writes it, and gives the words that it took.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, fill: impl FnOnce(Slots<'_>) -> usize) {
+        if let Some(Loan { chunk, .. }) = &self.loan {
+            let free = chunk.words.get(self.position.words()..).unwrap_or_default();
+            self.position = self.position.after_event(fill(free));
+            chunk.publish_long(self.position);
         }
-        let Some(Loan { chunk, .. }) = &self.loan else {
-            return false;
-        };
-        let mut slots = chunk.words[self.position.words()..].iter();
-        event.encode(|word| slots.next().into_iter().for_each(|slot| slot.store(word, Relaxed)));
-        self.position = self.position.after_event(words);
-        chunk.publish(self.position);
-        true
+    }
+
+    /// Gives false if the event had to be dropped.
+    #[cfg_attr(not(any(feature = "cuda", all(test, opscope_loom))), expect(dead_code))]
+    pub(crate) fn push(&mut self, pool: &Pool, event: &Event<'_>) -> bool {
+        let has_room = self.has_room(event.words()) || self.renew(pool, event.words());
+        self.write(|slots| event.encode(slots));
+        has_room
     }
 
     pub(crate) fn close(&mut self, pool: &Pool) {

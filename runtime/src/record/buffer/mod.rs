@@ -13,6 +13,9 @@ pub(crate) use lane::Lane;
 pub use pool::OnFull;
 pub(crate) use pool::Pool;
 
+/// One word of a chunk.
+pub(crate) type Word = sync::atomic::AtomicU64;
+
 #[cfg(not(all(test, opscope_loom)))]
 use std::sync;
 

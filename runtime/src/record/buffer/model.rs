@@ -8,16 +8,17 @@ use opscope_format::record::Thread;
 
 use super::{Lane, OnFull, Pool};
 use crate::catalog::PathId;
-use crate::record::event::{Event, plain_span};
+use crate::record::event::{Event, short_span};
 
 /// Producers number their events from 1; the reader drains while they run. No event may be torn,
 /// repeated, out of order, or lost without being counted.
 fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(if producers == 1 { 3 } else { 2 });
+    // A chunk's first event has the long form, and the others the short one.
+    let chunk_words = 1 + 2 * records_per_chunk;
     model.check(move || {
-        let pool =
-            Arc::new(Pool::with_chunks(6 * records_per_chunk, 3 * records_per_chunk, on_full));
+        let pool = Arc::new(Pool::with_chunks(2 * chunk_words, chunk_words, on_full));
         pool.wake();
         pool.wait_for_work(Duration::ZERO);
         let produce = |id| {
@@ -26,8 +27,8 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
             let thread = loom::thread::spawn(move || {
                 let mut lane = Lane::new(Thread { id, name: 0 });
                 let dropped = (1..=events).filter(|&n| {
-                    lane.try_push(plain_span(PathId(id), n, !n)).is_none()
-                        && !lane.push(&pool, &Event::span(PathId(id), n, !n))
+                    lane.try_push(short_span(PathId(id), n, 7 * n as u32)).is_none()
+                        && !lane.push(&pool, &Event::span(PathId(id), n, 8 * n))
                 });
                 let dropped = dropped.count() as u64;
                 finished.store(true, SeqCst);
@@ -40,7 +41,7 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
         let (mut last, mut kept) = ([0; 2], 0);
         let mut drain = || {
             pool.drain(|thread, event| {
-                assert_eq!((event.id, event.end), (thread.id, !event.start));
+                assert_eq!((event.id, event.end), (thread.id, 8 * event.start));
                 assert!(
                     std::mem::replace(&mut last[thread.id as usize], event.start) < event.start
                 );

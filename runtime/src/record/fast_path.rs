@@ -1,0 +1,191 @@
+//! The fast path: scopes that have run on their path before, and that close in order.
+//!
+//! It takes no lock and has no read-modify-write instruction, unless its chunk is full. Where it
+//! would need more, it changes nothing and leaves the scope to the general path in `scopes`.
+//!
+//! A plain scope has a name and nothing else. A described one may also have work, arguments and a
+//! ticket's waits, which its frame keeps until it closes.
+
+use opscope_format::record::{Details, Kind, NO_CALL};
+
+use super::event::{self, Times};
+use super::mode::Mode;
+use super::place::Place;
+use super::scopes::Opening;
+use super::{Recorder, Token};
+use crate::catalog::NameId;
+
+/// What the fast path leaves undone when it closes a plain scope.
+pub(super) enum Undone {
+    Everything,
+    /// All but reading the clock.
+    AfterClock(u64),
+    /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
+    Event {
+        end: u64,
+    },
+}
+
+impl Recorder {
+    /// `name` is the site's state, which matches nothing unless it is a name's id.
+    #[inline(always)]
+    pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
+        let child = self.children.get(self.stack.top().place.key(), name)?;
+        let (node, before) = self.statistics.try_enter(child.path, child.path_line)?;
+        self.stack.push_shallow(Place::Timed(node), before, now)
+    }
+
+    /// `token` is a plain frame's own, or matches no frame.
+    #[inline(always)]
+    pub(super) fn try_close_plain(
+        &mut self,
+        token: Token,
+        now: impl FnOnce() -> u64,
+    ) -> Result<(), Undone> {
+        let frame =
+            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
+        let end = now();
+        let node = frame.place.timed();
+        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::AfterClock(end))?;
+        self.statistics.try_close(node, frame.before(), timing).ok_or(Undone::AfterClock(end))?;
+        if timing.duration >= self.min_ticks {
+            // The statistics took the call, so its duration fits.
+            let words = event::short_span(node.path, frame.start.get(), timing.duration as u32);
+            self.lane.try_push(words).ok_or(Undone::Event { end })?;
+        }
+        self.stack.pop(timing.own);
+        Ok(())
+    }
+
+    /// Completes [`Undone::Event`].
+    pub(super) fn emit_and_pop(&mut self, end: u64) {
+        let frame = self.stack.top();
+        let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
+        self.emit(&event::Event::span(frame.place.path(), start, end));
+        self.stack.pop(own);
+    }
+
+    /// Whether a site's details need no more than to be put in `payload`: the recording is timing,
+    /// and has no rules that might single the call out.
+    #[inline(always)]
+    pub(crate) fn is_ready_for_details(&self) -> bool {
+        Mode::now() == self.fast_mode && self.thread_rules.is_none()
+    }
+
+    /// Opens a plain scope on any clock.
+    #[inline(always)]
+    pub(crate) fn try_open_on_any_clock(&mut self, name: u32) -> Option<Token> {
+        let clock = self.clock();
+        let token =
+            (Mode::now() == self.fast_mode).then(|| self.try_open_plain(name, || clock.now()))?;
+        Some(token?.on(clock))
+    }
+
+    /// Opens a scope with what has been put in `payload`. The recorder is ready for details.
+    #[inline(always)]
+    pub(crate) fn try_open_described(&mut self, name: NameId) -> Option<Token> {
+        let (top, depth, clock) = (&self.stack.top().place, self.stack.depth() + 1, self.clock());
+        let is_on_ticket = top.hides_children();
+        let child = self.children.get(top.path().key(), name.0)?;
+        let (node, before) = self.statistics.try_enter(child.path, child.path_line)?;
+        if !is_on_ticket && self.payload.is_empty() {
+            return Some(
+                self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.on(clock),
+            );
+        }
+        if !self.stack.has_shallow_room() || depth >= self.frame_details.len() {
+            return None;
+        }
+        let (queued, parent, call) = match is_on_ticket {
+            true => self.take_from_ticket(),
+            false => (None, NO_CALL, NO_CALL),
+        };
+        let kept = self.frame_details.get_mut(depth)?;
+        kept.opening = Opening { kind: Kind::Scope, call, is_hidden: false };
+        (kept.parent, kept.queued, kept.is_quick_to_close) = (parent, queued, true);
+        kept.payload.take_from(&mut self.payload);
+        let token =
+            self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
+        if call != NO_CALL {
+            self.run_call(Some(token), call);
+        }
+        Some(token)
+    }
+
+    /// Closes any frame that is not a plain one on the counter, and gives the ticks that it adds to
+    /// its call if it is a poll.
+    #[inline(always)]
+    pub(super) fn close(&mut self, token: Token) -> u64 {
+        let (frame, clock) = (self.stack.top(), self.clock());
+        if !frame.is(token.of_frame()) {
+            return self.close_in_general(token, None);
+        } else if !token.is_described() {
+            return self.close_plain_on_any_clock(token);
+        }
+        let depth = self.stack.depth();
+        let kept = self.frame_details.get(depth).filter(|kept| kept.is_quick_to_close);
+        let (node, kept) = match (frame.place(), kept) {
+            (Place::Timed(node), Some(kept)) => (node, kept),
+            (Place::Untimed(_), _) => {
+                self.stack.pop(0);
+                self.leave_frame(token);
+                return 0;
+            }
+            _ => return self.close_in_general(token, None),
+        };
+        let end = clock.now();
+        let counted = self.stack.plain_timing(frame, end).and_then(|timing| {
+            self.statistics.try_close(node, frame.before(), timing).map(|()| timing)
+        });
+        let Some(timing) = counted else {
+            return self.close_in_general(token, Some(end));
+        };
+        let (span, work) =
+            (Times { path: node.path, start: frame.start.get(), end }, kept.payload.work);
+        let is_drawn = timing.duration >= self.min_ticks;
+        self.statistics.add_work(node, work);
+        if kept.queued.is_none() && kept.parent == NO_CALL {
+            if is_drawn {
+                self.emit_frame(depth, span, &Details { work, ..Details::default() });
+            }
+        } else {
+            self.close_queued(token, depth, is_drawn.then_some(span));
+        }
+        self.stack.pop(timing.own);
+        0
+    }
+
+    /// The rest of closing a described scope that a ticket has carried here.
+    #[inline(never)]
+    fn close_queued(&mut self, token: Token, depth: usize, drawn: Option<Times>) {
+        let kept = &self.frame_details[depth];
+        let (call, parent, queued, work) =
+            (kept.opening.call, kept.parent, kept.queued, kept.payload.work);
+        if let Some(queued) = &kept.queued {
+            self.statistics.add_queue_waits(self.stack.top().place.timed(), queued);
+        }
+        if let Some(span) = drawn {
+            self.emit_frame(
+                depth,
+                span,
+                &Details { call, parent, queued, work, ..Details::default() },
+            );
+        }
+        if call != NO_CALL {
+            self.note_end_of(call);
+            self.leave_call(token);
+        }
+    }
+
+    #[inline(never)]
+    fn close_plain_on_any_clock(&mut self, token: Token) -> u64 {
+        let clock = self.clock();
+        match self.try_close_plain(token.of_frame(), || clock.now()) {
+            Ok(()) => {}
+            Err(Undone::Everything) => _ = self.close_in_general(token, None),
+            Err(Undone::AfterClock(end)) => _ = self.close_in_general(token, Some(end)),
+            Err(Undone::Event { end }) => self.emit_and_pop(end),
+        }
+        0
+    }
+}

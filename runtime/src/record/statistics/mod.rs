@@ -1,0 +1,130 @@
+//! One thread's statistics, in an arena that holds no pointer.
+//!
+//! The arena is an array of 64-byte lines, which refer to each other by index. So it means the same
+//! wherever it lies: a copy can be read, and so could a mapped file. Lines are only ever added.
+//!
+//! ```text
+//! line 0    the newest path, and the newest row: the heads of two lists
+//! a path    1 line    its calls and its time
+//! a row     6 lines   its times and work; what only some rows have; the index of each page
+//! a page    4 lines   a histogram's 32 buckets for one power of two
+//! ```
+//!
+//! A total is not stored. It is the sum of the self time, the time inside that is not self time, and
+//! the time of calls that were on no stack. Each of those only grows. So however a reading falls
+//! between the writer's stores, it never finds more self time than total, since any earlier reading.
+
+mod reader;
+mod writer;
+
+pub(super) use reader::{Baseline, read};
+pub(super) use writer::{Arena, Node, TotalsBefore};
+
+use opscope_format::totals::BUCKET_BITS;
+
+use super::single_writer::SingleWriterU64;
+
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Line([SingleWriterU64; 8]);
+
+/// The words of line 0.
+mod head {
+    pub(super) const PATHS: usize = 0;
+    pub(super) const ROWS: usize = 1;
+}
+
+/// The words of a path's line.
+mod path {
+    /// The path's id, and in the high half the line of the path that was added before it.
+    pub(super) const ID_AND_NEXT: usize = 0;
+    pub(super) const ROW: usize = 1;
+    pub(super) const COUNT: usize = 2;
+    pub(super) const SELF: usize = 3;
+    pub(super) const INSIDE: usize = 4;
+    pub(super) const DETACHED: usize = 5;
+}
+
+/// The words of a row's first line, which is the one that every call touches.
+mod row {
+    /// The id of the row's name, and in the high half the line of the row that was added before it.
+    pub(super) const ID_AND_NEXT: usize = 0;
+    pub(super) const SELF: usize = 1;
+    pub(super) const INSIDE: usize = 2;
+    pub(super) const SUM: usize = 3;
+    pub(super) const MIN: usize = 4;
+    pub(super) const MAX: usize = 5;
+    /// The low 64 bits of the flops, and in the next word those of the bytes.
+    pub(super) const WORK: usize = 6;
+
+    pub(super) const LINES: usize = 6;
+    /// The first of the lines that hold the pages' indices, two to a word. Zero is no page.
+    pub(super) const DIRECTORY: usize = 2;
+}
+
+/// The words of a row's second line.
+mod optional {
+    /// The bits from the 63rd up of the flops, and in the high half those of the bytes. The low word
+    /// has the 63rd bit too, which lets a reader join the two even if it sees only one change.
+    pub(super) const HIGH_WORK: usize = 0;
+    pub(super) const DETACHED: usize = 1;
+    pub(super) const FUTURES: usize = 2;
+    pub(super) const ELAPSED: usize = 3;
+    pub(super) const WAITED: usize = 4;
+    pub(super) const QUEUED: usize = 5;
+    pub(super) const DEPENDENCY_WAIT: usize = 6;
+    pub(super) const WORKER_WAIT: usize = 7;
+}
+
+const PAGES: usize = 64;
+const PAGE_BUCKETS: usize = 1 << BUCKET_BITS;
+const PAGE_LINES: usize = PAGE_BUCKETS / 8;
+
+/// The page and the bucket of a duration: the exponent and the top bits of `2 * ticks + 1`. The
+/// added one gives zero a bucket too.
+fn bucket_of(ticks: u64) -> (usize, usize) {
+    let odd = 2 * ticks.min(u64::MAX / 2) + 1;
+    let page = odd.ilog2();
+    (page as usize, ((u128::from(odd) << BUCKET_BITS) >> page) as usize % PAGE_BUCKETS)
+}
+
+/// As [`bucket_of`], by converting to a float. On Zen 3 a bit scan is microcoded, and costs more.
+#[inline(always)]
+fn short_bucket_of(ticks: u32) -> (usize, usize) {
+    const EXPONENT_OF_ONE: usize = 1023;
+    let bits = ((2 * i64::from(ticks) + 1) as f64).to_bits() >> (52 - BUCKET_BITS);
+    let page = (bits as usize >> BUCKET_BITS).wrapping_sub(EXPONENT_OF_ONE) % PAGES;
+    (page, bits as usize % PAGE_BUCKETS)
+}
+
+/// The least duration in a bucket.
+fn least_in(page: usize, bucket: usize) -> u64 {
+    (((PAGE_BUCKETS + bucket) as u128) << page >> (BUCKET_BITS + 1)) as u64
+}
+
+/// Where a row's lines keep the index of a page: the line, the word, and the shift within that.
+#[inline(always)]
+fn directory_entry(page: usize) -> (usize, usize, usize) {
+    (row::DIRECTORY + page / 16, page / 2 % 8, page % 2 * 32)
+}
+
+#[cfg(test)]
+mod tests {
+    use opscope_format::buckets;
+
+    use super::*;
+
+    #[test]
+    fn both_ways_give_the_bucket_that_a_replay_gives() {
+        let edges =
+            (0..=buckets::index::<BUCKET_BITS>(u64::MAX / 2)).map(buckets::range::<BUCKET_BITS>);
+        for ticks in edges.flat_map(|range| [*range.start(), *range.end()]) {
+            let (page, bucket) = bucket_of(ticks);
+            let index = buckets::index::<BUCKET_BITS>;
+            assert_eq!(index(least_in(page, bucket)), index(ticks), "{ticks}");
+            if let Ok(short) = ticks.try_into() {
+                assert_eq!(short_bucket_of(short), (page, bucket), "{ticks}");
+            }
+        }
+    }
+}
