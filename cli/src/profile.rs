@@ -80,8 +80,9 @@ impl Profile {
 
     /// Reads the traces of one recording as one, since a span's calls may be in an earlier file.
     fn load_parts(parts: &[&Source], options: &Options) -> Result<Self> {
+        let are_native = parts.iter().all(|part| part.is_native_file());
         // A finished trace holds its report, and its spans then need neither time nor memory.
-        if !options.needs_events() && parts.iter().all(|part| part.is_native_file()) {
+        if are_native && !options.needs_events() {
             let (collector, warnings) = collect(parts, Collector::for_stored_reports())?;
             if collector.has_stored_reports() {
                 return collector.finish(warnings).with_context(|| parts[0].name.clone());
@@ -91,7 +92,8 @@ impl Profile {
             let profile = only.open().and_then(|bytes| Self::read_with(bytes, options));
             return profile.with_context(|| only.name.clone());
         }
-        let (collector, warnings) = collect(parts, Collector::new(options))?;
+        let new_collector = if are_native { Collector::new } else { Collector::for_json_parts };
+        let (collector, warnings) = collect(parts, new_collector(options))?;
         collector.finish(warnings).with_context(|| parts[0].name.clone())
     }
 

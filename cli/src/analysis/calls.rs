@@ -111,9 +111,11 @@ pub fn for_each_call(
 ) -> Result<Vec<String>> {
     let mut collector = Collector::new(&Options { from_events: true, ..Options::default() });
     collector.calls = Some(CallTable::default());
+    // So that both passes number the events alike.
+    collector.takes_native_as_json = true;
     let mut warnings = Vec::new();
     for part in parts {
-        let content = part.open().and_then(|bytes| input::read(bytes, &mut AsJson(&mut collector)));
+        let content = part.open().and_then(|bytes| input::read(bytes, &mut collector));
         if let Content::Trace(more) = content.with_context(|| part.name.clone())? {
             warnings.extend(more);
         }
@@ -128,19 +130,6 @@ pub fn for_each_call(
         content.with_context(|| part.name.clone())?;
     }
     Ok(profile.report.warnings)
-}
-
-/// Takes even a native trace as Chrome's events, so that both passes number the events alike.
-struct AsJson<'a>(&'a mut Collector);
-
-impl Visitor for AsJson<'_> {
-    fn event(&mut self, event: &Event<'_>, source: &str) -> Result<()> {
-        self.0.event(event, source)
-    }
-
-    fn member(&mut self, key: &str, value: &str) {
-        self.0.member(key, value);
-    }
 }
 
 /// By process and thread, as the file spells them: the thread's name, and the process's rank.

@@ -13,7 +13,7 @@ use super::recordings::Recordings;
 use super::replay::Replay;
 use super::split::Splitter;
 use crate::chrome::{Event, Phase, pytorch_rank, text};
-use crate::input::{NativeReader, Visitor};
+use crate::input::{NativeReader, Visitor, as_events};
 use crate::limits;
 
 /// How a trace is turned into a report.
@@ -49,6 +49,8 @@ pub struct Collector {
     pub(super) needs_events: bool,
     /// Whether a native trace's spans are passed over, in the hope that it holds its report.
     pub(super) skips_spans: bool,
+    /// Whether a native trace is taken as Chrome's events, and not as its own records.
+    pub(super) takes_native_as_json: bool,
     pub(super) splitter: Splitter,
     pub(super) calls: Option<CallTable>,
     /// The events so far. The one in hand has the number `number`, and is of `process`.
@@ -117,7 +119,7 @@ impl Visitor for Collector {
     }
 
     fn native(&mut self, reader: &mut NativeReader<'_>) -> Result<()> {
-        self.read_native(reader)
+        if self.takes_native_as_json { as_events(reader, self) } else { self.read_native(reader) }
     }
 }
 
@@ -125,6 +127,12 @@ impl Collector {
     pub fn new(options: &Options) -> Self {
         let splitter = Splitter::new(&options.split_by);
         Self { needs_events: options.needs_events(), splitter, ..Self::default() }
+    }
+
+    /// For a recording whose parts are not all native. JSON has neither a native file's ticks nor its
+    /// ids of names, so the two kinds can share a replay only in JSON's terms.
+    pub fn for_json_parts(options: &Options) -> Self {
+        Self { takes_native_as_json: true, ..Self::new(options) }
     }
 
     /// A collector that keeps no spans of a native trace. Its result holds only if

@@ -7,5 +7,5 @@ mod utf16;
 mod window;
 
 pub use document::{Content, Visitor, read};
-pub use native::NativeReader;
+pub use native::{NativeReader, as_events};
 pub use source::{Source, decoded};

@@ -1,5 +1,7 @@
 //! A trace of either kind holds its live report, and its events give the same rows and tree.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use opscope::{Config, OnFull, Report, counter, enter_scope, profile_op};
 use opscope_tests::{Bench, advance, clock, paths, times};
@@ -108,7 +110,7 @@ fn the_stored_report_is_exact_when_events_are_dropped() {
 
 #[test]
 fn recomputing_says_when_short_spans_were_left_out() {
-    let config = clock::config().min_duration(std::time::Duration::from_nanos(10));
+    let config = clock::config().min_duration(Duration::from_nanos(10));
     let (_, bytes) = record_as("run.opscope", config, || {
         [5, 10, 20].into_iter().for_each(|ns| drop((enter_scope!("op"), advance(ns))))
     });
@@ -157,4 +159,30 @@ fn resets_and_switches_leave_each_other_whole() {
 fn a_report_has_no_events_to_recompute_from() {
     let folder = Folder::with(&[("report.json", &Report::default().to_json())]);
     folder.refuses("report report.json --from-events", "it is a report, which has no events");
+}
+
+/// Only a real clock's ticks differ from nanoseconds, and only several names can get other ids.
+#[test]
+fn parts_of_both_kinds_give_the_live_figures() {
+    for [first, second] in [FILES, [FILES[1], FILES[0]]] {
+        let (bench, folder) = (Bench::take(), Folder::with(&[]));
+        let call = |name| drop((enter_scope!(name), std::thread::sleep(Duration::from_millis(2))));
+        let profiler = Config::new().gpu(false).trace(folder.path(first)).start().unwrap();
+        let whole = enter_scope!("whole");
+        (0..9).for_each(|index| call(format!("early {index}")));
+        opscope::switch_trace(folder.path(second)).unwrap();
+        (0..9).for_each(|index| call(format!("late {index}")));
+        drop(whole);
+        let live = profiler.finish().unwrap();
+        drop(bench);
+        let recomputed = folder.ok(&format!("report {first} {second} -f json --from-events"));
+        let recomputed = Report::from_json(&recomputed).unwrap();
+        assert_eq!(paths(&recomputed), paths(&live), "{first} first");
+        for row in &live.rows {
+            let (_, total_ns, self_ns) = times(&recomputed, &row.name);
+            // The clock's rate is still being measured while the first part is written.
+            let error = total_ns.abs_diff(row.total_ns).max(self_ns.abs_diff(row.self_ns));
+            assert!(error < row.total_ns / 20, "{first} first: {error} ns in {row:?}");
+        }
+    }
 }
