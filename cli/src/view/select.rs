@@ -2,7 +2,11 @@
 
 use foldhash::HashSet;
 use opscope_format::Report;
+use opscope_format::report::PathRow;
 use opscope_format::report::editing::retain_rows;
+
+/// A domain, a name, a module and a variant.
+type Key = (String, String, Option<String>, Option<String>);
 
 /// Keeps the first `top` rows that are accepted, their paths, and the paths above those. Gives
 /// true if that leaves nothing of a report that had rows.
@@ -20,14 +24,14 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
     });
     report.counters.retain(|counter| accepts(&counter.domain, &counter.name));
 
+    let key = |path: &PathRow| {
+        (path.domain.clone(), path.name.clone(), path.module.clone(), path.variant.clone())
+    };
+    let in_tree = HashSet::from_iter(report.paths.iter().map(key));
+    let kept = HashSet::from_iter(kept.into_iter().map(|row| as_in_tree(row, &in_tree)));
     let mut is_shown = vec![false; report.paths.len()];
     for (index, path) in report.paths.iter().enumerate().rev() {
-        is_shown[index] |= kept.contains(&(
-            path.domain.clone(),
-            path.name.clone(),
-            path.module.clone(),
-            path.variant.clone(),
-        ));
+        is_shown[index] |= kept.contains(&key(path));
         if let Some(parent) = path.parent {
             is_shown[parent] |= is_shown[index];
         }
@@ -39,4 +43,14 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
         report.paths.extend(is_shown.then_some(path));
     }
     had_rows && report.rows.is_empty() && report.counters.is_empty()
+}
+
+/// `--split-by` adds arguments to a row's variant and leaves its paths whole. This takes them off.
+fn as_in_tree(mut row: Key, in_tree: &HashSet<Key>) -> Key {
+    while !in_tree.contains(&row)
+        && let Some(variant) = row.3.take()
+    {
+        row.3 = variant.rsplit_once(", ").map(|(earlier, _)| earlier.to_owned());
+    }
+    row
 }

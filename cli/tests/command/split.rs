@@ -135,3 +135,21 @@ fn the_total_stands_above_its_parts_and_counts_recursion_once() {
     assert_eq!(lines(&top), [expected[0], expected[1], expected[4]]);
     assert!(top.starts_with("opscope: 4 calls"));
 }
+
+#[test]
+fn a_row_that_is_split_afterwards_keeps_its_paths_under_filter_and_top() {
+    let work = || {
+        opscope::profile_scope!("step");
+        drop((enter_scope!("op", args(m = 1, n = 2)), advance(30)));
+        drop((enter_scope!("op", args(m = 3, n = 4)), advance(20)));
+    };
+    let stacks = |config, flags| {
+        let bytes = record_as("run.opscope", config, work).1;
+        Folder::with(&[]).pipe(&format!("report - -f folded --split-by m,n {flags}"), &bytes).out
+    };
+    for flags in ["--filter op", "--sort self --top 1"] {
+        assert_eq!(stacks(clock::config(), flags), "step;op 50\n", "{flags}");
+    }
+    let by_m = clock::config().split_by("op", "m");
+    assert_eq!(stacks(by_m, "--sort self --top 1"), "step;op [m=1] 30\n");
+}
