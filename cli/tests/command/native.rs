@@ -5,6 +5,7 @@ use std::io::Read;
 use fastrand::Rng;
 use opscope::{Config, OnFull, counter, enter_scope, marker};
 use opscope_cli::{Profile, merge_traces};
+use opscope_format::native::fuzzing::{pack_blocks, unpack_blocks};
 use opscope_tests::{Bench, Trace, advance, clock, times};
 
 use crate::program::{ALL_KINDS, program};
@@ -114,6 +115,7 @@ fn a_cut_file_is_read_up_to_the_cut() {
     for length in 1..16 {
         assert!(refusal(&bytes[..length]).contains("cut short"), "{length}");
     }
+    assert!(read(&bytes[..starts[0]]).warnings[0].contains("cut short in the block at byte 16"));
     for length in starts[0] + 1..bytes.len() {
         let report = read(&bytes[..length]);
         let whole_blocks = starts[2..].iter().filter(|&&next| next <= length).count() as u64;
@@ -170,9 +172,61 @@ fn missing_and_added_bytes_are_stepped_over() {
 
 #[test]
 fn a_newer_version_is_refused_by_number() {
-    let (mut bytes, _) = five_blocks();
+    let (mut bytes, starts) = five_blocks();
+    let cut = bytes[..starts[2] + 40].to_vec();
     bytes[8] = 2;
-    assert_eq!(refusal(bytes), "the trace's format version is 2, and this opscope reads up to 1");
+    for bytes in [[&cut[..], &bytes].concat(), bytes] {
+        assert_eq!(
+            refusal(bytes),
+            "the trace's format version is 2, and this opscope reads up to 1"
+        );
+    }
+}
+
+#[test]
+fn files_may_follow_each_other_but_not_repeat() {
+    let ((first, starts), (second, _)) = (five_blocks(), five_blocks());
+    assert_eq!(times(&recompute([&first[..], &second].concat()), "inner"), (1000, 3000, 3000));
+    let block_twice = [&first[..starts[3]], &first[starts[2]..]].concat();
+    let expected = "repeats earlier events, which would count twice";
+    assert_eq!(refusal(block_twice), format!("the block at byte {} {expected}", starts[3]));
+    for between in [&[][..], &second] {
+        assert!(refusal([&first, between, &first].concat()).ends_with(expected));
+    }
+}
+
+#[test]
+fn a_span_of_an_unknown_kind_is_skipped_and_one_that_lacks_a_field_is_damage() {
+    let with_flags = |flags: u8| {
+        let start = [1, 6, 7, 0, 0, 0, 0, 0];
+        // Two spans of 5 ticks, of which the second has details.
+        let spans = [5, 18, 3, 1, 0, 2, 2, 1, 0, 2, 0, 0, 2, 5, 0, 4, 1, 2, 0, flags];
+        let report = recompute(pack_blocks(&[[&start[..], &spans].concat()]));
+        (report.rows[0].count, report.warnings.iter().any(|it| it.contains("damaged")))
+    };
+    let [scope, unknown_kind, has_flops] = [0, 15, 1 << 4];
+    assert_eq!(
+        [scope, unknown_kind, has_flops].map(with_flags),
+        [(2, false), (1, false), (1, true)]
+    );
+}
+
+/// A small file could otherwise ask for a tree of many gigabytes.
+#[test]
+fn a_name_counts_against_the_limit_once_for_each_of_its_paths() {
+    let with_paths = |count: u16| {
+        let start = [1, 6, 7, 0, 0, 0, 0, 0];
+        // Name 1, of 2^20 bytes.
+        let name = [3, 0x86, 0x80, 0x40, 1, 0, 0, 0x80, 0x80, 0x40];
+        let mut records = [&start[..], &name, &vec![b'x'; 1 << 20]].concat();
+        for id in 1..=count {
+            let [low, high] = [id as u8 | 0x80, (id >> 7) as u8];
+            records.extend([4, 5, low, high, low, high, 1]);
+        }
+        pack_blocks(&[records])
+    };
+    assert!(Profile::read(&with_paths(200)[..]).is_ok());
+    assert!(refusal(with_paths(300)).contains("names and paths are over the limit"));
 }
 
 /// Checksums would stop random damage at the door, so this puts it inside sound blocks.
@@ -183,7 +237,7 @@ fn malformed_records_give_a_sound_report_or_an_error() {
         crate::own::allocate(1);
         marker!("mark", args(n = 1));
     });
-    let blocks = opscope_format::native::fuzzing::unpack_blocks(&sound);
+    let blocks = unpack_blocks(&sound);
     let (mut warned, mut changed) = (0, 0);
     for seed in 0..1500 {
         let (mut random, mut blocks) = (Rng::with_seed(seed), blocks.clone());
@@ -193,7 +247,7 @@ fn malformed_records_give_a_sound_report_or_an_error() {
             let scrap = [&[][..], &[random.u8(..)], &[0xff; 9]][random.usize(..3)].to_vec();
             blocks[middle].splice(at..at + 1, scrap);
         }
-        let bytes = opscope_format::native::fuzzing::pack_blocks(&blocks);
+        let bytes = pack_blocks(&blocks);
         let report = Profile::from_events(&bytes[..]).unwrap().report;
         assert_eq!(read(report.to_json()).paths, report.paths, "seed {seed}");
         let mut merged = Vec::new();

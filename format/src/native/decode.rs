@@ -1,6 +1,7 @@
 //! The records of a block, from its bytes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use super::packed::Unpacker;
 use super::varint::{Cursor, unzigzag};
@@ -9,11 +10,14 @@ use crate::clock::{Anchor, Rate, Segment};
 use crate::limits;
 use crate::names::{Name, Path};
 use crate::record::{
-    Args, Counter, Details, End, GpuWork, MARKER_SCOPES, Marker, Memory, Record, Sink, Span, Start,
-    Thread,
+    Args, Counter, Details, End, GpuWork, Kind, MARKER_SCOPES, Marker, Memory, Record, Sink, Span,
+    Start, Thread,
 };
 use crate::report::Process;
 use crate::{Number, Report};
+
+/// The bits of a span's flags that hold its kind.
+const KIND_BITS: u64 = 0xf;
 
 /// What is remembered from one block to the next. Blocks repeat their definitions, and the sink
 /// gets each once.
@@ -22,7 +26,12 @@ pub(super) struct Decoder {
     /// Whether spans are passed over.
     pub(super) skips_spans: bool,
     start: Option<Start>,
-    names: HashSet<u32>,
+    /// How far each file's events have been read, by its process, its recording's start and its own.
+    reached: HashMap<(u32, u64, u64), u64>,
+    /// Whether a block's events had been read already.
+    pub(super) has_repeat: bool,
+    /// The bytes in each name.
+    names: HashMap<u32, usize>,
     paths: HashSet<u32>,
     segments: HashSet<[u64; 3]>,
     /// The definitions so far, and the bytes in their names, over all of the file's recordings.
@@ -50,7 +59,13 @@ impl Decoder {
     }
 
     /// Gives nothing if the block is malformed. The records before the fault have then been taken.
-    pub(super) fn block(&mut self, records: &[u8], sink: &mut impl Sink) -> Option<()> {
+    /// `events` are the places of its events in their file.
+    pub(super) fn block(
+        &mut self,
+        records: &[u8],
+        events: Range<u64>,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
         let (mut records, mut state) = (Cursor(records), InBlock::default());
         while !records.is_empty() && !self.is_over_limits() {
             let (kind, body) = (records.number()?, Cursor(records.bytes()?));
@@ -58,7 +73,8 @@ impl Decoder {
                 return None;
             }
             match kind {
-                kind::START..=kind::PATH => self.definition(kind, body, sink)?,
+                kind::START => self.start(body, &events, sink)?,
+                kind::CLOCK..=kind::PATH => self.definition(kind, body, sink)?,
                 kind::SPANS => self.spans(body, &mut state, sink)?,
                 kind::MARKER..=kind::MEMORY => self.moment(kind, body, &mut state, sink)?,
                 _ => self.other(kind, body, sink)?,
@@ -73,9 +89,8 @@ impl Decoder {
     }
 
     fn definition(&mut self, kind: u64, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
-        let bytes = body.0.len();
+        let mut bytes = body.0.len();
         let record = match kind {
-            kind::START => return self.start(body, sink),
             kind::CLOCK => {
                 let [ticks, ns, rate] = [body.number()?, body.number()?, body.number()?];
                 let segment = Segment { from: Anchor { ticks, ns }, rate: Rate(rate) };
@@ -89,12 +104,20 @@ impl Decoder {
                 let module = text_if(name_flag::HAS_MODULE)?;
                 let name = Name { domain, name, module, variant: text_if(name_flag::HAS_VARIANT)? };
                 let is_ambiguous = flags & name_flag::IS_AMBIGUOUS != 0;
-                self.names.insert(id).then_some(Record::Name { id, name, is_ambiguous })
+                let is_new = !self.names.contains_key(&id);
+                self.names.entry(id).or_insert(bytes);
+                is_new.then_some(Record::Name { id, name, is_ambiguous })
             }
             _ => {
                 let id = body.id()?;
                 let path = Path { parent: id.checked_sub(body.id()?)?, name: body.id()? };
-                self.paths.insert(id).then_some(Record::Path(id, path))
+                let is_new = self.paths.insert(id);
+                if is_new {
+                    // A report spells a name out for each of its paths, so each counts it again.
+                    // A name that has not come by now stays undefined.
+                    bytes += *self.names.entry(path.name).or_default();
+                }
+                is_new.then_some(Record::Path(id, path))
             }
         };
         if let Some(record) = record {
@@ -104,12 +127,22 @@ impl Decoder {
         Some(())
     }
 
-    fn start(&mut self, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
+    fn start(
+        &mut self,
+        mut body: Cursor<'_>,
+        events: &Range<u64>,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
         let bytes = body.0.len();
         let (pid, rank) = (body.id()?, body.number()?.checked_sub(1).map(|rank| rank as u32));
         let (start_unix_ns, from_ns) = (body.number()?, body.number()?);
         let process = Process { pid, rank, start_unix_ns, host: body.text()?.to_owned() };
         let start = Start { process, program: body.text()?.to_owned(), from_ns };
+        let file = (start.process.pid, start_unix_ns, from_ns);
+        if self.reached.insert(file, events.end).is_some_and(|end| events.start < end) {
+            self.has_repeat = true;
+            return None;
+        }
         if self.start.as_ref() != Some(&start) {
             sink.record(&Record::Start(&start));
             self.definitions = (self.definitions.0 + 1, self.definitions.1 + bytes);
@@ -160,8 +193,10 @@ impl Decoder {
                 }
                 let mut entry = Cursor(details.bytes()?);
                 let args = Args(entry.bytes()?);
+                let flags = Cursor(entry.0).number()?;
                 // A kind of span from a later version is skipped, as a kind of record is.
-                if let Some(stated) = Details::from_numbers(start, || entry.number()) {
+                if Kind::ALL.get((flags & KIND_BITS) as usize).is_some() {
+                    let stated = Details::from_numbers(start, || entry.number())?;
                     let details = Some(&stated).filter(|&stated| *stated != Details::default());
                     sink.record(&Record::Span(Span { details, args, ..span }));
                 }

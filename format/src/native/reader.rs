@@ -25,6 +25,9 @@ pub enum ReadError {
     /// A later opscope wrote it.
     #[error("the trace's format version is {0}, and this opscope reads up to {VERSION}")]
     NewerVersion(u32),
+    /// It holds a block twice, as when one file is put twice through a pipe.
+    #[error("the block at byte {0} repeats earlier events, which would count twice")]
+    Repeated(u64),
     /// It defines more than a reader will remember.
     #[error(
         "its names and paths are over the limit of {}, or of {} MiB in all",
@@ -80,7 +83,14 @@ impl<R: Read> Reader<R> {
             expected_events: 0,
             damage,
         };
-        if reader.file_header()? { Ok(reader) } else { Err(ReadError::NoHeader) }
+        if !reader.file_header()? {
+            return Err(ReadError::NoHeader);
+        }
+        // Even an empty recording has a block.
+        if reader.fill(1)?.is_empty() {
+            reader.damage.cut = Some((reader.position(), None));
+        }
+        Ok(reader)
     }
 
     /// Keeps spans from the sink, for a caller that needs only the stored report.
@@ -91,7 +101,7 @@ impl<R: Read> Reader<R> {
     /// Gives the records of the next sound block to `sink`. Gives false at the end of the file.
     ///
     /// # Errors
-    /// If the system cannot read on, or the file is past a limit. Damage is not an error: see
+    /// If the system cannot read on, or the file is past a limit or repeats itself. Damage is not an error: see
     /// [`Self::warnings`].
     pub fn next_block(&mut self, sink: &mut impl Sink) -> Result<bool, ReadError> {
         loop {
@@ -221,18 +231,24 @@ impl<R: Read> Reader<R> {
         }
         self.used += length;
         let before = self.decoder.events;
-        if self.decoder.block(&self.records, sink).is_none() {
+        let events = header.events_before..self.expected_events;
+        if self.decoder.block(&self.records, events, sink).is_none() {
+            if self.decoder.has_repeat {
+                return Err(ReadError::Repeated(start));
+            }
             self.damage.lose(u64::from(header.events).saturating_sub(self.decoder.events - before));
             self.damage.note(start, self.position());
         }
         if self.decoder.is_over_limits() { Err(ReadError::TooManyNames) } else { Ok(true) }
     }
 
-    /// Its header has told what it held, so nothing up to its `end` is uncounted.
+    /// Its header has told what it held, so nothing up to its `end` is uncounted. If it was cut short,
+    /// the next block or the next file begins before that.
     fn pass_rest_of_damaged_block(&mut self, end: u64) -> io::Result<()> {
         while self.position() < end
             && !self.fill(block::HEADER_BYTES)?.is_empty()
             && Header::read(self.unused()).is_none()
+            && !self.unused().starts_with(&MAGIC)
         {
             self.skip_damage(1);
         }

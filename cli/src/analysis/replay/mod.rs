@@ -20,6 +20,7 @@ use super::counters::Counters;
 use super::guess::busy_ns;
 use super::split::Splitter;
 use super::{add, finish};
+use crate::limits;
 use nesting::Frame;
 use parents::Links;
 use tally::Tally;
@@ -42,6 +43,8 @@ pub struct Replay {
     waiting: Vec<(u32, Span<'static>, Details)>,
     /// Unfinished spans, with their ages in ticks.
     open: Vec<(OpenScope, u64)>,
+    /// The text in those, which a native trace gives only once however often it is used.
+    open_bytes: usize,
     counters: Counters,
     gpu: GpuTotals,
     gpu_runs: IdMap<u64, Vec<(u64, u64)>>,
@@ -186,13 +189,15 @@ impl Replay {
     }
 
     fn list_as_open(&mut self, span: &Span<'_>, kind: Kind) {
-        if self.open.len() < finish::OPEN_LISTED {
+        if self.open.len() < finish::OPEN_LISTED && self.open_bytes < limits::ALL_NAME_BYTES {
             let (name, mut scope) =
                 (self.dictionary.name(self.dictionary.path(span.path).name), OpenScope::default());
             let (domain, name) =
                 if kind == Kind::Wait { (OWN_DOMAIN, "wait") } else { (name.domain, name.name) };
             (scope.domain, scope.name) = (domain.to_owned(), name.to_owned());
             scope.thread = kind.is_on_stack().then(|| span.thread.label(&self.dictionary));
+            self.open_bytes +=
+                domain.len() + name.len() + scope.thread.as_ref().map_or(0, String::len);
             self.open.push((scope, span.end - span.start));
         }
     }
