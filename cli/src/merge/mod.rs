@@ -39,6 +39,10 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let output = Output::new(Some(&options.output), &options.files)?;
+    if let Some(other @ ("opscope" | "pftrace" | "parquet")) = output.extension().as_deref() {
+        let advice = "`opscope export` writes .pftrace and .parquet";
+        tell("warning", &format!("the output is JSON, though its name ends in .{other}: {advice}"));
+    }
     let sources = distinct_sources(&options.files)?
         .into_iter()
         .map(Source::rereadable)

@@ -38,7 +38,7 @@ pub fn requests() {
                 drop((enter_scope!("decode"), advance(6)));
                 drop((enter_scope!("encode"), advance(7)));
             });
-            on_another_thread(|| drop((each(0), pushed())));
+            on_another_thread(|| _ = (each(0), pushed()));
             drop((advance(1), Event::custom("Swish").enter(), advance(8)));
         });
     }

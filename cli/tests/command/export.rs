@@ -49,7 +49,7 @@ fn protobuf(trace: &str) -> (Protobuf, String) {
     (Protobuf::parse(&bytes), warnings)
 }
 
-fn parquet_rows(bytes: Vec<u8>) -> Vec<Value> {
+pub fn parquet_rows(bytes: Vec<u8>) -> Vec<Value> {
     let cell = |(name, field): (String, Field)| match field {
         Field::Long(integer) => (name, json!(integer)),
         Field::Str(text) => (name, json!(text)),
@@ -98,6 +98,15 @@ fn several_files_are_merged_with_every_thread_id_renumbered() {
     folder.ok("export 0 1 --from 1ms -o late.pftrace");
     let late = Protobuf::parse(&std::fs::read(folder.path("late.pftrace")).unwrap());
     assert_eq!(Vec::from_iter(late.slices.iter().map(|slice| slice.start)), [1_000_000; 3]);
+}
+
+#[test]
+fn merge_says_that_it_writes_json_whatever_the_name() {
+    let folder = Folder::with(&[("t", TRACING)]);
+    for name in ["all.opscope", "all.pftrace", "all.parquet"] {
+        assert!(folder.run(&format!("merge t -o {name}")).err.contains("the output is JSON"));
+        assert_eq!(read(folder.text(name)).rows, read(TRACING).rows);
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The command, run as a user runs it.
 
 mod call_ids;
+mod calls;
 mod diff;
 mod export;
 mod foreign;

@@ -85,6 +85,9 @@ pub fn walk(
     for frame in frames.into_iter().rev() {
         if let Some(linker) = &mut linker {
             linker.answer_after(Some(frame.end), &stack, tally);
+            if frame.start < frame.end {
+                linker.answer_early(frame.end, &stack, tally);
+            }
         }
         let is_later =
             |top: &mut Holding| top.frame.start > frame.start && top.frame.start >= frame.end;

@@ -102,8 +102,8 @@ impl Links {
         gpu: &'a mut GpuTimes,
         dictionary: &'a Dictionary,
     ) -> Linker<'a> {
-        let (pending, table_paths) = Default::default();
-        Linker { links: self, pending, table, table_paths, gpu, dictionary }
+        let (pending, answered_early, table_paths) = Default::default();
+        Linker { links: self, pending, answered_early, table, table_paths, gpu, dictionary }
     }
 }
 
@@ -113,6 +113,8 @@ pub struct Linker<'a> {
     links: Links,
     /// The current thread's questions, the latest last.
     pending: Vec<(u64, Item)>,
+    /// The last tick that [`Self::answer_early`] has been given on this thread.
+    answered_early: Option<u64>,
     table: Option<&'a mut CallTable>,
     /// Where the table has each path.
     table_paths: IdMap<u32, u32>,
@@ -124,6 +126,7 @@ impl Linker<'_> {
     pub fn begin_thread(&mut self, thread: u32) {
         self.pending = self.links.questions.remove(&thread).unwrap_or_default();
         self.pending.sort_unstable_by_key(|&(time, _)| time);
+        self.answered_early = None;
     }
 
     /// Answers for the moments after `time`, or for all. `stack` has the frames that end after them.
@@ -134,7 +137,18 @@ impl Linker<'_> {
             if item.kind.is_none() {
                 self.split_gpu_time(item, open, tally);
             }
-            self.adopt(item, open, tally);
+            self.adopt(item, at, open, tally);
+        }
+    }
+
+    /// The frames that begin at `time` leave the stack before those that end then have come. So the
+    /// questions about that tick are put to them first, and stay pending.
+    pub fn answer_early(&mut self, time: u64, stack: &[Holding], tally: &Tally) {
+        if self.answered_early.replace(time) != Some(time) {
+            let open = &stack[..stack.partition_point(|it| it.frame.start <= time)];
+            for index in self.pending.partition_point(|&(at, _)| at < time)..self.pending.len() {
+                self.adopt(self.pending[index].1, time, open, tally);
+            }
         }
     }
 
@@ -153,7 +167,7 @@ impl Linker<'_> {
         }
         // Queued work stands under its push, whatever its worker had open.
         if kind == Kind::Scope && self.ids(number).call == NO_CALL {
-            self.adopt(item, outside, tally);
+            self.adopt(item, frame.start, outside, tally);
         }
     }
 
@@ -217,35 +231,53 @@ impl Linker<'_> {
         true
     }
 
-    /// Makes the innermost of the `open` frames the item's parent, if its stored path agrees. It does
-    /// not for work that a ticket has carried to this thread.
-    fn adopt(&mut self, item: Item, open: &[Holding], tally: &Tally) {
+    /// Makes the innermost of the `open` frames the item's parent, if its stored path and ids
+    /// agree. They do not for work that a ticket has carried to this thread. `at` is when the item
+    /// began, or was pushed or launched.
+    fn adopt(&mut self, item: Item, at: u64, open: &[Holding], tally: &Tally) {
         let child = item.kind.map_or(Some(item.number), |kind| self.call_of(item.number, kind));
         let Some(child) = child.filter(|_| self.table.is_some()) else { return };
-        // A body stands for its operator.
-        let path_of = |path: u32, kind: Option<Kind>| match kind {
-            Some(Kind::Body | Kind::BodyPoll) => self.dictionary.path(path).parent,
-            _ => path,
-        };
-        let candidate = |Holding { frame, .. }: &Holding| {
-            let number = self.call_of(frame.number, frame.kind()).filter(|&it| it != child)?;
-            Some((number, tally.path_id(frame.slot()), frame.kind()))
-        };
-        let Some((parent, frame_path, frame_kind)) = open.iter().rev().find_map(candidate) else {
-            return;
-        };
-        let (path, outer) = (path_of(item.path, item.kind), path_of(frame_path, Some(frame_kind)));
-        let agrees = match item.kind {
-            None => frame_path == path,
-            // Recursion is folded, so the path may also be one that the parent's has passed through.
-            Some(_) => {
-                self.dictionary.path(path).parent == outer
-                    || self.dictionary.ancestry(outer).any(|above| above == path)
+        // A plain nested scope has no ids to go by.
+        let ids = self.links.ids.get(&child);
+        let ids_agree = |open| ids.is_none_or(|ids| ids.parent == self.nearest_id(open));
+        let mut parent = None;
+        for (index, Holding { frame, .. }) in open.iter().enumerate().rev() {
+            let Some(call) = self.call_of(frame.number, frame.kind()).filter(|&it| it != child)
+            else {
+                continue;
+            };
+            // A frame that begins or ends at that very tick may be beside the item, or even under it.
+            let is_tied = at == frame.start || at == frame.end;
+            let agrees = self.paths_agree(item, tally.path_id(frame.slot()), frame.kind())
+                && ids_agree(&open[..=index]);
+            if agrees || !is_tied {
+                parent = agrees.then_some(call);
+                break;
             }
-        };
-        if let Some(table) = self.table.as_mut().filter(|_| agrees) {
+        }
+        if let Some((table, parent)) = self.table.as_mut().zip(parent) {
             table.get(child).parent = parent;
         }
+    }
+
+    /// Whether the item has the path that it would get directly under such a frame.
+    fn paths_agree(&self, item: Item, frame_path: u32, frame_kind: Kind) -> bool {
+        let Some(kind) = item.kind else { return item.path == frame_path };
+        // A body stands for its operator.
+        let path_of = |path: u32, kind: Kind| match kind {
+            Kind::Body | Kind::BodyPoll => self.dictionary.path(path).parent,
+            _ => path,
+        };
+        let (path, outer) = (path_of(item.path, kind), path_of(frame_path, frame_kind));
+        // Recursion is folded, so the path may also be one that the parent's has passed through.
+        self.dictionary.path(path).parent == outer
+            || self.dictionary.ancestry(outer).any(|above| above == path)
+    }
+
+    /// The id that a call would name as its parent, if it began inside these frames.
+    fn nearest_id(&self, open: &[Holding]) -> u64 {
+        let ids = open.iter().rev().map(|it| self.ids(it.frame.number));
+        ids.flat_map(|ids| [ids.call, ids.parent]).find(|&id| id != NO_CALL).unwrap_or(NO_CALL)
     }
 
     /// The time of GPU work is charged by path, and so to rows that are not split. This moves it to
