@@ -1,6 +1,6 @@
 """Checks the Parquet export with DuckDB, and runs the manual's queries on it.
 
-Usage: check_parquet.py FOLDER, where the main job left trace-0.json and trace-1.json.
+Usage: check_parquet.py FOLDER, where the main job left trace-0.json and trace-1.opscope.
 """
 
 import json
@@ -15,7 +15,7 @@ import duckdb
 
 OPSCOPE = Path("target/debug/opscope").resolve()
 MANUAL = Path("docs/export.md").read_text()
-TRACES = ["trace-0.json", "trace-1.json"]
+TRACES = ["trace-0.json", "trace-1.opscope"]
 # Everything that is needed is built in, so nothing is to be downloaded.
 DATABASE = duckdb.connect(config={"autoinstall_known_extensions": False})
 
@@ -37,11 +37,13 @@ def check_columns() -> None:
 
 def check_figures() -> None:
     counts, self_times = Counter(), Counter()
-    for row in json.loads(opscope("report", *TRACES, "-f", "json", "--from-events"))["rows"]:
+    # Parquet rounds each end of a span to a nanosecond, as JSON does and a native file does not.
+    opscope("export", *TRACES, "-o", "all.json")
+    for row in json.loads(opscope("report", "all.json", "-f", "json", "--from-events"))["rows"]:
         counts[row["domain"], row["name"]] += row["count"]
         self_times[row["domain"], row["name"]] += row["self_ns"]
-    found = rows("""select domain, name, count(*) filter (kind != 'poll'), sum(self_ns)
-        from 'calls.parquet' where kind not in ('wait', 'gpu', 'unfinished') group by all""")
+    found = rows("""select domain, name, count(*), sum(self_ns)
+        from 'calls.parquet' where kind != 'gpu' group by all""")
     found = {(domain, name): (count, ns) for domain, name, count, ns in found}
     expected = {key: (counts[key], self_times[key]) for key in +counts}
     assert len(expected) > 5 and found == expected, set(found.items()) ^ set(expected.items())
@@ -60,6 +62,19 @@ def check_links(file: str) -> int:
             where a.{link} is not null and b.rank is distinct from a.rank""")
         assert not strays, f"{file}: the {link} of {strays[:5]} is missing, or of another rank"
     return calls
+
+
+def check_tree() -> None:
+    """The job has no recursion and no `bind_each`, so each path is its parent's and one more name."""
+    strays = rows("""select a.path, b.path from 'calls.parquet' a
+        left join 'calls.parquet' b on b.call = a.parent
+        where a.path != concat_ws('/', b.path, a.name) or b.start_ns > a.start_ns""")
+    assert not strays, f"{len(strays)} calls are not under their parents: {strays[:5]}"
+    early = rows("""select a.name, b.name from 'calls.parquet' a
+        join 'calls.parquet' b on b.call = a.released_by where b.start_ns > a.start_ns""")
+    assert not early, f"{len(early)} calls began before those that released them: {early[:5]}"
+    ranks = rows("select distinct rank from 'calls.parquet' where released_by is not null")
+    assert len(ranks) == 2, ranks
 
 
 def check_timeline() -> None:
@@ -94,6 +109,7 @@ os.chdir(sys.argv[1])
 opscope("export", *TRACES, "-o", "calls.parquet")
 check_columns()
 print(f"DuckDB {duckdb.__version__} reads {check_links('calls.parquet')} calls")
+check_tree()
 check_timeline()
 check_window()
 check_manual()
