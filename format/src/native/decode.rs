@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::packed::Unpacker;
 use super::varint::{Cursor, unzigzag};
 use super::{block, kind, name_flag};
 use crate::clock::{Anchor, Rate, Segment};
@@ -125,8 +126,10 @@ impl Decoder {
         sink: &mut impl Sink,
     ) -> Option<()> {
         let mut column = || body.bytes().map(Cursor);
-        let (mut runs, mut paths, mut gaps) = (column()?, column()?, column()?);
-        let (mut durations, mut details) = (column()?, column()?);
+        let mut runs = column()?;
+        let [mut paths, mut gaps, mut durations] =
+            [column()?, column()?, column()?].map(Unpacker::new);
+        let mut details = column()?;
         // How many spans come before the next one that has details.
         let plain_ahead =
             |it: &mut Cursor<'_>| if it.is_empty() { Some(u64::MAX) } else { it.number() };
@@ -141,7 +144,8 @@ impl Decoder {
                 continue;
             }
             for _ in 0..count {
-                let (path, gap, duration) = (paths.id()?, gaps.number()?, durations.number()?);
+                let (path, gap, duration) =
+                    (paths.next()?.try_into().ok()?, gaps.next()?, durations.next()?);
                 end = end.checked_add(gap >> 1)?.checked_add(if gap & 1 == 0 {
                     duration
                 } else {

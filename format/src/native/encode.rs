@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use foldhash::fast::FixedState;
 
 use super::varint::{Put, zigzag};
-use super::{block, file_header, kind, name_flag};
+use super::{block, file_header, kind, name_flag, packed};
 use crate::Number;
 use crate::names::{Catalog, ROOT};
 use crate::record::{Dictionary, Encoded, Encoder, End, Record, Sink, Span, Start, Thread};
@@ -49,9 +49,9 @@ struct OpenBlock {
 #[derive(Default)]
 struct Columns {
     runs: Vec<u8>,
-    paths: Vec<u8>,
-    gaps: Vec<u8>,
-    durations: Vec<u8>,
+    paths: Vec<u64>,
+    gaps: Vec<u64>,
+    durations: Vec<u64>,
     details: Vec<u8>,
     /// The run that is being added to, and the end of its last span.
     run: Run,
@@ -100,7 +100,9 @@ impl Sink for NativeEncoder {
 impl NativeEncoder {
     #[inline]
     fn span(&mut self, span: &Span<'_>) {
-        self.use_path(span.path);
+        if self.block.spans.paths.last() != Some(&span.path.into()) {
+            self.use_path(span.path);
+        }
         if span.start < self.dictionary.timeline.last().from.ticks {
             self.use_time(span.start);
             self.use_time(span.end);
@@ -114,9 +116,9 @@ impl NativeEncoder {
         let (columns, duration) = (&mut self.block.spans, span.end - span.start);
         // A span usually begins just after the last one ended, or else holds it and ends just after.
         let gap = if step >= duration { (step - duration) << 1 } else { step << 1 | 1 };
-        columns.paths.number(span.path.into());
-        columns.gaps.number(gap);
-        columns.durations.number(duration);
+        columns.paths.push(span.path.into());
+        columns.gaps.push(gap);
+        columns.durations.push(duration);
         (columns.last_end, columns.run.spans) = (span.end, columns.run.spans + 1);
         if span.details.is_none() && span.args.is_empty() {
             columns.plain_spans += 1;
@@ -324,10 +326,13 @@ impl Columns {
         if !self.runs.is_empty() {
             let Self { runs, paths, gaps, durations, details, .. } = self;
             records.record(kind::SPANS, |out| {
-                for column in [runs, paths, gaps, durations, details] {
-                    out.bytes(column);
+                out.bytes(&std::mem::take(runs));
+                for column in [paths, gaps, durations] {
+                    out.sized(|out| packed::pack(column, out));
                     column.clear();
                 }
+                out.bytes(details);
+                details.clear();
             });
         }
     }

@@ -7,6 +7,7 @@ mod block;
 mod decode;
 mod encode;
 pub mod fuzzing;
+mod packed;
 mod reader;
 mod varint;
 

@@ -6,6 +6,8 @@ pub(super) trait Put {
     /// Its length, and then itself.
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
     fn text(&mut self, text: &str) -> &mut Self;
+    /// A length, and the bytes that `fill` appends.
+    fn sized(&mut self, fill: impl FnOnce(&mut Self));
     /// A kind, a length, and the body that `fill` appends.
     fn record(&mut self, kind: u64, fill: impl FnOnce(&mut Self));
 }
@@ -33,8 +35,13 @@ impl Put for Vec<u8> {
 
     #[inline]
     fn record(&mut self, kind: u64, fill: impl FnOnce(&mut Self)) {
+        self.number(kind).sized(fill);
+    }
+
+    #[inline]
+    fn sized(&mut self, fill: impl FnOnce(&mut Self)) {
         // The length is known only afterwards. Most fit the one byte that is left for it.
-        self.number(kind).push(0);
+        self.push(0);
         let start = self.len();
         fill(self);
         match self.len() - start {

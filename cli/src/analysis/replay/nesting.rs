@@ -11,7 +11,7 @@ use opscope_format::names::IdMap;
 use opscope_format::record::{Kind, Span};
 
 use super::parents::Linker;
-use super::tally::{SLOT_BITS, Tally};
+use super::tally::{SLOT_BITS, Slot, Tally};
 use crate::analysis::add;
 
 /// What is kept of a span that was on a thread's stack. This size is the replay's memory.
@@ -54,17 +54,17 @@ pub struct Holding {
     inside: u64,
 }
 
-/// For each row or path that a thread has used: the earliest tick charged to its total there.
-struct Charged(IdMap<u32, u64>);
+/// How far a row's or a path's total has been charged: on which thread, and back to which tick.
+#[derive(Clone, Copy, Default)]
+pub struct Charged(Option<(u32, u64)>);
 
 impl Charged {
-    /// The part of the frame that is not charged yet. Frames come by descending end.
+    /// The part of the frame that is not charged yet. A thread's frames come by descending end.
     #[inline]
-    fn rest(&mut self, key: u32, frame: &Frame) -> u64 {
-        let from = self.0.entry(key).or_insert(u64::MAX);
-        let rest = frame.end.min(*from).saturating_sub(frame.start);
-        *from = frame.start.min(*from);
-        rest
+    fn rest(&mut self, thread: u32, frame: &Frame) -> u64 {
+        let from = self.0.filter(|&(on, _)| on == thread).map_or(u64::MAX, |(_, from)| from);
+        self.0 = Some((thread, frame.start.min(from)));
+        frame.end.min(from).saturating_sub(frame.start)
     }
 }
 
@@ -79,7 +79,6 @@ pub fn walk(
     if !frames.is_sorted_by_key(|frame| frame.end) {
         frames.sort_unstable_by_key(|frame| (frame.end, Reverse(frame.start), frame.number));
     }
-    let (mut rows, mut paths) = (Charged(IdMap::default()), Charged(IdMap::default()));
     // By ascending start.
     let mut stack: Vec<Holding> = Vec::new();
     linker.iter_mut().for_each(|linker| linker.begin_thread(thread));
@@ -93,10 +92,10 @@ pub fn walk(
             close(done, &mut stack, stated_times, tally, &mut linker);
         }
         if matches!(frame.kind(), Kind::Scope | Kind::Poll) {
-            let slot = tally.slots[frame.slot() as usize];
-            let (row, path) = tally.figures(frame.slot());
-            add(&mut row.total, rows.rest(slot.row, &frame));
-            add(&mut path.total, paths.rest(slot.path, &frame));
+            let Slot { row, path } = tally.slots[frame.slot() as usize];
+            let (row, path) = (&mut tally.rows[row as usize], &mut tally.paths[path as usize]);
+            add(&mut row.totals.total, row.charged.rest(thread, &frame));
+            add(&mut path.totals.total, path.charged.rest(thread, &frame));
         }
         ensure!(stack.len() <= STACK_DEPTH, "spans nest past the limit of {STACK_DEPTH}");
         let holding = Holding { frame, inside: 0 };

@@ -6,6 +6,7 @@ use opscope_format::names::{Catalog, IdMap, Name, ROOT};
 use opscope_format::record::{Dictionary, Record};
 use opscope_format::totals::{BUCKET_BITS, PathTotals, RowTotals, Totals};
 
+use super::nesting::Charged;
 use crate::analysis::add;
 use crate::analysis::names::Names;
 
@@ -21,15 +22,33 @@ pub struct Slot {
     pub row: u32,
 }
 
+/// The figures of a row or a path.
+pub struct Entry<T> {
+    /// The id of the path, or of the row's name.
+    id: u32,
+    pub totals: T,
+    pub charged: Charged,
+}
+
+impl<T: Default> Entry<T> {
+    fn new(id: u32) -> Self {
+        Self { id, totals: T::default(), charged: Charged::default() }
+    }
+}
+
+/// The buckets of one power of two.
+const PAGE: usize = 1 << BUCKET_BITS;
+
 #[derive(Default)]
 pub struct Tally {
     pub slots: Vec<Slot>,
-    /// Each with its id.
-    pub paths: Vec<(u32, PathTotals)>,
-    /// Each with the id of its name. The histograms are kept apart.
-    pub rows: Vec<(u32, RowTotals)>,
-    /// Calls, by a row's index and a bucket.
-    histograms: IdMap<u64, u64>,
+    pub paths: Vec<Entry<PathTotals>>,
+    /// Their histograms are kept apart until the end, in a form that is quicker to add to.
+    pub rows: Vec<Entry<RowTotals>>,
+    /// Calls by bucket. A file has fewer events than these can count.
+    pages: Vec<[u32; PAGE]>,
+    /// Indices in `pages`, by a row's index and a power of two.
+    page_places: IdMap<(u32, u32), u32>,
     /// Indices, by the id of a path, by the id of a name, and by a path's id with a split row's.
     path_slots: IdMap<u32, u32>,
     row_places: IdMap<u32, u32>,
@@ -50,7 +69,7 @@ impl Tally {
             return self.slot(UNDEFINED_PATH, dictionary);
         }
         let slot = Slot { path: self.paths.len() as u32, row: self.row(name) };
-        self.paths.push((path, PathTotals::default()));
+        self.paths.push(Entry::new(path));
         self.slots.push(slot);
         self.path_slots.insert(path, self.slots.len() as u32 - 1);
         self.slots.len() as u32 - 1
@@ -58,7 +77,7 @@ impl Tally {
 
     fn row(&mut self, name: u32) -> u32 {
         *self.row_places.entry(name).or_insert_with(|| {
-            self.rows.push((name, RowTotals::default()));
+            self.rows.push(Entry::new(name));
             self.rows.len() as u32 - 1
         })
     }
@@ -95,18 +114,18 @@ impl Tally {
     #[inline]
     pub fn figures(&mut self, slot: u32) -> (&mut RowTotals, &mut PathTotals) {
         let Slot { path, row } = self.slots[slot as usize];
-        (&mut self.rows[row as usize].1, &mut self.paths[path as usize].1)
+        (&mut self.rows[row as usize].totals, &mut self.paths[path as usize].totals)
     }
 
     /// The id of a slot's path.
     #[inline]
     pub fn path_id(&self, slot: u32) -> u32 {
-        self.paths[self.slots[slot as usize].path as usize].0
+        self.paths[self.slots[slot as usize].path as usize].id
     }
 
     /// The id of the name of a slot's row.
     pub fn name_id(&self, slot: u32) -> u32 {
-        self.rows[self.slots[slot as usize].row as usize].0
+        self.rows[self.slots[slot as usize].row as usize].id
     }
 
     /// Counts one call of this length.
@@ -117,14 +136,20 @@ impl Tally {
         add(&mut row.sum, ticks);
         path.count += 1;
         let (row, bucket) = (self.slots[slot as usize].row, buckets::index::<BUCKET_BITS>(ticks));
-        *self.histograms.entry(u64::from(row) << 32 | bucket as u64).or_default() += 1;
+        let page = *self.page_places.entry((row, (bucket / PAGE) as u32)).or_insert_with(|| {
+            self.pages.push([0; PAGE]);
+            self.pages.len() as u32 - 1
+        });
+        self.pages[page as usize][bucket % PAGE] += 1;
     }
 
     pub fn into_totals(mut self) -> Totals {
-        for (key, calls) in self.histograms {
-            self.rows[(key >> 32) as usize].1.histogram.insert(key as u32 as usize, calls);
+        for ((row, power), page) in self.page_places {
+            let counts = (power as usize * PAGE..).zip(self.pages[page as usize].map(u64::from));
+            self.rows[row as usize].totals.histogram.extend(counts.filter(|&(_, calls)| calls > 0));
         }
-        let (paths, rows) = (self.paths.into_iter().collect(), self.rows.into_iter().collect());
+        let paths = self.paths.into_iter().map(|path| (path.id, path.totals)).collect();
+        let rows = self.rows.into_iter().map(|row| (row.id, row.totals)).collect();
         Totals { paths, rows, ..Totals::default() }
     }
 }
