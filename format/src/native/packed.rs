@@ -1,0 +1,96 @@
+//! Columns of numbers, packed in groups that each use as few bits as their range needs.
+//!
+//! Varints would waste much of a byte on each of a span's three numbers, and LZ4 cannot win that
+//! back from times that never repeat.
+
+use super::varint::{Cursor, Put};
+
+/// Numbers in a group. An outlier widens only its own group, and a group fills whole bytes.
+const GROUP: usize = 32;
+
+/// Appends a column. Each group is its least number, a width in bits, and each number's excess over
+/// the least in that many bits, lowest bit first. The last group is filled up with zeros.
+pub(super) fn pack(numbers: &[u64], out: &mut Vec<u8>) {
+    for group in numbers.chunks(GROUP) {
+        let (least, most) =
+            group.iter().fold((u64::MAX, 0), |(least, most), &it| (it.min(least), it.max(most)));
+        let width = u64::BITS - (most - least).leading_zeros();
+        out.number(least).number(width.into());
+        let end = out.len() + GROUP * width as usize / 8;
+        let (mut word, mut filled) = (0, 0);
+        for excess in group.iter().map(|number| number - least) {
+            word |= excess << filled;
+            filled += width;
+            if filled >= u64::BITS {
+                out.extend_from_slice(&word.to_le_bytes());
+                filled -= u64::BITS;
+                word = excess.unbounded_shr(width - filled);
+            }
+        }
+        out.extend_from_slice(&word.to_le_bytes());
+        out.resize(end, 0);
+    }
+}
+
+/// Reads a column, one number at a time.
+pub(super) struct Unpacker<'a> {
+    rest: Cursor<'a>,
+    group: [u64; GROUP],
+    /// The numbers of `group` that have been given.
+    given: usize,
+}
+
+impl<'a> Unpacker<'a> {
+    pub(super) fn new(rest: Cursor<'a>) -> Self {
+        Self { rest, group: [0; GROUP], given: GROUP }
+    }
+
+    /// Gives nothing where the column is malformed, or has run out.
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> Option<u64> {
+        if self.given == GROUP {
+            self.unpack_group()?;
+        }
+        self.given += 1;
+        self.group.get(self.given - 1).copied()
+    }
+
+    fn unpack_group(&mut self) -> Option<()> {
+        let (least, width) = (self.rest.number()?, self.rest.id().filter(|&it| it <= u64::BITS)?);
+        let packed;
+        (packed, self.rest.0) = self.rest.0.split_at_checked(GROUP * width as usize / 8)?;
+        // Padded, so that 16 bytes can be read wherever a number begins.
+        let mut bytes = [0; GROUP * 8 + 16];
+        bytes[..packed.len()].copy_from_slice(packed);
+        let mask = u64::MAX.unbounded_shr(u64::BITS - width);
+        for (index, number) in self.group.iter_mut().enumerate() {
+            let bit = index * width as usize;
+            let bits = u128::from_le_bytes(*bytes[bit / 8..].first_chunk()?) >> (bit % 8);
+            *number = least.wrapping_add(bits as u64 & mask);
+        }
+        self.given = 0;
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_width_come_back() {
+        for (width, count) in (0..=64).flat_map(|width| [1, 31, 32, 33, 70].map(|it| (width, it))) {
+            let scatter =
+                |index: u64| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).unbounded_shr(64 - width);
+            let numbers = Vec::from_iter((0..count).map(|index| scatter(index).saturating_add(9)));
+            let mut bytes = Vec::new();
+            pack(&numbers, &mut bytes);
+            let mut column = Unpacker::new(Cursor(&bytes));
+            assert!(
+                numbers.iter().all(|&number| column.next() == Some(number)),
+                "{width}, {count}"
+            );
+            assert!(column.rest.is_empty());
+        }
+    }
+}
