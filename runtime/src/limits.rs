@@ -16,6 +16,8 @@ pub(crate) const MEASURED_DEPTH: usize = 16;
 pub(crate) const TAG_DEPTH: usize = 64;
 /// Distinct (path, tag, buffer name) on one device.
 pub(crate) const HOLDERS: usize = 65_536;
+/// Holders that one shard of the host's blocks keeps track of by itself.
+pub(crate) const HOLDERS_IN_SHARD: usize = 1024;
 /// Failed allocations that are kept in full.
 pub(crate) const FAILURES: usize = 16;
 /// Living `tracing` spans of one name that get a number.

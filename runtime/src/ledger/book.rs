@@ -1,29 +1,17 @@
-//! One device's blocks, and what each owner holds of them.
+//! One device's blocks, its total and its peak.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::Device;
+use super::holders::{Holders, Holding, HoldingChange, Owner};
+use super::lending::Shards;
 use super::pools::Backing;
-use super::tally::Running;
-use super::{Device, tags};
-use crate::catalog::{IdMap, NameId, PathId};
-use crate::limits;
+use super::shard::REGION_BYTES;
+use super::tally::OpenTallies;
+use crate::catalog::NameId;
 
 /// Holders listed with a failed allocation.
 const TOP_HOLDERS: usize = 5;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Owner {
-    pub(super) path: PathId,
-    pub(super) tag: NameId,
-    pub(super) name: NameId,
-}
-
-impl Owner {
-    pub(super) fn new(path: PathId, tag: NameId) -> Self {
-        Self { path, tag, name: NameId::NONE }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Source {
@@ -36,26 +24,14 @@ pub(crate) enum Source {
 
 #[derive(Clone, Copy)]
 pub(super) struct Block {
+    /// An index into `Holders::holdings`.
     pub(super) holding: u32,
     pub(super) requested: u64,
     pub(super) actual: u64,
     pub(super) source: Source,
-    /// The peaks there had been before it. If there are more now, it was there at the last.
-    peaks_before: u64,
-}
-
-#[derive(Clone)]
-pub(super) struct Holding {
-    pub(super) owner: Owner,
-    pub(super) live: u64,
-    pub(super) requested: u64,
-    pub(super) blocks: u64,
-    pub(super) allocations: u64,
-    pub(super) allocated: u64,
-    /// What it held at peak number `peak_seen`. It is noted only before the first change after a
-    /// peak, so a new peak costs the same however many holders there are.
-    at_peak: u64,
-    peak_seen: u64,
+    /// The book's peak number before this block was allocated. If the book's is greater now, the
+    /// block was live at the latest peak.
+    pub(super) peak_number: u64,
 }
 
 #[derive(Clone)]
@@ -69,55 +45,53 @@ pub(super) struct Failure {
     pub(super) top: Vec<Holding>,
 }
 
+/// The figures leave out what lent shards have done, until [`Book::settle`] is called.
 pub(super) struct Book {
     pub(super) device: Device,
+    /// Every block that is not in a shard. Pools and the driver ask for these by range.
     pub(super) blocks: BTreeMap<u64, Block>,
+    /// The small blocks of the host's allocator. Other devices have none.
+    pub(super) shards: Option<Shards>,
     pub(super) backing: Backing,
-    pub(super) holdings: Vec<Holding>,
-    index: IdMap<Owner, u32>,
-    by_top_tag: IdMap<&'static str, u64>,
-    /// The top-level tags' counters that the current change has moved.
-    pub(super) changed_tags: [Option<(&'static str, u64)>; 2],
-    /// Whether tags have moved and not been drawn, as in a pause.
-    pub(super) is_behind: bool,
-    /// The time of the current change.
-    pub(super) now: u64,
+    pub(super) holders: Holders,
+    /// The indices of the top-level tags that the current change has moved.
+    pub(super) changed_tags: [Option<usize>; 2],
+    /// Whether tags have moved and not been drawn in the trace, as in a pause.
+    pub(super) has_undrawn_tags: bool,
     pub(super) live: u64,
     /// The part of `live` that pools have handed out.
     pub(super) live_in_pools: u64,
     pub(super) peak: u64,
     pub(super) peak_time: u64,
-    peaks: u64,
-    pub(super) running: Running,
+    /// Increases with each new peak.
+    pub(super) peak_number: u64,
+    pub(super) tallies: OpenTallies,
     pub(super) frees: u64,
     pub(super) unknown_frees: u64,
-    pub(super) has_too_many_holders: bool,
 }
 
 impl Book {
-    pub(super) fn new(device: Device) -> Self {
+    pub(super) fn new(device: Device, shards: Option<Shards>) -> Self {
         Self {
             device,
             blocks: BTreeMap::new(),
+            shards,
             backing: Backing::default(),
-            holdings: Vec::new(),
-            index: IdMap::default(),
-            by_top_tag: IdMap::default(),
+            holders: Holders::default(),
             changed_tags: [None; 2],
-            is_behind: false,
-            now: 0,
+            has_undrawn_tags: false,
             live: 0,
             live_in_pools: 0,
             peak: 0,
             peak_time: 0,
-            peaks: 0,
-            running: Running::default(),
+            peak_number: 0,
+            tallies: OpenTallies::default(),
             frees: 0,
             unknown_frees: 0,
-            has_too_many_holders: false,
         }
     }
 
+    /// If this makes a new peak, the caller sets `peak_time`.
     pub(super) fn insert(
         &mut self,
         address: u64,
@@ -128,60 +102,85 @@ impl Book {
     ) {
         // A block at this address was freed unseen.
         self.remove(address);
+        if actual > self.spare_bytes() {
+            self.settle();
+        }
         // Sizes come from callers, and no sum of them may wrap.
         let actual = actual.min(u64::MAX - self.live);
         let requested = requested.min(actual);
         if actual == 0 {
             return;
         }
-        let block = Block {
-            holding: self.holding_of(owner),
-            requested,
-            actual,
-            source,
-            peaks_before: self.peaks,
-        };
-        self.blocks.insert(address, block);
-        let holding = self.credit(&block);
-        holding.allocations += 1;
-        holding.allocated = holding.allocated.saturating_add(actual);
-        self.running.add(actual, self.live);
+        let holding = self.holders.index_of(owner);
+        self.add(
+            address,
+            Block { holding, requested, actual, source, peak_number: self.peak_number },
+        );
+        self.tallies.count(1, actual);
+        self.tallies.raise_peaks(self.live);
         if self.live > self.peak {
-            self.set_peak(self.now);
+            self.set_peak();
         }
     }
 
-    pub(super) fn set_peak(&mut self, time: u64) {
-        (self.peak, self.peak_time) = (self.live, time);
-        self.peaks += 1;
+    /// Makes the total the peak. The book must be settled.
+    pub(super) fn set_peak(&mut self) {
+        self.peak = self.live;
+        self.peak_number += 1;
     }
 
+    #[inline]
+    fn add(&mut self, address: u64, block: Block) {
+        let is_small = block.source == Source::Direct && block.actual < REGION_BYTES;
+        match self.shard(address).filter(|_| is_small) {
+            Some(shard) => shard.insert(address, block),
+            None => _ = self.blocks.insert(address, block),
+        }
+        let mut change = HoldingChange::default();
+        change.add_allocation(block.requested, block.actual);
+        self.apply(&block, change);
+    }
+
+    #[inline]
     pub(super) fn remove(&mut self, address: u64) -> Option<Block> {
-        let block = self.blocks.remove(&address)?;
-        self.debit(&block);
-        Some(block)
+        self.remove_from_shard(address).or_else(|| self.remove_from_ordered(address))
     }
 
-    /// A free by the driver or the host's allocator.
-    pub(super) fn free(&mut self, address: u64, count_if_unknown: bool) {
-        if self.release_backing(address) {
-            return;
+    #[inline]
+    fn remove_from_shard(&mut self, address: u64) -> Option<Block> {
+        self.shard(address)?.remove(address).inspect(|block| self.debit(block))
+    }
+
+    #[inline]
+    pub(super) fn remove_from_ordered(&mut self, address: u64) -> Option<Block> {
+        self.blocks.remove(&address).inspect(|block| self.debit(block))
+    }
+
+    /// A free by the driver or the host's allocator. Gives true if the block was in a shard.
+    pub(super) fn free(&mut self, address: u64, count_if_unknown: bool) -> bool {
+        if self.remove_from_shard(address).is_some() {
+            self.frees += 1;
+            return true;
         }
-        if self.remove(address).is_some() {
+        if self.release_backing(address) {
+            return false;
+        }
+        if self.remove_from_ordered(address).is_some() {
             self.frees += 1;
         } else if !self.backing.was_just_released(address) && count_if_unknown {
             self.unknown_frees += 1;
         }
+        false
     }
 
     /// Takes a block out of the records as if it had never been allocated.
     pub(super) fn retract(&mut self, address: u64) -> Option<Block> {
-        let (block, peaks) = (self.remove(address)?, self.peaks);
-        let holding = &mut self.holdings[block.holding as usize];
+        let block = self.remove(address)?;
+        let holding = &mut self.holders.holdings[block.holding as usize];
         holding.allocations -= 1;
         holding.allocated = holding.allocated.saturating_sub(block.actual);
-        if block.peaks_before < peaks {
-            holding.at_peak = holding.at_peak.saturating_sub(block.actual);
+        if block.peak_number < self.peak_number {
+            holding.saved_at_peak = holding.saved_at_peak.saturating_sub(block.actual);
             self.peak = self.peak.saturating_sub(block.actual);
         }
         Some(block)
@@ -192,81 +191,46 @@ impl Book {
         let Some(mut block) = self.retract(address) else {
             return false;
         };
-        let old = self.holdings[block.holding as usize].owner;
-        block.holding = self.holding_of(Owner {
-            name,
-            tag: if tag == NameId::NONE { old.tag } else { tag },
-            ..old
-        });
-        self.blocks.insert(address, block);
-        let at_peak = if block.peaks_before < self.peaks { block.actual } else { 0 };
-        self.peak += at_peak;
-        let holding = self.credit(&block);
-        holding.allocations += 1;
-        holding.allocated = holding.allocated.saturating_add(block.actual);
-        holding.at_peak += at_peak;
+        let old = self.holders.holdings[block.holding as usize].owner;
+        let tag = if tag == NameId::NONE { old.tag } else { tag };
+        block.holding = self.holders.index_of(Owner { name, tag, ..old });
+        self.add(address, block);
+        if block.peak_number < self.peak_number {
+            self.peak += block.actual;
+            self.holders.holdings[block.holding as usize].saved_at_peak += block.actual;
+        }
         true
     }
 
-    fn holding_of(&mut self, mut owner: Owner) -> u32 {
-        if self.index.len() >= limits::HOLDERS && !self.index.contains_key(&owner) {
-            self.has_too_many_holders = true;
-            owner = Owner::new(PathId::TOO_MANY, NameId::NONE);
-        }
-        *self.index.entry(owner).or_insert_with(|| {
-            let [live, requested, blocks, allocations, allocated, at_peak, peak_seen] = [0; 7];
-            self.holdings.push(Holding {
-                owner,
-                live,
-                requested,
-                blocks,
-                allocations,
-                allocated,
-                at_peak,
-                peak_seen,
-            });
-            self.holdings.len() as u32 - 1
-        })
-    }
-
-    fn credit(&mut self, block: &Block) -> &mut Holding {
-        self.apply(block, u64::wrapping_add)
-    }
-
+    #[inline]
     fn debit(&mut self, block: &Block) {
-        self.apply(block, u64::wrapping_sub);
+        let mut change = HoldingChange::default();
+        change.add_free(block.requested, block.actual);
+        self.apply(block, change);
     }
 
-    fn apply(&mut self, block: &Block, by: fn(u64, u64) -> u64) -> &mut Holding {
-        self.live = by(self.live, block.actual);
+    #[inline]
+    fn apply(&mut self, block: &Block, change: HoldingChange) {
+        self.live = self.live.wrapping_add(change.live);
         if block.source != Source::Direct {
-            self.live_in_pools = by(self.live_in_pools, block.actual);
+            self.live_in_pools = self.live_in_pools.wrapping_add(change.live);
         }
-        let holding = &mut self.holdings[block.holding as usize];
-        if std::mem::replace(&mut holding.peak_seen, self.peaks) != self.peaks {
-            holding.at_peak = holding.live;
-        }
-        holding.live = by(holding.live, block.actual);
-        holding.requested = by(holding.requested, block.requested);
-        holding.blocks = by(holding.blocks, 1);
-
-        let key = tags::top_level(holding.owner.tag);
-        let tagged = self.by_top_tag.entry(key).or_default();
-        *tagged = by(*tagged, block.actual);
-        let is_second = self.changed_tags[0].is_some_and(|(first, _)| first != key);
-        self.changed_tags[usize::from(is_second)] = Some((key, *tagged));
-        holding
+        let tag = self.holders.apply(block.holding, change, self.peak_number);
+        let is_second = self.changed_tags[0].is_some_and(|first| first != tag);
+        self.changed_tags[usize::from(is_second)] = Some(tag);
     }
 
-    /// The counter of every top-level tag that it has seen.
-    pub(super) fn top_tags(&self) -> Vec<(&'static str, u64)> {
-        let mut tags: Vec<_> = self.by_top_tag.iter().map(|(&key, &bytes)| (key, bytes)).collect();
-        tags.sort_unstable();
-        tags
-    }
-
-    pub(super) fn at_peak(&self, holding: &Holding) -> u64 {
-        if holding.peak_seen == self.peaks { holding.at_peak } else { holding.live }
+    /// The start of the block from the driver or the host's allocator that contains `address`.
+    pub(super) fn start_of_direct_block_around(&mut self, address: u64) -> Option<u64> {
+        let before = self.blocks.range(..=address).next_back();
+        let around = before.filter(|&(&start, block)| {
+            block.source == Source::Direct && address - start < block.actual
+        });
+        around.map(|(&start, _)| start).or_else(|| {
+            // A small block begins in the same region, or in the one before it.
+            let mut regions = [address, address.saturating_sub(REGION_BYTES)].into_iter();
+            regions.find_map(|region| self.shard(region)?.start_of_block_around(address))
+        })
     }
 
     /// Bytes that pools hold and have not handed out.
@@ -274,10 +238,8 @@ impl Book {
         self.backing.bytes().saturating_sub(self.live_in_pools)
     }
 
-    pub(super) fn failure(&self, size: u64, owner: Owner, time: u64) -> Failure {
-        let mut top: Vec<_> = self.holdings.iter().filter(|holding| holding.live > 0).collect();
-        top.sort_by_key(|holding| Reverse(holding.live));
-        let top = top.into_iter().take(TOP_HOLDERS).cloned().collect();
+    pub(super) fn failure(&mut self, size: u64, owner: Owner, time: u64) -> Failure {
+        self.settle();
         Failure {
             device: self.device,
             size,
@@ -285,7 +247,7 @@ impl Book {
             time,
             live: self.live,
             pooled: self.pooled(),
-            top,
+            top: self.holders.largest(TOP_HOLDERS),
         }
     }
 

@@ -31,6 +31,7 @@ impl fmt::Display for Device {
 
 impl Device {
     /// Its name, interned.
+    #[inline]
     pub(super) fn name(self) -> NameId {
         static NAMES: Table<NameId> = Table::new();
         let index = match self {

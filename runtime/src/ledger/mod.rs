@@ -1,28 +1,35 @@
 //! The ledger: who owns each block of memory, on every device.
 //!
-//! It lasts for one recording. Its lock is a leaf: nothing else is locked while it is held, so an
-//! allocator may take it wherever it is called.
+//! It lasts for one recording, and has a book for each device behind one lock. Most of the host's
+//! allocations and frees do not take that lock: `lending` explains how.
 
 mod book;
 mod device;
+mod holders;
+mod lending;
+mod locks;
 mod pools;
+mod shard;
 mod summary;
 pub(crate) mod tags;
 mod tally;
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
-
+pub(crate) use book::Source;
 use book::{Book, Failure};
-pub(crate) use book::{Owner, Source};
 pub use device::Device;
+pub(crate) use holders::Owner;
+use holders::TagBytes;
+use lending::{HOST_SLOTS, Shards};
+pub(crate) use locks::{LockedForFork, is_open, lock, lock_for_fork};
+use locks::{try_on_loan, with_ledger};
+pub(crate) use pools::{pool_allocated, pool_freed, pool_released, pool_reserved, set_growing};
+use shard::{REGION_BYTES, Shard};
 pub(crate) use summary::{mxnet_csv, summary};
 pub(crate) use tally::{Tallied, Tally};
 
 use crate::catalog::NameId;
+use crate::limits;
 use crate::record::Busy;
-use crate::{limits, os};
 use opscope_format::record::MarkerScope;
 use opscope_format::record::{ArgsWriter, Value};
 
@@ -34,93 +41,109 @@ pub(crate) struct Ledger {
     failed: u64,
 }
 
-static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
-/// A hint that keeps allocations off the lock when nothing is recorded.
-static IS_OPEN: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// Set while this thread holds the lock, whose own allocations must not come back to it.
-    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
-}
-
-pub(crate) struct Locked {
-    ledger: MutexGuard<'static, Option<Ledger>>,
-    /// Or an allocation under the lock would make a recorder, which takes other locks.
-    _busy: Option<Busy>,
-}
-
-/// Gives nothing to the thread that holds the lock.
-pub(crate) fn lock() -> Option<Locked> {
-    (!HOLDS_LOCK.replace(true)).then(|| Locked { _busy: Busy::enter(), ledger: os::lock(&LEDGER) })
-}
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        HOLDS_LOCK.set(false);
-    }
-}
-
-impl Locked {
-    /// Begins an empty ledger, or ends this one.
-    pub(crate) fn set_open(&mut self, open: bool) {
-        *self.ledger = open.then(Ledger::default);
-        IS_OPEN.store(open, Relaxed);
-    }
-}
-
-#[inline]
-pub(crate) fn is_open() -> bool {
-    IS_OPEN.load(Relaxed)
-}
-
-fn with_ledger<R>(action: impl FnOnce(&mut Ledger) -> R) -> Option<R> {
-    lock()?.ledger.as_mut().map(action)
-}
-
 impl Ledger {
+    #[inline]
     fn book(&mut self, device: Device) -> &mut Book {
-        let index = self.books.partition_point(|book| book.device < device);
-        if self.books.get(index).is_none_or(|book| book.device != device) {
-            self.books.insert(index, Book::new(device));
-        }
+        let index = self.books.iter().position(|book| book.device == device);
+        let index = index.unwrap_or_else(|| self.add_book(device));
         &mut self.books[index]
     }
+
+    #[cold]
+    fn add_book(&mut self, device: Device) -> usize {
+        let index = self.books.partition_point(|book| book.device < device);
+        let shards = (device == Device::Host).then(|| Shards::new(&HOST_SLOTS));
+        self.books.insert(index, Book::new(device, shards));
+        index
+    }
+
+    fn settle(&mut self) {
+        self.books.iter_mut().for_each(Book::settle);
+    }
+}
+
+/// Who makes a change to the ledger.
+#[derive(Clone, Copy)]
+struct Caller {
+    /// Inside the profiler there is no owner.
+    owner: Option<Owner>,
+    /// Whether the change is drawn in the trace, which needs the exact total.
+    draws: bool,
 }
 
 /// Changes a device's book for the current owner, and draws what has changed.
-///
-/// Inside the profiler there is no owner, and nothing can be drawn.
 fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
+    change_unless(|_| false, device, |book, caller| action(book, caller.owner));
+}
+
+/// As [`change`], unless `is_done` has dealt with it without the ledger's lock.
+#[inline]
+fn change_unless(
+    is_done: impl FnOnce(Caller) -> bool,
+    device: Device,
+    action: impl FnOnce(&mut Book, Caller),
+) {
     if !is_open() {
         return;
     }
     let mut busy = Busy::enter();
-    let recorder = busy.as_mut().and_then(Busy::recorder);
-    let owner = recorder.as_ref().map(|recorder| Owner::new(recorder.path(), tags::current()));
-    let clock = recorder.as_ref().map(|recorder| recorder.clock());
-    let recorder = recorder.filter(|recorder| recorder.has_trace() && recorder.is_timing());
-    let changed = with_ledger(|ledger| {
+    let mut recorder = busy.as_mut().and_then(Busy::recorder);
+    let caller = Caller {
+        owner: recorder.as_ref().map(|recorder| Owner::new(recorder.path(), tags::current())),
+        draws: recorder.as_ref().is_some_and(|it| it.has_trace() && it.is_timing()),
+    };
+    if is_done(caller) {
+        return;
+    }
+    let sample = with_ledger(|ledger| {
         let book = ledger.book(device);
-        // Read under the lock, so that the values are drawn in their order.
-        book.now = clock.map_or(book.now, |clock| clock.now());
-        action(book, owner);
-        let changed = std::mem::take(&mut book.changed_tags);
-        changed[0]?;
-        let was_behind = std::mem::replace(&mut book.is_behind, recorder.is_none());
-        let all = (was_behind && recorder.is_some()).then(|| book.top_tags());
-        Some((book.now, book.live, changed, all))
-    });
-    if let Some((recorder, (now, live, changed, all))) = recorder.zip(changed.flatten()) {
-        recorder.payload.clear();
-        match all {
-            Some(all) => write_tags(&mut recorder.payload.args, all),
-            None => write_tags(&mut recorder.payload.args, changed.into_iter().flatten()),
+        if caller.draws {
+            book.settle();
         }
+        let peak_number = book.peak_number;
+        action(book, caller);
+        let changed_tags = std::mem::take(&mut book.changed_tags);
+        changed_tags[0]?;
+        let had_undrawn_tags = std::mem::replace(&mut book.has_undrawn_tags, !caller.draws);
+        let is_new_peak = book.peak_number != peak_number;
+        let recorder = recorder.as_mut().filter(|_| caller.draws || is_new_peak)?;
+        // Read under the lock, so that the values are drawn in their order.
+        let now = recorder.clock().now();
+        if is_new_peak {
+            book.peak_time = now;
+        }
+        caller.draws.then(|| {
+            recorder.payload.clear();
+            let args = &mut recorder.payload.args;
+            if had_undrawn_tags {
+                write_tags(args, book.holders.top_tags());
+            } else {
+                let changed = changed_tags.into_iter().flatten();
+                write_tags(args, changed.map(|tag| book.holders.top_tag(tag)));
+            }
+            (now, book.live)
+        })
+    });
+    if let Some((recorder, (now, live))) = recorder.zip(sample.flatten()) {
         recorder.memory_changed(device.name(), now, live);
     }
 }
 
-fn write_tags(args: &mut ArgsWriter, tags: impl IntoIterator<Item = (&'static str, u64)>) {
+impl Caller {
+    /// Makes a change on a lent shard, if the device has shards and the change is not drawn.
+    #[inline]
+    fn try_on_loan(
+        self,
+        device: Device,
+        address: u64,
+        change: impl FnOnce(&mut Shard) -> bool,
+    ) -> bool {
+        device == Device::Host && !self.draws && try_on_loan(address, change)
+    }
+}
+
+#[inline]
+fn write_tags(args: &mut ArgsWriter, tags: impl IntoIterator<Item = TagBytes>) {
     for (tag, bytes) in tags.into_iter().filter(|&(tag, _)| !tag.is_empty()) {
         args.push(tag, Value::Unsigned(bytes));
     }
@@ -128,8 +151,11 @@ fn write_tags(args: &mut ArgsWriter, tags: impl IntoIterator<Item = (&'static st
 
 /// What is live on each device: its name, its bytes, and those of its top-level tags.
 pub(crate) fn live_bytes() -> Vec<(NameId, u64, ArgsWriter)> {
-    let copy = |book: &Book| (book.device, book.live, book.top_tags());
-    let books: Option<Vec<_>> = with_ledger(|ledger| ledger.books.iter().map(copy).collect());
+    let copy = |book: &Book| (book.device, book.live, book.holders.top_tags());
+    let books: Option<Vec<_>> = with_ledger(|ledger| {
+        ledger.settle();
+        ledger.books.iter().map(copy).collect()
+    });
     let describe = |(device, live, tags): (Device, u64, Vec<_>)| {
         let mut args = ArgsWriter::default();
         write_tags(&mut args, tags);
@@ -140,18 +166,35 @@ pub(crate) fn live_bytes() -> Vec<(NameId, u64, ArgsWriter)> {
 
 /// Enters a block from a driver or from the host's allocator.
 pub(crate) fn allocated(device: Device, address: u64, size: u64) {
-    if !pools::is_growing(device) {
-        change(device, |book, owner| {
-            owner
-                .into_iter()
-                .for_each(|owner| book.insert(address, size, size, Source::Direct, owner))
-        });
+    if pools::is_growing(device) {
+        return;
     }
+    let is_small = (1..REGION_BYTES).contains(&size);
+    let is_done = |caller: Caller| {
+        // The profiler's own blocks are entered nowhere.
+        let Some(owner) = caller.owner else { return true };
+        is_small
+            && caller.try_on_loan(device, address, |it| it.allocate_on_loan(address, size, owner))
+    };
+    change_unless(is_done, device, |book, caller| {
+        let Some(owner) = caller.owner else { return };
+        book.insert(address, size, size, Source::Direct, owner);
+        if is_small && !caller.draws {
+            book.lend_if_quiet(address, Some(owner));
+        }
+    });
 }
 
 /// Debits a block to its owner, whichever thread frees it.
 pub(crate) fn freed(device: Device, address: u64) {
-    change(device, |book, owner| book.free(address, owner.is_some()));
+    let is_done =
+        |caller: Caller| caller.try_on_loan(device, address, |shard| shard.free_on_loan(address));
+    change_unless(is_done, device, |book, caller| {
+        let was_in_shard = book.free(address, caller.owner.is_some());
+        if was_in_shard && !caller.draws {
+            book.lend_if_quiet(address, None);
+        }
+    });
 }
 
 /// The device that has a block at `address`, among those of the CUDA driver.
@@ -171,7 +214,7 @@ pub(crate) fn freed_range(device: Device, range: std::ops::Range<u64>) {
         book.addresses_in(range)
     });
     for address in addresses.into_iter().flatten() {
-        change(device, |book, _| book.free(address, false));
+        change(device, |book, _| _ = book.free(address, false));
     }
 }
 
@@ -209,21 +252,10 @@ pub(crate) fn reset_peaks() {
     let mut busy = Busy::enter();
     let now = busy.as_mut().and_then(Busy::recorder).map(|recorder| recorder.clock().now());
     with_ledger(|ledger| {
-        ledger.books.iter_mut().for_each(|book| book.set_peak(now.unwrap_or(book.now)))
+        for book in &mut ledger.books {
+            book.settle();
+            book.set_peak();
+            book.peak_time = now.unwrap_or(book.peak_time);
+        }
     });
-}
-
-pub(crate) use pools::{pool_allocated, pool_freed, pool_released, pool_reserved, set_growing};
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_allocation_under_the_lock_reaches_neither_it_nor_a_recorder() {
-        let locked = lock();
-        assert!(locked.is_some() && lock().is_none() && Busy::enter().is_none());
-        drop(locked);
-        assert!(Busy::enter().is_some());
-    }
 }

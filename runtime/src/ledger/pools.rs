@@ -95,9 +95,8 @@ impl Backing {
 impl Book {
     /// Turns the direct block that holds `address`, if there is one, into backing. Gives its size.
     fn adopt(&mut self, address: u64) -> Option<u64> {
-        let (&start, block) = self.blocks.range(..=address).next_back()?;
-        let is_inside = block.source == Source::Direct && address - start < block.actual;
-        let block = is_inside.then(|| self.retract(start))??;
+        let start = self.start_of_direct_block_around(address)?;
+        let block = self.retract(start)?;
         self.backing.add(start..start.saturating_add(block.actual));
         Some(block.actual)
     }
@@ -108,7 +107,7 @@ impl Book {
             return false;
         };
         while let Some((&inside, _)) = self.blocks.range(range.clone()).next() {
-            self.remove(inside);
+            self.remove_from_ordered(inside);
             self.frees += 1;
         }
         true
@@ -158,7 +157,7 @@ pub(crate) fn pool_allocated(
 pub(crate) fn pool_freed(device: Device, address: u64) {
     change(device, |book, _| match book.blocks.get(&address) {
         Some(block) if block.source != Source::Direct => {
-            book.remove(address);
+            book.remove_from_ordered(address);
             book.frees += 1;
         }
         _ => book.unknown_frees += 1,

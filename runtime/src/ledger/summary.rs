@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::book::{Book, Failure, Holding};
+use super::book::{Book, Failure};
+use super::holders::Holding;
 use super::{Device, Owner, Source, tags, with_ledger};
 use crate::catalog::{NameId, PathId};
 use crate::limits;
@@ -53,19 +54,21 @@ struct Copied {
 }
 
 fn copy(book: &Book) -> Copied {
-    let used = book.holdings.iter().filter(|holding| holding.allocations > 0);
+    let used = book.holders.holdings.iter().filter(|holding| holding.allocations > 0);
     let mut figures = DeviceMemory::default();
     (figures.live_bytes, figures.peak_bytes) = (book.live, book.peak);
     figures.pooled_bytes = book.pooled();
-    figures.allocations = book.holdings.iter().map(|holding| holding.allocations).sum();
+    figures.allocations = book.holders.holdings.iter().map(|holding| holding.allocations).sum();
     (figures.frees, figures.unknown_frees) = (book.frees, book.unknown_frees);
     Copied {
         device: book.device,
         figures,
-        holdings: used.map(|holding| (holding.clone(), book.at_peak(holding))).collect(),
+        holdings: used
+            .map(|holding| (holding.clone(), holding.at_peak(book.peak_number)))
+            .collect(),
         peak_time: book.peak_time,
         was_undeclared: book.backing.was_undeclared,
-        has_too_many_holders: book.has_too_many_holders,
+        has_too_many_holders: book.holders.has_overflowed,
     }
 }
 
@@ -76,6 +79,7 @@ pub(crate) fn summary(
     warnings: &mut Vec<String>,
 ) -> Option<Memory> {
     let (books, failures, failed_allocations) = with_ledger(|ledger| {
+        ledger.settle();
         (Vec::from_iter(ledger.books.iter().map(copy)), ledger.failures.clone(), ledger.failed)
     })?;
     let mut devices = Vec::new();
@@ -137,7 +141,7 @@ pub(crate) fn mxnet_csv(usage: Usage<'_>) -> String {
             let blocks = book
                 .blocks
                 .values()
-                .map(|block| (book.holdings[block.holding as usize].owner, *block));
+                .map(|block| (book.holders.holdings[block.holding as usize].owner, *block));
             Some((ordinal, Vec::from_iter(blocks), book.pooled()))
         });
         Vec::from_iter(gpus)

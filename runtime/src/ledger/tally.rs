@@ -2,27 +2,47 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::book::Book;
 use super::{Device, with_ledger};
 use crate::ENABLED;
 
-/// A book's running totals, and the highest `live` since each open tally began.
+/// What a book keeps for its tallies.
 #[derive(Default)]
-pub(super) struct Running {
+pub(super) struct OpenTallies {
+    /// Running totals since the book began.
     allocations: u64,
     bytes: u64,
-    watermarks: Vec<(u64, u64)>,
+    /// Each open tally's id, and the highest total since it began.
+    peaks: Vec<(u64, u64)>,
 }
 
-impl Running {
+impl OpenTallies {
     #[inline]
-    pub(super) fn add(&mut self, bytes: u64, live: u64) {
-        self.allocations += 1;
+    pub(super) fn count(&mut self, allocations: u64, bytes: u64) {
+        self.allocations += allocations;
         self.bytes = self.bytes.wrapping_add(bytes);
-        self.watermarks.iter_mut().for_each(|(_, highest)| *highest = live.max(*highest));
+    }
+
+    #[inline]
+    pub(super) fn raise_peaks(&mut self, live: u64) {
+        self.peaks.iter_mut().for_each(|(_, peak)| *peak = live.max(*peak));
+    }
+
+    /// The total above which some tally has a new peak.
+    #[inline]
+    pub(super) fn lowest_peak(&self) -> u64 {
+        self.peaks.iter().map(|&(_, peak)| peak).min().unwrap_or(u64::MAX)
     }
 }
 
-/// It must be ended, or its watermark stays for the rest of the recording.
+impl Book {
+    pub(super) fn begin_tally(&mut self, id: u64) {
+        self.settle();
+        self.tallies.peaks.push((id, self.live));
+    }
+}
+
+/// It must be ended, or the book follows its peak for the rest of the recording.
 #[derive(Debug)]
 pub(crate) struct Tally {
     device: Device,
@@ -49,8 +69,8 @@ impl Tally {
         let id = ENABLED.then(|| IDS.fetch_add(1, Relaxed))?;
         with_ledger(|ledger| {
             let book = ledger.book(device);
-            book.running.watermarks.push((id, book.live));
-            let Running { allocations, bytes, .. } = book.running;
+            book.begin_tally(id);
+            let OpenTallies { allocations, bytes, .. } = book.tallies;
             Self { device, id, allocations, bytes, live: book.live }
         })
     }
@@ -58,13 +78,15 @@ impl Tally {
     /// Gives nothing if its recording has ended.
     pub(crate) fn end(self) -> Option<Tallied> {
         with_ledger(|ledger| {
-            let running = &mut ledger.book(self.device).running;
-            let index = running.watermarks.iter().position(|&(id, _)| id == self.id)?;
+            let book = ledger.book(self.device);
+            book.settle();
+            let tallies = &mut book.tallies;
+            let index = tallies.peaks.iter().position(|&(id, _)| id == self.id)?;
             Some(Tallied {
-                allocations: running.allocations - self.allocations,
-                bytes: running.bytes.wrapping_sub(self.bytes),
-                peak: running.watermarks.swap_remove(index).1 - self.live,
-                was_ever_fed: running.allocations > 0,
+                allocations: tallies.allocations - self.allocations,
+                bytes: tallies.bytes.wrapping_sub(self.bytes),
+                peak: tallies.peaks.swap_remove(index).1 - self.live,
+                was_ever_fed: tallies.allocations > 0,
             })
         })?
     }

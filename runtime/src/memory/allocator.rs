@@ -40,7 +40,8 @@ pub(crate) fn tracking_threshold() -> Option<usize> {
 /// ```
 ///
 /// Blocks below the threshold, and all blocks when nothing is recorded, cost a comparison or two.
-/// The others take one lock that all threads share. Compiled out, it is the inner allocator.
+/// The others take a lock that is mostly their thread's own, or one that all threads share while
+/// the peak rises or a trace is written. Compiled out, it is the inner allocator.
 #[derive(Debug)]
 pub struct TrackingAllocator<A = System> {
     inner: A,

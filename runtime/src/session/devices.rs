@@ -95,7 +95,7 @@ pub(crate) fn driver_usage(device: Device) -> Option<Result<u64, String>> {
 
 /// The locks that a fork must find free. They come after all others.
 pub(super) struct ForkLocks {
-    ledger: Option<ledger::Locked>,
+    ledger: Option<ledger::LockedForFork>,
     #[cfg(feature = "cuda")]
     watch: std::sync::MutexGuard<'static, Option<Arc<Watch>>>,
 }
@@ -105,14 +105,15 @@ impl ForkLocks {
         Self {
             #[cfg(feature = "cuda")]
             watch: gpu::current(),
-            ledger: ledger::lock(),
+            ledger: ledger::lock_for_fork(),
         }
     }
 
+    #[cfg_attr(not(feature = "cuda"), expect(unused_mut))]
     pub(super) fn release_in_child(mut self) {
         // Its threads are gone, and may have held its locks.
         #[cfg(feature = "cuda")]
         std::mem::forget(self.watch.take());
-        self.ledger.iter_mut().for_each(|ledger| ledger.set_open(false));
+        self.ledger.into_iter().for_each(ledger::LockedForFork::close_in_child);
     }
 }

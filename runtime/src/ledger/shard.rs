@@ -1,0 +1,138 @@
+//! The host's small blocks, split by address so that threads can work on them apart.
+//!
+//! Allocators give each thread memory from regions of its own, so a shard is mostly used by one
+//! thread. A block's address alone says which shard has it, whichever thread frees it.
+
+use std::collections::hash_map::Entry;
+
+use super::book::{Block, Source};
+use super::holders::{HoldingChange, Owner};
+use crate::catalog::IdMap;
+use crate::limits;
+
+pub(super) const SHARDS: usize = 256;
+/// Blocks that begin in one aligned region of this size are in the same shard. Only blocks smaller
+/// than a region are kept in shards.
+pub(super) const REGION_BYTES: u64 = 2 << 20;
+/// A table of blocks with no more room than this is never shrunk.
+const SMALL_TABLE: usize = 1024;
+
+#[inline]
+pub(super) fn shard_index(address: u64) -> usize {
+    // glibc aligns each thread's heap to 64 MiB, so the region's low bits alone would collide.
+    ((address / REGION_BYTES).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())) as usize
+}
+
+/// A [`Block`] from the host's allocator, in half the space.
+#[derive(Clone, Copy)]
+struct SmallBlock {
+    holding: u32,
+    size: u32,
+    peak_number: u64,
+}
+
+impl From<SmallBlock> for Block {
+    #[inline]
+    fn from(SmallBlock { holding, size, peak_number }: SmallBlock) -> Self {
+        let size = size.into();
+        Self { holding, requested: size, actual: size, source: Source::Direct, peak_number }
+    }
+}
+
+/// What a lent shard may do without the book, and what it has done that the book has yet to learn.
+#[derive(Default)]
+pub(super) struct Loan {
+    /// The allowance that the loan began with.
+    pub(super) granted: u64,
+    /// The bytes that may still be allocated. A free adds to it.
+    pub(super) allowance: u64,
+    /// The book's peak number, which cannot move during a loan.
+    pub(super) peak_number: u64,
+    /// By the index of the holding.
+    pub(super) changes: IdMap<u32, HoldingChange>,
+    pub(super) frees: u64,
+}
+
+impl Loan {
+    #[inline]
+    fn note(&mut self, holding: u32, update: impl FnOnce(&mut HoldingChange)) {
+        // The holding is nearly always there, and `get_mut` is inlined where `entry` is not.
+        match self.changes.get_mut(&holding) {
+            Some(change) => update(change),
+            None => update(self.changes.entry(holding).or_default()),
+        }
+    }
+}
+
+/// Aligned so that two shards never share a cache line, or a pair that is prefetched together.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Shard {
+    blocks: IdMap<u64, SmallBlock>,
+    /// A copy of part of the book's index, for use during a loan.
+    holding_indices: IdMap<Owner, u32>,
+    pub(super) loan: Loan,
+}
+
+impl Shard {
+    /// The block must be smaller than a region.
+    #[inline]
+    pub(super) fn insert(&mut self, address: u64, block: Block) {
+        let Block { holding, actual, peak_number, .. } = block;
+        self.blocks.insert(address, SmallBlock { holding, size: actual as u32, peak_number });
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, address: u64) -> Option<Block> {
+        let block = self.blocks.remove(&address)?;
+        // Otherwise every shard would stay as large as it has ever been.
+        if self.blocks.capacity() > SMALL_TABLE.max(self.blocks.len() * 16) {
+            self.blocks.shrink_to(self.blocks.len() * 2);
+        }
+        Some(block.into())
+    }
+
+    /// The start of the block that contains `address`. It may have to look at every block.
+    pub(super) fn start_of_block_around(&self, address: u64) -> Option<u64> {
+        let contains = |(start, block): &(&u64, &SmallBlock)| {
+            address.checked_sub(**start).is_some_and(|offset| offset < block.size.into())
+        };
+        let found = self.blocks.get_key_value(&address);
+        found.or_else(|| self.blocks.iter().find(contains)).map(|(&start, _)| start)
+    }
+
+    pub(super) fn remember_holding(&mut self, owner: Owner, index: u32) {
+        if self.holding_indices.len() >= limits::HOLDERS_IN_SHARD {
+            self.holding_indices.clear();
+        }
+        self.holding_indices.insert(owner, index);
+    }
+
+    /// Enters a block smaller than a region. Gives false, and changes nothing, if that needs the book.
+    #[inline]
+    pub(super) fn allocate_on_loan(&mut self, address: u64, size: u64, owner: Owner) -> bool {
+        let loan = &mut self.loan;
+        if size > loan.allowance || loan.changes.len() >= limits::HOLDERS_IN_SHARD {
+            return false;
+        }
+        let Some(&holding) = self.holding_indices.get(&owner) else { return false };
+        let Entry::Vacant(entry) = self.blocks.entry(address) else { return false };
+        entry.insert(SmallBlock { holding, size: size as u32, peak_number: loan.peak_number });
+        loan.allowance -= size;
+        loan.note(holding, |change| change.add_allocation(size, size));
+        true
+    }
+
+    /// Frees a block. Gives false, and changes nothing, if that needs the book.
+    #[inline]
+    pub(super) fn free_on_loan(&mut self, address: u64) -> bool {
+        if self.loan.changes.len() >= limits::HOLDERS_IN_SHARD {
+            return false;
+        }
+        let Some(Block { holding, actual, .. }) = self.remove(address) else { return false };
+        self.loan.allowance += actual;
+        self.loan.frees += 1;
+        self.loan.note(holding, |change| change.add_free(actual, actual));
+        true
+    }
+}
