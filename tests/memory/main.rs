@@ -3,6 +3,7 @@
 mod host;
 mod pools;
 mod property;
+mod threads;
 
 use opscope::memory::{self, Device, TrackingAllocator};
 use opscope::report::{DeviceMemory, Holder};
