@@ -53,17 +53,6 @@ pub(super) struct Loan {
     pub(super) frees: u64,
 }
 
-impl Loan {
-    #[inline]
-    fn note(&mut self, holding: u32, update: impl FnOnce(&mut HoldingChange)) {
-        // The holding is nearly always there, and `get_mut` is inlined where `entry` is not.
-        match self.changes.get_mut(&holding) {
-            Some(change) => update(change),
-            None => update(self.changes.entry(holding).or_default()),
-        }
-    }
-}
-
 /// Aligned so that two shards never share a cache line, or a pair that is prefetched together.
 #[derive(Default)]
 #[repr(align(128))]
@@ -119,7 +108,7 @@ impl Shard {
         let Entry::Vacant(entry) = self.blocks.entry(address) else { return false };
         entry.insert(SmallBlock { holding, size: size as u32, peak_number: loan.peak_number });
         loan.allowance -= size;
-        loan.note(holding, |change| change.add_allocation(size, size));
+        loan.changes.entry(holding).or_default().add_allocation(size, size);
         true
     }
 
@@ -132,7 +121,7 @@ impl Shard {
         let Some(Block { holding, actual, .. }) = self.remove(address) else { return false };
         self.loan.allowance += actual;
         self.loan.frees += 1;
-        self.loan.note(holding, |change| change.add_free(actual, actual));
+        self.loan.changes.entry(holding).or_default().add_free(actual, actual);
         true
     }
 }
