@@ -1,5 +1,5 @@
-//! opscope, with every feature built in, beside the floor and its peers. Each figure is a median
-//! over shuffled rounds of fresh processes. It then runs `overhead`, which goes beyond one site.
+//! opscope, with every feature built in, beside the floor and its peers. It prints a Markdown table
+//! for each load. Each figure is a median over shuffled rounds of fresh processes.
 //!
 //! The argument is the number of rounds. With 0 it only builds.
 
@@ -8,21 +8,57 @@ use std::process::Command;
 
 use opscope_benches::{COMPARED_SPANS, median, shuffled_rounds};
 
-/// Each row's name, and its programs for idling and for recording.
-const ROWS: [(&str, &str, &str); 9] = [
-    ("floor", "peer-floor", "peer-floor"),
-    ("opscope, aggregates only", "peer-opscope", "peer-opscope"),
-    ("opscope, with a trace", "peer-opscope", "peer-opscope"),
-    ("tracy-client", "peer-tracy-on-demand", "peer-tracy"),
-    ("fastrace", "peer-fastrace", "peer-fastrace"),
-    ("hotpath", "peer-hotpath", "peer-hotpath"),
-    ("puffin", "peer-puffin", "peer-puffin"),
-    ("measureme", "peer-measureme", "peer-measureme"),
-    ("tracing-chrome", "peer-tracing-chrome", "peer-tracing-chrome"),
+/// A load, by the name that the programs know it, and its number of threads.
+type Load = (&'static str, u32);
+
+const IDLE: Load = ("idle", 1);
+const PLAIN: Load = ("plain", 1);
+const TWO_THREADS: Load = ("plain", 2);
+const OPERATOR: Load = ("operator", 1);
+const NAMED: Load = ("named", 1);
+
+const IDLE_CALLS: u64 = 10_000_000;
+
+struct Row {
+    name: &'static str,
+    program: &'static str,
+    /// Another build of the program, where idling needs one.
+    idle_program: Option<&'static str>,
+    /// The file of opscope's trace.
+    trace: Option<&'static str>,
+    spans: u64,
+    /// The loads for which it has nothing near.
+    lacks: &'static [Load],
+}
+
+const fn row(name: &'static str, program: &'static str) -> Row {
+    Row { name, program, idle_program: None, trace: None, spans: COMPARED_SPANS, lacks: &[] }
+}
+
+/// The first is the floor, whose plain span is the unit of every table.
+const ROWS: [Row; 11] = [
+    Row { lacks: &[OPERATOR, NAMED], ..row("floor", "peer-floor") },
+    row("opscope, statistics only", "peer-opscope"),
+    Row { trace: Some("trace.opscope"), ..row("opscope, native trace", "peer-opscope") },
+    Row { trace: Some("trace.json"), ..row("opscope, JSON trace", "peer-opscope") },
+    Row { idle_program: Some("peer-tracy-on-demand"), ..row("tracy-client", "peer-tracy") },
+    row("fastrace", "peer-fastrace"),
+    row("dial9", "peer-dial9"),
+    Row { lacks: &[OPERATOR], ..row("hotpath", "peer-hotpath") },
+    row("puffin", "peer-puffin"),
+    Row { lacks: &[IDLE], ..row("measureme", "peer-measureme") },
+    Row { spans: COMPARED_SPANS / 20, ..row("tracing-chrome", "peer-tracing-chrome") },
 ];
 
-/// Idle, and then recording on one thread and on two.
-const MODES: usize = 3;
+/// What one process measured. A figure that is not known is NaN.
+struct Run {
+    thread_ns: f64,
+    cpu_ns: f64,
+    peak_mib: f64,
+    lost: f64,
+    /// For each span that was kept.
+    bytes: f64,
+}
 
 /// Gives the folder of the programs.
 fn build() -> PathBuf {
@@ -45,30 +81,100 @@ fn build() -> PathBuf {
     cargo("every-feature,tracy-on-demand", &["peer-tracy"]);
     std::fs::copy(folder.join("peer-tracy"), folder.join("peer-tracy-on-demand"))
         .expect("the copy is made");
-    cargo("every-feature", &Vec::from_iter(ROWS.iter().map(|row| row.2).chain(["overhead"])));
+    cargo("every-feature", &ROWS.map(|row| row.program));
     folder
 }
 
-/// Nanoseconds on the thread, CPU nanoseconds, peak MiB, spans lost, and bytes written.
-fn measure(programs: &Path, row: usize, threads: usize) -> Vec<f64> {
-    let (name, idle, recording) = ROWS[row];
+fn measure(programs: &Path, row: &Row, load: Load) -> Run {
+    let (program, spans) = match load {
+        IDLE => (row.idle_program.unwrap_or(row.program), IDLE_CALLS),
+        _ => (row.program, row.spans),
+    };
     let folder = tempfile::tempdir().expect("a temporary folder");
-    let mut command = Command::new(programs.join(if threads == 0 { idle } else { recording }));
-    command.arg(threads.to_string()).arg(folder.path()).env("HOTPATH_METRICS_SERVER_OFF", "1");
-    command.envs(name.contains("aggregates").then_some(("PEER_AGGREGATES", "1")));
-    let output = command.output().expect("the program runs");
-    assert!(output.status.success(), "{name}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(programs.join(program))
+        .args([load.0, &load.1.to_string(), &spans.to_string()])
+        .arg(folder.path())
+        .env("HOTPATH_METRICS_SERVER_OFF", "1")
+        .envs(row.trace.map(|trace| ("PEER_TRACE", trace)))
+        .output()
+        .expect("the program runs");
+    assert!(output.status.success(), "{}: {}", row.name, String::from_utf8_lossy(&output.stderr));
     let text = String::from_utf8_lossy(&output.stdout);
-    let figures = text
-        .lines()
-        .last()
-        .unwrap_or_default()
-        .split(' ')
-        .map(|figure| figure.parse().expect("a figure"));
+    let figures = text.lines().last().unwrap_or_default().split(' ');
+    let figures: Vec<f64> = figures.map(|figure| figure.parse().expect("a figure")).collect();
+    let [thread_ns, cpu_ns, peak_mib, lost] = figures.try_into().expect("four figures");
     let files = folder.path().read_dir().expect("the folder").flatten();
-    figures
-        .chain([files.map(|file| file.metadata().map_or(0, |file| file.len())).sum::<u64>() as f64])
-        .collect()
+    let bytes: u64 = files.map(|file| file.metadata().map_or(0, |file| file.len())).sum();
+    let bytes = bytes as f64 / (spans as f64 - lost.max(0.0));
+    // A report of statistics has no size for each span.
+    Run { thread_ns, cpu_ns, peak_mib, lost, bytes: if bytes < 0.1 { f64::NAN } else { bytes } }
+}
+
+/// The runs of each row, by its index, under each load.
+struct Results(Vec<((usize, Load), Vec<Run>)>);
+
+impl Results {
+    fn runs(&self, row: usize, load: Load) -> &[Run] {
+        self.0.iter().find(|(case, _)| *case == (row, load)).map_or(&[], |(_, runs)| runs)
+    }
+
+    fn median(&self, row: usize, load: Load, figure: fn(&Run) -> f64) -> f64 {
+        match self.runs(row, load) {
+            [] => f64::NAN,
+            runs => median(runs.iter().map(figure).collect()),
+        }
+    }
+
+    /// The heading, figure and decimal places of each of a row's cells.
+    fn cells(&self, row: usize, load: Load) -> Vec<(&'static str, f64, usize)> {
+        let thread_ns = |row, load| self.median(row, load, |run| run.thread_ns);
+        let mut cells = vec![
+            ("On the thread, ns", thread_ns(row, load), 1),
+            ("× floor", thread_ns(row, load) / thread_ns(0, PLAIN), 2),
+        ];
+        let mut runs = Vec::from_iter(self.runs(row, load));
+        if load == PLAIN {
+            cells.insert(0, ("Idle, ns", thread_ns(row, IDLE), 1));
+            cells.push(("On two threads, ns", thread_ns(row, TWO_THREADS), 1));
+            runs.extend(self.runs(row, TWO_THREADS));
+        }
+        cells.extend([
+            ("All CPU, ns", self.median(row, load, |run| run.cpu_ns), 0),
+            ("Peak MiB", self.median(row, load, |run| run.peak_mib), 0),
+            ("Bytes a span", self.median(row, load, |run| run.bytes), 1),
+            ("Lost", runs.iter().map(|run| run.lost).fold(f64::NAN, f64::max), 0),
+        ]);
+        cells
+    }
+
+    fn print_table(&self, title: &str, load: Load) {
+        let headings = Vec::from_iter(self.cells(0, load).iter().map(|cell| cell.0));
+        println!("\n{title}\n\n| | {} |", headings.join(" | "));
+        println!("{}|", "|---".repeat(headings.len() + 1));
+        for (index, row) in ROWS.iter().enumerate().skip(usize::from(load != PLAIN)) {
+            let note = if load == NAMED && row.lacks.contains(&OPERATOR) {
+                ", without the arguments".to_owned()
+            } else if row.spans != COMPARED_SPANS {
+                format!(", {} spans", cell(row.spans as f64, 0))
+            } else {
+                String::new()
+            };
+            let cells = self.cells(index, load).into_iter();
+            let cells = Vec::from_iter(cells.map(|(_, figure, places)| cell(figure, places)));
+            println!("| {}{note} | {} |", row.name, cells.join(" | "));
+        }
+    }
+}
+
+/// A figure with commas between its thousands, or a dash.
+fn cell(figure: f64, places: usize) -> String {
+    if figure.is_nan() {
+        return "–".to_owned();
+    }
+    let mut text = format!("{figure:.places$}");
+    let whole = text.find('.').unwrap_or(text.len());
+    (3..whole).step_by(3).for_each(|digits| text.insert(whole - digits, ','));
+    text
 }
 
 fn main() {
@@ -78,29 +184,21 @@ fn main() {
     if rounds == 0 {
         return;
     }
-    let results = shuffled_rounds(rounds, ROWS.len() * MODES, |case| {
-        measure(&programs, case / MODES, case % MODES)
+    let cases: Vec<(usize, Load)> = (0..ROWS.len())
+        .flat_map(|row| [IDLE, PLAIN, TWO_THREADS, OPERATOR, NAMED].map(|load| (row, load)))
+        .filter(|(row, load)| !ROWS[*row].lacks.contains(load))
+        .collect();
+    let runs = shuffled_rounds(rounds, cases.len(), |case| {
+        let (row, load) = cases[case];
+        measure(&programs, &ROWS[row], load)
     });
-    let figure = |row: usize, mode: usize, index: usize| {
-        median(results[row * MODES + mode].iter().map(|run| run[index]).collect())
-    };
-    println!("{COMPARED_SPANS} spans, of which the second half is timed; ns for each span\n");
+    let results = Results(cases.into_iter().zip(runs).collect());
     println!(
-        "{:26}{:>7}{:>10}{:>9}{:>11}{:>9}{:>10}{:>12}{:>7}",
-        "", "idle", "1 thread", "× floor", "2 threads", "all CPU", "peak MiB", "bytes/span", "lost"
+        "A run has {} spans, and the second half is timed on the thread. All CPU is for each span, \
+         with the output complete.\nLost is the most spans in any run; the rest are medians. Rounds: {rounds}.",
+        cell(COMPARED_SPANS as f64, 0)
     );
-    for (row, (name, ..)) in ROWS.iter().enumerate() {
-        let lost =
-            results[row * MODES..][..MODES].iter().flatten().map(|run| run[3]).fold(0.0, f64::max);
-        let (idle, one, two) = (figure(row, 0, 0), figure(row, 1, 0), figure(row, 2, 0));
-        let (cpu, peak, bytes) =
-            (figure(row, 1, 1), figure(row, 1, 2), figure(row, 1, 4) / COMPARED_SPANS as f64);
-        let idle = if idle.is_nan() { "-".to_owned() } else { format!("{idle:.1}") };
-        println!(
-            "{name:26}{idle:>7}{one:10.1}{:9.2}{two:11.1}{cpu:9.0}{peak:10.0}{bytes:12.0}{lost:7}",
-            one / figure(0, 1, 0)
-        );
-    }
-    println!();
-    assert!(Command::new(programs.join("overhead")).status().expect("it runs").success());
+    results.print_table("A plain span", PLAIN);
+    results.print_table("With `flops` and three integer arguments", OPERATOR);
+    results.print_table("The same, under one of 200 run-time names", NAMED);
 }

@@ -15,7 +15,7 @@ fn bare(value: u64) -> u64 {
 impl opscope_peers::Peer for Floor {
     const IDLE_SPAN: Option<fn(u64) -> u64> = Some(bare);
 
-    fn start(_: &std::path::Path) -> Self {
+    fn start(_: &opscope_peers::Setup) -> Self {
         Self
     }
 
@@ -24,10 +24,6 @@ impl opscope_peers::Peer for Floor {
         BUFFER.with(|buffer| {
             opscope_benches::floor_span(black_box(unsafe { &mut *buffer.get() }), value)
         })
-    }
-
-    fn finish(self) -> u64 {
-        0
     }
 }
 

@@ -1,22 +1,32 @@
-//! opscope with its defaults: a trace, or with `PEER_AGGREGATES` set, statistics alone.
+//! opscope with its defaults. `PEER_TRACE` names the trace, whose ending picks the format.
+//!
+//! It keeps statistics for each name, with the FLOPs. A trace also has each span with its thread and
+//! its named, typed arguments; without a trace the arguments are not evaluated. A run-time name is
+//! passed as text and looked up on every call.
 
-use opscope::{Config, Profiler, profile_op};
+use std::hint::black_box;
+use std::sync::OnceLock;
+
+use opscope::{Config, Profiler, Report, profile_op, profile_scope};
+use opscope_peers::Setup;
+
+static REPORT: OnceLock<Report> = OnceLock::new();
 
 struct Opscope(Profiler);
 
 #[inline(never)]
 #[profile_op]
 fn operator(value: u64) -> u64 {
-    std::hint::black_box(value)
+    black_box(value)
 }
 
 impl opscope_peers::Peer for Opscope {
     const IDLE_SPAN: Option<fn(u64) -> u64> = Some(operator);
 
-    fn start(folder: &std::path::Path) -> Self {
-        let config = match std::env::var_os("PEER_AGGREGATES") {
-            Some(_) => Config::new(),
-            None => Config::new().trace(folder.join("trace.json")),
+    fn start(setup: &Setup) -> Self {
+        let config = match std::env::var_os("PEER_TRACE") {
+            Some(name) => Config::new().trace(setup.folder.join(name)),
+            None => Config::new(),
         };
         Self(config.start().expect("the recording starts"))
     }
@@ -25,14 +35,29 @@ impl opscope_peers::Peer for Opscope {
         operator(value)
     }
 
+    #[inline(never)]
+    fn operator(&self, m: u64, n: u64, k: u64) -> u64 {
+        profile_scope!("matmul", args(m, n, k), flops = 2 * m * n * k);
+        black_box(m)
+    }
+
+    #[inline(never)]
+    fn named(&self, _: usize, name: &'static String, m: u64, n: u64, k: u64) -> u64 {
+        profile_scope!(name, args(m, n, k), flops = 2 * m * n * k);
+        black_box(m)
+    }
+
     fn settle(&self) {
         opscope::dump().expect("the trace is written");
     }
 
-    fn finish(self) -> u64 {
-        let report = self.0.finish().expect("the recording finishes");
-        assert_eq!(report.rows[0].count, opscope_benches::COMPARED_SPANS);
-        report.lost.events
+    fn finish(self) {
+        REPORT.get_or_init(|| self.0.finish().expect("the recording finishes"));
+    }
+
+    fn kept(_: &std::path::Path) -> Option<u64> {
+        let report = REPORT.get()?;
+        Some(report.rows.iter().map(|row| row.count).sum::<u64>() - report.lost.events)
     }
 }
 
