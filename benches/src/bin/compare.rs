@@ -179,7 +179,7 @@ fn cell(figure: f64, places: usize) -> String {
 
 fn main() {
     let rounds =
-        std::env::args().nth(1).map_or(7, |rounds| rounds.parse().expect("a number of rounds"));
+        std::env::args().nth(1).map_or(5, |rounds| rounds.parse().expect("a number of rounds"));
     let programs = build();
     if rounds == 0 {
         return;
