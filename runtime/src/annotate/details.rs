@@ -153,7 +153,10 @@ impl Details<'_> {
     #[inline(never)]
     fn set_name(&mut self, text: &str) -> bool {
         let site = self.site;
-        self.name = self.recorder.as_mut().and_then(|recorder| recorder.resolve(site, text));
+        self.name = match &mut self.recorder {
+            Some(recorder) => recorder.resolve(site, text),
+            None => None,
+        };
         if vendor::is_attached() {
             self.shown = Some(names::lasting(site.named(text)));
         }

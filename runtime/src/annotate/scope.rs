@@ -113,7 +113,9 @@ pub fn enter_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) 
         std::hint::cold_path();
         let mut describe = Some(describe);
         open_with_details(site, &mut |details| {
-            describe.take().into_iter().for_each(|it| it(details))
+            if let Some(describe) = describe.take() {
+                describe(details);
+            }
         })
     })
 }

@@ -31,7 +31,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
         let child = self.children.get(self.stack.top().place.key(), name)?;
-        let (node, before) = self.statistics.try_enter(child.path, child.path_line)?;
+        let (node, before) = self.statistics.enter(child.path, child.path_line);
         self.stack.push_shallow(Place::Timed(node), before, now)
     }
 
@@ -45,12 +45,12 @@ impl Recorder {
         let frame =
             Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
         let end = now();
-        let node = frame.place.timed();
         let timing = self.stack.plain_timing(frame, end).ok_or(Undone::AfterClock(end))?;
-        self.statistics.try_close(node, frame.before(), timing).ok_or(Undone::AfterClock(end))?;
+        let node = frame.place.timed();
+        self.statistics.try_close(node, || frame.before(), timing).ok_or(Undone::AfterClock(end))?;
         if timing.duration >= self.min_ticks {
             // The statistics took the call, so its duration fits.
-            let words = event::short_span(node.path, frame.start.get(), timing.duration as u32);
+            let words = event::short_span(frame.place.path(), frame.start.get(), timing.duration as u32);
             self.lane.try_push(words).ok_or(Undone::Event { end })?;
         }
         self.stack.pop(timing.own);
@@ -87,7 +87,7 @@ impl Recorder {
         let (top, depth, clock) = (&self.stack.top().place, self.stack.depth() + 1, self.clock());
         let is_on_ticket = top.hides_children();
         let child = self.children.get(top.path().key(), name.0)?;
-        let (node, before) = self.statistics.try_enter(child.path, child.path_line)?;
+        let (node, before) = self.statistics.enter(child.path, child.path_line);
         if !is_on_ticket && self.payload.is_empty() {
             return Some(
                 self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.on(clock),
@@ -126,20 +126,16 @@ impl Recorder {
         let kept = self.frame_details.get(depth).filter(|kept| kept.is_quick_to_close);
         let (node, kept) = match (frame.place(), kept) {
             (Place::Timed(node), Some(kept)) => (node, kept),
-            (Place::Untimed(_), _) => {
-                self.stack.pop(0);
-                self.leave_frame(token);
-                return 0;
-            }
+            (Place::Untimed(_), _) => return self.close_untimed(token),
             _ => return self.close_in_general(token, None),
         };
         let end = clock.now();
-        let counted = self.stack.plain_timing(frame, end).and_then(|timing| {
-            self.statistics.try_close(node, frame.before(), timing).map(|()| timing)
-        });
-        let Some(timing) = counted else {
+        let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };
+        if self.statistics.try_close(node, || frame.before(), timing).is_none() {
+            return self.close_in_general(token, Some(end));
+        }
         let (span, work) =
             (Times { path: node.path, start: frame.start.get(), end }, kept.payload.work);
         let is_drawn = timing.duration >= self.min_ticks;
@@ -152,6 +148,13 @@ impl Recorder {
             self.close_queued(token, depth, is_drawn.then_some(span));
         }
         self.stack.pop(timing.own);
+        0
+    }
+
+    #[inline(never)]
+    fn close_untimed(&mut self, token: Token) -> u64 {
+        self.stack.pop(0);
+        self.leave_frame(token);
         0
     }
 

@@ -55,11 +55,12 @@ pub(crate) fn close(token: Token) {
     extern "C" fn emit_and_pop(end: u64) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
     }
+    if token.has_flags() {
+        return close_now(token);
+    }
     match without_calling_out(|recorder| Some(recorder.try_close_plain(token, clock::counter))) {
-        Some(Ok(())) => {}
-        // A tool sees scopes on threads that have no recorder.
-        None if !vendor::BUILT => {}
-        None | Some(Err(Undone::Everything)) => close_now(token),
+        Some(Ok(())) | None => {}
+        Some(Err(Undone::Everything)) => close_now(token),
         Some(Err(Undone::AfterClock(end))) => close_at(token, end),
         Some(Err(Undone::Event { end })) => emit_and_pop(end),
     }
@@ -76,7 +77,11 @@ fn close_any(token: Token) -> u64 {
     if vendor::BUILT && token.is_shown() {
         return mirror::close(token);
     }
-    with_recorder(|recorder| recorder.close(token)).unwrap_or(0)
+    let Some(mut busy) = Busy::enter() else { return 0 };
+    match busy.last_recorder() {
+        Some(recorder) => recorder.close(token),
+        None => 0,
+    }
 }
 
 /// Lends the recorder that this thread has, whichever recording it belongs to.

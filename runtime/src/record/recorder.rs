@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
+use opscope_format::record::{ArgsWriter, Details, MarkerScope, Thread};
 use opscope_format::totals::CounterTotals;
 
 use super::activity::Call;
@@ -204,7 +204,7 @@ impl Recorder {
     #[inline(always)]
     fn cached_child(&self, parent: PathId, key: u32) -> Option<Node> {
         let child = self.children.get(parent.key(), key)?;
-        Some(self.statistics.try_enter(child.path, child.path_line)?.0)
+        Some(self.statistics.enter(child.path, child.path_line).0)
     }
 
     /// A child that the fast path does not find: it is new, a custom operator, or has collectors.
@@ -275,13 +275,15 @@ impl Recorder {
     /// Draws the frame at `depth`, with the arguments that it keeps.
     #[inline(always)]
     pub(super) fn emit_frame(&mut self, depth: usize, span: event::Times, details: &Details) {
-        let args = self.frame_details.get(depth).map(|kept| &kept.payload.args);
-        args.into_iter().for_each(|args| self.note_cut(args));
-        let words = event::most_span_words(args.map_or(Args::default(), ArgsWriter::args));
+        let args = &self.frame_details[depth].payload.args;
+        self.note_cut(args);
+        let words = event::most_span_words(args.args());
         if self.lane.has_room(words) || self.renew_chunk(words) {
-            let args = self.frame_details.get(depth).map(|kept| kept.payload.args.args());
-            self.lane
-                .write(|slots| event::encode_span(slots, span, details, args.unwrap_or_default()));
+            let args = self.frame_details[depth].payload.args.args();
+            self.lane.write(
+                #[inline(always)]
+                |slots| event::encode_span(slots, span, details, args),
+            );
         }
     }
 

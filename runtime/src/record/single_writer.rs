@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// With a single writer it needs no read-modify-write instruction, and costs what a plain one does.
 #[derive(Default)]
+#[repr(transparent)]
 pub(crate) struct SingleWriterU64(AtomicU64);
 
 impl SingleWriterU64 {

@@ -52,6 +52,11 @@ impl Token {
         )
     }
 
+    #[inline(always)]
+    pub(super) fn has_flags(self) -> bool {
+        self.0.get() & (DESCRIBED | SHOWN | OTHER_CLOCK) != 0
+    }
+
     #[inline]
     pub(super) fn is_shown(self) -> bool {
         self.0.get() & SHOWN != 0

@@ -25,7 +25,7 @@ use opscope_format::totals::BUCKET_BITS;
 use super::single_writer::SingleWriterU64;
 
 #[derive(Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Line([SingleWriterU64; 8]);
 
 /// The words of line 0.
@@ -102,10 +102,10 @@ fn least_in(page: usize, bucket: usize) -> u64 {
     (((PAGE_BUCKETS + bucket) as u128) << page >> (BUCKET_BITS + 1)) as u64
 }
 
-/// Where a row's lines keep the index of a page: the line, the word, and the shift within that.
+/// Where a row's lines keep the index of a page: the word from their start, and the shift within it.
 #[inline(always)]
-fn directory_entry(page: usize) -> (usize, usize, usize) {
-    (row::DIRECTORY + page / 16, page / 2 % 8, page % 2 * 32)
+fn directory_entry(page: usize) -> (usize, usize) {
+    (8 * row::DIRECTORY + page / 2, page % 2 * 32)
 }
 
 #[cfg(test)]

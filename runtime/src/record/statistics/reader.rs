@@ -122,8 +122,8 @@ fn histogram_since(
     before: &BTreeMap<usize, u64>,
 ) -> BTreeMap<usize, u64> {
     let buckets_of = |page: usize| {
-        let (line, word, shift) = directory_entry(page);
-        let first = (lines[row + line].0[word].get() >> shift) as u32 as usize;
+        let (word, shift) = directory_entry(page);
+        let first = (lines[row + word / 8].0[word % 8].get() >> shift) as u32 as usize;
         let page_lines = lines.get(first..first + PAGE_LINES).filter(|_| first != 0)?;
         let counts = page_lines.iter().flat_map(|line| &line.0).map(|count| count.get());
         let used = counts.enumerate().filter(|&(_, count)| count > 0);

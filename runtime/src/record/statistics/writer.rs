@@ -1,4 +1,5 @@
 //! The owning thread's side of the arena.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
@@ -12,6 +13,9 @@ use crate::catalog::{IdMap, NameId, PathId};
 use crate::record::stack::Timing;
 
 /// A path, and where this thread keeps its figures and its row's.
+///
+/// The fast path does not check these lines against the arena's length. So a node must come from the
+/// arena that it is used with, directly or through that recorder's frames and cache of children.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Node {
     pub(crate) path: PathId,
@@ -68,7 +72,7 @@ fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, su
     path.0[path::COUNT].increment();
 }
 
-/// The methods that begin with `try_` are the fast path's. They neither allocate nor panic, and give
+/// The fast path uses `enter` and `try_close`, which neither allocate nor panic. The second gives
 /// nothing, having changed nothing, where the other methods are needed.
 impl Arena {
     pub(crate) fn new(share: impl Fn(&Arc<[Line]>) + 'static) -> Self {
@@ -78,33 +82,54 @@ impl Arena {
         Self { lines, used: 1, share: Box::new(share), path_lines, row_lines }
     }
 
-    /// The node of a path whose line is known, and its totals.
+    /// The word at `offset` from the start of a line, which may lie in one of the lines after it.
+    ///
+    /// # Safety
+    /// This arena has allocated the line that the word is in.
     #[inline(always)]
-    pub(crate) fn try_enter(&self, path: PathId, path_line: u32) -> Option<(Node, TotalsBefore)> {
-        let line = self.lines.get(path_line as usize)?;
-        let row_line = line.0[path::ROW].get() as u32;
-        let before = TotalsBefore {
-            path: stacked_total(line, path::SELF, path::INSIDE),
-            row: stacked_total(self.lines.get(row_line as usize)?, row::SELF, row::INSIDE),
-        };
-        Some((Node { path, path_line, row_line }, before))
+    unsafe fn word(&self, line: u32, offset: usize) -> &SingleWriterU64 {
+        debug_assert!(line as usize + offset / 8 < self.used);
+        // SAFETY: lines are never taken away, and each is eight words with no padding.
+        unsafe { &*self.lines.as_ptr().add(line as usize).cast::<SingleWriterU64>().add(offset) }
     }
 
-    /// Counts a call that has ended, and charges its time.
+    /// The first line of a path, or of a row.
     #[inline(always)]
-    pub(crate) fn try_close(&self, node: Node, before: TotalsBefore, timing: Timing) -> Option<()> {
-        let (lines, Timing { duration, own }) = (&*self.lines, timing);
-        let path = lines.get(node.path_line as usize)?;
-        let row_lines = lines.get(node.row_line as usize..node.row_line as usize + row::LINES)?;
+    fn line_of_node(&self, index: u32) -> &Line {
+        debug_assert!((index as usize) < self.used);
+        // SAFETY: the index is a node's, and so one that `allocate` gave. See `Node`.
+        unsafe { self.lines.get_unchecked(index as usize) }
+    }
+
+    /// The node of a path whose line is known, and its totals.
+    #[inline(always)]
+    pub(crate) fn enter(&self, path: PathId, path_line: u32) -> (Node, TotalsBefore) {
+        let row_line = self.line_of_node(path_line).0[path::ROW].get() as u32;
+        let node = Node { path, path_line, row_line };
+        (node, self.totals(node))
+    }
+
+    /// Counts a call that has ended, and charges its time. `before` is read late, which spares the
+    /// compiler two registers.
+    #[inline(always)]
+    pub(crate) fn try_close(
+        &self,
+        node: Node,
+        before: impl FnOnce() -> TotalsBefore,
+        Timing { duration, own }: Timing,
+    ) -> Option<()> {
         let (page, bucket) = short_bucket_of(duration.try_into().ok()?);
-        let (line, word, shift) = directory_entry(page);
-        let page =
-            Some((row_lines[line].0[word].get() >> shift) as u32).filter(|&page| page != 0)?;
-        let (row, bucket) = (&row_lines[0], &lines.get(page as usize + bucket / 8)?.0[bucket % 8]);
-        // The path's total and the self times are at most the row's total.
-        let row_total = before.row.checked_add(duration)?;
-        count_in(path, row, bucket, duration, row.0[row::SUM].get().checked_add(duration)?);
-        let grown = |line: &Line, word: usize| line.0[word].get().wrapping_add(own);
+        let (word, shift) = directory_entry(page);
+        // SAFETY: a row's lines, which were allocated together, have an entry for every page.
+        let page = (unsafe { self.word(node.row_line, word) }.get() >> shift) as u32;
+        let row = self.line_of_node(node.row_line);
+        // The totals and the self times are at most the sum, so only that can overflow.
+        let sum = row.0[row::SUM].get().checked_add(duration).filter(|_| page != 0)?;
+        let path = self.line_of_node(node.path_line);
+        // SAFETY: an entry that is not zero is of a page that `count` allocated, with all its buckets.
+        count_in(path, row, unsafe { self.word(page, bucket) }, duration, sum);
+        let (grown, before) = (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
+        let row_total = before.row.wrapping_add(duration);
         set_total(row, (row::SELF, row::INSIDE), grown(row, row::SELF), row_total);
         let path_total = before.path.wrapping_add(duration);
         set_total(path, (path::SELF, path::INSIDE), grown(path, path::SELF), path_total);
@@ -166,11 +191,11 @@ impl Arena {
         &self.line(node.row_line + 1).0[word]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn totals(&self, node: Node) -> TotalsBefore {
         TotalsBefore {
-            path: stacked_total(self.line(node.path_line), path::SELF, path::INSIDE),
-            row: stacked_total(self.line(node.row_line), row::SELF, row::INSIDE),
+            path: stacked_total(self.line_of_node(node.path_line), path::SELF, path::INSIDE),
+            row: stacked_total(self.line_of_node(node.row_line), row::SELF, row::INSIDE),
         }
     }
 
@@ -179,8 +204,8 @@ impl Arena {
     pub(crate) fn count(&mut self, node: Node, duration: u64) {
         let (page, bucket) =
             duration.try_into().map_or_else(|_| bucket_of(duration), short_bucket_of);
-        let (line, word, shift) = directory_entry(page);
-        let line = node.row_line + line as u32;
+        let (word, shift) = directory_entry(page);
+        let (line, word) = (node.row_line + word as u32 / 8, word % 8);
         let mut page = (self.line(line).0[word].get() >> shift) as u32;
         if page == 0 {
             page = self.allocate(PAGE_LINES);
@@ -213,10 +238,14 @@ impl Arena {
 
     #[inline(always)]
     pub(crate) fn add_work(&self, node: Node, work: Work) {
-        let row = self.line(node.row_line);
+        let row = self.line_of_node(node.row_line);
         for (which, amount) in [work.flops, work.bytes].into_iter().enumerate() {
             let low = &row.0[row::WORK + which];
-            let (old, new) = (low.get(), low.get().wrapping_add(amount as u64));
+            if amount == 0 {
+                continue;
+            }
+            let old = low.get();
+            let new = old.wrapping_add(amount as u64);
             // While the top bit stays, the high word stays too.
             if amount >> 62 == 0 && (old ^ new) >> 63 == 0 {
                 low.set(new);
