@@ -12,11 +12,8 @@ impl<T> Gated<T> {
     /// Compiled out, `make` is not called.
     #[inline(always)]
     pub(crate) fn new(make: impl FnOnce() -> Option<T>) -> Self {
-        let mut gated = Self::EMPTY;
-        if let [slot] = gated.0.as_mut_slice() {
-            *slot = make();
-        }
-        gated
+        let mut make = Some(make);
+        Self(std::array::from_fn(|_| make.take()?()))
     }
 
     #[inline(always)]

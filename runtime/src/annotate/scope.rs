@@ -36,15 +36,9 @@ impl Drop for Scope {
     fn drop(&mut self) {
         if let Some(&token) = self.token.get() {
             std::hint::cold_path();
-            close(token);
+            local::close(token);
         }
     }
-}
-
-/// `extern "C"` says that it never unwinds, which spares each site a landing pad.
-#[inline(never)]
-extern "C" fn close(token: Token) {
-    local::close(token);
 }
 
 #[inline]

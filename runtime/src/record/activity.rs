@@ -84,7 +84,7 @@ impl Recorder {
     fn end_detached(&mut self, node: Node, detached: Detached, details: Details) {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
-        detached.payload.iter().for_each(|payload| self.statistics.add_work(node, payload.work));
+        detached.payload.iter().for_each(|payload| self.statistics.add_work(node, &payload.work));
         match details.kind {
             Kind::Future => self.statistics.add_elapsed(node, elapsed),
             _ if details.is_recursive => {}
@@ -132,8 +132,15 @@ impl Recorder {
         Some(Arc::new(Call { path, detached, outer, depth, is_recursive }))
     }
 
-    #[inline]
-    pub(super) fn release(&mut self, mut call: Option<Arc<Call>>) {
+    #[inline(always)]
+    pub(super) fn release(&mut self, call: Option<Arc<Call>>) {
+        if call.is_some() {
+            self.release_chain(call);
+        }
+    }
+
+    #[inline(never)]
+    fn release_chain(&mut self, mut call: Option<Arc<Call>>) {
         while let Some(ended) = call.and_then(Arc::into_inner) {
             let node = self.node(ended.path);
             let details =

@@ -10,34 +10,28 @@ use opscope_format::clock::Anchor;
 pub(crate) enum Clock {
     /// The processor's own: the time-stamp counter on x86-64, and the virtual counter on Arm.
     Counter,
-    Monotonic,
-    /// Nanoseconds from a test.
-    Injected(fn() -> u64),
+    /// Nanoseconds from a function: the system's monotonic clock, or a test's.
+    Called(fn() -> u64),
 }
 
 impl Clock {
     pub(crate) fn best() -> Self {
         static IS_STEADY: OnceBool = OnceBool::new();
-        if IS_STEADY.get_or_init(has_steady_counter) { Self::Counter } else { Self::Monotonic }
+        if IS_STEADY.get_or_init(has_steady_counter) { Self::Counter } else { Self::Called(monotonic_ns) }
     }
 
     #[inline(always)]
     pub(crate) fn now(self) -> u64 {
         match self {
             Self::Counter => counter(),
-            other => other.now_by_a_call(),
+            Self::Called(now) => now(),
         }
-    }
-
-    #[inline(never)]
-    fn now_by_a_call(self) -> u64 {
-        if let Self::Injected(now) = self { now() } else { monotonic_ns() }
     }
 
     /// Nanoseconds, on the scale of an anchor's.
     #[cfg(feature = "cuda")]
     pub(crate) fn ns(self) -> u64 {
-        self.now_by_a_call()
+        if let Self::Called(now) = self { now() } else { monotonic_ns() }
     }
 
     /// The present moment. A recording takes its later ones from

@@ -182,10 +182,9 @@ impl<'a> Event<'a> {
         else {
             return 0;
         };
-        first
-            .iter()
-            .zip([header, self.start, self.end])
-            .for_each(|(slot, word)| slot.store(word, Relaxed));
+        first[0].store(header, Relaxed);
+        first[1].store(self.start, Relaxed);
+        first[2].store(self.end, Relaxed);
         let (whole, rest) = self.args.as_chunks();
         arg_slots
             .iter()

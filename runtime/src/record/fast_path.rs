@@ -11,7 +11,7 @@ use opscope_format::record::{Details, Kind, NO_CALL};
 use super::event::{self, Times};
 use super::mode::Mode;
 use super::place::Place;
-use super::scopes::Opening;
+use super::scopes::{Closing, Opening};
 use super::{Recorder, Token};
 use crate::catalog::NameId;
 
@@ -84,28 +84,38 @@ impl Recorder {
     /// Opens a scope with what has been put in `payload`. The recorder is ready for details.
     #[inline(always)]
     pub(crate) fn try_open_described(&mut self, name: NameId) -> Option<Token> {
-        let (top, depth, clock) = (&self.stack.top().place, self.stack.depth() + 1, self.clock());
-        let is_on_ticket = top.hides_children();
-        let child = self.children.get(top.path().key(), name.0)?;
-        let (node, before) = self.statistics.enter(child.path, child.path_line);
-        if !is_on_ticket && self.payload.is_empty() {
-            return Some(
-                self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.on(clock),
-            );
+        let (top, clock) = (&self.stack.top().place, self.clock());
+        if top.hides_children() {
+            return self.try_open_on_ticket(name);
         }
+        let child = self.children.get(top.key(), name.0)?;
+        let (path, path_line, is_plain) = (child.path, child.path_line, self.payload.is_empty());
+        if !is_plain {
+            let kept = self.frame_details.get_mut(self.stack.depth() + 1).filter(|_| self.stack.has_shallow_room())?;
+            kept.opening = Opening::default();
+            (kept.parent, kept.queued, kept.closing) = (NO_CALL, None, Closing::Nested);
+            kept.payload.take_from(&mut self.payload);
+        }
+        let (node, before) = self.statistics.enter(path, path_line);
+        let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?;
+        Some(if is_plain { token.on(clock) } else { token.described() })
+    }
+
+    /// The same, for a scope that takes a ticket's waits, or names the ticket's call as its parent.
+    #[inline(never)]
+    fn try_open_on_ticket(&mut self, name: NameId) -> Option<Token> {
+        let (depth, clock) = (self.stack.depth() + 1, self.clock());
+        let &child = self.children.get(self.stack.path().key(), name.0)?;
         if !self.stack.has_shallow_room() || depth >= self.frame_details.len() {
             return None;
         }
-        let (queued, parent, call) = match is_on_ticket {
-            true => self.take_from_ticket(),
-            false => (None, NO_CALL, NO_CALL),
-        };
-        let kept = self.frame_details.get_mut(depth)?;
+        let (queued, parent, call) = self.take_from_ticket();
+        let kept = &mut self.frame_details[depth];
         kept.opening = Opening { kind: Kind::Scope, call, is_hidden: false };
-        (kept.parent, kept.queued, kept.is_quick_to_close) = (parent, queued, true);
+        (kept.parent, kept.queued, kept.closing) = (parent, queued, Closing::Carried);
         kept.payload.take_from(&mut self.payload);
-        let token =
-            self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
+        let (node, before) = self.statistics.enter(child.path, child.path_line);
+        let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
         if call != NO_CALL {
             self.run_call(Some(token), call);
         }
@@ -122,10 +132,8 @@ impl Recorder {
         } else if !token.is_described() {
             return self.close_plain_on_any_clock(token);
         }
-        let depth = self.stack.depth();
-        let kept = self.frame_details.get(depth).filter(|kept| kept.is_quick_to_close);
-        let (node, kept) = match (frame.place(), kept) {
-            (Place::Timed(node), Some(kept)) => (node, kept),
+        let kept = match (frame.place(), self.frame_details.get(self.stack.depth())) {
+            (Place::Timed(_), Some(kept)) if kept.closing != Closing::General => kept,
             (Place::Untimed(_), _) => return self.close_untimed(token),
             _ => return self.close_in_general(token, None),
         };
@@ -133,22 +141,31 @@ impl Recorder {
         let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };
-        if self.statistics.try_close(node, || frame.before(), timing).is_none() {
+        if self.statistics.try_close(frame.place.timed(), || frame.before(), timing).is_none() {
             return self.close_in_general(token, Some(end));
         }
-        let (span, work) =
-            (Times { path: node.path, start: frame.start.get(), end }, kept.payload.work);
-        let is_drawn = timing.duration >= self.min_ticks;
-        self.statistics.add_work(node, work);
-        if kept.queued.is_none() && kept.parent == NO_CALL {
-            if is_drawn {
-                self.emit_frame(depth, span, &Details { work, ..Details::default() });
-            }
-        } else {
-            self.close_queued(token, depth, is_drawn.then_some(span));
+        self.statistics.add_work(frame.place.timed(), &kept.payload.work);
+        if kept.closing == Closing::Carried {
+            self.close_carried(token, timing.duration);
+        } else if timing.duration >= self.min_ticks {
+            self.draw_nested(timing.duration);
         }
         self.stack.pop(timing.own);
         0
+    }
+
+    /// The span of the top frame.
+    #[inline(always)]
+    fn top_span(&self, duration: u64) -> Times {
+        let start = self.stack.top().start.get();
+        Times { path: self.stack.path(), start, end: start + duration }
+    }
+
+    #[inline(never)]
+    fn draw_nested(&mut self, duration: u64) {
+        let depth = self.stack.depth();
+        let details = Details { work: self.frame_details[depth].payload.work, ..Details::default() };
+        self.emit_frame(depth, self.top_span(duration), &details);
     }
 
     #[inline(never)]
@@ -160,14 +177,16 @@ impl Recorder {
 
     /// The rest of closing a described scope that a ticket has carried here.
     #[inline(never)]
-    fn close_queued(&mut self, token: Token, depth: usize, drawn: Option<Times>) {
+    fn close_carried(&mut self, token: Token, duration: u64) {
+        let depth = self.stack.depth();
         let kept = &self.frame_details[depth];
         let (call, parent, queued, work) =
             (kept.opening.call, kept.parent, kept.queued, kept.payload.work);
         if let Some(queued) = &kept.queued {
             self.statistics.add_queue_waits(self.stack.top().place.timed(), queued);
         }
-        if let Some(span) = drawn {
+        if duration >= self.min_ticks {
+            let span = self.top_span(duration);
             self.emit_frame(
                 depth,
                 span,

@@ -40,23 +40,27 @@ pub(crate) fn try_open(state: u32) -> Option<Token> {
 /// Closes a scope.
 #[inline(always)]
 pub(crate) fn close(token: Token) {
-    // These are `extern "C"`, which cannot unwind, so that they are reached by a plain jump.
+    if token.has_flags() { close_now(token) } else { close_plain(token) }
+}
+
+// The functions that `close` leads to are `extern "C"`, which cannot unwind, which spares each site a
+// landing pad, and lets one reach another by a plain jump.
+#[inline(never)]
+extern "C" fn close_now(token: Token) {
+    close_any(token);
+}
+
+#[inline(never)]
+extern "C" fn close_plain(token: Token) {
     #[cold]
     #[inline(never)]
     extern "C" fn close_at(token: Token, end: u64) {
         with_recorder(|recorder| recorder.close_in_general(token, Some(end)));
     }
-    #[inline(never)]
-    extern "C" fn close_now(token: Token) {
-        close_any(token);
-    }
     #[cold]
     #[inline(never)]
     extern "C" fn emit_and_pop(end: u64) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
-    }
-    if token.has_flags() {
-        return close_now(token);
     }
     match without_calling_out(|recorder| Some(recorder.try_close_plain(token, clock::counter))) {
         Some(Ok(())) | None => {}

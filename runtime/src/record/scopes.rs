@@ -71,6 +71,17 @@ pub(super) struct Opening {
     pub(super) is_hidden: bool,
 }
 
+/// What it takes to close a frame that is not plain.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Closing {
+    #[default]
+    General,
+    /// The fast path, for a scope that has only work and arguments.
+    Nested,
+    /// The fast path, for a scope that may also have waits, an id and a parent.
+    Carried,
+}
+
 /// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
@@ -78,8 +89,7 @@ pub(super) struct FrameDetails {
     pub(super) opening: Opening,
     pub(super) parent: u64,
     pub(super) queued: Option<Queued>,
-    /// Whether it is a scope that the fast path can close.
-    pub(super) is_quick_to_close: bool,
+    pub(super) closing: Closing,
     probes: Option<Probes>,
 }
 
@@ -175,8 +185,8 @@ impl Recorder {
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
         let kept = &mut self.frame_details[depth];
-        kept.is_quick_to_close =
-            opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
+        let is_fast = opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
+        kept.closing = if is_fast { Closing::Carried } else { Closing::General };
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
         kept.payload.take_from(&mut self.payload);
         let token = self.push(place).map(Token::described);
@@ -314,7 +324,7 @@ impl Recorder {
         if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
             self.statistics.count(node, counted);
         }
-        self.statistics.add_work(node, kept.payload.work);
+        self.statistics.add_work(node, &kept.payload.work);
         kept.queued.iter().for_each(|queued| self.statistics.add_queue_waits(node, queued));
         // A recursive call that outlives this one takes over the time up to its own start.
         for later in self.stack.above(depth) {

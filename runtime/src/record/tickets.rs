@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use opscope_format::record::{NO_CALL, Queued};
+use opscope_format::record::{NO_CALL, Queued, Thread};
 
 use super::activity::Call;
 use super::clock::Clock;
@@ -10,7 +10,7 @@ use super::mode::{Epoch, Mode};
 use super::{Recorder, Token};
 use crate::catalog::PathId;
 
-/// What a ticket carries.
+/// What a ticket carries. Engines move tickets about, so it is kept small.
 pub(crate) struct TicketContents {
     pub(crate) epoch: Epoch,
     clock: Clock,
@@ -18,10 +18,17 @@ pub(crate) struct TicketContents {
     owner: Option<Arc<Call>>,
     /// The call that was running at the push.
     parent: u64,
-    /// With a trace: the call that had just ended at the push, which therefore did not release it.
-    ended_before: Option<u64>,
-    /// None if it was made while paused.
-    queued: Option<Queued>,
+    /// The call that had just ended at the push, which therefore did not release the work.
+    ended_before: u64,
+    /// These five are those of [`Queued`].
+    pusher: Thread,
+    pushed: u64,
+    ready: u64,
+    released_by: u64,
+    released_on: u32,
+    /// Whether it has waits and an arrow, which one that was made while paused has not.
+    is_timed: bool,
+    has_trace: bool,
     /// Whether the work's step is skipped. With None, the step under way decides.
     is_skipped: Option<bool>,
 }
@@ -44,15 +51,15 @@ pub(super) struct Arrival {
 impl TicketContents {
     #[inline]
     pub(crate) fn ready(&mut self) {
-        if let Some(queued) = &mut self.queued {
-            queued.ready = self.clock.now();
+        if self.is_timed {
+            self.ready = self.clock.now();
         }
     }
 
     /// Whether the trace needs to know who makes it ready.
     #[inline]
     pub(crate) fn wants_releaser(&self) -> bool {
-        self.ended_before.is_some() && self.queued.is_some()
+        self.has_trace && self.is_timed
     }
 
     /// Whether a custom operator stays open until this is given back.
@@ -64,7 +71,7 @@ impl TicketContents {
     /// The same path and owner, for work that runs many times: no arrow and no waits.
     #[inline]
     pub(crate) fn repeat(&self) -> Self {
-        Self { owner: self.owner.clone(), queued: None, ..*self }
+        Self { owner: self.owner.clone(), is_timed: false, ..*self }
     }
 }
 
@@ -74,19 +81,22 @@ impl Recorder {
         let is_fixed = matches!(step, Step::OfThePush) && self.recording.has_schedule;
         let is_skipped =
             self.brought_step().or_else(|| is_fixed.then(|| Mode::now().is_skipping()));
-        let queued = self.is_timing().then(|| {
-            let pushed = self.clock().now();
-            let pusher = self.thread;
-            Queued { pusher, pushed, ready: pushed, began: pushed, ..Queued::default() }
-        });
+        let is_timed = self.is_timing();
+        let pushed = if is_timed { self.clock().now() } else { 0 };
         TicketContents {
             epoch: self.epoch(),
             clock: self.clock(),
             path: self.stack.path(),
             owner: self.owner(),
             parent: self.running_call(),
-            ended_before: self.has_trace().then(|| self.just_ended_call()),
-            queued,
+            ended_before: self.just_ended_call(),
+            pusher: self.thread,
+            pushed,
+            ready: pushed,
+            released_by: NO_CALL,
+            released_on: 0,
+            is_timed,
+            has_trace: self.has_trace(),
             is_skipped,
         }
     }
@@ -96,12 +106,10 @@ impl Recorder {
     #[inline]
     pub(crate) fn note_releaser(&self, contents: &mut TicketContents) {
         let ended = Some(self.just_ended_call())
-            .filter(|&call| call != NO_CALL && Some(call) != contents.ended_before);
+            .filter(|&call| call != NO_CALL && call != contents.ended_before);
         let running = Some(self.running_call()).filter(|&call| call != contents.parent);
-        if let Some(queued) = &mut contents.queued {
-            queued.released_by = ended.or(running).unwrap_or(NO_CALL);
-            queued.released_on = self.thread.id;
-        }
+        contents.released_by = ended.or(running).unwrap_or(NO_CALL);
+        contents.released_on = self.thread.id;
     }
 
     /// Takes the owner out of `contents`, and leaves the rest.
@@ -112,8 +120,10 @@ impl Recorder {
             self.release(contents.owner.take());
             return None;
         };
-        if let Some(queued) = contents.queued {
-            let queued = Queued { began: contents.clock.now(), ..queued };
+        if contents.is_timed {
+            let TicketContents { pusher, pushed, ready, released_by, released_on, .. } = *contents;
+            let began = contents.clock.now();
+            let queued = Queued { pusher, pushed, ready, began, released_by, released_on };
             self.arrival = Some(Arrival { ticket, queued });
         }
         self.run_call(Some(ticket), contents.parent);

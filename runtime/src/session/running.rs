@@ -125,7 +125,7 @@ impl Session {
         report_file.iter().try_for_each(ReportFile::clear)?;
 
         let pool = trace.is_some().then(|| Pool::new(config.buffer_mb << 20, config.on_full));
-        let clock = config.clock.map_or_else(Clock::best, Clock::Injected);
+        let clock = config.clock.map_or_else(Clock::best, Clock::Called);
         let min_duration_ns = config.min_duration.as_nanos().try_into().unwrap_or(u64::MAX);
         let has_schedule = config.schedule.is_some();
         let recording =

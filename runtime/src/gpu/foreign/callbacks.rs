@@ -41,7 +41,7 @@ static INJECTED_CLOCK: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
 
 pub(super) fn set_clock(clock: Clock) {
     INJECTED_CLOCK.store(
-        if let Clock::Injected(now) = clock { now as *mut () } else { std::ptr::null_mut() },
+        if let Clock::Called(now) = clock { now as *mut () } else { std::ptr::null_mut() },
         Relaxed,
     );
 }

@@ -237,9 +237,9 @@ impl Arena {
     }
 
     #[inline(always)]
-    pub(crate) fn add_work(&self, node: Node, work: Work) {
+    pub(crate) fn add_work(&self, node: Node, work: &Work) {
         let row = self.line_of_node(node.row_line);
-        for (which, amount) in [work.flops, work.bytes].into_iter().enumerate() {
+        for (which, &amount) in [&work.flops, &work.bytes].into_iter().enumerate() {
             let low = &row.0[row::WORK + which];
             if amount == 0 {
                 continue;
@@ -250,16 +250,16 @@ impl Arena {
             if amount >> 62 == 0 && (old ^ new) >> 63 == 0 {
                 low.set(new);
             } else {
-                self.add_carrying(node, which, amount);
+                self.add_carrying(node.row_line, which, amount);
             }
         }
     }
 
     /// Sums stop at 2^95, which is a thousand years at an exaflop a second.
     #[cold]
-    fn add_carrying(&self, node: Node, which: usize, amount: u128) {
-        let low = &self.line(node.row_line).0[row::WORK + which];
-        let (high, shift) = (self.optional(node, optional::HIGH_WORK), 32 * which);
+    fn add_carrying(&self, row_line: u32, which: usize, amount: u128) {
+        let low = &self.line(row_line).0[row::WORK + which];
+        let (high, shift) = (&self.line(row_line + 1).0[optional::HIGH_WORK], 32 * which);
         let old = super::reader::join_work((high.get() >> shift) as u32, low.get());
         let new = old.saturating_add(amount).min((1 << 95) - 1);
         low.set(new as u64);
