@@ -1,6 +1,7 @@
-//! One thread's cache from (path, name) to the child path and its line.
+//! One thread's cache from (path, name) to the lines of the child path.
 
-use crate::catalog::{PathId, spread};
+use super::statistics::NodeLines;
+use crate::catalog::spread;
 
 /// Added to a name whose scopes the fast path must not find: a custom operator, or one that has
 /// collectors. No id is this large.
@@ -16,9 +17,8 @@ const SPARSE_SLOTS: usize = 1 << 13;
 pub(super) struct Child {
     /// The parent's key, with the name in its low half.
     key: u64,
-    pub(super) path: PathId,
-    /// Zero in an empty slot.
-    pub(super) path_line: u32,
+    /// The default in an empty slot.
+    pub(super) lines: NodeLines,
 }
 
 /// Open addressing. It is never more than half full, so probes are short.
@@ -47,7 +47,7 @@ impl Children {
                 return Some((index & mask, slot));
             }
             std::hint::cold_path();
-            if slot.path_line == 0 {
+            if slot.lines.is_none() {
                 return Some((index & mask, slot));
             }
             index += 1;
@@ -56,21 +56,21 @@ impl Children {
 
     #[inline(always)]
     pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<&Child> {
-        Some(self.find(parent_key | u64::from(name))?.1).filter(|child| child.path_line != 0)
+        Some(self.find(parent_key | u64::from(name))?.1).filter(|child| !child.lines.is_none())
     }
 
-    pub(super) fn insert(&mut self, parent_key: u64, name: u32, path: PathId, path_line: u32) {
+    pub(super) fn insert(&mut self, parent_key: u64, name: u32, lines: NodeLines) {
         let count = self.slots.len();
         if self.used * if count < SPARSE_SLOTS { 4 } else { 2 } >= count {
             let old = std::mem::replace(self, Self::with_slots((2 * count).min(MOST_SLOTS)));
             if count < MOST_SLOTS {
                 old.slots
                     .iter()
-                    .filter(|slot| slot.path_line != 0)
+                    .filter(|slot| !slot.lines.is_none())
                     .for_each(|&slot| self.put(slot));
             }
         }
-        self.put(Child { key: parent_key | u64::from(name), path, path_line });
+        self.put(Child { key: parent_key | u64::from(name), lines });
     }
 
     fn put(&mut self, slot: Child) {

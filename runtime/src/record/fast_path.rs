@@ -18,12 +18,8 @@ use crate::catalog::NameId;
 /// What the fast path leaves undone when it closes a plain scope.
 pub(super) enum Undone {
     Everything,
-    /// All but reading the clock.
-    AfterClock(u64),
     /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
-    Event {
-        end: u64,
-    },
+    Event,
 }
 
 impl Recorder {
@@ -31,27 +27,20 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
         let child = self.children.get(self.stack.top().place.key(), name)?;
-        let (node, before) = self.statistics.enter(child.path, child.path_line);
+        let (node, before) = self.statistics.enter(child.lines);
         self.stack.push_shallow(Place::Timed(node), before, now)
     }
 
     /// `token` is a plain frame's own, or matches no frame.
     #[inline(always)]
-    pub(super) fn try_close_plain(
-        &mut self,
-        token: Token,
-        now: impl FnOnce() -> u64,
-    ) -> Result<(), Undone> {
-        let frame =
-            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
-        let end = now();
-        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::AfterClock(end))?;
-        let node = frame.place.timed();
-        self.statistics.try_close(node, || frame.before(), timing).ok_or(Undone::AfterClock(end))?;
+    pub(super) fn try_close_plain(&mut self, token: Token, end: u64) -> Result<(), Undone> {
+        let frame = Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
+        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::Everything)?;
+        self.statistics.try_close(frame.place.lines(), || frame.before(), timing).ok_or(Undone::Everything)?;
         if timing.duration >= self.min_ticks {
             // The statistics took the call, so its duration fits.
             let words = event::short_span(frame.place.path(), frame.start.get(), timing.duration as u32);
-            self.lane.try_push(words).ok_or(Undone::Event { end })?;
+            self.lane.try_push(words).ok_or(Undone::Event)?;
         }
         self.stack.pop(timing.own);
         Ok(())
@@ -89,14 +78,14 @@ impl Recorder {
             return self.try_open_on_ticket(name);
         }
         let child = self.children.get(top.key(), name.0)?;
-        let (path, path_line, is_plain) = (child.path, child.path_line, self.payload.is_empty());
+        let (lines, is_plain) = (child.lines, self.payload.is_empty());
         if !is_plain {
             let kept = self.frame_details.get_mut(self.stack.depth() + 1).filter(|_| self.stack.has_shallow_room())?;
             kept.opening = Opening::default();
             (kept.parent, kept.queued, kept.closing) = (NO_CALL, None, Closing::Nested);
             kept.payload.take_from(&mut self.payload);
         }
-        let (node, before) = self.statistics.enter(path, path_line);
+        let (node, before) = self.statistics.enter(lines);
         let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?;
         Some(if is_plain { token.on(clock) } else { token.described() })
     }
@@ -114,7 +103,7 @@ impl Recorder {
         kept.opening = Opening { kind: Kind::Scope, call, is_hidden: false };
         (kept.parent, kept.queued, kept.closing) = (parent, queued, Closing::Carried);
         kept.payload.take_from(&mut self.payload);
-        let (node, before) = self.statistics.enter(child.path, child.path_line);
+        let (node, before) = self.statistics.enter(child.lines);
         let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
         if call != NO_CALL {
             self.run_call(Some(token), call);
@@ -141,10 +130,10 @@ impl Recorder {
         let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };
-        if self.statistics.try_close(frame.place.timed(), || frame.before(), timing).is_none() {
+        if self.statistics.try_close(frame.place.lines(), || frame.before(), timing).is_none() {
             return self.close_in_general(token, Some(end));
         }
-        self.statistics.add_work(frame.place.timed(), &kept.payload.work);
+        self.statistics.add_work(frame.place.lines(), &kept.payload.work);
         if kept.closing == Closing::Carried {
             self.close_carried(token, timing.duration);
         } else if timing.duration >= self.min_ticks {
@@ -201,12 +190,11 @@ impl Recorder {
 
     #[inline(never)]
     fn close_plain_on_any_clock(&mut self, token: Token) -> u64 {
-        let clock = self.clock();
-        match self.try_close_plain(token.of_frame(), || clock.now()) {
+        let end = self.clock().now();
+        match self.try_close_plain(token.of_frame(), end) {
             Ok(()) => {}
-            Err(Undone::Everything) => _ = self.close_in_general(token, None),
-            Err(Undone::AfterClock(end)) => _ = self.close_in_general(token, Some(end)),
-            Err(Undone::Event { end }) => self.emit_and_pop(end),
+            Err(Undone::Everything) => _ = self.close_in_general(token, Some(end)),
+            Err(Undone::Event) => self.emit_and_pop(end),
         }
         0
     }

@@ -62,11 +62,11 @@ extern "C" fn close_plain(token: Token) {
     extern "C" fn emit_and_pop(end: u64) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
     }
-    match without_calling_out(|recorder| Some(recorder.try_close_plain(token, clock::counter))) {
+    let end = clock::counter();
+    match without_calling_out(|recorder| Some(recorder.try_close_plain(token, end))) {
         Some(Ok(())) | None => {}
-        Some(Err(Undone::Everything)) => close_now(token),
-        Some(Err(Undone::AfterClock(end))) => close_at(token, end),
-        Some(Err(Undone::Event { end })) => emit_and_pop(end),
+        Some(Err(Undone::Everything)) => close_at(token, end),
+        Some(Err(Undone::Event)) => emit_and_pop(end),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a frame stands for: a path, and for a timed frame where this thread counts it.
 
 use super::single_writer::SingleWriterU64;
-use super::statistics::Node;
+use super::statistics::{Node, NodeLines};
 use crate::catalog::PathId;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,9 +44,7 @@ impl PlaceCell {
     #[inline(always)]
     pub(super) fn set(&self, place: Place) {
         let (path, lines) = match place {
-            Place::Timed(node) => {
-                (node.path, u64::from(node.path_line) << 32 | u64::from(node.row_line))
-            }
+            Place::Timed(node) => (node.path, node.lines().to_word()),
             Place::Untimed(path) => (path, UNTIMED),
             Place::Waiting(path) => (path, WAITING),
         };
@@ -66,8 +64,13 @@ impl PlaceCell {
     /// The node of a frame that is known to be timed.
     #[inline(always)]
     pub(super) fn timed(&self) -> Node {
-        let lines = self.lines.get();
-        Node { path: self.path(), path_line: (lines >> 32) as u32, row_line: lines as u32 }
+        self.lines().node(self.path())
+    }
+
+    /// Its lines alone.
+    #[inline(always)]
+    pub(super) fn lines(&self) -> NodeLines {
+        NodeLines::from_word(self.lines.get())
     }
 
     /// While this is set, a scope that opens directly on the frame is not taken for a plain one.

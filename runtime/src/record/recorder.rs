@@ -204,7 +204,7 @@ impl Recorder {
     #[inline(always)]
     fn cached_child(&self, parent: PathId, key: u32) -> Option<Node> {
         let child = self.children.get(parent.key(), key)?;
-        Some(self.statistics.enter(child.path, child.path_line).0)
+        Some(self.statistics.enter(child.lines).0)
     }
 
     /// A child that the fast path does not find: it is new, a custom operator, or has collectors.
@@ -214,7 +214,7 @@ impl Recorder {
         let node = self.cached_child(parent, name.0 | HIDDEN).unwrap_or_else(|| {
             let node = self.node(self.recording.catalog.child(parent, name));
             let key = if is_custom || self.is_probed(node) { name.0 | HIDDEN } else { name.0 };
-            self.children.insert(parent.key(), key, node.path, node.path_line);
+            self.children.insert(parent.key(), key, node.lines());
             node
         });
         (node, is_custom)

@@ -246,14 +246,14 @@ impl Recorder {
     #[cold]
     pub(super) fn start_probes(&mut self, node: Node) -> Option<Probes> {
         let thread_rules =
-            self.thread_rules.as_deref_mut().filter(|it| !it.measured.contains(&node.row_line))?;
+            self.thread_rules.as_deref_mut().filter(|it| !it.measured.contains(&node.row_at))?;
         if thread_rules.measured.len() >= limits::MEASURED_DEPTH {
             let reason = format!("over {} measured calls were open", limits::MEASURED_DEPTH);
             let why = Unavailable::new(reason, "attach collectors to fewer operators");
             self.add_metrics(node, &[RowMetric::failed(why)]);
             return None;
         }
-        thread_rules.measured.push(node.row_line);
+        thread_rules.measured.push(node.row_at);
         let rules = thread_rules.probes(&self.recording.catalog, node.path);
         let take = |(index, rule): (usize, &Rule<Arc<dyn ProbeMaker>>)| {
             raise(&rule.was_applied);
@@ -282,7 +282,7 @@ impl Recorder {
         }
         self.add_metrics(node, &metrics);
         if let Some(thread_rules) = &mut self.thread_rules {
-            thread_rules.measured.retain(|&row| row != node.row_line);
+            thread_rules.measured.retain(|&row| row != node.row_at);
             probes.into_iter().for_each(|(rule, probe)| thread_rules.idle[rule].push(probe));
         }
     }

@@ -293,10 +293,10 @@ impl Recorder {
     #[cold]
     fn pass_on_probes(&mut self, depth: usize) {
         let node_at = |recorder: &Self, depth: usize| recorder.stack.frames()[depth].place().node();
-        let row = node_at(self, depth).map(|node| node.row_line);
+        let row = node_at(self, depth).map(|node| node.row_at);
         let heir = (depth + 1..=self.stack.depth()).find(|&later| {
             node_at(self, later)
-                .is_some_and(|node| Some(node.row_line) == row && self.is_probed(node))
+                .is_some_and(|node| Some(node.row_at) == row && self.is_probed(node))
         });
         if let Some(heir) = heir.filter(|_| self.frame_details[depth].probes.is_some()) {
             self.frame_details[heir].probes = self.frame_details[depth].probes.take();
@@ -324,11 +324,11 @@ impl Recorder {
         if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
             self.statistics.count(node, counted);
         }
-        self.statistics.add_work(node, &kept.payload.work);
+        self.statistics.add_work(node.lines(), &kept.payload.work);
         kept.queued.iter().for_each(|queued| self.statistics.add_queue_waits(node, queued));
         // A recursive call that outlives this one takes over the time up to its own start.
         for later in self.stack.above(depth) {
-            if later.place().node().is_some_and(|other| other.row_line == node.row_line) {
+            if later.place().node().is_some_and(|other| other.row_at == node.row_at) {
                 let lead = later.start.get().saturating_sub(frame.start.get());
                 later.row_total.set(before.row.saturating_add(lead));
                 if later.place() == frame.place() {

@@ -1,24 +1,24 @@
 //! One thread's statistics, in an arena that holds no pointer.
 //!
-//! The arena is an array of 64-byte lines, which refer to each other by index. So it means the same
+//! The arena is an array of 64-byte lines, which refer to each other by offset, in words. So it means the same
 //! wherever it lies: a copy can be read, and so could a mapped file. Lines are only ever added.
 //!
 //! ```text
 //! line 0    the newest path, and the newest row: the heads of two lists
 //! a path    1 line    its calls and its time
-//! a row     6 lines   its times and work; what only some rows have; the index of each page
+//! a row     6 lines   its times and work; what only some rows have; the offset of each page
 //! a page    4 lines   a histogram's 32 buckets for one power of two
 //! ```
 //!
-//! A total is not stored. It is the sum of the self time, the time inside that is not self time, and
-//! the time of calls that were on no stack. Each of those only grows. So however a reading falls
-//! between the writer's stores, it never finds more self time than total, since any earlier reading.
+//! The writer stores a self time before the total that holds it, and a reader loads them the other way
+//! round. So a reading may have some self time early, which it then counts in the total too, but
+//! never late. No reading finds more self time than total since an earlier one.
 
 mod reader;
 mod writer;
 
 pub(super) use reader::{Baseline, read};
-pub(super) use writer::{Arena, Node, TotalsBefore};
+pub(super) use writer::{Arena, Node, NodeLines, TotalsBefore};
 
 use opscope_format::totals::BUCKET_BITS;
 
@@ -26,7 +26,7 @@ use super::single_writer::SingleWriterU64;
 
 #[derive(Default)]
 #[repr(C, align(64))]
-pub(super) struct Line([SingleWriterU64; 8]);
+pub(super) struct Line([SingleWriterU64; LINE_WORDS]);
 
 /// The words of line 0.
 mod head {
@@ -38,10 +38,12 @@ mod head {
 mod path {
     /// The path's id, and in the high half the line of the path that was added before it.
     pub(super) const ID_AND_NEXT: usize = 0;
+    /// Where its row is. This is for readers that have no catalog of paths.
     pub(super) const ROW: usize = 1;
     pub(super) const COUNT: usize = 2;
     pub(super) const SELF: usize = 3;
-    pub(super) const INSIDE: usize = 4;
+    /// Without the time of calls that were on no stack, which is the next word.
+    pub(super) const TOTAL: usize = 4;
     pub(super) const DETACHED: usize = 5;
 }
 
@@ -50,7 +52,7 @@ mod row {
     /// The id of the row's name, and in the high half the line of the row that was added before it.
     pub(super) const ID_AND_NEXT: usize = 0;
     pub(super) const SELF: usize = 1;
-    pub(super) const INSIDE: usize = 2;
+    pub(super) const TOTAL: usize = 2;
     pub(super) const SUM: usize = 3;
     pub(super) const MIN: usize = 4;
     pub(super) const MAX: usize = 5;
@@ -58,8 +60,8 @@ mod row {
     pub(super) const WORK: usize = 6;
 
     pub(super) const LINES: usize = 6;
-    /// The first of the lines that hold the pages' indices, two to a word. Zero is no page.
-    pub(super) const DIRECTORY: usize = 2;
+    /// The first of the words that hold the pages' offsets, two to a word. Zero is no page.
+    pub(super) const DIRECTORY: usize = 16;
 }
 
 /// The words of a row's second line.
@@ -76,9 +78,10 @@ mod optional {
     pub(super) const WORKER_WAIT: usize = 7;
 }
 
+const LINE_WORDS: usize = 8;
 const PAGES: usize = 64;
 const PAGE_BUCKETS: usize = 1 << BUCKET_BITS;
-const PAGE_LINES: usize = PAGE_BUCKETS / 8;
+const PAGE_LINES: usize = PAGE_BUCKETS / LINE_WORDS;
 
 /// The page and the bucket of a duration: the exponent and the top bits of `2 * ticks + 1`. The
 /// added one gives zero a bucket too.
@@ -93,7 +96,7 @@ fn bucket_of(ticks: u64) -> (usize, usize) {
 fn short_bucket_of(ticks: u32) -> (usize, usize) {
     const EXPONENT_OF_ONE: usize = 1023;
     let bits = ((2 * i64::from(ticks) + 1) as f64).to_bits() >> (52 - BUCKET_BITS);
-    let page = (bits as usize >> BUCKET_BITS).wrapping_sub(EXPONENT_OF_ONE) % PAGES;
+    let page = (bits as usize >> BUCKET_BITS).wrapping_sub(EXPONENT_OF_ONE);
     (page, bits as usize % PAGE_BUCKETS)
 }
 
@@ -102,10 +105,10 @@ fn least_in(page: usize, bucket: usize) -> u64 {
     (((PAGE_BUCKETS + bucket) as u128) << page >> (BUCKET_BITS + 1)) as u64
 }
 
-/// Where a row's lines keep the index of a page: the word from their start, and the shift within it.
+/// Where a row's lines keep the offset of a page: the word from their start, and the shift within it.
 #[inline(always)]
 fn directory_entry(page: usize) -> (usize, usize) {
-    (8 * row::DIRECTORY + page / 2, page % 2 * 32)
+    (row::DIRECTORY + page / 2, page % 2 * 32)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use opscope_format::buckets;
 use opscope_format::record::Work;
 use opscope_format::totals::{BUCKET_BITS, OptionalTotals, PathTotals, RowTotals, Totals};
 
-use super::{Line, PAGE_LINES, PAGES, directory_entry, head, least_in, optional, path, row};
+use super::{LINE_WORDS, Line, PAGE_LINES, PAGES, directory_entry, head, least_in, optional, path, row};
 use crate::catalog::IdMap;
 
 /// What has been reported already. The owner's sums cannot be zeroed from outside, so a reset moves
@@ -29,7 +29,7 @@ pub(crate) fn read(lines: &[Line], baseline: &mut Baseline, reset: bool, into: &
         let word = |word: usize| lines[index].0[word].get();
         let before = baseline.paths.get(&id).copied().unwrap_or_default();
         let [own, total] = times_since(
-            [word(path::SELF), word(path::INSIDE), word(path::DETACHED)],
+            [lines[index].0[path::TOTAL].acquire(), word(path::SELF), word(path::DETACHED)],
             [before.own, before.total],
         );
         let new = PathTotals { count: word(path::COUNT).saturating_sub(before.count), total, own };
@@ -57,19 +57,19 @@ pub(crate) fn read(lines: &[Line], baseline: &mut Baseline, reset: bool, into: &
 
 /// The id and the line of each entry in a list. The head is read with acquire, so they are all ready.
 fn list(lines: &[Line], list: usize, word: usize) -> impl Iterator<Item = (u32, usize)> {
-    let mut index = lines[0].0[list].acquire() as usize;
+    let mut index = lines[0].0[list].acquire() as usize / LINE_WORDS;
     std::iter::from_fn(move || {
         let entry = lines.get(index).filter(|_| index != 0)?.0[word].get();
-        Some((entry as u32, std::mem::replace(&mut index, (entry >> 32) as usize)))
+        Some((entry as u32, std::mem::replace(&mut index, (entry >> 32) as usize / LINE_WORDS)))
     })
 }
 
 /// The self time and the total that have come since those `before`.
-fn times_since([own, inside, detached]: [u64; 3], before: [u64; 2]) -> [u64; 2] {
-    let total = own.wrapping_add(inside).saturating_add(detached);
+fn times_since([total, own, detached]: [u64; 3], before: [u64; 2]) -> [u64; 2] {
+    let total = total.saturating_add(detached);
     let own = own.saturating_sub(before[0]);
-    // A call that outlives the one of its name round it turns time that was reported as inside into
-    // self time. The excess is then taken off later readings.
+    // Self time is ahead where a call ends during the reading, or has outlived the one of its name
+    // round it. The excess is counted in the total now, and taken off later readings.
     [own, total.saturating_sub(before[1]).max(own)]
 }
 
@@ -83,7 +83,7 @@ fn row_since(lines: &[Line], index: usize, reported: &Reported, reset: bool) -> 
     let (first, second, before) = (&lines[index].0, &lines[index + 1].0, &reported.totals);
     let histogram = histogram_since(lines, index, &before.histogram);
     let [own, total] = times_since(
-        [first[row::SELF].get(), first[row::INSIDE].get(), second[optional::DETACHED].get()],
+        [first[row::TOTAL].acquire(), first[row::SELF].get(), second[optional::DETACHED].get()],
         [before.own, before.total],
     );
     // A call that ends during the reading may show in the extremes alone, or miss them.
@@ -123,7 +123,8 @@ fn histogram_since(
 ) -> BTreeMap<usize, u64> {
     let buckets_of = |page: usize| {
         let (word, shift) = directory_entry(page);
-        let first = (lines[row + word / 8].0[word % 8].get() >> shift) as u32 as usize;
+        let first = (lines[row + word / LINE_WORDS].0[word % LINE_WORDS].get() >> shift) as u32;
+        let first = first as usize / LINE_WORDS;
         let page_lines = lines.get(first..first + PAGE_LINES).filter(|_| first != 0)?;
         let counts = page_lines.iter().flat_map(|line| &line.0).map(|count| count.get());
         let used = counts.enumerate().filter(|&(_, count)| count > 0);

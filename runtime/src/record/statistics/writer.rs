@@ -6,7 +6,7 @@ use std::sync::Arc;
 use opscope_format::record::{Queued, Work};
 
 use super::{
-    Line, PAGE_LINES, SingleWriterU64, bucket_of, directory_entry, head, optional, path, row,
+    LINE_WORDS, Line, PAGE_LINES, SingleWriterU64, bucket_of, directory_entry, head, optional, path, row,
     short_bucket_of,
 };
 use crate::catalog::{IdMap, NameId, PathId};
@@ -19,9 +19,53 @@ use crate::record::stack::Timing;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Node {
     pub(crate) path: PathId,
-    /// Never zero.
-    pub(crate) path_line: u32,
-    pub(crate) row_line: u32,
+    /// Offsets in words. Neither is zero.
+    pub(crate) path_at: u32,
+    pub(crate) row_at: u32,
+}
+
+/// A node without its path, in one word. The default is of no node.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NodeLines(u64);
+
+impl NodeLines {
+    #[inline(always)]
+    pub(crate) fn is_none(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Its high half is never zero.
+    #[inline(always)]
+    pub(crate) fn to_word(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_word(word: u64) -> Self {
+        Self(word)
+    }
+
+    #[inline(always)]
+    fn path_at(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn row_at(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn node(self, path: PathId) -> Node {
+        Node { path, path_at: self.path_at(), row_at: self.row_at() }
+    }
+}
+
+impl Node {
+    #[inline(always)]
+    pub(crate) fn lines(self) -> NodeLines {
+        NodeLines(u64::from(self.path_at) << 32 | u64::from(self.row_at))
+    }
 }
 
 /// A path's total and its row's when a call began, without the calls that were on no stack. The
@@ -37,23 +81,21 @@ type Share = Box<dyn Fn(&Arc<[Line]>)>;
 pub(crate) struct Arena {
     /// A full arena is copied to a larger one. Readers keep the old one alive while they read it.
     lines: Arc<[Line]>,
+    /// The start of `lines`.
+    words: *const SingleWriterU64,
+    /// The lines that have been allocated.
     used: usize,
     /// Tells readers of a new array.
     share: Share,
-    path_lines: IdMap<PathId, u32>,
-    row_lines: IdMap<NameId, u32>,
+    path_places: IdMap<PathId, u32>,
+    row_places: IdMap<NameId, u32>,
 }
 
+/// Sets a self time, and then the total that holds it.
 #[inline(always)]
-fn stacked_total(line: &Line, own: usize, inside: usize) -> u64 {
-    line.0[own].get().wrapping_add(line.0[inside].get())
-}
-
-/// Adds self time, and makes the rest of `total` the time inside.
-#[inline(always)]
-fn set_total(line: &Line, (own, inside): (usize, usize), new_own: u64, total: u64) {
+fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total: u64) {
     line.0[own].set(new_own);
-    line.0[inside].set(total.wrapping_sub(new_own));
+    line.0[total].publish(new_total);
 }
 
 /// Counts a call. `sum` includes it.
@@ -76,36 +118,36 @@ fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, su
 /// nothing, having changed nothing, where the other methods are needed.
 impl Arena {
     pub(crate) fn new(share: impl Fn(&Arc<[Line]>) + 'static) -> Self {
-        let lines = (0..32).map(|_| Line::default()).collect();
+        let lines: Arc<[Line]> = (0..32).map(|_| Line::default()).collect();
         share(&lines);
-        let (path_lines, row_lines) = Default::default();
-        Self { lines, used: 1, share: Box::new(share), path_lines, row_lines }
-    }
-
-    /// The word at `offset` from the start of a line, which may lie in one of the lines after it.
-    ///
-    /// # Safety
-    /// This arena has allocated the line that the word is in.
-    #[inline(always)]
-    unsafe fn word(&self, line: u32, offset: usize) -> &SingleWriterU64 {
-        debug_assert!(line as usize + offset / 8 < self.used);
-        // SAFETY: lines are never taken away, and each is eight words with no padding.
-        unsafe { &*self.lines.as_ptr().add(line as usize).cast::<SingleWriterU64>().add(offset) }
+        let (path_places, row_places) = Default::default();
+        Self { words: lines.as_ptr().cast(), lines, used: 1, share: Box::new(share), path_places, row_places }
     }
 
     /// The first line of a path, or of a row.
     #[inline(always)]
-    fn line_of_node(&self, index: u32) -> &Line {
-        debug_assert!((index as usize) < self.used);
-        // SAFETY: the index is a node's, and so one that `allocate` gave. See `Node`.
-        unsafe { self.lines.get_unchecked(index as usize) }
+    fn line_of_node(&self, at: u32) -> &Line {
+        debug_assert!((at as usize) < self.used * LINE_WORDS);
+        // SAFETY: the offset is a node's, and so one that `allocate` gave (see `Node`). Lines are never
+        // taken away, and each is eight words with no padding.
+        unsafe { &*self.words.add(at as usize).cast() }
     }
 
-    /// The node of a path whose line is known, and its totals.
+    /// The offset of a page of a row's histogram, or zero. `page` is less than `PAGES`.
     #[inline(always)]
-    pub(crate) fn enter(&self, path: PathId, path_line: u32) -> (Node, TotalsBefore) {
-        let row_line = self.line_of_node(path_line).0[path::ROW].get() as u32;
-        let node = Node { path, path_line, row_line };
+    fn page_at(&self, row_at: u32, page: usize) -> u32 {
+        debug_assert!(page < super::PAGES);
+        let half = page ^ usize::from(cfg!(target_endian = "big"));
+        // SAFETY: the lines of a node's row, which were allocated together, have half a word for every
+        // page. Only this thread writes those, so reading a half races with nothing.
+        unsafe { *self.words.add(row_at as usize + row::DIRECTORY).cast::<u32>().add(half) }
+    }
+
+    /// The node whose lines these are, and its totals.
+    #[inline(always)]
+    pub(crate) fn enter(&self, lines: NodeLines) -> (Node, TotalsBefore) {
+        let path = self.line_of_node(lines.path_at()).0[path::ID_AND_NEXT].get() as u32;
+        let node = lines.node(PathId(path));
         (node, self.totals(node))
     }
 
@@ -114,56 +156,55 @@ impl Arena {
     #[inline(always)]
     pub(crate) fn try_close(
         &self,
-        node: Node,
+        lines: NodeLines,
         before: impl FnOnce() -> TotalsBefore,
         Timing { duration, own }: Timing,
     ) -> Option<()> {
         let (page, bucket) = short_bucket_of(duration.try_into().ok()?);
-        let (word, shift) = directory_entry(page);
-        // SAFETY: a row's lines, which were allocated together, have an entry for every page.
-        let page = (unsafe { self.word(node.row_line, word) }.get() >> shift) as u32;
-        let row = self.line_of_node(node.row_line);
+        let page_at = Some(self.page_at(lines.row_at(), page)).filter(|&at| at != 0)?;
+        let (path, row) = (self.line_of_node(lines.path_at()), self.line_of_node(lines.row_at()));
         // The totals and the self times are at most the sum, so only that can overflow.
-        let sum = row.0[row::SUM].get().checked_add(duration).filter(|_| page != 0)?;
-        let path = self.line_of_node(node.path_line);
-        // SAFETY: an entry that is not zero is of a page that `count` allocated, with all its buckets.
-        count_in(path, row, unsafe { self.word(page, bucket) }, duration, sum);
-        let (grown, before) = (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
+        let sum = row.0[row::SUM].get().checked_add(duration)?;
+        // SAFETY: `count` allocated the page, with all its buckets.
+        let bucket = unsafe { &*self.words.add(page_at as usize + bucket) };
+        count_in(path, row, bucket, duration, sum);
+        let (grown, before) =
+            (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
         let row_total = before.row.wrapping_add(duration);
-        set_total(row, (row::SELF, row::INSIDE), grown(row, row::SELF), row_total);
+        set_times(row, (row::SELF, row::TOTAL), grown(row, row::SELF), row_total);
         let path_total = before.path.wrapping_add(duration);
-        set_total(path, (path::SELF, path::INSIDE), grown(path, path::SELF), path_total);
+        set_times(path, (path::SELF, path::TOTAL), grown(path, path::SELF), path_total);
         Some(())
     }
 
     /// Finds or makes the lines of a path, whose row has the name `row`.
     pub(crate) fn node(&mut self, path: PathId, row: NameId) -> Node {
-        let row_line = self.row_lines.get(&row).copied().unwrap_or_else(|| self.add_row(row));
-        let known = self.path_lines.get(&path).copied();
-        Node { path, path_line: known.unwrap_or_else(|| self.add_path(path, row_line)), row_line }
+        let row_at = self.row_places.get(&row).copied().unwrap_or_else(|| self.add_row(row));
+        let known = self.path_places.get(&path).copied();
+        Node { path, path_at: known.unwrap_or_else(|| self.add_path(path, row_at)), row_at }
     }
 
     fn add_row(&mut self, name: NameId) -> u32 {
-        let index = self.allocate(row::LINES);
-        self.line(index).0[row::MIN].set(u64::MAX);
-        self.link(head::ROWS, index, row::ID_AND_NEXT, name.0);
-        self.row_lines.insert(name, index);
-        index
+        let at = self.allocate(row::LINES);
+        self.line(at).0[row::MIN].set(u64::MAX);
+        self.link(head::ROWS, at, row::ID_AND_NEXT, name.0);
+        self.row_places.insert(name, at);
+        at
     }
 
-    fn add_path(&mut self, path: PathId, row_line: u32) -> u32 {
-        let index = self.allocate(1);
-        self.line(index).0[path::ROW].set(row_line.into());
-        self.link(head::PATHS, index, path::ID_AND_NEXT, path.0);
-        self.path_lines.insert(path, index);
-        index
+    fn add_path(&mut self, path: PathId, row_at: u32) -> u32 {
+        let at = self.allocate(1);
+        self.line(at).0[path::ROW].set(row_at.into());
+        self.link(head::PATHS, at, path::ID_AND_NEXT, path.0);
+        self.path_places.insert(path, at);
+        at
     }
 
     /// Makes a line, which is otherwise ready, the head of a list.
-    fn link(&self, list: usize, index: u32, word: usize, id: u32) {
+    fn link(&self, list: usize, at: u32, word: usize, id: u32) {
         let head = &self.lines[0].0[list];
-        self.line(index).0[word].set(head.get() << 32 | u64::from(id));
-        head.publish(index.into());
+        self.line(at).0[word].set(head.get() << 32 | u64::from(id));
+        head.publish(at.into());
     }
 
     fn allocate(&mut self, count: usize) -> u32 {
@@ -175,27 +216,33 @@ impl Arena {
             };
             let more = (0..self.lines.len() / 2).map(|_| Line::default());
             self.lines = self.lines.iter().map(copy).chain(more).collect();
+            self.words = self.lines.as_ptr().cast();
             (self.share)(&self.lines);
         }
         self.used += count;
-        (self.used - count) as u32
+        ((self.used - count) * LINE_WORDS) as u32
     }
 
     #[inline(always)]
-    fn line(&self, index: u32) -> &Line {
-        &self.lines[index as usize]
+    fn line(&self, at: u32) -> &Line {
+        &self.lines[at as usize / LINE_WORDS]
+    }
+
+    #[inline(always)]
+    fn word(&self, at: usize) -> &SingleWriterU64 {
+        &self.lines[at / LINE_WORDS].0[at % LINE_WORDS]
     }
 
     #[inline(always)]
     fn optional(&self, node: Node, word: usize) -> &SingleWriterU64 {
-        &self.line(node.row_line + 1).0[word]
+        &self.line(node.row_at + LINE_WORDS as u32).0[word]
     }
 
     #[inline(always)]
     pub(crate) fn totals(&self, node: Node) -> TotalsBefore {
         TotalsBefore {
-            path: stacked_total(self.line_of_node(node.path_line), path::SELF, path::INSIDE),
-            row: stacked_total(self.line_of_node(node.row_line), row::SELF, row::INSIDE),
+            path: self.line_of_node(node.path_at).0[path::TOTAL].get(),
+            row: self.line_of_node(node.row_at).0[row::TOTAL].get(),
         }
     }
 
@@ -204,18 +251,16 @@ impl Arena {
     pub(crate) fn count(&mut self, node: Node, duration: u64) {
         let (page, bucket) =
             duration.try_into().map_or_else(|_| bucket_of(duration), short_bucket_of);
-        let (word, shift) = directory_entry(page);
-        let (line, word) = (node.row_line + word as u32 / 8, word % 8);
-        let mut page = (self.line(line).0[word].get() >> shift) as u32;
-        if page == 0 {
-            page = self.allocate(PAGE_LINES);
-            let entries = &self.line(line).0[word];
-            entries.set(entries.get() | u64::from(page) << shift);
+        let mut page_at = self.page_at(node.row_at, page);
+        if page_at == 0 {
+            page_at = self.allocate(PAGE_LINES);
+            let (word, shift) = directory_entry(page);
+            let entries = self.word(node.row_at as usize + word);
+            entries.set(entries.get() | u64::from(page_at) << shift);
         }
-        let (row, bucket) =
-            (self.line(node.row_line), &self.line(page + bucket as u32 / 8).0[bucket % 8]);
+        let (row, bucket) = (self.line(node.row_at), self.word(page_at as usize + bucket));
         let sum = row.0[row::SUM].get().saturating_add(duration);
-        count_in(self.line(node.path_line), row, bucket, duration, sum);
+        count_in(self.line(node.path_at), row, bucket, duration, sum);
     }
 
     /// Charges `duration` on top of the totals that stood `before` a frame began.
@@ -223,22 +268,22 @@ impl Arena {
     pub(crate) fn add_time(&self, node: Node, before: TotalsBefore, duration: u64, own: u64) {
         let charge = |line: &Line, words: (usize, usize), before: u64| {
             let new_own = line.0[words.0].get().saturating_add(own);
-            set_total(line, words, new_own, before.saturating_add(duration));
+            set_times(line, words, new_own, before.saturating_add(duration));
         };
-        charge(self.line(node.row_line), (row::SELF, row::INSIDE), before.row);
-        charge(self.line(node.path_line), (path::SELF, path::INSIDE), before.path);
+        charge(self.line(node.row_at), (row::SELF, row::TOTAL), before.row);
+        charge(self.line(node.path_at), (path::SELF, path::TOTAL), before.path);
     }
 
     /// Charges the time of a call that was on no stack. No frame's end overwrites it.
     #[inline]
     pub(crate) fn add_detached_time(&self, node: Node, duration: u64) {
         self.optional(node, optional::DETACHED).add_saturating(duration);
-        self.line(node.path_line).0[path::DETACHED].add_saturating(duration);
+        self.line(node.path_at).0[path::DETACHED].add_saturating(duration);
     }
 
     #[inline(always)]
-    pub(crate) fn add_work(&self, node: Node, work: &Work) {
-        let row = self.line_of_node(node.row_line);
+    pub(crate) fn add_work(&self, lines: NodeLines, work: &Work) {
+        let row = self.line_of_node(lines.row_at());
         for (which, &amount) in [&work.flops, &work.bytes].into_iter().enumerate() {
             let low = &row.0[row::WORK + which];
             if amount == 0 {
@@ -250,16 +295,16 @@ impl Arena {
             if amount >> 62 == 0 && (old ^ new) >> 63 == 0 {
                 low.set(new);
             } else {
-                self.add_carrying(node.row_line, which, amount);
+                self.add_carrying(lines.row_at(), which, amount);
             }
         }
     }
 
     /// Sums stop at 2^95, which is a thousand years at an exaflop a second.
     #[cold]
-    fn add_carrying(&self, row_line: u32, which: usize, amount: u128) {
-        let low = &self.line(row_line).0[row::WORK + which];
-        let (high, shift) = (&self.line(row_line + 1).0[optional::HIGH_WORK], 32 * which);
+    fn add_carrying(&self, row_at: u32, which: usize, amount: u128) {
+        let low = &self.line(row_at).0[row::WORK + which];
+        let (high, shift) = (&self.line(row_at + LINE_WORDS as u32).0[optional::HIGH_WORK], 32 * which);
         let old = super::reader::join_work((high.get() >> shift) as u32, low.get());
         let new = old.saturating_add(amount).min((1 << 95) - 1);
         low.set(new as u64);
@@ -268,7 +313,7 @@ impl Arena {
 
     #[inline]
     pub(crate) fn add_queue_waits(&self, node: Node, queued: &Queued) {
-        let line = &self.line(node.row_line + 1).0;
+        let line = &self.line(node.row_at + LINE_WORDS as u32).0;
         line[optional::DEPENDENCY_WAIT].add_saturating(queued.dependency_wait());
         line[optional::WORKER_WAIT].add_saturating(queued.worker_wait());
         line[optional::QUEUED].increment();
