@@ -84,7 +84,10 @@ impl Recorder {
     fn end_detached(&mut self, node: Node, detached: Detached, details: Details) {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
-        detached.payload.iter().for_each(|payload| self.statistics.add_work(node.lines(), &payload.work));
+        detached
+            .payload
+            .iter()
+            .for_each(|payload| self.statistics.add_work(node.lines(), &payload.work));
         match details.kind {
             Kind::Future => self.statistics.add_elapsed(node, elapsed),
             _ if details.is_recursive => {}

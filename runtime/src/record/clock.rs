@@ -17,7 +17,11 @@ pub(crate) enum Clock {
 impl Clock {
     pub(crate) fn best() -> Self {
         static IS_STEADY: OnceBool = OnceBool::new();
-        if IS_STEADY.get_or_init(has_steady_counter) { Self::Counter } else { Self::Called(monotonic_ns) }
+        if IS_STEADY.get_or_init(has_steady_counter) {
+            Self::Counter
+        } else {
+            Self::Called(monotonic_ns)
+        }
     }
 
     #[inline(always)]

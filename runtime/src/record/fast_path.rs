@@ -34,12 +34,16 @@ impl Recorder {
     /// `token` is a plain frame's own, or matches no frame.
     #[inline(always)]
     pub(super) fn try_close_plain(&mut self, token: Token, end: u64) -> Result<(), Undone> {
-        let frame = Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
+        let frame =
+            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
         let timing = self.stack.plain_timing(frame, end).ok_or(Undone::Everything)?;
-        self.statistics.try_close(frame.place.lines(), || frame.before(), timing).ok_or(Undone::Everything)?;
+        self.statistics
+            .try_close(frame.place.lines(), || frame.before(), timing)
+            .ok_or(Undone::Everything)?;
         if timing.duration >= self.min_ticks {
             // The statistics took the call, so its duration fits.
-            let words = event::short_span(frame.place.path(), frame.start.get(), timing.duration as u32);
+            let words =
+                event::short_span(frame.place.path(), frame.start.get(), timing.duration as u32);
             self.lane.try_push(words).ok_or(Undone::Event)?;
         }
         self.stack.pop(timing.own);
@@ -80,7 +84,10 @@ impl Recorder {
         let child = self.children.get(top.key(), name.0)?;
         let (lines, is_plain) = (child.lines, self.payload.is_empty());
         if !is_plain {
-            let kept = self.frame_details.get_mut(self.stack.depth() + 1).filter(|_| self.stack.has_shallow_room())?;
+            let kept = self
+                .frame_details
+                .get_mut(self.stack.depth() + 1)
+                .filter(|_| self.stack.has_shallow_room())?;
             kept.opening = Opening::default();
             (kept.parent, kept.queued, kept.closing) = (NO_CALL, None, Closing::Nested);
             kept.payload.take_from(&mut self.payload);
@@ -104,7 +111,8 @@ impl Recorder {
         (kept.parent, kept.queued, kept.closing) = (parent, queued, Closing::Carried);
         kept.payload.take_from(&mut self.payload);
         let (node, before) = self.statistics.enter(child.lines);
-        let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
+        let token =
+            self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
         if call != NO_CALL {
             self.run_call(Some(token), call);
         }
@@ -153,7 +161,8 @@ impl Recorder {
     #[inline(never)]
     fn draw_nested(&mut self, duration: u64) {
         let depth = self.stack.depth();
-        let details = Details { work: self.frame_details[depth].payload.work, ..Details::default() };
+        let details =
+            Details { work: self.frame_details[depth].payload.work, ..Details::default() };
         self.emit_frame(depth, self.top_span(duration), &details);
     }
 

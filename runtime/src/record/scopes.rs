@@ -185,7 +185,8 @@ impl Recorder {
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
         let kept = &mut self.frame_details[depth];
-        let is_fast = opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
+        let is_fast =
+            opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
         kept.closing = if is_fast { Closing::Carried } else { Closing::General };
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
         kept.payload.take_from(&mut self.payload);

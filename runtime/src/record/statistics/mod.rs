@@ -45,6 +45,8 @@ mod path {
     /// Without the time of calls that were on no stack, which is the next word.
     pub(super) const TOTAL: usize = 4;
     pub(super) const DETACHED: usize = 5;
+    /// Where the bucket is that its last call fell in. It is only a hint for the processor's cache.
+    pub(super) const LAST_BUCKET: usize = 6;
 }
 
 /// The words of a row's first line, which is the one that every call touches.

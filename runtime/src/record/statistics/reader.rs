@@ -6,7 +6,9 @@ use opscope_format::buckets;
 use opscope_format::record::Work;
 use opscope_format::totals::{BUCKET_BITS, OptionalTotals, PathTotals, RowTotals, Totals};
 
-use super::{LINE_WORDS, Line, PAGE_LINES, PAGES, directory_entry, head, least_in, optional, path, row};
+use super::{
+    LINE_WORDS, Line, PAGE_LINES, PAGES, directory_entry, head, least_in, optional, path, row,
+};
 use crate::catalog::IdMap;
 
 /// What has been reported already. The owner's sums cannot be zeroed from outside, so a reset moves

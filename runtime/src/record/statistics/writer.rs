@@ -6,8 +6,8 @@ use std::sync::Arc;
 use opscope_format::record::{Queued, Work};
 
 use super::{
-    LINE_WORDS, Line, PAGE_LINES, SingleWriterU64, bucket_of, directory_entry, head, optional, path, row,
-    short_bucket_of,
+    LINE_WORDS, Line, PAGE_LINES, SingleWriterU64, bucket_of, directory_entry, head, optional,
+    path, row, short_bucket_of,
 };
 use crate::catalog::{IdMap, NameId, PathId};
 use crate::record::stack::Timing;
@@ -91,6 +91,15 @@ pub(crate) struct Arena {
     row_places: IdMap<NameId, u32>,
 }
 
+#[inline(always)]
+fn prefetch(_word: *const SingleWriterU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, which accesses nothing and cannot fault at any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_word.cast());
+    }
+}
+
 /// Sets a self time, and then the total that holds it.
 #[inline(always)]
 fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total: u64) {
@@ -121,7 +130,14 @@ impl Arena {
         let lines: Arc<[Line]> = (0..32).map(|_| Line::default()).collect();
         share(&lines);
         let (path_places, row_places) = Default::default();
-        Self { words: lines.as_ptr().cast(), lines, used: 1, share: Box::new(share), path_places, row_places }
+        Self {
+            words: lines.as_ptr().cast(),
+            lines,
+            used: 1,
+            share: Box::new(share),
+            path_places,
+            row_places,
+        }
     }
 
     /// The first line of a path, or of a row.
@@ -146,8 +162,11 @@ impl Arena {
     /// The node whose lines these are, and its totals.
     #[inline(always)]
     pub(crate) fn enter(&self, lines: NodeLines) -> (Node, TotalsBefore) {
-        let path = self.line_of_node(lines.path_at()).0[path::ID_AND_NEXT].get() as u32;
-        let node = lines.node(PathId(path));
+        let line = self.line_of_node(lines.path_at());
+        // The end of the call needs these two lines, which are out of the cache if there are many rows.
+        prefetch(self.words.wrapping_add(lines.row_at() as usize + row::DIRECTORY));
+        prefetch(self.words.wrapping_add(line.0[path::LAST_BUCKET].get() as usize));
+        let node = lines.node(PathId(line.0[path::ID_AND_NEXT].get() as u32));
         (node, self.totals(node))
     }
 
@@ -165,9 +184,10 @@ impl Arena {
         let (path, row) = (self.line_of_node(lines.path_at()), self.line_of_node(lines.row_at()));
         // The totals and the self times are at most the sum, so only that can overflow.
         let sum = row.0[row::SUM].get().checked_add(duration)?;
+        let bucket_at = page_at as usize + bucket;
+        path.0[path::LAST_BUCKET].set(bucket_at as u64);
         // SAFETY: `count` allocated the page, with all its buckets.
-        let bucket = unsafe { &*self.words.add(page_at as usize + bucket) };
-        count_in(path, row, bucket, duration, sum);
+        count_in(path, row, unsafe { &*self.words.add(bucket_at) }, duration, sum);
         let (grown, before) =
             (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
         let row_total = before.row.wrapping_add(duration);
@@ -304,7 +324,8 @@ impl Arena {
     #[cold]
     fn add_carrying(&self, row_at: u32, which: usize, amount: u128) {
         let low = &self.line(row_at).0[row::WORK + which];
-        let (high, shift) = (&self.line(row_at + LINE_WORDS as u32).0[optional::HIGH_WORK], 32 * which);
+        let (high, shift) =
+            (&self.line(row_at + LINE_WORDS as u32).0[optional::HIGH_WORK], 32 * which);
         let old = super::reader::join_work((high.get() >> shift) as u32, low.get());
         let new = old.saturating_add(amount).min((1 << 95) - 1);
         low.set(new as u64);
