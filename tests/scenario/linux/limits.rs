@@ -1,6 +1,6 @@
 //! Work past each limit.
 
-use opscope::{enter_scope, profile_scope};
+use opscope::enter_scope;
 
 use super::op;
 
