@@ -1,6 +1,6 @@
 //! The bounds that writers keep to, and that readers may therefore enforce.
 
-/// Paths in a recording.
+/// Paths with their callers, in a recording. Past it each row may have one more, in the cut tree.
 pub const PATHS: usize = 262_144;
 /// Steps in one path, after recursion is folded.
 pub const PATH_DEPTH: u16 = 1024;

@@ -65,3 +65,17 @@ fn reports_taken_while_threads_record_hold_every_call_once() {
     });
     assert_eq!(seen + count(profiler.finish().unwrap()), 200_000);
 }
+
+#[test]
+fn a_window_has_every_call_of_the_threads_that_are_ending() {
+    let _bench = Bench::take();
+    let profiler = Config::new().start().unwrap();
+    for round in 0..200 {
+        // The scope returns before its threads have handed their statistics in.
+        std::thread::scope(|threads| {
+            (0..8).for_each(|_| _ = threads.spawn(|| drop(opscope::enter_scope!("op"))));
+        });
+        assert_eq!(counts(&opscope::take_report()), [("op", 8)], "round {round}");
+    }
+    profiler.finish().unwrap();
+}

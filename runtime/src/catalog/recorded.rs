@@ -1,7 +1,7 @@
 //! What one recording has named: its paths, and the names that were made while it ran.
 //!
-//! All of this is freed with the recording. So each one starts with its full room, and memory does
-//! not grow with their number.
+//! Each recording starts with its full room. All of this is freed once it has finished, and each of
+//! its threads has ended or has joined another.
 
 use std::hash::BuildHasher;
 use std::sync::Mutex;

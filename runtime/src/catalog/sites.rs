@@ -133,7 +133,7 @@ pub(crate) struct Reached {
     filter: Option<Arc<Filter>>,
     /// Whether a vendor's tool is attached.
     is_watched: bool,
-    /// The sites of objects. The limit on run-time names bounds them.
+    /// The sites of objects. They are never freed, and each recording allows only so many new ones.
     made: IdMap<(NameId, SiteKind), &'static Site>,
 }
 

@@ -30,6 +30,7 @@ pub(crate) use tally::{Tallied, Tally};
 use crate::catalog::NameId;
 use crate::limits;
 use crate::record::Busy;
+use crate::record::mode::{Epoch, Mode};
 use opscope_format::record::MarkerScope;
 use opscope_format::record::{ArgsWriter, Value};
 
@@ -67,13 +68,15 @@ impl Ledger {
 struct Caller {
     /// Inside the profiler there is no owner.
     owner: Option<Owner>,
+    /// The recording that the owner's path belongs to.
+    epoch: Option<Epoch>,
     /// Whether the change is drawn in the trace, which needs the exact total.
     draws: bool,
 }
 
 /// Changes a device's book for the current owner, and draws what has changed.
 fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
-    change_unless(|_| false, device, |book, caller| action(book, caller.owner));
+    change_unless(|_| false, device, |book, caller| action(book, caller.current_owner()));
 }
 
 /// As [`change`], unless `is_done` has dealt with it without the ledger's lock.
@@ -90,6 +93,7 @@ fn change_unless(
     let mut recorder = busy.as_mut().and_then(Busy::recorder);
     let caller = Caller {
         owner: recorder.as_ref().map(|recorder| Owner::new(recorder.path(), tags::current())),
+        epoch: recorder.as_ref().map(|recorder| recorder.epoch()),
         draws: recorder.as_ref().is_some_and(|it| it.has_trace() && it.is_timing()),
     };
     if is_done(caller) {
@@ -130,6 +134,13 @@ fn change_unless(
 }
 
 impl Caller {
+    /// For use under a lock of the ledger. A thread may have been held up on its way there until the
+    /// next recording, in which its path would be some other one.
+    #[inline]
+    fn current_owner(self) -> Option<Owner> {
+        self.owner.filter(|_| self.epoch == Mode::now().epoch())
+    }
+
     /// Makes a change on a lent shard, if the device has shards and the change is not drawn.
     #[inline]
     fn try_on_loan(
@@ -172,12 +183,13 @@ pub(crate) fn allocated(device: Device, address: u64, size: u64) {
     let is_small = (1..REGION_BYTES).contains(&size);
     let is_done = |caller: Caller| {
         // The profiler's own blocks are entered nowhere.
-        let Some(owner) = caller.owner else { return true };
-        is_small
-            && caller.try_on_loan(device, address, |it| it.allocate_on_loan(address, size, owner))
+        let allocate = |shard: &mut Shard| {
+            caller.current_owner().is_none_or(|owner| shard.allocate_on_loan(address, size, owner))
+        };
+        caller.owner.is_none() || is_small && caller.try_on_loan(device, address, allocate)
     };
     change_unless(is_done, device, |book, caller| {
-        let Some(owner) = caller.owner else { return };
+        let Some(owner) = caller.current_owner() else { return };
         book.insert(address, size, size, Source::Direct, owner);
         if is_small && !caller.draws {
             book.lend_if_quiet(address, Some(owner));

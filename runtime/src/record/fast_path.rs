@@ -1,7 +1,8 @@
 //! The fast path: scopes that have run on their path before, and that close in order.
 //!
-//! It takes no lock and has no read-modify-write instruction, unless its chunk is full. Where it
-//! would need more, it changes nothing and leaves the scope to the general path in `scopes`.
+//! It takes no lock and has no read-modify-write instruction, but to get a new chunk or a new batch
+//! of call ids, or to count cut arguments. Where it would need more, it changes nothing and leaves
+//! the scope to the general path in `scopes`.
 //!
 //! A plain scope has a name and nothing else. A described one may also have work, arguments and a
 //! ticket's waits, which its frame keeps until it closes.

@@ -44,6 +44,8 @@ pub(crate) struct Recording {
     pub(crate) pool: Option<Pool>,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
+    /// The same in ticks, once the clock's rate is known well enough. Until then it is zero.
+    settled_min_ticks: AtomicU64,
     pub(super) has_schedule: bool,
     pub(crate) incidents: Incidents,
     /// The greatest call id that a thread has been given.
@@ -127,6 +129,7 @@ impl Recording {
             rules,
             pool,
             min_duration_ns,
+            settled_min_ticks: AtomicU64::new(0),
             has_schedule,
             incidents: Incidents::default(),
             last_call_id: AtomicU64::new(NO_CALL),
@@ -156,10 +159,18 @@ impl Recording {
         } else if self.min_duration_ns == 0 {
             return 0;
         }
+        // An anchor may have to wait for a check of the clock, so it is taken only at first.
+        if let settled @ 1.. = self.settled_min_ticks.load(Relaxed) {
+            return settled;
+        }
         let now = self.anchor();
         let is_rough = now.ns.saturating_sub(self.start.ns) < 100_000;
         let ticks = Rate::between(self.start, now).ticks(self.min_duration_ns);
-        ticks - ticks / if is_rough { 2 } else { 64 }
+        if is_rough {
+            return ticks - ticks / 2;
+        }
+        self.settled_min_ticks.store(ticks - ticks / 64, Relaxed);
+        ticks - ticks / 64
     }
 
     /// The threads' statistics since the last reset. Callers take turns.

@@ -13,7 +13,7 @@ use super::statistics::TotalsBefore;
 use crate::catalog::PathId;
 use crate::limits;
 
-/// What a guard holds. Frames are numbered in eights, uniquely among threads and recordings. The
+/// What a guard holds. Frames are numbered in eights, and each stack has a range of 2^37. The
 /// guard of a plain scope on the processor's counter holds just that number, and so one comparison
 /// sends it down the shortest way. Any other adds a flag.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]

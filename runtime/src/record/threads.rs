@@ -1,7 +1,8 @@
 //! The threads of a recording, as a report sees them.
 //!
-//! A report may take long, and nobody waits for it. It holds the list of threads only to copy it,
-//! and holds each thread's own locks only to copy what they guard.
+//! A report may take long, so it holds the list of threads only to copy it. A thread that records
+//! never waits for it, and one that ends waits only while its own statistics, or those of the ended
+//! threads, are read.
 
 use std::sync::{Arc, Mutex};
 
@@ -77,7 +78,8 @@ fn copy_or_take<T: Clone + Default>(shared: &Mutex<T>, take: bool) -> T {
 
 #[derive(Default)]
 pub(super) struct Threads {
-    /// The statistics of the threads that have ended. It is locked before `live`.
+    /// The statistics of the threads that have ended. It is locked after a thread's `reading`, and
+    /// before `live`.
     ended: Mutex<Totals>,
     live: Mutex<Live>,
 }
@@ -100,7 +102,7 @@ impl Threads {
         let (mut reading, mut totals) = (os::lock(&state.reading), Totals::default());
         state.read(&mut reading.baseline, false, &mut totals);
         reading.has_left = true;
-        drop(reading);
+        // `reading` stays locked, so whoever finds that the thread has left finds its calls in `ended`.
         let (mut ended, mut live) = (os::lock(&self.ended), os::lock(&self.live));
         if live.states.remove(&Arc::as_ptr(state).addr()).is_some() {
             live.dropped_by_ended += state.dropped_events.get();
@@ -121,11 +123,15 @@ impl Threads {
         drop(ended);
         for state in live {
             let mut reading = os::lock(&state.reading);
-            // A thread that has left since the list was copied is in the next copy of `ended`. A reset
-            // must not take its calls now as well.
+            // The calls of a thread that has left since the list was copied are in `ended`. A reset
+            // takes them from there, below.
             if !(reset && reading.has_left) {
                 state.read(&mut reading.baseline, reset, &mut totals);
             }
+        }
+        if reset {
+            let ended_meanwhile = std::mem::take(&mut *os::lock(&self.ended));
+            totals.add(&ended_meanwhile);
         }
         totals
     }

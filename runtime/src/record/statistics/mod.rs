@@ -5,6 +5,7 @@
 //!
 //! ```text
 //! line 0    the newest path, and the newest row: the heads of two lists
+//! lines 1-5 zeros: a frame with no node points here, and so finds no page to count a call in
 //! a path    1 line    its calls and its time
 //! a row     6 lines   its times and work; what only some rows have; the offset of each page
 //! a page    4 lines   a histogram's 32 buckets for one power of two
@@ -36,7 +37,7 @@ mod head {
 
 /// The words of a path's line.
 mod path {
-    /// The path's id, and in the high half the line of the path that was added before it.
+    /// The path's id, and in the high half the offset of the path that was added before it.
     pub(super) const ID_AND_NEXT: usize = 0;
     /// Where its row is. This is for readers that have no catalog of paths.
     pub(super) const ROW: usize = 1;
@@ -51,7 +52,7 @@ mod path {
 
 /// The words of a row's first line, which is the one that every call touches.
 mod row {
-    /// The id of the row's name, and in the high half the line of the row that was added before it.
+    /// The id of the row's name, and in the high half the offset of the row that was added before it.
     pub(super) const ID_AND_NEXT: usize = 0;
     pub(super) const SELF: usize = 1;
     pub(super) const TOTAL: usize = 2;

@@ -133,7 +133,7 @@ impl Arena {
         Self {
             words: lines.as_ptr().cast(),
             lines,
-            used: 1,
+            used: row::LINES,
             share: Box::new(share),
             path_places,
             row_places,
@@ -155,7 +155,7 @@ impl Arena {
         debug_assert!(page < super::PAGES);
         let half = page ^ usize::from(cfg!(target_endian = "big"));
         // SAFETY: the lines of a node's row, which were allocated together, have half a word for every
-        // page. Only this thread writes those, so reading a half races with nothing.
+        // page. So have the arena's first lines, for a frame that has no node. Only this thread writes those, so reading a half races with nothing.
         unsafe { *self.words.add(row_at as usize + row::DIRECTORY).cast::<u32>().add(half) }
     }
 
