@@ -65,7 +65,7 @@ def check_links(file: str) -> int:
 
 
 def check_tree() -> None:
-    """The job has no recursion and no `bind_each`, so each path is its parent's and one more name."""
+    """With no recursion and no `bind_each`, each path is its parent's and one more name."""
     strays = rows("""select a.path, b.path from 'calls.parquet' a
         left join 'calls.parquet' b on b.call = a.parent
         where a.path != concat_ws('/', b.path, a.name) or b.start_ns > a.start_ns""")

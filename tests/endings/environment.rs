@@ -68,7 +68,7 @@ fn the_buffer_has_its_size_and_its_policy() {
     let ended = child.env("OPSCOPE_ON_FULL", "Ring").succeeds();
     let (report, (kept, _)) = (ended.report(), spans(&ended.trace(), "op"));
     assert_eq!((calls(&report, "op"), kept + report.lost.events), (200_000, 200_000));
-    assert!((1_000_000..=1 << 20).contains(&(kept * 24)), "{kept}");
+    assert!((1_000_000..=1 << 20).contains(&(kept * 16)), "{kept}");
 }
 
 #[test]

@@ -100,14 +100,14 @@ fn the_ring_keeps_the_newest_and_writes_only_when_asked() {
 fn times_stay_exact_when_events_are_lost() {
     let config = clock::config().buffer_mb(1).on_full(OnFull::Ring);
     let (report, _) = Bench::take().record(config, || {
-        for ns in 1..=60_000 {
+        for ns in 1..=80_000 {
             opscope::profile_scope!("timed");
             advance(ns);
         }
     });
-    let (row, total) = (report.row("timed").unwrap(), 30_000 * 60_001);
-    assert_eq!(times(&report, "timed"), (60_000, total, total));
-    assert!((row.min_ns, row.max_ns) == (1, 60_000) && report.lost.events > 0);
+    let (row, total) = (report.row("timed").unwrap(), 40_000 * 80_001);
+    assert_eq!(times(&report, "timed"), (80_000, total, total));
+    assert!((row.min_ns, row.max_ns) == (1, 80_000) && report.lost.events > 0);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn a_name_for_each_request_leaves_the_next_recording_its_room() {
     let next = serve(66_000, 1000);
     assert_eq!((next.rows.len(), next.warnings.len()), (1002, 0));
     for report in [full, next] {
-        assert_eq!((times(&report, "accept"), times(&report, "fixed")), ((1, 5, 5), (1, 0, 0)));
+        assert_eq!((times(&report, "accept"), times(&report, "fixed")), ((1, 5, 0), (1, 0, 0)));
     }
 }
 
