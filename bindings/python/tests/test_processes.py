@@ -79,7 +79,7 @@ def test_the_variables_record_a_script_with_a_busy_daemon_thread(script):
 def test_a_dump_releases_the_gil(script, dump):
     """The trace goes to a pipe that only a Python thread drains, so a dump with the GIL stalls."""
     script(f"""
-        import os, threading, opscope
+        import json, os, threading, opscope
         from opscope import profiler
 
         os.mkfifo("pipe")
@@ -97,7 +97,9 @@ def test_a_dump_releases_the_gil(script, dump):
         profiler.set_state("stop")
         profiler.set_config()
         reader.join()
-        assert b"".join(lines).count(b'"span"') == 20_000
+        events = json.loads(b"".join(lines))
+        events = events["traceEvents"] if isinstance(events, dict) else events
+        assert sum(event["name"] == "span" for event in events) == 20_000
     """)
 
 
