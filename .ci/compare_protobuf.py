@@ -70,9 +70,9 @@ def argument_sets(tables: Tables) -> dict[int, set]:
     sets = defaultdict(set)
     for row in tables["arguments"]:
         # From JSON, Perfetto keeps no null or empty value, and takes an integer past 2^63 for a
-        # float. From protobuf, it turns a key's dots into underscores.
+        # float. From protobuf, it turns a key's dots and brackets into underscores.
         if row["value"] not in ("null", "{}", "[]"):
-            key = row["key"].split(".", 1)[1].replace(".", "_")
+            key = re.sub(r"[].[]", "_", row["key"].split(".", 1)[1])
             sets[row["arg_set_id"]].add(
                 (key, row["value_type"].replace("uint", "real"), row["value"])
             )
