@@ -72,7 +72,6 @@ fn kernels_and_memory_are_typed_records() {
         let profiler = clock::config().trace(bench.path("run.opscope")).start().unwrap();
         serve(nvidia);
         profiler.finish().unwrap();
-        std::fs::copy(bench.path("run.opscope"), "/tmp/sample.opscope").unwrap();
         let file = std::fs::File::open(bench.path("run.opscope")).unwrap();
         let (mut reader, mut found) = (Reader::new(file).unwrap(), Found::default());
         while reader.next_block(&mut found).unwrap() {}
