@@ -38,6 +38,9 @@ pub trait Peer: Sync + Sized {
     const IDLE_SPAN: Option<fn(u64) -> u64>;
 
     /// A span with a literal name, the three arguments, and `2 * m * n * k` FLOPs.
+    ///
+    /// A profiler with nothing near this or [`Self::named`] keeps the default. Its row in `compare`
+    /// lists that load under `lacks`, so the default is never called.
     fn operator(&self, _m: u64, _n: u64, _k: u64) -> u64 {
         unimplemented!("this profiler has nothing like arguments")
     }

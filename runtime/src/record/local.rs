@@ -40,13 +40,13 @@ pub(crate) fn try_open(state: u32) -> Option<Token> {
 /// Closes a scope.
 #[inline(always)]
 pub(crate) fn close(token: Token) {
-    if token.has_flags() { close_now(token) } else { close_plain(token) }
+    if token.has_flags() { close_flagged(token) } else { close_plain(token) }
 }
 
-// The functions that `close` leads to are `extern "C"`, which cannot unwind, which spares each site a
-// landing pad, and lets one reach another by a plain jump.
+// The functions that `close` leads to are `extern "C"`, and so cannot unwind. That spares each site a
+// landing pad, and lets one of them reach another by a plain jump.
 #[inline(never)]
-extern "C" fn close_now(token: Token) {
+extern "C" fn close_flagged(token: Token) {
     close_any(token);
 }
 

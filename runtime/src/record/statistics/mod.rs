@@ -39,8 +39,6 @@ mod head {
 mod path {
     /// The path's id, and in the high half the offset of the path that was added before it.
     pub(super) const ID_AND_NEXT: usize = 0;
-    /// Where its row is. This is for readers that have no catalog of paths.
-    pub(super) const ROW: usize = 1;
     pub(super) const COUNT: usize = 2;
     pub(super) const SELF: usize = 3;
     /// Without the time of calls that were on no stack, which is the next word.

@@ -201,7 +201,7 @@ impl Arena {
     pub(crate) fn node(&mut self, path: PathId, row: NameId) -> Node {
         let row_at = self.row_places.get(&row).copied().unwrap_or_else(|| self.add_row(row));
         let known = self.path_places.get(&path).copied();
-        Node { path, path_at: known.unwrap_or_else(|| self.add_path(path, row_at)), row_at }
+        Node { path, path_at: known.unwrap_or_else(|| self.add_path(path)), row_at }
     }
 
     fn add_row(&mut self, name: NameId) -> u32 {
@@ -212,9 +212,8 @@ impl Arena {
         at
     }
 
-    fn add_path(&mut self, path: PathId, row_at: u32) -> u32 {
+    fn add_path(&mut self, path: PathId) -> u32 {
         let at = self.allocate(1);
-        self.line(at).0[path::ROW].set(row_at.into());
         self.link(head::PATHS, at, path::ID_AND_NEXT, path.0);
         self.path_places.insert(path, at);
         at
