@@ -46,6 +46,25 @@ pub fn floor(calls: u64) -> f64 {
     per_call(calls, |index| floor_span(black_box(&mut buffer), index))
 }
 
+/// The same with 200 additions, in eight chains that do not wait for each other. No instruction is
+/// cheaper, so this shows the least that a recorder's own instructions can cost on the host just now.
+pub fn floor_with_additions(calls: u64) -> f64 {
+    let mut buffer = [(0, 0); 1024];
+    per_call(calls, |index| {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it changes only the registers that it names, and the flags.
+        unsafe {
+            std::arch::asm!(
+                ".rept 25", "add rax, rdi", "add rcx, rdi", "add rdx, rdi", "add rsi, rdi",
+                "add r8, rdi", "add r9, rdi", "add r10, rdi", "add r11, rdi", ".endr",
+                in("rdi") index, out("rax") _, out("rcx") _, out("rdx") _, out("rsi") _,
+                out("r8") _, out("r9") _, out("r10") _, out("r11") _, options(nomem, nostack),
+            );
+        }
+        floor_span(black_box(&mut buffer), index)
+    })
+}
+
 fn usage() -> libc::rusage {
     // SAFETY: the structure is plain data, which the call fills.
     unsafe {

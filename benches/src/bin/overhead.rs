@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::LazyLock;
 
 use opscope::{Config, OnFull, Ticket, counter, profile_op, profile_scope};
-use opscope_benches::{cpu_time, floor, median, per_call, shuffled_rounds};
+use opscope_benches::{cpu_time, floor, floor_with_additions, median, per_call, shuffled_rounds};
 use opscope_engine::{Engine, Naive, Op, Threaded, Var};
 
 const SPANS: u64 = 200_000;
@@ -146,6 +146,7 @@ type Load = (&'static str, fn() -> f64);
 const LOADS: &[Load] = &[
     ("floor", || floor(SPANS)),
     ("floor, two threads", || on_two_threads(|| floor(SPANS))),
+    ("floor and 200 additions", || floor_with_additions(SPANS)),
     ("bare call", || per_call(SPANS, bare)),
     ("one site", || per_call(SPANS, operator)),
     ("one site, two threads", || on_two_threads(|| per_call(SPANS, operator))),

@@ -200,7 +200,8 @@ fn a_span_of_an_unknown_kind_is_skipped_and_one_that_lacks_a_field_is_damage() {
     let with_flags = |flags: u8| {
         let start = [1, 6, 7, 0, 0, 0, 0, 0];
         // Two spans of 5 ticks, of which the second has details.
-        let spans = [5, 18, 3, 1, 0, 2, 2, 1, 0, 2, 0, 0, 2, 5, 0, 4, 1, 2, 0, flags];
+        let times = [5, 26, 3, 1, 0, 2, 2, 1, 0, 2, 0, 0, 2, 5, 0];
+        let spans = [&times[..], &[6, 0, 1, 0b10, 0, 0, 0], &[5, 4, flags, 0, 1, 0]].concat();
         let report = recompute(pack_blocks(&[[&start[..], &spans].concat()]));
         (report.rows[0].count, report.warnings.iter().any(|it| it.contains("damaged")))
     };

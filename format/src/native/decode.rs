@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
+use super::forms::{self, Form};
 use super::packed::Unpacker;
 use super::varint::{Cursor, unzigzag};
 use super::{block, kind, name_flag};
@@ -45,10 +46,11 @@ pub(super) struct Decoder {
 }
 
 /// The state that begins anew with each block.
-#[derive(Default)]
 struct InBlock {
     last_time: u64,
     spans: u64,
+    /// How many more numbers its forms may have.
+    room_for_numbers: usize,
 }
 
 impl Decoder {
@@ -66,7 +68,8 @@ impl Decoder {
         events: Range<u64>,
         sink: &mut impl Sink,
     ) -> Option<()> {
-        let (mut records, mut state) = (Cursor(records), InBlock::default());
+        let mut records = Cursor(records);
+        let mut state = InBlock { last_time: 0, spans: 0, room_for_numbers: forms::MOST_NUMBERS };
         while !records.is_empty() && !self.is_over_limits() {
             let (kind, body) = (records.number()?, Cursor(records.bytes()?));
             if self.start.is_none() && kind != kind::START {
@@ -160,13 +163,13 @@ impl Decoder {
     ) -> Option<()> {
         let mut column = || body.bytes().map(Cursor);
         let mut runs = column()?;
-        let [mut paths, mut gaps, mut durations] =
-            [column()?, column()?, column()?].map(Unpacker::new);
-        let mut details = column()?;
-        // How many spans come before the next one that has details.
-        let plain_ahead =
-            |it: &mut Cursor<'_>| if it.is_empty() { Some(u64::MAX) } else { it.number() };
-        let mut plain_spans = plain_ahead(&mut details)?;
+        let [mut paths, mut gaps, mut durations, mut form_numbers] =
+            [column()?, column()?, column()?, column()?].map(Unpacker::new);
+        let (mut stored_forms, mut forms, mut args) = (column()?, Vec::new(), Vec::new());
+        while !stored_forms.is_empty() && !self.skips_spans {
+            let form = Form::read(Cursor(stored_forms.bytes()?), &mut state.room_for_numbers);
+            forms.push(form.filter(|_| forms.len() < block::MOST_EVENTS as usize)?);
+        }
         while !runs.is_empty() {
             let (thread, mut end) = (Thread::from_word(runs.number()?), runs.number()?);
             let count = runs.number()?;
@@ -186,22 +189,19 @@ impl Decoder {
                 })?;
                 let start = end.checked_sub(duration)?;
                 let span = Span { thread, path, start, end, details: None, args: Args::default() };
-                if plain_spans > 0 {
-                    plain_spans -= 1;
+                let number = if form_numbers.has_run_out() { 0 } else { form_numbers.next()? };
+                let Some(index) = usize::try_from(number).ok()?.checked_sub(1) else {
                     self.give(&Record::Span(span), sink);
                     continue;
-                }
-                let mut entry = Cursor(details.bytes()?);
-                let args = Args(entry.bytes()?);
-                let flags = Cursor(entry.0).number()?;
+                };
+                let form = forms.get_mut(index)?;
                 // A kind of span from a later version is skipped, as a kind of record is.
-                if Kind::ALL.get((flags & KIND_BITS) as usize).is_some() {
-                    let stated = Details::from_numbers(start, || entry.number())?;
+                if Kind::ALL.get((form.flags & KIND_BITS) as usize).is_some() {
+                    let stated = form.next(start, &mut args)?;
                     let details = Some(&stated).filter(|&stated| *stated != Details::default());
-                    sink.record(&Record::Span(Span { details, args, ..span }));
+                    sink.record(&Record::Span(Span { details, args: Args(&args), ..span }));
                 }
                 self.events += 1;
-                plain_spans = plain_ahead(&mut details)?;
             }
         }
         Some(())

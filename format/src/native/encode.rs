@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use foldhash::fast::FixedState;
 
+use super::forms::FormsWriter;
 use super::varint::{Put, zigzag};
 use super::{block, file_header, kind, name_flag, packed};
 use crate::Number;
@@ -52,12 +53,12 @@ struct Columns {
     paths: Vec<u64>,
     gaps: Vec<u64>,
     durations: Vec<u64>,
-    details: Vec<u8>,
+    /// The number of each span's form, up to the last span that has one.
+    form_numbers: Vec<u64>,
+    forms: FormsWriter,
     /// The run that is being added to, and the end of its last span.
     run: Run,
     last_end: u64,
-    /// The spans since the last one that had details.
-    plain_spans: u64,
 }
 
 /// Spans of one thread, in the order in which they ended.
@@ -90,7 +91,7 @@ impl Sink for NativeEncoder {
         }
         let block = &mut self.block;
         block.events += u32::from(record.is_event());
-        let bytes = block.definitions.len() + block.others.len() + block.spans.details.len();
+        let bytes = block.definitions.len() + block.others.len() + block.spans.forms.bytes;
         if block.events >= BLOCK_EVENTS || bytes >= BLOCK_BYTES {
             self.close_block();
         }
@@ -120,9 +121,7 @@ impl NativeEncoder {
         columns.gaps.push(gap);
         columns.durations.push(duration);
         (columns.last_end, columns.run.spans) = (span.end, columns.run.spans + 1);
-        if span.details.is_none() && span.args.is_empty() {
-            columns.plain_spans += 1;
-        } else {
+        if span.details.is_some() || !span.args.is_empty() {
             self.details(span);
         }
     }
@@ -137,16 +136,13 @@ impl NativeEncoder {
     }
 
     fn details(&mut self, span: &Span<'_>) {
-        let details = span.details.copied().unwrap_or_default();
-        if let Some(queued) = details.queued {
+        if let Some(queued) = span.details.and_then(|details| details.queued.as_ref()) {
             self.use_name(queued.pusher.name);
             self.use_time(queued.pushed);
         }
         let columns = &mut self.block.spans;
-        columns.details.record(std::mem::take(&mut columns.plain_spans), |out| {
-            out.bytes(span.args.0);
-            details.to_numbers(span.start, |number| _ = out.number(number));
-        });
+        columns.form_numbers.resize(columns.paths.len() - 1, 0);
+        columns.form_numbers.push(columns.forms.add(span));
     }
 
     fn other_record(&mut self, record: &Record<'_>) {
@@ -322,17 +318,20 @@ impl Columns {
     /// Appends the spans as one record, and leaves the columns empty.
     fn move_into(&mut self, records: &mut Vec<u8>) {
         self.end_run();
-        (self.last_end, self.plain_spans) = (0, 0);
+        self.last_end = 0;
         if !self.runs.is_empty() {
-            let Self { runs, paths, gaps, durations, details, .. } = self;
+            let Self { runs, paths, gaps, durations, form_numbers, forms, .. } = self;
+            // A column's last group is filled up with its least number, which must not read as a form.
+            if !form_numbers.is_empty() {
+                form_numbers.resize(paths.len(), 0);
+            }
             records.record(kind::SPANS, |out| {
                 out.bytes(&std::mem::take(runs));
-                for column in [paths, gaps, durations] {
+                for column in [paths, gaps, durations, form_numbers] {
                     out.sized(|out| packed::pack(column, out));
                     column.clear();
                 }
-                out.bytes(details);
-                details.clear();
+                out.sized(|out| forms.move_into(out));
             });
         }
     }

@@ -6,6 +6,7 @@
 mod block;
 mod decode;
 mod encode;
+mod forms;
 pub mod fuzzing;
 mod packed;
 mod reader;

@@ -9,32 +9,38 @@ use super::varint::{Cursor, Put};
 const GROUP: usize = 32;
 
 /// Appends a column. Each group is its least number, a width in bits, and each number's excess over
-/// the least in that many bits, lowest bit first. The last group is filled up with zeros.
+/// the least in that many bits, lowest bit first. The last group is filled up with zero bits.
 pub(super) fn pack(numbers: &[u64], out: &mut Vec<u8>) {
     for group in numbers.chunks(GROUP) {
         let (least, most) =
             group.iter().fold((u64::MAX, 0), |(least, most), &it| (it.min(least), it.max(most)));
         let width = u64::BITS - (most - least).leading_zeros();
         out.number(least).number(width.into());
-        let end = out.len() + GROUP * width as usize / 8;
-        let (mut word, mut filled) = (0, 0);
-        for excess in group.iter().map(|number| number - least) {
-            word |= excess << filled;
-            filled += width;
-            if filled >= u64::BITS {
-                out.extend_from_slice(&word.to_le_bytes());
-                filled -= u64::BITS;
-                word = excess.unbounded_shr(width - filled);
-            }
+        if width == 0 {
+            continue;
         }
-        out.extend_from_slice(&word.to_le_bytes());
-        out.resize(end, 0);
+        let mut words = [[0; 8]; GROUP];
+        let (mut word, mut bits) = (0, 0);
+        for excess in group.iter().map(|number| number - least) {
+            // A word is stored whether or not it is full, since a branch on that is often mispredicted.
+            let filled = bits % u64::BITS;
+            word |= excess << filled;
+            words[(bits / u64::BITS) as usize % GROUP] = word.to_le_bytes();
+            let rest = excess >> 1 >> (u64::BITS - 1 - filled);
+            word = std::hint::select_unpredictable(filled + width >= u64::BITS, rest, word);
+            bits += width;
+        }
+        if let Some(last) = words.get_mut((bits / u64::BITS) as usize) {
+            *last = word.to_le_bytes();
+        }
+        out.extend_from_slice(&words.as_flattened()[..GROUP * width as usize / 8]);
     }
 }
 
 /// Reads a column, one number at a time.
 pub(super) struct Unpacker<'a> {
-    rest: Cursor<'a>,
+    /// What follows the groups that have been unpacked.
+    pub(super) rest: Cursor<'a>,
     group: [u64; GROUP],
     /// The numbers of `group` that have been given.
     given: usize,
@@ -43,6 +49,11 @@ pub(super) struct Unpacker<'a> {
 impl<'a> Unpacker<'a> {
     pub(super) fn new(rest: Cursor<'a>) -> Self {
         Self { rest, group: [0; GROUP], given: GROUP }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_run_out(&self) -> bool {
+        self.given == GROUP && self.rest.is_empty()
     }
 
     /// Gives nothing where the column is malformed, or has run out.

@@ -19,6 +19,7 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
+const SIGNED: u8 = 2;
 const TEXT: u8 = 5;
 
 impl fmt::Display for Value<'_> {
@@ -45,6 +46,41 @@ impl Args<'_> {
     }
 }
 
+/// One packed argument.
+pub(crate) struct Entry<'a> {
+    /// Its type, the length of its key, and the key.
+    pub(crate) head: &'a [u8],
+    /// Its value, or the length of its text.
+    pub(crate) word: u64,
+    pub(crate) text: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    /// Takes the first of `bytes`.
+    #[inline(always)]
+    pub(crate) fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let &[1..=TEXT, key_length] = bytes.first_chunk()? else { return None };
+        let (head, rest) = bytes.split_at_checked(2 + usize::from(key_length))?;
+        let (&word, mut rest) = rest.split_first_chunk()?;
+        let mut entry = Self { head, word: u64::from_le_bytes(word), text: &[] };
+        if entry.is_text() {
+            (entry.text, rest) = rest.split_at_checked(entry.word.try_into().ok()?)?;
+        }
+        *bytes = rest;
+        Some(entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_signed(&self) -> bool {
+        self.head[0] == SIGNED
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_text(&self) -> bool {
+        self.head[0] == TEXT
+    }
+}
+
 impl PartialEq for Args<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.into_iter().eq(*other)
@@ -67,21 +103,16 @@ impl<'a> Iterator for Unpacking<'a> {
     type Item = (&'a str, Value<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (&[kind, key_length], rest) = self.0.split_first_chunk()?;
-        let (key, rest) = rest.split_at_checked(key_length.into())?;
-        let (&word, rest) = rest.split_first_chunk()?;
-        let word = u64::from_le_bytes(word);
-        let text_length = if kind == TEXT { word.try_into().ok()? } else { 0 };
-        let (text, rest) = rest.split_at_checked(text_length)?;
-        let value = match kind {
+        let mut rest = self.0;
+        let entry @ Entry { head, word, text } = Entry::take(&mut rest)?;
+        let value = match head[0] {
+            _ if entry.is_signed() => Value::Signed(word as i64),
             1 => Value::Bool(word != 0),
-            2 => Value::Signed(word as i64),
             3 => Value::Unsigned(word),
             4 => Value::Float(f64::from_bits(word)),
-            TEXT => Value::Text(str::from_utf8(text).ok()?),
-            _ => return None,
+            _ => Value::Text(str::from_utf8(text).ok()?),
         };
-        let key = str::from_utf8(key).ok()?;
+        let key = str::from_utf8(&head[2..]).ok()?;
         self.0 = rest;
         Some((key, value))
     }
@@ -131,7 +162,7 @@ impl ArgsWriter {
     pub fn push(&mut self, key: &str, value: Value<'_>) {
         let (kind, word) = match value {
             Value::Bool(value) => (1, value.into()),
-            Value::Signed(value) => (2, value as u64),
+            Value::Signed(value) => (SIGNED, value as u64),
             Value::Unsigned(value) => (3, value),
             Value::Float(value) => (4, value.to_bits()),
             Value::Text(text) => return self.push_text(key, |out| out.write_str(text)),

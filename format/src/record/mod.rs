@@ -8,6 +8,8 @@ mod args;
 mod dictionary;
 mod span;
 
+#[cfg(feature = "native")]
+pub(crate) use args::Entry;
 pub use args::{Args, ArgsWriter, Value};
 pub use dictionary::Dictionary;
 pub use span::{Details, Kind, NO_CALL, Queued, Span, Work};

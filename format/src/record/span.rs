@@ -215,7 +215,7 @@ impl Details {
     }
 
     /// Undoes [`Self::to_numbers`]. Gives nothing if the numbers run out, or the kind is unknown.
-    #[inline]
+    #[inline(always)]
     pub fn from_numbers(start: u64, mut next: impl FnMut() -> Option<u64>) -> Option<Self> {
         let flags = next()?;
         let has = |flag: u64| flags & flag != 0;

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use opscope_format::record::Work;
+
 use super::values::{Argument, Quantity};
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
 use crate::catalog::{NameId, names};
-use crate::record::{Busy, Recorder};
+use crate::record::{Busy, Recorder, Token};
 use crate::{session, vendor};
 
 /// Takes the arguments and the work of one call of an object.
@@ -26,6 +28,7 @@ pub struct Details<'a> {
     recorder: Option<&'a mut Recorder>,
     name: Option<NameId>,
     shown: Option<NameId>,
+    work: Work,
     is_timed: bool,
     /// Whether an argument chooses its row.
     is_split: bool,
@@ -70,21 +73,24 @@ impl Described<'_> {
     }
 }
 
-/// Evaluates a scope's details for a recorder that is ready for them, and gives its name unless the
-/// filter leaves that out. `name` is the site's, if it has one.
-#[inline(always)]
-pub(super) fn describe_quickly(
-    recorder: &mut Recorder,
-    site: &'static Site,
-    name: Option<NameId>,
-    describe: &mut dyn FnMut(&mut Details<'_>),
-) -> Option<NameId> {
-    recorder.payload.clear();
-    let (has_trace, recorder) = (recorder.has_trace(), Some(recorder));
-    let mut details =
-        Details { site, recorder, name, shown: None, is_timed: true, is_split: false, has_trace };
-    describe(&mut details);
-    details.name
+impl<'a> Details<'a> {
+    /// For a recorder that is ready for details. `name` is the site's, if it has one.
+    #[inline(always)]
+    pub(super) fn of_ready(
+        recorder: &'a mut Recorder,
+        site: &'static Site,
+        name: Option<NameId>,
+    ) -> Self {
+        recorder.payload.args.clear();
+        let (has_trace, recorder, work) = (recorder.has_trace(), Some(recorder), Work::default());
+        Self { site, recorder, name, shown: None, work, is_timed: true, is_split: false, has_trace }
+    }
+
+    /// Opens the scope, unless the filter leaves its name out.
+    #[inline(always)]
+    pub(super) fn open(&mut self) -> Option<Token> {
+        self.recorder.as_mut()?.open_with_work(self.name?, &self.work)
+    }
 }
 
 /// Evaluates a call's details and hands it to `take`, unless nothing wants it.
@@ -125,9 +131,12 @@ fn gather<'a>(
     };
     let shown = site.id().filter(|_| is_watched);
     let has_trace = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
-    let mut details = Details { site, recorder, name, shown, is_timed, is_split: false, has_trace };
+    let work = Work::default();
+    let mut details =
+        Details { site, recorder, name, shown, work, is_timed, is_split: false, has_trace };
     details.look_for_split();
     describe(&mut details);
+    details.recorder.iter_mut().for_each(|recorder| recorder.payload.work = details.work);
     if details.is_split && is_timed {
         let named = details.recorder.as_mut().zip(details.name);
         details.name = named.map(|(recorder, name)| recorder.variant_of(name));
@@ -179,17 +188,13 @@ impl Details<'_> {
     /// The call's floating-point operations, as any integer or float.
     #[inline]
     pub fn flops(&mut self, flops: impl Quantity) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.payload.work.flops = flops.amount();
-        }
+        self.work.flops = flops.amount();
     }
 
     /// The bytes that the call moves, as any integer or float.
     #[inline]
     pub fn bytes(&mut self, bytes: impl Quantity) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.payload.work.bytes = bytes.amount();
-        }
+        self.work.bytes = bytes.amount();
     }
 
     /// An argument that is a number, a `bool` or text.

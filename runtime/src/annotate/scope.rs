@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::Gated;
-use super::details::{Described, Details, describe_quickly, no_details, with_details};
+use super::details::{Described, Details, no_details, with_details};
 use crate::catalog::NameId;
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
 use crate::record::{Busy, Recorder, Token, local, mirror};
@@ -79,9 +79,10 @@ fn open_with_details(
         drop(busy);
         return open_in_general(site, describe);
     };
-    let name =
-        describe_quickly(recorder, site, (state != UNNAMED).then_some(NameId(state)), describe)?;
-    recorder.try_open_described(name).or_else(|| recorder.open(name))
+    let mut details =
+        Details::of_ready(recorder, site, (state != UNNAMED).then_some(NameId(state)));
+    describe(&mut details);
+    details.open()
 }
 
 /// Opens the scope of a site with no details. Idle, it is one load and one branch.
@@ -99,18 +100,13 @@ pub fn enter(site: &'static Site) -> Scope {
 
 /// Opens the scope of any site.
 #[inline(always)]
-pub fn enter_with(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
+pub fn enter_with(site: &'static Site, mut describe: impl FnMut(&mut Details<'_>)) -> Scope {
     Scope::new(|| {
         if site.state() == IDLE {
             return None;
         }
         std::hint::cold_path();
-        let mut describe = Some(describe);
-        open_with_details(site, &mut |details| {
-            if let Some(describe) = describe.take() {
-                describe(details);
-            }
-        })
+        open_with_details(site, &mut describe)
     })
 }
 

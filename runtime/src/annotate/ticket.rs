@@ -61,7 +61,10 @@ impl Ticket {
             session::start_from_environment();
             Some(busy.recorder()?.hand_off(step))
         }
-        Self { contents: Gated::new(|| hand_off(step)), tag: Gated::new(|| Some(tags::current())) }
+        // With no recording there is nothing to fetch, and copying that would cost more than all the rest.
+        let contents =
+            if session::may_record() { Gated::new(|| hand_off(step)) } else { Gated::EMPTY };
+        Self { contents, tag: Gated::new(|| Some(tags::current())) }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without

@@ -48,7 +48,9 @@ impl Event {
     /// As [`Event::enter`], with arguments and work. `describe` runs only if the call is timed.
     #[inline]
     pub fn enter_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
-        self.0.site().map_or_else(idle_scope, |site| enter_with(site, if_timed(describe)))
+        let mut once = Some(if_timed(describe));
+        let describe = |call: &mut Details<'_>| once.take().into_iter().for_each(|it| it(call));
+        self.0.site().map_or_else(idle_scope, |site| enter_with(site, describe))
     }
 
     /// Begins a call that runs in stretches, as [`async_scope!`](crate::async_scope) does.

@@ -114,7 +114,12 @@ impl Recorder {
             let Payload { work, args, .. } = payload.unwrap_or(&none);
             let began_on = if began_on == self.thread.id { 0 } else { began_on };
             let details = Details { call: id, parent, began_on, work: *work, ..details };
-            self.emit_span(Times { path: node.path, start, end: start + elapsed }, &details, args);
+            self.note_cut(args);
+            self.emit_span(
+                Times { path: node.path, start, end: start + elapsed },
+                &details,
+                args.args(),
+            );
         }
     }
 

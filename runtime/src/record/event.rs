@@ -197,19 +197,18 @@ impl<'a> Event<'a> {
         3 + numbers + arg_words
     }
 
-    /// The span, if it is one with no details. Nearly all events are.
+    /// Hands the event to `take` if it is a span, as nearly all are.
     #[inline(always)]
-    pub(crate) fn as_plain_span(&self, thread: Thread) -> Option<Span<'a>> {
-        (self.tag == Tag::Span && self.numbers.is_empty()).then(|| self.as_span(thread, None))
-    }
-
-    #[inline(always)]
-    fn as_span<'b>(&self, thread: Thread, details: Option<&'b Details>) -> Span<'b>
-    where
-        'a: 'b,
-    {
+    pub(crate) fn with_span(&self, thread: Thread, take: impl FnOnce(&Span<'_>)) -> Option<()> {
+        let (mut numbers, details) = (self.numbers.iter().copied(), &mut None);
+        if self.tag != Tag::Span {
+            return None;
+        } else if !self.numbers.is_empty() {
+            *details = Details::from_numbers(self.start, || numbers.next());
+        }
         let &Self { id, start, end, args, .. } = self;
-        Span { thread, path: id, start, end, details, args: Args(args) }
+        take(&Span { thread, path: id, start, end, details: details.as_ref(), args: Args(args) });
+        Some(())
     }
 
     /// Hands the event to `take` as a typed record.
@@ -218,10 +217,7 @@ impl<'a> Event<'a> {
         let mut numbers = self.numbers.iter().copied();
         let counter = |value| Record::Counter(Counter { thread, name, time, value });
         match self.tag {
-            Tag::Span => {
-                let details = Details::from_numbers(self.start, || numbers.next());
-                take(&Record::Span(self.as_span(thread, details.as_ref())));
-            }
+            Tag::Span => _ = self.with_span(thread, |span| take(&Record::Span(*span))),
             Tag::IntCounter => take(&counter(Number::Int(self.end as i64))),
             Tag::FloatCounter => take(&counter(Number::Float(f64::from_bits(self.end)))),
             Tag::Marker => {
@@ -244,7 +240,7 @@ impl<'a> Event<'a> {
 #[derive(Default)]
 pub(super) struct Scratch {
     numbers: Numbers,
-    args: Vec<u8>,
+    args: Vec<[u8; 8]>,
 }
 
 /// Reads the next event.
@@ -265,10 +261,10 @@ pub(super) fn decode<'a>(
     for _ in 0..header >> NUMBERS_SHIFT & 0x1f {
         scratch.numbers.push(words.next()?);
     }
-    scratch.args.clear();
-    for _ in 0..header >> ARGS_SHIFT {
-        scratch.args.extend_from_slice(&words.next()?.to_le_bytes());
+    scratch.args.resize((header >> ARGS_SHIFT) as usize, [0; 8]);
+    for bytes in &mut scratch.args {
+        *bytes = words.next()?.to_le_bytes();
     }
-    let (numbers, args) = (scratch.numbers.as_slice(), &*scratch.args);
+    let (numbers, args) = (scratch.numbers.as_slice(), scratch.args.as_flattened());
     Some(Event { tag, id: header as u32, start, end, numbers, args })
 }

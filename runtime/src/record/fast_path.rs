@@ -4,15 +4,16 @@
 //! of call ids, or to count cut arguments. Where it would need more, it changes nothing and leaves
 //! the scope to the general path in `scopes`.
 //!
-//! A plain scope has a name and nothing else. A described one may also have work, arguments and a
-//! ticket's waits, which its frame keeps until it closes.
+//! A plain scope has a name and nothing else. A scope with work holds that in its frame, and its
+//! arguments beside it. A described one may also have a ticket's waits, an id and a parent.
 
-use opscope_format::record::{Details, Kind, NO_CALL};
+use opscope_format::record::{Args, Details, Kind, NO_CALL, Work};
 
 use super::event::{self, Times};
 use super::mode::Mode;
 use super::place::Place;
-use super::scopes::{Closing, Opening};
+use super::scopes::Opening;
+use super::statistics::ShortWork;
 use super::{Recorder, Token};
 use crate::catalog::NameId;
 
@@ -29,7 +30,7 @@ impl Recorder {
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
         let child = self.children.get(self.stack.top().place.key(), name)?;
         let (node, before) = self.statistics.enter(child.lines);
-        self.stack.push_shallow(Place::Timed(node), before, now)
+        self.stack.push_shallow(Place::Timed(node), before, |_| now())
     }
 
     /// `token` is a plain frame's own, or matches no frame.
@@ -63,57 +64,105 @@ impl Recorder {
     /// and has no rules that might single the call out.
     #[inline(always)]
     pub(crate) fn is_ready_for_details(&self) -> bool {
-        Mode::now() == self.fast_mode && self.thread_rules.is_none()
+        Mode::now() == self.details_mode
     }
 
-    /// Opens a plain scope on any clock.
+    /// Opens a scope that has no details, on any clock, or under a ticket.
     #[inline(always)]
     pub(crate) fn try_open_on_any_clock(&mut self, name: u32) -> Option<Token> {
         let clock = self.clock();
-        let token =
-            (Mode::now() == self.fast_mode).then(|| self.try_open_plain(name, || clock.now()))?;
-        Some(token?.on(clock))
+        if Mode::now() != self.fast_mode {
+            None
+        } else if self.stack.top().place.hides_children() {
+            self.payload.clear();
+            self.try_open_described(name)
+        } else {
+            Some(self.try_open_plain(name, || clock.now())?.on(clock))
+        }
     }
 
-    /// Opens a scope with what has been put in `payload`. The recorder is ready for details.
+    /// Opens a scope with this work, and the arguments in `payload`. The recorder is ready for details.
     #[inline(always)]
-    pub(crate) fn try_open_described(&mut self, name: NameId) -> Option<Token> {
-        let (top, clock) = (&self.stack.top().place, self.clock());
-        if top.hides_children() {
-            return self.try_open_on_ticket(name);
-        }
-        let child = self.children.get(top.key(), name.0)?;
-        let (lines, is_plain) = (child.lines, self.payload.is_empty());
-        if !is_plain {
-            let kept = self
-                .frame_details
-                .get_mut(self.stack.depth() + 1)
-                .filter(|_| self.stack.has_shallow_room())?;
-            kept.opening = Opening::default();
-            (kept.parent, kept.queued, kept.closing) = (NO_CALL, None, Closing::Nested);
-            kept.payload.take_from(&mut self.payload);
+    pub(crate) fn open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
+        self.try_open_with_work(name, work).or_else(|| self.open_with_any_work(name, work))
+    }
+
+    #[inline(always)]
+    fn try_open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
+        let (work, clock) = (ShortWork::of(work)?, self.clock());
+        let lines = self.children.get(self.stack.top().place.key(), name.0)?.lines;
+        let has_args = !self.payload.args.args().0.is_empty();
+        if has_args {
+            let kept = self.frame_details.get_mut(self.stack.depth() + 1);
+            let kept = kept.filter(|_| self.stack.has_shallow_room())?;
+            std::mem::swap(&mut kept.payload.args, &mut self.payload.args);
         }
         let (node, before) = self.statistics.enter(lines);
-        let token = self.stack.push_shallow(Place::Timed(node), before, || clock.now())?;
-        Some(if is_plain { token.on(clock) } else { token.described() })
+        let token = self.stack.push_shallow(Place::Timed(node), before, |frame| {
+            frame.set_work(work, has_args);
+            clock.now()
+        });
+        Some(token?.with_work())
     }
 
-    /// The same, for a scope that takes a ticket's waits, or names the ticket's call as its parent.
     #[inline(never)]
-    fn try_open_on_ticket(&mut self, name: NameId) -> Option<Token> {
+    fn open_with_any_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
+        self.payload.work = *work;
+        self.try_open_described(name.0).or_else(|| self.open(name))
+    }
+
+    /// Closes a frame whose token has work.
+    #[inline(always)]
+    pub(super) fn close_with_work(&mut self, token: Token) {
+        let (end, frame) = (self.clock().now(), self.stack.top());
+        let lines = frame.place.lines();
+        let timing =
+            frame.is_with_work(token).then(|| self.stack.plain_timing(frame, end)).flatten();
+        let close =
+            |&timing: &_| self.statistics.try_close(lines, || frame.before(), timing).is_some();
+        let Some(timing) = timing.filter(close) else {
+            std::hint::cold_path();
+            self.close_in_general(token, Some(end));
+            return;
+        };
+        self.statistics.add_short_work(lines, frame.work());
+        if timing.duration >= self.min_ticks {
+            self.draw_with_work(timing.duration);
+        }
+        self.stack.pop(timing.own);
+    }
+
+    #[inline(never)]
+    fn draw_with_work(&mut self, duration: u64) {
+        let (frame, span) = (self.stack.top(), self.top_span(duration));
+        let details = Details { work: frame.work().widen(), ..Details::default() };
+        if frame.has_args.get() != 0 {
+            self.emit_frame(self.stack.depth(), span, &details);
+        } else {
+            self.emit_span(span, &details, Args::default());
+        }
+    }
+
+    /// Opens a scope with what has been put in `payload`. Under a ticket, it takes the ticket's waits
+    /// and names its call as the parent.
+    #[inline(never)]
+    fn try_open_described(&mut self, name: u32) -> Option<Token> {
         let (depth, clock) = (self.stack.depth() + 1, self.clock());
-        let &child = self.children.get(self.stack.path().key(), name.0)?;
+        let &child = self.children.get(self.stack.path().key(), name)?;
         if !self.stack.has_shallow_room() || depth >= self.frame_details.len() {
             return None;
         }
-        let (queued, parent, call) = self.take_from_ticket();
+        let (queued, parent, call) = match self.stack.top().place.hides_children() {
+            true => self.take_from_ticket(),
+            false => (None, NO_CALL, NO_CALL),
+        };
         let kept = &mut self.frame_details[depth];
         kept.opening = Opening { kind: Kind::Scope, call, is_hidden: false };
-        (kept.parent, kept.queued, kept.closing) = (parent, queued, Closing::Carried);
+        (kept.parent, kept.queued, kept.is_fast) = (parent, queued, true);
         kept.payload.take_from(&mut self.payload);
         let (node, before) = self.statistics.enter(child.lines);
         let token =
-            self.stack.push_shallow(Place::Timed(node), before, || clock.now())?.described();
+            self.stack.push_shallow(Place::Timed(node), before, |_| clock.now())?.described();
         if call != NO_CALL {
             self.run_call(Some(token), call);
         }
@@ -125,13 +174,13 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn close(&mut self, token: Token) -> u64 {
         let (frame, clock) = (self.stack.top(), self.clock());
-        if !frame.is(token.of_frame()) {
+        if !frame.is(token.of_frame()) || token.has_work() {
             return self.close_in_general(token, None);
         } else if !token.is_described() {
             return self.close_plain_on_any_clock(token);
         }
         let kept = match (frame.place(), self.frame_details.get(self.stack.depth())) {
-            (Place::Timed(_), Some(kept)) if kept.closing != Closing::General => kept,
+            (Place::Timed(_), Some(kept)) if kept.is_fast => kept,
             (Place::Untimed(_), _) => return self.close_untimed(token),
             _ => return self.close_in_general(token, None),
         };
@@ -143,11 +192,7 @@ impl Recorder {
             return self.close_in_general(token, Some(end));
         }
         self.statistics.add_work(frame.place.lines(), &kept.payload.work);
-        if kept.closing == Closing::Carried {
-            self.close_carried(token, timing.duration);
-        } else if timing.duration >= self.min_ticks {
-            self.draw_nested(timing.duration);
-        }
+        self.finish_described(token, timing.duration);
         self.stack.pop(timing.own);
         0
     }
@@ -160,23 +205,15 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn draw_nested(&mut self, duration: u64) {
-        let depth = self.stack.depth();
-        let details =
-            Details { work: self.frame_details[depth].payload.work, ..Details::default() };
-        self.emit_frame(depth, self.top_span(duration), &details);
-    }
-
-    #[inline(never)]
     fn close_untimed(&mut self, token: Token) -> u64 {
         self.stack.pop(0);
         self.leave_frame(token);
         0
     }
 
-    /// The rest of closing a described scope that a ticket has carried here.
-    #[inline(never)]
-    fn close_carried(&mut self, token: Token, duration: u64) {
+    /// The rest of closing a described scope.
+    #[inline(always)]
+    fn finish_described(&mut self, token: Token, duration: u64) {
         let depth = self.stack.depth();
         let kept = &self.frame_details[depth];
         let (call, parent, queued, work) =

@@ -47,7 +47,20 @@ pub(crate) fn close(token: Token) {
 // landing pad, and lets one of them reach another by a plain jump.
 #[inline(never)]
 extern "C" fn close_flagged(token: Token) {
+    if token.has_work() { close_with_work(token) } else { close_described(token) }
+}
+
+#[inline(never)]
+extern "C" fn close_described(token: Token) {
     close_any(token);
+}
+
+#[inline(never)]
+extern "C" fn close_with_work(token: Token) {
+    with_recorder(
+        #[inline(always)]
+        |recorder| recorder.close_with_work(token),
+    );
 }
 
 #[inline(never)]

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use opscope_format::record::{ArgsWriter, Details, MarkerScope, Thread};
+use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 use opscope_format::totals::CounterTotals;
 
 use super::activity::Call;
@@ -45,6 +45,8 @@ pub(crate) struct Recorder {
     /// The same, but never unless the clock is the processor's counter. One comparison then tells a
     /// plain scope all that it needs to know.
     pub(super) counter_mode: Mode,
+    /// The same as `fast_mode`, but never if the recording has rules, which may single a call out.
+    pub(super) details_mode: Mode,
     pub(super) stack: Stack,
     pub(super) children: Children,
     pub(super) statistics: Arena,
@@ -92,6 +94,7 @@ impl Recorder {
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
             counter_mode: Mode::NEVER,
+            details_mode: Mode::NEVER,
             stack,
             children: Children::new(),
             statistics,
@@ -123,6 +126,7 @@ impl Recorder {
         self.fast_mode = if is_fast { Mode::timing(self.epoch) } else { Mode::NEVER };
         let has_counter = matches!(self.clock, Clock::Counter);
         self.counter_mode = if has_counter { self.fast_mode } else { Mode::NEVER };
+        self.details_mode = if self.thread_rules.is_none() { self.fast_mode } else { Mode::NEVER };
     }
 
     #[inline(always)]
@@ -255,21 +259,21 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn note_cut(&self, args: &ArgsWriter) {
+    pub(super) fn note_cut(&self, args: &ArgsWriter) {
         if args.is_cut() {
             std::hint::cold_path();
             self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
         }
     }
 
-    /// Draws a span that was on no stack, or that never ended.
-    #[inline]
-    pub(super) fn emit_span(&mut self, span: event::Times, details: &Details, args: &ArgsWriter) {
-        self.note_cut(args);
-        let args = args.args();
-        self.write_event(event::most_span_words(args), |it| {
-            event::encode_span(it, span, details, args)
-        });
+    /// Draws a span whose arguments no frame keeps.
+    #[inline(always)]
+    pub(super) fn emit_span(&mut self, span: event::Times, details: &Details, args: Args<'_>) {
+        self.write_event(
+            event::most_span_words(args),
+            #[inline(always)]
+            |it| event::encode_span(it, span, details, args),
+        );
     }
 
     /// Draws the frame at `depth`, with the arguments that it keeps.
@@ -339,7 +343,7 @@ impl Recorder {
         for open in self.state.open_scopes() {
             if self.has_trace {
                 let (span, details) = open.unfinished(end);
-                self.emit_span(span, &details, &ArgsWriter::default());
+                self.emit_span(span, &details, Args::default());
             }
             self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
         }

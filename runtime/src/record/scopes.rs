@@ -71,17 +71,6 @@ pub(super) struct Opening {
     pub(super) is_hidden: bool,
 }
 
-/// What it takes to close a frame that is not plain.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Closing {
-    #[default]
-    General,
-    /// The fast path, for a scope that has only work and arguments.
-    Nested,
-    /// The fast path, for a scope that may also have waits, an id and a parent.
-    Carried,
-}
-
 /// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
@@ -89,7 +78,8 @@ pub(super) struct FrameDetails {
     pub(super) opening: Opening,
     pub(super) parent: u64,
     pub(super) queued: Option<Queued>,
-    pub(super) closing: Closing,
+    /// Whether the fast path may close it.
+    pub(super) is_fast: bool,
     probes: Option<Probes>,
 }
 
@@ -185,9 +175,8 @@ impl Recorder {
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
         let kept = &mut self.frame_details[depth];
-        let is_fast =
+        kept.is_fast =
             opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
-        kept.closing = if is_fast { Closing::Carried } else { Closing::General };
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
         kept.payload.take_from(&mut self.payload);
         let token = self.push(place).map(Token::described);
@@ -267,10 +256,18 @@ impl Recorder {
         if !place.is_untimed() {
             let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
             if !token.is_described() {
-                // A plain frame keeps nothing, and what lies at its depth is an earlier frame's.
+                // Its details are an earlier frame's, but for any arguments that it has put there.
                 self.frame_details
                     .resize_with(self.frame_details.len().max(depth + 1), Default::default);
-                self.frame_details[depth] = FrameDetails::default();
+                let earlier = std::mem::take(&mut self.frame_details[depth]);
+                if token.has_work() {
+                    let (frame, kept) =
+                        (&self.stack.frames()[depth], &mut self.frame_details[depth]);
+                    kept.payload.work = frame.work().widen();
+                    if frame.has_args.get() != 0 {
+                        kept.payload.args = earlier.payload.args;
+                    }
+                }
             } else if depth < top {
                 self.pass_on_probes(depth);
             }

@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::clock::Clock;
 use super::place::{Place, PlaceCell};
 use super::single_writer::SingleWriterU64;
-use super::statistics::TotalsBefore;
+use super::statistics::{ShortWork, TotalsBefore};
 use crate::catalog::PathId;
 use crate::limits;
 
-/// What a guard holds. Frames are numbered in eights, and each stack has a range of 2^37. The
+/// What a guard holds. Frames are numbered in sixteens, and each stack has a range of 2^36. The
 /// guard of a plain scope on the processor's counter holds just that number, and so one comparison
 /// sends it down the shortest way. Any other adds a flag.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -26,11 +26,19 @@ const DESCRIBED: u64 = 1;
 const SHOWN: u64 = 2;
 /// The frame is plain, on another clock.
 const OTHER_CLOCK: u64 = 4;
+/// The frame would be plain but for its work, which it holds itself, and its arguments.
+const WITH_WORK: u64 = 8;
+const STEP: u64 = 16;
 
 impl Token {
     #[inline(always)]
     pub(super) fn described(self) -> Self {
         Self(self.0 | DESCRIBED)
+    }
+
+    #[inline(always)]
+    pub(super) fn with_work(self) -> Self {
+        Self(self.0 | WITH_WORK)
     }
 
     /// The guard's token for a plain frame on this clock.
@@ -42,19 +50,26 @@ impl Token {
     /// Without its flags.
     #[inline(always)]
     pub(super) fn of_frame(self) -> Self {
-        NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK)).map_or(self, Self)
+        NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK | WITH_WORK)).map_or(self, Self)
     }
 
     /// Differs from those of the thread's other shown scopes, of which `last` is the newest.
     pub(super) fn shown_after(last: Option<Self>) -> Self {
         Self(
-            last.map_or(NonZeroU64::MIN.saturating_add(SHOWN - 1), |last| last.0.saturating_add(8)),
+            last.map_or(NonZeroU64::MIN.saturating_add(SHOWN - 1), |last| {
+                last.0.saturating_add(STEP)
+            }),
         )
     }
 
     #[inline(always)]
     pub(super) fn has_flags(self) -> bool {
-        self.0.get() & (DESCRIBED | SHOWN | OTHER_CLOCK) != 0
+        !self.0.get().is_multiple_of(STEP)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_work(self) -> bool {
+        self.0.get() & WITH_WORK != 0
     }
 
     #[inline]
@@ -80,9 +95,32 @@ pub(super) struct Frame {
     /// See [`TotalsBefore`].
     pub(super) path_total: SingleWriterU64,
     pub(super) row_total: SingleWriterU64,
+    /// These three count only if its token has work. They are that [`ShortWork`], and whether the
+    /// frame's details hold its arguments.
+    pub(super) has_args: SingleWriterU64,
+    flops: SingleWriterU64,
+    bytes: SingleWriterU64,
 }
 
 impl Frame {
+    #[inline(always)]
+    pub(super) fn work(&self) -> ShortWork {
+        ShortWork { flops: self.flops.get(), bytes: self.bytes.get() }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_work(&self, work: ShortWork, has_args: bool) {
+        self.flops.set(work.flops);
+        self.bytes.set(work.bytes);
+        self.has_args.set(has_args.into());
+    }
+
+    /// As [`Self::is`], for a token that has work.
+    #[inline(always)]
+    pub(super) fn is_with_work(&self, token: Token) -> bool {
+        self.token.load(Relaxed) + WITH_WORK == token.0.get()
+    }
+
     #[inline(always)]
     pub(super) fn place(&self) -> Place {
         self.place.get()
@@ -113,6 +151,7 @@ impl Frame {
         self.covered.set(other.covered.get());
         self.path_total.set(other.path_total.get());
         self.row_total.set(other.row_total.get());
+        self.set_work(other.work(), other.has_args.get() != 0);
         self.token.store(other.token.load(Relaxed), Release);
     }
 }
@@ -217,13 +256,13 @@ impl Stack {
         true
     }
 
-    /// Pushes if there is room, at a depth where a span needs no details.
+    /// Pushes if there is room, at a depth where a span needs no details. `now` may add to the frame.
     #[inline(always)]
     pub(super) fn push_shallow(
         &mut self,
         place: Place,
         before: TotalsBefore,
-        now: impl FnOnce() -> u64,
+        now: impl FnOnce(&Frame) -> u64,
     ) -> Option<Token> {
         self.push_below(self.last_fast, place, before, now)
     }
@@ -235,7 +274,7 @@ impl Stack {
         before: TotalsBefore,
         now: impl FnOnce() -> u64,
     ) -> Option<Token> {
-        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, before, now)
+        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, before, |_| now())
     }
 
     /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
@@ -245,12 +284,12 @@ impl Stack {
         last: *const Frame,
         place: Place,
         before: TotalsBefore,
-        now: impl FnOnce() -> u64,
+        now: impl FnOnce(&Frame) -> u64,
     ) -> Option<Token> {
         if self.top >= last {
             return None;
         }
-        self.last_token = self.last_token.wrapping_add(8);
+        self.last_token = self.last_token.wrapping_add(STEP);
         let token = NonZeroU64::new(self.last_token)?;
         self.top = self.top.wrapping_add(1);
         let (frame, covered) = (self.top(), self.covered);
@@ -258,7 +297,7 @@ impl Stack {
         frame.row_total.set(before.row);
         frame.place.set(place);
         frame.covered.set(covered);
-        frame.start.set(now());
+        frame.start.set(now(frame));
         frame.token.store(token.get(), Release);
         Some(Token(token))
     }

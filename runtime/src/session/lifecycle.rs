@@ -57,6 +57,12 @@ pub(crate) fn first_use(site: &'static Site) {
     sites::lock().register(site, is_watched);
 }
 
+/// False if no recording runs, and the variables have had their chance to start one.
+#[inline(always)]
+pub(crate) fn may_record() -> bool {
+    !ENVIRONMENT_SEEN.load(Acquire) || super::is_recording()
+}
+
 /// Starts the recording that the variables ask for, the first time. The caller is [`Busy`].
 #[inline]
 pub(crate) fn start_from_environment() {

@@ -20,4 +20,4 @@ pub use control::{
 };
 pub(crate) use devices::driver_usage;
 pub(crate) use lease::Lease;
-pub(crate) use lifecycle::{first_use, start_from_environment};
+pub(crate) use lifecycle::{first_use, may_record, start_from_environment};

@@ -57,9 +57,12 @@ impl Definitions {
         self.calibration.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
     }
 
-    /// For a span's thread, path and times.
+    /// For a span's threads, path and times.
     #[inline(always)]
     pub(super) fn before_span(&mut self, span: &Span<'_>, sink: &mut dyn Sink) {
+        if let Some(queued) = span.details.and_then(|details| details.queued.as_ref()) {
+            self.name(queued.pusher.name, sink);
+        }
         self.time(span.end, sink);
         self.name(span.thread.name, sink);
         self.path(span.path, sink);
@@ -67,11 +70,7 @@ impl Definitions {
 
     pub(super) fn before(&mut self, record: &Record<'_>, sink: &mut dyn Sink) {
         let (thread, name, time) = match *record {
-            Record::Span(span) => {
-                let queued = span.details.and_then(|details| details.queued);
-                self.name(queued.map_or(0, |queued| queued.pusher.name), sink);
-                return self.before_span(&span, sink);
-            }
+            Record::Span(span) => return self.before_span(&span, sink),
             Record::Gpu(work) => {
                 self.path(work.owner, sink);
                 let (thread, time) = work.launch.unwrap_or_default();

@@ -239,15 +239,17 @@ impl WriterThread {
 
     #[inline(always)]
     fn take(&mut self, thread: Thread, event: &Event<'_>) {
-        match event.as_plain_span(thread) {
-            Some(span) => {
-                self.definitions.before_span(&span, &mut *self.sink);
-                if !self.is_too_short(&span) {
-                    self.sink.record(&Record::Span(span));
+        let taken = event.with_span(
+            thread,
+            #[inline(always)]
+            |span| {
+                self.definitions.before_span(span, &mut *self.sink);
+                if !self.is_too_short(span) {
+                    self.sink.record(&Record::Span(*span));
                 }
-            }
-            None => event.with_record(thread, |record| self.give(record)),
-        }
+            },
+        );
+        taken.unwrap_or_else(|| event.with_record(thread, |record| self.give(record)));
         if self.sink.output().bytes.len() >= BATCH_BYTES {
             self.write();
         }

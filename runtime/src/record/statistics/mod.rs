@@ -19,7 +19,7 @@ mod reader;
 mod writer;
 
 pub(super) use reader::{Baseline, read};
-pub(super) use writer::{Arena, Node, NodeLines, TotalsBefore};
+pub(super) use writer::{Arena, Node, NodeLines, ShortWork, TotalsBefore};
 
 use opscope_format::totals::BUCKET_BITS;
 

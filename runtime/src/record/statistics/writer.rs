@@ -76,6 +76,26 @@ pub(crate) struct TotalsBefore {
     pub(crate) row: u64,
 }
 
+/// Work whose amounts are each under 2^62, as nearly all are.
+#[derive(Clone, Copy)]
+pub(crate) struct ShortWork {
+    pub(crate) flops: u64,
+    pub(crate) bytes: u64,
+}
+
+impl ShortWork {
+    #[inline(always)]
+    pub(crate) fn of(work: &Work) -> Option<Self> {
+        let short = Self { flops: work.flops as u64, bytes: work.bytes as u64 };
+        ((work.flops | work.bytes) >> 62 == 0).then_some(short)
+    }
+
+    #[inline(always)]
+    pub(crate) fn widen(self) -> Work {
+        Work { flops: self.flops.into(), bytes: self.bytes.into() }
+    }
+}
+
 type Share = Box<dyn Fn(&Arc<[Line]>)>;
 
 pub(crate) struct Arena {
@@ -300,22 +320,30 @@ impl Arena {
         self.line(node.path_at).0[path::DETACHED].add_saturating(duration);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn add_work(&self, lines: NodeLines, work: &Work) {
+        match ShortWork::of(work) {
+            Some(work) => self.add_short_work(lines, work),
+            None => {
+                self.add_carrying(lines.row_at(), 0, work.flops);
+                self.add_carrying(lines.row_at(), 1, work.bytes);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_short_work(&self, lines: NodeLines, work: ShortWork) {
         let row = self.line_of_node(lines.row_at());
-        for (which, &amount) in [&work.flops, &work.bytes].into_iter().enumerate() {
-            let low = &row.0[row::WORK + which];
-            if amount == 0 {
-                continue;
-            }
-            let old = low.get();
-            let new = old.wrapping_add(amount as u64);
-            // While the top bit stays, the high word stays too.
-            if amount >> 62 == 0 && (old ^ new) >> 63 == 0 {
-                low.set(new);
-            } else {
-                self.add_carrying(lines.row_at(), which, amount);
-            }
+        let (flops, bytes) = (&row.0[row::WORK], &row.0[row::WORK + 1]);
+        let old = [flops.get(), bytes.get()];
+        let new = [old[0].wrapping_add(work.flops), old[1].wrapping_add(work.bytes)];
+        // While a sum's top bit stays, its high word stays too.
+        if ((old[0] ^ new[0]) | (old[1] ^ new[1])) >> 63 == 0 {
+            flops.set(new[0]);
+            bytes.set(new[1]);
+        } else {
+            self.add_carrying(lines.row_at(), 0, work.flops.into());
+            self.add_carrying(lines.row_at(), 1, work.bytes.into());
         }
     }
 

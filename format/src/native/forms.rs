@@ -1,0 +1,182 @@
+//! The details and the arguments of spans, stored by form.
+//!
+//! A span's form is its flags, and the keys and types of its arguments. All the calls of a site
+//! usually have one form. So a block states each form once, and then the numbers of its spans in
+//! columns.
+
+use super::packed::{self, Unpacker};
+use super::varint::{Cursor, Put, unzigzag, zigzag};
+use crate::names::IdMap;
+use crate::record::{Args, Details, Entry, Span};
+
+/// The most numbers in all the forms of a block.
+pub(super) const MOST_NUMBERS: usize = 1 << 20;
+
+/// Gathers the forms of a block.
+#[derive(Default)]
+pub(super) struct FormsWriter {
+    forms: Vec<Gathered>,
+    /// Indices in `forms`, by flags and keys.
+    known: IdMap<(u64, Vec<u8>), usize>,
+    /// By a path's low bits: the form that its last span had, and so probably the next.
+    guesses: [u16; 32],
+    /// Roughly the bytes that all of them take before they are packed.
+    pub(super) bytes: usize,
+}
+
+struct Gathered {
+    flags: u64,
+    /// Each argument's type, the length of its key, and the key.
+    keys: Vec<u8>,
+    spans: usize,
+    /// Span by span: the arguments' values, and then the details' fields.
+    numbers: Vec<u64>,
+    texts: Vec<u8>,
+}
+
+impl FormsWriter {
+    /// Gives the number of the span's form, which counts from 1.
+    #[inline]
+    pub(super) fn add(&mut self, span: &Span<'_>) -> u64 {
+        let (mut fields, mut count) = ([0; Details::MOST_NUMBERS], 0);
+        if let Some(details) = span.details {
+            details.to_numbers(span.start, |number| {
+                fields[count % Details::MOST_NUMBERS] = number;
+                count += 1;
+            });
+        }
+        let (flags, fields) = (fields[0], fields.get(1..count).unwrap_or_default());
+        let guess = span.path as usize % self.guesses.len();
+        let mut index = self.guesses[guess].into();
+        if !self.forms.get_mut(index).is_some_and(|form: &mut Gathered| form.add(flags, span.args))
+        {
+            index = self.find(flags, span.args);
+            self.forms[index].add(flags, span.args);
+            self.guesses[guess] = index as u16;
+        }
+        let numbers = &mut self.forms[index].numbers;
+        fields.iter().for_each(|&field| numbers.push(field));
+        self.bytes += span.args.0.len() + 8 * count;
+        index as u64 + 1
+    }
+
+    #[cold]
+    fn find(&mut self, flags: u64, mut args: Args<'_>) -> usize {
+        let entries = std::iter::from_fn(|| Entry::take(&mut args.0));
+        let keys = Vec::from_iter(entries.flat_map(|entry| entry.head).copied());
+        *self.known.entry((flags, keys)).or_insert_with_key(|(_, keys)| {
+            let (keys, numbers, texts) = (keys.clone(), Vec::new(), Vec::new());
+            self.forms.push(Gathered { flags, keys, spans: 0, numbers, texts });
+            self.forms.len() - 1
+        })
+    }
+
+    /// Appends each form as bytes with a length, and starts again.
+    pub(super) fn move_into(&mut self, out: &mut Vec<u8>) {
+        let mut column = Vec::new();
+        for Gathered { flags, keys, spans, numbers, texts } in self.forms.drain(..) {
+            let width = numbers.len() / spans;
+            out.sized(|out| {
+                out.number(flags).bytes(&keys).number(spans as u64).number(width as u64);
+                for first in 0..width {
+                    column.clear();
+                    column.extend(numbers[first..].iter().step_by(width));
+                    packed::pack(&column, out);
+                }
+                out.extend_from_slice(&texts);
+            });
+        }
+        self.known.clear();
+        self.bytes = 0;
+    }
+}
+
+impl Gathered {
+    /// Adds a span's arguments. Gives false, and adds nothing, if the span has another form.
+    #[inline(always)]
+    fn add(&mut self, flags: u64, args: Args<'_>) -> bool {
+        let before = (self.numbers.len(), self.texts.len());
+        let fits = flags == self.flags && self.add_values(args).is_some();
+        if fits {
+            self.spans += 1;
+        } else {
+            self.numbers.truncate(before.0);
+            self.texts.truncate(before.1);
+        }
+        fits
+    }
+
+    /// Stops, and gives nothing, where the keys differ.
+    #[inline(always)]
+    fn add_values(&mut self, mut args: Args<'_>) -> Option<()> {
+        let mut keys = &self.keys[..];
+        while let Some(entry) = Entry::take(&mut args.0) {
+            let known;
+            (known, keys) = keys.split_at_checked(entry.head.len())?;
+            // Keys are short, and a loop compares them sooner than a call does.
+            for (a, b) in known.iter().zip(entry.head) {
+                (a == b).then_some(())?;
+            }
+            self.numbers.push(if entry.is_signed() { zigzag(entry.word) } else { entry.word });
+            if entry.is_text() {
+                self.texts.extend_from_slice(entry.text);
+            }
+        }
+        keys.is_empty().then_some(())
+    }
+}
+
+/// One form of a block that is being read.
+pub(super) struct Form<'a> {
+    pub(super) flags: u64,
+    keys: &'a [u8],
+    spans: usize,
+    /// Column by column.
+    numbers: Vec<u64>,
+    texts: &'a [u8],
+    /// The spans that have been read.
+    given: usize,
+}
+
+impl<'a> Form<'a> {
+    /// Gives nothing if it is malformed, or has more numbers than are left in `room`.
+    pub(super) fn read(mut body: Cursor<'a>, room: &mut usize) -> Option<Self> {
+        let (flags, keys) = (body.number()?, body.bytes()?);
+        let (spans, width) = (body.id().filter(|&it| it > 0)? as usize, body.id()? as usize);
+        *room = room.checked_sub(spans.checked_mul(width.max(1))?)?;
+        let mut numbers = Vec::with_capacity(spans * width);
+        for _ in 0..width {
+            let mut column = Unpacker::new(body);
+            for _ in 0..spans {
+                numbers.push(column.next()?);
+            }
+            body = column.rest;
+        }
+        Some(Self { flags, keys, spans, numbers, texts: body.0, given: 0 })
+    }
+
+    /// The details of its next span, which begins at `start`. Its arguments are put in `args`.
+    pub(super) fn next(&mut self, start: u64, args: &mut Vec<u8>) -> Option<Details> {
+        let index = Some(self.given).filter(|&given| given < self.spans)?;
+        self.given += 1;
+        let mut numbers = self.numbers.iter().skip(index).step_by(self.spans).copied();
+        let mut keys = self.keys;
+        args.clear();
+        while let [_, length, ..] = *keys {
+            let head;
+            (head, keys) = keys.split_at_checked(2 + usize::from(length))?;
+            let mut entry = Entry { head, word: numbers.next()?, text: &[] };
+            if entry.is_signed() {
+                entry.word = unzigzag(entry.word);
+            } else if entry.is_text() {
+                (entry.text, self.texts) =
+                    self.texts.split_at_checked(entry.word.try_into().ok()?)?;
+            }
+            args.extend_from_slice(head);
+            args.extend_from_slice(&entry.word.to_le_bytes());
+            args.extend_from_slice(entry.text);
+        }
+        let mut numbers = [self.flags].into_iter().chain(numbers);
+        Details::from_numbers(start, || numbers.next())
+    }
+}
