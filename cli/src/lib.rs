@@ -2,11 +2,14 @@
 //! not a stable interface.
 
 // Each layer uses only those below it.
+mod live;
+
 mod diff;
 mod export;
 mod merge;
 mod view;
 
+mod folder;
 mod output;
 mod parts;
 mod profile;
@@ -37,6 +40,8 @@ pub use profile::Profile;
     version,
     after_help = "\
 Examples:
+  opscope run -- ./train                             run a program, and report however it ends
+  opscope top /dev/shm/job                           watch those that have that OPSCOPE_DIR
   opscope report trace.json --top 10                 what is slow
   opscope report trace.json -o report.html           a flame graph, memory and GPU time
   opscope diff main.json new.json --fail-above 10%   what got slower
@@ -56,6 +61,10 @@ enum Command {
     Diff(diff::Options),
     Merge(merge::Options),
     Export(export::Options),
+    Run(live::run::Options),
+    Top(live::top::Options),
+    Capture(live::capture::Options),
+    Serve(live::serve::Options),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:
@@ -80,6 +89,10 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Diff(options) => return diff::run(&options),
         Command::Merge(options) => merge::run(&options)?,
         Command::Export(options) => export::run(&options)?,
+        Command::Run(options) => return live::run::run(&options),
+        Command::Top(options) => live::top::run(&options)?,
+        Command::Capture(options) => live::capture::run(&options)?,
+        Command::Serve(options) => live::serve::run(&options)?,
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

@@ -28,6 +28,10 @@ impl Part {
             .map(|start| Self { recording: (host, pid, start), from_ns }))
     }
 
+    pub fn start_unix_ns(&self) -> u64 {
+        self.recording.2
+    }
+
     /// Errors are left to the reading proper.
     pub fn peek(source: &Source) -> Option<Self> {
         struct First(Option<Option<Part>>);

@@ -1,8 +1,9 @@
 //! A report, with what the command knows besides: its ranks, and memory over time.
 
 use std::hash::BuildHasher;
-use std::io::Read;
-use std::path::PathBuf;
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use opscope_format::Report;
@@ -11,6 +12,7 @@ use same_file::{Handle, is_same_file};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Collector, Options, Series};
+use crate::folder::{self, Folder};
 use crate::input::{self, Content, Source};
 use crate::parts::{self, Part};
 use crate::ranks::Rank;
@@ -128,8 +130,13 @@ impl Profile {
         if let [only] = sources {
             return Self::load_parts(&[only], options);
         }
-        let parts = match <[_; 1]>::try_from(Self::load_recordings(sources, options)?) {
-            Ok([(only, _)]) => return Ok(only),
+        Self::load_recordings(sources, options).map(Self::side_by_side)
+    }
+
+    /// Merges recordings, each of which has a name.
+    pub(crate) fn side_by_side(parts: Vec<(Self, &str)>) -> Self {
+        let parts = match <[_; 1]>::try_from(parts) {
+            Ok([(only, _)]) => return only,
             Err(parts) => parts,
         };
         // A warning names its file, unless every file has it.
@@ -151,7 +158,7 @@ impl Profile {
             merged.report.merge(&part.report);
             merged.ranks.append(&mut part.ranks);
         }
-        Ok(merged)
+        merged
     }
 }
 
@@ -168,20 +175,57 @@ fn collect(parts: &[&Source], mut collector: Collector) -> Result<(Collector, Ve
     Ok((collector, warnings))
 }
 
-/// The files named, of which at most one is standard input.
-pub(crate) fn sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+/// What a live folder is taken as.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum FolderAs {
+    /// One report, of all its recordings.
+    Report,
+    Traces,
+    TracesIfAny,
+}
+
+fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
+    let folder = Folder::read(path)?;
+    if taken_as != FolderAs::Report {
+        let traces = folder::traces(&folder, folder::Part::Whole);
+        if !traces.is_empty() {
+            return Ok(traces);
+        } else if taken_as == FolderAs::Traces {
+            bail!(
+                "{}: it has no trace: take one with `opscope capture`, or start the program with OPSCOPE_TRACE or OPSCOPE_ON_FULL=ring",
+                path.display()
+            );
+        }
+    }
+    let text: Rc<[u8]> = serde_json::to_vec(&folder.profile())?.into();
+    Ok(vec![Source::made(path.display().to_string(), move || {
+        Ok(Box::new(Cursor::new(Rc::clone(&text))))
+    })])
+}
+
+/// The files and live folders named, of which at most one is standard input.
+pub(crate) fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
     if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("standard input, `-`, can be read only once");
     }
-    Ok(paths.iter().map(|path| Source::new(path)).collect())
+    let mut sources = Vec::new();
+    for path in paths {
+        match path.is_dir() && path.as_os_str() != "-" {
+            true => sources.extend(folder_sources(path, taken_as)?),
+            false => sources.push(Source::new(path)),
+        }
+    }
+    Ok(sources)
 }
 
 /// As [`sources`], for files that are added up: one named twice would double its figures.
-pub(crate) fn distinct_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
+pub(crate) fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
     // By hash, since a handle keeps its file open, and there may be thousands.
     let (hasher, mut seen) =
         (foldhash::quality::FixedState::default(), foldhash::HashMap::default());
-    for path in paths.iter().filter(|path| path.as_os_str() != "-" && path.is_file()) {
+    for path in
+        paths.iter().filter(|path| path.as_os_str() != "-" && (path.is_file() || path.is_dir()))
+    {
         let Ok(handle) = Handle::from_path(path) else { continue };
         if let Some(earlier) = seen.insert(hasher.hash_one(handle), path)
             && is_same_file(earlier, path).unwrap_or(false)
@@ -193,7 +237,7 @@ pub(crate) fn distinct_sources(paths: &[PathBuf]) -> Result<Vec<Source>> {
             );
         }
     }
-    sources(paths)
+    sources(paths, taken_as)
 }
 
 /// A report keeps a function's module beside its name; an older trace has it in the name, and only where

@@ -13,6 +13,12 @@ pub enum Error {
     /// The call needs a recording with a trace.
     #[error("no trace is being recorded")]
     NoTrace,
+    /// `begin_trace` was called while the program's own trace was being recorded.
+    #[error("a trace is being recorded already: end it, or call `switch_trace`")]
+    AlreadyTracing,
+    /// The call needs a recording.
+    #[error("no recording is running")]
+    NoRecording,
     /// A `Timer` was started while it was running.
     #[error("it has already been started: stop it before starting it again")]
     AlreadyStarted,

@@ -1,4 +1,5 @@
-//! What opscope stores: the records of a recording, the two kinds of trace, and the report.
+//! What opscope stores: the records of a recording, the two kinds of trace, the report, and the
+//! files of a live folder.
 //!
 //! This crate has no threads and no globals, and records nothing. The runtime writes through it,
 //! and the `opscope` command reads through it.
@@ -7,6 +8,8 @@
 //! `opscope` crate re-exports it, which is why that crate pins this one's exact version.
 
 // Each layer uses only those below it.
+pub mod live;
+
 pub mod chrome;
 #[cfg(feature = "native")]
 pub mod native;

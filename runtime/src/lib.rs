@@ -49,6 +49,8 @@ mod vendor;
 
 mod catalog;
 
+mod black_box;
+
 mod limits;
 mod os;
 
@@ -76,7 +78,8 @@ pub use opscope_macros::profile_op_off as profile_op;
 pub use record::buffer::OnFull;
 pub use report::Report;
 pub use session::{
-    Config, Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
+    Config, Profiler, begin_trace, dump, end_trace, is_recording, pause, report, resume, step,
+    switch_trace, take_report,
 };
 
 /// Whether annotations are compiled in: the `enable` feature is on, and `--cfg opscope_off` is not.

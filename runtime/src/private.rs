@@ -1,4 +1,4 @@
-//! What the macros' expansions name. It is not part of the API, and changes with any release.
+//! What the macros' expansions and the bindings name. It is not part of the API, and changes with any release.
 
 pub use core::any::type_name;
 pub use core::module_path;
@@ -21,6 +21,7 @@ pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::general_path_uses;
+pub use crate::session::{parse_switch, parse_time, set_option};
 pub use opscope_format::record::MarkerScope;
 
 /// The type of a constant name.

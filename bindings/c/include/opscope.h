@@ -176,6 +176,12 @@ int opscope_dump(void);
 // Completes the trace file and goes on in a new one.
 int opscope_switch_trace(opscope_string path);
 
+// Begins a trace in a recording that keeps only statistics.
+int opscope_begin_trace(opscope_string path);
+
+// Completes the trace file. The statistics go on.
+int opscope_end_trace(void);
+
 // Stops timing new scopes on all threads, or with 0 goes on. It does not nest or take a lock.
 int opscope_pause(int paused);
 

@@ -61,6 +61,18 @@ pub extern "C" fn opscope_switch_trace(path: opscope_string) -> c_int {
     call(|| Ok(opscope::switch_trace(path.path("path")?)?))
 }
 
+/// Begins a trace in a recording that keeps only statistics.
+#[unsafe(no_mangle)]
+pub extern "C" fn opscope_begin_trace(path: opscope_string) -> c_int {
+    call(|| Ok(opscope::begin_trace(path.path("path")?)?))
+}
+
+/// Completes the trace file. The statistics go on.
+#[unsafe(no_mangle)]
+pub extern "C" fn opscope_end_trace() -> c_int {
+    call(|| Ok(opscope::end_trace()?))
+}
+
 /// Stops timing new scopes on all threads, or with 0 goes on. It does not nest or take a lock.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_pause(paused: c_int) -> c_int {

@@ -20,13 +20,14 @@ from ._native import (
     Task,
     __version__,
     dump,
+    end_trace,
     is_recording,
     metric_names,
     pause,
     resume,
     step,
 )
-from ._recording import profile, report, switch_trace, take_report
+from ._recording import begin_trace, profile, report, switch_trace, take_report
 from ._report import Report
 from ._scopes import bind, scope, waiting
 
@@ -40,9 +41,11 @@ __all__ = [
     "Report",
     "Task",
     "__version__",
+    "begin_trace",
     "bind",
     "compare",
     "dump",
+    "end_trace",
     "is_recording",
     "memory",
     "metric_names",

@@ -53,6 +53,8 @@ _WORD = (_word, "a str")
 _KINDS: dict[str, tuple[Callable[[Any], str], str]] = {
     "trace": _PATH,
     "report": _PATH,
+    "dir": _PATH,
+    "dump_on": _WORD,
     "filename": _PATH,
     "gpu_memory_profile_filename_prefix": _PATH,
     "filter": (_list, "a str or a list of str"),

@@ -26,6 +26,8 @@ class profile:
     trace: the trace's path, with `{pid}`, `{rank}` and `{host}` filled in. Its extension chooses
         the format. None keeps statistics only.
     report: a path for the report, which ends in .json, .csv or .txt; "-" prints it on stderr.
+    dir: a live folder, in which the recording outlives the process and can be watched from outside.
+    dump_on: with a ring, writes it out after a slow call, as `"request > 200ms"`.
     filter: globs on `name` or `domain:name`, in a list or with commas between; `-` excludes.
     split_by: a row for each value of these arguments, as `{"gemm": ["m", "n"]}`.
     metrics: any of `metric_names()` to collect around calls, as `{"gemm*": ["cpu_time"]}`.
@@ -42,6 +44,8 @@ class profile:
         trace: File | None = None,
         *,
         report: File | None = None,
+        dir: File | None = None,
+        dump_on: str | None = None,
         filter: str | list[str] | tuple[str, ...] | None = None,
         split_by: Rules | None = None,
         metrics: Rules | None = None,
@@ -59,6 +63,8 @@ class profile:
         options = {
             "trace": None if trace is None else os.fsdecode(trace),
             "report": None if report is None else os.fsdecode(report),
+            "dir": None if dir is None else os.fsdecode(dir),
+            "dump_on": dump_on,
             "filter": filter,
             "split_by": split_by,
             "metrics": metrics,
@@ -128,6 +134,11 @@ class profile:
 def switch_trace(path: File) -> None:
     """Completes the trace file, and goes on in a new one."""
     _native.switch_trace(os.fsdecode(path))
+
+
+def begin_trace(path: File) -> None:
+    """Begins a trace in a recording that keeps only statistics."""
+    _native.begin_trace(os.fsdecode(path))
 
 
 def report() -> Report:

@@ -14,6 +14,7 @@ use crate::convert::{self, OrRaise};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
+    add_functions!(module, begin_trace, end_trace);
     module.add_class::<Profiler>()?;
     module.add_class::<Report>()
 }
@@ -51,6 +52,17 @@ fn dump(py: Python<'_>) -> PyResult<()> {
 #[pyfunction]
 fn switch_trace(py: Python<'_>, path: OsString) -> PyResult<()> {
     py.detach(|| opscope::switch_trace(path)).or_raise()
+}
+
+#[pyfunction]
+fn begin_trace(py: Python<'_>, path: OsString) -> PyResult<()> {
+    py.detach(|| opscope::begin_trace(path)).or_raise()
+}
+
+/// Completes the trace file. The statistics go on.
+#[pyfunction]
+fn end_trace(py: Python<'_>) -> PyResult<()> {
+    py.detach(opscope::end_trace).or_raise()
 }
 
 #[pyfunction]

@@ -13,7 +13,7 @@ use opscope_format::filter::Filter;
 use opscope_format::report::cautions;
 
 use crate::output::{Output, tell};
-use crate::profile::{Profile, sources, spell_alike};
+use crate::profile::{FolderAs, Profile, sources, spell_alike};
 use crate::view::write_json;
 use compare::{Comparison, Gate, Measure};
 
@@ -69,7 +69,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let filter = Filter::parse(&options.filter.join(","))?;
     let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
     let paths = [options.old.clone(), options.new.clone()];
-    let (output, sources) = (Output::new(options.output.as_deref(), &paths)?, sources(&paths)?);
+    let (output, sources) =
+        (Output::new(options.output.as_deref(), &paths)?, sources(&paths, FolderAs::Report)?);
     let (mut old, mut new) =
         (Profile::load(&sources[0])?.report, Profile::load(&sources[1])?.report);
     spell_alike(&mut [&mut old, &mut new]);

@@ -6,17 +6,18 @@ mod perfetto;
 mod strings;
 mod window;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use crate::chrome::Event;
 use crate::diff::quantity;
-use crate::input::Source;
+use crate::input::{Decoded, Source, decoded};
 use crate::merge::{Events, Timeline, survey_all, write_json};
 use crate::output::{Output, tell};
-use crate::profile::distinct_sources;
+use crate::profile::{FolderAs, distinct_sources};
 use window::{Window, Windowed};
 
 /// Write traces as Chrome JSON, Perfetto protobuf or Parquet, whole or for a time window
@@ -25,12 +26,13 @@ use window::{Window, Windowed};
 Examples:
   opscope export run.opscope -o run.pftrace                  a small file, for Perfetto
   opscope export run.opscope --from 2s --to 2.5s -o part.json
+  opscope export /dev/shm/job -o crash.json                  a live folder, up to its last span
   opscope export trace-*.json -o calls.parquet               every call of every rank, for SQL")]
 pub struct Options {
-    /// Traces; `-` is standard input
+    /// Traces or live folders; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A name that ends in .json, .json.gz, .pftrace or .parquet; `-` is JSON on standard output
+    /// A name that ends in .json, .json.gz, .pftrace, .parquet or .opscope; `-` is JSON on standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Leave out what ended before this time, such as 1.5s, counted from the timeline's start
@@ -41,10 +43,12 @@ pub struct Options {
     to: Option<u64>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 enum Format {
     Json,
     Perfetto,
     Parquet,
+    Native,
 }
 
 impl Format {
@@ -54,8 +58,9 @@ impl Format {
             _ if name == "-" || name.ends_with(".json") || name.ends_with(".json.gz") => Self::Json,
             _ if name.ends_with(".pftrace") => Self::Perfetto,
             _ if name.ends_with(".parquet") => Self::Parquet,
+            _ if name.ends_with(".opscope") => Self::Native,
             _ => bail!(
-                "{} names no format: end it in .json, .json.gz, .pftrace or .parquet",
+                "{} names no format: end it in .json, .json.gz, .pftrace, .parquet or .opscope",
                 path.display()
             ),
         })
@@ -63,35 +68,77 @@ impl Format {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let format = Format::of(&options.output)?;
-    let window = Window::new(options.from, options.to)?;
-    let output = Output::new(Some(&options.output), &options.files)?;
-    let sources = distinct_sources(&options.files)?.into_iter().map(Source::rereadable);
-    let sources = sources.collect::<Result<Vec<_>>>()?;
-    let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
-    let open = |index: usize| sources[index].open();
-    let surveys = survey_all(&names, &open)?.into_iter().zip(&names).map(|(survey, name)| {
-        survey.with_context(|| format!("{name} is a report, which has no events: export a trace"))
-    });
-    let timeline = Timeline::new(&names, surveys.collect::<Result<_>>()?, &open);
+    let (export, window) =
+        (Export::to(&options.output, &options.files)?, Window::new(options.from, options.to)?);
+    export.write(distinct_sources(&options.files, FolderAs::Traces)?, window)
+}
 
-    let windowed = match (&format, window) {
-        (Format::Parquet, _) | (_, None) => None,
-        (_, Some(window)) => Some(Windowed::new(&timeline, window)?),
-    };
-    let events: &dyn Events = match &windowed {
-        Some(windowed) => windowed,
-        None => &timeline,
-    };
-    output.write(|out| {
-        let warnings = match format {
-            Format::Json => write_json(out, events)?,
-            Format::Perfetto => perfetto::write(out, events)?,
-            Format::Parquet => parquet::write(out, &timeline, &sources, window)?,
+/// An output whose name has been checked.
+pub struct Export {
+    format: Format,
+    output: Output,
+}
+
+impl Export {
+    pub fn to(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        Ok(Self { format: Format::of(path)?, output: Output::new(Some(path), inputs)? })
+    }
+
+    pub fn write(&self, sources: Vec<Source>, window: Option<Window>) -> Result<()> {
+        let format = self.format;
+        ensure!(!sources.is_empty(), "there is no trace to write");
+        ensure!(
+            window.is_none() || format != Format::Native,
+            "a .opscope file is copied whole: choose another format for --from and --to"
+        );
+        let sources = sources.into_iter().map(Source::rereadable).collect::<Result<Vec<_>>>()?;
+        let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+        let open = |index: usize| sources[index].open();
+        let surveys = survey_all(&names, &open)?.into_iter().zip(&names).map(|(survey, name)| {
+            survey
+                .with_context(|| format!("{name} is a report, which has no events: export a trace"))
+        });
+        let timeline = Timeline::new(&names, surveys.collect::<Result<_>>()?, &open);
+
+        let windowed = match (format, window) {
+            (Format::Parquet, _) | (_, None) => None,
+            (_, Some(window)) => Some(Windowed::new(&timeline, window)?),
         };
-        warnings.iter().for_each(|warning| tell("warning", warning));
-        Ok(())
-    })
+        let events: &dyn Events = match &windowed {
+            Some(windowed) => windowed,
+            None => &timeline,
+        };
+        self.output.write(|out| {
+            let warnings = match format {
+                Format::Json => write_json(out, events)?,
+                Format::Perfetto => perfetto::write(out, events)?,
+                Format::Native => join_native(out, &timeline, &sources)?,
+                Format::Parquet => parquet::write(out, &timeline, &sources, window)?,
+            };
+            warnings.iter().for_each(|warning| tell("warning", warning));
+            Ok(())
+        })
+    }
+}
+
+/// Native files may follow each other. The recording that began first must come first.
+fn join_native(
+    out: &mut dyn Write,
+    timeline: &Timeline<'_>,
+    sources: &[Source],
+) -> Result<Vec<String>> {
+    let mut order = timeline.recordings().concat();
+    order.sort_by_key(|&index| timeline.placement(index).shift);
+    for source in order.into_iter().map(|index| &sources[index]) {
+        let Decoded::Native(mut bytes) = decoded(source.open()?)? else {
+            bail!(
+                "{} is JSON, which cannot become a .opscope file: choose another format",
+                source.name
+            );
+        };
+        std::io::copy(&mut bytes, out).with_context(|| source.name.clone())?;
+    }
+    Ok(Vec::new())
 }
 
 /// One of the texts that [`Events`] gives.

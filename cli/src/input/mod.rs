@@ -8,4 +8,4 @@ mod window;
 
 pub use document::{Content, Visitor, read};
 pub use native::{NativeReader, as_events};
-pub use source::{Source, decoded};
+pub use source::{Decoded, Source, decoded};

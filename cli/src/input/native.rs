@@ -17,7 +17,12 @@ pub fn as_events(
     reader: &mut NativeReader<'_>,
     visitor: &mut (impl Visitor + ?Sized),
 ) -> Result<()> {
-    let mut sink = AsEvents { encoder: ChromeEncoder::default(), visitor, failure: None };
+    let mut sink = AsEvents {
+        encoder: ChromeEncoder::default(),
+        first_start_unix_ns: None,
+        visitor,
+        failure: None,
+    };
     while !sink.visitor.has_enough() && reader.next_block(&mut sink)? {
         sink.failure.take().map_or(Ok(()), Err)?;
     }
@@ -26,12 +31,19 @@ pub fn as_events(
 
 struct AsEvents<'a, V: ?Sized> {
     encoder: ChromeEncoder,
+    /// Later recordings in the file are placed by the wall clock.
+    first_start_unix_ns: Option<u64>,
     visitor: &'a mut V,
     failure: Option<Error>,
 }
 
 impl<V: Visitor + ?Sized> Sink for AsEvents<'_, V> {
     fn record(&mut self, record: &Record<'_>) {
+        if let Record::Start(start) = record {
+            let ns = start.process.start_unix_ns;
+            self.encoder
+                .set_offset_ns(ns.saturating_sub(*self.first_start_unix_ns.get_or_insert(ns)));
+        }
         if self.failure.is_none() {
             self.encoder.record(record);
             self.failure = self.visit_output().err();

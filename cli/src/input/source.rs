@@ -16,12 +16,15 @@ use super::utf16::Utf16;
 /// Smaller files are read before a bar could be seen.
 const PROGRESS_BYTES: u64 = 8 << 20;
 
-/// A file or standard input.
+type Open = dyn Fn() -> io::Result<Box<dyn Read>>;
+
+/// A file, standard input, or bytes that the command has made.
 pub struct Source {
     /// What messages call it.
     pub name: String,
     path: Option<PathBuf>,
     copy: Option<NamedTempFile>,
+    made: Option<Box<Open>>,
 }
 
 impl Source {
@@ -29,11 +32,18 @@ impl Source {
     pub fn new(path: &Path) -> Self {
         let path = (path != Path::new("-")).then(|| path.to_owned());
         let name = path.as_ref().map_or("standard input".into(), |path| path.display().to_string());
-        Self { name, path, copy: None }
+        Self { name, path, copy: None, made: None }
+    }
+
+    /// `open` gives the same bytes each time.
+    pub fn made(name: String, open: impl Fn() -> io::Result<Box<dyn Read>> + 'static) -> Self {
+        Self { name, path: None, copy: None, made: Some(Box::new(open)) }
     }
 
     pub fn is_rereadable(&self) -> bool {
-        self.copy.is_some() || self.path.as_ref().is_some_and(|path| path.is_file())
+        self.copy.is_some()
+            || self.made.is_some()
+            || self.path.as_ref().is_some_and(|path| path.is_file())
     }
 
     /// Whether it is a file that can be read twice, and begins as a native trace does.
@@ -55,6 +65,9 @@ impl Source {
 
     /// The bytes as stored, with a progress bar where standard error is a terminal.
     pub fn open(&self) -> Result<Box<dyn Read>> {
+        if let Some(open) = &self.made {
+            return Ok(open()?);
+        }
         let Some(path) = self.copy.as_ref().map(NamedTempFile::path).or(self.path.as_deref())
         else {
             if io::stdin().is_terminal() {
@@ -64,9 +77,6 @@ impl Source {
         };
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        if metadata.is_dir() {
-            bail!("it is a folder: name the files in it");
-        }
         Ok(Box::new(self.progress(metadata.is_file().then_some(metadata.len())).wrap_read(file)))
     }
 

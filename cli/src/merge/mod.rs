@@ -15,7 +15,7 @@ use opscope_format::report::cautions;
 
 use crate::input::Source;
 use crate::output::{Output, tell};
-use crate::profile::{Profile, distinct_sources};
+use crate::profile::{FolderAs, Profile, distinct_sources};
 use crate::{ranks, view};
 pub use ids::Ids;
 pub use json::{warning_event, write_json};
@@ -29,7 +29,7 @@ Examples:
   opscope merge trace-*.json -o all.json.gz     one timeline, for Perfetto
   opscope merge report-*.json -o all.json       one report; prints the slowest ranks")]
 pub struct Options {
-    /// All traces, or all reports; `-` is standard input
+    /// All traces, or all reports. A live folder stands for its traces, or else for its report; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where the result goes: `.gz` compresses it, and `-` is standard output
@@ -43,7 +43,7 @@ pub fn run(options: &Options) -> Result<()> {
         let advice = "`opscope export` writes .pftrace and .parquet";
         tell("warning", &format!("the output is JSON, though its name ends in .{other}: {advice}"));
     }
-    let sources = distinct_sources(&options.files)?
+    let sources = distinct_sources(&options.files, FolderAs::TracesIfAny)?
         .into_iter()
         .map(Source::rereadable)
         .collect::<Result<Vec<_>>>()?;

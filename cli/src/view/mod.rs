@@ -1,11 +1,12 @@
 //! `opscope report`.
 
 mod folded;
-mod html;
+pub mod html;
+pub mod prometheus;
 mod select;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -15,10 +16,10 @@ use opscope_format::report::{Column, Order};
 use opscope_format::report::{cautions, column_names};
 
 use crate::output::{Output, tell};
-use crate::profile::{Profile, distinct_sources};
+use crate::profile::{FolderAs, Profile, distinct_sources};
 use crate::{analysis, ranks};
 
-/// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks or an HTML page
+/// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks, an HTML page or metrics
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -30,7 +31,7 @@ Examples:
   opscope report trace-*.json          all ranks, with the slowest for each operator
   ssh node cat trace.json.gz | opscope report -")]
 pub struct Options {
-    /// Reports, native traces or Chrome traces, plain or gzip; `-` is standard input. Several are merged
+    /// Reports, native traces or Chrome traces, plain or gzip, or live folders; `-` is standard input. Several are merged
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// [default: by the output's extension, or table]
@@ -74,6 +75,8 @@ enum Format {
     Csv,
     Folded,
     Html,
+    #[value(alias = "prom")]
+    Prometheus,
 }
 
 fn argument_name(text: &str) -> Result<String, &'static str> {
@@ -86,15 +89,16 @@ pub fn run(options: &Options) -> Result<()> {
     let filter = Filter::parse(&options.filter.join(","))?;
     let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
     let output = Output::new(options.output.as_deref(), &options.files)?;
-    let by_extension = || Format::from_str(&output.extension()?, true).ok();
-    let format = options.format.or_else(by_extension).unwrap_or(Format::Table);
+    let format = options.format.unwrap_or_else(|| Format::of(&output));
     anyhow::ensure!(
         !options.gpu || format == Format::Folded,
         "--gpu goes with --format folded; the other forms always show GPU time"
     );
-    let sources = distinct_sources(&options.files)?;
     let (from_events, split_by) = (options.from_events, options.split_by.clone());
-    let mut profile = Profile::load_all(&sources, &analysis::Options { from_events, split_by })?;
+    let analysis = analysis::Options { from_events, split_by };
+    let taken_as = if analysis.needs_events() { FolderAs::Traces } else { FolderAs::Report };
+    let sources = distinct_sources(&options.files, taken_as)?;
+    let mut profile = Profile::load_all(&sources, &analysis)?;
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);
     let order = if is_text == options.reverse { Order::Descending } else { Order::Ascending };
@@ -109,24 +113,53 @@ pub fn run(options: &Options) -> Result<()> {
     if output.is_file() || !matches!(format, Format::Table | Format::Tree) {
         cautions(report).for_each(|caution| tell("warning", &caution));
     }
-    let report = &profile.report;
-    match format {
-        Format::Table => {
-            let ranks = ranks::table(&profile);
-            let both = fmt::from_fn(|f| {
-                fmt::Display::fmt(report, f).and_then(|()| fmt::Display::fmt(&ranks, f))
-            });
-            output.display(both, options.long)
-        }
-        Format::Tree => output.display(report.tree(), options.long),
-        Format::Json => write_json(&output, &profile),
-        Format::Csv => output.write(|out| Ok(out.write_all(report.to_csv().as_bytes())?)),
-        Format::Folded => output.write(|out| folded::write(out, report, options.gpu)),
-        Format::Html => {
-            let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
-            output.write(|out| html::write(out, &profile, &names))
+    let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+    format.write(&output, &profile, &names, options.long, options.gpu)
+}
+
+impl Format {
+    fn of(output: &Output) -> Self {
+        output.extension().and_then(|it| Self::from_str(&it, true).ok()).unwrap_or(Self::Table)
+    }
+
+    fn write(
+        self,
+        output: &Output,
+        profile: &Profile,
+        names: &[&str],
+        is_long: bool,
+        by_gpu: bool,
+    ) -> Result<()> {
+        let (report, write_text) = (&profile.report, |text: String| {
+            output.write(|out| Ok(out.write_all(text.as_bytes())?))
+        });
+        match self {
+            Self::Table => output.display(table(profile), is_long),
+            Self::Tree => output.display(report.tree(), is_long),
+            Self::Json => write_json(output, profile),
+            Self::Csv => write_text(report.to_csv()),
+            Self::Folded => output.write(|out| folded::write(out, report, by_gpu)),
+            Self::Html => output.write(|out| html::write(out, profile, names)),
+            Self::Prometheus => write_text(
+                prometheus::Metrics::new(prometheus::MOST_SERIES)
+                    .render([(report, true)].into_iter(), &[]),
+            ),
         }
     }
+}
+
+/// The report's tables, and that of its ranks.
+pub fn table(profile: &Profile) -> impl fmt::Display {
+    let ranks = ranks::table(profile);
+    fmt::from_fn(move |f| {
+        fmt::Display::fmt(&profile.report, f).and_then(|()| fmt::Display::fmt(&ranks, f))
+    })
+}
+
+/// Writes a live folder's profile in the form that the file's extension names.
+pub fn write_file(path: &Path, profile: &Profile, folder: &Path) -> Result<()> {
+    let output = Output::new(Some(path), &[])?;
+    Format::of(&output).write(&output, profile, &[&folder.to_string_lossy()], false, false)
 }
 
 pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {

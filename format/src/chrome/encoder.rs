@@ -72,6 +72,16 @@ impl ChromeEncoder {
         Self { offset_ns, last_id: length, ..Self::default() }
     }
 
+    /// Goes on with a file that has had this start, and holds `length` bytes.
+    pub fn continuing(start: &Start, length: u64, offset_ns: u64) -> Self {
+        Self { pid: start.process.pid, ..Self::extending(length, offset_ns) }
+    }
+
+    /// Moves the recording that begins next to this long after the file's zero.
+    pub fn set_offset_ns(&mut self, offset_ns: u64) {
+        self.offset_ns = offset_ns;
+    }
+
     fn start(&mut self, Start { process, program, from_ns }: &Start) {
         let (out, gpu_tracks) =
             (std::mem::take(&mut self.out), std::mem::take(&mut self.gpu_tracks));

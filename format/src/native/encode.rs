@@ -99,6 +99,13 @@ impl Sink for NativeEncoder {
 }
 
 impl NativeEncoder {
+    /// Goes on with a file that has had this start, and holds so many events.
+    pub fn continuing(start: &Start, events: u64) -> Self {
+        let mut encoder = Self::default();
+        encoder.start(start);
+        Self { out: Encoded::default(), events_before: events, ..encoder }
+    }
+
     #[inline]
     fn span(&mut self, span: &Span<'_>) {
         if self.block.spans.paths.last() != Some(&span.path.into()) {
@@ -298,7 +305,7 @@ impl NativeEncoder {
         records.append(&mut block.others);
         let events = std::mem::take(&mut block.events);
         block::write(&mut self.out.bytes, records, self.events_before, events);
-        self.events_before += u64::from(events);
+        self.events_before = self.events_before.saturating_add(events.into());
         self.out.events += u64::from(events);
         block.defined_names.clear();
         block.defined_paths.clear();

@@ -62,6 +62,8 @@ struct Line<'a> {
     self_percent: Option<f64>,
     counter: Option<&'a CounterRow>,
     holder: Option<&'a Holder>,
+    /// Of an open scope. It stands in the column `elapsed_ns`.
+    age_ns: Option<u64>,
 }
 
 fn headings<T>(fields: &'static [Field<T>]) -> impl Iterator<Item = &'static str> {
@@ -74,7 +76,7 @@ fn cells<T>(fields: &'static [Field<T>], item: Option<&T>) -> impl Iterator<Item
 
 impl Report {
     /// A line for each operator, counter, kernel, holder of memory and warning; the column `kind`
-    /// says which. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    /// says which. An unfinished report also has one for each open scope. Text that a spreadsheet would run as a formula gets an apostrophe before it.
     pub fn to_csv(&self) -> String {
         let mut writer = csv::Writer::from_writer(Vec::new());
         let first = ["name", "domain", "kind"]
@@ -88,8 +90,11 @@ impl Report {
         let mut write = |name: &str, domain: &str, kind: &str, line: Line<'_>| {
             let is_blank = |column: &str| kind == "kernel" && !KERNEL_COLUMNS.contains(&column);
             let figures = headings(OPERATOR).zip(cells(OPERATOR, line.row));
-            let figures =
-                figures.map(|(column, cell)| if is_blank(column) { String::new() } else { cell });
+            let figures = figures.map(|(column, cell)| match line.age_ns {
+                Some(age_ns) if column == "elapsed_ns" => age_ns.to_string(),
+                _ if is_blank(column) => String::new(),
+                _ => cell,
+            });
             let share = line.self_percent.map(|share| format!("{share:.3}")).unwrap_or_default();
             let first = [name, domain, kind]
                 .map(spreadsheet_safe)
@@ -144,6 +149,15 @@ impl Report {
                     Line { holder: Some(holder), ..Line::default() },
                 );
             }
+        }
+        // A finished report's CSV has only the kinds of line that it has always had.
+        for scope in super::open_by_thread(self).into_iter().filter(|_| self.unfinished) {
+            write(
+                &scope.name,
+                &scope.domain,
+                "open",
+                Line { age_ns: Some(scope.age_ns), ..Line::default() },
+            );
         }
         let failures =
             self.memory.iter().flat_map(|memory| &memory.failures).map(ToString::to_string);

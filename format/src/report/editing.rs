@@ -2,7 +2,10 @@
 //!
 //! These are not methods, so that they stay out of the interface that `opscope` re-exports.
 
-use super::{Memory, Report, Row};
+use std::collections::HashSet;
+
+use super::{Memory, OpenScope, Report, Row};
+use crate::names::IdMap;
 
 /// Counts `calls` calls of `ns` each. Total and self time are the caller's to add.
 #[inline]
@@ -31,4 +34,62 @@ pub fn retain_rows(report: &mut Report, mut keep: impl FnMut(&Row) -> bool) {
         report.view.whole_tree.get_or_insert_with(|| report.paths.clone());
     }
     report.view.hidden.extend(report.rows.extract_if(.., |row| !keep(row)));
+}
+
+/// The time of all of a row's calls, recursive ones included.
+pub fn sum_ns(row: &Row) -> u64 {
+    row.sum_ns
+}
+
+/// How many of a row's calls took at most `ns`. A call within 2.4% of that may count on either side.
+pub fn calls_within(row: &Row, ns: u64) -> u64 {
+    row.histogram.calls_within(ns)
+}
+
+/// The rows of `later` with only the counts, self times and percentiles of the calls since `earlier`.
+pub fn rows_since(later: &Report, earlier: &Report) -> Vec<Row> {
+    let before: IdMap<_, _> = earlier.rows.iter().map(|row| (row.key(), row)).collect();
+    let since = |row: &Row| {
+        let mut new = row.clone();
+        if let Some(before) = before.get(&row.key()) {
+            new.count = row.count.saturating_sub(before.count);
+            new.self_ns = row.self_ns.saturating_sub(before.self_ns);
+            new.histogram = row.histogram.since(&before.histogram);
+            new.derive();
+        }
+        new
+    };
+    later.rows.iter().map(since).filter(|row| row.count > 0).collect()
+}
+
+/// Brings a periodic report up to date with `exact`, which has the host's calls and the scopes on
+/// its threads. Gives nothing if that has fewer calls, which only damage can cause.
+pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
+    let counts: IdMap<_, _> = exact.rows.iter().map(|row| (row.key(), row.count)).collect();
+    if periodic.rows.iter().any(|row| counts.get(&row.key()).copied().unwrap_or(0) < row.count) {
+        return None;
+    }
+    let mut report = Report { wall_ns: 0, ..periodic.clone() };
+    for row in &mut report.rows {
+        let Row { name, domain, module, variant, gpu_ns, gpu_self_ns, metrics, .. } =
+            std::mem::take(row);
+        *row =
+            Row { name, domain, module, variant, gpu_ns, gpu_self_ns, metrics, ..Row::default() };
+    }
+    report.paths.iter_mut().for_each(|it| (it.count, it.total_ns, it.self_ns) = (0, 0, 0));
+    report.merge(exact);
+    report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
+    report.lost.events = periodic.lost.events.max(exact.lost.events);
+    let later_ns = report.wall_ns - periodic.wall_ns;
+    for scope in periodic.open.iter().filter(|scope| scope.thread.is_none()) {
+        report
+            .open
+            .push(OpenScope { age_ns: scope.age_ns.saturating_add(later_ns), ..scope.clone() });
+    }
+    report.open.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
+    let rows = exact.rows.iter().map(|row| &row.name);
+    let reached: HashSet<_> = rows.chain(exact.open.iter().map(|scope| &scope.name)).collect();
+    report.unreached.clone_from(&periodic.unreached);
+    report.unreached.retain(|site| site.name.as_ref().is_none_or(|name| !reached.contains(name)));
+    Some(report)
 }

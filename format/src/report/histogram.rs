@@ -35,6 +35,36 @@ impl Histogram {
         Some(buckets::middle::<BITS>(bucket))
     }
 
+    /// The calls that took at most `ns`, going by their buckets' middles.
+    pub(super) fn calls_within(&self, ns: u64) -> u64 {
+        let within =
+            self.0.iter().take_while(|&(&bucket, _)| buckets::middle::<BITS>(bucket) <= ns);
+        within.map(|(_, &calls)| calls).fold(0, u64::saturating_add)
+    }
+
+    /// The calls that have come since `earlier`.
+    ///
+    /// The two may have been converted from ticks at slightly different rates. Old calls then stand
+    /// in a neighbouring bucket, so what one bucket has lost is taken from its neighbours' gains.
+    pub(super) fn since(&self, earlier: &Self) -> Self {
+        let (mut new, mut moved) = (self.0.clone(), Vec::new());
+        let take = |new: &mut BTreeMap<usize, u64>, bucket: usize, calls: u64| {
+            let taken = new.get(&bucket).map_or(0, |&has| has.min(calls));
+            new.entry(bucket).and_modify(|has| *has -= taken);
+            calls - taken
+        };
+        for (&bucket, &calls) in &earlier.0 {
+            moved.push((bucket, take(&mut new, bucket, calls)));
+        }
+        for (bucket, mut calls) in moved.into_iter().filter(|&(_, calls)| calls > 0) {
+            let mut neighbours = [bucket.wrapping_sub(1), bucket + 1];
+            neighbours.sort_by_key(|it| std::cmp::Reverse(new.get(it).copied()));
+            neighbours.into_iter().for_each(|it| calls = take(&mut new, it, calls));
+        }
+        new.retain(|_, calls| *calls > 0);
+        Self(new)
+    }
+
     fn pairs(&self) -> impl Iterator<Item = (u64, u64)> {
         self.0.iter().map(|(&bucket, &calls)| (*buckets::range::<BITS>(bucket).start(), calls))
     }
@@ -51,5 +81,19 @@ impl From<Vec<(u64, u64)>> for Histogram {
 impl From<Histogram> for Vec<(u64, u64)> {
     fn from(histogram: Histogram) -> Self {
         histogram.pairs().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_calls_that_have_moved_a_bucket_are_not_taken_for_new_ones() {
+        for moved_to in [1023, 1024, 1040] {
+            let earlier = Histogram::from(vec![(1024, 1_000_000)]);
+            let later = Histogram::from(vec![(moved_to, 1_000_002), (50_000, 3)]);
+            assert_eq!(later.since(&earlier), Histogram::from(vec![(moved_to, 2), (50_000, 3)]));
+        }
     }
 }

@@ -17,7 +17,13 @@ pub fn cautions(report: &Report) -> impl Iterator<Item = String> {
         (invalid, format!("{invalid} records of GPU work had invalid times, and are in no figure")),
     ];
     let losses = losses.into_iter().filter(|&(count, _)| count > 0).map(|(_, loss)| loss);
-    losses.chain(report.warnings.iter().cloned()).chain(report.metric_remarks())
+    let unfinished = "this report is unfinished: it was made while the recording ran";
+    let unfinished = report.unfinished.then(|| unfinished.to_owned());
+    unfinished
+        .into_iter()
+        .chain(losses)
+        .chain(report.warnings.iter().cloned())
+        .chain(report.metric_remarks())
 }
 
 /// Gives a row's name, with its module where another row has that name too, and its variant.

@@ -54,6 +54,7 @@ impl Report {
     fn follow_with(&mut self, other: &Self) {
         add([(&mut self.wall_ns, other.wall_ns)]);
         self.open.clone_from(&other.open);
+        self.unfinished = other.unfinished;
         // A reset leaves the ledger alone, so its counts only grow.
         let changes = |memory: &Memory| {
             let counts =
@@ -68,6 +69,7 @@ impl Report {
     fn put_beside(&mut self, other: &Self) {
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         self.open.extend_from_slice(&other.open);
+        self.unfinished |= other.unfinished;
         other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
     }
 

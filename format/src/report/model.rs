@@ -28,6 +28,9 @@ pub struct Report {
     /// The process that recorded it. A merged report has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
+    /// Whether it was stored while its recording still ran. If the process has ended, later calls may be missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
     /// One for each operator, by descending total until sorted otherwise.
     pub rows: Vec<Row>,
     /// By domain and name.
@@ -159,6 +162,12 @@ pub struct OpenScope {
     pub domain: String,
     /// Its thread. A future or a custom operator has none.
     pub thread: Option<String>,
+    /// The system's id for that thread, where it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread_id: Option<u32>,
+    /// How many of the listed scopes it stands inside, on that thread.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub depth: u64,
     /// The time since it began.
     pub age_ns: u64,
 }
@@ -201,6 +210,7 @@ impl Default for Report {
             version: VERSION,
             wall_ns: 0,
             process: None,
+            unfinished: false,
             rows: Vec::new(),
             counters: Vec::new(),
             paths: Vec::new(),

@@ -1,11 +1,12 @@
 //! The report as tables for a terminal.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 
 use super::grid::{self, Grid};
 use super::split::Line;
-use super::{Report, Row, units};
+use super::{OpenScope, Report, Row, units};
 use crate::names::DEFAULT_DOMAIN;
 
 /// Open scopes shown: a deep stack on each of many threads would bury the rest.
@@ -52,6 +53,25 @@ fn optional<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
 pub fn all_self_ns(report: &Report) -> f64 {
     let rows = report.rows.iter().chain(&report.view.hidden);
     rows.map(|row| row.self_ns as f64).sum::<f64>().max(1.0)
+}
+
+/// The open scopes with each thread's together, and the thread that has the oldest first.
+pub fn open_by_thread(report: &Report) -> Vec<&OpenScope> {
+    let (mut first_places, mut scopes) = (HashMap::new(), Vec::from_iter(&report.open));
+    scopes.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
+    let placed = scopes.into_iter().enumerate().map(|(place, scope)| match scope.thread_id {
+        Some(id) => (*first_places.entry((&scope.thread, id)).or_insert(place), scope),
+        None => (place, scope),
+    });
+    let mut placed = Vec::from_iter(placed);
+    placed.sort_by_key(|&(place, _)| place);
+    placed.into_iter().map(|(_, scope)| scope).collect()
+}
+
+/// Its name, set in by its depth.
+pub fn indented(scope: &OpenScope) -> String {
+    const DEEPEST: u64 = 12;
+    "  ".repeat(scope.depth.min(DEEPEST) as usize) + &scope.name
 }
 
 impl Report {
@@ -167,8 +187,9 @@ impl Report {
     }
 
     fn open_scopes(&self) -> Grid {
-        let (open, mut grid) = (self.open.iter().take(OPEN_SHOWN), Grid::default());
-        grid.text("Still open", 0, open.clone().map(|scope| scope.name.clone()))
+        let open = open_by_thread(self);
+        let (open, mut grid) = (open.iter().take(OPEN_SHOWN), Grid::default());
+        grid.text("Still open", 0, open.clone().map(|scope| indented(scope)))
             .text("Domain", 2, domains(open.clone().map(|scope| &scope.domain)))
             .text("Thread", 1, open.clone().map(|scope| scope.thread.clone().unwrap_or_default()))
             .figures("Age", 0, open.map(|scope| units::time(scope.age_ns)));

@@ -34,11 +34,12 @@ pub fn bytes(count: u128) -> String {
 }
 
 /// With a decimal prefix: `12.3 GFLOP/s`.
-pub(crate) fn metric(value: f64, unit: &str) -> String {
+pub fn metric(value: f64, unit: &str) -> String {
     scaled(value, 1000.0, &["", "k", "M", "G", "T", "P", "E"]) + unit
 }
 
-pub(crate) fn percent(share: f64) -> String {
+/// Such as `12.5%`.
+pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 

@@ -63,7 +63,7 @@ fn row(name: Name<'_>, totals: &RowTotals, gpu: Option<&GpuTime>, rate: Rate) ->
         module: name.module.map(str::to_owned),
         variant: name.variant.map(str::to_owned),
         metrics: optional.metrics.clone(),
-        count: totals.histogram.values().sum(),
+        count: totals.histogram.values().copied().fold(0, u64::saturating_add),
         total_ns: rate.ns(totals.total),
         self_ns: rate.ns(totals.own),
         sum_ns: rate.ns(totals.sum),

@@ -58,7 +58,7 @@ pub struct PathTotals {
 impl PathTotals {
     /// Adds other calls.
     pub fn add(&mut self, other: &Self) {
-        self.count += other.count;
+        self.count = self.count.saturating_add(other.count);
         self.total = self.total.saturating_add(other.total);
         self.own = self.own.saturating_add(other.own);
     }
@@ -99,7 +99,8 @@ impl RowTotals {
     /// Adds other calls.
     pub fn add(&mut self, other: &Self) {
         for (&bucket, count) in &other.histogram {
-            *self.histogram.entry(bucket).or_default() += count;
+            let sum = self.histogram.entry(bucket).or_default();
+            *sum = sum.saturating_add(*count);
         }
         self.total = self.total.saturating_add(other.total);
         self.own = self.own.saturating_add(other.own);
@@ -148,7 +149,7 @@ impl OptionalTotals {
 
     /// Adds calls that came through a queue, with the sums of their two waits.
     pub fn add_queued(&mut self, calls: u64, for_dependencies: u64, for_worker: u64) {
-        self.queued += calls;
+        self.queued = self.queued.saturating_add(calls);
         self.dependency_wait = self.dependency_wait.saturating_add(for_dependencies);
         self.worker_wait = self.worker_wait.saturating_add(for_worker);
     }

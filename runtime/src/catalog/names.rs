@@ -1,14 +1,16 @@
 //! The names that last as long as the process. One name is one row of the report.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foldhash::fast::FixedState;
 
+use opscope_format::live::layout::Entry;
 pub(crate) use opscope_format::names::OWN_DOMAIN;
 pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 
 use super::{Filter, Table};
+use crate::black_box::BlackBox;
 use crate::{limits, os};
 
 const THREAD_DOMAIN: &str = "opscope thread";
@@ -45,14 +47,24 @@ impl<'a> Name<'a> {
     pub(crate) fn passes(&self, filter: &Filter) -> bool {
         filter.accepts(self.domain, self.name)
     }
+
+    pub(super) fn to_entry(self, NameId(id): NameId) -> Entry {
+        let (module, variant) = (self.module.map(str::to_owned), self.variant.map(str::to_owned));
+        Entry::Name {
+            id,
+            domain: self.domain.to_owned(),
+            name: self.name.to_owned(),
+            module,
+            variant,
+        }
+    }
 }
 
-const BUILT_IN: [Name<'static>; 7] = [
+const BUILT_IN: [Name<'static>; 6] = [
     Name::plain(OWN_DOMAIN, ""),
     Name::plain(OWN_DOMAIN, "[overflow: names]"),
     Name::plain(OWN_DOMAIN, "[overflow: paths]"),
     Name::plain(OWN_DOMAIN, "[overflow: depth]"),
-    Name::plain(OWN_DOMAIN, "wait"),
     Name { role: Role::Body, ..Name::plain(CUSTOM_DOMAIN, "body") },
     Name { role: Role::Body, ..Name::plain(CUSTOM_DOMAIN, "pure_python") },
 ];
@@ -62,9 +74,8 @@ impl NameId {
     pub(crate) const TOO_MANY_NAMES: Self = Self(1);
     pub(crate) const TOO_MANY_PATHS: Self = Self(2);
     pub(crate) const TOO_DEEP: Self = Self(3);
-    pub(crate) const WAIT: Self = Self(4);
-    pub(crate) const BODY: Self = Self(5);
-    pub(crate) const PYTHON_BODY: Self = Self(6);
+    pub(crate) const BODY: Self = Self(4);
+    pub(crate) const PYTHON_BODY: Self = Self(5);
 
     /// For an id that is known not to be a recording's own. Any id can go to a `Catalog`.
     #[inline]
@@ -78,6 +89,8 @@ pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FixedState>,
     allowance: Allowance,
     label_bytes: [usize; 3],
+    /// The running recording's, which is told of each new name.
+    black_box: Option<Arc<BlackBox>>,
 }
 
 /// What has been taken of the limits on run-time names.
@@ -115,6 +128,7 @@ static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FixedState::with_seed(0)),
     allowance: Allowance { names: 0, bytes: 0 },
     label_bytes: [0; 3],
+    black_box: None,
 });
 
 pub(crate) fn lock() -> MutexGuard<'static, Index> {
@@ -137,6 +151,7 @@ impl Index {
             role: name.role,
         };
         let id = NameId((BUILT_IN.len() + self.ids.len()) as u32);
+        self.black_box.iter().for_each(|it| it.note(&name.to_entry(id)));
         NAMES.insert(id.0, name);
         self.ids.insert(name, id);
         id
@@ -165,6 +180,15 @@ pub(crate) fn lasting(name: Name<'_>) -> NameId {
 /// the program may still hold their objects.
 pub(crate) fn renew_allowance() {
     lock().allowance = Allowance::default();
+}
+
+/// Tells a black box of all the names so far, and of each new one until this is called again.
+pub(crate) fn set_black_box(black_box: Option<&Arc<BlackBox>>) {
+    let mut index = lock();
+    if let Some(black_box) = black_box {
+        all().for_each(|id| black_box.note(&id.lasting().to_entry(id)));
+    }
+    index.black_box = black_box.cloned();
 }
 
 /// Text that is not an operator's name. Each kind has a budget, so that none crowds out another.

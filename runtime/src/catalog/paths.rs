@@ -2,6 +2,7 @@
 
 use std::iter::successors;
 
+use opscope_format::live::layout::Entry;
 use opscope_format::names::fold;
 
 use super::names::{CUSTOM_DOMAIN, OWN_DOMAIN};
@@ -99,8 +100,15 @@ impl Catalog {
             let (outer_owner, depth) = (above.owner, self.path(parent).depth + 1);
             let owner = if self.name(row).role == Role::Custom { id } else { outer_owner };
             self.paths.insert(id.0, Path { parent, source, row, owner, outer_owner, depth });
+            self.note_path(id);
             id
         })
+    }
+
+    pub(super) fn note_path(&self, id: PathId) {
+        let Path { parent, row, .. } = self.path(id);
+        let entry = Entry::Path { id: id.0, parent: parent.0, name: row.0 };
+        self.black_box.iter().for_each(|it| it.note(&entry));
     }
 
     /// The earlier path that `source` returns to, if it recurses.

@@ -4,7 +4,7 @@
 //! its threads has ended or has joined another.
 
 use std::hash::BuildHasher;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use foldhash::quality::FixedState;
 use opscope_format::names as stored;
@@ -12,6 +12,7 @@ use opscope_format::names as stored;
 use super::names::{self, Allowance};
 use super::paths::Path;
 use super::{IdMap, Name, NameId, PathId, Role, Table};
+use crate::black_box::BlackBox;
 use crate::{limits, os};
 
 /// Added to the index of a recording's own name, which makes it an id that no lasting name has.
@@ -39,6 +40,8 @@ pub(crate) struct Catalog {
     names: Table<OwnedName>,
     pub(super) paths: Table<Path>,
     pub(super) index: Mutex<Index>,
+    /// It is told of each new name and path.
+    pub(super) black_box: Option<Arc<BlackBox>>,
 }
 
 #[derive(Default)]
@@ -53,8 +56,11 @@ pub(super) struct Index {
 }
 
 impl Catalog {
-    pub(crate) fn new() -> Self {
-        Self { names: Table::new(), paths: Table::new(), index: Mutex::default() }
+    pub(crate) fn new(black_box: Option<Arc<BlackBox>>) -> Self {
+        let catalog =
+            Self { names: Table::new(), paths: Table::new(), index: Mutex::default(), black_box };
+        [PathId::TOO_MANY, PathId::TOO_DEEP].into_iter().for_each(|id| catalog.note_path(id));
+        catalog
     }
 
     /// A name of either kind: lasting, or this recording's.
@@ -104,6 +110,7 @@ impl Catalog {
             Budget::OverflowVariant => true,
         };
         let id = fits.then_some(NameId(RECORDED + index.names.len() as u32))?;
+        self.black_box.iter().for_each(|it| it.note(&name.to_entry(id)));
         let (module, variant) = (name.module.map(Box::from), name.variant.map(Box::from));
         let (domain, text, role) = (name.domain.into(), name.name.into(), name.role);
         self.names.insert(id.0 - RECORDED, OwnedName { domain, name: text, module, variant, role });

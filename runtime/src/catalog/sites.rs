@@ -168,6 +168,11 @@ impl Reached {
         })
     }
 
+    /// Makes each site's next use a first one again, which may start a recording.
+    pub(crate) fn forget_all(&mut self) {
+        self.sites.drain(..).for_each(|site| site.state.store(FRESH, Relaxed));
+    }
+
     /// Activates the sites that pass `filter`; with none, no site records.
     pub(crate) fn switch(&mut self, filter: Option<Arc<Filter>>) {
         self.filter = filter;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 
+use opscope_format::live::event::Numbers;
 use opscope_format::record::{GpuSize, GpuWork, NO_CALL, Thread};
 use opscope_format::totals::{BusyTime, GpuTotals};
 
@@ -12,7 +13,7 @@ use crate::catalog::names::{self, Label};
 use crate::catalog::{Name, NameId, PathId};
 use crate::record::Recording;
 use crate::record::buffer::Lane;
-use crate::record::event::{Event, Numbers};
+use crate::record::event::Event;
 
 const KERNELS: &str = "gpu_kernel";
 
@@ -68,8 +69,8 @@ impl Joiner {
                 self.totals.add_run(work.name, work.duration_ns, work.bytes());
                 self.totals.charge(work.owner, work.duration_ns);
                 self.devices.entry(work.device).or_default().add(record.start, record.end);
-                if let Some(pool) = &recording.pool
-                    && !self.lane.push(pool, &Event::gpu(&work, &mut Numbers::default()))
+                if recording.has_trace()
+                    && !self.lane.push(&recording.pool, &Event::gpu(&work, &mut Numbers::default()))
                 {
                     recording.incidents.lost_events.fetch_add(1, Relaxed);
                 }

@@ -81,7 +81,7 @@ impl Watch {
         *current() = Some(Arc::clone(&watch));
         let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
         watch.has_cupti.store(cupti.is_ok(), Relaxed);
-        let fetches = cupti.is_ok() && options.kernels && recording.pool.is_some();
+        let fetches = cupti.is_ok() && options.kernels && recording.has_trace();
         *os::lock(&watch.cupti) = cupti;
         if fetches {
             let ((stop, stopped), shared) = (mpsc::channel(), Arc::clone(&watch));

@@ -128,6 +128,6 @@ pub fn mxnet_csv() -> String {
     match recording {
         Some(recording) => ledger::mxnet_csv(&recording.catalog, &session::driver_usage),
         // With no recording there is no ledger, and the text is its heading alone.
-        None => ledger::mxnet_csv(&Catalog::new(), &session::driver_usage),
+        None => ledger::mxnet_csv(&Catalog::new(None), &session::driver_usage),
     }
 }

@@ -119,20 +119,15 @@ mod system {
         }
     }
 
-    pub(crate) fn descriptor(file: &File) -> i32 {
-        file.as_raw_fd()
-    }
-
-    /// Closes a descriptor in a forked child, where the `File` that owns it is never used again.
-    pub(crate) fn close_inherited(descriptor: i32) {
-        // SAFETY: the owner was leaked with its thread, so nothing uses or closes it again.
-        unsafe { libc::close(descriptor) };
-    }
-
     #[allow(dead_code, reason = "Linux has a better answer")]
     pub(crate) fn has_other_effective_ids() -> bool {
         // SAFETY: these calls take no arguments and cannot fail.
         unsafe { libc::getuid() != libc::geteuid() || libc::getgid() != libc::getegid() }
+    }
+
+    pub(crate) fn is_owned_by_user_or_root(status: &std::fs::Metadata) -> bool {
+        // SAFETY: the call takes no arguments and cannot fail.
+        [0, unsafe { libc::geteuid() }].contains(&status.uid())
     }
 
     pub(crate) fn host_name() -> String {
@@ -179,14 +174,12 @@ mod system {
         let _ = std::io::Write::write_all(&mut std::io::stderr(), bytes);
     }
 
-    pub(crate) fn descriptor(_: &File) -> i32 {
-        -1
-    }
-
-    pub(crate) fn close_inherited(_: i32) {}
-
     pub(crate) fn has_other_effective_ids() -> bool {
         false
+    }
+
+    pub(crate) fn is_owned_by_user_or_root(_: &std::fs::Metadata) -> bool {
+        true
     }
 
     pub(crate) fn host_name() -> String {

@@ -1,11 +1,12 @@
 //! Opens a file that no other recording is writing.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::Mutex;
 
-use crate::{Error, limits, os};
+use crate::os::{self, FileId, OwnFile};
+use crate::{Error, limits};
 
 /// Which files that nobody holds may be taken.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,22 +19,13 @@ pub(crate) enum Overwrite {
 
 /// An open output, locked and not yet truncated.
 pub(crate) struct Claimed {
-    pub(crate) file: File,
+    file: Mutex<OwnFile>,
+    pub(crate) id: FileId,
     pub(crate) path: PathBuf,
+    /// The program may change its directory.
+    pub(crate) absolute_path: PathBuf,
     /// False for a pipe or a device.
     pub(crate) is_seekable: bool,
-}
-
-/// The descriptors of the open outputs, for a forked child to close.
-static OPEN: [AtomicI32; 8] = [const { AtomicI32::new(-1) }; 8];
-
-pub(crate) fn close_inherited() {
-    let descriptors = OPEN.iter().map(|slot| slot.swap(-1, Relaxed));
-    descriptors.filter(|&descriptor| descriptor >= 0).for_each(os::close_inherited);
-}
-
-fn replace_descriptor(old: i32, new: i32) {
-    OPEN.iter().any(|slot| slot.compare_exchange(old, new, Relaxed, Relaxed).is_ok());
 }
 
 impl Claimed {
@@ -48,7 +40,8 @@ impl Claimed {
             // Terminals, `/dev/null` and the standard streams are there to be shared.
             let is_taken = os::is_pipe(wanted) && !os::is_standard_stream(wanted) && !lock(&file);
             if !is_taken {
-                return Ok(Self::new(file, wanted.to_owned(), false));
+                return Self::new(file, wanted, false)
+                    .map_err(|cause| Error::output(wanted, cause));
             }
         }
         let suffixed = (1..1000).map(|attempt| with_suffix(wanted, attempt));
@@ -62,15 +55,74 @@ impl Claimed {
                     os::say(&warning);
                     warnings.push(warning);
                 }
-                return Ok(Self::new(file, path, true));
+                return Self::new(file, &path, true).map_err(|cause| Error::output(&path, cause));
             }
         }
         Err(Error::output(wanted, io::Error::other("it and every suffixed name are taken")))
     }
 
-    fn new(file: File, path: PathBuf, is_seekable: bool) -> Self {
-        replace_descriptor(-1, os::descriptor(&file));
-        Self { file, path, is_seekable }
+    /// Makes a file that only this user can read, in place of whatever has its name.
+    pub(crate) fn create_private(path: &Path) -> io::Result<Self> {
+        let file = os::create_private_file(path)?;
+        lock(&file);
+        Self::new(file, path, true)
+    }
+
+    fn new(file: File, path: &Path, is_seekable: bool) -> io::Result<Self> {
+        let (id, absolute_path) = (FileId::of(&file.metadata()?), std::path::absolute(path)?);
+        Ok(Self {
+            file: Mutex::new(OwnFile::new(file)),
+            id,
+            path: path.to_owned(),
+            absolute_path,
+            is_seekable,
+        })
+    }
+
+    /// Whether some recording is writing this file.
+    pub(crate) fn is_held(path: &Path) -> bool {
+        os::open_trusted(path).is_ok_and(|file| !lock(&file))
+    }
+
+    pub(crate) fn rename(&mut self, to: &Path) -> io::Result<()> {
+        std::fs::rename(&self.absolute_path, to).map(|()| self.absolute_path = to.to_owned())
+    }
+
+    /// Lends the file, which it first opens again if the program has closed its descriptor.
+    pub(crate) fn with_file<R>(
+        &self,
+        action: impl FnOnce(&File) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let mut own = os::lock(&self.file);
+        if let Some(file) = own.get() {
+            return action(file);
+        }
+        let closed =
+            |why: &str| io::Error::other(format!("the program closed its descriptor, and {why}"));
+        *own = self.reopen().map_err(|cause| closed(&cause.to_string()))?;
+        action(own.get().ok_or_else(|| closed("goes on doing so"))?)
+    }
+
+    fn reopen(&self) -> io::Result<OwnFile> {
+        let (path, another) =
+            (&self.absolute_path, || io::Error::other("its path names another file now"));
+        if FileId::at(path) != Some(self.id) {
+            return Err(another());
+        }
+        let mut file = match self.is_seekable {
+            true => OpenOptions::new().read(true).write(true).open(path)?,
+            false => os::open_stream(path)?,
+        };
+        if FileId::of(&file.metadata()?) != self.id {
+            return Err(another());
+        }
+        if self.is_seekable {
+            lock(&file)
+                .then_some(())
+                .ok_or_else(|| io::Error::other("another recording has taken it"))?;
+            file.seek(SeekFrom::End(0))?;
+        }
+        Ok(OwnFile::new(file))
     }
 
     /// Writes some of `bytes`. While a pipe is full it waits, for as long as `go_on` allows.
@@ -80,17 +132,20 @@ impl Claimed {
         mut go_on: impl FnMut() -> io::Result<()>,
     ) -> io::Result<usize> {
         loop {
-            match (&self.file).write(bytes) {
+            match self.with_file(|mut file| file.write(bytes)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => go_on()?,
                 outcome => return outcome,
             }
-            os::wait_until_writable(&self.file, limits::STALL_STEP);
+            self.with_file(|file| {
+                os::wait_until_writable(file, limits::STALL_STEP);
+                Ok(())
+            })?;
         }
     }
 
     pub(crate) fn truncate(&self, length: u64) -> Result<(), Error> {
         if self.is_seekable {
-            self.file.set_len(length).map_err(|cause| self.error(cause))
+            self.with_file(|file| file.set_len(length)).map_err(|cause| self.error(cause))
         } else {
             Ok(())
         }
@@ -103,9 +158,8 @@ impl Claimed {
 
 impl Drop for Claimed {
     fn drop(&mut self) {
-        replace_descriptor(os::descriptor(&self.file), -1);
         // Closing would not do: a child between its fork and its exec shares the lock.
-        let _ = self.file.unlock();
+        os::lock(&self.file).get().map(File::unlock);
     }
 }
 
@@ -120,6 +174,10 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
         return Ok(None);
     }
     let status = file.metadata()?;
+    // A recording that replaces its report unlocks the old file, which this may just have opened.
+    if FileId::at(path) != Some(FileId::of(&status)) {
+        return Ok(None);
+    }
     let is_a_relatives = |written| {
         os::process_start().is_some_and(|start| written > start)
             || author(path).is_some_and(|pid| os::is_ancestor_since(pid, written))

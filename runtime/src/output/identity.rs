@@ -1,7 +1,6 @@
 //! Which process this is, for file names and metadata.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use crate::report::Process;
 use crate::{Error, os};
@@ -27,10 +26,10 @@ impl Identity {
     }
 
     /// This process, for a recording that began this long after 1970.
-    pub(crate) fn process(&self, start: Duration) -> Process {
+    pub(crate) fn process(&self, start_unix_ns: u64) -> Process {
         let mut process = Process::default();
         (process.pid, process.host, process.rank) = (self.pid, self.host.clone(), self.rank);
-        process.start_unix_ns = start.as_nanos() as u64;
+        process.start_unix_ns = start_unix_ns;
         process
     }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use opscope_format::live::frames::Open;
 use opscope_format::record::{Details, Kind, NO_CALL};
 
 use super::event::Times;
 use super::mode::Epoch;
-use super::recording::Open;
 use super::scopes::{Opening, Payload};
 use super::statistics::Node;
 use super::{Recorder, Token};
@@ -75,7 +75,15 @@ impl Recorder {
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let mut open = os::lock(&self.recording.detached[shard].0);
         let start = self.clock().now();
-        let key = open.insert(Open { start, thread: None, depth: 0, path, kind, call: id, parent });
+        let key = open.insert(Open {
+            start,
+            thread: None,
+            depth: 0,
+            path: path.0,
+            kind,
+            call: id,
+            parent,
+        });
         Detached { start, began_on, id, parent, listed: (shard, key), payload }
     }
 
@@ -96,6 +104,7 @@ impl Recorder {
         if self.has_trace() {
             self.draw_detached(node, &detached, detached.payload.as_deref(), elapsed, details);
         }
+        self.check_if_slow(node, elapsed);
         let (shard, key) = detached.listed;
         os::lock(&self.recording.detached[shard].0).try_remove(key);
     }

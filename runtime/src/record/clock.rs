@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use once_cell::race::{OnceBool, OnceBox};
-use opscope_format::clock::Anchor;
+use opscope_format::clock::{Anchor, Rate};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
@@ -38,9 +38,14 @@ impl Clock {
         if let Self::Called(now) = self { now() } else { monotonic_ns() }
     }
 
+    /// Its rate, as well as that can be known at once.
+    pub(crate) fn rough_rate(self) -> Rate {
+        if matches!(self, Self::Counter) { super::gaps::rough_rate() } else { Rate::ONE }
+    }
+
     /// The present moment. A recording takes its later ones from
     /// [`Recording::anchor`](super::Recording::anchor), which allows for suspends.
-    pub(super) fn anchor(self) -> Anchor {
+    pub(crate) fn anchor(self) -> Anchor {
         if matches!(self, Self::Counter) {
             return read_both().0;
         }

@@ -45,7 +45,7 @@ impl Recorder {
         if timing.duration >= self.min_ticks {
             // The statistics took the call, so its duration fits.
             let words =
-                event::short_span(frame.place.path(), frame.start.get(), timing.duration as u32);
+                event::short_span(frame.place.path().0, frame.start.get(), timing.duration as u32);
             self.lane.try_push(words).ok_or(Undone::Event)?;
         }
         self.stack.pop(timing.own);
@@ -56,12 +56,12 @@ impl Recorder {
     pub(super) fn emit_and_pop(&mut self, end: u64) {
         let frame = self.stack.top();
         let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
-        self.emit(&event::Event::span(frame.place.path(), start, end));
+        self.emit(&event::Event::span(frame.place.path().0, start, end));
         self.stack.pop(own);
     }
 
     /// Whether a site's details need no more than to be put in `payload`: the recording is timing,
-    /// and has no rules that might single the call out.
+    /// and splits no rows.
     #[inline(always)]
     pub(crate) fn is_ready_for_details(&self) -> bool {
         Mode::now() == self.details_mode

@@ -43,9 +43,19 @@ impl Gaps {
     }
 }
 
+/// The process's last measurement of the rate, or zero. It publishes nothing else.
+static KNOWN: AtomicU64 = AtomicU64::new(0);
+
+/// The counter's rate to about 0.1%, for those who cannot wait for a recording's anchors to give a
+/// better one. The first call takes a fraction of a millisecond.
+pub(super) fn rough_rate() -> Rate {
+    if KNOWN.load(Relaxed) == 0 {
+        KNOWN.store(measure_rate(2 * TOLERANCE).0, Relaxed);
+    }
+    Rate(KNOWN.load(Relaxed))
+}
+
 fn gap_ns(ticks: u64, ns: u64) -> i64 {
-    // The process's last measurement, or zero. It publishes nothing else.
-    static KNOWN: AtomicU64 = AtomicU64::new(0);
     let agrees = |rate: Rate| rate.ns(ticks).abs_diff(ns) <= ns / TOLERANCE + SLACK_NS;
     // A rough rate is enough to confirm that all is well. Only a gap needs a fine one.
     let mut rate = Rate(KNOWN.load(Relaxed));

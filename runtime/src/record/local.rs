@@ -15,6 +15,7 @@ use crate::{os, vendor};
 thread_local! {
     /// Null, [`BUSY`], or a leaked `Box` that this slot owns.
     static SLOT: Cell<*mut Recorder> = const { Cell::new(ptr::null_mut()) };
+    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 const BUSY: *mut Recorder = ptr::without_provenance_mut(1);
@@ -130,14 +131,19 @@ impl Busy {
     pub(crate) fn for_good() {
         retire();
         SLOT.set(BUSY);
+        IS_OWN_THREAD.set(true);
+    }
+
+    pub(crate) fn is_for_good() -> bool {
+        IS_OWN_THREAD.get()
     }
 
     /// This thread's recorder for the running recording, if there is one.
     #[inline]
     pub(crate) fn recorder(&mut self) -> Option<&mut Recorder> {
-        let epoch = Mode::now().epoch();
-        if self.recorder.as_ref().map(|recorder| recorder.epoch()) != epoch {
-            self.replace();
+        let mode = Mode::now().unpaused();
+        if self.recorder.as_ref().map_or(mode.epoch().is_some(), |it| it.timing_mode() != mode) {
+            self.catch_up(mode);
         }
         self.recorder.as_deref_mut()
     }
@@ -155,7 +161,11 @@ impl Busy {
     }
 
     #[cold]
-    fn replace(&mut self) {
+    fn catch_up(&mut self, mode: Mode) {
+        if let Some(recorder) = self.recorder.as_mut().filter(|it| Some(it.epoch()) == mode.epoch())
+        {
+            return recorder.set_has_trace(mode.has_trace());
+        }
         let recording = recording::current().clone();
         self.recorder = recording.map(|recording| Box::new(Recorder::new(recording)));
         os::at_thread_exit(retire);

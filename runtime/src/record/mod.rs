@@ -28,7 +28,7 @@ mod tickets;
 pub(crate) use activity::Activity;
 pub(crate) use local::Busy;
 pub(crate) use recorder::{Recorder, name_this_thread};
-pub(crate) use recording::Recording;
+pub(crate) use recording::{Recording, Settings};
 pub use scopes::general_path_uses;
 pub(crate) use stack::Token;
 pub(crate) use tickets::{Step, TicketContents};

@@ -1,4 +1,4 @@
-//! One word that says which recording runs, and whether it is paused.
+//! One word that says which recording runs, whether it is paused, and whether it has a trace.
 //!
 //! It publishes nothing else, so every access is relaxed: a thread that sees a new epoch fetches
 //! the recording under a lock.
@@ -19,7 +19,9 @@ pub(crate) enum Flag {
     Skipping = 2,
 }
 
-const FLAG_BITS: u32 = 2;
+/// This flag belongs to the recording. The others outlast it.
+const TRACING: u64 = 4;
+const FLAG_BITS: u32 = 3;
 
 /// On a cache line of its own, because every span reads it.
 #[repr(align(128))]
@@ -36,8 +38,25 @@ impl Mode {
         Self(MODE.0.load(Relaxed))
     }
 
-    pub(super) fn timing(epoch: Epoch) -> Self {
-        Self(epoch.0 << FLAG_BITS)
+    /// A recording's mode while it is not paused.
+    pub(super) fn timing(epoch: Epoch, has_trace: bool) -> Self {
+        Self(epoch.0 << FLAG_BITS | if has_trace { TRACING } else { 0 })
+    }
+
+    /// The same recording's mode while it is not paused.
+    #[inline]
+    pub(super) fn unpaused(self) -> Self {
+        Self(self.0 & !(Flag::Paused as u64 | Flag::Skipping as u64))
+    }
+
+    #[inline]
+    pub(super) fn has_trace(self) -> bool {
+        self.0 & TRACING != 0
+    }
+
+    #[inline]
+    pub(super) fn is_timing_in(self, epoch: Epoch) -> bool {
+        self.0 & !TRACING == epoch.0 << FLAG_BITS
     }
 
     #[inline]
@@ -71,7 +90,16 @@ pub(crate) fn set(flag: Flag, on: bool) {
     }
 }
 
-pub(super) fn set_epoch(epoch: Option<Epoch>) {
-    let epoch = epoch.map_or(0, |epoch| epoch.0 << FLAG_BITS);
-    MODE.0.update(Relaxed, Relaxed, |mode| epoch | mode & ((1 << FLAG_BITS) - 1));
+/// `recording` is from [`Mode::timing`].
+pub(super) fn set_recording(recording: Option<Mode>) {
+    let pauses = |mode: u64| mode ^ Mode(mode).unpaused().0;
+    MODE.0.update(Relaxed, Relaxed, |mode| recording.map_or(0, |it| it.0) | pauses(mode));
+}
+
+/// Does nothing unless that recording is the running one.
+pub(super) fn set_tracing(epoch: Epoch, on: bool) {
+    let changed = |mode: u64| mode & !TRACING | if on { TRACING } else { 0 };
+    let _ = MODE
+        .0
+        .try_update(Relaxed, Relaxed, |it| (Mode(it).epoch() == Some(epoch)).then(|| changed(it)));
 }

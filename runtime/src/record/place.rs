@@ -1,5 +1,7 @@
 //! What a frame stands for: a path, and for a timed frame where this thread counts it.
 
+use opscope_format::live::frames::{UNTIMED, WAITING};
+
 use super::single_writer::SingleWriterU64;
 use super::statistics::{Node, NodeLines};
 use crate::catalog::PathId;
@@ -28,15 +30,12 @@ impl Place {
 /// Set in the low half of a key, where no name's id reaches. The cache then has no child for it.
 const HIDES_CHILDREN: u64 = 1 << 30;
 
-/// These stand in place of a node's lines. A node's path line, the high half, is never zero.
-const UNTIMED: u64 = 0;
-const WAITING: u64 = 1;
-
 /// A [`Place`] in a frame.
-#[derive(Default)]
+#[repr(C)]
 pub(super) struct PlaceCell {
     /// The path, shifted as in a key of the children's cache.
     key: SingleWriterU64,
+    /// A node's, whose high half is never zero; or `UNTIMED` or `WAITING`.
     lines: SingleWriterU64,
 }
 

@@ -20,7 +20,7 @@ use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, Payload};
 use super::stack::Stack;
 use super::statistics::{Arena, Node};
-use super::threads::ThreadState;
+use super::threads::{Seat, SharedSeat};
 use super::tickets::Arrival;
 use super::{Recording, counters};
 use crate::catalog::sites::{Site, SiteKind};
@@ -45,7 +45,7 @@ pub(crate) struct Recorder {
     /// The same, but never unless the clock is the processor's counter. One comparison then tells a
     /// plain scope all that it needs to know.
     pub(super) counter_mode: Mode,
-    /// The same as `fast_mode`, but never if the recording has rules, which may single a call out.
+    /// The same as `fast_mode`, but never if the recording splits rows by their arguments.
     pub(super) details_mode: Mode,
     pub(super) stack: Stack,
     pub(super) children: Children,
@@ -64,7 +64,7 @@ pub(crate) struct Recorder {
     clock: Clock,
     has_trace: bool,
     pub(super) thread: Thread,
-    pub(super) state: Arc<ThreadState>,
+    pub(super) seat: Arc<SharedSeat>,
     /// The custom operator that owns the work above a frame.
     pub(super) owners: FrameValues<Option<Arc<Call>>>,
     pub(super) call_ids: CallIds,
@@ -83,14 +83,8 @@ impl Recorder {
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread =
             RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
-        let stack = Stack::new();
-        let state = Arc::new(ThreadState::new(thread, stack.frames()));
-        let shared = Arc::clone(&state);
-        let statistics = Arena::new(move |lines| {
-            // The old array is freed after the lock is.
-            let _old = std::mem::replace(&mut *os::lock(&shared.statistics), Arc::clone(lines));
-        });
-        recording.threads.join(&state);
+        let Seat { shared, statistics, stack } =
+            recording.threads.join(thread, recording.black_box.as_ref());
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
             counter_mode: Mode::NEVER,
@@ -99,16 +93,16 @@ impl Recorder {
             children: Children::new(),
             statistics,
             lane: Lane::new(thread),
-            min_ticks: recording.min_ticks(),
+            min_ticks: u64::MAX,
             payload: Payload::default(),
             frame_details: Vec::new(),
             epoch: recording.epoch,
             clock: recording.clock,
-            has_trace: recording.pool.is_some(),
+            has_trace: false,
             thread_rules: recording.rules.as_ref().map(ThreadRules::new),
             recording,
             thread,
-            state,
+            seat: shared,
             owners: FrameValues::default(),
             call_ids: CallIds::default(),
             steps: FrameValues::default(),
@@ -116,17 +110,33 @@ impl Recorder {
             names: NameCache::new(),
             counters: IdMap::default(),
         };
-        recorder.choose_path();
+        recorder.set_has_trace(Mode::now().has_trace());
         recorder
+    }
+
+    /// Follows the beginning or the end of a trace. A thread learns of either when it next opens a scope.
+    pub(super) fn set_has_trace(&mut self, has_trace: bool) {
+        self.has_trace = has_trace;
+        self.min_ticks = if has_trace { self.recording.min_ticks() } else { u64::MAX };
+        if !has_trace {
+            self.lane.close(&self.recording.pool);
+        }
+        self.choose_path();
+    }
+
+    /// The mode that this recorder is set up for.
+    #[inline(always)]
+    pub(super) fn timing_mode(&self) -> Mode {
+        Mode::timing(self.epoch, self.has_trace)
     }
 
     /// Sets the modes in which the fast path applies.
     pub(super) fn choose_path(&mut self) {
         let is_fast = self.brought_step() != Some(true) && !vendor::is_attached();
-        self.fast_mode = if is_fast { Mode::timing(self.epoch) } else { Mode::NEVER };
+        self.fast_mode = if is_fast { self.timing_mode() } else { Mode::NEVER };
         let has_counter = matches!(self.clock, Clock::Counter);
         self.counter_mode = if has_counter { self.fast_mode } else { Mode::NEVER };
-        self.details_mode = if self.thread_rules.is_none() { self.fast_mode } else { Mode::NEVER };
+        self.details_mode = if self.has_splits() { Mode::NEVER } else { self.fast_mode };
     }
 
     #[inline(always)]
@@ -154,8 +164,10 @@ impl Recorder {
     pub(crate) fn is_timing(&self) -> bool {
         let mode = Mode::now();
         mode == self.fast_mode
-            || self.brought_step().map_or(mode, |is_skipped| mode.in_step(is_skipped))
-                == Mode::timing(self.epoch)
+            || self
+                .brought_step()
+                .map_or(mode, |is_skipped| mode.in_step(is_skipped))
+                .is_timing_in(self.epoch)
     }
 
     #[inline(always)]
@@ -211,13 +223,13 @@ impl Recorder {
         Some(self.statistics.enter(child.lines).0)
     }
 
-    /// A child that the fast path does not find: it is new, a custom operator, or has collectors.
+    /// A child that the fast path does not find: it is new, a custom operator, or singled out by a rule.
     #[inline(never)]
     fn hidden_child(&mut self, parent: PathId, name: NameId) -> (Node, bool) {
         let is_custom = self.recording.catalog.name(name).role == Role::Custom;
         let node = self.cached_child(parent, name.0 | HIDDEN).unwrap_or_else(|| {
             let node = self.node(self.recording.catalog.child(parent, name));
-            let key = if is_custom || self.is_probed(node) { name.0 | HIDDEN } else { name.0 };
+            let key = if is_custom || self.is_singled_out(node) { name.0 | HIDDEN } else { name.0 };
             self.children.insert(parent.key(), key, node.lines());
             node
         });
@@ -240,13 +252,13 @@ impl Recorder {
     /// Gives false if the event has to be dropped.
     #[cold]
     fn renew_chunk(&mut self, words: usize) -> bool {
-        let Some(pool) = &self.recording.pool else {
+        if !self.has_trace {
             return false;
-        };
-        let has_chunk = self.lane.renew(pool, words);
+        }
+        let has_chunk = self.lane.renew(&self.recording.pool, words);
         match has_chunk {
             true => self.min_ticks = self.recording.min_ticks(),
-            false => self.state.dropped_events.increment(),
+            false => self.statistics.count_dropped_event(),
         }
         has_chunk
     }
@@ -254,7 +266,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn emit(&mut self, event: &Event<'_>) {
         if self.has_trace {
-            self.write_event(event.words(), |slots| event.encode(slots));
+            self.write_event(event.words(), |slots| event::encode(event, slots));
         }
     }
 
@@ -294,13 +306,13 @@ impl Recorder {
     pub(crate) fn mark(&mut self, name: NameId, scope: MarkerScope) {
         self.note_overflow(name);
         if self.has_trace {
-            self.emit_with_payload(Event::marker(name, self.clock.now(), scope));
+            self.emit_with_payload(Event::marker(name.0, self.clock.now(), scope));
         }
     }
 
     /// Draws a device's live bytes. The arguments in `payload` are those of its tags.
     pub(crate) fn memory_changed(&mut self, device: NameId, time: u64, total: u64) {
-        self.emit_with_payload(Event::memory(device, time, total));
+        self.emit_with_payload(Event::memory(device.0, time, total));
     }
 
     #[inline]
@@ -323,10 +335,10 @@ impl Recorder {
         let (clock, has_trace) = (self.clock, self.has_trace);
         let (value, time) =
             counter.apply(update, operand, || if has_trace { clock.now() } else { 0 });
-        let shared = || Arc::clone(os::lock(&self.state.counters).entry(name).or_default());
+        let shared = || Arc::clone(os::lock(&self.seat.counters).entry(name).or_default());
         os::lock(self.counters.entry(name).or_insert_with(shared)).add_value(value);
         if value.as_f64().is_finite() {
-            self.emit(&Event::counter(name, time, value));
+            self.emit(&Event::counter(name.0, time, value));
         }
     }
 
@@ -340,19 +352,23 @@ impl Recorder {
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.thread));
         let end = self.clock.now();
-        for open in self.state.open_scopes() {
+        for open in self.seat.open_scopes() {
             if self.has_trace {
-                let (span, details) = open.unfinished(end);
-                self.emit_span(span, &details, Args::default());
+                open.as_unfinished(end, |span| {
+                    let times =
+                        event::Times { path: PathId(span.path), start: span.start, end: span.end };
+                    span.details
+                        .iter()
+                        .for_each(|details| self.emit_span(times, details, span.args));
+                });
             }
             self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
         }
         while let Some(call) = self.owners.pop() {
             self.release(call);
         }
-        if let Some(pool) = &self.recording.pool {
-            self.lane.close(pool);
-        }
-        self.recording.threads.leave(&self.state);
+        self.lane.close(&self.recording.pool);
+        let Self { recording, seat, statistics, stack, .. } = *self;
+        recording.threads.leave(Seat { shared: seat, statistics, stack });
     }
 }

@@ -1,23 +1,27 @@
 //! What the threads of one recording share.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use opscope_format::clock::{Anchor, Rate};
-use opscope_format::record::{Details, Kind, NO_CALL, Thread};
+use opscope_format::live::frames::Open;
+use opscope_format::record::NO_CALL;
 use opscope_format::totals::Totals;
 use slab::Slab;
 
 use super::buffer::Pool;
 use super::clock::Clock;
-use super::event::Times;
 use super::gaps::Gaps;
-use super::mode::{self, Epoch};
+use super::mode::{self, Epoch, Mode};
 use super::rules::OperatorRules;
 use super::threads::Threads;
-use crate::catalog::{Catalog, Filter, Name, NameId, PathId};
+use crate::black_box::BlackBox;
+use crate::catalog::{Catalog, Filter};
+use crate::os;
 use crate::report::Lost;
-use crate::{limits, os};
 
 static CURRENT: Mutex<Option<Arc<Recording>>> = Mutex::new(None);
 
@@ -28,7 +32,7 @@ pub(crate) fn current() -> MutexGuard<'static, Option<Arc<Recording>>> {
 /// Makes `recording` the one that threads join, and gives back the one before.
 pub(crate) fn switch(recording: Option<Arc<Recording>>) -> Option<Arc<Recording>> {
     let mut current = current();
-    mode::set_epoch(recording.as_ref().map(|recording| recording.epoch));
+    mode::set_recording(recording.as_ref().map(|it| Mode::timing(it.epoch, it.has_trace())));
     std::mem::replace(&mut current, recording)
 }
 
@@ -40,8 +44,12 @@ pub(crate) struct Recording {
     pub(crate) catalog: Catalog,
     pub(crate) filter: Arc<Filter>,
     pub(crate) rules: Option<Arc<OperatorRules>>,
-    /// Present when there is a trace.
-    pub(crate) pool: Option<Pool>,
+    pub(crate) black_box: Option<Arc<BlackBox>>,
+    /// It holds no memory until there is a trace.
+    pub(crate) pool: Pool,
+    has_trace: AtomicBool,
+    /// Whether a call has passed its time limit since the ring was last written for that reason.
+    pub(crate) has_slow_call: AtomicBool,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
     /// The same in ticks, once the clock's rate is known well enough. Until then it is zero.
@@ -76,58 +84,43 @@ pub(crate) struct Incidents {
     pub(crate) abandoned_scopes: AtomicU64,
 }
 
-/// A scope that has begun and not ended.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Open {
-    pub(crate) start: u64,
-    /// None for what is on no stack: a future, a task or a custom operator.
-    pub(crate) thread: Option<Thread>,
-    /// Its place on the stack, from 1.
-    pub(super) depth: u32,
-    pub(super) path: PathId,
-    pub(super) kind: Kind,
-    pub(super) call: u64,
-    pub(super) parent: u64,
-}
-
-impl Open {
-    pub(crate) fn name<'a>(&self, catalog: &'a Catalog) -> Name<'a> {
-        catalog.name(if self.kind == Kind::Wait {
-            NameId::WAIT
-        } else {
-            catalog.path(self.path).row
-        })
-    }
-
-    /// Its span, for when it will never end: cut off at `end`, and marked.
-    pub(crate) fn unfinished(&self, end: u64) -> (Times, Details) {
-        let &Self { kind, call, parent, .. } = self;
-        let depth = if self.depth as usize > limits::PLAIN_DEPTH { self.depth } else { 0 };
-        let details = Details { is_unfinished: true, depth, call, parent, ..Details::of(kind) };
-        (Times { path: self.path, start: self.start, end: end.max(self.start) }, details)
-    }
+/// What a recording is made from.
+pub(crate) struct Settings {
+    pub(crate) clock: Clock,
+    pub(crate) start: Anchor,
+    pub(crate) filter: Filter,
+    pub(crate) rules: Option<Arc<OperatorRules>>,
+    pub(crate) black_box: Option<Arc<BlackBox>>,
+    pub(crate) pool: Pool,
+    pub(crate) min_duration_ns: u64,
+    pub(crate) has_schedule: bool,
 }
 
 impl Recording {
-    pub(crate) fn new(
-        clock: Clock,
-        filter: Filter,
-        rules: Option<Arc<OperatorRules>>,
-        pool: Option<Pool>,
-        min_duration_ns: u64,
-        has_schedule: bool,
-    ) -> Self {
+    pub(crate) fn new(settings: Settings) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
-        let start = clock.anchor();
+        let Settings {
+            clock,
+            start,
+            filter,
+            rules,
+            black_box,
+            pool,
+            min_duration_ns,
+            has_schedule,
+        } = settings;
         Self {
             epoch: Epoch(EPOCHS.fetch_add(1, Relaxed)),
             clock,
             start,
             gaps: Mutex::new(Gaps::new(start)),
-            catalog: Catalog::new(),
+            catalog: Catalog::new(black_box.clone()),
             filter: Arc::new(filter),
             rules,
+            black_box,
             pool,
+            has_trace: AtomicBool::new(false),
+            has_slow_call: AtomicBool::new(false),
             min_duration_ns,
             settled_min_ticks: AtomicU64::new(0),
             has_schedule,
@@ -135,6 +128,22 @@ impl Recording {
             last_call_id: AtomicU64::new(NO_CALL),
             threads: Threads::default(),
             detached: Default::default(),
+        }
+    }
+
+    pub(crate) fn has_trace(&self) -> bool {
+        self.has_trace.load(Relaxed)
+    }
+
+    pub(crate) fn set_has_trace(&self, has_trace: bool) {
+        self.has_trace.store(has_trace, Relaxed);
+        mode::set_tracing(self.epoch, has_trace);
+    }
+
+    /// Asks the writer thread to write the ring out. The store comes after the call's events.
+    pub(super) fn note_slow_call(&self) {
+        if !self.has_slow_call.swap(true, Release) {
+            self.pool.wake();
         }
     }
 
@@ -154,9 +163,7 @@ impl Recording {
 
     /// Spans under this many ticks need not be buffered. It errs low: the writer decides exactly.
     pub(super) fn min_ticks(&self) -> u64 {
-        if self.pool.is_none() {
-            return u64::MAX;
-        } else if self.min_duration_ns == 0 {
+        if self.min_duration_ns == 0 {
             return 0;
         }
         // An anchor may have to wait for a check of the clock, so it is taken only at first.
@@ -179,8 +186,12 @@ impl Recording {
     }
 
     pub(crate) fn lost_events(&self) -> u64 {
-        let overwritten = self.pool.as_ref().map_or(0, Pool::overwritten);
-        overwritten + self.threads.dropped_events() + self.incidents.lost_events.load(Relaxed)
+        self.lost_in_buffer() + self.incidents.lost_events.load(Relaxed)
+    }
+
+    /// The part of those that found no room, or were overwritten.
+    pub(crate) fn lost_in_buffer(&self) -> u64 {
+        self.pool.overwritten() + self.threads.dropped_events()
     }
 
     /// All that the recording has lost so far.
@@ -194,13 +205,11 @@ impl Recording {
 
     /// Oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
-        let mut open = Vec::from_iter(self.threads.live().iter().flat_map(|it| it.open_scopes()));
+        let mut open = Vec::from_iter(self.threads.seats().iter().flat_map(|it| it.open_scopes()));
         for shard in &self.detached {
             open.extend(os::lock(&shard.0).iter().map(|(_, &open)| open));
         }
-        open.sort_unstable_by_key(|open| {
-            (open.start, open.thread, open.depth, open.path, open.call)
-        });
+        Open::sort(&mut open);
         open
     }
 

@@ -1,18 +1,22 @@
-//! Operators that a recording singles out: to split their rows, or to run collectors around them.
+//! Operators that a recording singles out: to split their rows, to run collectors around them, or to
+//! write the ring out when a call is slow.
 //!
-//! Neither slows a plain scope. Only sites with details have arguments, and the path of an
-//! operator with collectors is cached under a key that the fast path never asks for.
+//! None slows another site's plain scope. Only sites with details have arguments, and the path of an
+//! operator with collectors or a time limit is cached under a key that the fast path never asks for.
 
 use std::fmt::{Debug, Write};
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use opscope_format::record::Value;
+use opscope_format::record::{MarkerScope, Value};
 
 use super::Recorder;
 use super::statistics::Node;
-use crate::catalog::{Budget, Catalog, Filter, IdMap, Name, NameId, PathId, Role, prefix_hint};
+use crate::catalog::{
+    Budget, Catalog, Filter, IdMap, Name, NameId, PathId, Role, names, prefix_hint,
+};
 use crate::metric::{RowMetric, Unavailable};
 use crate::{Error, limits, os};
 
@@ -80,6 +84,8 @@ pub(crate) struct OperatorRules {
     /// Each with the key of an argument.
     splits: Vec<Rule<String>>,
     probes: Vec<Rule<Arc<dyn ProbeMaker>>>,
+    /// Each with the time past which a call is slow.
+    time_limits: Vec<Rule<Duration>>,
     has_too_many_variants: AtomicBool,
 }
 
@@ -88,14 +94,18 @@ impl OperatorRules {
     pub(crate) fn new(
         splits: &[(String, String)],
         probes: &[(String, Arc<dyn ProbeMaker>)],
+        time_limits: &[(String, Duration)],
     ) -> Result<Option<Arc<Self>>, Error> {
         if splits.iter().any(|(_, key)| key.is_empty()) {
             return Err(Error::setting("split_by", "", "the name of an argument"));
         }
         probes.iter().try_for_each(|(_, maker)| maker.check())?;
         let (splits, probes) = (rules("split_by", splits)?, rules("collect", probes)?);
-        let is_used = !splits.is_empty() || !probes.is_empty();
-        Ok(is_used.then(|| Arc::new(Self { splits, probes, has_too_many_variants: false.into() })))
+        let time_limits = rules("dump_on", time_limits)?;
+        let is_used = splits.len() + probes.len() + time_limits.len() > 0;
+        Ok(is_used.then(|| {
+            Arc::new(Self { splits, probes, time_limits, has_too_many_variants: false.into() })
+        }))
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> {
@@ -119,12 +129,16 @@ impl OperatorRules {
         let probes = probes.map(|Rule { globs, .. }| {
             format!("nothing is collected for `{globs}`: no scope of such a name has been timed")
         });
+        let unseen = self.time_limits.iter().filter(|rule| !rule.was_applied.load(Relaxed));
+        let unseen = unseen.map(|Rule { globs, .. }| {
+            format!("`dump_on` has watched no call: no operator that matches `{globs}` has run")
+        });
         let overflow = self.has_too_many_variants.load(Relaxed).then(|| {
             format!(
                 "arguments have had too many values: later ones are in the variant `{OVERFLOW}`"
             )
         });
-        splits.chain(late).chain(probes).chain(overflow)
+        splits.chain(late).chain(probes).chain(unseen).chain(overflow)
     }
 }
 
@@ -132,12 +146,19 @@ impl OperatorRules {
 pub(super) struct ThreadRules {
     given: Arc<OperatorRules>,
     splits: IdMap<NameId, RuleBits>,
-    probes: IdMap<PathId, RuleBits>,
+    paths: IdMap<PathId, PathRules>,
     /// By rule. Calls inside each other each need their own.
     idle: Vec<Vec<Box<dyn Probe>>>,
     /// The lines of the rows whose calls are being measured.
     measured: Vec<u32>,
     variant: String,
+}
+
+/// What the rules ask for on one path.
+#[derive(Clone, Copy)]
+struct PathRules {
+    probes: RuleBits,
+    time_limit: Option<Duration>,
 }
 
 /// The collectors around one call, each with its rule.
@@ -148,7 +169,7 @@ impl ThreadRules {
         Box::new(Self {
             given: Arc::clone(given),
             splits: IdMap::default(),
-            probes: IdMap::default(),
+            paths: IdMap::default(),
             idle: given.probes.iter().map(|_| Vec::new()).collect(),
             measured: Vec::new(),
             variant: String::new(),
@@ -160,28 +181,45 @@ impl ThreadRules {
     }
 
     /// A glob may name the site or the row. A custom operator is measured through its body.
-    fn probes(&mut self, catalog: &Catalog, path: PathId) -> RuleBits {
-        *self.probes.entry(path).or_insert_with(|| {
-            let path = catalog.path(path);
+    fn on_path(&mut self, catalog: &Catalog, path: PathId) -> PathRules {
+        *self.paths.entry(path).or_insert_with(|| {
+            let (path, OperatorRules { probes, time_limits, .. }) =
+                (catalog.path(path), &*self.given);
             let is_body = catalog.name(path.source).role == Role::Body;
             let site = if is_body { catalog.path(path.owner).source } else { path.source };
             let [site, row] = [site, path.row].map(|name| catalog.name(name));
-            matching(&self.given.probes, site) | matching(&self.given.probes, row)
+            let limits =
+                among(time_limits, matching(time_limits, site) | matching(time_limits, row));
+            PathRules {
+                probes: matching(probes, site) | matching(probes, row),
+                time_limit: limits
+                    .inspect(|(_, rule)| raise(&rule.was_applied))
+                    .map(|(_, it)| it.what)
+                    .min(),
+            }
         })
     }
 }
 
 impl Recorder {
+    #[inline]
+    pub(super) fn has_splits(&self) -> bool {
+        self.thread_rules.as_ref().is_some_and(|it| !it.given.splits.is_empty())
+    }
+
     /// Whether the arguments of `name` are needed even with no trace.
     #[inline]
     pub(crate) fn is_split(&mut self, name: NameId) -> bool {
-        self.thread_rules
-            .as_mut()
-            .is_some_and(|thread_rules| thread_rules.splits(&self.recording.catalog, name) != 0)
+        self.has_splits()
+            && self
+                .thread_rules
+                .as_mut()
+                .is_some_and(|it| it.splits(&self.recording.catalog, name) != 0)
     }
 
     /// The name of the row for the arguments in `payload`.
     pub(crate) fn variant_of(&mut self, name: NameId) -> NameId {
+        let has_trace = self.has_trace();
         let Some(thread_rules) = self.thread_rules.as_deref_mut() else {
             return name;
         };
@@ -199,7 +237,7 @@ impl Recorder {
                 write_argument(variant, key, value);
             }
         }
-        if self.recording.pool.is_none() {
+        if !has_trace {
             self.payload.args.clear();
         }
         if variant.is_empty() {
@@ -236,10 +274,43 @@ impl Recorder {
     }
 
     #[inline]
+    fn rules_on(&mut self, node: Node) -> Option<PathRules> {
+        self.thread_rules.as_mut().map(|it| it.on_path(&self.recording.catalog, node.path))
+    }
+
+    #[inline]
     pub(super) fn is_probed(&mut self, node: Node) -> bool {
-        self.thread_rules.as_mut().is_some_and(|thread_rules| {
-            thread_rules.probes(&self.recording.catalog, node.path) != 0
-        })
+        self.rules_on(node).is_some_and(|it| it.probes != 0)
+    }
+
+    /// Whether its calls must take the general path.
+    #[inline]
+    pub(super) fn is_singled_out(&mut self, node: Node) -> bool {
+        self.rules_on(node).is_some_and(|it| it.probes != 0 || it.time_limit.is_some())
+    }
+
+    /// For a call that has ended, and has been drawn.
+    #[inline]
+    pub(super) fn check_if_slow(&mut self, node: Node, ticks: u64) {
+        if let Some(limit) = self.rules_on(node).and_then(|it| it.time_limit) {
+            let time = Duration::from_nanos(self.clock().rough_rate().ns(ticks));
+            if time > limit && self.has_trace() {
+                self.mark_slow_call(node, time);
+            }
+        }
+    }
+
+    #[cold]
+    fn mark_slow_call(&mut self, node: Node, time: Duration) {
+        let catalog = &self.recording.catalog;
+        self.payload.clear();
+        self.payload.args.push("name", Value::Text(catalog.name(catalog.path(node.path).row).name));
+        self.payload.args.push("ms", Value::Float(time.as_secs_f64() * 1e3));
+        self.mark(
+            names::constant(Name::plain(names::OWN_DOMAIN, "slow call")),
+            MarkerScope::Thread,
+        );
+        self.recording.note_slow_call();
     }
 
     /// A call inside another of its row is not measured again, as its time is not counted again.
@@ -254,7 +325,7 @@ impl Recorder {
             return None;
         }
         thread_rules.measured.push(node.row_at);
-        let rules = thread_rules.probes(&self.recording.catalog, node.path);
+        let rules = thread_rules.on_path(&self.recording.catalog, node.path).probes;
         let take = |(index, rule): (usize, &Rule<Arc<dyn ProbeMaker>>)| {
             raise(&rule.was_applied);
             (index, thread_rules.idle[index].pop().unwrap_or_else(|| rule.what.make()))
@@ -266,7 +337,7 @@ impl Recorder {
 
     fn add_metrics(&self, node: Node, metrics: &[RowMetric]) {
         let row = self.recording.catalog.path(node.path).row;
-        RowMetric::add_all(os::lock(&self.state.metrics).entry(row).or_default(), metrics);
+        RowMetric::add_all(os::lock(&self.seat.metrics).entry(row).or_default(), metrics);
     }
 
     /// Where two rules give a metric of one name, the first counts.

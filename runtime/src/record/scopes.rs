@@ -14,7 +14,7 @@ use super::stack::Timing;
 use super::statistics::{Node, TotalsBefore};
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
-use crate::{limits, os};
+use crate::limits;
 
 thread_local! {
     static USES: Cell<u64> = const { Cell::new(0) };
@@ -103,7 +103,7 @@ impl Recorder {
         }
         let is_plain = self.payload.is_empty()
             && !self.stack.top().place.hides_children()
-            && !self.is_probed(node)
+            && !self.is_singled_out(node)
             && self.stack.depth() < limits::PLAIN_DEPTH;
         if is_plain {
             return Some(self.push(Place::Timed(node))?.on(self.clock()));
@@ -174,9 +174,10 @@ impl Recorder {
         let probed =
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
+        let is_singled_out = place.node().is_some_and(|node| self.is_singled_out(node));
         let kept = &mut self.frame_details[depth];
         kept.is_fast =
-            opening.kind == Kind::Scope && probed.is_none() && depth <= limits::PLAIN_DEPTH;
+            opening.kind == Kind::Scope && !is_singled_out && depth <= limits::PLAIN_DEPTH;
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
         kept.payload.take_from(&mut self.payload);
         let token = self.push(place).map(Token::described);
@@ -206,13 +207,11 @@ impl Recorder {
     #[cold]
     fn grow_stack(&mut self) -> bool {
         let grown = self.stack.grow();
-        if grown {
-            *os::lock(&self.state.frames) = Arc::clone(self.stack.frames());
-        } else if self.is_timing() {
+        if !grown && self.is_timing() {
             let node = self.node(PathId::TOO_DEEP);
             self.statistics.count(node, 0);
             if self.has_trace() {
-                self.state.dropped_events.increment();
+                self.statistics.count_dropped_event();
             }
         }
         grown
@@ -277,6 +276,11 @@ impl Recorder {
             }
             (own, counted) = (timing.own, self.charge(depth, timing));
             self.draw(depth, timing);
+            if let Some(node) =
+                place.node().filter(|_| self.frame_details[depth].opening.kind == Kind::Scope)
+            {
+                self.check_if_slow(node, timing.duration);
+            }
         }
         self.stack.remove(depth, own);
         if depth < top && depth < self.frame_details.len() {

@@ -1,7 +1,7 @@
 //! A number that one thread writes and any thread reads.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// With a single writer it needs no read-modify-write instruction, and costs what a plain one does.
 #[derive(Default)]
@@ -29,18 +29,9 @@ impl SingleWriterU64 {
         self.set(self.get().saturating_add(amount));
     }
 
-    /// A reader that gets this value from [`Self::acquire`] also sees all that was written before.
+    /// A reader that gets this value with acquire also sees all that was written before.
     #[inline]
     pub(super) fn publish(&self, value: u64) {
         self.0.store(value, Release);
-    }
-
-    pub(super) fn acquire(&self) -> u64 {
-        self.0.load(Acquire)
-    }
-
-    /// For the one case in which a reader writes: it resets an extreme.
-    pub(super) fn swap(&self, value: u64) -> u64 {
-        self.0.swap(value, Relaxed)
     }
 }

@@ -4,12 +4,16 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use opscope_format::live::frames::{self, FRAME_WORDS};
 
 use super::clock::Clock;
 use super::place::{Place, PlaceCell};
 use super::single_writer::SingleWriterU64;
 use super::statistics::{ShortWork, TotalsBefore};
+use super::threads::GrowingBlock;
+use crate::black_box::Block;
 use crate::catalog::PathId;
 use crate::limits;
 
@@ -83,10 +87,9 @@ impl Token {
     }
 }
 
-#[derive(Default)]
-#[repr(align(64))]
+/// `opscope_format::live::frames` says how its first words are read.
+#[repr(C, align(64))]
 pub(super) struct Frame {
-    /// Stored last, with release, and zeroed last: a reader that sees it twice has a whole frame.
     token: AtomicU64,
     pub(super) place: PlaceCell,
     pub(super) start: SingleWriterU64,
@@ -101,6 +104,13 @@ pub(super) struct Frame {
     flops: SingleWriterU64,
     bytes: SingleWriterU64,
 }
+
+const _: () = assert!(
+    size_of::<Frame>() == 8 * FRAME_WORDS
+        && std::mem::offset_of!(Frame, token) == 8 * frames::TOKEN
+        && std::mem::offset_of!(Frame, place) == 8 * frames::PATH
+        && std::mem::offset_of!(Frame, start) == 8 * frames::START
+);
 
 impl Frame {
     #[inline(always)]
@@ -156,30 +166,6 @@ impl Frame {
     }
 }
 
-/// A timed frame, as another thread sees it.
-pub(super) struct Seen {
-    pub(super) depth: usize,
-    pub(super) path: PathId,
-    pub(super) is_waiting: bool,
-    pub(super) start: u64,
-}
-
-/// The timed frames that are open, outermost first. Any thread may call it.
-pub(super) fn read(frames: &[Frame]) -> impl Iterator<Item = Seen> {
-    let open = frames[1..].iter().enumerate().map_while(|(depth, frame)| {
-        let token = frame.token.load(Acquire);
-        let start = frame.start.get();
-        let seen = match frame.place() {
-            Place::Timed(node) => Some(Seen { depth, path: node.path, is_waiting: false, start }),
-            Place::Waiting(path) => Some(Seen { depth, path, is_waiting: true, start }),
-            Place::Untimed(_) => None,
-        };
-        std::sync::atomic::fence(Acquire);
-        (token != 0 && frame.token.load(Relaxed) == token).then_some(seen)
-    });
-    open.flatten()
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
     pub(super) duration: u64,
@@ -188,8 +174,11 @@ pub(crate) struct Timing {
 }
 
 pub(super) struct Stack {
-    /// The first is the root, which is never closed.
-    frames: Arc<[Frame]>,
+    shared: Arc<GrowingBlock>,
+    /// Its current block.
+    block: Arc<Block>,
+    /// That block's body. The first frame is the root, which is never closed.
+    frames: *const [Frame],
     /// Always one of `frames`.
     top: *const Frame,
     /// The last of `frames` that the fast path may use.
@@ -199,16 +188,30 @@ pub(super) struct Stack {
     last_token: u64,
 }
 
+// SAFETY: the pointers are into a block that the stack keeps alive, and that any thread may use.
+unsafe impl Send for Stack {}
+
 impl Stack {
-    pub(super) fn new() -> Self {
+    pub(super) const FIRST_WORDS: usize = 16 * FRAME_WORDS;
+
+    pub(super) fn new(shared: &Arc<GrowingBlock>) -> Self {
         static TOKENS: AtomicU64 = AtomicU64::new(0);
-        let (frames, last_token) = (empty_frames(16), TOKENS.fetch_add(1 << 40, Relaxed));
-        let (top, last_fast) = pointers(&frames, 0);
-        Self { frames, top, last_fast, covered: 0, last_token }
+        let (block, last_token) = (shared.current(), TOKENS.fetch_add(1 << 40, Relaxed));
+        let (frames, top, last_fast) = pointers(&block, 0);
+        Self { shared: Arc::clone(shared), block, frames, top, last_fast, covered: 0, last_token }
     }
 
-    pub(super) fn frames(&self) -> &Arc<[Frame]> {
-        &self.frames
+    #[inline(always)]
+    pub(super) fn frames(&self) -> &[Frame] {
+        // SAFETY: this stack keeps the block alive. Its body begins on a cache line, and any words are
+        // the fields of a frame, which are all atomics.
+        unsafe { &*self.frames }
+    }
+
+    /// Takes off every frame, for the next thread.
+    pub(super) fn clear(&mut self) {
+        (0..self.depth()).for_each(|_| self.pop(0));
+        self.top().place.set_hides_children(false);
     }
 
     #[inline(always)]
@@ -219,7 +222,7 @@ impl Stack {
 
     #[inline]
     pub(super) fn depth(&self) -> usize {
-        (self.top.addr() - self.frames.as_ptr().addr()) / size_of::<Frame>()
+        (self.top.addr() - self.frames.addr()) / size_of::<Frame>()
     }
 
     #[inline(always)]
@@ -249,10 +252,9 @@ impl Stack {
         if depth >= limits::STACK_DEPTH {
             return false;
         }
-        let frames = empty_frames((self.frames.len() * 2).min(limits::STACK_DEPTH + 1));
-        frames.iter().zip(&*self.frames).for_each(|(new, old)| new.copy_from(old));
-        (self.top, self.last_fast) = pointers(&frames, depth);
-        self.frames = frames;
+        let count = (self.frames.len() * 2).min(limits::STACK_DEPTH + 1);
+        self.block = self.shared.grow_to(count * FRAME_WORDS);
+        (self.frames, self.top, self.last_fast) = pointers(&self.block, depth);
         true
     }
 
@@ -274,7 +276,7 @@ impl Stack {
         before: TotalsBefore,
         now: impl FnOnce() -> u64,
     ) -> Option<Token> {
-        self.push_below(self.frames.as_ptr_range().end.wrapping_sub(1), place, before, |_| now())
+        self.push_below(self.frames().as_ptr_range().end.wrapping_sub(1), place, before, |_| now())
     }
 
     /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
@@ -337,20 +339,20 @@ impl Stack {
         if self.top().is(token) {
             return Some(self.depth());
         }
-        self.frames[..=self.depth()].iter().rposition(|frame| frame.is(token))
+        self.frames()[..=self.depth()].iter().rposition(|frame| frame.is(token))
     }
 
     /// The frames opened after the one at `depth`.
     #[inline]
     pub(super) fn above(&self, depth: usize) -> &[Frame] {
-        &self.frames[depth + 1..=self.depth()]
+        &self.frames()[depth + 1..=self.depth()]
     }
 
     /// As [`Self::timing`], for any frame. One that ends before a span that began inside it owns
     /// only the time up to that span's start.
     #[inline]
     pub(super) fn timing_at(&self, depth: usize, end: u64) -> Timing {
-        let frame = &self.frames[depth];
+        let frame = &self.frames()[depth];
         let mut timing = self.timing(frame, end);
         if let Some(next) = self.above(depth).iter().find(|next| !next.place().is_untimed()) {
             let inner = next.covered.get().wrapping_sub(frame.covered.get());
@@ -362,7 +364,7 @@ impl Stack {
     /// As [`Self::pop`], for any frame.
     #[inline]
     pub(super) fn remove(&mut self, depth: usize, own: u64) {
-        for pair in self.frames[depth..=self.depth()].windows(2) {
+        for pair in self.frames()[depth..=self.depth()].windows(2) {
             pair[0].copy_from(&pair[1]);
             pair[0].covered.set(pair[1].covered.get().wrapping_add(own));
         }
@@ -370,12 +372,9 @@ impl Stack {
     }
 }
 
-fn empty_frames(count: usize) -> Arc<[Frame]> {
-    (0..count).map(|_| Frame::default()).collect()
-}
-
-/// A stack's `top` and `last_fast`.
-fn pointers(frames: &[Frame], depth: usize) -> (*const Frame, *const Frame) {
-    let at = |depth: usize| frames.as_ptr().wrapping_add(depth.min(frames.len() - 1));
-    (at(depth), at(limits::PLAIN_DEPTH))
+/// A stack's `frames`, `top` and `last_fast`.
+fn pointers(block: &Block, depth: usize) -> (*const [Frame], *const Frame, *const Frame) {
+    let (first, count) = (block.body().as_ptr().cast::<Frame>(), block.body().len() / FRAME_WORDS);
+    let at = |depth: usize| first.wrapping_add(depth.min(count - 1));
+    (std::ptr::slice_from_raw_parts(first, count), at(depth), at(limits::PLAIN_DEPTH))
 }

@@ -1,62 +1,99 @@
 //! The threads of a recording, as a report sees them.
 //!
-//! A report may take long, so it holds the list of threads only to copy it. A thread that records
-//! never waits for it, and one that ends waits only while its own statistics, or those of the ended
-//! threads, are read.
+//! Each thread sits in a seat, which holds its statistics and its stack. When the thread ends, the
+//! seat goes to the next new one with all that it has counted. So nothing has to be moved, and the
+//! seats are as many as the threads that have run at once.
+//!
+//! A report may take long, so it holds the list of seats only to copy it. No thread waits for it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use opscope_format::record::{Kind, NO_CALL, Thread};
+use opscope_format::live::arena::head;
+use opscope_format::live::frames::{self, Open};
+use opscope_format::live::layout::{Kind, block};
+use opscope_format::live::statistics::{self, Baseline};
+use opscope_format::record::Thread;
 use opscope_format::totals::{CounterTotals, Totals};
 
-use super::recording::Open;
-use super::single_writer::SingleWriterU64;
-use super::stack::{self, Frame};
-use super::statistics::{self, Baseline, Line};
+use super::stack::Stack;
+use super::statistics::Arena;
+use crate::black_box::{BlackBox, Block};
 use crate::catalog::{IdMap, NameId};
 use crate::metric::RowMetric;
 use crate::os;
 
-/// The part of a recorder that other threads read.
-#[derive(Default)]
-pub(super) struct ThreadState {
-    pub(super) thread: Thread,
-    pub(super) statistics: Mutex<Arc<[Line]>>,
-    pub(super) frames: Mutex<Arc<[Frame]>>,
+/// A block that its one writer replaces with a larger copy when it is full. Readers keep the old
+/// one alive while they read it.
+pub(super) struct GrowingBlock {
+    current: Mutex<Arc<Block>>,
+    kind: Kind,
+    black_box: Option<Arc<BlackBox>>,
+}
+
+impl GrowingBlock {
+    fn new(
+        black_box: Option<&Arc<BlackBox>>,
+        kind: Kind,
+        seat: usize,
+        body_words: usize,
+    ) -> Arc<Self> {
+        let first = Block::new(black_box, kind, block::HEAD_WORDS + body_words);
+        first[block::SEAT].store(seat as u64, Relaxed);
+        first.publish(kind);
+        Arc::new(Self { current: Mutex::new(Arc::new(first)), kind, black_box: black_box.cloned() })
+    }
+
+    pub(super) fn current(&self) -> Arc<Block> {
+        Arc::clone(&os::lock(&self.current))
+    }
+
+    pub(super) fn grow_to(&self, body_words: usize) -> Arc<Block> {
+        let old = self.current();
+        let new = Arc::new(Block::new(
+            self.black_box.as_ref(),
+            self.kind,
+            block::HEAD_WORDS + body_words,
+        ));
+        let pairs = new.iter().zip(old.iter()).skip(block::SEAT);
+        pairs.for_each(|(new, old)| new.store(old.load(Relaxed), Relaxed));
+        new.publish(self.kind);
+        // `old` keeps the block from being freed under the lock.
+        *os::lock(&self.current) = Arc::clone(&new);
+        new
+    }
+}
+
+/// The part of a seat that other threads read.
+pub(super) struct SharedSeat {
+    statistics: Arc<GrowingBlock>,
+    frames: Arc<GrowingBlock>,
     pub(super) counters: Mutex<IdMap<NameId, Arc<Mutex<CounterTotals>>>>,
     /// What attached collectors have counted, by row.
     pub(super) metrics: Mutex<IdMap<NameId, Vec<RowMetric>>>,
-    pub(super) dropped_events: SingleWriterU64,
-    reading: Mutex<Reading>,
+    baseline: Mutex<Baseline>,
 }
 
-#[derive(Default)]
-struct Reading {
-    baseline: Baseline,
-    /// Whether the thread has ended, and has given all since its baseline to the ended threads' totals.
-    has_left: bool,
+pub(super) struct Seat {
+    pub(super) shared: Arc<SharedSeat>,
+    pub(super) statistics: Arena,
+    pub(super) stack: Stack,
 }
 
-impl ThreadState {
-    pub(super) fn new(thread: Thread, frames: &Arc<[Frame]>) -> Self {
-        Self { thread, frames: Mutex::new(Arc::clone(frames)), ..Self::default() }
-    }
-
+impl SharedSeat {
     pub(super) fn open_scopes(&self) -> Vec<Open> {
-        let frames = Arc::clone(&os::lock(&self.frames));
-        let open = stack::read(&frames).map(|stack::Seen { depth, path, is_waiting, start }| {
-            let kind = if is_waiting { Kind::Wait } else { Kind::Scope };
-            let (thread, depth) = (Some(self.thread), depth as u32 + 1);
-            Open { start, thread, depth, path, kind, call: NO_CALL, parent: NO_CALL }
-        });
-        open.collect()
+        let stack = self.frames.current();
+        frames::read(stack.body(), Thread::from_word(stack[block::THREAD].load(Relaxed))).collect()
     }
 
-    fn read(&self, baseline: &mut Baseline, reset: bool, into: &mut Totals) {
-        let lines = Arc::clone(&os::lock(&self.statistics));
-        statistics::read(&lines, baseline, reset, into);
-        let metrics = copy_or_take(&self.metrics, reset);
-        for (name, metrics) in metrics {
+    fn read(&self, reset: bool, into: &mut Totals) {
+        statistics::read(
+            self.statistics.current().body(),
+            &mut os::lock(&self.baseline),
+            reset,
+            into,
+        );
+        for (name, metrics) in copy_or_take(&self.metrics, reset) {
             let row = into.rows.entry(name.0).or_default();
             if reset && !row.is_used() {
                 // Its call is about to be counted, and they belong to the report that has that.
@@ -78,72 +115,63 @@ fn copy_or_take<T: Clone + Default>(shared: &Mutex<T>, take: bool) -> T {
 
 #[derive(Default)]
 pub(super) struct Threads {
-    /// The statistics of the threads that have ended. It is locked after a thread's `reading`, and
-    /// before `live`.
-    ended: Mutex<Totals>,
-    live: Mutex<Live>,
+    seats: Mutex<Seats>,
 }
 
 #[derive(Default)]
-struct Live {
-    /// By their addresses.
-    states: IdMap<usize, Arc<ThreadState>>,
-    /// The events that threads which have ended had dropped.
-    dropped_by_ended: u64,
+struct Seats {
+    all: Vec<Arc<SharedSeat>>,
+    vacant: Vec<Seat>,
+    /// How many have been made, or are being made.
+    count: usize,
 }
 
 impl Threads {
-    pub(super) fn join(&self, state: &Arc<ThreadState>) {
-        os::lock(&self.live).states.insert(Arc::as_ptr(state).addr(), Arc::clone(state));
+    pub(super) fn join(&self, thread: Thread, black_box: Option<&Arc<BlackBox>>) -> Seat {
+        let mut seats = os::lock(&self.seats);
+        let (vacant, number) = (seats.vacant.pop(), seats.count);
+        seats.count += usize::from(vacant.is_none());
+        drop(seats);
+        let seat = vacant.unwrap_or_else(|| self.add_seat(number, black_box));
+        seat.shared.frames.current()[block::THREAD].store(thread.to_word(), Relaxed);
+        seat
     }
 
-    /// Folds an ending thread's statistics in with those of the others that have ended.
-    pub(super) fn leave(&self, state: &Arc<ThreadState>) {
-        let (mut reading, mut totals) = (os::lock(&state.reading), Totals::default());
-        state.read(&mut reading.baseline, false, &mut totals);
-        reading.has_left = true;
-        // `reading` stays locked, so whoever finds that the thread has left finds its calls in `ended`.
-        let (mut ended, mut live) = (os::lock(&self.ended), os::lock(&self.live));
-        if live.states.remove(&Arc::as_ptr(state).addr()).is_some() {
-            live.dropped_by_ended += state.dropped_events.get();
-            drop(live);
-            ended.add(&totals);
-        }
+    fn add_seat(&self, number: usize, black_box: Option<&Arc<BlackBox>>) -> Seat {
+        let statistics = GrowingBlock::new(black_box, Kind::Statistics, number, Arena::FIRST_WORDS);
+        let frames = GrowingBlock::new(black_box, Kind::Frames, number, Stack::FIRST_WORDS);
+        let (arena, stack) = (Arena::new(&statistics), Stack::new(&frames));
+        let (counters, metrics, baseline) = Default::default();
+        let shared = Arc::new(SharedSeat { statistics, frames, counters, metrics, baseline });
+        os::lock(&self.seats).all.push(Arc::clone(&shared));
+        Seat { shared, statistics: arena, stack }
     }
 
-    pub(super) fn live(&self) -> Vec<Arc<ThreadState>> {
-        os::lock(&self.live).states.values().cloned().collect()
+    pub(super) fn leave(&self, mut seat: Seat) {
+        seat.stack.clear();
+        os::lock(&self.seats).vacant.push(seat);
     }
 
-    /// The statistics since the last reset. Callers take turns.
+    pub(super) fn seats(&self) -> Vec<Arc<SharedSeat>> {
+        os::lock(&self.seats).all.clone()
+    }
+
+    /// The statistics since the last reset.
     pub(super) fn totals(&self, reset: bool) -> Totals {
-        let mut ended = os::lock(&self.ended);
-        let live = self.live();
-        let mut totals = if reset { std::mem::take(&mut *ended) } else { ended.clone() };
-        drop(ended);
-        for state in live {
-            let mut reading = os::lock(&state.reading);
-            // The calls of a thread that has left since the list was copied are in `ended`. A reset
-            // takes them from there, below.
-            if !(reset && reading.has_left) {
-                state.read(&mut reading.baseline, reset, &mut totals);
-            }
-        }
-        if reset {
-            let ended_meanwhile = std::mem::take(&mut *os::lock(&self.ended));
-            totals.add(&ended_meanwhile);
-        }
+        let mut totals = Totals::default();
+        self.seats().iter().for_each(|seat| seat.read(reset, &mut totals));
         totals
     }
 
     pub(super) fn dropped_events(&self) -> u64 {
-        let live = os::lock(&self.live);
-        live.dropped_by_ended + live.states.values().map(|it| it.dropped_events.get()).sum::<u64>()
+        let dropped = |seat: &Arc<SharedSeat>| {
+            seat.statistics.current().body()[head::DROPPED_EVENTS].load(Relaxed)
+        };
+        self.seats().iter().map(dropped).sum()
     }
 
     /// Frees what parked threads would otherwise keep alive after the finish.
     pub(super) fn release(&self) {
-        *os::lock(&self.ended) = Totals::default();
-        os::lock(&self.live).states = IdMap::default();
+        let _freed_after_the_lock = std::mem::take(&mut *os::lock(&self.seats));
     }
 }

@@ -1,6 +1,6 @@
 //! The options of a recording.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,10 +24,14 @@ pub struct Config {
     pub(super) trace: Option<PathBuf>,
     pub(super) layout: Layout,
     pub(super) report: Option<PathBuf>,
+    pub(super) dir: Option<PathBuf>,
+    /// Whether the trace goes into the live folder. That of a ring does so anyway.
+    pub(super) has_trace_in_dir: bool,
     pub(super) filter: String,
     /// Each with the globs of its operators.
     pub(super) splits: Vec<(String, String)>,
     pub(super) probes: Vec<(String, Arc<dyn ProbeMaker>)>,
+    pub(super) time_limits: Vec<(String, Duration)>,
     pub(super) buffer_mb: usize,
     pub(super) on_full: OnFull,
     pub(super) min_duration: Duration,
@@ -54,9 +58,12 @@ impl Config {
             trace: None,
             layout: Layout::default(),
             report: None,
+            dir: None,
+            has_trace_in_dir: false,
             filter: String::new(),
             splits: Vec::new(),
             probes: Vec::new(),
+            time_limits: Vec::new(),
             buffer_mb: 64,
             on_full: OnFull::default(),
             min_duration: Duration::ZERO,
@@ -96,10 +103,23 @@ impl Config {
         Self { layout: Layout { append, ..self.layout }, ..self }
     }
 
-    /// Writes the report at the finish, as `.json`, `.csv` or `.txt`. With `-`, prints the table
-    /// on stderr. The path is filled in as a trace's is.
+    /// Writes the report, as `.json`, `.csv` or `.txt`, about once a second and at the finish. With `-`,
+    /// prints the table on stderr at the finish. The path is filled in as a trace's is.
     pub fn report(self, path: impl Into<PathBuf>) -> Self {
         Self { report: Some(path.into()), ..self }
+    }
+
+    /// Keeps the recording in a live folder, where it outlives any end of the process, and where the
+    /// `opscope` command can watch it. Processes may share a folder, and forked children record into
+    /// it by themselves. It is made if it is missing, and its path is filled in as a trace's is.
+    ///
+    /// ```no_run
+    /// // Then, in another terminal: opscope top /dev/shm/my-service
+    /// let profiler = opscope::Config::new().dir("/dev/shm/my-service").start()?;
+    /// # Ok::<(), opscope::Error>(())
+    /// ```
+    pub fn dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { dir: Some(folder.into()), ..self }
     }
 
     /// Records only what matches: globs on `name` or `domain:name`, with commas between them and
@@ -138,6 +158,21 @@ impl Config {
     /// What happens when that buffer is full.
     pub fn on_full(self, on_full: OnFull) -> Self {
         Self { on_full, ..self }
+    }
+
+    /// Writes the [ring](OnFull::Ring) out when a call that matches `globs` has taken longer than
+    /// `limit`, at most once in ten seconds. For a future, that is the time from its start to its end.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    ///
+    /// let ring = opscope::Config::new().trace("slow.opscope").on_full(opscope::OnFull::Ring);
+    /// let profiler = ring.dump_on("request", Duration::from_millis(200)).start()?;
+    /// # Ok::<(), opscope::Error>(())
+    /// ```
+    pub fn dump_on(mut self, globs: impl Into<String>, limit: Duration) -> Self {
+        self.time_limits.push((globs.into(), limit));
+        self
     }
 
     /// Leaves shorter spans out of the trace. The report still counts them.
@@ -185,6 +220,26 @@ impl Config {
     #[doc(hidden)]
     pub fn clock(self, now: fn() -> u64) -> Self {
         Self { clock: Some(now), ..self }
+    }
+
+    pub(super) fn min_duration_ns(&self) -> u64 {
+        self.min_duration.as_nanos().try_into().unwrap_or(u64::MAX)
+    }
+
+    /// A child has files of its own, calls no `step`, and cannot use its parent's GPU context.
+    pub(super) fn for_forked_child(self, folder: &Path) -> Self {
+        let has_trace_in_dir = self.has_trace_in_dir || self.trace.is_some();
+        let (dir, layout) = (Some(folder.to_owned()), Layout::default());
+        Self {
+            dir,
+            has_trace_in_dir,
+            layout,
+            trace: None,
+            report: None,
+            schedule: None,
+            gpu: Some(false),
+            ..self
+        }
     }
 
     /// Starts recording, unpaused. It first finishes a recording that the variables started.

@@ -152,6 +152,40 @@ pub fn switch_trace(path: impl AsRef<Path>) -> Result<(), Error> {
     with_session(|session| session?.unless_finished(switch)).unwrap_or(Err(Error::NoTrace))
 }
 
+/// Begins a trace in a recording that keeps only statistics. It takes the recording's options.
+///
+/// ```no_run
+/// let profiler = opscope::Config::new().start()?;
+/// // ... warm up ...
+/// opscope::begin_trace("step.opscope")?;
+/// // ... one step ...
+/// opscope::end_trace()?;
+/// # Ok::<(), opscope::Error>(())
+/// ```
+///
+/// # Errors
+/// If no recording is running, it has a trace already, or the file cannot be opened.
+pub fn begin_trace(path: impl AsRef<Path>) -> Result<(), Error> {
+    if !ENABLED {
+        lifecycle::hint_compiled_out();
+        return Ok(());
+    }
+    let begin = |session: &Session| session.begin_trace(path.as_ref());
+    with_session(|session| session?.unless_finished(begin)).unwrap_or(Err(Error::NoRecording))
+}
+
+/// Completes the trace file, with the scopes that are still open. The statistics go on.
+///
+/// # Errors
+/// If no trace is being recorded, or its file could not be completed.
+pub fn end_trace() -> Result<(), Error> {
+    if !ENABLED {
+        return Ok(());
+    }
+    with_session(|session| session?.unless_finished(Session::end_trace))
+        .unwrap_or(Err(Error::NoTrace))
+}
+
 /// The statistics so far, with the scopes that are still open. No thread is stopped for it.
 pub fn report() -> Report {
     snapshot(false)

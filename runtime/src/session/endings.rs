@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::devices::ForkLocks;
 use super::lifecycle::{self, Lifecycle};
 use crate::catalog::{names, sites};
+use crate::os::{self, FilesForFork, MappingsForFork};
 use crate::record::{Busy, Recording, recording};
-use crate::{os, output};
 
 pub(super) fn watch_exit_and_panics() {
     static EXIT: AtomicBool = AtomicBool::new(false);
@@ -71,6 +71,8 @@ fn will_abort(info: &PanicHookInfo<'_>) -> bool {
 /// Every global lock, held across a fork so that the child finds none of them taken.
 struct Held {
     devices: ForkLocks,
+    mappings: MappingsForFork,
+    files: FilesForFork,
     catalog: CatalogLocks,
     lifecycle: MutexGuard<'static, Lifecycle>,
     busy: Option<Busy>,
@@ -91,8 +93,11 @@ pub(super) fn watch_forks() {
     extern "C" fn before() {
         let (busy, lifecycle) = (Busy::enter(), lifecycle::lock());
         let catalog = (sites::lock(), names::lock(), recording::current());
+        let (files, mappings) = (FilesForFork::lock(), MappingsForFork::lock());
         HELD.set(Some(ManuallyDrop::new(Held {
             devices: ForkLocks::take(),
+            mappings,
+            files,
             catalog,
             lifecycle,
             busy,
@@ -102,18 +107,17 @@ pub(super) fn watch_forks() {
         drop(HELD.take().map(ManuallyDrop::into_inner));
     }
     extern "C" fn in_child() {
-        let Some(Held { devices, catalog, mut lifecycle, mut busy }) =
+        let Some(Held { devices, mappings, files, catalog, mut lifecycle, mut busy }) =
             HELD.take().map(ManuallyDrop::into_inner)
         else {
             return;
         };
         devices.release_in_child();
+        mappings.detach_in_child();
+        files.close_in_child();
         drop(catalog);
-        // Its writer is gone and its files are the parent's, so none of it may ever be dropped.
-        std::mem::forget(lifecycle.detach());
-        lifecycle.unclaimed = None;
+        lifecycle.leave_in_forked_child();
         busy.iter_mut().for_each(Busy::abandon_recorder);
-        output::close_inherited();
         drop(lifecycle);
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::running::Plan;
+use super::plan::Plan;
 use super::{Config, lifecycle};
 use crate::ENABLED;
 use crate::metric::Unavailable;

@@ -8,13 +8,15 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::Duration;
 
 use super::lease::Private;
-use super::running::{Plan, Session};
+use super::plan::Plan;
+use super::running::Session;
 use super::{Config, endings, environment};
 use crate::catalog::sites::{self, Site};
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, recording};
 use crate::{ENABLED, Error, Report, os, vendor};
 use opscope_format::clock::Rate;
+use opscope_format::live::frames::Open;
 
 pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because this program was built with `--cfg opscope_off`"
@@ -28,10 +30,12 @@ pub(super) struct Lifecycle {
     pub(super) unclaimed: Option<(Epoch, Report)>,
     /// The last recording that was started for a measurement.
     pub(super) private: Option<(Epoch, Weak<Private>)>,
+    /// In a forked child: what its first site starts, in place of what the variables ask for.
+    inherited: Option<Config>,
 }
 
 static LIFECYCLE: Mutex<Lifecycle> =
-    Mutex::new(Lifecycle { session: None, unclaimed: None, private: None });
+    Mutex::new(Lifecycle { session: None, unclaimed: None, private: None, inherited: None });
 
 /// The variables get one chance, and none after the program has started a recording itself.
 static ENVIRONMENT_SEEN: AtomicBool = AtomicBool::new(false);
@@ -70,8 +74,13 @@ pub(crate) fn start_from_environment() {
     fn start_once() {
         endings::watch_forks();
         let mut lifecycle = lock();
-        if !ENVIRONMENT_SEEN.load(Relaxed) && environment::asks_for_recording() {
-            let plan = environment::read().and_then(|config| Plan::new(&config));
+        let inherited = lifecycle.inherited.take();
+        if !ENVIRONMENT_SEEN.load(Relaxed)
+            && (inherited.is_some() || environment::asks_for_recording())
+        {
+            let config = inherited.map_or_else(environment::read, Ok);
+            let plan =
+                config.and_then(|config| Plan::new(&config).map_err(environment::blame_variable));
             if let Err(error) = plan.and_then(|plan| lifecycle.begin(plan, true)) {
                 os::say(format_args!("{error}; nothing is recorded"));
             }
@@ -99,6 +108,7 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
     }
     lifecycle.end_unattended();
     let epoch = lifecycle.begin(plan, false)?;
+    lifecycle.inherited = None;
     ENVIRONMENT_SEEN.store(true, Release);
     Ok(Some(epoch))
 }
@@ -119,7 +129,7 @@ pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
     let (recording, this_thread) = (&session.recording, os::thread_id());
     let now = recording.anchor();
     let young_from = now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
-    let may_be_closing = |scope: &recording::Open| {
+    let may_be_closing = |scope: &Open| {
         scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id != this_thread)
     };
     for _ in (0..50).take_while(|_| recording.open_scopes().iter().any(may_be_closing)) {
@@ -130,7 +140,7 @@ pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
 
 impl Lifecycle {
     pub(super) fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
-        let session = Arc::new(Session::open(plan, is_automatic)?);
+        let session = Session::open(plan, is_automatic)?;
         crate::catalog::names::renew_allowance();
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.
@@ -151,6 +161,20 @@ impl Lifecycle {
         sites::lock().switch(None);
         recording::switch(None);
         Some(session)
+    }
+
+    /// Leaves the parent's recording. If that has a live folder, the next site starts one of this process's own.
+    pub(super) fn leave_in_forked_child(&mut self) {
+        let session = self.detach();
+        if let Some(config) = session.as_ref().and_then(|session| session.for_children.clone()) {
+            self.inherited = Some(config);
+            sites::lock().forget_all();
+            ENVIRONMENT_SEEN.store(false, Relaxed);
+        }
+        // Its threads are gone and its files are the parent's, so none of it may ever be dropped.
+        std::mem::forget(session);
+        crate::catalog::names::set_black_box(None);
+        self.unclaimed = None;
     }
 
     /// Finishes the recording with no caller to take the report or an error.

@@ -5,19 +5,27 @@ mod control;
 mod devices;
 mod endings;
 mod environment;
+mod folder;
 mod lease;
 mod lifecycle;
+mod options;
 mod period;
+mod periodic;
+mod plan;
 mod report_file;
+mod reports;
 mod running;
 mod schedule;
 mod snapshot;
+mod traces;
 
 pub use config::Config;
 pub(crate) use control::memory;
 pub use control::{
-    Profiler, dump, is_recording, pause, report, resume, step, switch_trace, take_report,
+    Profiler, begin_trace, dump, end_trace, is_recording, pause, report, resume, step,
+    switch_trace, take_report,
 };
 pub(crate) use devices::driver_usage;
 pub(crate) use lease::Lease;
 pub(crate) use lifecycle::{first_use, may_record, start_from_environment};
+pub use options::{parse_switch, parse_time, set_option};

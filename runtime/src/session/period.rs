@@ -1,7 +1,7 @@
 //! The stretches of time that reports cover.
 //!
 //! `take_report` ends the report's period, and `switch_trace` ends the trace file's. The threads
-//! keep only one baseline, so whichever resets them hands what it took to the other period too.
+//! keep only one baseline, so whichever resets them hands what it took to the other periods too.
 
 use opscope_format::totals::Totals;
 
@@ -21,21 +21,24 @@ pub(super) struct Periods {
     pub(super) report: Period,
     /// None if there is no trace.
     pub(super) trace: Option<Period>,
-    /// Whether either has been ended, so that the two differ.
+    /// The whole recording, which a live folder shows. None if there is no folder.
+    pub(super) whole: Option<Period>,
+    /// Whether any has been ended, so that they differ.
     pub(super) have_parted: bool,
 }
 
 impl Periods {
-    pub(super) fn new(since_ns: u64, has_trace: bool) -> Self {
+    pub(super) fn new(since_ns: u64, has_trace: bool, has_folder: bool) -> Self {
         let report = Period { since_ns, ..Period::default() };
-        Self { trace: has_trace.then(|| report.clone()), report, have_parted: false }
+        let [trace, whole] = [has_trace, has_folder].map(|has| has.then(|| report.clone()));
+        Self { trace, whole, report, have_parted: false }
     }
 
     /// Adds statistics that have been taken from the threads.
     pub(super) fn add(&mut self, taken: &Totals) {
         self.have_parted = true;
         self.report.totals.add(taken);
-        self.trace.iter_mut().for_each(|trace| trace.totals.add(taken));
+        self.trace.iter_mut().chain(&mut self.whole).for_each(|period| period.totals.add(taken));
     }
 }
 

@@ -1,11 +1,13 @@
 //! Where a recording's report goes.
 
-use std::io::{self, Seek, Write};
-use std::path::Path;
+use std::io::{self, ErrorKind, Seek, Write};
+use std::path::{Path, PathBuf};
 
-use crate::output::{Claimed, Overwrite, StallTimer};
-use crate::{Error, Report, os};
 use opscope_format::report::grid::FILE_WIDTH;
+
+use crate::os::{self, FileId};
+use crate::output::{Claimed, Overwrite, StallTimer};
+use crate::{Error, Report};
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -32,11 +34,29 @@ impl Format {
             )),
         }
     }
+
+    fn render(self, report: &Report) -> String {
+        match self {
+            Self::Json => report.to_json() + "\n",
+            Self::Csv => report.to_csv(),
+            Self::Table => format!("{report:FILE_WIDTH$}"),
+        }
+    }
 }
 
 pub(super) enum ReportFile {
     Stderr,
-    File(Claimed, Format),
+    /// A pipe or a device, which gets one report, at the finish.
+    Stream(Claimed, Format),
+    Regular(RegularFile, Format),
+}
+
+/// Who a report is written for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    Periodic,
+    /// A dump or the finish.
+    Asked,
 }
 
 impl ReportFile {
@@ -48,40 +68,116 @@ impl ReportFile {
         if path == Path::new("-") {
             return Ok(Self::Stderr);
         }
-        let format = Format::of(path)?;
-        Ok(Self::File(Claimed::open(path, overwrite, warnings)?, format))
+        let (format, first) = (Format::of(path)?, Claimed::open(path, overwrite, warnings)?);
+        if !first.is_seekable {
+            return Ok(Self::Stream(first, format));
+        }
+        let target = first.path.canonicalize().ok().filter(|it| FileId::at(it) == Some(first.id));
+        Ok(Self::Regular(RegularFile { first, target, latest: None }, format))
     }
 
-    /// So that an earlier run's report is never taken for this one's.
-    pub(super) fn clear(&self) -> Result<(), Error> {
-        if let Self::File(claimed, _) = self { claimed.truncate(0) } else { Ok(()) }
+    /// Puts an empty report in place of an earlier run's, which must never be taken for this one's.
+    pub(super) fn begin(&mut self, empty: &Report) -> Result<(), Error> {
+        let Self::Regular(file, format) = self else { return Ok(()) };
+        // A failure here comes again at the next write, which has someone to tell.
+        let written =
+            os::without_write_signals(|| file.write(&format.render(empty), Occasion::Periodic));
+        if written.is_err() || file.latest.is_some() { file.first.truncate(0) } else { Ok(()) }
     }
 
     /// Whether a later report replaces an earlier one.
     pub(super) fn is_rewritable(&self) -> bool {
-        matches!(self, Self::File(claimed, _) if claimed.is_seekable)
+        matches!(self, Self::Regular(..))
     }
 
-    pub(super) fn write(&self, report: &Report) -> Result<(), Error> {
-        os::without_write_signals(|| self.replace_with(report))
+    pub(super) fn write(&mut self, report: &Report, occasion: Occasion) -> Result<(), Error> {
+        os::without_write_signals(|| match self {
+            Self::Stderr => {
+                os::write_to_stderr(report.to_string().as_bytes());
+                Ok(())
+            }
+            Self::Stream(stream, format) => UntilStalled(stream)
+                .write_all(format.render(report).as_bytes())
+                .map_err(|it| stream.error(it)),
+            Self::Regular(file, format) => {
+                file.write(&format.render(report), occasion).map_err(|it| file.first.error(it))
+            }
+        })
+    }
+}
+
+/// A file that is replaced whole, by renaming a new one over it.
+pub(super) struct RegularFile {
+    /// The file that the path named at the start. The program may have it open, or have another link
+    /// to it, so it gets each report that is asked for too.
+    first: Claimed,
+    /// The path, after any symbolic links. A file that was reached through `/proc` may have none.
+    target: Option<PathBuf>,
+    /// The file that is there now, whose lock keeps the claim.
+    latest: Option<Claimed>,
+}
+
+impl RegularFile {
+    fn write(&mut self, text: &str, occasion: Occasion) -> io::Result<()> {
+        match self.replace(text) {
+            Ok(()) if occasion == Occasion::Asked => _ = overwrite(&self.first, text),
+            // The folder is not ours to change, or the file is a mount of its own.
+            Err(error) if cannot_be_replaced(error.kind()) => {
+                overwrite(self.latest.as_ref().unwrap_or(&self.first), text)?;
+            }
+            outcome => outcome?,
+        }
+        Ok(())
     }
 
-    fn replace_with(&self, report: &Report) -> Result<(), Error> {
-        let Self::File(claimed, format) = self else {
-            os::write_to_stderr(report.to_string().as_bytes());
-            return Ok(());
+    fn replace(&mut self, text: &str) -> io::Result<()> {
+        let target = self.target.as_deref().filter(|_| cfg!(unix)).ok_or(ErrorKind::Unsupported)?;
+        let mut name = std::ffi::OsString::from(".");
+        name.extend([target.file_name().unwrap_or_default(), ".opscope-draft".as_ref()]);
+        // Only the holder of the claim uses this name, so one that a kill has left is simply taken over.
+        let draft = target.with_file_name(name);
+        let ours = self.latest.as_ref().unwrap_or(&self.first).id;
+        let replace = || {
+            let mut new = Claimed::create_private(&draft)?;
+            let earlier = target.metadata().ok();
+            if earlier.as_ref().is_some_and(|it| FileId::of(it) != ours && Claimed::is_held(target))
+            {
+                return Err(io::Error::other("another recording has taken it"));
+            }
+            new.with_file(|mut file| {
+                earlier.iter().try_for_each(|it| os::copy_permissions(it, file))?;
+                file.write_all(text.as_bytes())
+            })?;
+            new.rename(target).map(|()| new)
         };
-        let text = match format {
-            Format::Json => report.to_json() + "\n",
-            Format::Csv => report.to_csv(),
-            Format::Table => format!("{report:FILE_WIDTH$}"),
-        };
-        let rewound = if claimed.is_seekable { (&claimed.file).rewind() } else { Ok(()) };
-        let written = rewound.and_then(|()| UntilStalled(claimed).write_all(text.as_bytes()));
+        self.latest = Some(replace().inspect_err(|_| _ = std::fs::remove_file(&draft))?);
+        Ok(())
+    }
+}
+
+fn cannot_be_replaced(kind: ErrorKind) -> bool {
+    use ErrorKind::{
+        CrossesDevices, InvalidFilename, PermissionDenied, ReadOnlyFilesystem, ResourceBusy,
+        Unsupported,
+    };
+    matches!(
+        kind,
+        PermissionDenied
+            | ReadOnlyFilesystem
+            | ResourceBusy
+            | CrossesDevices
+            | InvalidFilename
+            | Unsupported
+    )
+}
+
+fn overwrite(claimed: &Claimed, text: &str) -> io::Result<()> {
+    claimed.with_file(|mut file| {
+        let written = file.rewind().and_then(|()| file.write_all(text.as_bytes()));
         // Part of a table, or of two, would pass for a whole one.
-        let truncated = claimed.truncate(if written.is_ok() { text.len() as u64 } else { 0 });
-        written.map_err(|cause| claimed.error(cause)).and(truncated)
-    }
+        let truncated = file.set_len(if written.is_ok() { text.len() as u64 } else { 0 });
+        written.and(truncated)
+    })
 }
 
 /// Gives up on a pipe that takes no data.

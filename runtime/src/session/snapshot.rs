@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::clock::Rate;
+use opscope_format::live::frames::{self, Open};
 use opscope_format::names::Catalog as _;
 use opscope_format::record::ArgsWriter;
 use opscope_format::totals::Totals;
 
-use crate::catalog::{Catalog, NameId, PathId, sites};
-use crate::record::recording::Open;
+use crate::catalog::{NameId, PathId, sites};
 use crate::record::{Recording, counters};
-use crate::report::{CounterRow, OpenScope, UnreachedSite};
+use crate::report::{CounterRow, UnreachedSite};
 use crate::{Report, limits};
 
 /// One moment of a recording, as a report needs it.
@@ -32,7 +32,9 @@ pub(super) fn report(
     report.wall_ns = wall_ns;
     report.gpu = totals.gpu.section(catalog, |_| wall_ns);
     report.counters = counter_rows(recording, totals);
-    report.open = at.open.iter().map(|scope| open_scope(&recording.catalog, scope, at)).collect();
+    let age_ns = |scope: &Open| at.rate.ns(at.now.ticks.saturating_sub(scope.start));
+    report.open = at.open.iter().map(|scope| scope.describe(catalog, age_ns(scope))).collect();
+    frames::nest(&mut report.open);
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
     report
@@ -50,14 +52,6 @@ fn counter_rows(recording: &Recording, totals: &Totals) -> Vec<CounterRow> {
     let mut rows: Vec<_> = counters::all().filter_map(describe).collect();
     rows.sort_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
     rows
-}
-
-fn open_scope(catalog: &Catalog, open: &Open, at: Moment<'_>) -> OpenScope {
-    let (name, mut scope) = (open.name(catalog), OpenScope::default());
-    (scope.name, scope.domain) = (name.name.to_owned(), name.domain.to_owned());
-    scope.thread = open.thread.map(|thread| thread.label(&catalog.stored()));
-    scope.age_ns = at.rate.ns(at.now.ticks.saturating_sub(open.start));
-    scope
 }
 
 fn unreached() -> Vec<UnreachedSite> {

@@ -14,7 +14,7 @@ pub(super) struct Calibration {
     start: Anchor,
     timeline: Timeline,
     /// The map is settled up to this tick.
-    settled: u64,
+    pub(super) settled: u64,
 }
 
 impl Calibration {

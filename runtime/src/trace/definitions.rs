@@ -5,6 +5,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::quality::FixedState;
+use opscope_format::clock::Segment;
+use opscope_format::live::layout::Entry;
 use opscope_format::names::Catalog as _;
 use opscope_format::record::{Record, Sink, Span};
 
@@ -34,10 +36,16 @@ fn is_new(defined: &mut Vec<bool>, id: u32) -> bool {
     !std::mem::replace(&mut defined[id as usize], true)
 }
 
+fn note_segment(recording: &Recording, Segment { from, rate }: Segment) {
+    let entry = Entry::Clock { ticks: from.ticks, ns: from.ns, rate: rate.0 };
+    recording.black_box.iter().for_each(|it| it.note(&entry));
+}
+
 impl Definitions {
     pub(super) fn new(recording: &Arc<Recording>) -> Self {
         let calibration =
             Calibration::new(recording.start, !matches!(recording.clock, Clock::Counter));
+        calibration.segments().for_each(|&segment| note_segment(recording, segment));
         let (recording, (names, paths, modules)) = (Arc::clone(recording), Default::default());
         Self {
             calibration,
@@ -93,7 +101,10 @@ impl Definitions {
         self.calibration.reach(
             ticks,
             || self.recording.anchor(),
-            |segment| sink.record(&Record::Clock(segment)),
+            |segment| {
+                note_segment(&self.recording, segment);
+                sink.record(&Record::Clock(segment));
+            },
         );
     }
 

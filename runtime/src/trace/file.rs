@@ -1,16 +1,17 @@
 //! The trace file. A plain one is whole after every write: strict JSON, or a run of whole blocks.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use opscope_format::chrome::append::{self, Earlier};
 use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
+use opscope_format::live::layout::TraceEntry;
 use opscope_format::record::Encoder;
 
 use super::progress::Progress;
-use crate::Error;
 use crate::output::{self, Claimed};
+use crate::{Error, os};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Layout {
@@ -52,7 +53,9 @@ pub(crate) struct TraceFile {
     /// None for a native trace, which has nothing round its blocks.
     form: Option<TraceForm>,
     /// Bytes before the tail.
-    length: u64,
+    pub(super) length: u64,
+    /// Whether it had a name when it was opened. One that is reached through `/proc` may have none.
+    had_name: bool,
     pub(super) earlier: Option<Earlier>,
     gzip: Option<Gzip>,
 }
@@ -62,7 +65,7 @@ impl TraceFile {
     pub(crate) fn new(claimed: Claimed, layout: Layout) -> Result<Self, Error> {
         let extends = layout.append && claimed.is_seekable;
         let earlier = if extends {
-            append::find_end(&claimed.file).map_err(|cause| claimed.error(cause))?
+            claimed.with_file(append::find_end).map_err(|cause| claimed.error(cause))?
         } else {
             None
         };
@@ -70,8 +73,10 @@ impl TraceFile {
             earlier.map_or((layout.form, 0), |earlier| (earlier.form, earlier.length));
         claimed.truncate(length)?;
         let form = (!is_native(&claimed.path)).then_some(form);
+        let had_name =
+            claimed.with_file(|file| Ok(os::has_name(&file.metadata()?))).unwrap_or(false);
         let (claimed, progress) = (Arc::new(claimed), Arc::default());
-        Ok(Self { claimed, progress, form, length, earlier, gzip: None })
+        Ok(Self { claimed, progress, form, length, had_name, earlier, gzip: None })
     }
 
     /// To be called before the first write.
@@ -95,6 +100,46 @@ impl TraceFile {
 
     pub(crate) fn path(&self) -> PathBuf {
         self.claimed.path.clone()
+    }
+
+    /// None for a pipe or a device.
+    pub(crate) fn absolute_path(&self) -> Option<PathBuf> {
+        self.claimed.is_seekable.then(|| self.claimed.absolute_path.clone())
+    }
+
+    /// Its path and its form, for a black box.
+    pub(super) fn to_entry(&self) -> TraceEntry {
+        let path = self.absolute_path().map(|path| path.to_string_lossy().into_owned());
+        TraceEntry {
+            path,
+            json_tail: self.form.map(|_| self.tail().to_owned()),
+            ..TraceEntry::default()
+        }
+    }
+
+    /// Whether something else has cut the file short, as logrotate does. It is an error if the file has been removed.
+    pub(super) fn is_truncated(&self) -> io::Result<bool> {
+        if self.is_stream() {
+            return Ok(false);
+        }
+        self.claimed.with_file(|mut file| {
+            let status = file.metadata()?;
+            if self.had_name && !os::has_name(&status) {
+                return Err(io::Error::new(io::ErrorKind::NotFound, "it has been removed"));
+            }
+            // If the cut came just before the last write, the file has its length and begins with zeros.
+            let mut first = [0];
+            file.rewind().and_then(|()| file.read(&mut first))?;
+            file.seek(SeekFrom::End(0))?;
+            Ok(self.length > 0
+                && (first == [0] || self.gzip.is_none() && status.len() < self.length))
+        })
+    }
+
+    /// Empties the file, so that it can be begun again.
+    pub(super) fn empty(&mut self) -> io::Result<()> {
+        (self.gzip, self.earlier, self.length) = (None, None, 0);
+        self.claimed.with_file(|mut file| file.set_len(0).and_then(|()| file.rewind()))
     }
 
     /// The sink for this kind of file. `offset_ns` is from an extended file's zero to the start of
@@ -130,15 +175,16 @@ impl TraceFile {
     }
 
     fn write_at_end(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = &self.claimed.file;
-        file.seek(SeekFrom::Start(self.length))?;
-        file.write_all(bytes)
+        self.claimed.with_file(|mut file| {
+            file.seek(SeekFrom::Start(self.length))?;
+            file.write_all(bytes)
+        })
     }
 
     /// After a failed write. The old tail's place is still allocated, so a full disk takes it.
     fn roll_back(&self) {
         let tail = if self.length == 0 { "" } else { self.tail() };
-        let _ = self.claimed.file.set_len(self.length + tail.len() as u64);
+        let _ = self.claimed.truncate(self.length + tail.len() as u64);
         let _ = self.write_at_end(tail.as_bytes());
     }
 

@@ -10,4 +10,4 @@ mod writer_thread;
 
 pub(crate) use file::{Layout, TraceFile};
 pub(crate) use writer::Writer;
-pub(crate) use writer_thread::{Ending, Standing};
+pub(crate) use writer_thread::{Beginning, Ending};

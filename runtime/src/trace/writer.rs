@@ -9,12 +9,9 @@ use std::time::Duration;
 
 use opscope_format::record::Start;
 
-use super::TraceFile;
-use super::writer_thread::{Ending, Reply, Request, Standing, Status, WriterThread};
+use super::writer_thread::{Beginning, Ending, Reply, Request, Status, WriterThread};
 use crate::output::{self, StallTimer};
 use crate::record::Recording;
-use crate::record::buffer::Pool;
-use crate::record::recording::Open;
 use crate::{Error, limits, os};
 
 /// Steps that the thread gets to let go of a stalled pipe. A hung disk never lets it go.
@@ -30,12 +27,11 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn spawn(
         recording: &Arc<Recording>,
-        file: TraceFile,
-        period: Duration,
         start: Start,
-        standing: &Standing,
+        period: Duration,
+        first: Beginning,
     ) -> Result<Self, Error> {
-        let worker = WriterThread::new(recording, file, start, standing);
+        let worker = WriterThread::new(recording, start, first);
         let status = Arc::clone(&worker.status);
         let (requests, inbox) = mpsc::channel();
         let builder = std::thread::Builder::new().name("opscope-writer".to_owned());
@@ -53,6 +49,10 @@ impl Writer {
         self.status.failure()
     }
 
+    pub(crate) fn restart_warning(&self) -> Option<String> {
+        os::lock(&self.status.restart_warning).clone()
+    }
+
     /// A stalled output is kept, since it may yet recover.
     pub(crate) fn flush(&self) -> Result<(), Error> {
         // Requests must not pile up behind a stall.
@@ -60,24 +60,33 @@ impl Writer {
         reply.and_then(|reply| self.wait_for(&reply)).unwrap_or_else(|| Err(self.stalled()))
     }
 
-    pub(crate) fn switch(
-        &self,
-        file: TraceFile,
-        ending: Ending,
-        standing: Standing,
-    ) -> Result<(), Error> {
-        self.insist(Request::Switch(Box::new((ending, file, standing))))
+    /// For when no trace is being written.
+    pub(crate) fn begin(&self, beginning: Beginning) -> Result<(), Error> {
+        self.change(None, Some(beginning))
+    }
+
+    pub(crate) fn switch(&self, ending: Ending, beginning: Beginning) -> Result<(), Error> {
+        self.change(Some(ending), Some(beginning))
+    }
+
+    pub(crate) fn end(&self, ending: Ending) -> Result<(), Error> {
+        self.change(Some(ending), None)
+    }
+
+    fn change(&self, ending: Option<Ending>, beginning: Option<Beginning>) -> Result<(), Error> {
+        self.insist(Request::Change(Box::new((ending, beginning))))
             .unwrap_or_else(|| Err(self.stalled()))
     }
 
-    pub(crate) fn close(&self, open: Vec<Open>, ending: Ending) -> Result<(), Error> {
+    /// Ends the thread, and the trace if one is being written.
+    pub(crate) fn close(&self, ending: Option<Ending>) -> Result<(), Error> {
         let mut outcome = Ok(());
         if self.status.progress.is_stalled() {
             // What the thread has not read yet must be counted before the pool closes.
             outcome = self.insist(Request::Flush).unwrap_or_else(|| Err(self.stalled()));
         }
-        let Some(closed) = self.insist(Request::Close(open, Box::new(ending))) else {
-            let unread = self.recording.pool.as_ref().map_or(0, Pool::close);
+        let Some(closed) = self.insist(Request::Close(Box::new(ending))) else {
+            let unread = self.recording.pool.close();
             self.recording.incidents.lost_events.fetch_add(unread, Relaxed);
             return Err(self.stalled());
         };
@@ -95,7 +104,7 @@ impl Writer {
         let reply = Reply::default();
         // If the thread has ended, this drops the request.
         let _ = self.requests.send((request, Arc::clone(&reply)));
-        self.recording.pool.iter().for_each(Pool::wake);
+        self.recording.pool.wake();
         reply
     }
 

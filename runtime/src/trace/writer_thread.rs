@@ -6,26 +6,30 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use opscope_format::clock::Rate;
-use opscope_format::record::{Args, ArgsWriter, Encoder, End, Record, Span, Start, Thread};
+use opscope_format::live::frames::Open;
+use opscope_format::live::layout::{Commit, Entry, TraceEntry};
+use opscope_format::record::{ArgsWriter, Encoder, End, Record, Span, Start, Thread};
 
 use super::TraceFile;
 use super::definitions::Definitions;
 use super::progress::Progress;
 use crate::catalog::NameId;
-use crate::record::buffer::{OnFull, Pool};
-use crate::record::event::{Event, Times};
-use crate::record::recording::Open;
+use crate::record::buffer::{OnFull, Pool, Reader};
+use crate::record::event::Event;
 use crate::record::{Busy, Recording};
 use crate::{Error, Number, Report, os};
 
 /// Bytes gathered before a write: few enough to stay in the cache.
 const BATCH_BYTES: usize = 256 << 10;
+
+/// The least time between two writes of the ring for slow calls.
+const SLOW_CALL_PAUSE: Duration = Duration::from_secs(10);
 
 /// What a trace file ends with.
 pub(crate) struct Ending {
@@ -34,10 +38,14 @@ pub(crate) struct Ending {
     pub(crate) rate: Rate,
     /// For the time that the file covers.
     pub(crate) report: Report,
+    /// The scopes to draw as unfinished.
+    pub(crate) open: Vec<Open>,
 }
 
-/// The values that stand when a trace file begins.
-pub(crate) struct Standing {
+/// A new trace file, and the values that stand when it begins.
+pub(crate) struct Beginning {
+    pub(crate) file: TraceFile,
+    pub(crate) time: u64,
     pub(crate) counters: Vec<(NameId, Number)>,
     /// Each device's name, its live bytes, and those of its tags.
     pub(crate) memory: Vec<(NameId, u64, ArgsWriter)>,
@@ -45,10 +53,10 @@ pub(crate) struct Standing {
 
 pub(super) enum Request {
     Flush,
-    /// Ends the file, and goes on in another. Events that are still buffered go to the new one.
-    Switch(Box<(Ending, TraceFile, Standing)>),
-    /// Ends the file with the scopes that are still open.
-    Close(Vec<Open>, Box<Ending>),
+    /// Ends the file, begins one, or both. With both, events that are still buffered go to the new one.
+    Change(Box<(Option<Ending>, Option<Beginning>)>),
+    /// The last request.
+    Close(Box<Option<Ending>>),
 }
 
 pub(super) type Reply = Arc<(Mutex<Option<Result<(), Error>>>, Condvar)>;
@@ -58,6 +66,8 @@ pub(super) type Reply = Arc<(Mutex<Option<Result<(), Error>>>, Condvar)>;
 pub(super) struct Status {
     path: Mutex<PathBuf>,
     failure: Mutex<Option<io::Error>>,
+    /// Set if a file has had to be begun again.
+    pub(super) restart_warning: Mutex<Option<String>>,
     pub(super) progress: Arc<Progress>,
 }
 
@@ -87,6 +97,8 @@ pub(super) struct WriterThread {
     offsets_ns: BTreeMap<u64, u64>,
     /// None after a failure, from when events are counted as lost.
     file: Option<TraceFile>,
+    /// How far the file has come. Between two traces its length is `COMPLETE`, and events are thrown away.
+    commit: Commit,
     /// The loss when this file began, and when it was last written there.
     lost_before: u64,
     lost_shown: u64,
@@ -95,45 +107,46 @@ pub(super) struct WriterThread {
 }
 
 impl WriterThread {
-    pub(super) fn new(
-        recording: &Arc<Recording>,
-        file: TraceFile,
-        start: Start,
-        standing: &Standing,
-    ) -> Self {
+    pub(super) fn new(recording: &Arc<Recording>, start: Start, first: Beginning) -> Self {
         let mut worker = Self {
-            sink: file.encoder(0),
+            sink: first.file.encoder(0),
             definitions: Definitions::new(recording),
             recording: Arc::clone(recording),
             status: Arc::default(),
             start,
             offsets_ns: BTreeMap::new(),
             file: None,
+            commit: Commit::default(),
             lost_before: 0,
             lost_shown: 0,
             unflushed: 0,
         };
-        let is_stream = file.is_stream();
-        worker.begin(file, recording.start.ticks, standing);
+        let is_stream = first.file.is_stream();
+        worker.begin(first);
         // The file is valid before `start` returns, however soon the process is killed.
         if !is_stream {
             os::without_write_signals(|| worker.flush());
         }
+        worker.note_commit();
         worker
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<(Request, Reply)>, period: Duration) {
         Busy::for_good();
         let recording = Arc::clone(&self.recording);
-        let Some(pool) = &recording.pool else {
-            return;
-        };
+        let (pool, is_ring) = (&recording.pool, recording.pool.on_full() == OnFull::Ring);
         self.flush();
-        let mut flushed = Instant::now();
+        // In a ring nothing is due until a call has been slow.
+        let (period, mut flushed) =
+            if is_ring { (SLOW_CALL_PAUSE, None) } else { (period, Some(Instant::now())) };
+        let has_work = |writer: &Self| {
+            !writer.is_between_traces() && (!is_ring || recording.has_slow_call.load(Relaxed))
+        };
+        let time_left = |flushed: Option<Instant>| {
+            flushed.map_or(Duration::ZERO, |it| period.saturating_sub(it.elapsed()))
+        };
         loop {
-            let is_ring = pool.on_full() == OnFull::Ring;
-            let timeout =
-                if is_ring { Duration::MAX } else { period.saturating_sub(flushed.elapsed()) };
+            let timeout = if has_work(&self) { time_left(flushed) } else { Duration::MAX };
             pool.wait_for_work(timeout.min(Duration::from_secs(3600)));
             let mut was_asked = false;
             loop {
@@ -151,13 +164,14 @@ impl WriterThread {
                 }
                 was_asked = true;
             }
-            if !is_ring && !was_asked {
-                let is_due = flushed.elapsed() >= period;
+            let is_due = time_left(flushed).is_zero();
+            if !was_asked && has_work(&self) && (is_due || !is_ring) {
                 if is_due {
-                    flushed = Instant::now();
+                    flushed = Some(Instant::now());
+                    recording.has_slow_call.swap(false, Acquire);
                 }
                 let was_working = self.file.is_some();
-                self.drain(pool);
+                pool.drain(&mut self);
                 if is_due {
                     self.flush();
                 }
@@ -173,31 +187,44 @@ impl WriterThread {
     fn serve(&mut self, request: Request, pool: &Pool) -> Result<(), Error> {
         match request {
             Request::Flush => {
-                self.drain(pool);
+                pool.drain(self);
                 self.flush();
                 self.status.failure().map_or(Ok(()), Err)
             }
-            Request::Switch(switch) => {
-                let (ending, file, standing) = *switch;
-                let (now, outcome) = (ending.time, self.end(ending));
-                self.begin(file, now, &standing);
-                self.flush();
+            Request::Change(change) => {
+                let (ending, beginning) = *change;
+                let outcome = match ending {
+                    Some(ending) => self.end(ending),
+                    None => {
+                        // Threads may have closed a few scopes before they saw that the last trace had ended.
+                        pool.drain(self);
+                        self.lost_shown = self.recording.lost_events();
+                        Ok(())
+                    }
+                };
+                match beginning {
+                    Some(beginning) => self.begin(beginning),
+                    None => pool.shrink(),
+                }
+                self.commit();
                 outcome
             }
-            Request::Close(open, ending) => {
+            Request::Close(ending) => {
                 pool.close();
-                for scope in open {
-                    let thread = scope.thread.unwrap_or(Thread::NONE);
-                    let (Times { path, start, end }, details) = scope.unfinished(ending.time);
-                    let (path, details, args) = (path.0, Some(&details), Args::default());
-                    self.give(&Record::Span(Span { thread, path, start, end, details, args }));
-                }
-                self.end(*ending)
+                let outcome = ending.map_or(Ok(()), |ending| self.end(ending));
+                self.note_commit();
+                outcome
             }
         }
     }
 
-    fn begin(&mut self, mut file: TraceFile, now: u64, standing: &Standing) {
+    fn is_between_traces(&self) -> bool {
+        self.commit.length == Commit::COMPLETE
+    }
+
+    fn begin(&mut self, Beginning { mut file, time: now, counters, memory }: Beginning) {
+        // The old sink takes any new segments, and `begin_file` gives them to the new one.
+        self.definitions.time(now, &mut *self.sink);
         self.status.progress.set_abandoned(false);
         file.begin(&self.status.progress);
         *os::lock(&self.status.path) = file.path();
@@ -211,18 +238,24 @@ impl WriterThread {
             *offset_ns
         });
         (self.sink, self.start.from_ns) = (file.encoder(offset_ns), from_ns);
+        self.commit =
+            Commit { trace: self.commit.trace + 1, length: file.length, ..Commit::default() };
+        let is_ring = self.recording.pool.on_full() == OnFull::Ring;
+        let entry = Entry::Trace(TraceEntry { from_ns, offset_ns, is_ring, ..file.to_entry() });
+        self.recording.black_box.iter().for_each(|it| it.note(&entry));
         self.file = Some(file);
         self.sink.record(&Record::Start(&self.start));
         self.definitions.begin_file(&mut *self.sink);
-        for &(name, value) in &standing.counters {
-            self.take(Thread::NONE, &Event::counter(name, now, value));
+        for (name, value) in counters {
+            self.take(Thread::NONE, &Event::counter(name.0, now, value));
         }
-        for (device, total, tags) in &standing.memory {
-            self.take(Thread::NONE, &Event::memory(*device, now, *total).with_args(tags.args()));
+        for (device, total, tags) in memory {
+            self.take(Thread::NONE, &Event::memory(device.0, now, total).with_args(tags.args()));
         }
     }
 
-    fn end(&mut self, Ending { time, rate, mut report }: Ending) -> Result<(), Error> {
+    fn end(&mut self, Ending { time, rate, mut report, open }: Ending) -> Result<(), Error> {
+        open.iter().for_each(|it| it.as_unfinished(time, |span| self.give(&Record::Span(span))));
         self.flush();
         report.lost.events = self.lost_shown - self.lost_before;
         self.give(&Record::End(End { time, rate, report: Some(&report) }));
@@ -230,29 +263,8 @@ impl WriterThread {
         if let Some(Err(cause)) = self.file.take().map(TraceFile::close) {
             self.fail(cause);
         }
+        self.commit.length = Commit::COMPLETE;
         self.status.failure().map_or(Ok(()), Err)
-    }
-
-    fn drain(&mut self, pool: &Pool) {
-        pool.drain(|thread, event| self.take(thread, event));
-    }
-
-    #[inline(always)]
-    fn take(&mut self, thread: Thread, event: &Event<'_>) {
-        let taken = event.with_span(
-            thread,
-            #[inline(always)]
-            |span| {
-                self.definitions.before_span(span, &mut *self.sink);
-                if !self.is_too_short(span) {
-                    self.sink.record(&Record::Span(*span));
-                }
-            },
-        );
-        taken.unwrap_or_else(|| event.with_record(thread, |record| self.give(record)));
-        if self.sink.output().bytes.len() >= BATCH_BYTES {
-            self.write();
-        }
     }
 
     /// Gives a record to the sink, after the definitions that it needs.
@@ -271,7 +283,23 @@ impl WriterThread {
         least_ns > 0 && clock.ns(span.end).saturating_sub(clock.ns(span.start)) < least_ns
     }
 
+    /// Tells the black box how far the file has come. All that the sink has taken must be in it.
+    fn note_commit(&mut self) {
+        if let Some(black_box) = &self.recording.black_box {
+            let loss_offset =
+                self.recording.incidents.lost_events.load(Relaxed).wrapping_sub(self.lost_before);
+            black_box.commit(Commit {
+                settled: self.definitions.calibration.settled,
+                loss_offset,
+                ..self.commit
+            });
+        }
+    }
+
     fn flush(&mut self) {
+        if self.is_between_traces() {
+            return;
+        }
         let lost = self.recording.lost_events();
         if lost > self.lost_shown {
             self.lost_shown = lost;
@@ -286,7 +314,36 @@ impl WriterThread {
         self.unflushed = 0;
     }
 
+    /// Begins the file again if something else has cut it short.
+    fn check_file(&mut self) -> io::Result<()> {
+        let Some(true) = self.file.as_ref().map(TraceFile::is_truncated).transpose()? else {
+            return Ok(());
+        };
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        file.empty()?;
+        // What the sink holds depends on definitions that are gone.
+        self.sink.flush();
+        let events = self.sink.output().events + std::mem::take(&mut self.unflushed);
+        let warning = format!(
+            "the trace {:?} was cut short by something else, and has been begun again: it lacks what came before",
+            file.path()
+        );
+        os::say(&warning);
+        *os::lock(&self.status.restart_warning) = Some(warning);
+        let lost_before = self.lost_before;
+        self.begin(Beginning {
+            file,
+            time: self.recording.clock.now(),
+            counters: Vec::new(),
+            memory: Vec::new(),
+        });
+        self.lost_before = lost_before;
+        self.recording.incidents.lost_events.fetch_add(events, Relaxed);
+        Ok(())
+    }
+
     fn write(&mut self) {
+        self.check_file().unwrap_or_else(|cause| self.fail(cause));
         let output = self.sink.output();
         let file = self.file.as_mut().filter(|_| !output.bytes.is_empty());
         let written = file.map_or(Ok(()), |file| file.write(&mut output.bytes));
@@ -296,8 +353,11 @@ impl WriterThread {
         let events = std::mem::take(&mut output.events);
         written.unwrap_or_else(|cause| self.fail(cause));
         match &self.file {
-            Some(file) if file.is_buffered() => self.unflushed += events,
-            Some(_) => {}
+            Some(file) => {
+                (self.commit.length, self.commit.events) =
+                    (file.length, self.commit.events + events);
+                self.unflushed += if file.is_buffered() { events } else { 0 };
+            }
             None => self.lose(events),
         }
         self.status.progress.advance();
@@ -314,5 +374,33 @@ impl WriterThread {
     fn lose(&mut self, events: u64) {
         self.recording.incidents.lost_events.fetch_add(events, Relaxed);
         self.lost_shown += events;
+    }
+}
+
+impl Reader for WriterThread {
+    #[inline(always)]
+    fn take(&mut self, thread: Thread, event: &Event<'_>) {
+        if self.is_between_traces() {
+            return;
+        }
+        let taken = event.with_span(
+            thread,
+            #[inline(always)]
+            |span| {
+                self.definitions.before_span(span, &mut *self.sink);
+                if !self.is_too_short(span) {
+                    self.sink.record(&Record::Span(*span));
+                }
+            },
+        );
+        taken.unwrap_or_else(|| event.with_record(thread, |record| self.give(record)));
+        if self.sink.output().bytes.len() >= BATCH_BYTES {
+            self.write();
+        }
+    }
+
+    fn commit(&mut self) {
+        self.flush();
+        self.note_commit();
     }
 }

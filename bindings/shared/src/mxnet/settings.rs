@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use opscope::__private::{parse_switch as switch, parse_time, set_option};
 use opscope::{Config, TraceForm};
 
-use crate::options::{self, Options, seconds, switch};
+use crate::options::Options;
 use crate::{Error, Result};
 
 const KEYS: &str = "filename, aggregate_stats, continuous_dump, dump_period, profile_all, \
@@ -90,7 +91,7 @@ impl Settings {
                 "profile_process" => check_process(text)?,
                 _ if OWN_KEYS.contains(&key) => {
                     settings.wants_gpu |= key == "gpu" && switch(key, text)?;
-                    settings.base = options::apply(settings.base, key, value)?.unwrap_or_default();
+                    settings.base = set_option(settings.base, key, value)?;
                 }
                 _ => {
                     let expected = format_args!("one of {KEYS}, {}", OWN_KEYS.join(", "));
@@ -105,7 +106,8 @@ impl Settings {
 
     pub(super) fn set_continuous(&mut self, on: bool, period: &str) -> Result {
         let positive = || {
-            let period_above_zero = seconds("dump_period", period).ok().filter(|it| !it.is_zero());
+            let period_above_zero =
+                parse_time("dump_period", period).ok().filter(|it| !it.is_zero());
             period_above_zero
                 .ok_or_else(|| Error::invalid("dump_period", period, "seconds above zero"))
         };

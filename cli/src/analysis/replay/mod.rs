@@ -196,6 +196,7 @@ impl Replay {
                 if kind == Kind::Wait { (OWN_DOMAIN, "wait") } else { (name.domain, name.name) };
             (scope.domain, scope.name) = (domain.to_owned(), name.to_owned());
             scope.thread = kind.is_on_stack().then(|| span.thread.label(&self.dictionary));
+            scope.thread_id = kind.is_on_stack().then_some(span.thread.id);
             self.open_bytes +=
                 domain.len() + name.len() + scope.thread.as_ref().map_or(0, String::len);
             self.open.push((scope, span.end - span.start));
@@ -251,6 +252,7 @@ impl Replay {
             scope.age_ns = rate.ns(age);
             report.open.push(scope);
         }
+        opscope_format::live::frames::nest(&mut report.open);
         report.warnings.extend(stored.and_then(|stored| missing_calls(&report, &stored)));
         Ok(report)
     }

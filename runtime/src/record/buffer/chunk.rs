@@ -1,10 +1,14 @@
 //! A run of records with one producer and one reader.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use opscope_format::live::layout::{Kind, block};
 use opscope_format::record::Thread;
 
+use super::Block;
 use super::sync::atomic::AtomicU64;
+use crate::black_box::BlackBox;
 use crate::record::event::{self, Event, Scratch};
 
 /// About thirty plain spans, which take longer than a cache line does to come from any other core.
@@ -23,10 +27,12 @@ fn claim_for_writing(_word: *const AtomicU64) {
 }
 
 /// A place in a chunk: the events before it, and the words.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Position(u64);
 
 impl Position {
+    pub(super) const FIRST: Self = Self(block::HEAD_WORDS as u64);
+
     #[inline(always)]
     pub(super) fn words(self) -> usize {
         self.0 as u32 as usize
@@ -42,38 +48,40 @@ impl Position {
     }
 }
 
-/// Aligned so that two threads never publish to one cache line.
-#[repr(align(64))]
+/// Its head's `PUBLISHED` is stored with release after the words before it, which then stay as they
+/// are until reuse. The pool's lock orders the reader's marks with reuse. The other stores to the
+/// head are releases only so that they reach a black box in the order in which they are written.
 pub(super) struct Chunk {
-    pub(super) words: Box<[AtomicU64]>,
-    /// Stored with release after the words before it, which then stay as they are until reuse.
-    published: AtomicU64,
-    /// How far the reader has come. The pool's lock orders it with reuse.
-    read: AtomicU64,
-    thread: AtomicU64,
+    pub(super) words: Block,
+    /// The words that it was asked to hold, after its head.
+    pub(super) size: usize,
 }
 
 impl Chunk {
-    pub(super) fn new(words: usize) -> Self {
-        let zero = || AtomicU64::new(0);
-        Self {
-            words: (0..words).map(|_| zero()).collect(),
-            published: zero(),
-            read: zero(),
-            thread: zero(),
-        }
+    pub(super) fn new(black_box: Option<&Arc<BlackBox>>, size: usize) -> Self {
+        let words = Block::new(black_box, Kind::Chunk, block::HEAD_WORDS + size);
+        words[block::SERIAL].store(0, Release);
+        words.publish(Kind::Chunk);
+        Self { words, size }
     }
 
-    /// Empties a chunk that nobody else holds.
-    pub(super) fn assign(&self, thread: Thread) {
-        self.published.store(0, Relaxed);
-        self.read.store(0, Relaxed);
-        self.thread.store(thread.to_word(), Relaxed);
+    /// Empties a chunk that nobody else holds. `serial` is greater than any given before.
+    pub(super) fn assign(&self, thread: Thread, serial: u64) {
+        let first = Position::FIRST.0;
+        let stores = [
+            (block::SERIAL, 0),
+            (block::READ_COMMIT, 0),
+            (block::READ, first),
+            (block::PUBLISHED, first),
+            (block::THREAD, thread.to_word()),
+            (block::SERIAL, serial),
+        ];
+        stores.into_iter().for_each(|(word, value)| self.words[word].store(value, Release));
     }
 
     #[inline(always)]
     pub(super) fn publish(&self, position: Position) {
-        self.published.store(position.0, Release);
+        self.words[block::PUBLISHED].store(position.0, Release);
         claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD));
     }
 
@@ -84,19 +92,36 @@ impl Chunk {
         claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD + 8));
     }
 
-    pub(super) fn unread_events(&self) -> u64 {
-        Position(self.published.load(Acquire)).events() - Position(self.read.load(Relaxed)).events()
+    fn unread(&self) -> (Position, Position) {
+        (
+            Position(self.words[block::READ].load(Relaxed)),
+            Position(self.words[block::PUBLISHED].load(Acquire)),
+        )
     }
 
-    /// Hands over each event that has been published since the last call.
-    pub(super) fn read(&self, scratch: &mut Scratch, take: &mut impl FnMut(Thread, &Event<'_>)) {
-        let (from, to) =
-            (Position(self.read.load(Relaxed)), Position(self.published.load(Acquire)));
-        let thread = Thread::from_word(self.thread.load(Relaxed));
-        let mut words = self.words[from.words()..to.words()].iter().map(|word| word.load(Relaxed));
+    pub(super) fn unread_events(&self) -> u64 {
+        let (from, to) = self.unread();
+        to.events().saturating_sub(from.events())
+    }
+
+    /// Hands over each event that has been published since the last call. To a reader of the black
+    /// box they stay unread until `commit` is made.
+    pub(super) fn read(
+        &self,
+        commit: u64,
+        scratch: &mut Scratch,
+        mut take: impl FnMut(Thread, &Event<'_>),
+    ) {
+        let (from, to) = self.unread();
+        // A store to an idle thread's chunk would make a disk write it again and again.
+        let Some(unread @ [_, ..]) = self.words.get(from.words()..to.words()) else { return };
+        let thread = Thread::from_word(self.words[block::THREAD].load(Relaxed));
+        let mut words = unread.iter().map(|word| word.load(Relaxed));
         while let Some(event) = event::decode(&mut words, scratch) {
             take(thread, &event);
         }
-        self.read.store(to.0, Relaxed);
+        let stores =
+            [(block::READ_BEFORE, from.0), (block::READ_COMMIT, commit), (block::READ, to.0)];
+        stores.into_iter().for_each(|(word, value)| self.words[word].store(value, Release));
     }
 }

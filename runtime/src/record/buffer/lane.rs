@@ -6,7 +6,7 @@ use opscope_format::record::Thread;
 
 use super::chunk::Position;
 use super::pool::{Loan, Pool};
-use crate::record::event::{Event, Slots};
+use crate::record::event::{self, Event, Slots};
 
 pub(crate) struct Lane {
     loan: Option<Loan>,
@@ -16,7 +16,7 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub(crate) fn new(thread: Thread) -> Self {
-        Self { loan: None, position: Position::default(), thread }
+        Self { loan: None, position: Position::FIRST, thread }
     }
 
     /// Appends a short span if this chunk has room for it.
@@ -41,7 +41,7 @@ impl Lane {
     /// Trades the chunk for one with room for `words`. Gives false if the policy allows none.
     pub(crate) fn renew(&mut self, pool: &Pool, words: usize) -> bool {
         self.loan = pool.exchange(self.loan.take(), words, self.thread);
-        self.position = Position::default();
+        self.position = Position::FIRST;
         self.loan.is_some()
     }
 
@@ -59,7 +59,7 @@ impl Lane {
     #[cfg_attr(not(any(feature = "cuda", all(test, opscope_loom))), expect(dead_code))]
     pub(crate) fn push(&mut self, pool: &Pool, event: &Event<'_>) -> bool {
         let has_room = self.has_room(event.words()) || self.renew(pool, event.words());
-        self.write(|slots| event.encode(slots));
+        self.write(|slots| event::encode(event, slots));
         has_room
     }
 

@@ -11,13 +11,13 @@ mod pool;
 
 pub(crate) use lane::Lane;
 pub use pool::OnFull;
-pub(crate) use pool::Pool;
+pub(crate) use pool::{Pool, Reader};
 
 /// One word of a chunk.
 pub(crate) type Word = sync::atomic::AtomicU64;
 
 #[cfg(not(all(test, opscope_loom)))]
-use std::sync;
+use {crate::black_box::Block, std::sync};
 
 #[cfg(all(test, opscope_loom))]
-use loom::sync;
+use {loom::sync, model::Block};

@@ -4,11 +4,39 @@ use std::time::Duration;
 
 use loom::sync::Arc;
 use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use opscope_format::live::layout::Kind;
 use opscope_format::record::Thread;
 
-use super::{Lane, OnFull, Pool};
-use crate::catalog::PathId;
+use super::{Lane, OnFull, Pool, Reader, Word};
+use crate::black_box::BlackBox;
 use crate::record::event::{Event, short_span};
+
+/// Stands in for a block, with words that loom can watch.
+pub(super) struct Block(Vec<Word>);
+
+impl Block {
+    pub(super) fn new(_: Option<&std::sync::Arc<BlackBox>>, _: Kind, words: usize) -> Self {
+        Self((0..words).map(|_| Word::new(0)).collect())
+    }
+
+    pub(super) fn publish(&self, _: Kind) {}
+}
+
+impl std::ops::Deref for Block {
+    type Target = [Word];
+
+    fn deref(&self) -> &[Word] {
+        &self.0
+    }
+}
+
+impl<F: FnMut(Thread, &Event<'_>)> Reader for F {
+    fn take(&mut self, thread: Thread, event: &Event<'_>) {
+        self(thread, event);
+    }
+
+    fn commit(&mut self) {}
+}
 
 /// Producers number their events from 1; the reader drains while they run. No event may be torn,
 /// repeated, out of order, or lost without being counted.
@@ -27,8 +55,8 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
             let thread = loom::thread::spawn(move || {
                 let mut lane = Lane::new(Thread { id, name: 0 });
                 let dropped = (1..=events).filter(|&n| {
-                    lane.try_push(short_span(PathId(id), n, 7 * n as u32)).is_none()
-                        && !lane.push(&pool, &Event::span(PathId(id), n, 8 * n))
+                    lane.try_push(short_span(id, n, 7 * n as u32)).is_none()
+                        && !lane.push(&pool, &Event::span(id, n, 8 * n))
                 });
                 let dropped = dropped.count() as u64;
                 finished.store(true, SeqCst);
@@ -40,7 +68,7 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
         let threads: Vec<_> = (0..producers).map(produce).collect();
         let (mut last, mut kept) = ([0; 2], 0);
         let mut drain = || {
-            pool.drain(|thread, event| {
+            pool.drain(&mut |thread: Thread, event: &Event<'_>| {
                 assert_eq!((event.id, event.end), (thread.id, 8 * event.start));
                 assert!(
                     std::mem::replace(&mut last[thread.id as usize], event.start) < event.start

@@ -13,6 +13,7 @@ use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
 use crate::Error;
+use crate::black_box::BlackBox;
 use crate::record::event::{Event, Scratch};
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
@@ -45,6 +46,17 @@ impl FromStr for OnFull {
 /// chunks would starve each other.
 const RESERVE: usize = if cfg!(opscope_loom) { 1 } else { 4 };
 
+/// Full chunks that are read for each commit to a black box. They cannot be used again before it.
+const CHUNKS_IN_COMMIT: usize = 32;
+
+/// Takes the events out of a pool.
+pub(crate) trait Reader {
+    fn take(&mut self, thread: Thread, event: &Event<'_>);
+
+    /// Called only where there is a black box: puts all that it has taken in the file, and commits that.
+    fn commit(&mut self);
+}
+
 pub(crate) struct Pool {
     state: Mutex<State>,
     room: Condvar,
@@ -54,6 +66,7 @@ pub(crate) struct Pool {
     on_full: OnFull,
     budget_words: usize,
     chunk_words: usize,
+    black_box: Option<std::sync::Arc<BlackBox>>,
 }
 
 /// A chunk that a thread is filling.
@@ -76,6 +89,8 @@ struct State {
     events_being_read: u64,
     allocated_words: usize,
     overwritten: u64,
+    /// The chunks that have been lent out so far.
+    serial: u64,
     /// A thread waits only for a reader that exists.
     has_reader: bool,
     woken: bool,
@@ -83,8 +98,13 @@ struct State {
 }
 
 impl Pool {
-    pub(crate) fn new(budget_bytes: usize, on_full: OnFull) -> Self {
-        Self::with_chunks(budget_bytes / 8, (budget_bytes / 8 / 256).clamp(512, 4096), on_full)
+    pub(crate) fn new(
+        budget_bytes: usize,
+        on_full: OnFull,
+        black_box: Option<std::sync::Arc<BlackBox>>,
+    ) -> Self {
+        let chunk_words = 1 << (budget_bytes / 8 / 256).clamp(512, 4096).ilog2();
+        Self { black_box, ..Self::with_chunks(budget_bytes / 8, chunk_words, on_full) }
     }
 
     pub(super) fn with_chunks(budget_words: usize, chunk_words: usize, on_full: OnFull) -> Self {
@@ -96,6 +116,7 @@ impl Pool {
             on_full,
             budget_words,
             chunk_words,
+            black_box: None,
         }
     }
 
@@ -143,14 +164,14 @@ impl Pool {
                 if words == self.chunk_words {
                     break chunk;
                 }
-                state.allocated_words -= chunk.words.len();
+                state.allocated_words -= chunk.size;
             }
             let starved = state.sealed.len() + state.being_read < RESERVE;
             let cannot_wait = self.on_full == OnFull::Wait && !state.has_reader;
             if state.allocated_words + words <= self.budget_words || starved || cannot_wait {
                 state.allocated_words += words;
                 drop(state);
-                let chunk = Arc::new(Chunk::new(words));
+                let chunk = Arc::new(Chunk::new(self.black_box.as_ref(), words));
                 state = self.lock();
                 break chunk;
             }
@@ -170,7 +191,8 @@ impl Pool {
                 }
             }
         };
-        chunk.assign(thread);
+        state.serial += 1;
+        chunk.assign(thread, state.serial);
         Some(Loan { key: state.open.insert(Arc::clone(&chunk)), chunk })
     }
 
@@ -192,41 +214,62 @@ impl Pool {
         let oldest = state.sealed.iter_mut().position(|chunk| Arc::get_mut(chunk).is_some())?;
         let chunk = state.sealed.remove(oldest)?;
         state.overwritten += chunk.unread_events();
+        self.black_box.iter().for_each(|it| it.set_overwritten(state.overwritten));
         self.recycle(state, chunk);
         Some(())
     }
 
     fn recycle(&self, state: &mut State, chunk: Arc<Chunk>) {
-        if chunk.words.len() == self.chunk_words && !state.closed {
+        if chunk.size == self.chunk_words && !state.closed {
             state.free.push(chunk);
         } else {
-            state.allocated_words -= chunk.words.len();
+            state.allocated_words -= chunk.size;
         }
     }
 
     /// Hands over every event published before the call. There is one reader.
-    pub(crate) fn drain(&self, mut take: impl FnMut(Thread, &Event<'_>)) {
+    pub(crate) fn drain(&self, reader: &mut impl Reader) {
         let mut state = self.lock();
-        let sealed = std::mem::take(&mut state.sealed);
+        let mut sealed = std::mem::take(&mut state.sealed);
         let open: Vec<_> = state.open.iter().map(|(_, chunk)| Arc::clone(chunk)).collect();
         state.being_read = sealed.len();
         state.events_being_read = sealed.iter().map(|chunk| chunk.unread_events()).sum();
         drop(state);
         let mut scratch = Scratch::default();
-        for chunk in sealed {
-            let events = chunk.unread_events();
-            chunk.read(&mut scratch, &mut take);
+        let mut read = |chunks: &[Arc<Chunk>]| {
+            let commit = self.black_box.as_ref().map_or(0, |it| it.next_commit());
+            for chunk in chunks {
+                chunk.read(
+                    commit,
+                    &mut scratch,
+                    #[inline(always)]
+                    |thread, event| reader.take(thread, event),
+                );
+            }
+            self.black_box.iter().for_each(|_| reader.commit());
+        };
+        let batch_size = if self.black_box.is_some() { CHUNKS_IN_COMMIT } else { 1 };
+        while !sealed.is_empty() {
+            let batch = Vec::from_iter(sealed.drain(..batch_size.min(sealed.len())));
+            let events: u64 = batch.iter().map(|chunk| chunk.unread_events()).sum();
+            read(&batch);
             let mut state = self.lock();
             state.events_being_read -= events;
-            state.being_read -= 1;
-            self.recycle(&mut state, chunk);
+            state.being_read -= batch.len();
+            batch.into_iter().for_each(|chunk| self.recycle(&mut state, chunk));
             self.exhausted.store(state.closed, Relaxed);
             drop(state);
             self.room.notify_all();
         }
-        for chunk in open {
-            chunk.read(&mut scratch, &mut take);
-        }
+        read(&open);
+    }
+
+    /// Frees the chunks that are not in use, when a trace has ended.
+    pub(crate) fn shrink(&self) {
+        let mut state = self.lock();
+        let free = std::mem::take(&mut state.free);
+        state.allocated_words -= free.len() * self.chunk_words;
+        drop(state);
     }
 
     /// Parks the reader until it is woken or `timeout` has passed.

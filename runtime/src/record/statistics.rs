@@ -1,16 +1,22 @@
-//! The owning thread's side of the arena.
+//! The owning thread's side of its statistics. `opscope_format::live::arena` has their layout.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 
+use opscope_format::live::arena::{
+    self, LINE_WORDS, PAGE_LINES, bucket_of, directory_entry, head, optional, path, row,
+    short_bucket_of,
+};
 use opscope_format::record::{Queued, Work};
 
-use super::{
-    LINE_WORDS, Line, PAGE_LINES, SingleWriterU64, bucket_of, directory_entry, head, optional,
-    path, row, short_bucket_of,
-};
+use super::single_writer::SingleWriterU64;
+use super::stack::Timing;
+use super::threads::GrowingBlock;
+use crate::black_box::Block;
 use crate::catalog::{IdMap, NameId, PathId};
-use crate::record::stack::Timing;
+
+#[repr(C, align(64))]
+struct Line([SingleWriterU64; LINE_WORDS]);
 
 /// A path, and where this thread keeps its figures and its row's.
 ///
@@ -96,20 +102,20 @@ impl ShortWork {
     }
 }
 
-type Share = Box<dyn Fn(&Arc<[Line]>)>;
-
 pub(crate) struct Arena {
-    /// A full arena is copied to a larger one. Readers keep the old one alive while they read it.
-    lines: Arc<[Line]>,
-    /// The start of `lines`.
+    shared: Arc<GrowingBlock>,
+    /// Its current block.
+    block: Arc<Block>,
+    /// The start of that block's body.
     words: *const SingleWriterU64,
     /// The lines that have been allocated.
     used: usize,
-    /// Tells readers of a new array.
-    share: Share,
     path_places: IdMap<PathId, u32>,
     row_places: IdMap<NameId, u32>,
 }
+
+// SAFETY: the pointer is into a block that the arena keeps alive, and that any thread may use.
+unsafe impl Send for Arena {}
 
 #[inline(always)]
 fn prefetch(_word: *const SingleWriterU64) {
@@ -146,18 +152,24 @@ fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, su
 /// The fast path uses `enter` and `try_close`, which neither allocate nor panic. The second gives
 /// nothing, having changed nothing, where the other methods are needed.
 impl Arena {
-    pub(crate) fn new(share: impl Fn(&Arc<[Line]>) + 'static) -> Self {
-        let lines: Arc<[Line]> = (0..32).map(|_| Line::default()).collect();
-        share(&lines);
-        let (path_places, row_places) = Default::default();
-        Self {
-            words: lines.as_ptr().cast(),
-            lines,
-            used: row::LINES,
-            share: Box::new(share),
-            path_places,
-            row_places,
+    pub(super) const FIRST_WORDS: usize = 32 * LINE_WORDS;
+
+    pub(super) fn new(shared: &Arc<GrowingBlock>) -> Self {
+        let (block, (path_places, row_places)) = (shared.current(), Default::default());
+        let words = block.body().as_ptr().cast();
+        Self { shared: Arc::clone(shared), block, words, used: row::LINES, path_places, row_places }
+    }
+
+    #[inline(always)]
+    fn lines(&self) -> &[Line] {
+        // SAFETY: a block's body begins on a cache line, and a line is eight atomic words with no padding.
+        unsafe {
+            std::slice::from_raw_parts(self.words.cast(), self.block.body().len() / LINE_WORDS)
         }
+    }
+
+    pub(crate) fn count_dropped_event(&self) {
+        self.word(head::DROPPED_EVENTS).increment();
     }
 
     /// The first line of a path, or of a row.
@@ -172,7 +184,7 @@ impl Arena {
     /// The offset of a page of a row's histogram, or zero. `page` is less than `PAGES`.
     #[inline(always)]
     fn page_at(&self, row_at: u32, page: usize) -> u32 {
-        debug_assert!(page < super::PAGES);
+        debug_assert!(page < arena::PAGES);
         let half = page ^ usize::from(cfg!(target_endian = "big"));
         // SAFETY: the lines of a node's row, which were allocated together, have half a word for every
         // page. So have the arena's first lines, for a frame that has no node. Only this thread writes those, so reading a half races with nothing.
@@ -227,6 +239,7 @@ impl Arena {
     fn add_row(&mut self, name: NameId) -> u32 {
         let at = self.allocate(row::LINES);
         self.line(at).0[row::MIN].set(u64::MAX);
+        self.word(at as usize + row::EARLIER_MIN).set(u64::MAX);
         self.link(head::ROWS, at, row::ID_AND_NEXT, name.0);
         self.row_places.insert(name, at);
         at
@@ -241,22 +254,15 @@ impl Arena {
 
     /// Makes a line, which is otherwise ready, the head of a list.
     fn link(&self, list: usize, at: u32, word: usize, id: u32) {
-        let head = &self.lines[0].0[list];
+        let head = &self.lines()[0].0[list];
         self.line(at).0[word].set(head.get() << 32 | u64::from(id));
         head.publish(at.into());
     }
 
     fn allocate(&mut self, count: usize) -> u32 {
-        if self.used + count > self.lines.len() {
-            let copy = |line: &Line| {
-                let copy = Line::default();
-                copy.0.iter().zip(&line.0).for_each(|(new, old)| new.set(old.get()));
-                copy
-            };
-            let more = (0..self.lines.len() / 2).map(|_| Line::default());
-            self.lines = self.lines.iter().map(copy).chain(more).collect();
-            self.words = self.lines.as_ptr().cast();
-            (self.share)(&self.lines);
+        if self.used + count > self.lines().len() {
+            self.block = self.shared.grow_to(self.lines().len() * 3 / 2 * LINE_WORDS);
+            self.words = self.block.body().as_ptr().cast();
         }
         self.used += count;
         ((self.used - count) * LINE_WORDS) as u32
@@ -264,12 +270,12 @@ impl Arena {
 
     #[inline(always)]
     fn line(&self, at: u32) -> &Line {
-        &self.lines[at as usize / LINE_WORDS]
+        &self.lines()[at as usize / LINE_WORDS]
     }
 
     #[inline(always)]
     fn word(&self, at: usize) -> &SingleWriterU64 {
-        &self.lines[at / LINE_WORDS].0[at % LINE_WORDS]
+        &self.lines()[at / LINE_WORDS].0[at % LINE_WORDS]
     }
 
     #[inline(always)]
@@ -353,7 +359,7 @@ impl Arena {
         let low = &self.line(row_at).0[row::WORK + which];
         let (high, shift) =
             (&self.line(row_at + LINE_WORDS as u32).0[optional::HIGH_WORK], 32 * which);
-        let old = super::reader::join_work((high.get() >> shift) as u32, low.get());
+        let old = arena::join_work((high.get() >> shift) as u32, low.get());
         let new = old.saturating_add(amount).min((1 << 95) - 1);
         low.set(new as u64);
         high.publish(high.get() & !(0xffff_ffff << shift) | ((new >> 63) as u64) << shift);

@@ -1,13 +1,13 @@
 //! One thread's statistics, in an arena that holds no pointer.
 //!
 //! The arena is an array of 64-byte lines, which refer to each other by offset, in words. So it means the same
-//! wherever it lies: a copy can be read, and so could a mapped file. Lines are only ever added.
+//! wherever it lies: on the heap, in a black box, or in a copy. Lines are only ever added.
 //!
 //! ```text
-//! line 0    the newest path, and the newest row: the heads of two lists
-//! lines 1-5 zeros: a frame with no node points here, and so finds no page to count a call in
+//! line 0    the newest path, and the newest row: the heads of two lists; and the events dropped
+//! lines 1-6 zeros: a frame with no node points here, and so finds no page to count a call in
 //! a path    1 line    its calls and its time
-//! a row     6 lines   its times and work; what only some rows have; the offset of each page
+//! a row     7 lines   its times and work; what only some rows have; each page's offset; earlier extremes
 //! a page    4 lines   a histogram's 32 buckets for one power of two
 //! ```
 //!
@@ -15,78 +15,74 @@
 //! round. So a reading may have some self time early, which it then counts in the total too, but
 //! never late. No reading finds more self time than total since an earlier one.
 
-mod reader;
-mod writer;
+#![allow(missing_docs)]
 
-pub(super) use reader::{Baseline, read};
-pub(super) use writer::{Arena, Node, NodeLines, ShortWork, TotalsBefore};
-
-use opscope_format::totals::BUCKET_BITS;
-
-use super::single_writer::SingleWriterU64;
-
-#[derive(Default)]
-#[repr(C, align(64))]
-pub(super) struct Line([SingleWriterU64; LINE_WORDS]);
+use crate::totals::BUCKET_BITS;
 
 /// The words of line 0.
-mod head {
-    pub(super) const PATHS: usize = 0;
-    pub(super) const ROWS: usize = 1;
+pub mod head {
+    pub const PATHS: usize = 0;
+    pub const ROWS: usize = 1;
+    /// The events that found no room in the buffer.
+    pub const DROPPED_EVENTS: usize = 2;
 }
 
 /// The words of a path's line.
-mod path {
+pub mod path {
     /// The path's id, and in the high half the offset of the path that was added before it.
-    pub(super) const ID_AND_NEXT: usize = 0;
-    pub(super) const COUNT: usize = 2;
-    pub(super) const SELF: usize = 3;
+    pub const ID_AND_NEXT: usize = 0;
+    pub const COUNT: usize = 2;
+    pub const SELF: usize = 3;
     /// Without the time of calls that were on no stack, which is the next word.
-    pub(super) const TOTAL: usize = 4;
-    pub(super) const DETACHED: usize = 5;
+    pub const TOTAL: usize = 4;
+    pub const DETACHED: usize = 5;
     /// Where the bucket is that its last call fell in. It is only a hint for the processor's cache.
-    pub(super) const LAST_BUCKET: usize = 6;
+    pub const LAST_BUCKET: usize = 6;
 }
 
 /// The words of a row's first line, which is the one that every call touches.
-mod row {
+pub mod row {
     /// The id of the row's name, and in the high half the offset of the row that was added before it.
-    pub(super) const ID_AND_NEXT: usize = 0;
-    pub(super) const SELF: usize = 1;
-    pub(super) const TOTAL: usize = 2;
-    pub(super) const SUM: usize = 3;
-    pub(super) const MIN: usize = 4;
-    pub(super) const MAX: usize = 5;
+    pub const ID_AND_NEXT: usize = 0;
+    pub const SELF: usize = 1;
+    pub const TOTAL: usize = 2;
+    pub const SUM: usize = 3;
+    pub const MIN: usize = 4;
+    pub const MAX: usize = 5;
     /// The low 64 bits of the flops, and in the next word those of the bytes.
-    pub(super) const WORK: usize = 6;
+    pub const WORK: usize = 6;
 
-    pub(super) const LINES: usize = 6;
+    pub const LINES: usize = 7;
     /// The first of the words that hold the pages' offsets, two to a word. Zero is no page.
-    pub(super) const DIRECTORY: usize = 16;
+    pub const DIRECTORY: usize = 16;
+    /// The extremes that resets have taken out of `MIN` and `MAX`. Only a reader writes them.
+    pub const EARLIER_MIN: usize = 48;
+    pub const EARLIER_MAX: usize = 49;
 }
 
 /// The words of a row's second line.
-mod optional {
+pub mod optional {
     /// The bits from the 63rd up of the flops, and in the high half those of the bytes. The low word
     /// has the 63rd bit too, which lets a reader join the two even if it sees only one change.
-    pub(super) const HIGH_WORK: usize = 0;
-    pub(super) const DETACHED: usize = 1;
-    pub(super) const FUTURES: usize = 2;
-    pub(super) const ELAPSED: usize = 3;
-    pub(super) const WAITED: usize = 4;
-    pub(super) const QUEUED: usize = 5;
-    pub(super) const DEPENDENCY_WAIT: usize = 6;
-    pub(super) const WORKER_WAIT: usize = 7;
+    pub const HIGH_WORK: usize = 0;
+    pub const DETACHED: usize = 1;
+    pub const FUTURES: usize = 2;
+    pub const ELAPSED: usize = 3;
+    pub const WAITED: usize = 4;
+    pub const QUEUED: usize = 5;
+    pub const DEPENDENCY_WAIT: usize = 6;
+    pub const WORKER_WAIT: usize = 7;
 }
 
-const LINE_WORDS: usize = 8;
-const PAGES: usize = 64;
-const PAGE_BUCKETS: usize = 1 << BUCKET_BITS;
-const PAGE_LINES: usize = PAGE_BUCKETS / LINE_WORDS;
+pub const LINE_WORDS: usize = 8;
+pub const PAGES: usize = 64;
+pub const PAGE_BUCKETS: usize = 1 << BUCKET_BITS;
+pub const PAGE_LINES: usize = PAGE_BUCKETS / LINE_WORDS;
 
 /// The page and the bucket of a duration: the exponent and the top bits of `2 * ticks + 1`. The
 /// added one gives zero a bucket too.
-fn bucket_of(ticks: u64) -> (usize, usize) {
+#[inline]
+pub fn bucket_of(ticks: u64) -> (usize, usize) {
     let odd = 2 * ticks.min(u64::MAX / 2) + 1;
     let page = odd.ilog2();
     (page as usize, ((u128::from(odd) << BUCKET_BITS) >> page) as usize % PAGE_BUCKETS)
@@ -94,7 +90,7 @@ fn bucket_of(ticks: u64) -> (usize, usize) {
 
 /// As [`bucket_of`], by converting to a float. On Zen 3 a bit scan is microcoded, and costs more.
 #[inline(always)]
-fn short_bucket_of(ticks: u32) -> (usize, usize) {
+pub fn short_bucket_of(ticks: u32) -> (usize, usize) {
     const EXPONENT_OF_ONE: usize = 1023;
     let bits = ((2 * i64::from(ticks) + 1) as f64).to_bits() >> (52 - BUCKET_BITS);
     let page = (bits as usize >> BUCKET_BITS).wrapping_sub(EXPONENT_OF_ONE);
@@ -102,21 +98,26 @@ fn short_bucket_of(ticks: u32) -> (usize, usize) {
 }
 
 /// The least duration in a bucket.
-fn least_in(page: usize, bucket: usize) -> u64 {
+pub fn least_in(page: usize, bucket: usize) -> u64 {
     (((PAGE_BUCKETS + bucket) as u128) << page >> (BUCKET_BITS + 1)) as u64
 }
 
 /// Where a row's lines keep the offset of a page: the word from their start, and the shift within it.
 #[inline(always)]
-fn directory_entry(page: usize) -> (usize, usize) {
+pub fn directory_entry(page: usize) -> (usize, usize) {
     (row::DIRECTORY + page / 2, page % 2 * 32)
+}
+
+/// The whole of a sum of work. `low` may be newer than `high`, by less than 2^63.
+pub fn join_work(high: u32, low: u64) -> u128 {
+    let from = u128::from(high) << 63;
+    from + u128::from(low.wrapping_sub(from as u64))
 }
 
 #[cfg(test)]
 mod tests {
-    use opscope_format::buckets;
-
     use super::*;
+    use crate::buckets;
 
     #[test]
     fn both_ways_give_the_bucket_that_a_replay_gives() {

@@ -1,0 +1,120 @@
+//! `opscope top`: the terminal, and the keys. `screen` says what is shown.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::style::{Attribute, Print, SetAttribute};
+use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::{cursor, execute, queue};
+
+use super::screen::{History, is_heading};
+use crate::folder::Folder;
+use crate::output::Output;
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// The lines that `--once` fills at most.
+const PRINTED_LINES: usize = 100;
+
+/// Watch the processes of a live folder
+#[derive(Args)]
+#[command(after_help = "\
+Press q to leave. It only reads the folder, so it also works on a process that is stopped or hung.
+
+Examples:
+  OPSCOPE_DIR=/dev/shm/job ./serve &
+  opscope top /dev/shm/job")]
+pub struct Options {
+    /// The folder that the programs were given as OPSCOPE_DIR
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Watch for a second, and print one screen as text. That is the default without a terminal
+    #[arg(long)]
+    once: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if !options.once && io::stdout().is_terminal() {
+        return watch(History::new(Folder::new(&options.folder)));
+    }
+    let mut history = History::new(Folder::read(&options.folder)?);
+    if history.has_living_process() {
+        std::thread::sleep(REFRESH);
+        history.refresh();
+    }
+    Output::new(None, &[])?.display(history.screen(PRINTED_LINES), false)
+}
+
+/// Gives the terminal back as it was, when it is dropped.
+struct FullScreen;
+
+impl FullScreen {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode()?;
+        let entered = Self;
+        execute!(
+            io::stdout(),
+            terminal::EnterAlternateScreen,
+            terminal::DisableLineWrap,
+            cursor::Hide
+        )?;
+        Ok(entered)
+    }
+}
+
+impl Drop for FullScreen {
+    fn drop(&mut self) {
+        let _ = execute!(
+            io::stdout(),
+            cursor::Show,
+            terminal::EnableLineWrap,
+            terminal::LeaveAlternateScreen
+        );
+        let _ = terminal::disable_raw_mode();
+    }
+}
+
+fn watch(mut history: History) -> Result<()> {
+    let is_told_to_end = Arc::new(AtomicBool::new(false));
+    #[cfg(unix)]
+    for signal in [signal_hook::consts::SIGTERM, signal_hook::consts::SIGINT] {
+        signal_hook::flag::register(signal, Arc::clone(&is_told_to_end))?;
+    }
+    let (_full_screen, mut due) = (FullScreen::enter()?, Instant::now());
+    while !is_told_to_end.load(Relaxed) {
+        if Instant::now() >= due {
+            history.refresh();
+            due = Instant::now() + REFRESH;
+        }
+        draw(&history)?;
+        if event::poll(due.saturating_duration_since(Instant::now()))?
+            && let Event::Key(key) = event::read()?
+            && (matches!(key.code, KeyCode::Char('q') | KeyCode::Esc)
+                || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL))
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn draw(history: &History) -> io::Result<()> {
+    let (width, height) =
+        terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or((80, 24));
+    let text = format!("{:width$}", history.screen(height.into()), width = width.into());
+    let (lines, mut out) = (Vec::from_iter(text.lines()), Vec::new());
+    for row in 0..height {
+        let index = usize::from(row);
+        let weight = if is_heading(&lines, index) { Attribute::Bold } else { Attribute::Reset };
+        queue!(out, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine), SetAttribute(weight))?;
+        queue!(out, Print(lines.get(index).unwrap_or(&"")), SetAttribute(Attribute::Reset))?;
+    }
+    // In one write, so that no half-drawn screen shows.
+    io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
+}

@@ -1,0 +1,326 @@
+//! Prometheus's text format.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use opscope_format::Report;
+use opscope_format::report::editing::{calls_within, sum_ns};
+use opscope_format::report::{Number, Row};
+use opscope_format::text::printable;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// The default cap on series, and the lowest that can be asked for.
+pub const MOST_SERIES: u32 = 20_000;
+pub const FEWEST_SERIES: u32 = 100;
+
+/// The buckets' bounds are 1, 2.5 and 5 times each power of ten, from 1 µs to 100 s.
+const BOUNDS: usize = 25;
+/// An operator's buckets, `+Inf`, count and sum, and its other counters.
+const SERIES_OF_OPERATOR: usize = BOUNDS + 3 + SUMS.len() - 1;
+/// The series that are there whatever the cap: `[other]`, the processes, and a few totals.
+const FIXED_SERIES: usize = SERIES_OF_OPERATOR + 12;
+/// Longer label values are cut, and then add up with any that begin alike.
+const LABEL_CHARS: usize = 200;
+
+/// A metric's name, its help, whether its figure is in nanoseconds, and that figure.
+type Sum = (&'static str, &'static str, bool, fn(&Row) -> Option<u128>);
+
+/// The first is the histogram's.
+const SUMS: [Sum; 5] = [
+    (
+        "opscope_call_duration_seconds",
+        "The time of each call that has ended. For a future, the time in its polls.",
+        true,
+        |row| Some(sum_ns(row).into()),
+    ),
+    (
+        "opscope_self_seconds_total",
+        "Time in an operator, without the scopes inside it.",
+        true,
+        |row| Some(row.self_ns.into()),
+    ),
+    (
+        "opscope_gpu_seconds_total",
+        "The time of the GPU work that an operator launched itself.",
+        true,
+        |row| row.gpu_self_ns.map(u128::from),
+    ),
+    (
+        "opscope_flops_total",
+        "The floating-point operations that calls have declared.",
+        false,
+        |row| row.flops,
+    ),
+    ("opscope_moved_bytes_total", "The bytes that calls have declared.", false, |row| row.bytes),
+];
+
+fn bound_ns(index: usize) -> u64 {
+    [1000, 2500, 5000][index % 3] * 10u64.pow(index as u32 / 3)
+}
+
+/// One operator's counters.
+#[derive(Clone, Default)]
+struct Counters {
+    /// The calls within each bound, and then all of them.
+    calls: [u64; BOUNDS + 1],
+    sums: [Option<u128>; SUMS.len()],
+}
+
+impl Counters {
+    fn add(&mut self, row: &Row) {
+        for (index, calls) in self.calls.iter_mut().enumerate() {
+            let within = if index < BOUNDS { calls_within(row, bound_ns(index)) } else { u64::MAX };
+            *calls = calls.saturating_add(within.min(row.count));
+        }
+        for (sum, (.., of)) in self.sums.iter_mut().zip(SUMS) {
+            *sum = of(row).into_iter().chain(*sum).reduce(u128::saturating_add);
+        }
+    }
+
+    /// Prometheus takes any fall for a restart. A slightly better rate of the clock could cause one.
+    fn raise_to(&mut self, now: &Self) {
+        self.calls.iter_mut().zip(now.calls).for_each(|(old, new)| *old = new.max(*old));
+        self.sums.iter_mut().zip(now.sums).for_each(|(old, new)| *old = new.max(*old));
+    }
+}
+
+/// Remembers what it has shown. So no counter falls, and an operator keeps its place under the cap.
+pub struct Metrics {
+    most_series: usize,
+    /// By their labels.
+    operators: BTreeMap<String, Counters>,
+    lost_events: u64,
+}
+
+/// The labels that have values, without the braces.
+fn labels<const N: usize>(pairs: [(&str, Option<&str>); N]) -> String {
+    let pair = |(key, value): (&str, Option<&str>)| {
+        let value = String::from_iter(value.filter(|it| !it.is_empty())?.chars().take(LABEL_CHARS));
+        // The format has an escape for a newline, and none for other control codes.
+        let lines = value
+            .split('\n')
+            .map(|line| printable(line).replace('\\', "\\\\").replace('"', "\\\""));
+        Some(format!("{key}=\"{}\"", Vec::from_iter(lines).join("\\n")))
+    };
+    Vec::from_iter(pairs.into_iter().filter_map(pair)).join(",")
+}
+
+struct Text(String);
+
+impl Text {
+    /// Writes nothing if there are no samples. Each has the end of its name, its labels and its value.
+    fn family<V: Display>(
+        &mut self,
+        (name, kind, help): (&str, &str, &str),
+        samples: impl IntoIterator<Item = (&'static str, String, V)>,
+    ) {
+        for (index, (suffix, labels, value)) in samples.into_iter().enumerate() {
+            if index == 0 {
+                let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
+            }
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            let _ = writeln!(self.0, "{name}{suffix}{labels} {value}");
+        }
+    }
+
+    fn single(&mut self, family: (&str, &str, &str), value: impl Display) {
+        self.family(family, [("", String::new(), value)]);
+    }
+}
+
+fn seconds(ns: u128) -> String {
+    (ns as f64 / 1e9).to_string()
+}
+
+fn number(value: Number) -> String {
+    value.as_f64().to_string().replace("inf", "Inf")
+}
+
+impl Metrics {
+    pub fn new(most_series: u32) -> Self {
+        Self { most_series: most_series as usize, operators: BTreeMap::new(), lost_events: 0 }
+    }
+
+    /// Each report comes with whether its gauges still hold. `states` counts the processes.
+    pub fn render<'a>(
+        &mut self,
+        reports: impl Iterator<Item = (&'a Report, bool)> + Clone,
+        states: &[(&str, usize)],
+    ) -> String {
+        let mut text = Text(String::new());
+        let left_out = self.count(reports.clone().map(|it| it.0));
+        self.write_operators(&mut text);
+        let room = self.most_series - FIXED_SERIES - self.named_operators() * SERIES_OF_OPERATOR;
+        let left_out =
+            left_out + write_gauges(&mut text, reports.filter(|it| it.1).map(|it| it.0), room);
+        let states =
+            states.iter().map(|&(state, count)| ("", labels([("state", Some(state))]), count));
+        text.family(("opscope_processes", "gauge", "The recordings in the folder."), states);
+        text.single(
+            (
+                "opscope_lost_events_total",
+                "counter",
+                "Events that traces lack. The other metrics include them.",
+            ),
+            self.lost_events,
+        );
+        text.single(
+            ("opscope_series_limit", "gauge", "The cap on the series of this page."),
+            self.most_series,
+        );
+        let help =
+            "Rows that are added up as [other], and gauges that are left out, because of the cap.";
+        text.single(("opscope_over_series_limit", "gauge", help), left_out);
+        text.0
+    }
+
+    fn other() -> String {
+        labels([("operator", Some("[other]"))])
+    }
+
+    fn named_operators(&self) -> usize {
+        self.operators.len() - usize::from(self.operators.contains_key(&Self::other()))
+    }
+
+    /// Gives the number of rows that went to `[other]`. Of new operators, those with the most time get their places first.
+    fn count<'a>(&mut self, reports: impl Iterator<Item = &'a Report> + Clone) -> usize {
+        let lost = reports.clone().map(|it| it.lost.events).fold(0, u64::saturating_add);
+        self.lost_events = self.lost_events.max(lost);
+        let mut rows = Vec::from_iter(
+            reports.flat_map(|report| report.rows.iter().map(move |row| (report, row))),
+        );
+        rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.total_ns));
+        // A tenth of the room is kept for the gauges.
+        let mut places = ((self.most_series - FIXED_SERIES) / 10 * 9 / SERIES_OF_OPERATOR)
+            - self.named_operators();
+        let (mut now, mut left_out) = (BTreeMap::<String, Counters>::new(), 0);
+        for (report, row) in rows {
+            let mut key = labels([
+                ("operator", Some(&row.name)),
+                ("domain", Some(&row.domain)),
+                ("module", row.module.as_deref()),
+                ("variant", row.variant.as_deref()),
+                ("rank", rank(report).as_deref()),
+            ]);
+            if !self.operators.contains_key(&key) && !now.contains_key(&key) {
+                match places.checked_sub(1) {
+                    Some(left) => places = left,
+                    None => (key, left_out) = (Self::other(), left_out + 1),
+                }
+            }
+            now.entry(key).or_default().add(row);
+        }
+        now.into_iter()
+            .for_each(|(key, now)| self.operators.entry(key).or_default().raise_to(&now));
+        left_out
+    }
+
+    fn write_operators(&self, text: &mut Text) {
+        let histogram = |(key, it): (&String, &Counters)| {
+            let comma = if key.is_empty() { "" } else { "," };
+            let bound = |index| {
+                if index < BOUNDS { seconds(bound_ns(index).into()) } else { "+Inf".to_owned() }
+            };
+            let bucket = |(index, calls): (usize, &u64)| {
+                ("_bucket", format!("{key}{comma}le=\"{}\"", bound(index)), calls.to_string())
+            };
+            let totals = [
+                ("_sum", seconds(it.sums[0].unwrap_or(0))),
+                ("_count", it.calls[BOUNDS].to_string()),
+            ];
+            Vec::from_iter(
+                it.calls
+                    .iter()
+                    .enumerate()
+                    .map(bucket)
+                    .chain(totals.map(|(end, value)| (end, key.clone(), value))),
+            )
+        };
+        text.family((SUMS[0].0, "histogram", SUMS[0].1), self.operators.iter().flat_map(histogram));
+        for (index, (name, help, is_time, _)) in SUMS.into_iter().enumerate().skip(1) {
+            let value = |sum: u128| if is_time { seconds(sum) } else { sum.to_string() };
+            let samples = self
+                .operators
+                .iter()
+                .filter_map(|(key, it)| Some(("", key.clone(), value(it.sums[index]?))));
+            text.family((name, "counter", help), samples);
+        }
+    }
+}
+
+fn rank(report: &Report) -> Option<String> {
+    Some(report.process.as_ref()?.rank?.to_string())
+}
+
+/// Writes at most `room` series, and gives the number that it left out.
+fn write_gauges<'a>(
+    text: &mut Text,
+    reports: impl Iterator<Item = &'a Report>,
+    mut room: usize,
+) -> usize {
+    let [mut open, mut memory] = [(); 2].map(|()| BTreeMap::<String, u64>::new());
+    let mut counters = BTreeMap::new();
+    for report in reports {
+        let (rank, pid) = (rank(report), report.process.as_ref().map(|it| it.pid.to_string()));
+        let rank = ("rank", rank.as_deref());
+        for scope in &report.open {
+            let oldest = open
+                .entry(labels([
+                    ("operator", Some(&scope.name)),
+                    ("domain", Some(&scope.domain)),
+                    rank,
+                ]))
+                .or_default();
+            *oldest = scope.age_ns.max(*oldest);
+        }
+        for device in report.memory.iter().flat_map(|memory| &memory.devices) {
+            for holder in &device.holders {
+                let tag = holder.tag.as_deref().and_then(|tag| tag.split(':').next());
+                let live = memory
+                    .entry(labels([("device", Some(&device.device)), ("tag", tag), rank]))
+                    .or_default();
+                *live = live.saturating_add(holder.live_bytes);
+            }
+        }
+        // Two processes' values of a counter may not add up, as with a loss. So each has its own series.
+        for it in &report.counters {
+            counters.insert(
+                labels([
+                    ("name", Some(&it.name)),
+                    ("domain", Some(&it.domain)),
+                    rank,
+                    ("pid", pid.as_deref()),
+                ]),
+                it.last,
+            );
+        }
+    }
+    let mut left_out = 0;
+    let mut gauge = |name, help, samples: Vec<(String, String)>| {
+        let shown = samples.len().min(room);
+        (room, left_out) = (room - shown, left_out + samples.len() - shown);
+        text.family(
+            (name, "gauge", help),
+            samples.into_iter().take(shown).map(|(key, value)| ("", key, value)),
+        );
+    };
+    let memory = memory.into_iter().map(|(key, bytes)| (key, bytes.to_string()));
+    gauge(
+        "opscope_memory_live_bytes",
+        "Memory that is allocated, by its top-level tag.",
+        memory.collect(),
+    );
+    let open = open.into_iter().map(|(key, ns)| (key, seconds(ns.into())));
+    gauge(
+        "opscope_oldest_open_seconds",
+        "The age of an operator's oldest call that has not ended.",
+        open.collect(),
+    );
+    let counters = counters.into_iter().map(|(key, value)| (key, number(value)));
+    gauge(
+        "opscope_program_value",
+        "The last value of one of the program's counters.",
+        counters.collect(),
+    );
+    left_out
+}

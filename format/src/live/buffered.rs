@@ -1,0 +1,156 @@
+//! The events in a black box that have not reached the trace file.
+
+use std::io::{Read, Seek};
+
+use super::black_box::{BlackBox, Block, BoxError, Journal};
+use super::event::{self, Scratch};
+use super::layout::{Commit, Kind, TraceEntry, block, header};
+use crate::Report;
+use crate::clock::{Anchor, Rate, Segment, Timeline};
+use crate::record::{End, Record, Sink, Start, Thread};
+
+/// How often the chunks are read again if the process writes to its trace meanwhile.
+const ATTEMPTS: usize = 10;
+
+/// The unwritten events of one moment.
+pub struct Buffered<'a, R> {
+    black_box: &'a BlackBox<R>,
+    /// In the order in which they were begun.
+    chunks: Vec<(Thread, Vec<u64>)>,
+    /// The trace that they belong to.
+    pub trace: TraceEntry,
+    /// What that file held when they were read.
+    pub commit: Commit,
+    /// Whether they could not all be read, because the box had no room or the process kept writing.
+    pub is_partial: bool,
+}
+
+/// What a trace made from a black box is to cover.
+#[derive(Clone, Copy)]
+pub enum Extent<'a> {
+    /// The whole recording, with this report.
+    Whole(&'a Report),
+    /// Some of it, so that no report fits it.
+    Part,
+}
+
+impl<R: Read + Seek> BlackBox<R> {
+    /// Gives nothing if no trace was being written.
+    ///
+    /// # Errors
+    /// If the chunks are damaged.
+    pub fn buffered(&mut self) -> Result<Option<Buffered<'_, R>>, BoxError> {
+        let mut chunks = None;
+        for _ in 0..ATTEMPTS {
+            let [number] = self.file.array(header::COMMIT as u64)?;
+            let read = self.unread_chunks(number);
+            self.header = self.file.array(0)?;
+            if self.header[header::COMMIT] == number {
+                chunks = Some(read?);
+                break;
+            }
+        }
+        self.journal = Journal::read(&mut self.file)?;
+        let is_partial = chunks.is_none() || self.header[header::MISSING_KINDS] != 0;
+        let (chunks, commit) = (chunks.unwrap_or_default(), self.commit());
+        let trace = self.open_trace().cloned();
+        Ok(trace.map(|trace| Buffered { black_box: self, chunks, trace, commit, is_partial }))
+    }
+
+    fn unread_chunks(&mut self, commit: u64) -> Result<Vec<(Thread, Vec<u64>)>, BoxError> {
+        let [mut blocks] = self.file.blocks([Kind::Chunk])?;
+        blocks.retain(|it| it.head[block::SERIAL] != 0);
+        blocks.sort_by_key(|it| it.head[block::SERIAL]);
+        let mut chunks = Vec::new();
+        // The newest come first, so that a ring that is still turning takes only the oldest away.
+        for Block { at, head: listed } in blocks.into_iter().rev() {
+            let head: [u64; block::HEAD_WORDS] = self.file.array(at)?;
+            let mark =
+                if head[block::READ_COMMIT] <= commit { block::READ } else { block::READ_BEFORE };
+            let [from, to] = [mark, block::PUBLISHED].map(|word| u64::from(head[word] as u32));
+            let is_sound =
+                block::HEAD_WORDS as u64 <= from && from <= to && to <= listed[block::SIZE];
+            let words = is_sound.then(|| self.file.get(at + from, to - from)).transpose()?;
+            if self.file.array(at + block::SERIAL as u64)? == [listed[block::SERIAL]] {
+                let words = words.ok_or(BoxError::Damaged("its events"))?;
+                chunks.push((Thread::from_word(head[block::THREAD]), words));
+            }
+        }
+        chunks.reverse();
+        Ok(chunks)
+    }
+}
+
+impl<R: Read + Seek> Buffered<'_, R> {
+    /// The record that the trace began with.
+    pub fn start(&self) -> Start {
+        Start { from_ns: self.trace.from_ns, ..self.black_box.start().clone() }
+    }
+
+    /// The trace's own map of ticks as far as that is fixed, and the box's rate from there on.
+    fn timeline(&self) -> Timeline {
+        let (mut timeline, settled) = (Timeline::default(), self.commit.settled);
+        let segments = self.black_box.journal.segments.iter();
+        segments.filter(|it| it.from.ticks <= settled).for_each(|&it| timeline.add(it));
+        if settled != u64::MAX {
+            let from = Anchor { ticks: settled, ns: timeline.ns(settled) };
+            timeline.add(Segment { from, rate: Rate(self.black_box.header[header::RATE]) });
+        }
+        timeline
+    }
+
+    /// Gives the sink the definitions, the events and the scopes that were open. It has had the
+    /// [start](Self::start). Gives the number of chunks that were damaged.
+    pub fn replay(&self, sink: &mut dyn Sink, extent: Extent<'_>) -> usize {
+        let (black_box, timeline) = (self.black_box, self.timeline());
+        timeline.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
+        black_box.journal.define_all(sink);
+        let (mut open, mut now, mut scratch) =
+            (black_box.open.clone(), black_box.now, Scratch::default());
+        let least_ns = black_box.journal.min_duration_ns;
+        let mut give = |record: &Record<'_>| {
+            let duration_ns = match record {
+                Record::Span(span) => {
+                    now = now.max(span.end);
+                    // A thread that was stopped while it closed a scope has drawn it, and still has its frame.
+                    let same_start = open.partition_point(|it| it.start < span.start);
+                    let mut others =
+                        open[same_start..].iter().take_while(|it| it.start == span.start);
+                    let place = others
+                        .position(|it| (it.thread, it.path) == (Some(span.thread), span.path));
+                    if let Some(place) = place.filter(|_| span.end > span.start) {
+                        open.remove(same_start + place);
+                    }
+                    timeline.ns(span.end).saturating_sub(timeline.ns(span.start))
+                }
+                Record::Gpu(work) => work.duration_ns,
+                _ => u64::MAX,
+            };
+            if duration_ns >= least_ns {
+                sink.record(record);
+            }
+        };
+        let mut damaged = 0;
+        for (thread, words) in &self.chunks {
+            let mut words = words.iter().copied();
+            while words.len() > 0 {
+                let Some(event) =
+                    event::decode(&mut words, &mut scratch).filter(event::Event::is_sound)
+                else {
+                    damaged += 1;
+                    break;
+                };
+                event.with_record(*thread, &mut give);
+            }
+        }
+        open.iter().for_each(|it| it.as_unfinished(now, |span| sink.record(&Record::Span(span))));
+        if let events @ 1.. = black_box.lost_events() {
+            sink.record(&Record::Loss { time: now, events });
+        }
+        if let Extent::Whole(report) = extent {
+            let rate = Rate(black_box.header[header::RATE]);
+            sink.record(&Record::End(End { time: now, rate, report: Some(report) }));
+        }
+        damaged
+    }
+}

@@ -1,0 +1,17 @@
+//! The live folder, in which a recording can be seen from outside and outlives its process.
+//! `docs/formats.md` specifies its files.
+//!
+//! The recorder's memory has the same layout on the heap as in a black box. So the runtime makes its
+//! own reports with the readers here, and the command uses them on the file.
+
+pub mod arena;
+mod black_box;
+mod buffered;
+pub mod event;
+pub mod folder;
+pub mod frames;
+pub mod layout;
+pub mod statistics;
+
+pub use black_box::{BlackBox, BoxError};
+pub use buffered::{Buffered, Extent};

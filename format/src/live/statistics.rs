@@ -1,0 +1,194 @@
+//! Reads an arena while its owner writes to it. The owner never waits for this.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::arena::{
+    LINE_WORDS, PAGE_BUCKETS, PAGES, directory_entry, head, join_work, least_in, optional, path,
+    row,
+};
+use crate::buckets;
+use crate::names::IdMap;
+use crate::record::Work;
+use crate::totals::{BUCKET_BITS, OptionalTotals, PathTotals, RowTotals, Totals};
+
+/// What has been reported already. The owner's sums cannot be zeroed from outside, so a reset moves
+/// this instead.
+#[derive(Default)]
+pub struct Baseline {
+    paths: IdMap<u32, PathTotals>,
+    rows: IdMap<u32, Reported>,
+}
+
+#[derive(Default)]
+struct Reported {
+    totals: RowTotals,
+    futures: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    SinceReset,
+    AndReset,
+    /// From the start, with the extremes that resets have put aside.
+    Whole,
+}
+
+type RowWords = [AtomicU64; row::LINES * LINE_WORDS];
+
+/// Adds to `into` what has happened since `baseline`, and moves that if `reset`.
+pub fn read(words: &[AtomicU64], baseline: &mut Baseline, reset: bool, into: &mut Totals) {
+    let reading = if reset { Reading::AndReset } else { Reading::SinceReset };
+    let is_sound = read_as(words, baseline, reading, into).is_some();
+    debug_assert!(is_sound, "the recorder's own arena is sound");
+}
+
+/// Adds all that has ever happened. Gives nothing if the arena is damaged.
+pub(super) fn read_whole(words: &[AtomicU64], into: &mut Totals) -> Option<()> {
+    read_as(words, &mut Baseline::default(), Reading::Whole, into)
+}
+
+fn read_as(
+    words: &[AtomicU64],
+    baseline: &mut Baseline,
+    reading: Reading,
+    into: &mut Totals,
+) -> Option<()> {
+    let (reset, mut room) = (reading == Reading::AndReset, words.len() / PAGE_BUCKETS);
+    for (id, line) in list::<LINE_WORDS>(words, head::PATHS)? {
+        let word = |word: usize| line[word].load(Relaxed);
+        let before = baseline.paths.get(&id).copied().unwrap_or_default();
+        let [own, total] = times_since(
+            [line[path::TOTAL].load(Acquire), word(path::SELF), word(path::DETACHED)],
+            [before.own, before.total],
+        );
+        let new = PathTotals { count: word(path::COUNT).saturating_sub(before.count), total, own };
+        into.paths.entry(id).or_default().add(&new);
+        if reset {
+            baseline.paths.entry(id).or_default().add(&new);
+        }
+    }
+    let nothing = Reported::default();
+    for (id, lines) in list(words, head::ROWS)? {
+        let reported = baseline.rows.get(&id).unwrap_or(&nothing);
+        let histogram = histogram_since(words, lines, &reported.totals.histogram, &mut room)?;
+        let new = row_since(lines, histogram, reported, reading);
+        // The waits of a scope that is still open belong to the report that has its row.
+        if new.totals.is_used() {
+            into.rows.entry(id).or_default().add(&new.totals);
+            if reset {
+                let reported = baseline.rows.entry(id).or_default();
+                reported.totals.add(&new.totals);
+                reported.futures += new.futures;
+            }
+        } else if !reset {
+            into.rows.entry(id).or_default().add(&new.totals);
+        }
+    }
+    Some(())
+}
+
+/// The id and the words of each entry in a list. The head is read with acquire, so they are all ready.
+fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<(u32, &[AtomicU64; N])>> {
+    let mut at = words.first_chunk::<LINE_WORDS>()?[list].load(Acquire) as usize;
+    let (mut entries, mut before) = (Vec::new(), words);
+    while at != 0 {
+        // Each entry lies wholly before the one that was added after it, so the list cannot loop.
+        let rest;
+        (before, rest) = before.split_at_checked(at)?;
+        let entry = rest.first_chunk::<N>()?;
+        let id_and_next = entry.first()?.load(Relaxed);
+        entries.push((id_and_next as u32, entry));
+        at = (id_and_next >> 32) as usize;
+    }
+    Some(entries)
+}
+
+/// The self time and the total that have come since those `before`.
+fn times_since([total, own, detached]: [u64; 3], before: [u64; 2]) -> [u64; 2] {
+    let total = total.saturating_add(detached);
+    let own = own.saturating_sub(before[0]);
+    // Self time is ahead where a call ends during the reading, or has outlived the one of its name
+    // round it. The excess is counted in the total now, and taken off later readings.
+    [own, total.saturating_sub(before[1]).max(own)]
+}
+
+fn row_since(
+    words: &RowWords,
+    histogram: BTreeMap<usize, u64>,
+    reported: &Reported,
+    reading: Reading,
+) -> Reported {
+    let (first, second) = (|word: usize| words[word].load(Relaxed), &words[LINE_WORDS..]);
+    let before = &reported.totals;
+    let [own, total] = times_since(
+        [
+            words[row::TOTAL].load(Acquire),
+            first(row::SELF),
+            second[optional::DETACHED].load(Relaxed),
+        ],
+        [before.own, before.total],
+    );
+    // A call that ends during the reading may show in the extremes alone, or miss them.
+    let extreme =
+        |[word, earlier]: [usize; 2], fresh, pick: fn(u64, u64) -> u64, bucket: Option<&usize>| {
+            let put_aside = |value: u64| words[earlier].store(pick(first(earlier), value), Relaxed);
+            let value = match reading {
+                Reading::SinceReset => first(word),
+                Reading::Whole => pick(first(word), first(earlier)),
+                Reading::AndReset => {
+                    // Once before the swap too, in case the process is killed just after it.
+                    put_aside(first(word));
+                    let value = words[word].swap(fresh, Relaxed);
+                    put_aside(value);
+                    value
+                }
+            };
+            let range = bucket.map(|&bucket| buckets::range::<BUCKET_BITS>(bucket));
+            range.map_or(fresh, |range| value.clamp(*range.start(), *range.end()))
+        };
+    let min = extreme([row::MIN, row::EARLIER_MIN], u64::MAX, u64::min, histogram.keys().next());
+    let max = extreme([row::MAX, row::EARLIER_MAX], 0, u64::max, histogram.keys().next_back());
+    let max = if histogram.is_empty() { max } else { max.max(min) };
+
+    let since = |word: usize, before: u64| second[word].load(Relaxed).saturating_sub(before);
+    let high = second[optional::HIGH_WORK].load(Acquire);
+    let work = |which: usize, before: u128| {
+        join_work((high >> (32 * which)) as u32, first(row::WORK + which)).saturating_sub(before)
+    };
+    let (earlier, futures) = (&before.optional, since(optional::FUTURES, reported.futures));
+    let optional = OptionalTotals {
+        work: Work { flops: work(0, earlier.work.flops), bytes: work(1, earlier.work.bytes) },
+        elapsed: (futures > 0).then(|| since(optional::ELAPSED, earlier.elapsed.unwrap_or(0))),
+        waited: since(optional::WAITED, earlier.waited),
+        queued: since(optional::QUEUED, earlier.queued),
+        dependency_wait: since(optional::DEPENDENCY_WAIT, earlier.dependency_wait),
+        worker_wait: since(optional::WORKER_WAIT, earlier.worker_wait),
+        metrics: Vec::new(),
+    };
+    let sum = first(row::SUM).saturating_sub(before.sum);
+    Reported { totals: RowTotals { histogram, total, own, sum, min, max, optional }, futures }
+}
+
+/// `room` is how many more pages the arena could hold. Damage could otherwise make all rows share theirs.
+fn histogram_since(
+    words: &[AtomicU64],
+    row: &RowWords,
+    before: &BTreeMap<usize, u64>,
+    room: &mut usize,
+) -> Option<BTreeMap<usize, u64>> {
+    let mut histogram = Vec::new();
+    for page in 0..PAGES {
+        let (word, shift) = directory_entry(page);
+        let at @ 1.. = (row[word].load(Relaxed) >> shift) as u32 else { continue };
+        *room = room.checked_sub(1)?;
+        for (index, count) in words.get(at as usize..)?.get(..PAGE_BUCKETS)?.iter().enumerate() {
+            let count @ 1.. = count.load(Relaxed) else { continue };
+            let bucket = buckets::index::<BUCKET_BITS>(least_in(page, index));
+            let new = count.saturating_sub(before.get(&bucket).copied().unwrap_or(0));
+            histogram.extend((new > 0).then_some((bucket, new)));
+        }
+    }
+    Some(histogram.into_iter().collect())
+}

@@ -1,0 +1,132 @@
+//! The recorder's memory: blocks of words, which lie on the heap or in a mapped file.
+//!
+//! That file is the black box. The system keeps it however the process ends, and the `opscope`
+//! command reads it. `opscope_format::live::layout` says what lies where.
+
+mod block;
+mod journal;
+mod space;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub(crate) use block::Block;
+use opscope_format::clock::Rate;
+use opscope_format::live::layout::{self, Commit, Entry, header};
+
+use crate::os::{self, Mapping};
+use journal::Journal;
+use space::Space;
+
+pub(crate) struct BlackBox {
+    /// It begins with the header.
+    first_mapping: Arc<Mapping>,
+    /// Locked before `space`.
+    journal: Mutex<Journal>,
+    space: Mutex<Space>,
+    /// A forked child must leave both locks alone, since threads that are gone may hold them.
+    pid: u32,
+    is_closed: AtomicBool,
+    path: PathBuf,
+    /// Why some block is on the heap.
+    failure: OnceLock<String>,
+}
+
+impl BlackBox {
+    /// `start` is the journal's first entry, and `ticks` the moment of it.
+    pub(crate) fn create(
+        path: &Path,
+        start: &Entry,
+        ticks: u64,
+        rate: Rate,
+    ) -> io::Result<Arc<Self>> {
+        // Readers find the file only when it is locked and has its header.
+        let draft = path.with_added_extension("draft");
+        let created = Self::create_as(&draft, path, start, ticks, rate);
+        created.inspect_err(|_| _ = std::fs::remove_file(&draft))
+    }
+
+    fn create_as(
+        draft: &Path,
+        path: &Path,
+        start: &Entry,
+        ticks: u64,
+        rate: Rate,
+    ) -> io::Result<Arc<Self>> {
+        let file = os::create_private_file(draft)?;
+        os::check_file_system(&file)?;
+        // The first mapping keeps the lock when the descriptor is closed, and so until the process ends.
+        file.try_lock()?;
+        let (space, first_mapping) = Space::new(&file, path)?;
+        let black_box = Arc::new(Self {
+            first_mapping,
+            journal: Mutex::default(),
+            space: Mutex::new(space),
+            pid: std::process::id(),
+            is_closed: AtomicBool::new(false),
+            path: path.to_owned(),
+            failure: OnceLock::new(),
+        });
+        let words = [
+            (header::MAGIC, layout::MAGIC),
+            (header::VERSION, layout::VERSION),
+            (header::START, ticks),
+        ];
+        words.into_iter().for_each(|(word, value)| black_box.word(word).store(value, Relaxed));
+        black_box.beat(ticks, rate);
+        black_box.note(start);
+        std::fs::rename(draft, path).map(|()| black_box)
+    }
+
+    fn word(&self, word: usize) -> &AtomicU64 {
+        &self.first_mapping.words()[word]
+    }
+
+    fn is_usable(&self) -> bool {
+        self.pid == std::process::id() && !self.is_closed.load(Relaxed)
+    }
+
+    /// Shows that the process runs at this tick.
+    pub(crate) fn beat(&self, ticks: u64, rate: Rate) {
+        self.word(header::RATE).store(rate.0, Relaxed);
+        self.word(header::HEARTBEAT).store(ticks, Relaxed);
+        self.word(header::HEARTBEAT_UNIX_NS).store(os::unix_ns(), Relaxed);
+    }
+
+    pub(crate) fn set_overwritten(&self, events: u64) {
+        self.word(header::OVERWRITTEN).store(events, Relaxed);
+    }
+
+    /// The number that the next commit will have. Only the writer thread makes commits.
+    pub(crate) fn next_commit(&self) -> u64 {
+        self.word(header::COMMIT).load(Relaxed) + 1
+    }
+
+    /// The last store puts it in force, together with the chunks' marks that carry its number.
+    pub(crate) fn commit(&self, commit: Commit) {
+        let number = self.next_commit();
+        let places = header::commit_at(number)..;
+        places
+            .zip(commit.to_words())
+            .for_each(|(word, value)| self.word(word).store(value, Release));
+        self.word(header::COMMIT).store(number, Release);
+    }
+
+    /// What keeps the box from holding everything, as a sentence.
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    /// Lets go of the file, and removes it unless it is the only record of the calls. Threads that
+    /// still close scopes then write to private memory.
+    pub(crate) fn close(&self, remove: bool) {
+        self.is_closed.store(true, Relaxed);
+        if remove {
+            let _ = std::fs::remove_file(&self.path);
+        }
+        os::lock(&self.space).detach();
+    }
+}

@@ -1,0 +1,75 @@
+//! Files that are private to their user, and the identities of files.
+
+use std::fs::{DirBuilder, File, Metadata, OpenOptions};
+use std::io;
+use std::path::Path;
+
+/// Tells a file from all others, whatever its names. Where the system has no such thing, all are alike.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct FileId(pub(crate) u64, pub(crate) u64);
+
+impl FileId {
+    pub(crate) fn of(status: &Metadata) -> Self {
+        cfg_select! {
+            unix => {
+                use std::os::unix::fs::MetadataExt;
+                Self(status.dev(), status.ino())
+            }
+            _ => Self(status.is_file().into(), 0),
+        }
+    }
+
+    pub(crate) fn at(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::of)
+    }
+}
+
+/// False for a file that has been removed.
+pub(crate) fn has_name(status: &Metadata) -> bool {
+    cfg_select! {
+        unix => std::os::unix::fs::MetadataExt::nlink(status) > 0,
+        _ => status.is_file(),
+    }
+}
+
+/// Makes a folder and any above it that are missing. One that exists keeps its permissions.
+pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Makes a new file in place of whatever has its name. It never writes through a link that someone has put there.
+pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let _ = std::fs::remove_file(path);
+    options.read(true).write(true).create_new(true).open(path)
+}
+
+/// Opens a regular file that this process's user or the superuser has made. It follows no link, and never waits.
+pub(crate) fn open_trusted(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        libc::O_NOFOLLOW | libc::O_NONBLOCK,
+    );
+    let file = options.read(true).open(path)?;
+    let status = file.metadata()?;
+    let is_trusted = status.is_file() && super::is_owned_by_user_or_root(&status);
+    is_trusted.then_some(file).ok_or(io::ErrorKind::PermissionDenied.into())
+}
+
+/// Gives `file` the permissions that another has, and its owner as far as that is allowed.
+pub(crate) fn copy_permissions(from: &Metadata, file: &File) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        let _ = fchown(file, Some(from.uid()), Some(from.gid()))
+            .or_else(|_| fchown(file, None, Some(from.gid())));
+    }
+    file.set_permissions(from.permissions())
+}

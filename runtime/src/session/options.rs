@@ -1,0 +1,172 @@
+//! The one table of options by name, for the environment, C and Python.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use super::Config;
+use super::plan::check_buffer_mb;
+use super::report_file::Format;
+use crate::catalog::Filter;
+use crate::output::Identity;
+use crate::{Error, TraceForm};
+
+/// A value as it was given, and the name that it was given under.
+#[derive(Clone, Copy)]
+pub(super) struct Given<'a> {
+    pub(super) name: &'a str,
+    pub(super) value: &'a OsStr,
+}
+
+type Apply = fn(Config, Given<'_>) -> Result<Config, Error>;
+
+/// By their variables. An option's key is the rest of that name, in lower case.
+pub(super) const OPTIONS: [(&str, Apply); 17] = [
+    ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
+    ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
+    ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
+    ("OPSCOPE_REPORT", |config, it| {
+        Format::of(it.path()?.as_ref()).map(|_| config.report(it.value))
+    }),
+    ("OPSCOPE_DIR", |config, it| Ok(config.dir(it.path()?))),
+    ("OPSCOPE_FILTER", |config, it| Ok(config.filter(globs(it.text()?)?))),
+    ("OPSCOPE_BUFFER_MB", |config, it| Ok(config.buffer_mb(it.megabytes()?))),
+    ("OPSCOPE_ON_FULL", |config, it| Ok(config.on_full(it.text()?.parse()?))),
+    ("OPSCOPE_DUMP_ON", |config, it| it.time_limits(config)),
+    ("OPSCOPE_MIN_DURATION", |config, it| Ok(config.min_duration(it.time(it.text()?)?))),
+    ("OPSCOPE_FLUSH_PERIOD", |config, it| Ok(config.flush_period(it.time(it.text()?)?))),
+    ("OPSCOPE_SCHEDULE", |config, it| it.schedule(config)),
+    ("OPSCOPE_SPLIT_BY", |config, it| {
+        it.rules(config, |config, globs, keys| config.split_by(globs, keys))
+    }),
+    ("OPSCOPE_METRICS", |config, it| {
+        it.rules(config, |config, globs, names| {
+            config.metrics(globs, names.split(',').map(str::trim))
+        })
+    }),
+    ("OPSCOPE_GPU", |config, it| Ok(config.gpu(it.switch()?))),
+    ("OPSCOPE_GPU_KERNELS", |config, it| Ok(config.gpu_kernels(it.switch()?))),
+    ("OPSCOPE_GPU_MEMORY", |config, it| Ok(config.gpu_memory(it.switch()?))),
+];
+
+fn key_of(variable: &str) -> String {
+    variable.trim_start_matches("OPSCOPE_").to_ascii_lowercase()
+}
+
+/// The variable of the option that an error names.
+pub(super) fn variable_of(key: &str) -> Option<&'static str> {
+    OPTIONS.iter().map(|option| option.0).find(|variable| key_of(variable) == key)
+}
+
+/// Sets the option that has this key.
+///
+/// # Errors
+/// If there is none, or the value is malformed.
+pub fn set_option(config: Config, key: &str, value: &OsStr) -> Result<Config, Error> {
+    let Some((_, apply)) = OPTIONS.iter().find(|option| key_of(option.0) == key) else {
+        let keys = OPTIONS.map(|option| key_of(option.0)).join(", ");
+        return Err(Error::setting("option", key, format_args!("one of {keys}")));
+    };
+    apply(config, Given { name: key, value })
+}
+
+/// Reads a switch, as options do.
+///
+/// # Errors
+/// If it is none.
+pub fn parse_switch(name: &str, text: &str) -> Result<bool, Error> {
+    Given { name, value: text.as_ref() }.switch()
+}
+
+/// Reads a time, as options do.
+///
+/// # Errors
+/// If it is none.
+pub fn parse_time(name: &str, text: &str) -> Result<Duration, Error> {
+    Given { name, value: text.as_ref() }.time(text)
+}
+
+fn globs(text: &str) -> Result<&str, Error> {
+    Filter::parse(text).map(|_| text)
+}
+
+impl<'a> Given<'a> {
+    fn refuse(self, expected: &str) -> Error {
+        Error::setting(self.name, self.value.display(), expected)
+    }
+
+    fn text(self) -> Result<&'a str, Error> {
+        self.value.to_str().ok_or_else(|| self.refuse("UTF-8 text"))
+    }
+
+    fn path(self) -> Result<&'a OsStr, Error> {
+        Identity::of_this_process().fill(self.name, self.value.as_ref()).map(|_| self.value)
+    }
+
+    fn switch(self) -> Result<bool, Error> {
+        match self.text()?.trim().to_ascii_lowercase().as_str() {
+            "1" | "true" | "on" => Ok(true),
+            "0" | "false" | "off" => Ok(false),
+            _ => Err(self.refuse("true or false, 1 or 0, on or off")),
+        }
+    }
+
+    fn trace_form(self) -> Result<TraceForm, Error> {
+        match self.text()? {
+            "array" => Ok(TraceForm::Array),
+            "object" => Ok(TraceForm::Object),
+            _ => Err(self.refuse("one of array, object")),
+        }
+    }
+
+    fn megabytes(self) -> Result<usize, Error> {
+        let megabytes = self.text()?.trim().parse().unwrap_or(0);
+        check_buffer_mb(megabytes, self.text()?).map(|()| megabytes)
+    }
+
+    /// `text` is the value, or a part of it.
+    fn time(self, text: &str) -> Result<Duration, Error> {
+        const UNITS: [(&str, f64); 5] =
+            [("ns", 1e9), ("us", 1e6), ("µs", 1e6), ("ms", 1e3), ("s", 1.0)];
+        let with_unit =
+            UNITS.iter().find_map(|&(unit, scale)| Some((text.trim().strip_suffix(unit)?, scale)));
+        let (number, in_a_second) = with_unit.unwrap_or((text, 1.0));
+        let time = number
+            .trim()
+            .parse()
+            .ok()
+            .and_then(|it: f64| Duration::try_from_secs_f64(it / in_a_second).ok());
+        time.ok_or_else(|| {
+            self.refuse("a number of seconds that is not negative, or a time such as 200ms")
+        })
+    }
+
+    fn schedule(self, config: Config) -> Result<Config, Error> {
+        match Vec::from_iter(self.text()?.split(',').map(|steps| steps.trim().parse().ok()))[..] {
+            [Some(skip), Some(record), Some(repeat)] => Ok(config.schedule(skip, record, repeat)),
+            _ => Err(self.refuse("three whole numbers: skip, record, repeat")),
+        }
+    }
+
+    /// The two sides of each rule in `left=right; left=right`, where `=` is `sign`.
+    fn pairs(self, sign: char, expected: &str) -> Result<Vec<(&'a str, &'a str)>, Error> {
+        let rules = self.text()?.split(';').filter(|rule| !rule.trim().is_empty());
+        let pair = |rule: &'a str| {
+            rule.trim().rsplit_once(sign).ok_or_else(|| Error::setting(self.name, rule, expected))
+        };
+        rules.map(pair).collect()
+    }
+
+    fn rules(self, config: Config, add: fn(Config, &str, &str) -> Config) -> Result<Config, Error> {
+        let pairs =
+            self.pairs('=', "globs=names, with commas between names and semicolons between rules")?;
+        Ok(pairs.into_iter().fold(config, |config, (globs, names)| add(config, globs, names)))
+    }
+
+    fn time_limits(self, config: Config) -> Result<Config, Error> {
+        let pairs = self
+            .pairs('>', "globs > time, such as `request > 200ms`, with semicolons between rules")?;
+        pairs.into_iter().try_fold(config, |config, (globs, time)| {
+            Ok(config.dump_on(globs.trim(), self.time(time)?))
+        })
+    }
+}

@@ -1,0 +1,220 @@
+//! A session's traces, which follow each other: the program's own, and those captured from outside.
+//!
+//! A capture must not change the program. So it gives way to the program's `begin_trace`, and the
+//! program's other calls act as if there were no trace.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use opscope_format::clock::Rate;
+use opscope_format::live::folder::{MOST_CAPTURE_MS, Request};
+
+use super::plan::check_trace;
+use super::running::Session;
+use crate::catalog::NameId;
+use crate::output::{Claimed, Overwrite};
+use crate::record::{Recording, counters};
+use crate::trace::{Beginning, Ending, Layout, TraceFile, Writer};
+use crate::{Error, Number, ledger, os};
+
+/// Whose trace is being recorded.
+#[derive(Clone, Copy)]
+pub(super) enum Tracing {
+    Off,
+    Own,
+    Capture { request: Request, until: Instant },
+}
+
+impl Session {
+    /// The writer, while the program's own trace is being recorded.
+    pub(super) fn own_writer(&self) -> Option<&Writer> {
+        self.writer.get().filter(|_| self.has_own_trace.load(Relaxed))
+    }
+
+    pub(super) fn trace_path(&self) -> Option<PathBuf> {
+        self.own_writer().map(Writer::path)
+    }
+
+    fn open_trace(&self, path: &Path) -> Result<TraceFile, Error> {
+        let (path, mut warnings) = (self.identity.fill("trace", path)?, Vec::new());
+        check_trace(&path, self.config.layout, self.config.report.as_deref())?;
+        let claimed = Claimed::open(&path, Overwrite::Any, &mut warnings)?;
+        os::lock(&self.warnings).extend(warnings);
+        TraceFile::new(claimed, self.config.layout)
+    }
+
+    pub(super) fn begin_trace(&self, path: &Path) -> Result<(), Error> {
+        let mut tracing = os::lock(&self.tracing);
+        if matches!(*tracing, Tracing::Own) {
+            return Err(Error::AlreadyTracing);
+        }
+        let file = self.open_trace(path)?;
+        self.end_capture(&mut tracing);
+        self.devices.flush();
+        self.begin_own(&mut tracing, file, self.begin_trace_period())
+    }
+
+    pub(super) fn begin_own(
+        &self,
+        tracing: &mut Tracing,
+        file: TraceFile,
+        now: u64,
+    ) -> Result<(), Error> {
+        let path = file.absolute_path();
+        self.begin_in(file, now)?;
+        (*tracing, *os::lock(&self.latest_own_trace)) = (Tracing::Own, path);
+        self.has_own_trace.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Gives the tick at which the period begins.
+    fn begin_trace_period(&self) -> u64 {
+        let mut periods = os::lock(&self.periods);
+        periods.add(&self.totals(true));
+        let now = self.recording.anchor();
+        periods.trace.get_or_insert_default().end(now.ns, self.recording.lost());
+        now.ticks
+    }
+
+    fn begin_in(&self, file: TraceFile, now: u64) -> Result<(), Error> {
+        let beginning = beginning(&self.recording, file, now);
+        match self.writer.get() {
+            Some(writer) => writer.begin(beginning)?,
+            None => {
+                let writer = Writer::spawn(
+                    &self.recording,
+                    self.start.clone(),
+                    self.config.flush_period,
+                    beginning,
+                )?;
+                self.writer.get_or_init(|| writer);
+            }
+        }
+        self.recording.set_has_trace(true);
+        Ok(())
+    }
+
+    pub(super) fn switch_trace(&self, path: &Path) -> Result<(), Error> {
+        // Held for the whole switch, so that files end in the order of their periods.
+        let _tracing = os::lock(&self.tracing);
+        let writer = self.own_writer().ok_or(Error::NoTrace)?;
+        let file = self.open_trace(path)?;
+        *os::lock(&self.latest_own_trace) = file.absolute_path();
+        self.devices.flush();
+        // The switch reports any failure again.
+        let _ = writer.flush();
+        let ending = Ending { open: Vec::new(), ..self.end_trace_period() };
+        let beginning = beginning(&self.recording, file, ending.time);
+        self.note_if_incomplete(writer.switch(ending, beginning))
+    }
+
+    pub(super) fn end_trace(&self) -> Result<(), Error> {
+        let mut tracing = os::lock(&self.tracing);
+        self.own_writer().ok_or(Error::NoTrace)?;
+        self.has_own_trace.store(false, Relaxed);
+        self.note_if_incomplete(self.end_any(&mut tracing))
+    }
+
+    fn note_if_incomplete(&self, outcome: Result<(), Error>) -> Result<(), Error> {
+        outcome.inspect_err(|error| {
+            os::lock(&self.warnings).push(format!("an earlier trace is incomplete: {error}"))
+        })
+    }
+
+    fn end_any(&self, tracing: &mut Tracing) -> Result<(), Error> {
+        let writer = self.writer.get().ok_or(Error::NoTrace)?;
+        self.devices.flush();
+        self.recording.set_has_trace(false);
+        *tracing = Tracing::Off;
+        // The end reports any failure again.
+        let _ = writer.flush();
+        let ending = self.end_trace_period();
+        os::lock(&self.periods).trace = None;
+        writer.end(ending)
+    }
+
+    /// What the trace file that is being left ends with.
+    fn end_trace_period(&self) -> Ending {
+        let mut periods = os::lock(&self.periods);
+        periods.add(&self.totals(true));
+        let open = self.recording.open_scopes();
+        let (at, lost) = (self.moment(&open), self.recording.lost());
+        let period = periods.trace.as_mut().map(|trace| trace.end(at.now.ns, lost.clone()));
+        drop(periods);
+        let report = self.assemble(&period.unwrap_or_default(), at, lost);
+        Ending { time: at.now.ticks, rate: at.rate, report, open }
+    }
+
+    /// Gives the black box its heartbeat, and begins or ends a capture.
+    pub(super) fn serve_folder(&self) {
+        let Some(folder) = &self.folder else { return };
+        if let Some(black_box) = &self.recording.black_box {
+            let now = self.recording.anchor();
+            black_box.beat(now.ticks, Rate::between(self.recording.start, now));
+        }
+        // A switch may wait long for its file, and the heartbeat must go on meanwhile.
+        let Ok(mut tracing) = self.tracing.try_lock() else { return };
+        if matches!(*tracing, Tracing::Capture { until, .. } if Instant::now() >= until) {
+            self.end_capture(&mut tracing);
+        }
+        if let Some(request) = folder.take_request() {
+            let outcome = match *tracing {
+                Tracing::Off => self
+                    .begin_capture(&mut tracing, request, &folder.file(&request.trace_suffix()))
+                    .map_err(|it| it.to_string()),
+                Tracing::Own if self.is_ring() => {
+                    Err("it keeps a ring: take that with `capture --last`".to_owned())
+                }
+                Tracing::Own => {
+                    Err("it is writing a trace already: take that with `opscope export`".to_owned())
+                }
+                Tracing::Capture { .. } => Err("another capture is running".to_owned()),
+            };
+            outcome.unwrap_or_else(|refusal| self.answer(request, Err(refusal)));
+        }
+    }
+
+    fn begin_capture(
+        &self,
+        tracing: &mut Tracing,
+        request: Request,
+        path: &Path,
+    ) -> Result<(), Error> {
+        let claimed = Claimed::create_private(path).map_err(|cause| Error::output(path, cause))?;
+        let file = TraceFile::new(claimed, Layout::default())?;
+        self.devices.flush();
+        self.begin_in(file, self.begin_trace_period())?;
+        let until = Instant::now() + Duration::from_millis(request.ms.min(MOST_CAPTURE_MS));
+        *tracing = Tracing::Capture { request, until };
+        Ok(())
+    }
+
+    /// Does nothing unless a capture is running.
+    pub(super) fn end_capture(&self, tracing: &mut Tracing) {
+        if let Tracing::Capture { request, .. } = *tracing {
+            self.answer(request, self.end_any(tracing).map_err(|error| error.to_string()));
+        }
+    }
+
+    fn answer(&self, request: Request, outcome: Result<(), String>) {
+        let _turn = os::lock(&self.outputs);
+        self.folder.iter().for_each(|folder| folder.answer(request, outcome.clone()));
+    }
+}
+
+/// With the counters and the live memory that a new trace file begins with.
+fn beginning(recording: &Recording, file: TraceFile, time: u64) -> Beginning {
+    let is_shown = |&(name, value): &(NameId, Number)| {
+        value.as_f64().is_finite()
+            && value.as_f64() != 0.0
+            && name.lasting().passes(&recording.filter)
+    };
+    let counters = counters::all().map(|(name, counter)| (name, counter.value()));
+    Beginning {
+        file,
+        time,
+        counters: counters.filter(is_shown).collect(),
+        memory: ledger::live_bytes(),
+    }
+}
