@@ -147,7 +147,8 @@ fn with_the_feature_the_same_checks_find_the_sites() {
         assert!(build.holds(text), "the binary lacks {text}");
     }
     assert!(build.has_constructors());
-    assert_eq!(build.run(&[]), "SITE_evaluated\nSITE_evaluated\nagree: true\nthreads: 2\n");
+    // One thread writes the trace, and one the reports.
+    assert_eq!(build.run(&[]), "SITE_evaluated\nSITE_evaluated\nagree: true\nthreads: 3\n");
 
     let report = Report::from_json(&fs::read_to_string(build.path("report.json")).unwrap());
     let rows = [

@@ -39,6 +39,10 @@ pub(super) struct Thread {
 }
 
 impl Thread {
+    pub fn system_id(&self) -> Option<u32> {
+        self.tid.parse().ok()
+    }
+
     pub fn label(&self) -> &str {
         self.name.as_ref().unwrap_or(&self.tid)
     }

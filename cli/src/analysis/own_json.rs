@@ -212,6 +212,10 @@ impl Collector {
         if details.is_unfinished {
             let label = self.threads[track as usize].label().to_owned();
             thread.name = self.name_id(Name::plain(DEFAULT_DOMAIN, &label), false)?;
+            let system_id = self.threads[track as usize].system_id();
+            self.replays[self.recordings.replay(self.process)]
+                .system_ids
+                .insert(thread.id, system_id);
         }
         let (details, args) = (Box::new(details), self.splitter.pack(event.args, true));
         Ok(Some(Begun::Span { thread, path: path as u32, start, details, args }))

@@ -45,6 +45,8 @@ pub struct Replay {
     open: Vec<(OpenScope, u64)>,
     /// The text in those, which a native trace gives only once however often it is used.
     open_bytes: usize,
+    /// The system's ids of the threads that have open scopes, where the records have other ids.
+    pub system_ids: IdMap<u32, Option<u32>>,
     counters: Counters,
     gpu: GpuTotals,
     gpu_runs: IdMap<u64, Vec<(u64, u64)>>,
@@ -196,7 +198,12 @@ impl Replay {
                 if kind == Kind::Wait { (OWN_DOMAIN, "wait") } else { (name.domain, name.name) };
             (scope.domain, scope.name) = (domain.to_owned(), name.to_owned());
             scope.thread = kind.is_on_stack().then(|| span.thread.label(&self.dictionary));
-            scope.thread_id = kind.is_on_stack().then_some(span.thread.id);
+            scope.thread_id = self
+                .system_ids
+                .get(&span.thread.id)
+                .copied()
+                .unwrap_or(Some(span.thread.id))
+                .filter(|_| kind.is_on_stack());
             self.open_bytes +=
                 domain.len() + name.len() + scope.thread.as_ref().map_or(0, String::len);
             self.open.push((scope, span.end - span.start));

@@ -1,0 +1,26 @@
+//! The live folder, with real processes that are killed, stopped, forked and watched.
+#![cfg(target_os = "linux")]
+
+mod bad_conditions;
+mod capture;
+mod endings;
+mod metrics;
+mod process;
+mod run;
+mod subject;
+#[allow(dead_code, reason = "the command's other tests use the rest")]
+#[path = "../command/support.rs"]
+mod support;
+mod system;
+mod top;
+
+use opscope::Report;
+
+fn calls(report: &Report, name: &str) -> u64 {
+    report.row(name).map_or(0, |row| row.count)
+}
+
+#[track_caller]
+fn assert_warns(report: &Report, words: &str) {
+    assert!(report.warnings.iter().any(|it| it.contains(words)), "{words}: {:#?}", report.warnings);
+}

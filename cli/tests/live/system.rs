@@ -1,0 +1,92 @@
+//! The system calls of the subject and of the tests.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+/// How many counts [`shared_counts`] has.
+pub const COUNTS: usize = 8;
+
+/// Numbers in a file, which outlive the process without any help from opscope.
+pub fn shared_counts(path: &Path) -> &'static [AtomicU64; COUNTS] {
+    let file =
+        File::options().read(true).write(true).create(true).truncate(false).open(path).unwrap();
+    file.set_len(8 * COUNTS as u64).unwrap();
+    let (anywhere, access) = (std::ptr::null_mut(), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: the file is long enough, and the mapping is never taken away.
+    unsafe {
+        &*libc::mmap(anywhere, 8 * COUNTS, access, libc::MAP_SHARED, file.as_raw_fd(), 0).cast()
+    }
+}
+
+/// `pid` is this process, or a child of it that has not been waited for.
+pub fn signal(pid: u32, signal: c_int) {
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0);
+}
+
+pub fn end(how: &str) -> ! {
+    // SAFETY: each of these ends the process, as planned. The limit is plain data.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        match how {
+            "kill" => _ = libc::raise(libc::SIGKILL),
+            "term" => _ = libc::raise(libc::SIGTERM),
+            "segfault" => std::ptr::without_provenance_mut::<u8>(8).write_volatile(1),
+            "abort" => libc::abort(),
+            "_exit" => libc::_exit(0),
+            _ => std::process::exit(0),
+        }
+    }
+    unreachable!("the process has ended")
+}
+
+/// Runs `child` in a forked process, and waits for that.
+pub fn in_forked_child(child: impl FnOnce()) {
+    // SAFETY: the child runs only this thread, and `status` is writable.
+    unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            // A child that hangs must not outlive the test.
+            libc::alarm(60);
+            child();
+            libc::_exit(0);
+        }
+        libc::waitpid(pid, &mut 0, 0);
+    }
+}
+
+/// Returns in both processes: true in the child, and in the parent once the child has ended.
+pub fn fork_and_wait() -> bool {
+    // SAFETY: as above.
+    unsafe {
+        let pid = libc::fork();
+        pid == 0 || libc::waitpid(pid, &mut 0, 0) == 0
+    }
+}
+
+/// Files cannot grow past this size, as on a full disk. Passing it raises a signal that ends the process.
+pub fn limit_file_size(bytes: u64) {
+    // SAFETY: the limit is plain data.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes })
+    };
+}
+
+pub static IS_ALL_NFS: AtomicBool = AtomicBool::new(false);
+
+/// Takes the place of the C library's, for this program alone.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fstatfs(descriptor: c_int, status: *mut libc::statfs) -> c_int {
+    // SAFETY: the caller gives a writable `status`.
+    unsafe {
+        let outcome = libc::syscall(libc::SYS_fstatfs, descriptor, status);
+        if IS_ALL_NFS.load(Relaxed) {
+            (*status).f_type = libc::NFS_SUPER_MAGIC;
+        }
+        outcome as c_int
+    }
+}
