@@ -21,7 +21,7 @@ pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::general_path_uses;
-pub use crate::session::{parse_switch, parse_time, set_option};
+pub use crate::session::{failure_of_last_finish, parse_switch, parse_time, set_option};
 pub use opscope_format::record::MarkerScope;
 
 /// The type of a constant name.
@@ -31,10 +31,21 @@ pub type Text = &'static str;
 /// recordings that this thread has yet to join.
 pub fn name_this_thread(name: &str) {
     if crate::ENABLED
-        && let Some(_busy) = crate::record::Busy::enter()
+        && let Some(busy) = crate::record::Busy::enter()
     {
-        crate::record::name_this_thread(name);
+        crate::record::name_this_thread(busy.may_lock(), name);
     }
+}
+
+/// For the bindings' locks, which come before the runtime's: `before` runs before those are taken.
+pub fn at_fork(before: extern "C" fn(), after: extern "C" fn()) {
+    crate::session::watch_forks();
+    crate::os::at_fork(before, after, after);
+}
+
+/// Prints a line on stderr, without the lock that a forked child may find held.
+pub fn say(message: &str) {
+    crate::os::say(message);
 }
 
 /// Gives an `async` block its output type.

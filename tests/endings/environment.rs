@@ -132,3 +132,47 @@ fn an_earlier_runs_files_are_replaced() {
     assert_eq!(ended.files(""), ["report.json", "trace.json"]);
     assert_eq!((spans(&ended.trace(), "op"), calls(&ended.report(), "op")), ((10, 0), 10));
 }
+
+#[test]
+fn every_option_has_a_variable() {
+    let options = [
+        ("OPSCOPE_SPLIT_BY", "long=n"),
+        ("OPSCOPE_METRICS", "op=cpu_time"),
+        ("OPSCOPE_MIN_DURATION", "200ms"),
+        ("OPSCOPE_SCHEDULE", "1,2,1"),
+        ("OPSCOPE_TRACE_FORM", "object"),
+        ("OPSCOPE_FLUSH_PERIOD", "0.5"),
+        ("OPSCOPE_APPEND", "on"),
+    ];
+    let ended = options
+        .iter()
+        .fold(scenario(&["options"]).recorded(), |child, it| child.env(it.0, it.1))
+        .succeeds();
+    let (report, trace) = (ended.report(), ended.trace());
+    let mut variants = Vec::from_iter(report.rows.iter().filter_map(|row| row.variant.as_deref()));
+    variants.sort_unstable();
+    assert_eq!(
+        (variants, &*report.row("op").unwrap().metrics[0].name),
+        (vec!["n=1", "n=2"], "cpu_time")
+    );
+    assert_eq!((trace.spans().len(), ended.text("trace.json").starts_with('{')), (2, true));
+}
+
+#[test]
+fn each_malformed_variable_is_named() {
+    for (name, value) in [
+        ("OPSCOPE_SPLIT_BY", "gemm"),
+        ("OPSCOPE_SPLIT_BY", "gemm="),
+        ("OPSCOPE_METRICS", "op=colour"),
+        ("OPSCOPE_MIN_DURATION", "-1"),
+        ("OPSCOPE_FLUSH_PERIOD", "0"),
+        ("OPSCOPE_SCHEDULE", "1,0,1"),
+        ("OPSCOPE_DUMP_ON", "request"),
+        ("OPSCOPE_DUMP_ON", "request > 200ms"),
+        ("OPSCOPE_DIR", "{unknown}"),
+        ("OPSCOPE_GPU_MEMORY", "2"),
+    ] {
+        let ended = scenario(&["plain"]).recorded().env(name, value).succeeds();
+        assert!(ended.stderr.starts_with(&format!("opscope: invalid {name} ")), "{}", ended.stderr);
+    }
+}

@@ -6,10 +6,12 @@ mod environment;
 mod exits;
 mod files;
 mod full_buffer;
+mod hostile;
 mod limits;
 mod outputs;
 mod process;
 mod races;
+mod report_file;
 
 use opscope::{Report, profile_op};
 use opscope_tests::Trace;

@@ -10,3 +10,4 @@ mod statistics;
 mod text;
 mod threads;
 mod tickets;
+mod traces;

@@ -25,14 +25,16 @@ impl ThreadText {
 mod system {
     use super::{CString, c_char};
 
-    pub(super) type Key = std::sync::OnceLock<Option<libc::pthread_key_t>>;
+    /// Racing threads each make one, and none waits: a forked child could wait for ever.
+    pub(super) type Key = once_cell::race::OnceBox<Option<libc::pthread_key_t>>;
 
     fn created(key: &Key) -> Option<libc::pthread_key_t> {
         *key.get_or_init(|| {
             let mut key = 0;
             // SAFETY: `key` is writable, and only ever holds what `strdup` gave. Its destructor
             // is libc's, and so outlives a `dlclose` of this library.
-            (unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0).then_some(key)
+            let is_created = unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) } == 0;
+            Box::new(is_created.then_some(key))
         })
     }
 

@@ -5,8 +5,7 @@
 //! reaches PyO3's frames. Here it parks the thread for good, as 3.14 does.
 #![allow(unsafe_code)]
 
-use std::hint::black_box;
-use std::mem::{ManuallyDrop, forget, transmute};
+use std::mem::{ManuallyDrop, forget};
 use std::ops::Deref;
 use std::ptr::null_mut;
 
@@ -15,15 +14,29 @@ use pyo3::prelude::*;
 
 type Object = *mut PyObject;
 
-#[cfg(panic = "unwind")]
-macro_rules! unwinding {
-    ($($signature:tt)*) => { unsafe extern "C-unwind" fn $($signature)* };
+/// Declares the two functions that may run Python code, with an ABI that says what they can do.
+macro_rules! declare {
+    ($abi:literal) => {
+        unsafe extern $abi {
+            fn PyObject_CallFunctionObjArgs(function: Object, ...) -> Object;
+            fn Py_DecRef(object: Object);
+        }
+        static CALL: unsafe extern $abi fn(Object, ...) -> Object = PyObject_CallFunctionObjArgs;
+        static RELEASE: unsafe extern $abi fn(Object) = Py_DecRef;
+    };
 }
 
-/// With `panic = "abort"`, "C-unwind" aborts, while frames with no cleanup let the thread end.
+#[cfg(panic = "unwind")]
+declare!("C-unwind");
+// With `panic = "abort"`, "C-unwind" aborts, while frames with no cleanup let the thread end.
 #[cfg(not(panic = "unwind"))]
-macro_rules! unwinding {
-    ($($signature:tt)*) => { unsafe extern "C" fn $($signature)* };
+declare!("C");
+
+/// PyO3 declares the same symbols as never unwinding, and link-time optimisation merges declarations.
+/// The compiler must take a volatile read's value as unknown, so it cannot apply that one to the call.
+fn opaque<F: Copy>(function: &'static F) -> F {
+    // SAFETY: a reference is valid for reads.
+    unsafe { std::ptr::read_volatile(function) }
 }
 
 fn park_if_unwound<R>(call: impl FnOnce() -> R) -> R {
@@ -46,14 +59,11 @@ pub(crate) fn call<'py>(
     function: &Bound<'py, PyAny>,
     argument: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Returned<'py>> {
-    type Declared = unsafe extern "C" fn(Object, ...) -> Object;
-    type Unwinding = unwinding!((Object, ...) -> Object);
     let argument = argument.map_or(null_mut(), Bound::as_ptr);
-    // SAFETY: the two ABIs differ only in whether the call may unwind, and `black_box` hides the
-    // declaration that says it cannot. The thread is attached, the objects are live, a null ends
-    // the arguments, and the result is a new reference or null.
+    // SAFETY: the thread is attached, the objects are live, a null ends the arguments, and the
+    // result is a new reference or null.
     let result = unsafe {
-        let call = black_box(transmute::<Declared, Unwinding>(ffi::PyObject_CallFunctionObjArgs));
+        let call = opaque(&CALL);
         let result = park_if_unwound(|| call(function.as_ptr(), argument, null_mut::<PyObject>()));
         Bound::from_owned_ptr_or_err(function.py(), result)?
     };
@@ -73,13 +83,8 @@ impl<'py> Deref for Returned<'py> {
 
 impl Drop for Returned<'_> {
     fn drop(&mut self) {
-        type Declared = unsafe extern "C" fn(Object);
-        type Unwinding = unwinding!((Object));
-        // SAFETY: the ABIs are as in `call`. This owns the reference, which is not used again.
-        unsafe {
-            let release = black_box(transmute::<Declared, Unwinding>(ffi::Py_DecRef));
-            park_if_unwound(|| release(self.0.as_ptr()));
-        }
+        // SAFETY: this owns the reference, which is not used again.
+        park_if_unwound(|| unsafe { opaque(&RELEASE)(self.0.as_ptr()) });
     }
 }
 

@@ -2,10 +2,12 @@
 //!
 //! A handle is a slot's index and its generation. Slots are reused, but never freed or moved.
 
+use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, OnceLock};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use crossbeam_utils::atomic::AtomicCell;
 use opscope::{Event, Ticket};
@@ -44,15 +46,41 @@ struct Slot {
     /// without the lock. It is stored last, with release.
     event_handle: AtomicUsize,
     event: OnceLock<AtomicCell<Event>>,
-    held: Mutex<(usize, Option<Object>)>,
+    held: Mutex<Held>,
 }
+
+/// A slot's handle, and its object until that is destroyed.
+type Held = (usize, Option<Object>);
 
 const INDEX_BITS: u32 = if usize::BITS > 32 { 28 } else { 20 };
 const GENERATION: usize = 1 << INDEX_BITS;
 
 static SLOTS: boxcar::Vec<Slot> = boxcar::Vec::new();
-/// The handles that free slots will have next.
-static FREE: PerProcess<Vec<usize>> = PerProcess::new(Vec::clone);
+/// The handles that free slots will have next. It is locked while a handle is made, and before any slot.
+static FREE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+
+/// Every lock here, held across a fork. The child then finds each free, and each object whole.
+type HeldForFork = (Vec<MutexGuard<'static, Held>>, MutexGuard<'static, Vec<usize>>);
+
+thread_local! {
+    /// Without a destructor, since a thread may fork while it ends.
+    static HELD_FOR_FORK: Cell<Option<ManuallyDrop<HeldForFork>>> = const { Cell::new(None) };
+}
+
+fn watch_forks() {
+    extern "C" fn before() {
+        let free = lock(&FREE);
+        let slots = SLOTS.iter().map(|(_, slot)| lock(&slot.held)).collect();
+        HELD_FOR_FORK.set(Some(ManuallyDrop::new((slots, free))));
+    }
+    extern "C" fn after() {
+        drop(HELD_FOR_FORK.take().map(ManuallyDrop::into_inner));
+    }
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
+    if !IS_WATCHING.swap(true, Relaxed) {
+        opscope::__private::at_fork(before, after);
+    }
+}
 
 #[inline(always)]
 fn slot(handle: usize) -> Option<&'static Slot> {
@@ -61,10 +89,10 @@ fn slot(handle: usize) -> Option<&'static Slot> {
 
 /// Gives the object a handle, which is never zero.
 pub fn create(object: Object) -> Result<usize> {
-    let reused = FREE.lock().pop();
-    let handle = match reused {
+    watch_forks();
+    let mut free = lock(&FREE);
+    let handle = match free.pop() {
         Some(handle) => handle,
-        // Half of the indices, so that racing threads cannot pass the last.
         None if SLOTS.count() >= GENERATION / 2 => {
             return Err(Error::State("there are too many handles: destroy those not in use"));
         }
@@ -135,7 +163,7 @@ pub fn destroy(handle: usize) -> Result<Option<Object>> {
     })?;
     // A slot whose generations have run out is not used again.
     if let Some(next) = handle.checked_add(GENERATION).filter(|_| object.is_some()) {
-        FREE.lock().push(next);
+        lock(&FREE).push(next);
     }
     Ok(object)
 }

@@ -48,6 +48,8 @@ pub struct Member {
     pub is_exact: bool,
     /// How much older than those the other figures are.
     pub report_lag_ns: u64,
+    /// Whether reading it again could give nothing new.
+    pub is_final: bool,
 }
 
 pub fn unix_ns() -> u64 {
@@ -106,11 +108,8 @@ impl Member {
         let (periodic_wall_ns, mut heartbeat_unix_ns) = (report.wall_ns, None);
         let exact = black_box.map(|(black_box, _)| {
             let black_box = black_box?;
-            let exact = if has_report {
-                with_host_figures(&report, &black_box.report())
-            } else {
-                Some(black_box.report())
-            };
+            let host = black_box.report()?;
+            let exact = if has_report { with_host_figures(&report, &host) } else { Some(host) };
             report = exact
                 .ok_or_else(|| anyhow!("it is damaged: it has fewer calls than the last report"))?;
             status.program.clone_from(&black_box.start().program);
@@ -146,7 +145,10 @@ impl Member {
         };
         let (process, report_lag_ns) =
             (report.process.clone().unwrap_or_default(), report.wall_ns - periodic_wall_ns);
+        // A daemon that closes all descriptors may be without its lock until its next heartbeat.
+        let is_final = state == State::Finished || state == State::Died && is_late;
         Ok(Self {
+            is_final,
             stem: folder.join(name),
             process,
             state,

@@ -57,13 +57,18 @@ impl Folder {
             }
         }
         for name in names {
-            if self.members.get(&name).is_none_or(|known| !known.state.has_ended()) {
+            if self.members.get(&name).is_none_or(|known| !known.is_final) {
                 match Member::read(&self.path, &name) {
                     Ok(member) => _ = self.members.insert(name, Arc::new(member)),
                     Err(error) => self.faults.push(format!("{error:#}")),
                 }
             }
         }
+    }
+
+    /// Leaves out the recordings that began before this time.
+    pub fn forget_before(&mut self, unix_ns: u64) {
+        self.members.retain(|_, member| member.process.start_unix_ns >= unix_ns);
     }
 
     fn names(&self) -> Result<BTreeSet<String>> {

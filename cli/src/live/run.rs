@@ -56,6 +56,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     if export.is_some() {
         command.env("OPSCOPE_TRACE", path.join("trace-{host}-{pid}.opscope"));
     }
+    let began_unix_ns = folder::unix_ns();
     let status = match signals::run(&mut command) {
         Ok(status) => status,
         Err(error) => {
@@ -68,15 +69,22 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             }));
         }
     };
-    let Err(error) = report(path, options, export) else { return Ok(status.into()) };
+    let Err(error) = report(path, began_unix_ns, options, export) else { return Ok(status.into()) };
     temporary.iter_mut().for_each(|it| it.disable_cleanup(true));
     tell("error", &format!("{error:#}; the recording stays in {}", path.display()));
     Ok(if status == 0 { 2 } else { status }.into())
 }
 
-fn report(path: &Path, options: &Options, export: Option<Export>) -> Result<()> {
+fn report(
+    path: &Path,
+    began_unix_ns: u64,
+    options: &Options,
+    export: Option<Export>,
+) -> Result<()> {
     let mut folder = Folder::new(path);
     folder.refresh();
+    // A folder that was given may hold earlier runs.
+    folder.forget_before(if options.dir.is_some() { began_unix_ns } else { 0 });
     if folder.members().is_empty() {
         folder.faults.iter().filter(|_| path.exists()).for_each(|fault| tell("warning", fault));
         tell("warning", NOTHING_RECORDED);

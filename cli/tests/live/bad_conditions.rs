@@ -26,7 +26,7 @@ fn a_folder_that_cannot_be_made_is_named_and_the_other_outputs_are_kept() {
 
 #[test]
 fn with_no_black_box_the_reports_are_kept() {
-    for (condition, words) in [("nfs", "network file system"), ("limit 100000", "File too large")] {
+    for (condition, words) in [("nfs", "network file system"), ("limit 50000", "File too large")] {
         let folder = Folder::empty();
         let mut subject = Subject::start(&folder, "");
         subject.obey(&format!("{condition}; enter outer; ops 4"));
@@ -137,7 +137,7 @@ fn any_damage_gives_an_error_or_a_sound_report() {
             bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
         }
         let read = BlackBox::read(Cursor::new(bytes), None).and_then(|mut black_box| {
-            let (report, mut encoder) = (black_box.report(), ChromeEncoder::default());
+            let (report, mut encoder) = (black_box.report()?, ChromeEncoder::default());
             assert_eq!(
                 Report::from_json(&report.to_json()).unwrap().paths,
                 report.paths,

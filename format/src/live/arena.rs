@@ -25,6 +25,8 @@ pub mod head {
     pub const ROWS: usize = 1;
     /// The events that found no room in the buffer.
     pub const DROPPED_EVENTS: usize = 2;
+    /// Shorter spans are not drawn. It means nothing to a reader.
+    pub const MIN_TICKS: usize = 3;
 }
 
 /// The words of a path's line.

@@ -54,6 +54,11 @@ pub(super) struct Block {
     pub(super) head: [u64; block::HEAD_WORDS],
 }
 
+/// Each seat's last block.
+fn latest(blocks: Vec<Block>) -> impl Iterator<Item = Block> {
+    BTreeMap::from_iter(blocks.into_iter().map(|it| (it.head[block::SEAT], it))).into_values()
+}
+
 /// The file, by words.
 pub(super) struct Words<R>(R);
 
@@ -77,7 +82,19 @@ impl<R: Read + Seek> Words<R> {
         self.get(it.at + head, it.head[block::SIZE] - head)
     }
 
-    /// The blocks of one kind, in the file's order.
+    pub(super) fn open_scopes(&mut self) -> Result<Vec<Open>, BoxError> {
+        let ([stacks], mut open) = (self.blocks([Kind::Frames])?.map(latest), Vec::new());
+        for it in stacks {
+            open.extend(frames::read(
+                &self.body::<AtomicU64>(&it)?,
+                Thread::from_word(it.head[block::THREAD]),
+            ));
+        }
+        Open::sort(&mut open);
+        Ok(open)
+    }
+
+    /// The blocks of each kind, in the file's order.
     pub(super) fn blocks<const N: usize>(
         &mut self,
         kinds: [Kind; N],
@@ -214,7 +231,7 @@ impl<R: Read + Seek> BlackBox<R> {
     /// Reads all but the events. `alive_at_unix_ns` is the present time, if the process still exists.
     ///
     /// # Errors
-    /// If it is no black box, is of a newer version, or cannot give exact statistics.
+    /// If it is no black box, is of a newer version, or is damaged.
     pub fn read(file: R, alive_at_unix_ns: Option<u64>) -> Result<Self, BoxError> {
         let mut file = Words(file);
         match file.array(0)? {
@@ -222,25 +239,18 @@ impl<R: Read + Seek> BlackBox<R> {
             [layout::MAGIC, version] if version > 0 => return Err(BoxError::NewerVersion(version)),
             _ => return Err(BoxError::NoHeader),
         }
-        let latest = |blocks: Vec<Block>| {
-            BTreeMap::from_iter(blocks.into_iter().map(|it| (it.head[block::SEAT], it)))
-                .into_values()
-        };
-        let [arenas, stacks] = file.blocks([Kind::Statistics, Kind::Frames])?.map(latest);
-        let (mut totals, mut dropped, mut open) = (Totals::default(), 0u64, Vec::new());
+        let [arenas] = file.blocks([Kind::Statistics])?.map(latest);
+        let (mut totals, mut dropped) = (Totals::default(), 0u64);
         for it in arenas {
             let words: Vec<AtomicU64> = file.body(&it)?;
             statistics::read_whole(&words, &mut totals)
                 .ok_or(BoxError::Damaged("its statistics"))?;
             dropped = dropped.wrapping_add(words[arena::head::DROPPED_EVENTS].load(Relaxed));
         }
-        for it in stacks {
-            open.extend(frames::read(&file.body(&it)?, Thread::from_word(it.head[block::THREAD])));
-        }
-        Open::sort(&mut open);
+        let open = file.open_scopes()?;
         // These come last, so that they cover all that the figures above refer to.
         let (journal, header) = (Journal::read(&mut file), file.array::<{ header::WORDS }>(0)?);
-        if header[header::MISSING_KINDS] & !(1 << Kind::Chunk as u64) != 0 {
+        if header[header::MISSING_KINDS] & 1 << Kind::Journal as u64 != 0 {
             return Err(BoxError::Incomplete);
         }
         let journal = journal?;
@@ -294,7 +304,13 @@ impl<R: Read + Seek> BlackBox<R> {
     }
 
     /// The host's calls, and the scopes that are open on its threads.
-    pub fn report(&self) -> Report {
+    ///
+    /// # Errors
+    /// If some of those had to be kept on the heap.
+    pub fn report(&self) -> Result<Report, BoxError> {
+        if self.header[header::MISSING_KINDS] & !(1 << Kind::Chunk as u64) != 0 {
+            return Err(BoxError::Incomplete);
+        }
         let (catalog, rate) = (&self.journal.dictionary, Rate(self.header[header::RATE]));
         let mut report = self.totals.to_report(&self.totals.gpu.times(catalog), catalog, rate);
         let since = |ticks: u64| rate.ns(self.now.saturating_sub(ticks));
@@ -303,6 +319,6 @@ impl<R: Read + Seek> BlackBox<R> {
         report.open = self.open.iter().map(|it| it.describe(catalog, since(it.start))).collect();
         frames::nest(&mut report.open);
         report.lost.events = self.dropped.saturating_add(self.header[header::OVERWRITTEN]);
-        report
+        Ok(report)
     }
 }

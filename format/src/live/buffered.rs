@@ -4,9 +4,11 @@ use std::io::{Read, Seek};
 
 use super::black_box::{BlackBox, Block, BoxError, Journal};
 use super::event::{self, Scratch};
+use super::frames::Open;
 use super::layout::{Commit, Kind, TraceEntry, block, header};
 use crate::Report;
 use crate::clock::{Anchor, Rate, Segment, Timeline};
+use crate::names::IdMap;
 use crate::record::{End, Record, Sink, Start, Thread};
 
 /// How often the chunks are read again if the process writes to its trace meanwhile.
@@ -43,6 +45,8 @@ impl<R: Read + Seek> BlackBox<R> {
         let mut chunks = None;
         for _ in 0..ATTEMPTS {
             let [number] = self.file.array(header::COMMIT as u64)?;
+            // A scope that ends after this is among the chunks, or else there has been a commit.
+            self.open = self.file.open_scopes()?;
             let read = self.unread_chunks(number);
             self.header = self.file.array(0)?;
             if self.header[header::COMMIT] == number {
@@ -51,7 +55,8 @@ impl<R: Read + Seek> BlackBox<R> {
             }
         }
         self.journal = Journal::read(&mut self.file)?;
-        let is_partial = chunks.is_none() || self.header[header::MISSING_KINDS] != 0;
+        let is_partial =
+            chunks.is_none() || self.header[header::MISSING_KINDS] & 1 << Kind::Chunk as u64 != 0;
         let (chunks, commit) = (chunks.unwrap_or_default(), self.commit());
         let trace = self.open_trace().cloned();
         Ok(trace.map(|trace| Buffered { black_box: self, chunks, trace, commit, is_partial }))
@@ -105,21 +110,18 @@ impl<R: Read + Seek> Buffered<'_, R> {
         let (black_box, timeline) = (self.black_box, self.timeline());
         timeline.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
         black_box.journal.define_all(sink);
-        let (mut open, mut now, mut scratch) =
-            (black_box.open.clone(), black_box.now, Scratch::default());
+        let key = |it: &Open| (it.start, it.thread, it.path);
+        let mut open: IdMap<_, ()> = black_box.open.iter().map(|it| (key(it), ())).collect();
+        let latest_start = black_box.open.last().map_or(0, |it| it.start);
+        let (mut now, mut scratch) = (black_box.now.max(latest_start), Scratch::default());
         let least_ns = black_box.journal.min_duration_ns;
         let mut give = |record: &Record<'_>| {
             let duration_ns = match record {
                 Record::Span(span) => {
                     now = now.max(span.end);
                     // A thread that was stopped while it closed a scope has drawn it, and still has its frame.
-                    let same_start = open.partition_point(|it| it.start < span.start);
-                    let mut others =
-                        open[same_start..].iter().take_while(|it| it.start == span.start);
-                    let place = others
-                        .position(|it| (it.thread, it.path) == (Some(span.thread), span.path));
-                    if let Some(place) = place.filter(|_| span.end > span.start) {
-                        open.remove(same_start + place);
+                    if span.end > span.start && span.start <= latest_start {
+                        open.remove(&(span.start, Some(span.thread), span.path));
                     }
                     timeline.ns(span.end).saturating_sub(timeline.ns(span.start))
                 }
@@ -143,7 +145,11 @@ impl<R: Read + Seek> Buffered<'_, R> {
                 event.with_record(*thread, &mut give);
             }
         }
-        open.iter().for_each(|it| it.as_unfinished(now, |span| sink.record(&Record::Span(span))));
+        black_box
+            .open
+            .iter()
+            .filter(|it| open.contains_key(&key(it)))
+            .for_each(|it| it.as_unfinished(now, |span| sink.record(&Record::Span(span))));
         if let events @ 1.. = black_box.lost_events() {
             sink.record(&Record::Loss { time: now, events });
         }

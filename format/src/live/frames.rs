@@ -1,6 +1,6 @@
 //! A thread's stack of open scopes. The first frame is the root, which stands for no scope.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use crate::limits::PLAIN_DEPTH;
@@ -40,13 +40,51 @@ pub struct Open {
     pub parent: u64,
 }
 
+/// An atomic word. The model of the tokens' protocol has a kind of its own.
+#[allow(missing_docs)]
+pub trait Word {
+    fn load(&self, order: Ordering) -> u64;
+    fn store(&self, value: u64, order: Ordering);
+    fn fence(order: Ordering);
+}
+
+impl Word for AtomicU64 {
+    #[inline(always)]
+    fn load(&self, order: Ordering) -> u64 {
+        self.load(order)
+    }
+
+    #[inline(always)]
+    fn store(&self, value: u64, order: Ordering) {
+        self.store(value, order);
+    }
+
+    #[inline(always)]
+    fn fence(order: Ordering) {
+        fence(order);
+    }
+}
+
+/// Makes a frame open, once its other words are stored.
+#[inline(always)]
+pub fn occupy(token: &impl Word, value: u64) {
+    token.store(value, Release);
+}
+
+/// The store comes after the call's statistics, and the fence keeps it before the next call's words.
+#[inline(always)]
+pub fn vacate<W: Word>(token: &W) {
+    token.store(0, Release);
+    W::fence(Release);
+}
+
 /// The timed frames that are open, outermost first. Their thread may be running.
-pub fn read(words: &[AtomicU64], thread: Thread) -> impl Iterator<Item = Open> {
+pub fn read<W: Word>(words: &[W], thread: Thread) -> impl Iterator<Item = Open> {
     let frames = words.as_chunks::<FRAME_WORDS>().0.iter().zip(0..).skip(1);
     let open = frames.map_while(move |(frame, depth)| {
         let token = frame[TOKEN].load(Acquire);
         let [path, lines, start] = [PATH, LINES, START].map(|word| frame[word].load(Relaxed));
-        fence(Acquire);
+        W::fence(Acquire);
         let (path, kind) =
             ((path >> 32) as u32, if lines == WAITING { Kind::Wait } else { Kind::Scope });
         let open =
@@ -60,7 +98,12 @@ pub fn read(words: &[AtomicU64], thread: Thread) -> impl Iterator<Item = Open> {
 impl Open {
     /// Puts the oldest first, and a scope before those inside it.
     pub fn sort(scopes: &mut [Self]) {
-        scopes.sort_unstable_by_key(|it| (it.start, it.thread, it.depth, it.path, it.call));
+        scopes.sort_unstable_by_key(Self::order);
+    }
+
+    /// What that sorts by.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.start, self.thread, self.depth, self.path, self.call)
     }
 
     /// Gives `take` its span, for when it will never end: cut off at `end`, and marked.

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::{Memory, OpenScope, Report, Row};
+use super::{Memory, Report, Row};
 use crate::names::IdMap;
 
 /// Counts `calls` calls of `ns` each. Total and self time are the caller's to add.
@@ -80,12 +80,8 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
     report.lost.events = periodic.lost.events.max(exact.lost.events);
-    let later_ns = report.wall_ns - periodic.wall_ns;
-    for scope in periodic.open.iter().filter(|scope| scope.thread.is_none()) {
-        report
-            .open
-            .push(OpenScope { age_ns: scope.age_ns.saturating_add(later_ns), ..scope.clone() });
-    }
+    // These may have ended since, so they keep the ages that they are known to have reached.
+    report.open.extend(periodic.open.iter().filter(|scope| scope.thread.is_none()).cloned());
     report.open.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
     let rows = exact.rows.iter().map(|row| &row.name);
     let reached: HashSet<_> = rows.chain(exact.open.iter().map(|scope| &scope.name)).collect();

@@ -71,10 +71,13 @@ impl AsyncScope {
 
     #[inline]
     pub(super) fn end(&mut self) {
-        fn end(activity: Activity) -> Option<()> {
-            Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.end(activity))
+        /// The box was allocated inside the profiler, and so is freed there: the ledger has never seen it.
+        fn end(call: Box<Call>) -> Option<()> {
+            let mut busy = Busy::enter()?;
+            let activity = { call }.recorded?;
+            busy.recorder_of(activity.epoch).map(|recorder| recorder.end(activity))
         }
-        self.call.take().and_then(|call| end(call.recorded?));
+        self.call.take().and_then(end);
     }
 }
 

@@ -7,7 +7,8 @@ use opscope_format::record::Work;
 use super::values::{Argument, Quantity};
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
 use crate::catalog::{NameId, names};
-use crate::record::{Busy, Recorder, Token};
+use crate::os::MayLock;
+use crate::record::{Busy, Recorder, Token, recording};
 use crate::{session, vendor};
 
 /// Takes the arguments and the work of one call of an object.
@@ -24,6 +25,7 @@ use crate::{session, vendor};
 /// Annotations that are reached inside the closure record nothing.
 pub struct Details<'a> {
     site: &'static Site,
+    may_lock: MayLock,
     /// None if only a vendor's tool wants the call.
     recorder: Option<&'a mut Recorder>,
     name: Option<NameId>,
@@ -42,15 +44,14 @@ pub fn no_details(_: &mut Details<'_>) {}
 #[inline(always)]
 pub fn check_details(_: impl FnOnce(&mut Details<'_>)) {}
 
-/// The state of a site as the recorder sees it. It gets one now if this is its first use. The
-/// caller is [`Busy`].
+/// The state of a site as the recorder sees it. It gets one now if this is its first use.
 #[inline]
-pub(super) fn state(site: &'static Site) -> u32 {
-    if site.state() == FRESH {
-        session::first_use(site);
+pub(super) fn state(site: &'static Site, busy: &Busy) -> u32 {
+    if site.state() == FRESH && recording::may_allocate() {
+        session::first_use(site, busy.may_lock());
     }
     match site.state() {
-        WATCHED => IDLE,
+        WATCHED | FRESH => IDLE,
         state => state,
     }
 }
@@ -82,8 +83,19 @@ impl<'a> Details<'a> {
         name: Option<NameId>,
     ) -> Self {
         recorder.payload.args.clear();
+        let may_lock = recorder.may_lock;
         let (has_trace, recorder, work) = (recorder.has_trace(), Some(recorder), Work::default());
-        Self { site, recorder, name, shown: None, work, is_timed: true, is_split: false, has_trace }
+        Self {
+            site,
+            may_lock,
+            recorder,
+            name,
+            shown: None,
+            work,
+            is_timed: true,
+            is_split: false,
+            has_trace,
+        }
     }
 
     /// Opens the scope, unless the filter leaves its name out.
@@ -114,7 +126,8 @@ fn gather<'a>(
     site: &'static Site,
     describe: &mut dyn FnMut(&mut Details<'_>),
 ) -> Option<Details<'a>> {
-    let (mut recorder, name) = match state(site) {
+    let may_lock = busy.may_lock();
+    let (mut recorder, name) = match state(site, busy) {
         IDLE => (None, None),
         UNNAMED => (busy.recorder(), None),
         id => (busy.recorder(), Some(NameId(id))),
@@ -132,8 +145,17 @@ fn gather<'a>(
     let shown = site.id().filter(|_| is_watched);
     let has_trace = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
     let work = Work::default();
-    let mut details =
-        Details { site, recorder, name, shown, work, is_timed, is_split: false, has_trace };
+    let mut details = Details {
+        site,
+        may_lock,
+        recorder,
+        name,
+        shown,
+        work,
+        is_timed,
+        is_split: false,
+        has_trace,
+    };
     details.look_for_split();
     describe(&mut details);
     details.recorder.iter_mut().for_each(|recorder| recorder.payload.work = details.work);
@@ -167,7 +189,7 @@ impl Details<'_> {
             None => None,
         };
         if vendor::is_attached() {
-            self.shown = Some(names::lasting(site.named(text)));
+            self.shown = Some(names::lasting(self.may_lock, site.named(text)));
         }
         self.look_for_split();
         self.name.is_some()

@@ -56,7 +56,8 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
         site.id().and_then(counters::get).map(|counter| counter.apply(update, operand, || 0));
         return;
     };
-    let mut recorder = if details::state(site) == IDLE { None } else { busy.recorder() };
+    let may_lock = busy.may_lock();
+    let mut recorder = if details::state(site, &busy) == IDLE { None } else { busy.recorder() };
     let id = match name {
         None => site.id().unwrap_or(NameId::TOO_MANY_NAMES),
         Some(name) => recorder
@@ -64,7 +65,7 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
             .and_then(|recorder| recorder.resolve(site, name))
             .unwrap_or_else(|| {
                 recorder = None;
-                names::lasting(site.named(name))
+                names::lasting(may_lock, site.named(name))
             }),
     };
     let recorder = recorder.filter(|recorder| recorder.is_timing());

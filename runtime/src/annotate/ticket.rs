@@ -58,7 +58,7 @@ impl Ticket {
         #[inline(never)]
         fn hand_off(step: Step) -> Option<TicketContents> {
             let mut busy = Busy::enter()?;
-            session::start_from_environment();
+            session::start_from_environment(busy.may_lock());
             Some(busy.recorder()?.hand_off(step))
         }
         // With no recording there is nothing to fetch, and copying that would cost more than all the rest.

@@ -17,7 +17,7 @@ pub(crate) use block::Block;
 use opscope_format::clock::Rate;
 use opscope_format::live::layout::{self, Commit, Entry, header};
 
-use crate::os::{self, Mapping};
+use crate::os::{self, Mapping, OwnFile};
 use journal::Journal;
 use space::Space;
 
@@ -56,11 +56,8 @@ impl BlackBox {
         ticks: u64,
         rate: Rate,
     ) -> io::Result<Arc<Self>> {
-        let file = os::create_private_file(draft)?;
-        os::check_file_system(&file)?;
-        // The first mapping keeps the lock when the descriptor is closed, and so until the process ends.
-        file.try_lock()?;
-        let (space, first_mapping) = Space::new(&file, path)?;
+        let (space, first_mapping) =
+            Space::new(OwnFile::new(os::create_private_file(draft)?), path)?;
         let black_box = Arc::new(Self {
             first_mapping,
             journal: Mutex::default(),
@@ -94,6 +91,13 @@ impl BlackBox {
         self.word(header::RATE).store(rate.0, Relaxed);
         self.word(header::HEARTBEAT).store(ticks, Relaxed);
         self.word(header::HEARTBEAT_UNIX_NS).store(os::unix_ns(), Relaxed);
+    }
+
+    /// Takes the file's lock again if the program has closed the descriptor that held it.
+    pub(crate) fn keep_lock(&self) {
+        if self.is_usable() {
+            let _ = os::lock(&self.space).file();
+        }
     }
 
     pub(crate) fn set_overwritten(&self, events: u64) {

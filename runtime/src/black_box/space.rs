@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use opscope_format::live::layout::{Kind, block, header};
 
-use crate::os::{FileId, MAPPING_BYTES, Mapping, OwnFile};
+use crate::os::{self, FileId, MAPPING_BYTES, Mapping, OwnFile};
 
 /// A mapping is an eighth of the file, within these bounds. Making one holds a recording thread up.
-const LEAST_WORDS: usize = (256 << 10) / 8;
+const LEAST_WORDS: usize = MAPPING_BYTES / 8;
 const MOST_WORDS: usize = (4 << 20) / 8;
 
 /// A block's words in a mapping.
@@ -28,7 +28,8 @@ impl Place {
 }
 
 pub(super) struct Space {
-    /// The file is opened anew to grow it. So there is no descriptor for the program to close.
+    /// Its lock tells readers that the process exists.
+    file: Option<OwnFile>,
     path: PathBuf,
     id: FileId,
     mappings: Vec<Arc<Mapping>>,
@@ -38,22 +39,27 @@ pub(super) struct Space {
     file_words: usize,
     /// Chunks that have been given back, by size.
     unused: BTreeMap<usize, Vec<Place>>,
-    /// Why the file could not grow. It is not tried again, since that would slow every later block.
-    failure: Option<String>,
+    /// Why the file could not grow for a chunk, and for another block. It is not tried again, since that
+    /// would slow every later one.
+    failures: [Option<String>; 2],
 }
 
 impl Space {
     /// Also gives the first mapping, which begins with room for the header.
-    pub(super) fn new(file: &File, path: &Path) -> io::Result<(Self, Arc<Mapping>)> {
-        let first = Arc::new(Mapping::append(file, 0, LEAST_WORDS * 8)?);
+    pub(super) fn new(own: OwnFile, path: &Path) -> io::Result<(Self, Arc<Mapping>)> {
+        let file = own.get().ok_or(io::ErrorKind::Interrupted)?;
+        os::check_file_system(file)?;
+        file.try_lock()?;
+        let first = Arc::new(append(file, Kind::Journal, 0, LEAST_WORDS)?);
         let space = Self {
             path: path.to_owned(),
             id: FileId::of(&file.metadata()?),
+            file: Some(own),
             mappings: vec![Arc::clone(&first)],
             rest: Place(Arc::clone(&first), header::WORDS..LEAST_WORDS),
             file_words: LEAST_WORDS,
             unused: BTreeMap::new(),
-            failure: None,
+            failures: [None, None],
         };
         Ok((space, first))
     }
@@ -74,9 +80,11 @@ impl Space {
             }
         }
         if self.rest.1.len() < words {
-            self.failure.clone().map_or(Ok(()), Err)?;
-            let mapping =
-                self.grow(words).map_err(|cause| self.failure.insert(cause.to_string()).clone())?;
+            let which = usize::from(kind == Kind::Chunk);
+            self.failures[which].clone().map_or(Ok(()), Err)?;
+            let mapping = self
+                .grow(kind, words)
+                .map_err(|cause| self.failures[which].insert(cause.to_string()).clone())?;
             if !self.rest.1.is_empty() {
                 self.cut(self.rest.1.len(), end);
             }
@@ -97,16 +105,35 @@ impl Space {
         place
     }
 
-    fn grow(&self, least_words: usize) -> io::Result<Arc<Mapping>> {
-        let is_ours =
-            |status: io::Result<Metadata>| status.is_ok_and(|it| FileId::of(&it) == self.id);
-        let open = || File::options().read(true).write(true).open(&self.path).map(OwnFile::new);
-        let opened = is_ours(self.path.symlink_metadata()).then(open).transpose()?;
-        let file = opened.as_ref().and_then(OwnFile::get).filter(|file| is_ours(file.metadata()));
-        let file = file.ok_or_else(|| io::Error::other("it has been removed"))?;
-        let words = (self.file_words / 8).clamp(LEAST_WORDS, MOST_WORDS).max(least_words);
-        let bytes = (words * 8).next_multiple_of(MAPPING_BYTES);
-        Mapping::append(file, self.file_words as u64 * 8, bytes).map(Arc::new)
+    /// Opens it again if the program has closed its descriptor.
+    pub(super) fn file(&mut self) -> io::Result<&File> {
+        let removed = || io::Error::other("it has been removed");
+        if self.file.as_ref().ok_or_else(removed)?.get().is_none() {
+            let is_ours =
+                |status: io::Result<Metadata>| status.map(|it| FileId::of(&it) == self.id);
+            is_ours(self.path.symlink_metadata())?.then_some(()).ok_or_else(removed)?;
+            let file = File::options().read(true).write(true).open(&self.path)?;
+            is_ours(file.metadata())?.then_some(()).ok_or_else(removed)?;
+            // On most file systems the mappings still hold the first lock, and this fails.
+            let _ = file.try_lock();
+            self.file = Some(OwnFile::new(file));
+        }
+        self.file.as_ref().and_then(OwnFile::get).ok_or_else(removed)
+    }
+
+    fn grow(&mut self, kind: Kind, least_words: usize) -> io::Result<Arc<Mapping>> {
+        let (at, words) = (self.file_words, (self.file_words / 8).clamp(LEAST_WORDS, MOST_WORDS));
+        let file = self.file()?;
+        if !os::has_name(&file.metadata()?) {
+            return Err(io::Error::other("it has been removed"));
+        }
+        // Several chunks at a time, or most of each mapping would be left over.
+        let least_words = if kind == Kind::Chunk && least_words < LEAST_WORDS {
+            7 * least_words
+        } else {
+            least_words
+        };
+        append(file, kind, at, words.max(least_words)).map(Arc::new)
     }
 
     pub(super) fn give_back(&mut self, place: Place) {
@@ -114,8 +141,21 @@ impl Space {
     }
 
     pub(super) fn detach(&mut self) {
-        self.failure = Some("it is closed".to_owned());
+        self.file = None;
         self.mappings.drain(..).for_each(|mapping| mapping.detach());
         self.unused.clear();
     }
+}
+
+/// It never fills the file system, on which the program may keep its shared memory. Chunks leave more
+/// free than other blocks do, so that the statistics still fit when the events no longer do.
+fn append(file: &File, kind: Kind, at_word: usize, words: usize) -> io::Result<Mapping> {
+    let (bytes, (free, all)) =
+        ((words * 8).next_multiple_of(MAPPING_BYTES), os::free_and_all_bytes(file)?);
+    let margin =
+        if kind == Kind::Chunk { (all / 2).min(256 << 20) } else { (all / 4).min(128 << 20) };
+    if all > 0 && free < bytes as u64 + margin {
+        return Err(io::Error::new(io::ErrorKind::StorageFull, "its file system is too full"));
+    }
+    Mapping::append(file, at_word as u64 * 8, bytes)
 }

@@ -6,10 +6,29 @@
 
 /// `probe` is such a type name, for one `<model::Linear<_> as model::Layer>::forward::Here`.
 pub(super) fn qualify(function: &str, probe: &str) -> String {
-    let segments = split_outside_brackets(probe, "::");
-    let position = segments.iter().rposition(|&segment| segment == function);
-    let owner = position.and_then(|position| owner(&segments[..position]));
+    let owner = segments_before(function, probe).and_then(|segments| owner(&segments));
     owner.map_or_else(|| function.to_owned(), |owner| format!("{owner}::{function}"))
+}
+
+/// The trait whose method the function is, without its module: `From<u8>`.
+pub(super) fn implemented_trait(function: &str, probe: &str) -> Option<String> {
+    let inside = segments_before(function, probe)?.pop()?.strip_prefix('<')?.strip_suffix('>')?;
+    let (parts, place) = match inside.strip_prefix("impl ") {
+        Some(header) => (split_outside_brackets(header, " for "), 0),
+        None => (split_outside_brackets(inside, " as "), 1),
+    };
+    (parts.len() == 2).then(|| shorten(parts[place]))
+}
+
+/// All that the function stands in, spelt out.
+pub(super) fn surroundings(function: &str, probe: &str) -> Option<String> {
+    Some(segments_before(function, probe)?.join("::"))
+}
+
+fn segments_before<'a>(function: &str, probe: &'a str) -> Option<Vec<&'a str>> {
+    let mut segments = split_outside_brackets(probe, "::");
+    segments.truncate(segments.iter().rposition(|&segment| segment == function)?);
+    Some(segments)
 }
 
 fn owner(segments: &[&str]) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Names and paths. The names of sites and objects last as long as the process. All other names,
 //! and all paths, belong to one recording's [`Catalog`].
 
+mod collisions;
 mod function_name;
 pub(crate) mod names;
 mod paths;

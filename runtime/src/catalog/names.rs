@@ -1,7 +1,7 @@
 //! The names that last as long as the process. One name is one row of the report.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use foldhash::fast::FixedState;
 
@@ -11,7 +11,8 @@ pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 
 use super::{Filter, Table};
 use crate::black_box::BlackBox;
-use crate::{limits, os};
+use crate::limits;
+use crate::os::{self, MayLock};
 
 const THREAD_DOMAIN: &str = "opscope thread";
 
@@ -131,7 +132,7 @@ static INDEX: Mutex<Index> = Mutex::new(Index {
     black_box: None,
 });
 
-pub(crate) fn lock() -> MutexGuard<'static, Index> {
+pub(crate) fn lock() -> os::Guard<'static, Index> {
     os::lock(&INDEX)
 }
 
@@ -170,7 +171,7 @@ pub(super) fn find(name: &Name<'_>) -> Option<NameId> {
 
 /// Interns a run-time name that must outlive recordings: an object's, a counter's, or one that a
 /// vendor's tool has a handle for. Past the limits it gives the overflow row.
-pub(crate) fn lasting(name: Name<'_>) -> NameId {
+pub(crate) fn lasting(_: MayLock, name: Name<'_>) -> NameId {
     let mut index = lock();
     let id = index.find(&name).or_else(|| index.allowance.take(&name).then(|| index.add(name)));
     id.unwrap_or(NameId::TOO_MANY_NAMES)
@@ -212,7 +213,7 @@ pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
 }
 
 /// Past the budget, threads go unnamed.
-pub(crate) fn thread(name: &str) -> NameId {
+pub(crate) fn thread(_: MayLock, name: &str) -> NameId {
     let name = Name::plain(THREAD_DOMAIN, &name[..name.floor_char_boundary(limits::NAME_BYTES)]);
     label(Label::Thread, name).unwrap_or(NameId::NONE)
 }

@@ -1,12 +1,12 @@
 //! Sites: the statics that the macros declare, and the state that tells each what to do.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use foldhash::fast::FixedState;
 
-use super::{Filter, IdMap, Name, NameId, Role, function_name, names};
-use crate::os;
+use super::{Filter, IdMap, Name, NameId, Role, collisions, function_name, names};
+use crate::os::{self, MayLock};
 
 /// The site does nothing. Any state but these four is the id of its name.
 pub(crate) const IDLE: u32 = 0;
@@ -103,7 +103,8 @@ impl Site {
                 SiteName::Constant(name) => Some(names::constant(self.named(name))),
                 SiteName::Function(function, probe) => {
                     let name = function_name::qualify(function, probe);
-                    Some(names::constant(Name { module: Some(source.module), ..self.named(&name) }))
+                    let module = Some(collisions::longer_module(self).unwrap_or(source.module));
+                    Some(names::constant(Name { module, ..self.named(&name) }))
                 }
                 SiteName::RunTime => None,
             }
@@ -144,7 +145,7 @@ static REACHED: Mutex<Reached> = Mutex::new(Reached {
     made: IdMap::with_hasher(FixedState::with_seed(0)),
 });
 
-pub(crate) fn lock() -> MutexGuard<'static, Reached> {
+pub(crate) fn lock(_: MayLock) -> os::Guard<'static, Reached> {
     os::lock(&REACHED)
 }
 
@@ -158,8 +159,14 @@ impl Reached {
     }
 
     /// The site that all objects of one kind, domain and name share.
-    pub(crate) fn run_time(&mut self, kind: SiteKind, domain: &str, name: &str) -> &'static Site {
-        let id = names::lasting(Name { role: kind.role(), ..Name::plain(domain, name) });
+    pub(crate) fn run_time(
+        &mut self,
+        may_lock: MayLock,
+        kind: SiteKind,
+        domain: &str,
+        name: &str,
+    ) -> &'static Site {
+        let id = names::lasting(may_lock, Name { role: kind.role(), ..Name::plain(domain, name) });
         self.made.entry((id, kind)).or_insert_with(|| {
             // Its id holds its name and its domain.
             let source =

@@ -1,7 +1,7 @@
 //! One recording's watch on the GPUs, from start to finish. CUPTI's callbacks arrive here.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ const NOTABLE_LEAD_NS: u64 = 100_000_000;
 static CURRENT: Mutex<Option<Arc<Watch>>> = Mutex::new(None);
 
 /// The watch that callbacks reach.
-pub(crate) fn current() -> MutexGuard<'static, Option<Arc<Watch>>> {
+pub(crate) fn current() -> os::Guard<'static, Option<Arc<Watch>>> {
     os::lock(&CURRENT)
 }
 

@@ -9,8 +9,8 @@
 //! a new peak and before anything reads a total. Only the holder of the ledger's lock can lend, so
 //! the figures are then exact until it lets go.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 
 use super::book::Book;
 use super::holders::Owner;
@@ -48,7 +48,7 @@ impl Slot {
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, Option<Box<Shard>>> {
+    pub(super) fn lock(&self) -> os::Guard<'_, Option<Box<Shard>>> {
         os::lock(&self.shard)
     }
 

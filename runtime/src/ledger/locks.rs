@@ -3,8 +3,8 @@
 //! The ledger's lock comes before a slot's. No other lock is taken while either is held.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 
 use super::Ledger;
 use super::lending::{HOST_SLOTS, Slot};
@@ -47,7 +47,7 @@ impl Drop for InLedger {
 }
 
 pub(crate) struct Locked {
-    ledger: MutexGuard<'static, Option<Ledger>>,
+    ledger: os::Guard<'static, Option<Ledger>>,
     _in_ledger: InLedger,
 }
 
@@ -70,7 +70,7 @@ impl Locked {
 /// All of the ledger's locks, held across a fork.
 pub(crate) struct LockedForFork {
     /// Even an empty slot is locked for a moment by a thread that has read a stale hint.
-    slots: Vec<MutexGuard<'static, Option<Box<Shard>>>>,
+    slots: Vec<os::Guard<'static, Option<Box<Shard>>>>,
     ledger: Locked,
 }
 

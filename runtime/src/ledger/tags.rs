@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::catalog::names::{self, Label};
 use crate::catalog::{Name, NameId};
 use crate::limits;
+use crate::os::MayLock;
 
 /// A slot whose guard was dropped before those above it.
 const ENDED: NameId = NameId(u32::MAX);
@@ -32,8 +33,8 @@ pub(crate) fn current() -> NameId {
     })
 }
 
-/// Interns `name` under a tag, as `outer:name`. The caller is `Busy`.
-pub(crate) fn nested(outer: NameId, name: &str) -> NameId {
+/// Interns `name` under a tag, as `outer:name`.
+pub(crate) fn nested(_: MayLock, outer: NameId, name: &str) -> NameId {
     let name = name.strip_suffix(':').unwrap_or(name);
     if name.is_empty() || outer == NameId::TOO_MANY_NAMES {
         return outer;
@@ -47,8 +48,8 @@ pub(crate) fn nested(outer: NameId, name: &str) -> NameId {
     intern(Name { module: whole.split(':').next(), ..Name::plain("opscope tag", &whole) })
 }
 
-/// Interns a buffer's name. The caller is `Busy`.
-pub(crate) fn buffer_name(name: &str) -> NameId {
+/// Interns a buffer's name.
+pub(crate) fn buffer_name(_: MayLock, name: &str) -> NameId {
     if name.is_empty() { NameId::NONE } else { intern(Name::plain("opscope buffer", name)) }
 }
 

@@ -5,11 +5,15 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::ledger::{self, Device};
+use crate::record::Busy;
 use crate::{ENABLED, os};
 use opscope_format::report::units;
 
 /// Failures that are written out at once. A program that survives more is probing for memory.
 const URGENT_FAILURES: u64 = 3;
+
+/// How often the profiler's own allocation is tried with the reserve given back.
+const RETRIES: usize = 4;
 
 /// The threshold of the allocator that has tracked a block, or the greatest value.
 static THRESHOLD: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -60,9 +64,10 @@ impl<A> TrackingAllocator<A> {
     }
 
     #[inline(always)]
-    fn entered(&self, block: *mut u8, size: usize) -> *mut u8 {
+    fn entered(&self, size: usize, allocate: impl Fn() -> *mut u8) -> *mut u8 {
+        let block = allocate();
         if ENABLED && block.is_null() {
-            failed(size);
+            return failed(size, &allocate);
         } else if self.tracks(size) {
             if THRESHOLD.load(Relaxed) > self.threshold {
                 THRESHOLD.store(self.threshold, Relaxed);
@@ -82,13 +87,33 @@ impl<A> TrackingAllocator<A> {
 }
 
 /// Rust's usual answer to a failed allocation is to abort, with no panic and no exit handler. So
-/// the outputs are written now.
+/// the outputs are written now, in the address space that was kept for this.
 #[cold]
-fn failed(size: usize) {
-    if ledger::failed(Device::Host, size as u64).is_none_or(|number| number > URGENT_FAILURES) {
-        return;
+fn failed(size: usize, allocate: &dyn Fn() -> *mut u8) -> *mut u8 {
+    let had_reserve = os::release_reserve();
+    if Busy::enter().is_none() {
+        // The profiler's own allocation must not end the program. Another thread may be here too,
+        // and take the reserve again just before this one can use it.
+        let retry = |_| {
+            os::release_reserve();
+            Some(allocate()).filter(|block| !block.is_null())
+        };
+        let block = (0..RETRIES).find_map(retry).unwrap_or(std::ptr::null_mut());
+        // Less is kept each time, and what is left is still there for the report.
+        os::keep_reserve();
+        return block;
     }
-    let busy = crate::record::Busy::enter();
+    if ledger::failed(Device::Host, size as u64).is_some_and(|number| number <= URGENT_FAILURES) {
+        write_outputs(size);
+    }
+    if had_reserve {
+        os::keep_reserve();
+    }
+    std::ptr::null_mut()
+}
+
+fn write_outputs(size: usize) {
+    let busy = Busy::enter();
     match super::snapshot().failures.last() {
         Some(failure) => os::say(failure),
         None => os::say(format_args!("an allocation of {} failed", units::bytes(size as u128))),
@@ -102,13 +127,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for TrackingAllocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are those that the inner allocator needs.
-        self.entered(unsafe { self.inner.alloc(layout) }, layout.size())
+        self.entered(layout.size(), || unsafe { self.inner.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as in `alloc`.
-        self.entered(unsafe { self.inner.alloc_zeroed(layout) }, layout.size())
+        self.entered(layout.size(), || unsafe { self.inner.alloc_zeroed(layout) })
     }
 
     #[inline]
@@ -121,11 +146,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for TrackingAllocator<A> {
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         self.leaving(block, layout.size());
-        // SAFETY: as in `alloc`.
-        let moved = unsafe { self.inner.realloc(block, layout, new_size) };
-        if moved.is_null() {
-            self.entered(block, layout.size());
-        }
-        self.entered(moved, new_size)
+        self.entered(new_size, || {
+            // SAFETY: as in `alloc`. After a failure the block is as it was, so this may be tried again.
+            let moved = unsafe { self.inner.realloc(block, layout, new_size) };
+            if moved.is_null() && self.tracks(layout.size()) {
+                ledger::allocated(Device::Host, block.addr() as u64, layout.size() as u64);
+            }
+            moved
+        })
     }
 }

@@ -36,8 +36,8 @@ use crate::catalog::Catalog;
 use crate::catalog::NameId;
 pub use crate::ledger::Device;
 use crate::ledger::{self, tags};
-use crate::record::Busy;
 use crate::record::recording;
+use crate::record::{Busy, Call};
 use crate::report::Memory;
 use crate::{ENABLED, session};
 
@@ -80,9 +80,9 @@ pub fn current_tag() -> Option<&'static str> {
 #[inline]
 fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
     fn push(outer: NameId, name: &str) -> Option<tags::Pushed> {
-        let _busy = Busy::enter()?;
-        session::start_from_environment();
-        tags::push(tags::nested(outer, name))
+        let busy = Busy::enter()?;
+        session::start_from_environment(busy.may_lock());
+        tags::push(tags::nested(busy.may_lock(), outer, name))
     }
     Tag { _pushed: Gated::new(|| push(outer(), name)), on_this_thread: PhantomData }
 }
@@ -101,7 +101,7 @@ fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
 #[inline]
 pub fn name(device: Device, address: u64, name: &str) -> bool {
     fn rename(device: Device, address: u64, name: &str) -> bool {
-        let name = Busy::enter().map(|_busy| tags::buffer_name(name));
+        let name = Busy::enter().map(|busy| tags::buffer_name(busy.may_lock(), name));
         name.is_some_and(|name| ledger::rename(device, address, name))
     }
     ENABLED && ledger::is_open() && rename(device, address, name)
@@ -123,8 +123,8 @@ pub fn reset_peak() {
 /// The GPUs' live blocks in the columns of MXNet's GPU memory profile, with a row `pool:cached`
 /// for what pools hold, and `nvml_amend` for the rest of what the driver counts.
 pub fn mxnet_csv() -> String {
-    let _busy = ENABLED.then(Busy::enter);
-    let recording = recording::current().clone();
+    let call = ENABLED.then(Call::enter).flatten();
+    let recording = call.as_ref().and_then(|call| recording::current(call.may_lock()).clone());
     match recording {
         Some(recording) => ledger::mxnet_csv(&recording.catalog, &session::driver_usage),
         // With no recording there is no ledger, and the text is its heading alone.

@@ -45,8 +45,8 @@ pub struct Growing {
 fn is_recorded() -> bool {
     ENABLED
         && (ledger::is_open()
-            || Busy::enter().is_some_and(|_busy| {
-                session::start_from_environment();
+            || Busy::enter().is_some_and(|busy| {
+                session::start_from_environment(busy.may_lock());
                 ledger::is_open()
             }))
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::annotate::Gated;
 use crate::annotate::details::Details;
 use crate::catalog::sites::{self, IDLE, Site, SiteKind};
-use crate::record::Busy;
+use crate::record::Call;
 use crate::{ENABLED, session};
 
 #[derive(Clone, Copy)]
@@ -14,15 +14,16 @@ pub(super) struct Handle(Gated<&'static Site>);
 impl Handle {
     #[inline]
     pub(super) fn new(kind: SiteKind, domain: &str, name: &str) -> Self {
-        fn find(kind: SiteKind, domain: &str, name: &str) -> &'static Site {
-            let busy = Busy::enter();
-            if busy.is_some() {
+        /// An object that an allocator makes while the profiler holds a lock records nothing.
+        fn find(kind: SiteKind, domain: &str, name: &str) -> Option<&'static Site> {
+            let call = Call::enter()?;
+            if call.busy.is_some() {
                 // It also makes the catalog's locks safe across a fork.
-                session::start_from_environment();
+                session::start_from_environment(call.may_lock());
             }
-            sites::lock().run_time(kind, domain, name)
+            Some(sites::lock(call.may_lock()).run_time(call.may_lock(), kind, domain, name))
         }
-        Self(Gated::new(|| Some(find(kind, domain, name))))
+        Self(Gated::new(|| find(kind, domain, name)))
     }
 
     #[inline(always)]

@@ -11,8 +11,7 @@ pub(crate) fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// The kernel's name for this thread. Rust's is asked for only where the kernel may have cut it
-/// short, because `thread::current` panics in the last moments of a thread.
+/// The kernel's name for this thread, or Rust's where the kernel may have cut that short.
 pub(crate) fn thread_name() -> Option<String> {
     if thread_id() == std::process::id() {
         return Some("main".to_owned());
@@ -22,8 +21,7 @@ pub(crate) fn thread_name() -> Option<String> {
     unsafe { libc::prctl(libc::PR_GET_NAME, buffer.as_mut_ptr()) };
     let name = CStr::from_bytes_until_nul(&buffer).ok()?.to_bytes();
     if name.len() == 15
-        && let Ok(Some(whole)) =
-            std::panic::catch_unwind(|| std::thread::current().name().map(str::to_owned))
+        && let Some(whole) = super::thread_name::rusts_thread_name()
     {
         return Some(whole);
     }

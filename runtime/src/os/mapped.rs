@@ -4,8 +4,8 @@
 use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, MutexGuard};
 
 /// Offsets and lengths of mappings are multiples of this, which is a whole number of pages anywhere.
 pub(crate) const MAPPING_BYTES: usize = 64 << 10;
@@ -54,11 +54,15 @@ impl Drop for Mapping {
 }
 
 /// Keeps mappings from being made or dropped during a fork.
-pub(crate) struct MappingsForFork(MutexGuard<'static, Vec<(usize, usize)>>);
+pub(crate) struct MappingsForFork(super::Guard<'static, Vec<(usize, usize)>>);
 
 impl MappingsForFork {
     pub(crate) fn lock() -> Self {
         Self(super::lock(&SHARED))
+    }
+
+    pub(crate) fn try_lock() -> Option<Self> {
+        super::try_lock(&SHARED).map(Self)
     }
 
     /// Whatever the child goes on to do, it then cannot write to its parent's files, nor keep their locks.
@@ -67,7 +71,7 @@ impl MappingsForFork {
     }
 }
 
-pub(crate) use system::check_file_system;
+pub(crate) use system::{check_file_system, free_and_all_bytes};
 
 #[cfg(all(target_os = "linux", target_endian = "little", target_pointer_width = "64"))]
 mod system {
@@ -96,15 +100,24 @@ mod system {
     /// Btrfs's flag for a file that is rewritten in place.
     const NO_COPY_ON_WRITE: libc::c_int = 0x0080_0000;
 
+    fn status(file: &File) -> io::Result<libc::statfs> {
+        // SAFETY: `status` is plain data, which the call fills.
+        unsafe {
+            let mut status = std::mem::zeroed();
+            (libc::fstatfs(file.as_raw_fd(), &mut status) == 0)
+                .then_some(status)
+                .ok_or_else(io::Error::last_os_error)
+        }
+    }
+
+    /// Those of a file's file system. One that has no limit gives zeros.
+    pub(crate) fn free_and_all_bytes(file: &File) -> io::Result<(u64, u64)> {
+        status(file).map(|it| (it.f_bavail * it.f_bsize as u64, it.f_blocks * it.f_bsize as u64))
+    }
+
     /// Refuses a file, which is still empty, unless space that is reserved in it is sure to take every store.
     pub(crate) fn check_file_system(file: &File) -> io::Result<()> {
-        // SAFETY: `status` is plain data, which the call fills.
-        let (outcome, status) = unsafe {
-            let mut status: libc::statfs = std::mem::zeroed();
-            (libc::fstatfs(file.as_raw_fd(), &mut status), status)
-        };
-        let refusal = match status.f_type as u32 {
-            _ if outcome != 0 => return Err(io::Error::last_os_error()),
+        let refusal = match status(file)?.f_type as u32 {
             TMPFS | EXT4 | XFS => return Ok(()),
             OVERLAY => {
                 // A container's folders lie on a file system that cannot be seen. If that is Btrfs, it
@@ -172,6 +185,10 @@ mod system {
 
     pub(crate) fn check_file_system(_: &File) -> io::Result<()> {
         Err(io::Error::other("only 64-bit Linux has one"))
+    }
+
+    pub(crate) fn free_and_all_bytes(_: &File) -> io::Result<(u64, u64)> {
+        Ok((0, 0))
     }
 
     pub(super) fn reserve(file: &File, _: u64, _: usize) -> io::Result<()> {

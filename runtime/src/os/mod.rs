@@ -3,28 +3,29 @@
 //! `--cfg opscope_portable` selects the portable module on Linux too, so that it can be tested.
 
 mod files;
+mod handler;
+mod locks;
 mod mapped;
 mod own_file;
 #[cfg_attr(all(target_os = "linux", not(opscope_portable)), path = "linux.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(opscope_portable))), path = "portable.rs")]
 mod platform;
 mod process;
+mod reserve;
+mod thread_name;
 mod usage;
 
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use files::*;
+pub(crate) use handler::interrupts_allocator;
+pub(crate) use locks::*;
 pub(crate) use mapped::*;
 pub(crate) use own_file::*;
 pub(crate) use platform::*;
 pub(crate) use process::*;
+pub(crate) use reserve::*;
 pub(crate) use usage::Usage;
-
-/// Locks without regard to poison: the profiler never panics in its host.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The wall clock.
 pub(crate) fn unix_ns() -> u64 {

@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::mem::ManuallyDrop;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use system::Fingerprint;
 
@@ -44,7 +44,7 @@ impl Drop for OwnFile {
 }
 
 /// Keeps such files from being opened or closed during a fork.
-pub(crate) struct FilesForFork(MutexGuard<'static, Vec<Fingerprint>>);
+pub(crate) struct FilesForFork(super::Guard<'static, Vec<Fingerprint>>);
 
 impl FilesForFork {
     pub(crate) fn lock() -> Self {

@@ -12,8 +12,7 @@ pub(crate) fn thread_id() -> u32 {
 }
 
 pub(crate) fn thread_name() -> Option<String> {
-    let name = std::panic::catch_unwind(|| std::thread::current().name().map(str::to_owned));
-    name.ok().flatten()
+    super::thread_name::rusts_thread_name()
 }
 
 /// Calls `callback` among this thread's destructors, unless its turn has already passed.

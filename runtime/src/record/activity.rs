@@ -118,7 +118,7 @@ impl Recorder {
         details: Details,
     ) {
         self.note_end_of(id);
-        if elapsed >= self.min_ticks {
+        if elapsed >= self.statistics.min_ticks().get() {
             let none = Payload::default();
             let Payload { work, args, .. } = payload.unwrap_or(&none);
             let began_on = if began_on == self.thread.id { 0 } else { began_on };

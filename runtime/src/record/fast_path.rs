@@ -6,6 +6,10 @@
 //!
 //! A plain scope has a name and nothing else. A scope with work holds that in its frame, and its
 //! arguments beside it. A described one may also have a ticket's waits, an id and a parent.
+//!
+//! The arena's offsets are not checked here. They are sound because the cache of children and the
+//! stack get their lines only from the arena beside them, and stay with it for life.
+#![allow(unsafe_code)]
 
 use opscope_format::record::{Args, Details, Kind, NO_CALL, Work};
 
@@ -13,6 +17,7 @@ use super::event::{self, Times};
 use super::mode::Mode;
 use super::place::Place;
 use super::scopes::Opening;
+use super::stack::Timing;
 use super::statistics::ShortWork;
 use super::{Recorder, Token};
 use crate::catalog::NameId;
@@ -29,7 +34,8 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
         let child = self.children.get(self.stack.top().place.key(), name)?;
-        let (node, before) = self.statistics.enter(child.lines);
+        // SAFETY: the lines are from this recorder's cache.
+        let (node, before) = unsafe { self.statistics.enter(child.lines) };
         self.stack.push_shallow(Place::Timed(node), before, |_| now())
     }
 
@@ -39,10 +45,8 @@ impl Recorder {
         let frame =
             Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
         let timing = self.stack.plain_timing(frame, end).ok_or(Undone::Everything)?;
-        self.statistics
-            .try_close(frame.place.lines(), || frame.before(), timing)
-            .ok_or(Undone::Everything)?;
-        if timing.duration >= self.min_ticks {
+        self.try_count_top(timing).ok_or(Undone::Everything)?;
+        if timing.duration >= self.statistics.min_ticks().get() {
             // The statistics took the call, so its duration fits.
             let words =
                 event::short_span(frame.place.path().0, frame.start.get(), timing.duration as u32);
@@ -52,11 +56,20 @@ impl Recorder {
         Ok(())
     }
 
+    #[inline(always)]
+    fn try_count_top(&self, timing: Timing) -> Option<()> {
+        let frame = self.stack.top();
+        // SAFETY: the lines are those of a frame on this recorder's stack.
+        unsafe { self.statistics.try_close(frame.place.lines(), || frame.before(), timing) }
+    }
+
     /// Completes [`Undone::Event`].
     pub(super) fn emit_and_pop(&mut self, end: u64) {
         let frame = self.stack.top();
         let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
-        self.emit(&event::Event::span(frame.place.path().0, start, end));
+        let path = frame.place.path();
+        self.follow_beginning_of_trace();
+        self.emit(&event::Event::span(path.0, start, end));
         self.stack.pop(own);
     }
 
@@ -97,7 +110,8 @@ impl Recorder {
             let kept = kept.filter(|_| self.stack.has_shallow_room())?;
             std::mem::swap(&mut kept.payload.args, &mut self.payload.args);
         }
-        let (node, before) = self.statistics.enter(lines);
+        // SAFETY: the lines are from this recorder's cache.
+        let (node, before) = unsafe { self.statistics.enter(lines) };
         let token = self.stack.push_shallow(Place::Timed(node), before, |frame| {
             frame.set_work(work, has_args);
             clock.now()
@@ -115,18 +129,16 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn close_with_work(&mut self, token: Token) {
         let (end, frame) = (self.clock().now(), self.stack.top());
-        let lines = frame.place.lines();
         let timing =
             frame.is_with_work(token).then(|| self.stack.plain_timing(frame, end)).flatten();
-        let close =
-            |&timing: &_| self.statistics.try_close(lines, || frame.before(), timing).is_some();
+        let close = |&timing: &_| self.try_count_top(timing).is_some();
         let Some(timing) = timing.filter(close) else {
             std::hint::cold_path();
             self.close_in_general(token, Some(end));
             return;
         };
-        self.statistics.add_short_work(lines, frame.work());
-        if timing.duration >= self.min_ticks {
+        self.statistics.add_short_work(frame.place.lines(), frame.work());
+        if timing.duration >= self.statistics.min_ticks().get() {
             self.draw_with_work(timing.duration);
         }
         self.stack.pop(timing.own);
@@ -160,7 +172,8 @@ impl Recorder {
         kept.opening = Opening { kind: Kind::Scope, call, is_hidden: false };
         (kept.parent, kept.queued, kept.is_fast) = (parent, queued, true);
         kept.payload.take_from(&mut self.payload);
-        let (node, before) = self.statistics.enter(child.lines);
+        // SAFETY: the lines are from this recorder's cache.
+        let (node, before) = unsafe { self.statistics.enter(child.lines) };
         let token =
             self.stack.push_shallow(Place::Timed(node), before, |_| clock.now())?.described();
         if call != NO_CALL {
@@ -188,7 +201,7 @@ impl Recorder {
         let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };
-        if self.statistics.try_close(frame.place.lines(), || frame.before(), timing).is_none() {
+        if self.try_count_top(timing).is_none() {
             return self.close_in_general(token, Some(end));
         }
         self.statistics.add_work(frame.place.lines(), &kept.payload.work);
@@ -221,7 +234,7 @@ impl Recorder {
         if let Some(queued) = &kept.queued {
             self.statistics.add_queue_waits(self.stack.top().place.timed(), queued);
         }
-        if duration >= self.min_ticks {
+        if duration >= self.statistics.min_ticks().get() {
             let span = self.top_span(duration);
             self.emit_frame(
                 depth,

@@ -6,36 +6,35 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 
 use super::fast_path::Undone;
 use super::mode::{Epoch, Mode};
 use super::{Recorder, Token, clock, mirror, recording};
-use crate::{os, vendor};
+use crate::os::{self, MayLock};
+use crate::vendor;
 
-thread_local! {
-    /// Null, [`BUSY`], or a leaked `Box` that this slot owns.
-    static SLOT: Cell<*mut Recorder> = const { Cell::new(ptr::null_mut()) };
-    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
+/// Its fields are atomics because a signal handler on this thread may use them at any moment. One that
+/// comes between the test of `is_busy` and its setting runs to its end first, and leaves `is_busy` as it was.
+/// So the recorder, which that handler may have replaced, is read only after the setting.
+struct Slot {
+    is_busy: AtomicBool,
+    /// Null, or a leaked `Box` that this slot owns.
+    recorder: AtomicPtr<Recorder>,
 }
 
-const BUSY: *mut Recorder = ptr::without_provenance_mut(1);
-
-/// Lends the recorder to code that neither allocates nor calls out, and so cannot come back here.
-#[inline(always)]
-fn without_calling_out<R>(action: impl FnOnce(&mut Recorder) -> Option<R>) -> Option<R> {
-    let recorder = SLOT.get();
-    // SAFETY: any other value is a live box that only this thread reaches, and `action` cannot
-    // take a second reference to it.
-    if recorder.addr() > BUSY.addr() { action(unsafe { &mut *recorder }) } else { None }
+thread_local! {
+    static SLOT: Slot = const { Slot { is_busy: AtomicBool::new(false), recorder: AtomicPtr::new(ptr::null_mut()) } };
+    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Opens a plain scope on the processor's counter, if all is ready for it. `state` is the site's.
 #[inline(always)]
 pub(crate) fn try_open(state: u32) -> Option<Token> {
-    without_calling_out(|recorder| {
-        (Mode::now() == recorder.counter_mode)
-            .then(|| recorder.try_open_plain(state, clock::counter))?
-    })
+    let mut busy = Busy::enter()?;
+    let recorder = busy.last_recorder().filter(|it| Mode::now() == it.counter_mode)?;
+    recorder.try_open_plain(state, clock::counter)
 }
 
 /// Closes a scope.
@@ -77,7 +76,10 @@ extern "C" fn close_plain(token: Token) {
         with_recorder(|recorder| recorder.emit_and_pop(end));
     }
     let end = clock::counter();
-    match without_calling_out(|recorder| Some(recorder.try_close_plain(token, end))) {
+    match with_recorder(
+        #[inline(always)]
+        |recorder| recorder.try_close_plain(token, end),
+    ) {
         Some(Ok(())) | None => {}
         Some(Err(Undone::Everything)) => close_at(token, end),
         Some(Err(Undone::Event)) => emit_and_pop(end),
@@ -105,53 +107,85 @@ fn close_any(token: Token) -> u64 {
 /// Lends the recorder that this thread has, whichever recording it belongs to.
 #[inline(always)]
 fn with_recorder<R>(action: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
-    Busy::enter()?.last_recorder().map(action)
+    let mut busy = Busy::enter()?;
+    Some(action(busy.last_recorder()?))
 }
 
-/// Marks this thread as inside the profiler. Sites reached meanwhile, in an allocator or in the
-/// evaluation of an argument, record nothing.
+/// Marks this thread as inside the profiler. Sites reached meanwhile, in an allocator, a signal handler
+/// or the evaluation of an argument, record nothing.
 pub(crate) struct Busy {
-    recorder: Option<Box<Recorder>>,
     on_this_thread: PhantomData<*const ()>,
+}
+
+/// A call of a public function that must also work in the evaluation of an argument, or in a collector.
+pub(crate) struct Call {
+    /// None if the thread was inside the profiler already.
+    pub(crate) busy: Option<Busy>,
+}
+
+impl Call {
+    /// Gives nothing if the call has interrupted the profiler under a lock, as an allocator can.
+    pub(crate) fn enter() -> Option<Self> {
+        Some(Self { busy: Busy::enter() }).filter(|it| it.busy.is_some() || !os::holds_any_lock())
+    }
+
+    pub(crate) fn may_lock(&self) -> MayLock {
+        MayLock::of_busy_thread()
+    }
 }
 
 impl Busy {
     /// Gives nothing if the thread is inside the profiler already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter() -> Option<Self> {
-        let recorder = SLOT.replace(BUSY);
-        (recorder != BUSY).then(|| Self {
-            // SAFETY: the slot owned this box, and has just given it up.
-            recorder: (!recorder.is_null()).then(|| unsafe { Box::from_raw(recorder) }),
-            on_this_thread: PhantomData,
+        SLOT.with(|slot| {
+            (!slot.is_busy.load(Relaxed)).then(|| {
+                slot.is_busy.store(true, Relaxed);
+                compiler_fence(SeqCst);
+                Self { on_this_thread: PhantomData }
+            })
         })
     }
 
+    #[inline]
+    pub(crate) fn may_lock(&self) -> MayLock {
+        MayLock::of_busy_thread()
+    }
+
     /// For the profiler's own threads, which never record.
-    pub(crate) fn for_good() {
+    pub(crate) fn for_good() -> MayLock {
         retire();
-        SLOT.set(BUSY);
+        std::mem::forget(Self::enter());
         IS_OWN_THREAD.set(true);
+        MayLock::of_busy_thread()
     }
 
     pub(crate) fn is_for_good() -> bool {
         IS_OWN_THREAD.get()
     }
 
+    /// Takes the recorder out of the slot.
+    fn take_recorder(&mut self) -> Option<Box<Recorder>> {
+        let recorder = SLOT.with(|slot| slot.recorder.swap(ptr::null_mut(), Relaxed));
+        // SAFETY: the slot owned this box, and has just given it up. No loan of it outlives `&mut self`.
+        (!recorder.is_null()).then(|| unsafe { Box::from_raw(recorder) })
+    }
+
     /// This thread's recorder for the running recording, if there is one.
     #[inline]
     pub(crate) fn recorder(&mut self) -> Option<&mut Recorder> {
         let mode = Mode::now().unpaused();
-        if self.recorder.as_ref().map_or(mode.epoch().is_some(), |it| it.timing_mode() != mode) {
-            self.catch_up(mode);
+        if self.last_recorder().map_or(mode.epoch().is_some(), |it| it.timing_mode() != mode) {
+            self.catch_up(mode)?;
         }
-        self.recorder.as_deref_mut()
+        self.last_recorder()
     }
 
     /// The recorder that this thread has, whichever recording it belongs to.
     #[inline(always)]
     pub(crate) fn last_recorder(&mut self) -> Option<&mut Recorder> {
-        self.recorder.as_deref_mut()
+        // SAFETY: the slot owns the box. Only the thread's one `Busy` reaches it, and this borrows that.
+        unsafe { SLOT.with(|slot| slot.recorder.load(Relaxed)).as_mut() }
     }
 
     /// As [`Self::recorder`], for something that must not leak into a later recording.
@@ -161,32 +195,39 @@ impl Busy {
     }
 
     #[cold]
-    fn catch_up(&mut self, mode: Mode) {
-        if let Some(recorder) = self.recorder.as_mut().filter(|it| Some(it.epoch()) == mode.epoch())
-        {
-            return recorder.set_has_trace(mode.has_trace());
+    fn catch_up(&mut self, mode: Mode) -> Option<()> {
+        recording::may_allocate().then_some(())?;
+        if let Some(recorder) = self.last_recorder().filter(|it| Some(it.epoch()) == mode.epoch()) {
+            recorder.set_has_trace(mode.has_trace());
+            return Some(());
         }
-        let recording = recording::current().clone();
-        self.recorder = recording.map(|recording| Box::new(Recorder::new(recording)));
+        // With no recording, no lock is taken: a forked child may have found them all held.
+        mode.epoch().or_else(|| self.take_recorder().and(None))?;
+        let (may_lock, _old) = (self.may_lock(), self.take_recorder());
+        let recording = recording::current(may_lock).clone()?;
+        let recorder = Box::into_raw(Box::new(Recorder::new(may_lock, recording)));
+        SLOT.with(|slot| slot.recorder.store(recorder, Relaxed));
         os::at_thread_exit(retire);
+        Some(())
     }
 
     /// In a forked child, where the recorder's locks may be held by threads that are gone.
     pub(crate) fn abandon_recorder(&mut self) {
-        std::mem::forget(self.recorder.take());
+        std::mem::forget(self.take_recorder());
     }
 }
 
 impl Drop for Busy {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        SLOT.set(self.recorder.take().map_or(ptr::null_mut(), Box::into_raw));
+        compiler_fence(SeqCst);
+        SLOT.with(|slot| slot.is_busy.store(false, Relaxed));
     }
 }
 
 fn retire() {
     if let Some(mut busy) = Busy::enter()
-        && let Some(recorder) = busy.recorder.take()
+        && let Some(recorder) = busy.take_recorder()
     {
         recorder.retire();
     }

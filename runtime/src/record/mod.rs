@@ -5,10 +5,13 @@ pub(crate) mod buffer;
 mod call_ids;
 mod children;
 pub(crate) mod clock;
+mod counter_totals;
 pub(crate) mod counters;
 pub(crate) mod event;
 mod fast_path;
 mod frame_values;
+#[cfg(all(test, opscope_loom))]
+mod frames_model;
 mod gaps;
 pub(crate) mod local;
 pub(crate) mod mirror;
@@ -26,7 +29,7 @@ mod threads;
 mod tickets;
 
 pub(crate) use activity::Activity;
-pub(crate) use local::Busy;
+pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};
 pub use scopes::general_path_uses;

@@ -103,3 +103,8 @@ pub(super) fn set_tracing(epoch: Epoch, on: bool) {
         .0
         .try_update(Relaxed, Relaxed, |it| (Mode(it).epoch() == Some(epoch)).then(|| changed(it)));
 }
+
+/// Makes every thread's sites record nothing, without taking a lock.
+pub(crate) fn switch_off() {
+    set_recording(None);
+}

@@ -1,21 +1,22 @@
 //! One thread's recorder: its state, and what both the fast and the general path need of it.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
-use opscope_format::totals::CounterTotals;
 
 use super::activity::Call;
 use super::buffer::Lane;
 use super::call_ids::CallIds;
 use super::children::{Children, HIDDEN};
 use super::clock::Clock;
+use super::counter_totals::SharedCounterTotals;
 use super::event::{self, Event};
 use super::frame_values::FrameValues;
 use super::mode::{Epoch, Mode};
 use super::name_cache::NameCache;
+use super::recording::may_allocate;
 use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, Payload};
 use super::stack::Stack;
@@ -25,7 +26,8 @@ use super::tickets::Arrival;
 use super::{Recording, counters};
 use crate::catalog::sites::{Site, SiteKind};
 use crate::catalog::{Budget, IdMap, NameId, PathId, Role, names};
-use crate::{Number, os, vendor};
+use crate::os::{self, MayLock};
+use crate::{Number, vendor};
 
 thread_local! {
     /// An allocator's sites run to a thread's very end, when asking for its name would panic.
@@ -33,9 +35,9 @@ thread_local! {
     static GIVEN_NAME: Cell<Option<NameId>> = const { Cell::new(None) };
 }
 
-/// Names this thread in the recordings that it has yet to join. The caller is `Busy`.
-pub(crate) fn name_this_thread(name: &str) {
-    GIVEN_NAME.set(Some(names::thread(name)));
+/// Names this thread in the recordings that it has yet to join.
+pub(crate) fn name_this_thread(may_lock: MayLock, name: &str) {
+    GIVEN_NAME.set(Some(names::thread(may_lock, name)));
 }
 
 pub(crate) struct Recorder {
@@ -51,14 +53,14 @@ pub(crate) struct Recorder {
     pub(super) children: Children,
     pub(super) statistics: Arena,
     pub(super) lane: Lane,
-    /// Shorter spans are not drawn. It is the greatest value when there is no trace.
-    pub(super) min_ticks: u64,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: Payload,
-    /// By depth, for the frames that are not plain.
+    /// One for each of the stack's frames, and one more. Only those that are not plain use theirs.
     pub(super) frame_details: Vec<FrameDetails>,
 
     pub(super) recording: Arc<Recording>,
+    /// A recorder is reached only through `Busy`.
+    pub(crate) may_lock: MayLock,
     /// Copies of the recording's.
     epoch: Epoch,
     clock: Clock,
@@ -74,12 +76,13 @@ pub(crate) struct Recorder {
     pub(super) arrival: Option<Arrival>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
     pub(super) names: NameCache,
-    counters: IdMap<NameId, Arc<Mutex<CounterTotals>>>,
+    counters: IdMap<NameId, Arc<SharedCounterTotals>>,
 }
 
 impl Recorder {
-    pub(super) fn new(recording: Arc<Recording>) -> Self {
-        let systems = || os::thread_name().map_or(NameId::NONE, |name| names::thread(&name));
+    pub(super) fn new(may_lock: MayLock, recording: Arc<Recording>) -> Self {
+        let systems =
+            || os::thread_name().map_or(NameId::NONE, |name| names::thread(may_lock, &name));
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread =
             RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
@@ -93,7 +96,6 @@ impl Recorder {
             children: Children::new(),
             statistics,
             lane: Lane::new(thread),
-            min_ticks: u64::MAX,
             payload: Payload::default(),
             frame_details: Vec::new(),
             epoch: recording.epoch,
@@ -101,6 +103,7 @@ impl Recorder {
             has_trace: false,
             thread_rules: recording.rules.as_ref().map(ThreadRules::new),
             recording,
+            may_lock,
             thread,
             seat: shared,
             owners: FrameValues::default(),
@@ -110,18 +113,34 @@ impl Recorder {
             names: NameCache::new(),
             counters: IdMap::default(),
         };
+        recorder.fit_frame_details();
         recorder.set_has_trace(Mode::now().has_trace());
         recorder
     }
 
-    /// Follows the beginning or the end of a trace. A thread learns of either when it next opens a scope.
+    /// Follows the beginning or the end of a trace. A thread learns of either when it next opens a scope,
+    /// and of a beginning also when it closes one.
     pub(super) fn set_has_trace(&mut self, has_trace: bool) {
         self.has_trace = has_trace;
-        self.min_ticks = if has_trace { self.recording.min_ticks() } else { u64::MAX };
+        self.statistics.min_ticks().set(if has_trace {
+            self.recording.min_ticks()
+        } else {
+            u64::MAX
+        });
         if !has_trace {
             self.lane.close(&self.recording.pool);
         }
         self.choose_path();
+    }
+
+    /// For a scope that closes. Says whether there is a trace.
+    #[inline]
+    pub(super) fn follow_beginning_of_trace(&mut self) -> bool {
+        if !self.has_trace && self.statistics.min_ticks().get() != u64::MAX {
+            std::sync::atomic::fence(Acquire);
+            self.set_has_trace(Mode::now().unpaused() == Mode::timing(self.epoch, true));
+        }
+        self.has_trace
     }
 
     /// The mode that this recorder is set up for.
@@ -184,10 +203,11 @@ impl Recorder {
 
     #[cold]
     fn look_up(&mut self, site: &'static Site, asker: usize, text: &str) -> Option<NameId> {
+        may_allocate().then_some(())?;
         let name = site.named(text);
         let id = name.passes(&self.recording.filter).then(|| match site.kind {
             // A counter's value outlives the recording, and so must its name.
-            SiteKind::Counter => names::lasting(name),
+            SiteKind::Counter => names::lasting(self.may_lock, name),
             _ => {
                 self.recording.catalog.intern(name, Budget::Names).unwrap_or(NameId::TOO_MANY_NAMES)
             }
@@ -220,7 +240,14 @@ impl Recorder {
     #[inline(always)]
     fn cached_child(&self, parent: PathId, key: u32) -> Option<Node> {
         let child = self.children.get(parent.key(), key)?;
-        Some(self.statistics.enter(child.lines).0)
+        Some(self.statistics.node_of(child.lines))
+    }
+
+    /// Whether a call of `name` can be opened here. A first one on its path needs memory.
+    #[inline]
+    pub(super) fn can_open(&self, name: NameId) -> bool {
+        let is_cached = |key| self.children.get(self.stack.path().key(), key).is_some();
+        is_cached(name.0) || is_cached(name.0 | HIDDEN) || may_allocate()
     }
 
     /// A child that the fast path does not find: it is new, a custom operator, or singled out by a rule.
@@ -252,12 +279,15 @@ impl Recorder {
     /// Gives false if the event has to be dropped.
     #[cold]
     fn renew_chunk(&mut self, words: usize) -> bool {
-        if !self.has_trace {
+        if !self.follow_beginning_of_trace() {
             return false;
         }
-        let has_chunk = self.lane.renew(&self.recording.pool, words);
+        // A thread that is dropping events comes here for each, and must not make a system call for each.
+        let (pool, lane) = (&self.recording.pool, &mut self.lane);
+        let has_chunk =
+            !lane.would_get_none(pool) && !os::interrupts_allocator() && lane.renew(pool, words);
         match has_chunk {
-            true => self.min_ticks = self.recording.min_ticks(),
+            true => self.statistics.min_ticks().set(self.recording.min_ticks()),
             false => self.statistics.count_dropped_event(),
         }
         has_chunk
@@ -335,10 +365,20 @@ impl Recorder {
         let (clock, has_trace) = (self.clock, self.has_trace);
         let (value, time) =
             counter.apply(update, operand, || if has_trace { clock.now() } else { 0 });
-        let shared = || Arc::clone(os::lock(&self.seat.counters).entry(name).or_default());
-        os::lock(self.counters.entry(name).or_insert_with(shared)).add_value(value);
+        match self.counters.get(&name) {
+            Some(totals) => totals.add_value(value),
+            None => self.add_counter(name, value),
+        }
         if value.as_f64().is_finite() {
             self.emit(&Event::counter(name.0, time, value));
+        }
+    }
+
+    #[cold]
+    fn add_counter(&mut self, name: NameId, first_value: Number) {
+        if may_allocate() {
+            let totals = Arc::clone(os::lock(&self.seat.counters).entry(name).or_default());
+            self.counters.entry(name).or_insert(totals).add_value(first_value);
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, Release},
 };
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use opscope_format::clock::{Anchor, Rate};
 use opscope_format::live::frames::Open;
@@ -20,18 +20,21 @@ use super::rules::OperatorRules;
 use super::threads::Threads;
 use crate::black_box::BlackBox;
 use crate::catalog::{Catalog, Filter};
-use crate::os;
+use crate::os::{self, MayLock};
 use crate::report::Lost;
 
 static CURRENT: Mutex<Option<Arc<Recording>>> = Mutex::new(None);
 
-pub(crate) fn current() -> MutexGuard<'static, Option<Arc<Recording>>> {
+pub(crate) fn current(_: MayLock) -> os::Guard<'static, Option<Arc<Recording>>> {
     os::lock(&CURRENT)
 }
 
 /// Makes `recording` the one that threads join, and gives back the one before.
-pub(crate) fn switch(recording: Option<Arc<Recording>>) -> Option<Arc<Recording>> {
-    let mut current = current();
+pub(crate) fn switch(
+    may_lock: MayLock,
+    recording: Option<Arc<Recording>>,
+) -> Option<Arc<Recording>> {
+    let mut current = current(may_lock);
     mode::set_recording(recording.as_ref().map(|it| Mode::timing(it.epoch, it.has_trace())));
     std::mem::replace(&mut current, recording)
 }
@@ -84,6 +87,20 @@ pub(crate) struct Incidents {
     pub(crate) abandoned_scopes: AtomicU64,
 }
 
+/// Calls in signal handlers that were left out, because they needed memory. It belongs to the process,
+/// since such a call may have no way to reach the recording.
+pub(crate) static SKIPPED_IN_HANDLERS: AtomicU64 = AtomicU64::new(0);
+
+/// For a call that is about to allocate for the first time. If it may not, it is counted as left out.
+#[cold]
+pub(crate) fn may_allocate() -> bool {
+    let may = !os::interrupts_allocator();
+    if !may {
+        SKIPPED_IN_HANDLERS.fetch_add(1, Relaxed);
+    }
+    may
+}
+
 /// What a recording is made from.
 pub(crate) struct Settings {
     pub(crate) clock: Clock,
@@ -99,6 +116,7 @@ pub(crate) struct Settings {
 impl Recording {
     pub(crate) fn new(settings: Settings) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
+        SKIPPED_IN_HANDLERS.store(0, Relaxed);
         let Settings {
             clock,
             start,
@@ -138,6 +156,11 @@ impl Recording {
     pub(crate) fn set_has_trace(&self, has_trace: bool) {
         self.has_trace.store(has_trace, Relaxed);
         mode::set_tracing(self.epoch, has_trace);
+        if has_trace {
+            // A thread that sees the announcement must see the mode.
+            std::sync::atomic::fence(Release);
+            self.threads.announce_trace();
+        }
     }
 
     /// Asks the writer thread to write the ring out. The store comes after the call's events.

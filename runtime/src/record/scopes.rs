@@ -9,6 +9,7 @@ use opscope_format::record::{ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 use super::activity::Call;
 use super::event::Times;
 use super::place::Place;
+use super::recording::may_allocate;
 use super::rules::Probes;
 use super::stack::Timing;
 use super::statistics::{Node, TotalsBefore};
@@ -88,6 +89,7 @@ impl Recorder {
     #[inline(never)]
     pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
         USES.set(USES.get() + 1);
+        self.can_open(name).then_some(())?;
         let (node, is_custom) = self.child(self.stack.path(), name);
         if is_custom {
             let (body, _) = self.child(node.path, self.payload.body());
@@ -167,9 +169,6 @@ impl Recorder {
         parent: u64,
     ) -> Option<Token> {
         let depth = self.stack.depth() + 1;
-        if self.frame_details.len() <= depth {
-            self.frame_details.resize_with(depth + 1, FrameDetails::default);
-        }
         // The deepest frame may find no room, and would then never stop its collectors.
         let probed =
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
@@ -203,10 +202,18 @@ impl Recorder {
         token
     }
 
+    pub(super) fn fit_frame_details(&mut self) {
+        self.frame_details.resize_with(self.stack.frames().len() + 1, FrameDetails::default);
+    }
+
     /// At the limit, counts the call in the overflow row.
     #[cold]
     fn grow_stack(&mut self) -> bool {
+        if !may_allocate() {
+            return false;
+        }
         let grown = self.stack.grow();
+        self.fit_frame_details();
         if !grown && self.is_timing() {
             let node = self.node(PathId::TOO_DEEP);
             self.statistics.count(node, 0);
@@ -256,8 +263,6 @@ impl Recorder {
             let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
             if !token.is_described() {
                 // Its details are an earlier frame's, but for any arguments that it has put there.
-                self.frame_details
-                    .resize_with(self.frame_details.len().max(depth + 1), Default::default);
                 let earlier = std::mem::take(&mut self.frame_details[depth]);
                 if token.has_work() {
                     let (frame, kept) =
@@ -283,9 +288,8 @@ impl Recorder {
             }
         }
         self.stack.remove(depth, own);
-        if depth < top && depth < self.frame_details.len() {
-            let last = top.min(self.frame_details.len() - 1);
-            self.frame_details[depth..=last].rotate_left(1);
+        if depth < top {
+            self.frame_details[depth..=top].rotate_left(1);
         }
         self.leave_frame(token);
         counted
@@ -344,7 +348,10 @@ impl Recorder {
     fn draw(&mut self, depth: usize, timing: Timing) {
         let Opening { kind, call, is_hidden } = self.frame_details[depth].opening;
         self.note_end_of(call);
-        if !self.has_trace() || timing.duration < self.min_ticks || is_hidden {
+        if !self.follow_beginning_of_trace()
+            || timing.duration < self.statistics.min_ticks().get()
+            || is_hidden
+        {
             return;
         }
         let (frame, kept) = (&self.stack.frames()[depth], &self.frame_details[depth]);

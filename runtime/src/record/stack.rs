@@ -4,7 +4,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::live::frames::{self, FRAME_WORDS};
 
@@ -146,12 +146,9 @@ impl Frame {
         self.token.load(Relaxed) == token.0.get()
     }
 
-    /// The store comes after the call's statistics, and the fence keeps it before the next
-    /// frame's fields.
     #[inline(always)]
     fn vacate(&self) {
-        self.token.store(0, Release);
-        std::sync::atomic::fence(Release);
+        frames::vacate(&self.token);
     }
 
     fn copy_from(&self, other: &Self) {
@@ -162,7 +159,7 @@ impl Frame {
         self.path_total.set(other.path_total.get());
         self.row_total.set(other.row_total.get());
         self.set_work(other.work(), other.has_args.get() != 0);
-        self.token.store(other.token.load(Relaxed), Release);
+        frames::occupy(&self.token, other.token.load(Relaxed));
     }
 }
 
@@ -300,7 +297,7 @@ impl Stack {
         frame.place.set(place);
         frame.covered.set(covered);
         frame.start.set(now(frame));
-        frame.token.store(token.get(), Release);
+        frames::occupy(&frame.token, token.get());
         Some(Token(token))
     }
 

@@ -14,14 +14,14 @@ use super::stack::Timing;
 use super::threads::GrowingBlock;
 use crate::black_box::Block;
 use crate::catalog::{IdMap, NameId, PathId};
+use crate::os;
+
+const SPARE_LINES: usize = 8 * PAGE_LINES;
 
 #[repr(C, align(64))]
 struct Line([SingleWriterU64; LINE_WORDS]);
 
-/// A path, and where this thread keeps its figures and its row's.
-///
-/// The fast path does not check these lines against the arena's length. So a node must come from the
-/// arena that it is used with, directly or through that recorder's frames and cache of children.
+/// A path, and where one arena keeps its figures and its row's.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Node {
     pub(crate) path: PathId,
@@ -149,10 +149,10 @@ fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, su
     path.0[path::COUNT].increment();
 }
 
-/// The fast path uses `enter` and `try_close`, which neither allocate nor panic. The second gives
-/// nothing, having changed nothing, where the other methods are needed.
+/// The fast path uses the unsafe methods, which neither allocate nor panic, and check no offset. Their
+/// `lines` must be **this arena's**: those of a node that [`Self::node`] gave, or else zero or one.
 impl Arena {
-    pub(super) const FIRST_WORDS: usize = 32 * LINE_WORDS;
+    pub(super) const FIRST_WORDS: usize = 64 * LINE_WORDS;
 
     pub(super) fn new(shared: &Arc<GrowingBlock>) -> Self {
         let (block, (path_places, row_places)) = (shared.current(), Default::default());
@@ -168,52 +168,81 @@ impl Arena {
         }
     }
 
+    /// Shorter spans are not drawn. It is the greatest value when there is no trace. It lies here, and
+    /// not in the recorder, so that the beginning of a trace can lower it from another thread.
+    #[inline(always)]
+    pub(crate) fn min_ticks(&self) -> &SingleWriterU64 {
+        // SAFETY: every arena has line 0.
+        unsafe { &self.line_unchecked(0).0[head::MIN_TICKS] }
+    }
+
     pub(crate) fn count_dropped_event(&self) {
         self.word(head::DROPPED_EVENTS).increment();
     }
 
-    /// The first line of a path, or of a row.
+    /// # Safety
+    /// `at` is an offset in lines that are this arena's.
     #[inline(always)]
-    fn line_of_node(&self, at: u32) -> &Line {
+    unsafe fn line_unchecked(&self, at: u32) -> &Line {
         debug_assert!((at as usize) < self.used * LINE_WORDS);
-        // SAFETY: the offset is a node's, and so one that `allocate` gave (see `Node`). Lines are never
-        // taken away, and each is eight words with no padding.
+        // SAFETY: the offset is one that `allocate` gave, or zero. Lines are never taken away.
         unsafe { &*self.words.add(at as usize).cast() }
     }
 
-    /// The offset of a page of a row's histogram, or zero. `page` is less than `PAGES`.
+    /// The offset of a page of a row's histogram, or zero.
+    ///
+    /// # Safety
+    /// `row_at` is the row of lines that are this arena's, and `page` is less than `PAGES`.
     #[inline(always)]
-    fn page_at(&self, row_at: u32, page: usize) -> u32 {
+    unsafe fn page_unchecked(&self, row_at: u32, page: usize) -> u32 {
         debug_assert!(page < arena::PAGES);
         let half = page ^ usize::from(cfg!(target_endian = "big"));
-        // SAFETY: the lines of a node's row, which were allocated together, have half a word for every
-        // page. So have the arena's first lines, for a frame that has no node. Only this thread writes those, so reading a half races with nothing.
+        // SAFETY: a row's lines have half a word for every page, and so have the arena's first lines.
+        // Only this thread writes those, so reading a half races with nothing.
         unsafe { *self.words.add(row_at as usize + row::DIRECTORY).cast::<u32>().add(half) }
     }
 
-    /// The node whose lines these are, and its totals.
+    /// The node whose lines these are.
+    #[inline]
+    pub(crate) fn node_of(&self, lines: NodeLines) -> Node {
+        lines.node(PathId(self.line(lines.path_at()).0[path::ID_AND_NEXT].get() as u32))
+    }
+
+    /// The same, with its totals.
+    ///
+    /// # Safety
+    /// The lines are a node's of this arena.
     #[inline(always)]
-    pub(crate) fn enter(&self, lines: NodeLines) -> (Node, TotalsBefore) {
-        let line = self.line_of_node(lines.path_at());
+    pub(crate) unsafe fn enter(&self, lines: NodeLines) -> (Node, TotalsBefore) {
+        // SAFETY: as the caller promises.
+        let (line, row) =
+            unsafe { (self.line_unchecked(lines.path_at()), self.line_unchecked(lines.row_at())) };
         // The end of the call needs these two lines, which are out of the cache if there are many rows.
         prefetch(self.words.wrapping_add(lines.row_at() as usize + row::DIRECTORY));
         prefetch(self.words.wrapping_add(line.0[path::LAST_BUCKET].get() as usize));
         let node = lines.node(PathId(line.0[path::ID_AND_NEXT].get() as u32));
-        (node, self.totals(node))
+        (node, TotalsBefore { path: line.0[path::TOTAL].get(), row: row.0[row::TOTAL].get() })
     }
 
     /// Counts a call that has ended, and charges its time. `before` is read late, which spares the
-    /// compiler two registers.
+    /// compiler two registers. Gives nothing, having changed nothing, where the other methods are needed.
+    ///
+    /// # Safety
+    /// The lines are this arena's.
     #[inline(always)]
-    pub(crate) fn try_close(
+    pub(crate) unsafe fn try_close(
         &self,
         lines: NodeLines,
         before: impl FnOnce() -> TotalsBefore,
         Timing { duration, own }: Timing,
     ) -> Option<()> {
         let (page, bucket) = short_bucket_of(duration.try_into().ok()?);
-        let page_at = Some(self.page_at(lines.row_at(), page)).filter(|&at| at != 0)?;
-        let (path, row) = (self.line_of_node(lines.path_at()), self.line_of_node(lines.row_at()));
+        // SAFETY: as the caller promises. A duration of 32 bits is on one of the first 33 pages.
+        let page_at =
+            Some(unsafe { self.page_unchecked(lines.row_at(), page) }).filter(|&at| at != 0)?;
+        // SAFETY: only a node's row has a page.
+        let (path, row) =
+            unsafe { (self.line_unchecked(lines.path_at()), self.line_unchecked(lines.row_at())) };
         // The totals and the self times are at most the sum, so only that can overflow.
         let sum = row.0[row::SUM].get().checked_add(duration)?;
         let bucket_at = page_at as usize + bucket;
@@ -260,7 +289,9 @@ impl Arena {
     }
 
     fn allocate(&mut self, count: usize) -> u32 {
-        if self.used + count > self.lines().len() {
+        // It grows early, so that there is room for a call that ends where nothing may be allocated.
+        let room = self.lines().len() - self.used;
+        if room < count || room < count + SPARE_LINES && !os::interrupts_allocator() {
             self.block = self.shared.grow_to(self.lines().len() * 3 / 2 * LINE_WORDS);
             self.words = self.block.body().as_ptr().cast();
         }
@@ -286,8 +317,8 @@ impl Arena {
     #[inline(always)]
     pub(crate) fn totals(&self, node: Node) -> TotalsBefore {
         TotalsBefore {
-            path: self.line_of_node(node.path_at).0[path::TOTAL].get(),
-            row: self.line_of_node(node.row_at).0[row::TOTAL].get(),
+            path: self.line(node.path_at).0[path::TOTAL].get(),
+            row: self.line(node.row_at).0[row::TOTAL].get(),
         }
     }
 
@@ -296,10 +327,10 @@ impl Arena {
     pub(crate) fn count(&mut self, node: Node, duration: u64) {
         let (page, bucket) =
             duration.try_into().map_or_else(|_| bucket_of(duration), short_bucket_of);
-        let mut page_at = self.page_at(node.row_at, page);
+        let (word, shift) = directory_entry(page);
+        let mut page_at = (self.word(node.row_at as usize + word).get() >> shift) as u32;
         if page_at == 0 {
             page_at = self.allocate(PAGE_LINES);
-            let (word, shift) = directory_entry(page);
             let entries = self.word(node.row_at as usize + word);
             entries.set(entries.get() | u64::from(page_at) << shift);
         }
@@ -339,7 +370,7 @@ impl Arena {
 
     #[inline(always)]
     pub(crate) fn add_short_work(&self, lines: NodeLines, work: ShortWork) {
-        let row = self.line_of_node(lines.row_at());
+        let row = self.line(lines.row_at());
         let (flops, bytes) = (&row.0[row::WORK], &row.0[row::WORK + 1]);
         let old = [flops.get(), bytes.get()];
         let new = [old[0].wrapping_add(work.flops), old[1].wrapping_add(work.bytes)];

@@ -14,8 +14,9 @@ use opscope_format::live::frames::{self, Open};
 use opscope_format::live::layout::{Kind, block};
 use opscope_format::live::statistics::{self, Baseline};
 use opscope_format::record::Thread;
-use opscope_format::totals::{CounterTotals, Totals};
+use opscope_format::totals::Totals;
 
+use super::counter_totals::SharedCounterTotals;
 use super::stack::Stack;
 use super::statistics::Arena;
 use crate::black_box::{BlackBox, Block};
@@ -68,7 +69,7 @@ impl GrowingBlock {
 pub(super) struct SharedSeat {
     statistics: Arc<GrowingBlock>,
     frames: Arc<GrowingBlock>,
-    pub(super) counters: Mutex<IdMap<NameId, Arc<Mutex<CounterTotals>>>>,
+    pub(super) counters: Mutex<IdMap<NameId, Arc<SharedCounterTotals>>>,
     /// What attached collectors have counted, by row.
     pub(super) metrics: Mutex<IdMap<NameId, Vec<RowMetric>>>,
     baseline: Mutex<Baseline>,
@@ -103,7 +104,7 @@ impl SharedSeat {
             }
         }
         for (name, totals) in copy_or_take(&self.counters, false) {
-            into.counters.entry(name.0).or_default().add(&copy_or_take(&totals, reset));
+            into.counters.entry(name.0).or_default().add(&totals.read(reset));
         }
     }
 }
@@ -161,6 +162,13 @@ impl Threads {
         let mut totals = Totals::default();
         self.seats().iter().for_each(|seat| seat.read(reset, &mut totals));
         totals
+    }
+
+    /// Makes every thread take a look at the next scope that it closes.
+    pub(super) fn announce_trace(&self) {
+        self.seats()
+            .iter()
+            .for_each(|it| it.statistics.current().body()[head::MIN_TICKS].store(0, Relaxed));
     }
 
     pub(super) fn dropped_events(&self) -> u64 {

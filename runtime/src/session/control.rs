@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::lifecycle::{self, COMPILED_OUT};
+use super::lifecycle::{self, COMPILED_OUT, PATIENCE, Turn, Unclaimed};
 use super::running::Session;
-use crate::record::Busy;
 use crate::record::mode::{self, Epoch, Flag, Mode};
+use crate::record::{Busy, Call};
 use crate::{ENABLED, Error, Report, os, vendor};
 
 /// A running recording. Dropping it finishes the recording, and so does the end of the process.
@@ -50,24 +50,34 @@ impl Drop for Profiler {
 }
 
 fn finish(epoch: Epoch) -> Result<Report, Error> {
-    let _busy = Busy::enter();
-    let mut lifecycle = lifecycle::lock();
-    let is_running =
-        lifecycle.session.as_ref().is_some_and(|session| session.recording.epoch == epoch);
-    let Some(session) = is_running.then(|| lifecycle.detach()).flatten() else {
-        let unclaimed = lifecycle.unclaimed.take_if(|(finished, _)| *finished == epoch);
+    let call = Call::enter();
+    let Some(turn) = call.as_ref().and_then(|call| Turn::take(call.may_lock(), PATIENCE)) else {
+        return Ok(empty_report("the recording could not be finished from here, and goes on"));
+    };
+    let Some(mut finished) = turn.finish(|running| running == epoch) else {
+        let unclaimed = lifecycle::lock(turn.0).unclaimed.take_if(|it| it.epoch == epoch);
         return Ok(unclaimed.map_or_else(
             || empty_report("this recording belongs to the parent process"),
-            |kept| kept.1,
+            |it| it.report,
         ));
     };
-    match lifecycle::finish(&session) {
-        (report, Ok(())) => Ok(report),
-        (report, Err(error)) => {
-            lifecycle.unclaimed = Some((epoch, report));
-            Err(error)
-        }
-    }
+    let Some(error) = finished.failure.take() else { return Ok(finished.report) };
+    lifecycle::lock(turn.0).unclaimed =
+        Some(Unclaimed { failure: Some(copy_of(&error)), ..finished });
+    Err(error)
+}
+
+/// Only an output can fail at a finish.
+fn copy_of(error: &Error) -> Error {
+    let Error::Output { path, cause, .. } = error else { return Error::NoRecording };
+    let same = || std::io::Error::new(cause.kind(), cause.to_string());
+    Error::output(path, cause.raw_os_error().map_or_else(same, std::io::Error::from_raw_os_error))
+}
+
+/// Why the outputs of the last recording are incomplete, until the next one starts.
+pub fn failure_of_last_finish() -> Option<Error> {
+    let call = ENABLED.then(Call::enter)??;
+    lifecycle::lock(call.may_lock()).unclaimed.as_ref()?.failure.as_ref().map(copy_of)
 }
 
 fn empty_report(reason: &str) -> Report {
@@ -78,9 +88,11 @@ fn empty_report(reason: &str) -> Report {
 
 /// Runs `action` on the running recording, without the lock that `step` and `fork` need.
 fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
-    let _busy = Busy::enter();
-    lifecycle::start_from_environment();
-    let session = lifecycle::lock().session.clone();
+    let call = Call::enter();
+    let session = call.as_ref().and_then(|call| {
+        call.busy.iter().for_each(|busy| lifecycle::start_from_environment(busy.may_lock()));
+        lifecycle::session(call.may_lock())
+    });
     action(session)
 }
 
@@ -114,12 +126,13 @@ pub fn is_recording() -> bool {
 /// Ends one step of the [schedule](crate::Config::schedule). With no schedule it does nothing.
 #[inline]
 pub fn step() {
-    if is_recording() {
-        let mut busy = Busy::enter();
-        if let Some(session) = &lifecycle::lock().session {
+    if is_recording()
+        && let Some(mut call) = Call::enter()
+    {
+        if let Some(session) = &lifecycle::lock(call.may_lock()).session {
             mode::set(Flag::Skipping, session.advance(1));
         }
-        if let Some(recorder) = busy.as_mut().and_then(Busy::recorder) {
+        if let Some(recorder) = call.busy.as_mut().and_then(Busy::recorder) {
             recorder.follow_steps();
         }
     }
@@ -210,9 +223,10 @@ fn snapshot(reset: bool) -> Report {
     }
     with_session(|session| {
         let report = session.and_then(|session| session.unless_finished(|it| it.report(reset)));
-        report.unwrap_or_else(|| match &lifecycle::lock().unclaimed {
-            Some((_, report)) => report.clone(),
-            None => empty_report("no recording is running"),
-        })
+        let unclaimed = || {
+            let call = Call::enter()?;
+            Some(lifecycle::lock(call.may_lock()).unclaimed.as_ref()?.report.clone())
+        };
+        report.or_else(unclaimed).unwrap_or_else(|| empty_report("no recording is running"))
     })
 }

@@ -102,7 +102,7 @@ pub(crate) fn driver_usage(device: Device) -> Option<Result<u64, String>> {
 pub(super) struct ForkLocks {
     ledger: Option<ledger::LockedForFork>,
     #[cfg(feature = "cuda")]
-    watch: std::sync::MutexGuard<'static, Option<Arc<Watch>>>,
+    watch: crate::os::Guard<'static, Option<Arc<Watch>>>,
 }
 
 impl ForkLocks {

@@ -3,15 +3,23 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::panic::{self, PanicHookInfo};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use super::devices::ForkLocks;
-use super::lifecycle::{self, Lifecycle};
+use super::lifecycle::{self, Lifecycle, PATIENCE, Turn};
+use super::periodic::PeriodicThread;
 use crate::catalog::{names, sites};
-use crate::os::{self, FilesForFork, MappingsForFork};
-use crate::record::{Busy, Recording, recording};
+use crate::os::{self, FilesForFork, Guard, MappingsForFork, MayLock};
+use crate::record::{Busy, Call, Recording, recording};
+
+/// How many milliseconds an exit from inside the profiler waits for another thread to finish for it.
+const EXIT_WAIT_MS: u32 = 5000;
+
+/// The process in which an exit waits for that, or zero.
+static FINISH_WANTED_IN: AtomicU32 = AtomicU32::new(0);
 
 pub(super) fn watch_exit_and_panics() {
     static EXIT: AtomicBool = AtomicBool::new(false);
@@ -33,30 +41,47 @@ pub(super) fn watch_exit_and_panics() {
     }
 }
 
-/// A thread that was inside the profiler may hold the lock already, and so waits only a while.
-fn lifecycle(busy: &Option<Busy>) -> Option<MutexGuard<'static, Lifecycle>> {
-    if busy.is_some() {
-        return Some(lifecycle::lock());
+extern "C" fn finish_now() {
+    match Busy::enter() {
+        Some(busy) => Turn::take(busy.may_lock(), PATIENCE).iter().for_each(Turn::end_unattended),
+        None => finish_on_another_thread(),
     }
-    (0..1000).find_map(|_| {
-        lifecycle::try_lock().or_else(|| {
-            std::thread::sleep(Duration::from_millis(1));
-            None
-        })
-    })
 }
 
-extern "C" fn finish_now() {
-    let busy = Busy::enter();
-    if let Some(mut lifecycle) = lifecycle(&busy) {
-        lifecycle.end_unattended();
+/// A signal handler may have interrupted the profiler anywhere, and then called `exit`. This thread
+/// may hold any lock, the allocator's too. So it touches none, and waits only for a while.
+fn finish_on_another_thread() {
+    let is_over = || !super::is_recording() && !Turn::is_taken();
+    if is_over() {
+        return;
+    }
+    FINISH_WANTED_IN.store(std::process::id(), Release);
+    if !PeriodicThread::is_running() && !os::interrupts_allocator() {
+        let finish = || finish_if_wanted(Busy::for_good(), PATIENCE);
+        let _ = os::with_signals_blocked(|| std::thread::Builder::new().spawn(finish));
+    }
+    for _ in 0..EXIT_WAIT_MS {
+        if is_over() {
+            return FINISH_WANTED_IN.store(0, Release);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    FINISH_WANTED_IN.store(0, Release);
+    let message = b"opscope: the process exited from inside the profiler, so the recording is left unfinished\n";
+    os::without_write_signals(|| os::write_to_stderr(message));
+}
+
+/// For the profiler's own threads.
+pub(super) fn finish_if_wanted(may_lock: MayLock, patience: Duration) {
+    if FINISH_WANTED_IN.load(Acquire) == std::process::id() {
+        Turn::take(may_lock, patience).iter().for_each(Turn::end_unattended);
     }
 }
 
 fn write_ring() {
     let busy = Busy::enter();
-    // A finish that holds the lock writes the ring itself.
-    let session = busy.as_ref().and_then(|_| lifecycle::lock().session.clone());
+    // A finish that is under way writes the ring itself.
+    let session = busy.as_ref().and_then(|busy| lifecycle::session(busy.may_lock()));
     if let Some(session) = session.filter(|session| session.is_ring()) {
         session.dump().unwrap_or_else(os::say);
     }
@@ -74,14 +99,14 @@ struct Held {
     mappings: MappingsForFork,
     files: FilesForFork,
     catalog: CatalogLocks,
-    lifecycle: MutexGuard<'static, Lifecycle>,
-    busy: Option<Busy>,
+    lifecycle: Guard<'static, Lifecycle>,
+    call: Call,
 }
 
 type CatalogLocks = (
-    MutexGuard<'static, sites::Reached>,
-    MutexGuard<'static, names::Index>,
-    MutexGuard<'static, Option<Arc<Recording>>>,
+    Guard<'static, sites::Reached>,
+    Guard<'static, names::Index>,
+    Guard<'static, Option<Arc<Recording>>>,
 );
 
 thread_local! {
@@ -89,35 +114,39 @@ thread_local! {
     static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
 }
 
-pub(super) fn watch_forks() {
+pub(crate) fn watch_forks() {
     extern "C" fn before() {
-        let (busy, lifecycle) = (Busy::enter(), lifecycle::lock());
-        let catalog = (sites::lock(), names::lock(), recording::current());
+        // A signal handler that forks may have interrupted this thread under one of the locks.
+        let Some(call) = Call::enter() else { return };
+        let (may_lock, lifecycle) = (call.may_lock(), lifecycle::lock(call.may_lock()));
+        let catalog = (sites::lock(may_lock), names::lock(), recording::current(may_lock));
         let (files, mappings) = (FilesForFork::lock(), MappingsForFork::lock());
+        let devices = ForkLocks::take();
         HELD.set(Some(ManuallyDrop::new(Held {
-            devices: ForkLocks::take(),
+            devices,
             mappings,
             files,
             catalog,
             lifecycle,
-            busy,
+            call,
         })));
     }
     extern "C" fn in_parent() {
         drop(HELD.take().map(ManuallyDrop::into_inner));
     }
     extern "C" fn in_child() {
-        let Some(Held { devices, mappings, files, catalog, mut lifecycle, mut busy }) =
+        let Some(Held { devices, mappings, files, catalog, mut lifecycle, mut call }) =
             HELD.take().map(ManuallyDrop::into_inner)
         else {
-            return;
+            MappingsForFork::try_lock().into_iter().for_each(MappingsForFork::detach_in_child);
+            return lifecycle::switch_off_in_forked_child();
         };
         devices.release_in_child();
         mappings.detach_in_child();
         files.close_in_child();
         drop(catalog);
-        lifecycle.leave_in_forked_child();
-        busy.iter_mut().for_each(Busy::abandon_recorder);
+        lifecycle.leave_in_forked_child(call.may_lock());
+        call.busy.iter_mut().for_each(Busy::abandon_recorder);
         drop(lifecycle);
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::Config;
+use super::lifecycle::{self, PATIENCE, Turn};
 use super::plan::Plan;
-use super::{Config, lifecycle};
 use crate::ENABLED;
 use crate::metric::Unavailable;
-use crate::record::Busy;
 use crate::record::mode::{Epoch, Mode};
+use crate::record::{Busy, Call};
 
 /// The use of the program's recording, or else of a private one, which ends with its last lease.
 #[derive(Debug)]
@@ -30,30 +31,30 @@ impl Lease {
             return Err(Unavailable::new("it needs the recorder, which is compiled out", remedy));
         }
         // Inside the profiler, it is for a collector that is attached to the recording.
-        let Some(_busy) = Busy::enter() else {
+        let Some(busy) = Busy::enter() else {
             let epoch = Mode::now().epoch().ok_or_else(Self::ended)?;
             return Ok(Self { epoch, _private: None });
         };
-        lifecycle::start_from_environment();
-        let mut lifecycle = lifecycle::lock();
-        if let Some(epoch) = lifecycle.session.as_ref().map(|session| session.recording.epoch) {
-            match lifecycle.private.as_ref().filter(|private| private.0 == epoch) {
+        let may_lock = busy.may_lock();
+        lifecycle::start_from_environment(may_lock);
+        let turn = Turn::take(may_lock, PATIENCE).ok_or_else(Self::ended)?;
+        if let Some(epoch) = lifecycle::session(may_lock).map(|session| session.recording.epoch) {
+            let private = lifecycle::lock(may_lock).private.clone().filter(|it| it.0 == epoch);
+            match private.map(|(_, private)| private.upgrade()) {
                 None => return Ok(Self { epoch, _private: None }),
-                Some((_, private)) => match private.upgrade() {
-                    Some(private) => return Ok(Self { epoch, _private: Some(private) }),
-                    // Its last lease is being dropped.
-                    None => lifecycle.end_private(epoch),
-                },
+                Some(Some(private)) => return Ok(Self { epoch, _private: Some(private) }),
+                // Its last lease is being dropped.
+                Some(None) => drop(turn.finish(|_| true)),
             }
         }
-        let unclaimed = lifecycle.unclaimed.take();
+        let unclaimed = lifecycle::lock(may_lock).unclaimed.take();
         let config = Config::new().filter("-*").gpu(watch_gpus);
-        let begun = Plan::new(&config).and_then(|plan| lifecycle.begin(plan, true));
-        lifecycle.unclaimed = unclaimed;
+        let begun = Plan::new(&config).and_then(|plan| turn.begin(plan, true));
+        lifecycle::lock(may_lock).unclaimed = unclaimed;
         let epoch =
             begun.map_err(|error| Unavailable::new(error.to_string(), "start a recording"))?;
         let private = Arc::new(Private(epoch));
-        lifecycle.private = Some((epoch, Arc::downgrade(&private)));
+        lifecycle::lock(may_lock).private = Some((epoch, Arc::downgrade(&private)));
         Ok(Self { epoch, _private: Some(private) })
     }
 
@@ -76,18 +77,12 @@ impl Lease {
 
 impl Drop for Private {
     fn drop(&mut self) {
-        if ENABLED {
-            let _busy = Busy::enter();
-            lifecycle::lock().end_private(self.0);
-        }
-    }
-}
-
-impl lifecycle::Lifecycle {
-    fn end_private(&mut self, epoch: Epoch) {
-        if self.session.as_ref().is_some_and(|session| session.recording.epoch == epoch) {
+        if ENABLED
+            && let Some(call) = Call::enter()
+            && let Some(turn) = Turn::take(call.may_lock(), PATIENCE)
+        {
             // It has no output that could fail, and nobody wants its report.
-            let _ = self.detach().map(|session| session.finish());
+            turn.finish(|running| running == self.0);
         }
     }
 }

@@ -1,22 +1,30 @@
-//! The one recording that a process can have, and the lock under which it starts and ends.
+//! The one recording that a process can have, and how it starts and ends.
+//!
+//! A start or a finish may take seconds: it loads libraries, opens pipes and joins threads. So it
+//! holds no lock meanwhile, only the [`Turn`], which nothing but another start or finish needs. Every
+//! wait for that has an end, because the waiting thread may hold what the other one needs, as a
+//! library's constructor holds the loader's lock.
 //!
 //! Locks are taken in this order: lifecycle, sites, a recording's catalog, names, current recording.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use opscope_format::clock::Rate;
+use opscope_format::live::frames::Open;
 
 use super::lease::Private;
 use super::plan::Plan;
 use super::running::Session;
 use super::{Config, endings, environment};
+use crate::catalog::names;
 use crate::catalog::sites::{self, Site};
+use crate::os::{self, Guard, MayLock};
 use crate::record::mode::{self, Epoch, Flag, Mode};
-use crate::record::{Busy, recording};
-use crate::{ENABLED, Error, Report, os, vendor};
-use opscope_format::clock::Rate;
-use opscope_format::live::frames::Open;
+use crate::record::{Call, recording};
+use crate::{ENABLED, Error, Report, vendor};
 
 pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because this program was built with `--cfg opscope_off`"
@@ -24,14 +32,25 @@ pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because profiling is compiled out: build with `--features opscope/enable`"
 };
 
+/// How long a site waits for the start that the variables ask for.
+const SITES_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a start or a finish waits for another. That is longer than one with stalled outputs takes.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+
 pub(super) struct Lifecycle {
     pub(super) session: Option<Arc<Session>>,
-    /// The report of a recording whose finish gave an error in its place, or had no caller.
-    pub(super) unclaimed: Option<(Epoch, Report)>,
+    pub(super) unclaimed: Option<Unclaimed>,
     /// The last recording that was started for a measurement.
     pub(super) private: Option<(Epoch, Weak<Private>)>,
     /// In a forked child: what its first site starts, in place of what the variables ask for.
     inherited: Option<Config>,
+}
+
+/// The report of a recording whose finish gave an error in its place, or had no caller.
+pub(super) struct Unclaimed {
+    pub(super) epoch: Epoch,
+    pub(super) report: Report,
+    pub(super) failure: Option<Error>,
 }
 
 static LIFECYCLE: Mutex<Lifecycle> =
@@ -39,26 +58,26 @@ static LIFECYCLE: Mutex<Lifecycle> =
 
 /// The variables get one chance, and none after the program has started a recording itself.
 static ENVIRONMENT_SEEN: AtomicBool = AtomicBool::new(false);
+/// Whether a thread has given up waiting for that start. No other then waits.
+static HAS_SITE_GONE_ON: AtomicBool = AtomicBool::new(false);
+static IS_TURN_TAKEN: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn lock() -> MutexGuard<'static, Lifecycle> {
+/// It is held only for moments.
+pub(super) fn lock(_: MayLock) -> Guard<'static, Lifecycle> {
     os::lock(&LIFECYCLE)
 }
 
-/// For a thread that may hold the lock already.
-pub(super) fn try_lock() -> Option<MutexGuard<'static, Lifecycle>> {
-    match LIFECYCLE.try_lock() {
-        Ok(lifecycle) => Some(lifecycle),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
+/// The running session. A child whose fork ran no handlers has its parent's, and must leave that alone.
+pub(super) fn session(may_lock: MayLock) -> Option<Arc<Session>> {
+    lock(may_lock).session.clone().filter(|it| it.start.process.pid == std::process::id())
 }
 
-/// Registers a site. The caller is [`Busy`].
+/// Registers a site.
 #[cold]
-pub(crate) fn first_use(site: &'static Site) {
-    start_from_environment();
+pub(crate) fn first_use(site: &'static Site, may_lock: MayLock) {
+    start_from_environment(may_lock);
     let is_watched = vendor::is_attached();
-    sites::lock().register(site, is_watched);
+    sites::lock(may_lock).register(site, is_watched);
 }
 
 /// False if no recording runs, and the variables have had their chance to start one.
@@ -67,29 +86,32 @@ pub(crate) fn may_record() -> bool {
     !ENVIRONMENT_SEEN.load(Acquire) || super::is_recording()
 }
 
-/// Starts the recording that the variables ask for, the first time. The caller is [`Busy`].
+/// Starts the recording that the variables ask for, the first time.
 #[inline]
-pub(crate) fn start_from_environment() {
+pub(crate) fn start_from_environment(may_lock: MayLock) {
     #[cold]
-    fn start_once() {
+    fn start_once(may_lock: MayLock) {
         endings::watch_forks();
-        let mut lifecycle = lock();
-        let inherited = lifecycle.inherited.take();
-        if !ENVIRONMENT_SEEN.load(Relaxed)
-            && (inherited.is_some() || environment::asks_for_recording())
-        {
+        if lock(may_lock).inherited.is_none() && !environment::asks_for_recording() {
+            return ENVIRONMENT_SEEN.store(true, Release);
+        }
+        let patience = if HAS_SITE_GONE_ON.load(Relaxed) { Duration::ZERO } else { SITES_PATIENCE };
+        let Some(turn) = Turn::take(may_lock, patience) else {
+            return HAS_SITE_GONE_ON.store(true, Relaxed);
+        };
+        if !ENVIRONMENT_SEEN.load(Relaxed) {
+            let inherited = lock(may_lock).inherited.clone();
             let config = inherited.map_or_else(environment::read, Ok);
             let plan =
                 config.and_then(|config| Plan::new(&config).map_err(environment::blame_variable));
-            if let Err(error) = plan.and_then(|plan| lifecycle.begin(plan, true)) {
+            if let Err(error) = plan.and_then(|plan| turn.begin(plan, true)) {
                 os::say(format_args!("{error}; nothing is recorded"));
             }
+            turn.close_environment();
         }
-        // Threads that find it set go on to read the recording that was started.
-        ENVIRONMENT_SEEN.store(true, Release);
     }
     if !ENVIRONMENT_SEEN.load(Acquire) {
-        start_once();
+        start_once(may_lock);
     }
 }
 
@@ -99,17 +121,16 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
         hint_compiled_out();
         return Ok(None);
     }
-    let _busy = Busy::enter();
+    let call = Call::enter().ok_or(Error::AlreadyRunning)?;
     let plan = Plan::new(config)?;
     endings::watch_forks();
-    let mut lifecycle = lock();
-    if lifecycle.session.as_ref().is_some_and(|session| !session.is_automatic) {
+    let turn = Turn::take(call.may_lock(), PATIENCE).ok_or(Error::AlreadyRunning)?;
+    if session(call.may_lock()).is_some_and(|session| !session.is_automatic) {
         return Err(Error::AlreadyRunning);
     }
-    lifecycle.end_unattended();
-    let epoch = lifecycle.begin(plan, false)?;
-    lifecycle.inherited = None;
-    ENVIRONMENT_SEEN.store(true, Release);
+    turn.end_unattended();
+    let epoch = turn.begin(plan, false)?;
+    turn.close_environment();
     Ok(Some(epoch))
 }
 
@@ -120,69 +141,118 @@ pub(super) fn hint_compiled_out() {
     }
 }
 
-/// Finishes a session that has been detached.
-///
-/// A thread that is preempted while it closes a scope has counted the call and still shows it as
-/// open. Only short scopes close often enough for that, so they get a moment to end.
-pub(super) fn finish(session: &Session) -> (Report, Result<(), Error>) {
-    const YOUNG_NS: u64 = 1_000_000_000;
-    let (recording, this_thread) = (&session.recording, os::thread_id());
-    let now = recording.anchor();
-    let young_from = now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
-    let may_be_closing = |scope: &Open| {
-        scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id != this_thread)
-    };
-    for _ in (0..50).take_while(|_| recording.open_scopes().iter().any(may_be_closing)) {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    session.finish()
-}
+/// The right to start or to finish a recording, which one thread has at a time.
+pub(super) struct Turn(pub(super) MayLock);
 
-impl Lifecycle {
-    pub(super) fn begin(&mut self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
+impl Turn {
+    pub(super) fn take(may_lock: MayLock, patience: Duration) -> Option<Self> {
+        let began = Instant::now();
+        while IS_TURN_TAKEN.swap(true, Acquire) {
+            if began.elapsed() >= patience {
+                return None;
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Some(Self(may_lock))
+    }
+
+    pub(super) fn is_taken() -> bool {
+        IS_TURN_TAKEN.load(Acquire)
+    }
+
+    /// Threads that find the variables seen go on to read the recording that was started.
+    fn close_environment(&self) {
+        lock(self.0).inherited = None;
+        ENVIRONMENT_SEEN.store(true, Release);
+    }
+
+    pub(super) fn begin(&self, plan: Plan, is_automatic: bool) -> Result<Epoch, Error> {
         let session = Session::open(plan, is_automatic)?;
-        crate::catalog::names::renew_allowance();
+        names::renew_allowance();
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.
         if !is_automatic && Mode::now().is_paused() {
             super::resume();
         }
+        let mut lifecycle = lock(self.0);
         mode::set(Flag::Skipping, session.advance(0));
-        recording::switch(Some(Arc::clone(&session.recording)));
-        sites::lock().switch(Some(Arc::clone(&session.recording.filter)));
-        let epoch = session.recording.epoch;
-        (self.session, self.unclaimed) = (Some(session), None);
-        Ok(epoch)
+        recording::switch(self.0, Some(Arc::clone(&session.recording)));
+        sites::lock(self.0).switch(Some(Arc::clone(&session.recording.filter)));
+        (lifecycle.session, lifecycle.unclaimed) = (Some(Arc::clone(&session)), None);
+        drop(lifecycle);
+        if HAS_SITE_GONE_ON.swap(false, Relaxed) {
+            session.warn_once(
+                "the recording was slow to start, and lacks what other threads did meanwhile",
+            );
+        }
+        Ok(session.recording.epoch)
     }
 
+    /// Stops the sites and finishes the running recording, if `is_meant` accepts its epoch.
+    ///
+    /// A thread that is preempted while it closes a scope has counted the call and still shows it as
+    /// open. Only short scopes close often enough for that, so they get a moment to end.
+    pub(super) fn finish(&self, is_meant: impl FnOnce(Epoch) -> bool) -> Option<Unclaimed> {
+        const YOUNG_NS: u64 = 1_000_000_000;
+        session(self.0).filter(|it| is_meant(it.recording.epoch))?;
+        let session = lock(self.0).detach(self.0)?;
+        let (recording, this_thread) = (&session.recording, os::thread_id());
+        let now = recording.anchor();
+        let young_from =
+            now.ticks.saturating_sub(Rate::between(recording.start, now).ticks(YOUNG_NS));
+        let may_be_closing = |scope: &Open| {
+            scope.start >= young_from && scope.thread.is_some_and(|thread| thread.id != this_thread)
+        };
+        for _ in (0..50).take_while(|_| recording.open_scopes().iter().any(may_be_closing)) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (report, outcome) = session.finish();
+        Some(Unclaimed { epoch: recording.epoch, report, failure: outcome.err() })
+    }
+
+    /// Finishes the recording with no caller to take the report or an error.
+    pub(super) fn end_unattended(&self) {
+        if let Some(finished) = self.finish(|_| true) {
+            finished.failure.iter().for_each(os::say);
+            lock(self.0).unclaimed = Some(finished);
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        IS_TURN_TAKEN.store(false, Release);
+    }
+}
+
+impl Lifecycle {
     /// Stops the sites, and gives the session without finishing it.
-    pub(super) fn detach(&mut self) -> Option<Arc<Session>> {
+    fn detach(&mut self, may_lock: MayLock) -> Option<Arc<Session>> {
         let session = self.session.take()?;
-        sites::lock().switch(None);
-        recording::switch(None);
+        sites::lock(may_lock).switch(None);
+        recording::switch(may_lock, None);
         Some(session)
     }
 
     /// Leaves the parent's recording. If that has a live folder, the next site starts one of this process's own.
-    pub(super) fn leave_in_forked_child(&mut self) {
-        let session = self.detach();
+    pub(super) fn leave_in_forked_child(&mut self, may_lock: MayLock) {
+        let session = self.detach(may_lock);
         if let Some(config) = session.as_ref().and_then(|session| session.for_children.clone()) {
             self.inherited = Some(config);
-            sites::lock().forget_all();
+            sites::lock(may_lock).forget_all();
             ENVIRONMENT_SEEN.store(false, Relaxed);
         }
         // Its threads are gone and its files are the parent's, so none of it may ever be dropped.
         std::mem::forget(session);
-        crate::catalog::names::set_black_box(None);
+        names::set_black_box(None);
         self.unclaimed = None;
+        // So is any thread that was starting or finishing a recording.
+        [&IS_TURN_TAKEN, &HAS_SITE_GONE_ON].into_iter().for_each(|flag| flag.store(false, Relaxed));
     }
+}
 
-    /// Finishes the recording with no caller to take the report or an error.
-    pub(super) fn end_unattended(&mut self) {
-        if let Some(session) = self.detach() {
-            let (report, outcome) = finish(&session);
-            outcome.unwrap_or_else(os::say);
-            self.unclaimed = Some((session.recording.epoch, report));
-        }
-    }
+/// For a child whose fork could take no lock. It records nothing.
+pub(super) fn switch_off_in_forked_child() {
+    mode::switch_off();
+    ENVIRONMENT_SEEN.store(true, Relaxed);
 }

@@ -22,10 +22,11 @@ mod traces;
 pub use config::Config;
 pub(crate) use control::memory;
 pub use control::{
-    Profiler, begin_trace, dump, end_trace, is_recording, pause, report, resume, step,
-    switch_trace, take_report,
+    Profiler, begin_trace, dump, end_trace, failure_of_last_finish, is_recording, pause, report,
+    resume, step, switch_trace, take_report,
 };
 pub(crate) use devices::driver_usage;
+pub(crate) use endings::watch_forks;
 pub(crate) use lease::Lease;
 pub(crate) use lifecycle::{first_use, may_record, start_from_environment};
 pub use options::{parse_switch, parse_time, set_option};

@@ -1,12 +1,16 @@
-//! The thread that keeps a recording's reports recent, and serves its live folder.
+//! The thread that keeps a recording's reports recent, serves its live folder, and finishes
+//! it for a thread that exits from inside the profiler.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::endings;
 use super::running::Session;
-use crate::os::{self, Usage};
+use crate::os::{self, MayLock, Usage};
 use crate::record::Busy;
 
 /// The least time between two reports.
@@ -14,8 +18,11 @@ pub(super) const PERIOD: Duration = Duration::from_secs(1);
 /// The wait after a report is at least this many times the CPU time that it took. That leaves a
 /// quarter of the thread's 1% of a core for the folder's chores.
 const WAIT_FACTOR: u32 = 133;
-/// How often a live folder gets a heartbeat, and is checked for a request.
+/// How often the thread looks for such an exit, and gives a live folder its heartbeat and a check for a request.
 const BEAT: Duration = Duration::from_millis(100);
+
+/// The process in which there is one, or zero.
+static RUNS_IN: AtomicU32 = AtomicU32::new(0);
 
 pub(super) struct PeriodicThread {
     /// Dropping it ends the thread.
@@ -27,18 +34,24 @@ pub(super) struct PeriodicThread {
 impl PeriodicThread {
     pub(super) fn spawn(session: &Arc<Session>) -> std::io::Result<Self> {
         let ((stop, stopped), (has_started, started)) = (mpsc::channel(), mpsc::channel());
-        let (beat, session) =
-            (session.folder.as_ref().map_or(Duration::MAX, |_| BEAT), Arc::downgrade(session));
+        let session = Arc::downgrade(session);
         let work = move || {
-            Busy::for_good();
+            let may_lock = Busy::for_good();
             let _ = has_started.send(());
-            run(&session, beat, &stopped);
+            run(&session, may_lock, &stopped);
         };
         let builder = std::thread::Builder::new().name("opscope-reports".to_owned());
-        Ok(Self { stop, started, thread: os::with_signals_blocked(|| builder.spawn(work))? })
+        let thread = os::with_signals_blocked(|| builder.spawn(work))?;
+        RUNS_IN.store(std::process::id(), Relaxed);
+        Ok(Self { stop, started, thread })
+    }
+
+    pub(super) fn is_running() -> bool {
+        RUNS_IN.load(Relaxed) == std::process::id()
     }
 
     pub(super) fn stop(self) {
+        RUNS_IN.store(0, Relaxed);
         drop(self.stop);
         // In a forked child, a new thread can wait for ever on a lock of the standard library's.
         let has_started = self.started.recv_timeout(PERIOD).is_ok();
@@ -48,13 +61,15 @@ impl PeriodicThread {
     }
 }
 
-fn run(session: &Weak<Session>, beat: Duration, stopped: &Receiver<()>) {
+fn run(session: &Weak<Session>, may_lock: MayLock, stopped: &Receiver<()>) {
     let (mut period, mut due) = (PERIOD, Instant::now() + PERIOD);
     let wait = |due: Instant| {
-        stopped.recv_timeout(due.saturating_duration_since(Instant::now()).min(beat))
+        stopped.recv_timeout(due.saturating_duration_since(Instant::now()).min(BEAT))
     };
     while wait(due) == Err(RecvTimeoutError::Timeout) {
-        let Some(session) = session.upgrade() else { return };
+        // It must not wait: a thread that has the turn may be waiting for this one to end.
+        endings::finish_if_wanted(may_lock, Duration::ZERO);
+        let Some(session) = session.upgrade().filter(|it| !it.is_finished()) else { return };
         session.serve_folder();
         if Instant::now() >= due {
             period =

@@ -191,13 +191,16 @@ impl Session {
         mut empty: Report,
     ) -> Result<(), Error> {
         if let Some(file) = trace {
-            self.begin_own(&mut os::lock(&self.tracing), file, self.recording.start.ticks)?;
+            self.begin_own(&mut os::lock(&self.tracing), file, Some(self.recording.start.ticks))?;
         }
         let mut outputs = os::lock(&self.outputs);
         let Some(outputs) = outputs.as_mut() else { return Ok(()) };
         empty.warnings.clone_from(&os::lock(&self.warnings));
         // The first periodic report says so if this fails.
         let _ = self.write_to_folder(outputs, &empty);
+        if self.folder.is_some() || outputs.file.is_some() || self.recording.has_trace() {
+            os::keep_reserve();
+        }
         if self.folder.is_some() || outputs.file.as_ref().is_some_and(ReportFile::is_rewritable) {
             match PeriodicThread::spawn(self) {
                 Ok(thread) => *os::lock(&self.periodic_thread) = Some(thread),
@@ -216,10 +219,15 @@ impl Session {
     }
 
     fn release(&self, removes_black_box: bool) {
+        os::release_reserve();
         names::set_black_box(None);
         self.recording.black_box.iter().for_each(|it| it.close(removes_black_box));
         self.recording.release();
         devices::set_ledger_open(false);
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.unless_finished(|_| ()).is_none()
     }
 
     /// Runs `action` wholly before the finish, or not at all.

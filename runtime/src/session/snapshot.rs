@@ -9,7 +9,7 @@ use opscope_format::record::ArgsWriter;
 use opscope_format::totals::Totals;
 
 use crate::catalog::{NameId, PathId, sites};
-use crate::record::{Recording, counters};
+use crate::record::{Recording, counters, recording};
 use crate::report::{CounterRow, UnreachedSite};
 use crate::{Report, limits};
 
@@ -89,6 +89,10 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
         (
             &incidents.ignored_updates,
             "updates were ignored, because their counters were made past the limits on run-time names".to_owned(),
+        ),
+        (
+            &recording::SKIPPED_IN_HANDLERS,
+            "calls in signal handlers were left out, because the signal had interrupted the allocator and they needed memory".to_owned(),
         ),
         (
             &incidents.abandoned_scopes,

@@ -51,34 +51,27 @@ impl Session {
         }
         let file = self.open_trace(path)?;
         self.end_capture(&mut tracing);
-        self.devices.flush();
-        self.begin_own(&mut tracing, file, self.begin_trace_period())
+        self.begin_own(&mut tracing, file, None)
     }
 
     pub(super) fn begin_own(
         &self,
         tracing: &mut Tracing,
         file: TraceFile,
-        now: u64,
+        start: Option<u64>,
     ) -> Result<(), Error> {
         let path = file.absolute_path();
-        self.begin_in(file, now)?;
+        self.begin_in(file, start)?;
         (*tracing, *os::lock(&self.latest_own_trace)) = (Tracing::Own, path);
         self.has_own_trace.store(true, Relaxed);
         Ok(())
     }
 
-    /// Gives the tick at which the period begins.
-    fn begin_trace_period(&self) -> u64 {
-        let mut periods = os::lock(&self.periods);
-        periods.add(&self.totals(true));
-        let now = self.recording.anchor();
-        periods.trace.get_or_insert_default().end(now.ns, self.recording.lost());
-        now.ticks
-    }
-
-    fn begin_in(&self, file: TraceFile, now: u64) -> Result<(), Error> {
-        let beginning = beginning(&self.recording, file, now);
+    /// `start` is the recording's first tick, for the trace that begins with it.
+    fn begin_in(&self, file: TraceFile, start: Option<u64>) -> Result<(), Error> {
+        self.devices.flush();
+        let beginning =
+            beginning(&self.recording, file, start.unwrap_or_else(|| self.recording.clock.now()));
         match self.writer.get() {
             Some(writer) => writer.begin(beginning)?,
             None => {
@@ -91,7 +84,16 @@ impl Session {
                 self.writer.get_or_init(|| writer);
             }
         }
+        let mut periods = os::lock(&self.periods);
         self.recording.set_has_trace(true);
+        // The file's report begins as close to its events as it can.
+        if start.is_none() {
+            periods.add(&self.totals(true));
+            periods
+                .trace
+                .get_or_insert_default()
+                .end(self.recording.anchor().ns, self.recording.lost());
+        }
         Ok(())
     }
 
@@ -127,8 +129,6 @@ impl Session {
         self.devices.flush();
         self.recording.set_has_trace(false);
         *tracing = Tracing::Off;
-        // The end reports any failure again.
-        let _ = writer.flush();
         let ending = self.end_trace_period();
         os::lock(&self.periods).trace = None;
         writer.end(ending)
@@ -150,11 +150,12 @@ impl Session {
     pub(super) fn serve_folder(&self) {
         let Some(folder) = &self.folder else { return };
         if let Some(black_box) = &self.recording.black_box {
+            black_box.keep_lock();
             let now = self.recording.anchor();
             black_box.beat(now.ticks, Rate::between(self.recording.start, now));
         }
         // A switch may wait long for its file, and the heartbeat must go on meanwhile.
-        let Ok(mut tracing) = self.tracing.try_lock() else { return };
+        let Some(mut tracing) = os::try_lock(&self.tracing) else { return };
         if matches!(*tracing, Tracing::Capture { until, .. } if Instant::now() >= until) {
             self.end_capture(&mut tracing);
         }
@@ -183,8 +184,7 @@ impl Session {
     ) -> Result<(), Error> {
         let claimed = Claimed::create_private(path).map_err(|cause| Error::output(path, cause))?;
         let file = TraceFile::new(claimed, Layout::default())?;
-        self.devices.flush();
-        self.begin_in(file, self.begin_trace_period())?;
+        self.begin_in(file, None)?;
         let until = Instant::now() + Duration::from_millis(request.ms.min(MOST_CAPTURE_MS));
         *tracing = Tracing::Capture { request, until };
         Ok(())

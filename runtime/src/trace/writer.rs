@@ -140,7 +140,11 @@ impl Writer {
 fn poll(reply: &Reply) -> Option<Result<(), Error>> {
     let is_dropped = || Arc::strong_count(reply) == 1;
     let is_pending = |outcome: &mut Option<_>| outcome.is_none() && !is_dropped();
-    let waited = reply.1.wait_timeout_while(os::lock(&reply.0), limits::STALL_STEP, is_pending);
+    let waited = reply.1.wait_timeout_while(
+        reply.0.lock().unwrap_or_else(PoisonError::into_inner),
+        limits::STALL_STEP,
+        is_pending,
+    );
     let mut outcome = waited.unwrap_or_else(PoisonError::into_inner).0;
     outcome.take().or(is_dropped().then_some(Ok(())))
 }

@@ -132,7 +132,7 @@ impl WriterThread {
     }
 
     pub(super) fn run(mut self, inbox: &Receiver<(Request, Reply)>, period: Duration) {
-        Busy::for_good();
+        let _ = Busy::for_good();
         let recording = Arc::clone(&self.recording);
         let (pool, is_ring) = (&recording.pool, recording.pool.on_full() == OnFull::Ring);
         self.flush();
@@ -164,6 +164,10 @@ impl WriterThread {
                 }
                 was_asked = true;
             }
+            if self.is_between_traces() {
+                // A thread that has yet to see the end may be waiting for a chunk.
+                pool.drain(&mut self);
+            }
             let is_due = time_left(flushed).is_zero();
             if !was_asked && has_work(&self) && (is_due || !is_ring) {
                 if is_due {
@@ -194,7 +198,17 @@ impl WriterThread {
             Request::Change(change) => {
                 let (ending, beginning) = *change;
                 let outcome = match ending {
-                    Some(ending) => self.end(ending),
+                    Some(mut ending) => {
+                        if beginning.is_none() {
+                            // A scope that has ended since the list was made is drawn whole.
+                            let still_open = self.recording.open_scopes();
+                            ending.open.retain(|it| {
+                                still_open.binary_search_by_key(&it.order(), Open::order).is_ok()
+                            });
+                            pool.drain(self);
+                        }
+                        self.end(ending)
+                    }
                     None => {
                         // Threads may have closed a few scopes before they saw that the last trace had ended.
                         pool.drain(self);

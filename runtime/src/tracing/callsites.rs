@@ -8,6 +8,7 @@ use wildmatch::WildMatch;
 use crate::catalog::names::DEFAULT_DOMAIN;
 use crate::catalog::sites::{self, Reached, Site, SiteKind};
 use crate::catalog::{NameId, Table};
+use crate::os::MayLock;
 use crate::record::Busy;
 use crate::session;
 
@@ -19,8 +20,13 @@ const PROBES: usize = 16;
 static SCOPES: Table<&'static Site> = Table::new();
 
 /// Gives the name by which [`scope`] finds the site.
-pub(super) fn make_scope(sites: &mut Reached, domain: &str, name: &str) -> NameId {
-    let site = sites.run_time(SiteKind::Scope, domain, name);
+pub(super) fn make_scope(
+    sites: &mut Reached,
+    may_lock: MayLock,
+    domain: &str,
+    name: &str,
+) -> NameId {
+    let site = sites.run_time(may_lock, SiteKind::Scope, domain, name);
     let name = site.id().unwrap_or(NameId::TOO_MANY_NAMES);
     SCOPES.insert(name.0, site);
     name
@@ -71,14 +77,15 @@ impl Callsites {
 
     #[cold]
     fn add(&self, metadata: &Metadata<'_>, address: usize) -> Option<Callsite> {
-        let _busy = Busy::enter()?;
+        let busy = Busy::enter()?;
+        let may_lock = busy.may_lock();
         // It also makes the catalog's locks safe across a fork.
-        session::start_from_environment();
+        session::start_from_environment(may_lock);
         let domain = Some(metadata.target()).filter(|it| !it.is_empty()).unwrap_or(DEFAULT_DOMAIN);
-        let mut sites = sites::lock();
+        let mut sites = sites::lock(may_lock);
         let site = match metadata.is_span() {
-            true => scope(make_scope(&mut sites, domain, metadata.name()))?,
-            false => sites.run_time(SiteKind::Marker, domain, metadata.name()),
+            true => scope(make_scope(&mut sites, may_lock, domain, metadata.name()))?,
+            false => sites.run_time(may_lock, SiteKind::Marker, domain, metadata.name()),
         };
         let is_numbered = self.numbered.iter().any(|glob| glob.matches(metadata.name()));
         let callsite = Callsite { address, site, name: site.id()?, is_numbered };

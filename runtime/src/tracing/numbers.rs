@@ -27,14 +27,14 @@ impl Numbers {
     /// The lowest free number, and the name with it. Inside the profiler no lock may be taken, so
     /// a span that is made there gets none.
     pub(super) fn take(&self, family: NameId) -> Option<(NameId, Number)> {
-        let _busy = Busy::enter()?;
-        let (mut sites, mut families) = (sites::lock(), os::lock(&self.0));
+        let busy = Busy::enter()?;
+        let (mut sites, mut families) = (sites::lock(busy.may_lock()), os::lock(&self.0));
         let members = families.entry(family).or_default();
         let index = members.iter().position(|member| !member.is_taken).unwrap_or(members.len());
         if index == members.len() && index < limits::SPAN_NUMBERS {
             let plain = family.lasting();
             let name = format!("{}[{index}]", plain.name);
-            let name = callsites::make_scope(&mut sites, plain.domain, &name);
+            let name = callsites::make_scope(&mut sites, busy.may_lock(), plain.domain, &name);
             members.push(Member { name, is_taken: false });
         }
         let member = members.get_mut(index)?;
@@ -43,8 +43,8 @@ impl Numbers {
     }
 
     pub(super) fn give_back(&self, Number { family, index }: Number) {
-        let Some(_busy) = Busy::enter() else { return };
-        let (_sites, mut families) = (sites::lock(), os::lock(&self.0));
+        let Some(busy) = Busy::enter() else { return };
+        let (_sites, mut families) = (sites::lock(busy.may_lock()), os::lock(&self.0));
         if let Some(member) = families.get_mut(&family).and_then(|it| it.get_mut(index as usize)) {
             member.is_taken = false;
         }

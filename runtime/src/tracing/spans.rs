@@ -3,9 +3,9 @@
 //! The registry's extensions cost a span an allocation, and each entry four atomic updates. So
 //! spans stand in a table of the layer's own, and only those that find no room go there.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard};
 
 use tracing_core::Subscriber;
 use tracing_core::span::Id;
@@ -57,7 +57,7 @@ impl Span {
     }
 
     #[inline]
-    pub(super) fn fields(&self) -> MutexGuard<'_, ArgsWriter> {
+    pub(super) fn fields(&self) -> os::Guard<'_, ArgsWriter> {
         if !self.has_fields() {
             self.has_fields.store(true, Relaxed);
         }

@@ -1,6 +1,8 @@
 //! The scenarios by name, and the simplest of them.
 
+mod chaos;
 mod endings;
+mod hostile;
 mod limits;
 mod outputs;
 mod process;
@@ -48,6 +50,15 @@ pub fn run() {
         "fork" => process::fork(),
         "spawn" => process::spawn(&argument),
         "plug_in" => process::plug_in(&argument),
+        "daemon" => hostile::daemon(),
+        "exit_in_handler" => hostile::exit_in_handler(&argument),
+        "sites_in_handler" => hostile::sites_in_handler(),
+        "allocator_with_objects" => hostile::allocator_with_objects(),
+        "slow_finish" => hostile::slow_finish(),
+        "constructor" => hostile::constructor(&argument),
+        "tampered" => hostile::tampered(&argument),
+        "chaos" => chaos::run(argument.parse().unwrap()),
+        "options" => options(),
         other => panic!("no scenario {other:?}"),
     }
 }
@@ -56,6 +67,16 @@ fn plain() {
     ops(10);
     profile_scope!("load", domain = "io");
     marker!("loaded");
+}
+
+/// Three steps, each with a long call and a short one.
+fn options() {
+    for n in 0..3 {
+        op();
+        profile_scope!("long", args(n));
+        std::thread::sleep(std::time::Duration::from_millis(210));
+        opscope::step();
+    }
 }
 
 fn from_env() {

@@ -1,7 +1,6 @@
 //! What MXNet's profiler remembers between calls, and the recordings that it asks the owner for.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::path::PathBuf;
 
 use opscope::report::Memory;
@@ -215,8 +214,7 @@ impl State {
         const MOST_WARNINGS: usize = 64;
         let printed = &mut self.printed_warnings;
         if printed.len() < MOST_WARNINGS && printed.insert(warning.to_owned()) {
-            // There is nowhere to report that stderr is closed.
-            let _ = writeln!(std::io::stderr(), "opscope: {}", layout::printable(warning));
+            opscope::__private::say(warning);
         }
     }
 

@@ -38,6 +38,10 @@ impl Lane {
             .is_some_and(|Loan { chunk, .. }| self.position.words() + words <= chunk.words.len())
     }
 
+    pub(crate) fn would_get_none(&self, pool: &Pool) -> bool {
+        self.loan.is_none() && pool.is_exhausted()
+    }
+
     /// Trades the chunk for one with room for `words`. Gives false if the policy allows none.
     pub(crate) fn renew(&mut self, pool: &Pool, words: usize) -> bool {
         self.loan = pool.exchange(self.loan.take(), words, self.thread);

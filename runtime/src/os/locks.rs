@@ -1,0 +1,87 @@
+//! Locks that a thread can tell that it holds.
+//!
+//! The program's code can run while a thread is inside the profiler: an allocator, a signal handler,
+//! or the expression of an argument. If that code calls opscope, the thread may already hold the lock
+//! that the call needs. So the locks that the public functions reach first are given only against a
+//! [`MayLock`]. The others lie behind a recorder or a session, which take one to get.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicUsize, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+thread_local! {
+    /// Atomic, because a signal handler on this thread may read it.
+    static HELD: AtomicUsize = const { AtomicUsize::new(0) };
+}
+
+/// Proof that this thread held none of the profiler's locks when it entered, and is marked `Busy`.
+#[derive(Clone, Copy)]
+pub(crate) struct MayLock(PhantomData<*const ()>);
+
+impl MayLock {
+    /// For `Busy` alone, which has marked the thread.
+    #[inline]
+    pub(crate) fn of_busy_thread() -> Self {
+        Self(PhantomData)
+    }
+}
+
+pub(crate) fn holds_any_lock() -> bool {
+    HELD.with(|held| held.load(Relaxed)) > 0
+}
+
+/// Counts one lock as held, from before it is taken until after it is released.
+struct Counted;
+
+impl Counted {
+    #[inline]
+    fn new() -> Self {
+        HELD.with(|held| held.store(held.load(Relaxed) + 1, Relaxed));
+        compiler_fence(SeqCst);
+        Self
+    }
+}
+
+impl Drop for Counted {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        HELD.with(|held| held.store(held.load(Relaxed) - 1, Relaxed));
+    }
+}
+
+pub(crate) struct Guard<'a, T> {
+    guard: MutexGuard<'a, T>,
+    _counted: Counted,
+}
+
+/// Locks without regard to poison: the profiler never panics in its host.
+#[inline]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Guard<'_, T> {
+    let _counted = Counted::new();
+    Guard { guard: mutex.lock().unwrap_or_else(PoisonError::into_inner), _counted }
+}
+
+/// Gives nothing if the lock is held, or is poisoned.
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Guard<'_, T>> {
+    let _counted = Counted::new();
+    Some(Guard { guard: mutex.try_lock().ok()?, _counted })
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
