@@ -36,7 +36,7 @@ fn an_exit_from_a_handler_that_interrupted_a_counter_finishes_the_recording() {
 #[test]
 fn an_exit_from_a_handler_never_waits_for_ever_and_says_what_it_left() {
     std::thread::scope(|scope| {
-        for work in ["task", "report"].repeat(4) {
+        for work in ["task", "report", "malloc"].repeat(4) {
             scope.spawn(move || {
                 let ended = scenario(&["exit_in_handler", work])
                     .env("OPSCOPE_REPORT", "report.json")

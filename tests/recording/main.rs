@@ -1,5 +1,6 @@
 //! Recording within one process.
 
+mod collisions;
 mod control;
 mod counters;
 mod custom;

@@ -205,3 +205,15 @@ pub extern "C" fn opscope_mark(
         Ok(())
     })
 }
+
+/// Has the loader register the fork handlers, before the program can register its own.
+#[cfg(target_os = "linux")]
+#[used]
+// SAFETY: the section holds pointers to functions of this type, and this one only registers handlers.
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        handles::watch_forks();
+    }
+    at_load
+};

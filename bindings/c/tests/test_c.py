@@ -125,6 +125,10 @@ def test_each_interface_finishes_only_its_own_recording(build, strict):
     assert [it["name"] for it in strict.events("profile.json") if it["ph"] == "X"] == ["by_mxnet"]
 
 
+def test_a_forked_child_may_use_handles_that_were_in_use(build):
+    assert run(build(HERE / "forks.c", "-D_XOPEN_SOURCE=700")) == ""
+
+
 def test_misuse_is_an_error_and_harms_no_memory(build, strict):
     report = strict.loads(run(*with_memory_checked(build, HERE / "misuse.c")))
     assert counts(report) == {"outer": 1, "inner": 1, "task": 1, "churn": 2000}

@@ -459,3 +459,21 @@ def test_a_task_that_is_collected_stops():
     run()
     profiler.Domain("Dom").new_task("dropped").start()
     assert counts() == {("Dom", "dropped"): 1}
+
+
+def test_a_dump_raises_when_its_finish_fails(script):
+    source = """
+        import os, shutil
+        import opscope
+        from opscope import profiler
+        os.mkdir("out")
+        profiler.set_config(filename="out/trace.json")
+        profiler.set_state("run")
+        with opscope.scope("work"):
+            shutil.rmtree("out")
+        try:
+            profiler.dump()
+        except OSError as error:
+            print(error)
+    """
+    assert "out/trace.json" in script(source).stdout

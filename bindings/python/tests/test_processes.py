@@ -120,3 +120,32 @@ def test_spawned_workers_that_are_joined_write_their_reports(script):
     script(source, OPSCOPE_REPORT="report-{pid}.json")
     reports = [opscope.Report.from_json(it.read_text()) for it in Path().glob("report-*.json")]
     assert sum(reports).row("work")["count"] == 8
+
+
+def test_a_trace_may_be_begun_and_ended_in_a_running_recording(strict):
+    with opscope.profile(dir="live") as p:
+        with opscope.scope("before"):
+            pass
+        opscope.begin_trace("part.json")
+        with pytest.raises(RuntimeError, match="already"):
+            opscope.begin_trace("other.json")
+        with opscope.scope("during"):
+            pass
+        opscope.end_trace()
+        with opscope.scope("after"):
+            pass
+    assert [it["name"] for it in strict.events("part.json") if it["ph"] == "X"] == ["during"]
+    (left,) = Path("live").glob("*.live.json")
+    assert len(p.report.rows) == len(json.loads(left.read_text())["rows"]) == 3
+
+
+def test_a_killed_script_leaves_its_calls_in_the_live_folder(script):
+    script("""
+        import os, signal, opscope
+        with opscope.profile(dir="live"):
+            if os.fork() == 0:
+                with opscope.scope("in_worker"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+            assert os.wait()[1] == signal.SIGKILL
+    """)
+    assert any(b"in_worker" in box.read_bytes() for box in Path("live").glob("*.box"))

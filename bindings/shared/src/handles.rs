@@ -5,8 +5,8 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use crossbeam_utils::atomic::AtomicCell;
@@ -60,18 +60,47 @@ static SLOTS: boxcar::Vec<Slot> = boxcar::Vec::new();
 static FREE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// Every lock here, held across a fork. The child then finds each free, and each object whole.
-type HeldForFork = (Vec<MutexGuard<'static, Held>>, MutexGuard<'static, Vec<usize>>);
+type HeldForFork = (Vec<MutexGuard<'static, Held>>, MutexGuard<'static, Vec<usize>>, Inside);
 
 thread_local! {
     /// Without a destructor, since a thread may fork while it ends.
     static HELD_FOR_FORK: Cell<Option<ManuallyDrop<HeldForFork>>> = const { Cell::new(None) };
+    /// Atomic, because a signal handler on this thread may read it.
+    static IS_INSIDE: AtomicBool = const { AtomicBool::new(false) };
 }
 
-fn watch_forks() {
+/// Marks this thread while it may hold a lock here. A signal handler, an exit from one, or the program's
+/// allocator can call in meanwhile, and must not wait for that lock.
+struct Inside;
+
+impl Inside {
+    #[inline]
+    fn enter() -> Result<Self> {
+        if IS_INSIDE.with(|it| it.load(Relaxed)) {
+            return Err(Error::State("this call has interrupted another that uses a handle"));
+        }
+        IS_INSIDE.with(|it| it.store(true, Relaxed));
+        compiler_fence(SeqCst);
+        Ok(Self)
+    }
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        IS_INSIDE.with(|it| it.store(false, Relaxed));
+    }
+}
+
+/// The earlier this is called, the better: handlers that the program registers later run before ours,
+/// so a fork takes the program's locks first, as its other threads do.
+pub fn watch_forks() {
     extern "C" fn before() {
+        let Ok(inside) = Inside::enter() else { return };
         let free = lock(&FREE);
         let slots = SLOTS.iter().map(|(_, slot)| lock(&slot.held)).collect();
-        HELD_FOR_FORK.set(Some(ManuallyDrop::new((slots, free))));
+        HELD_FOR_FORK.set(Some(ManuallyDrop::new((slots, free, inside))));
     }
     extern "C" fn after() {
         drop(HELD_FOR_FORK.take().map(ManuallyDrop::into_inner));
@@ -90,6 +119,7 @@ fn slot(handle: usize) -> Option<&'static Slot> {
 /// Gives the object a handle, which is never zero.
 pub fn create(object: Object) -> Result<usize> {
     watch_forks();
+    let _inside = Inside::enter()?;
     let mut free = lock(&FREE);
     let handle = match free.pop() {
         Some(handle) => handle,
@@ -118,6 +148,7 @@ fn with_slot<R>(
     if handle == 0 {
         return Err(Error::State("the handle is null"));
     }
+    let _inside = Inside::enter()?;
     match slot(handle).map(|slot| (slot, lock(&slot.held))) {
         Some((slot, mut held)) if held.0 == handle && held.1.is_some() => action(slot, &mut held.1),
         _ => Err(Error::State("the handle has been destroyed, or was never one")),
@@ -163,6 +194,7 @@ pub fn destroy(handle: usize) -> Result<Option<Object>> {
     })?;
     // A slot whose generations have run out is not used again.
     if let Some(next) = handle.checked_add(GENERATION).filter(|_| object.is_some()) {
+        let _inside = Inside::enter()?;
         lock(&FREE).push(next);
     }
     Ok(object)

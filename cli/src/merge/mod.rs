@@ -40,7 +40,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let output = Output::new(Some(&options.output), &options.files)?;
     if let Some(other @ ("opscope" | "pftrace" | "parquet")) = output.extension().as_deref() {
-        let advice = "`opscope export` writes .pftrace and .parquet";
+        let advice = "`opscope export` writes .opscope, .pftrace and .parquet";
         tell("warning", &format!("the output is JSON, though its name ends in .{other}: {advice}"));
     }
     let sources = distinct_sources(&options.files, FolderAs::TracesIfAny)?

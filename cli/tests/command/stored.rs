@@ -115,3 +115,21 @@ fn a_native_trace_of_version_1_holds_its_report_and_every_event() {
     );
     assert_eq!(["i", "C", "s"].map(|phase| exported.phase(phase).count()), [6, 6, 4]);
 }
+
+/// Its process wrote five calls of `op` to the trace, made two more, and was killed.
+#[test]
+fn a_live_folder_of_version_1_gives_every_call_and_what_was_open() {
+    let folder = Folder::with(&[]);
+    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/live-v1");
+    for file in std::fs::read_dir(stored).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), folder.path("").join(file.file_name())).unwrap();
+    }
+    let report = read(folder.ok("report . -f json"));
+    let op = report.row("op").unwrap();
+    assert_eq!((op.count, op.total_ns, op.self_ns, report.rows.len()), (7, 177_183, 172_875, 5));
+    let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.depth, it.age_ns)));
+    assert_eq!(open, [("outer", 0, 4_432_554), ("inner \"scope\"", 1, 0)]);
+    let trace = opscope_tests::Trace::parse(folder.ok("export . -o -").into_bytes());
+    let numbers = trace.named("op").filter_map(|span| span["args"]["n"].as_u64());
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=7));
+}

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::ledger::{self, Device};
 use crate::record::Busy;
@@ -17,6 +17,15 @@ const RETRIES: usize = 4;
 
 /// The threshold of the allocator that has tracked a block, or the greatest value.
 static THRESHOLD: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Only zeroed allocations set this, so that the others are spared the check.
+static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program's allocations go through a [`TrackingAllocator`].
+pub(crate) fn is_installed() -> bool {
+    std::hint::black_box(vec![0_u8; 1]);
+    HAS_BEEN_CALLED.load(Relaxed)
+}
 
 /// The size from which the host's blocks are tracked, if any are. The ledger must be open, and the
 /// caller busy, so that the blocks with which it asks are entered nowhere.
@@ -100,7 +109,9 @@ fn failed(size: usize, allocate: &dyn Fn() -> *mut u8) -> *mut u8 {
         };
         let block = (0..RETRIES).find_map(retry).unwrap_or(std::ptr::null_mut());
         // Less is kept each time, and what is left is still there for the report.
-        os::keep_reserve();
+        if had_reserve {
+            os::keep_reserve();
+        }
         return block;
     }
     if ledger::failed(Device::Host, size as u64).is_some_and(|number| number <= URGENT_FAILURES) {
@@ -132,6 +143,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for TrackingAllocator<A> {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if ENABLED && !HAS_BEEN_CALLED.load(Relaxed) {
+            HAS_BEEN_CALLED.store(true, Relaxed);
+        }
         // SAFETY: as in `alloc`.
         self.entered(layout.size(), || unsafe { self.inner.alloc_zeroed(layout) })
     }

@@ -82,6 +82,8 @@ mod system {
             libc::realloc as *const (),
             libc::free as *const (),
             libc::posix_memalign as *const (),
+            libc::aligned_alloc as *const (),
+            libc::memalign as *const (),
             libc::malloc_trim as *const (),
             libc::fork as *const (),
         ];

@@ -36,7 +36,9 @@ impl Drop for OwnFile {
     fn drop(&mut self) {
         let mut open = super::lock(&OPEN);
         let place = open.iter().position(|it| *it == self.fingerprint);
-        if place.map(|place| open.swap_remove(place)).is_some_and(Fingerprint::holds) {
+        // The file may have been opened again under the same number, which is then its successor's.
+        let removed = place.map(|place| open.swap_remove(place)).filter(|it| !open.contains(it));
+        if removed.is_some_and(Fingerprint::holds) {
             // SAFETY: this is the file's last use.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }

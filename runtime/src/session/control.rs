@@ -227,6 +227,10 @@ fn snapshot(reset: bool) -> Report {
             let call = Call::enter()?;
             Some(lifecycle::lock(call.may_lock()).unclaimed.as_ref()?.report.clone())
         };
-        report.or_else(unclaimed).unwrap_or_else(|| empty_report("no recording is running"))
+        let why = match lifecycle::Turn::is_taken() {
+            true => "no recording is running: another thread is starting or finishing one",
+            false => "no recording is running",
+        };
+        report.or_else(unclaimed).unwrap_or_else(|| empty_report(why))
     })
 }

@@ -42,14 +42,14 @@ pub(super) fn watch_exit_and_panics() {
 }
 
 extern "C" fn finish_now() {
-    match Busy::enter() {
+    match Busy::enter().filter(|_| !os::interrupts_allocator()) {
         Some(busy) => Turn::take(busy.may_lock(), PATIENCE).iter().for_each(Turn::end_unattended),
         None => finish_on_another_thread(),
     }
 }
 
-/// A signal handler may have interrupted the profiler anywhere, and then called `exit`. This thread
-/// may hold any lock, the allocator's too. So it touches none, and waits only for a while.
+/// A signal handler may have interrupted the profiler or the allocator, and then called `exit`. This
+/// thread may hold any of their locks. So it touches none, and waits only for a while.
 fn finish_on_another_thread() {
     let is_over = || !super::is_recording() && !Turn::is_taken();
     if is_over() {
@@ -67,7 +67,7 @@ fn finish_on_another_thread() {
         std::thread::sleep(Duration::from_millis(1));
     }
     FINISH_WANTED_IN.store(0, Release);
-    let message = b"opscope: the process exited from inside the profiler, so the recording is left unfinished\n";
+    let message = b"opscope: the process exited from inside the profiler or the allocator, so the recording is left unfinished\n";
     os::without_write_signals(|| os::write_to_stderr(message));
 }
 

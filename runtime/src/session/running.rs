@@ -198,7 +198,10 @@ impl Session {
         empty.warnings.clone_from(&os::lock(&self.warnings));
         // The first periodic report says so if this fails.
         let _ = self.write_to_folder(outputs, &empty);
-        if self.folder.is_some() || outputs.file.is_some() || self.recording.has_trace() {
+        // Only our allocator learns of a failure, and can give the reserve back.
+        let has_outputs =
+            self.folder.is_some() || outputs.file.is_some() || self.recording.has_trace();
+        if has_outputs && crate::memory::is_installed() {
             os::keep_reserve();
         }
         if self.folder.is_some() || outputs.file.as_ref().is_some_and(ReportFile::is_rewritable) {

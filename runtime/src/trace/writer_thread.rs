@@ -206,6 +206,10 @@ impl WriterThread {
                                 still_open.binary_search_by_key(&it.order(), Open::order).is_ok()
                             });
                             pool.drain(self);
+                            // The others must enclose the calls that have ended in them meanwhile.
+                            if !ending.open.is_empty() {
+                                ending.time = ending.time.max(self.recording.clock.now());
+                            }
                         }
                         self.end(ending)
                     }

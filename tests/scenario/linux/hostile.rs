@@ -15,6 +15,10 @@ use super::{op, ops, system};
 pub fn daemon() {
     ops(1);
     opscope::dump().unwrap();
+    // The first time it leaves the numbers free, so the profiler gets the same ones again.
+    system::close_all_above_stderr();
+    ops(1);
+    opscope::dump().unwrap();
     let numbers = system::descriptors_above_stderr();
     assert!(numbers.len() >= 2);
     system::close_all_above_stderr();
@@ -31,7 +35,7 @@ pub fn daemon() {
             .filter_map(|(index, &it)| system::moved_if_free(open(index), it)),
     );
     system::in_forked_child(|| assert!(files.iter().all(|file| file.metadata().is_ok())));
-    ops(9);
+    ops(8);
     opscope::dump().unwrap();
     drop(Config::new().start().unwrap());
     assert!(files.iter().all(|file| file.metadata().is_ok()));
@@ -52,6 +56,7 @@ pub fn exit_in_handler(work: &str) {
         match work {
             "counter" => counter!("spins", += 1),
             "task" => drop(task.start()),
+            "malloc" => system::allocate_and_free(5000),
             _ => drop(opscope::report()),
         }
     }
