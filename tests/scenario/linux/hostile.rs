@@ -95,7 +95,7 @@ pub fn allocator_with_objects() {
     system::MAKES_OBJECTS.store(true, Relaxed);
     ops(3);
     let work =
-        || (0..100).for_each(|n| _ = black_box(Domain::new("made").task(&format!("task{n}"))));
+        || (0..100).for_each(|n| _ = black_box(Domain::new("made").task(format!("task{n}"))));
     thread::scope(|scope| drop([scope.spawn(work), scope.spawn(work)]));
     // An object that is made in an argument is as good as any other.
     let mut made = None;
