@@ -7,7 +7,6 @@ use opscope::report::Memory;
 use opscope::{Report, memory};
 
 use super::aggregates::Aggregates;
-use super::layout;
 use super::settings::Settings;
 use crate::recording::{self, Finished, Layer, Owner};
 use crate::{Error, PerProcess, Result, objects};
