@@ -106,7 +106,8 @@ fn growth(folder: &Path) -> Outcome {
 
 /// The program only sleeps, so all its processor time is the profiler's.
 fn periodic_report(folder: &Path) -> Outcome {
-    const TIME: Duration = Duration::from_secs(8);
+    // Long enough for several periods, even where slow reports have stretched them.
+    const TIME: Duration = Duration::from_secs(45);
     println!("\n{:>10}  of a core, for the report file", "paths");
     for paths in [200, 10_000] {
         let _profiler = Config::new().report(folder.join("report.json")).start()?;
