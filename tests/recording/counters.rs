@@ -83,3 +83,21 @@ fn what_is_not_finite_is_null_in_a_report_and_left_out_of_a_trace() {
     assert_eq!(trace.named("loss").count(), 1);
     assert_eq!(opscope::Report::from_json(&report.to_json()).unwrap(), report);
 }
+
+#[test]
+fn reports_that_race_with_updates_have_each_update_once() {
+    const UPDATES: u64 = 300_000;
+    let _turn = Bench::take();
+    let profiler = opscope::Config::new().start().unwrap();
+    let mut seen = opscope::Report::default();
+    std::thread::scope(|scope| {
+        let updating = scope.spawn(|| (0..UPDATES).for_each(|_| counter!("raced", += 1)));
+        while !updating.is_finished() {
+            opscope::report();
+            seen.merge(&opscope::take_report());
+        }
+    });
+    seen.merge(&profiler.finish().unwrap());
+    let raced = seen.counter("raced").unwrap();
+    assert_eq!((raced.updates, raced.min, raced.max), (UPDATES, Int(1), Int(300_000)));
+}

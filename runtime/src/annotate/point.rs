@@ -27,8 +27,16 @@ pub fn mark(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut 
 /// Updates the counter of a site with a constant name.
 #[inline]
 pub fn count(site: &'static Site, update: Update, operand: impl Quantity) {
+    #[inline(never)]
+    fn count(site: &'static Site, update: Update, operand: Number) {
+        let known = || match site.state() {
+            IDLE => Some(_ = counters::get(site.id()?)?.apply(update, operand, || 0)),
+            name => Busy::enter()?.last_recorder()?.try_update_counter(name, update, operand),
+        };
+        known().unwrap_or_else(|| count_at(site, None, update, operand));
+    }
     if ENABLED {
-        count_at(site, None, update, operand.number());
+        count(site, update, operand.number());
     }
 }
 

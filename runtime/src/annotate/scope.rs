@@ -51,11 +51,11 @@ fn open(site: &'static Site, state: u32) -> Option<Token> {
     /// For a scope on another clock, or directly under a ticket, or on the general path.
     #[cold]
     #[inline(never)]
-    fn open_otherwise(site: &'static Site, state: u32) -> Option<Token> {
-        let plain = || Busy::enter()?.last_recorder()?.try_open_on_any_clock(state);
+    fn open_otherwise(site: &'static Site) -> Option<Token> {
+        let plain = || Busy::enter()?.last_recorder()?.try_open_on_any_clock(site.state());
         plain().or_else(|| open_with_details(site, &mut no_details))
     }
-    local::try_open(state).or_else(|| open_otherwise(site, state))
+    local::try_open(state).or_else(|| open_otherwise(site))
 }
 
 /// `describe` comes through `dyn`, so that a site adds only its own closure to the binary.

@@ -1,30 +1,52 @@
 //! One seat's totals for one counter, which a report reads and resets while the thread updates them.
+//!
+//! There are two banks. The thread adds to one, and a reader switches it to the other and then empties
+//! the first. So the thread never waits, and needs no locked instruction but the one that changes the
+//! counter's value.
+//!
+//! That instruction is also what keeps the two apart. The thread marks its update as begun, changes the
+//! value, and then looks which bank is in use. The reader switches the bank, rewrites the value, and
+//! then looks at the mark. Whichever of them reaches the value second sees what the other stored first.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use opscope_format::totals::CounterTotals;
 
-use crate::Number;
+use super::counters::{Counter, Update};
+use crate::{Number, os};
 
-/// A reader that has waited so many milliseconds takes the totals as they are.
+/// How many milliseconds a reader waits for an update. One that a signal handler has interrupted, in
+/// order to exit, never ends, and the final report must still be made.
 const MOST_WAITS: u32 = 200;
 
-/// A flag keeps the two apart, and the totals are atomics. A mutex would not do: if a signal handler
-/// interrupts an update and exits, the update never ends, and the final report must still be made.
-#[derive(Default)]
 pub(super) struct SharedCounterTotals {
-    is_in_use: AtomicBool,
-    /// Both totals' counts, the extremes as tags and bits, and the sum.
+    counter: &'static Counter,
+    /// Odd during an update. It is stored with release, so a reader that sees a new value also sees the banks.
+    progress: AtomicU64,
+    /// The index of the bank in use. It is stored with release, after that bank was emptied.
+    in_use: AtomicUsize,
+    banks: [Bank; 2],
+    /// What readers have taken from the banks since the last reset. Its lock admits one reader at a time.
+    taken: Mutex<CounterTotals>,
+}
+
+/// The two counts, the extremes as tags and bits, and the sum.
+#[derive(Default)]
+struct Bank {
     words: [AtomicU64; 7],
 }
+
+/// The tag of an extreme that is an integer. A counter's values are all of one type.
+const INT: u64 = 1;
 
 #[inline(always)]
 fn number(tag: u64, bits: u64) -> Number {
     match tag {
         0 => Number::default(),
-        1 => Number::Int(bits as i64),
+        INT => Number::Int(bits as i64),
         _ => Number::Float(f64::from_bits(bits)),
     }
 }
@@ -32,12 +54,32 @@ fn number(tag: u64, bits: u64) -> Number {
 #[inline(always)]
 fn tag_and_bits(number: Number) -> (u64, u64) {
     match number {
-        Number::Int(value) => (1, value as u64),
+        Number::Int(value) => (INT, value as u64),
         Number::Float(value) => (2, value.to_bits()),
     }
 }
 
-impl SharedCounterTotals {
+impl Bank {
+    /// As [`CounterTotals::add_value`]. An integer after integers touches only the words that change.
+    #[inline(always)]
+    fn add(&self, value: Number) {
+        let [updates, _, min_tag, min, _, max, sum] = &self.words;
+        let (Number::Int(value), INT) = (value, min_tag.load(Relaxed)) else {
+            return self.add_any(value);
+        };
+        updates.store(updates.load(Relaxed) + 1, Relaxed);
+        min.store(value.min(min.load(Relaxed) as i64) as u64, Relaxed);
+        max.store(value.max(max.load(Relaxed) as i64) as u64, Relaxed);
+        sum.store((f64::from_bits(sum.load(Relaxed)) + value as f64).to_bits(), Relaxed);
+    }
+
+    #[inline(never)]
+    fn add_any(&self, value: Number) {
+        let mut totals = self.get();
+        totals.add_value(value);
+        self.set(totals);
+    }
+
     #[inline(always)]
     fn get(&self) -> CounterTotals {
         let word = |index: usize| self.words[index].load(Relaxed);
@@ -55,43 +97,67 @@ impl SharedCounterTotals {
     fn set(&self, CounterTotals { updates, non_finite, min, max, sum }: CounterTotals) {
         let ((min_tag, min), (max_tag, max)) = (tag_and_bits(min), tag_and_bits(max));
         let words = [updates, non_finite, min_tag, min, max_tag, max, sum.to_bits()];
-        self.words.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+        for (index, word) in self.words.iter().enumerate() {
+            word.store(words[index], Relaxed);
+        }
+    }
+}
+
+impl SharedCounterTotals {
+    pub(super) fn new(counter: &'static Counter) -> Self {
+        let (progress, in_use, banks, taken) = Default::default();
+        Self { counter, progress, in_use, banks, taken }
     }
 
-    /// Gives false if it gave up waiting.
-    #[cold]
-    fn wait_for_turn(&self, most_waits: u32) -> bool {
-        let is_ours = || !self.is_in_use.swap(true, Acquire);
-        let spin = || (0..1000).any(|_| !self.is_in_use.load(Relaxed) && is_ours());
-        (0..most_waits).any(|_| {
-            spin() || {
+    /// Updates the counter as [`Counter::apply`] does, and counts the new value.
+    #[inline(always)]
+    pub(super) fn apply(
+        &self,
+        update: Update,
+        operand: Number,
+        now: impl Fn() -> u64,
+    ) -> (Number, u64) {
+        let before = self.progress.load(Relaxed);
+        self.progress.store(before + 1, Release);
+        let (value, time) = self.counter.apply(update, operand, now);
+        let bank = &self.banks[self.in_use.load(Acquire) % 2];
+        bank.add(value);
+        self.progress.store(before + 2, Release);
+        (value, time)
+    }
+
+    /// Waits for an update that is under way. Gives false if it gave up.
+    fn wait_for_update(&self) -> bool {
+        let seen = self.progress.load(Acquire);
+        let is_over = || seen.is_multiple_of(2) || self.progress.load(Acquire) != seen;
+        (0..MOST_WAITS).any(|_| {
+            (0..1000).any(|_| is_over()) || {
                 std::thread::sleep(Duration::from_millis(1));
                 false
             }
         })
     }
 
-    #[inline(always)]
-    pub(super) fn add_value(&self, value: Number) {
-        if self.is_in_use.swap(true, Acquire) && !self.wait_for_turn(u32::MAX) {
-            return;
-        }
-        let mut totals = self.get();
-        totals.add_value(value);
-        self.set(totals);
-        self.is_in_use.store(false, Release);
-    }
-
     pub(super) fn read(&self, reset: bool) -> CounterTotals {
-        if !self.wait_for_turn(MOST_WAITS) {
-            // They cannot be reset, so they are left for a later report to have once.
-            return if reset { CounterTotals::default() } else { self.get() };
-        }
-        let totals = self.get();
+        let mut taken = os::lock(&self.taken);
+        // Both banks are emptied, because an earlier reader may have given up on one.
+        let is_emptied = (0..2).all(|_| {
+            let old = self.in_use.load(Relaxed);
+            self.in_use.store(1 - old, Release);
+            self.counter.synchronise();
+            let is_free = self.wait_for_update();
+            if is_free {
+                taken.add(&self.banks[old].get());
+                self.banks[old].set(CounterTotals::default());
+            }
+            is_free
+        });
         if reset {
-            self.set(CounterTotals::default());
+            // What is still in a bank is left for a later report to have once.
+            return std::mem::take(&mut taken);
         }
-        self.is_in_use.store(false, Release);
+        let mut totals = *taken;
+        self.banks.iter().filter(|_| !is_emptied).for_each(|bank| totals.add(&bank.get()));
         totals
     }
 }

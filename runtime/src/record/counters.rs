@@ -2,7 +2,8 @@
 //!
 //! They take no lock, so they work inside an allocator and after a fork.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::Number;
 use crate::catalog::{NameId, Table, names};
@@ -58,9 +59,14 @@ impl Counter {
         if self.is_float { Number::Float(f64::from_bits(bits)) } else { Number::Int(bits as i64) }
     }
 
+    /// Takes a place in the order of updates, and changes nothing. `counter_totals` says why.
+    pub(super) fn synchronise(&self) {
+        self.bits.fetch_add(0, AcqRel);
+    }
+
     /// Gives the new value and its time. The clock is read between the load and the exchange, so
     /// that racing updates have their times in the order in which they took effect.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(
         &self,
         update: Update,
@@ -71,7 +77,7 @@ impl Counter {
             self.mismatched.store(true, Relaxed);
         }
         let (mut new, mut time) = (0, 0);
-        self.bits.update(Relaxed, Relaxed, |old| {
+        self.bits.update(AcqRel, Relaxed, |old| {
             (new, time) = (updated(self.decode(old), update, operand), now());
             new
         });

@@ -64,10 +64,9 @@ fn encode_round(event: &Event<'_>, slots: Slots<'_>, numbers: usize) -> usize {
     first[1].store(event.start, Relaxed);
     first[2].store(event.end, Relaxed);
     let (whole, rest) = event.args.as_chunks();
-    arg_slots
-        .iter()
-        .zip(whole)
-        .for_each(|(slot, &word)| slot.store(u64::from_le_bytes(word), Relaxed));
+    for (slot, &word) in arg_slots.iter().zip(whole) {
+        slot.store(u64::from_le_bytes(word), Relaxed);
+    }
     // Any argument is longer than a word, so the last bytes can be read as one and shifted down.
     if let (Some(slot), Some(&last)) = (arg_slots.get(whole.len()), event.args.last_chunk()) {
         slot.store(u64::from_le_bytes(last).wrapping_shr(8 * (8 - rest.len() as u32)), Relaxed);

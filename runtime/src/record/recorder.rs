@@ -353,32 +353,60 @@ impl Recorder {
         self.payload.args = args;
     }
 
-    /// Changes a counter, and notes its new value.
-    #[inline]
+    /// Changes a counter that this thread has changed before, if all is ready for that. `name` is the
+    /// site's state, which matches nothing unless it is a name's id.
+    #[inline(always)]
+    pub(crate) fn try_update_counter(
+        &mut self,
+        name: u32,
+        update: counters::Update,
+        operand: Number,
+    ) -> Option<()> {
+        let totals =
+            (Mode::now() == self.fast_mode).then(|| self.counters.get(&NameId(name)))??;
+        let (value, time) = totals.apply(update, operand, self.counter_clock());
+        self.draw_counter(name, time, value);
+        Some(())
+    }
+
+    /// Changes any counter, and notes its new value.
     pub(crate) fn update_counter(
         &mut self,
         name: NameId,
-        counter: &counters::Counter,
+        counter: &'static counters::Counter,
         update: counters::Update,
         operand: Number,
     ) {
-        let (clock, has_trace) = (self.clock, self.has_trace);
-        let (value, time) =
-            counter.apply(update, operand, || if has_trace { clock.now() } else { 0 });
-        match self.counters.get(&name) {
-            Some(totals) => totals.add_value(value),
-            None => self.add_counter(name, value),
+        if !self.counters.contains_key(&name) {
+            self.add_counter(name, counter);
         }
+        let (value, time) = match self.counters.get(&name) {
+            Some(totals) => totals.apply(update, operand, self.counter_clock()),
+            None => counter.apply(update, operand, self.counter_clock()),
+        };
+        self.draw_counter(name.0, time, value);
+    }
+
+    /// Only a trace needs the time of an update.
+    #[inline(always)]
+    fn counter_clock(&self) -> impl Fn() -> u64 + use<> {
+        let (clock, has_trace) = (self.clock, self.has_trace);
+        move || if has_trace { clock.now() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn draw_counter(&mut self, name: u32, time: u64, value: Number) {
         if value.as_f64().is_finite() {
-            self.emit(&Event::counter(name.0, time, value));
+            self.emit(&Event::counter(name, time, value));
         }
     }
 
     #[cold]
-    fn add_counter(&mut self, name: NameId, first_value: Number) {
+    fn add_counter(&mut self, name: NameId, counter: &'static counters::Counter) {
         if may_allocate() {
-            let totals = Arc::clone(os::lock(&self.seat.counters).entry(name).or_default());
-            self.counters.entry(name).or_insert(totals).add_value(first_value);
+            let new = || Arc::new(SharedCounterTotals::new(counter));
+            let totals = Arc::clone(os::lock(&self.seat.counters).entry(name).or_insert_with(new));
+            self.counters.insert(name, totals);
         }
     }
 

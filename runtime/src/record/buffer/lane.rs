@@ -24,8 +24,10 @@ impl Lane {
     pub(crate) fn try_push(&mut self, record: [u64; 2]) -> Option<()> {
         let chunk = &*self.loan.as_ref()?.chunk;
         let at = self.position.words();
-        let slots = chunk.words.get(at..at + 2)?;
-        slots.iter().zip(record).for_each(|(slot, word)| slot.store(word, Relaxed));
+        // No iterator is used: one that the compiler leaves as a call costs a tenth of the span.
+        let [first, second] = chunk.words.get(at..at + 2)? else { return None };
+        first.store(record[0], Relaxed);
+        second.store(record[1], Relaxed);
         self.position = self.position.after_event(2);
         chunk.publish(self.position);
         Some(())
