@@ -4,8 +4,11 @@
 // Each layer uses only those below it.
 mod live;
 
-mod diff;
 mod export;
+
+mod explain;
+
+mod diff;
 mod merge;
 mod view;
 
@@ -33,7 +36,7 @@ pub use merge::merge_traces;
 #[doc(hidden)]
 pub use profile::Profile;
 
-/// Read, compare, merge and see profiles: opscope's reports, and any Chrome trace.
+/// Read, explain, compare, merge and see profiles: opscope's reports, and any Chrome trace.
 #[derive(Parser)]
 #[command(
     name = "opscope",
@@ -43,6 +46,7 @@ Examples:
   opscope run -- ./train                             run a program, and report however it ends
   opscope top /dev/shm/job                           watch those that have that OPSCOPE_DIR
   opscope report trace.json --top 10                 what is slow
+  opscope explain trace.json                         where the wall time went
   opscope report trace.json -o report.html           a flame graph, memory and GPU time
   opscope diff main.json new.json --fail-above 10%   what got slower
   opscope merge report-*.json -o all.json            which rank lags
@@ -58,6 +62,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Report(view::Options),
+    Explain(explain::Options),
     Diff(diff::Options),
     Merge(merge::Options),
     Export(export::Options),
@@ -86,6 +91,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Report(options) => view::run(&options)?,
+        Command::Explain(options) => explain::run(&options)?,
         Command::Diff(options) => return diff::run(&options),
         Command::Merge(options) => merge::run(&options)?,
         Command::Export(options) => export::run(&options)?,

@@ -87,7 +87,7 @@ fn racing_starts_have_one_winner_and_old_guards_stay_out() {
             };
             winners.fetch_add(1, SeqCst);
             let counts = (calls(&report, "numbered"), calls(&report, "held"), report.open.len());
-            assert_eq!((counts, numbers(&Trace::read(&path))), ((8, 0, 8), vec![n; 8]));
+            assert_eq!((counts, numbers(&Trace::read(&path))), ((8, 0, 8), vec![n; 16]));
         }
     };
     thread::scope(|scope| {

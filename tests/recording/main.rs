@@ -1,5 +1,6 @@
 //! Recording within one process.
 
+mod answers;
 mod collisions;
 mod control;
 mod counters;

@@ -1,10 +1,13 @@
 //! Takes events one by one, in any order, and hands each to the code for its kind of trace.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use opscope_format::report::Process;
 
 use super::calls::{CallTable, ThreadFacts};
 use super::counters::Counters;
+use super::execution;
 use super::guess::{Guess, Site};
 use super::memory::Memory;
 use super::names::Names;
@@ -43,6 +46,11 @@ impl Thread {
         self.tid.parse().ok()
     }
 
+    /// Its name, or else its id with a word that says so.
+    pub fn title(&self) -> String {
+        self.name.clone().unwrap_or_else(|| format!("thread {}", self.tid))
+    }
+
     pub fn label(&self) -> &str {
         self.name.as_ref().unwrap_or(&self.tid)
     }
@@ -57,6 +65,11 @@ pub struct Collector {
     pub(super) takes_native_as_json: bool,
     pub(super) splitter: Splitter,
     pub(super) calls: Option<CallTable>,
+    /// Present if every span is to be kept, in place of being counted.
+    pub(super) execution: Option<execution::Builder>,
+    /// Whether `opscope merge` wrote the trace, and the names of its processes if so.
+    pub(super) is_merged: bool,
+    process_names: BTreeMap<u32, String>,
     /// The events so far. The one in hand has the number `number`, and is of `process`.
     pub(super) events: u32,
     pub(super) number: u32,
@@ -102,6 +115,10 @@ impl Visitor for Collector {
             Phase::Metadata => match &*text(event.name)? {
                 "thread_name" => {
                     self.threads[track as usize].name = Some(text(event.arg("name"))?.into_owned())
+                }
+                "opscope_merge" => self.is_merged = true,
+                "process_name" if self.is_merged => {
+                    self.process_names.insert(process, text(event.arg("name"))?.into_owned());
                 }
                 name => self.own_metadata(event, name)?,
             },
@@ -210,6 +227,12 @@ impl Collector {
 
     pub(super) fn time(&mut self, event: &Event<'_>) -> Result<i64> {
         event.time().inspect(|&time| self.cover(time, time))
+    }
+
+    pub(super) fn process_title(&self, process: u32) -> Option<String> {
+        let thread = self.threads.iter().find(|thread| thread.process == process)?;
+        let named = self.process_names.get(&process).filter(|_| !self.recordings.is_own(process));
+        Some(named.cloned().unwrap_or_else(|| format!("process {}", thread.pid)))
     }
 
     pub(super) fn thread_facts(&self) -> ThreadFacts {

@@ -1,6 +1,5 @@
 //! Makes the report, once every event is in.
 
-use std::cmp::Reverse;
 use std::mem::take;
 
 use anyhow::Result;
@@ -8,6 +7,7 @@ use opscope_format::Report;
 
 use super::Collector;
 use super::calls::CallTable;
+use super::guess::Gaps;
 use crate::profile::{Profile, spell_alike};
 
 /// Open scopes listed. The warning counts them all.
@@ -34,23 +34,7 @@ impl Collector {
         let watched_ns = |process| self.recordings.length_ns(process).unwrap_or(wall_ns);
         let guess = take(&mut self.guess);
         let mut guessed = guess.finish(&self.threads, last, watched_ns, self.calls.as_mut())?;
-        let counted = [
-            (
-                self.recordings.unended() as u64,
-                "recordings that were not finished, whose latest events may be missing",
-            ),
-            (
-                guessed.unended + self.own_json.unended() as u64,
-                "spans that begin and never end, which are in no row",
-            ),
-            (guessed.stray_ends, "ends that match no begin, which are in no row"),
-            (self.counters.unreadable, "counter values that are not numbers, which were left out"),
-            (self.samples, "stack samples, which have no duration and are in no row"),
-        ];
-        let counted = counted.into_iter().chain(self.recordings.gaps(|replay| !is_stored[replay]));
-        warnings.append(&mut self.warnings);
-        warnings
-            .extend(counted.filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}")));
+        warnings.extend(self.warnings_on_events(guessed.gaps, |replay| !is_stored[replay]));
         guessed.report.counters = take(&mut self.counters).into_rows();
 
         let (mut reports, lengths_ns) = (Vec::new(), self.recordings.replay_lengths_ns());
@@ -75,6 +59,30 @@ impl Collector {
         report.warnings = warnings;
         Ok((Profile { memory_series, rank: self.rank, ..Profile::of(report) }, self.calls))
     }
+
+    /// What figures from the events lack. `is_recomputed` goes by replay.
+    pub(super) fn warnings_on_events(
+        &mut self,
+        gaps: Gaps,
+        is_recomputed: impl Fn(usize) -> bool,
+    ) -> Vec<String> {
+        let counted = [
+            (
+                self.recordings.unended() as u64,
+                "recordings that were not finished, whose latest events may be missing",
+            ),
+            (
+                gaps.unended + self.own_json.unended() as u64,
+                "spans that begin and never end, which are in no row",
+            ),
+            (gaps.stray_ends, "ends that match no begin, which are in no row"),
+            (self.counters.unreadable, "counter values that are not numbers, which were left out"),
+            (self.samples, "stack samples, which have no duration and are in no row"),
+        ];
+        let counted = counted.into_iter().chain(self.recordings.gaps(is_recomputed));
+        let counted = counted.filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}"));
+        take(&mut self.warnings).into_iter().chain(counted).collect()
+    }
 }
 
 /// Adds up the rows, trees, counters and GPU work of the recordings in one trace.
@@ -84,7 +92,6 @@ fn side_by_side(mut reports: Vec<Report>) -> Report {
         // Or a copy of a recording would pass for a later part of it.
         other.process = None;
         merged.merge(&other);
-        merged.open.sort_by_key(|scope| Reverse(scope.age_ns));
         merged
     });
     merged.unwrap_or_default()

@@ -6,10 +6,12 @@
 //!   straight from a native file, or from JSON through `own_json`.
 //! - Other tools' traces, and opscope's older ones, go to `guess`, which works out what stands
 //!   under what from the times.
+//! - For `opscope explain`, both kinds go to an `execution`, which keeps each span.
 
 mod calls;
 mod collect;
 mod counters;
+pub mod execution;
 mod finish;
 mod guess;
 mod memory;
@@ -22,7 +24,9 @@ mod split;
 
 pub use calls::{CallRow, for_each_call};
 pub use collect::{Collector, Options};
+pub use guess::tools::{CRITICAL_PATH, is_bookkeeping, is_named_as_collective};
 pub use memory::Series;
+pub use split::for_each_argument;
 
 /// Adds without wrapping.
 #[inline]

@@ -11,7 +11,14 @@ impl Collector {
         if self.skips_spans {
             reader.skip_spans();
         }
-        let mut sink = Feed { collector: self, replay: 0, latest: 0, failure: None };
+        let mut sink = Feed {
+            collector: self,
+            replay: 0,
+            latest: 0,
+            first_unix_ns: None,
+            zero: 0,
+            failure: None,
+        };
         while reader.next_block(&mut sink)? {
             sink.failure.take().map_or(Ok(()), Err)?;
         }
@@ -26,6 +33,9 @@ struct Feed<'a> {
     replay: usize,
     /// The last tick at which a span has ended, which stands for the end of an unfinished file.
     latest: u64,
+    /// The start of the file's first recording by the wall clock, and the current one's on the timeline.
+    first_unix_ns: Option<u64>,
+    zero: i64,
     failure: Option<Error>,
 }
 
@@ -55,7 +65,7 @@ impl Feed<'_> {
         }
         let collector = &mut *self.collector;
         collector.count_event()?;
-        collector.replays[self.replay].take(record, collector.number, &mut collector.splitter)
+        collector.take_record(record, collector.number, true)
     }
 
     /// Notes what the collector keeps for all recordings together.
@@ -65,8 +75,14 @@ impl Feed<'_> {
             Record::Start(start) => {
                 self.note_latest();
                 self.collector.enter_thread(&start.process.pid.to_string(), "0")?;
-                let from = i64::try_from(start.from_ns).unwrap_or(i64::MAX);
-                self.replay = self.collector.begin_recording(start.process.clone(), 0, from);
+                // A report adds recordings up, but an execution has them all on one timeline.
+                let unix_ns = start.process.start_unix_ns;
+                let later_ns = unix_ns.saturating_sub(*self.first_unix_ns.get_or_insert(unix_ns));
+                let later_ns = self.collector.execution.as_ref().map_or(0, |_| later_ns);
+                self.zero = later_ns.try_into().unwrap_or(i64::MAX);
+                let from = self.zero.saturating_add_unsigned(start.from_ns);
+                self.replay =
+                    self.collector.begin_recording(start.process.clone(), self.zero, from);
             }
             Record::Memory(memory) => {
                 let ns = self.ns(memory.time);
@@ -77,7 +93,7 @@ impl Feed<'_> {
             }
             Record::Gpu(work) => {
                 let end = work.start_ns.saturating_add(work.duration_ns);
-                self.collector.recordings.reach(process, end.try_into().unwrap_or(i64::MAX));
+                self.collector.recordings.reach(process, self.zero.saturating_add_unsigned(end));
             }
             Record::Loss { events, .. } => self.collector.recordings.note_loss(process, events),
             Record::End(end) => {
@@ -95,7 +111,7 @@ impl Feed<'_> {
 
     fn ns(&self, ticks: u64) -> i64 {
         let timeline = &self.collector.replays[self.replay].dictionary().timeline;
-        timeline.ns(ticks).try_into().unwrap_or(i64::MAX)
+        self.zero.saturating_add_unsigned(timeline.ns(ticks))
     }
 
     fn note_latest(&mut self) {

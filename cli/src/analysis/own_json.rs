@@ -100,7 +100,9 @@ impl Collector {
             Phase::Complete => {
                 let (start, Some(end)) = event.interval()? else { return Ok(false) };
                 let path = event.path.and_then(whole);
-                if let Some(path) = path.filter(|_| event.args.is_none() && !is_wait(event)) {
+                if let Some(path) =
+                    path.filter(|_| event.args.is_none() && own_kind(event).is_none())
+                {
                     self.reach(start, end, true);
                     let (start, end) = (self.ticks(start), self.ticks(end));
                     let (thread, path, args) = (thread(track), path as u32, Default::default());
@@ -126,7 +128,10 @@ impl Collector {
             }
             Phase::FlowStart => {
                 let (time, replay) = (self.ticks(event.time()?), self.recordings.replay(process));
-                self.replays[replay].note_origin(thread(track).id, time);
+                match &mut self.execution {
+                    Some(builder) => builder.note_arrow(track, event.time()?),
+                    None => self.replays[replay].note_origin(thread(track).id, time),
+                }
                 return Ok(false);
             }
             Phase::Counter => return self.own_counter(event, track),
@@ -202,8 +207,10 @@ impl Collector {
             return Ok(self.gpu_work(event, start)?.map(Begun::Gpu));
         };
         let (mut details, mut thread) = (details(event, start), thread(track));
-        if is_wait(event) {
-            details.kind = Kind::Wait;
+        details.kind = own_kind(event).unwrap_or(details.kind);
+        if let Some((queued, tid)) = details.queued.as_mut().zip(event.release_tid) {
+            queued.released_on =
+                self::thread(self.enter_thread(&text(event.pid)?, &text(Some(tid))?)?).id;
         }
         if let Some(tid) = event.begin_tid {
             details.began_on =
@@ -217,7 +224,11 @@ impl Collector {
                 .system_ids
                 .insert(thread.id, system_id);
         }
-        let (details, args) = (Box::new(details), self.splitter.pack(event.args, true));
+        let args = match details.is_unfinished {
+            true => super::split::pack_wanted(event.args, true, |_| true),
+            false => self.splitter.pack(event.args, true),
+        };
+        let details = Box::new(details);
         Ok(Some(Begun::Span { thread, path: path as u32, start, details, args }))
     }
 
@@ -287,7 +298,7 @@ impl Collector {
 
     #[inline]
     fn give(&mut self, record: &Record<'_>, number: u32) -> Result<()> {
-        self.replays[self.recordings.replay(self.process)].take(record, number, &mut self.splitter)
+        self.take_record(record, number, false)
     }
 
     #[inline]
@@ -301,7 +312,9 @@ fn thread(track: u32) -> Thread {
     Thread { id: track + 1, name: 0 }
 }
 
+/// The kind of a span that opscope has named itself.
 #[inline]
-fn is_wait(event: &Event<'_>) -> bool {
-    event.cat.map(Json::get) == Some("\"opscope\"") && event.name.map(Json::get) == Some("\"wait\"")
+fn own_kind(event: &Event<'_>) -> Option<Kind> {
+    let name = event.name.filter(|_| event.cat.map(Json::get) == Some("\"opscope\""))?;
+    Kind::ALL.into_iter().find(|kind| kind.own_name() == Some(name.get().trim_matches('"')))
 }

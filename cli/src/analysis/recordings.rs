@@ -153,6 +153,22 @@ impl Recordings {
         list.iter().map(Recording::length_ns).reduce(u64::saturating_add)
     }
 
+    /// From the start of a process's first recording to the end of its last.
+    pub fn extent(&self, process: u32) -> Option<(i64, i64)> {
+        let extents = self.by_process.get(process as usize)?.iter().map(|it| (it.start, it.end()));
+        extents.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// The wall clock at the zero of the file's timeline, by the process's latest recording.
+    pub fn zero_unix_ns(&self, process: u32) -> Option<i64> {
+        let recording = self.latest(process)?;
+        i64::try_from(recording.identity.start_unix_ns).ok()?.checked_sub(recording.zero)
+    }
+
+    pub fn lost_events(&self) -> u64 {
+        self.all().map(|part| part.lost).fold(0, u64::saturating_add)
+    }
+
     /// The length of the parts that share each replay.
     pub fn replay_lengths_ns(&self) -> Vec<u64> {
         let mut lengths = vec![0; self.replays.len()];

@@ -45,24 +45,37 @@ impl Splitter {
         (variant.len() > recorded.len()).then_some(variant)
     }
 
-    /// Packs those of an event's `args` that rows are split by. In one of opscope's own events, the
-    /// keys that opscope adds are not arguments, and a program's key may have been escaped.
+    /// Packs those of an event's `args` that rows are split by.
     pub fn pack(&self, args: Raw<'_>, is_own: bool) -> ArgsWriter {
-        let mut packed = ArgsWriter::default();
-        for_each_member(args.filter(|_| self.is_on()), |key, value| {
-            let is_added = |key: &&str| is_own && keys::ALL.contains(key);
-            let unescaped = key.strip_prefix(keys::ESCAPE).filter(is_added).unwrap_or(key);
-            if !is_added(&key) && self.keys.iter().any(|(wanted, _)| wanted == unescaped) {
-                pack_value(&mut packed, unescaped, value);
-            }
-        });
-        packed
+        let is_wanted = |key: &str| self.keys.iter().any(|(wanted, _)| wanted == key);
+        pack_wanted(args.filter(|_| self.is_on()), is_own, is_wanted)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let unseen = self.keys.iter().filter(|(_, was_seen)| !was_seen);
         unseen.map(|(key, _)| format!("no row is split by `{key}`: no call has that argument"))
     }
+}
+
+/// Gives the program's arguments among an event's `args`. In one of opscope's own events, the keys
+/// that opscope adds are not arguments, and a program's key may have been escaped.
+pub fn for_each_argument<'a>(args: Raw<'a>, is_own: bool, mut visit: impl FnMut(&str, Json<'a>)) {
+    for_each_member(args, |key, value| {
+        let is_added = |key: &&str| is_own && keys::ALL.contains(key);
+        if !is_added(&key) {
+            visit(key.strip_prefix(keys::ESCAPE).filter(is_added).unwrap_or(key), value);
+        }
+    });
+}
+
+pub fn pack_wanted(args: Raw<'_>, is_own: bool, is_wanted: impl Fn(&str) -> bool) -> ArgsWriter {
+    let mut packed = ArgsWriter::default();
+    for_each_argument(args, is_own, |key, value| {
+        if is_wanted(key) {
+            pack_value(&mut packed, key, value);
+        }
+    });
+    packed
 }
 
 fn pack_value(packed: &mut ArgsWriter, key: &str, value: Json<'_>) {

@@ -82,6 +82,14 @@ impl<'a> Event<'a> {
         is_plain.then_some((event, length))
     }
 
+    /// The event that is all of `text`, which is strict JSON.
+    pub fn parse(text: &'a str) -> Result<Self> {
+        match Self::scan(text) {
+            Some((event, _)) => Ok(event),
+            None => Ok(serde_json::from_str(text)?),
+        }
+    }
+
     #[inline]
     pub fn phase(&self) -> Result<Phase> {
         Ok(match &*text(self.ph)? {

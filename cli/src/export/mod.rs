@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use crate::chrome::Event;
 use crate::diff::quantity;
+use crate::explain::WithCriticalPath;
 use crate::input::{Decoded, Source, decoded};
 use crate::merge::{Events, Timeline, survey_all, write_json};
 use crate::output::{Output, tell};
@@ -26,6 +26,7 @@ use window::{Window, Windowed};
 Examples:
   opscope export run.opscope -o run.pftrace                  a small file, for Perfetto
   opscope export run.opscope --from 2s --to 2.5s -o part.json
+  opscope export run.opscope --critical-path -o run.pftrace  with the critical path as a track
   opscope export /dev/shm/job -o crash.json                  a live folder, up to its last span
   opscope export trace-*.json -o calls.parquet               every call of every rank, for SQL")]
 pub struct Options {
@@ -41,6 +42,9 @@ pub struct Options {
     /// Leave out what began after this time
     #[arg(long, value_name = "TIME", value_parser = quantity::time)]
     to: Option<u64>,
+    /// Add the critical path as a track, in JSON or .pftrace
+    #[arg(long)]
+    critical_path: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +74,11 @@ impl Format {
 pub fn run(options: &Options) -> Result<()> {
     let (export, window) =
         (Export::to(&options.output, &options.files)?, Window::new(options.from, options.to)?);
+    ensure!(
+        !options.critical_path || matches!(export.format, Format::Json | Format::Perfetto),
+        "--critical-path draws a track: choose .json, .json.gz or .pftrace"
+    );
+    let export = Export { draws_critical_path: options.critical_path, ..export };
     export.write(distinct_sources(&options.files, FolderAs::Traces)?, window)
 }
 
@@ -77,11 +86,13 @@ pub fn run(options: &Options) -> Result<()> {
 pub struct Export {
     format: Format,
     output: Output,
+    draws_critical_path: bool,
 }
 
 impl Export {
     pub fn to(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        Ok(Self { format: Format::of(path)?, output: Output::new(Some(path), inputs)? })
+        let (format, output) = (Format::of(path)?, Output::new(Some(path), inputs)?);
+        Ok(Self { format, output, draws_critical_path: false })
     }
 
     pub fn write(&self, sources: Vec<Source>, window: Option<Window>) -> Result<()> {
@@ -100,14 +111,13 @@ impl Export {
         });
         let timeline = Timeline::new(&names, surveys.collect::<Result<_>>()?, &open);
 
-        let windowed = match (format, window) {
-            (Format::Parquet, _) | (_, None) => None,
-            (_, Some(window)) => Some(Windowed::new(&timeline, window)?),
-        };
-        let events: &dyn Events = match &windowed {
-            Some(windowed) => windowed,
-            None => &timeline,
-        };
+        let with_path =
+            self.draws_critical_path.then(|| WithCriticalPath::new(&timeline)).transpose()?;
+        let events = with_path.as_ref().map_or(&timeline as &dyn Events, |it| it);
+        let window_of_events = window.filter(|_| format != Format::Parquet);
+        let windowed =
+            window_of_events.map(|it| Windowed::new(events, timeline.start(), it)).transpose()?;
+        let events = windowed.as_ref().map_or(events, |it| it);
         self.output.write(|out| {
             let warnings = match format {
                 Format::Json => write_json(out, events)?,
@@ -139,14 +149,6 @@ fn join_native(
         std::io::copy(&mut bytes, out).with_context(|| source.name.clone())?;
     }
     Ok(Vec::new())
-}
-
-/// One of the texts that [`Events`] gives.
-fn parse_event(text: &str) -> Result<Event<'_>> {
-    match Event::scan(text) {
-        Some((event, _)) => Ok(event),
-        None => Ok(serde_json::from_str(text)?),
-    }
 }
 
 /// The warning for a count of things, unless there are none.

@@ -11,9 +11,8 @@ use foldhash::{HashMap, HashSet};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::outline::{Outline, OutlineBuilder};
-use super::parse_event;
 use crate::chrome::{Event, Micros, Phase, for_each_member, text};
-use crate::merge::{Events, Timeline, Trailer, VisitEvent, visit_portable, warning_event};
+use crate::merge::{Events, Trailer, VisitEvent, visit_portable, warning_event};
 
 /// Metadata that sums up a whole recording, and so would say more than a window holds.
 const SUMMARIES: [&str; 2] = ["opscope_report", "opscope_memory"];
@@ -102,7 +101,9 @@ impl EarlierValues {
 
 /// A timeline's events in a window.
 pub struct Windowed<'a> {
-    timeline: &'a Timeline<'a>,
+    events: &'a dyn Events,
+    /// The time that an event at the start of the timeline has.
+    start: i64,
     /// As the user gave it: from the start of the timeline.
     window: Window,
     /// By the events' numbers.
@@ -115,12 +116,12 @@ pub struct Windowed<'a> {
 }
 
 impl<'a> Windowed<'a> {
-    pub fn new(timeline: &'a Timeline<'a>, window: Window) -> Result<Self> {
-        let bounds = window.later_by(timeline.start());
+    pub fn new(events: &'a dyn Events, start: i64, window: Window) -> Result<Self> {
+        let bounds = window.later_by(start);
         let (mut builder, mut is_kept) = (OutlineBuilder::default(), Vec::new());
         let (mut counters, mut is_empty) = (HashMap::<_, EarlierValues>::default(), true);
-        timeline.for_each(&mut |source| {
-            let (event, number) = (parse_event(source)?, builder.next_number());
+        events.for_each(&mut |source| {
+            let (event, number) = (Event::parse(source)?, builder.next_number());
             let is_in_outline = builder.add(&event, source, || Ok(None))?;
             is_kept.push(match event.phase()? {
                 _ if is_in_outline => false,
@@ -153,7 +154,7 @@ impl<'a> Windowed<'a> {
         is_empty &= !outline.slices.iter().any(|slice| is_kept[slice.event as usize]);
         let mut warnings = outline.warnings;
         warnings.extend(is_empty.then(|| window.empty_warning()));
-        Ok(Self { timeline, window, is_kept, moved_counters, arrow_ends, warnings })
+        Ok(Self { events, start, window, is_kept, moved_counters, arrow_ends, warnings })
     }
 
     /// The text that an event which stays must be changed to, if any.
@@ -165,7 +166,7 @@ impl<'a> Windowed<'a> {
         }
         let mut event: BTreeMap<String, Box<RawValue>> = serde_json::from_str(source)?;
         if let Some(args) = counter_args {
-            let start = Micros(self.window.later_by(self.timeline.start()).from);
+            let start = Micros(self.window.later_by(self.start).from);
             event.insert("ts".into(), RawValue::from_string(start.to_string())?);
             event.insert("args".into(), args.clone());
         }
@@ -197,7 +198,7 @@ fn keep_slices_and_arrows(outline: &Outline, bounds: Window, is_kept: &mut [bool
 impl Events for Windowed<'_> {
     fn for_each(&self, visit: &mut VisitEvent<'_>) -> Result<Trailer> {
         let mut decisions = self.is_kept.iter().zip(0..);
-        let mut trailer = self.timeline.for_each(&mut |source| match decisions.next() {
+        let mut trailer = self.events.for_each(&mut |source| match decisions.next() {
             None => bail!("the file grew while it was read: export a copy of it"),
             Some((false, _)) => Ok(()),
             Some((true, number)) => match self.changed(source, number)? {
@@ -216,6 +217,6 @@ impl Events for Windowed<'_> {
     }
 
     fn has_members(&self) -> bool {
-        self.timeline.has_members()
+        self.events.has_members()
     }
 }

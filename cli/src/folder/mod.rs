@@ -101,7 +101,6 @@ impl Folder {
             (Profile::of(report), &**label)
         });
         let mut profile = Profile::side_by_side(parts.collect());
-        profile.report.open.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
         profile.report.warnings.extend(self.faults.iter().cloned().chain(staleness(&members)));
         profile
     }

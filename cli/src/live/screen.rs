@@ -10,7 +10,7 @@ use opscope_format::Report;
 use opscope_format::report::editing::rows_since;
 use opscope_format::report::grid::write_table;
 use opscope_format::report::units::{bytes, metric, percent, time};
-use opscope_format::report::{Row, all_self_ns, indented, labeller, open_by_thread};
+use opscope_format::report::{OpenScope, Row, all_self_ns, labeller, open};
 use opscope_format::text::printable;
 
 use crate::folder::{Folder, Member, State};
@@ -115,8 +115,13 @@ impl History {
         fmt::from_fn(move |f| {
             notes.iter().try_for_each(|note| writeln!(f, "{}", printable(note)))?;
             write_table(f, ["Process", "State", "In", "Calls/s"], 3, &processes)?;
-            write_table(f, ["Operator", "Calls/s", "Self %", "p50", "p90", "p99"], 1, &operators)?;
-            write_table(f, ["Oldest open scopes", "Thread", "Age"], 2, &open)?;
+            write_table(
+                f,
+                ["Operator", "Calls/s", "Self %", "p50", "p90", "p99", "Latency p99"],
+                1,
+                &operators,
+            )?;
+            write_table(f, ["Oldest open scopes", "Thread", "Arguments", "Age"], 3, &open)?;
             write_table(f, ["Memory by tag", "Device", "Live"], 2, &memory)
         })
     }
@@ -150,7 +155,7 @@ fn rate(calls_a_second: f64) -> String {
 /// The scopes that have long been open on the thread that has most of those, outermost first.
 fn whereabouts(member: &Member) -> String {
     let mut threads = BTreeMap::<_, Vec<&str>>::new();
-    for scope in open_by_thread(&member.report).into_iter().filter(|it| it.age_ns >= SETTLED_NS) {
+    for scope in member.report.open.iter().filter(|it| it.age_ns >= SETTLED_NS) {
         threads.entry(scope.thread_id).or_default().extend(scope.thread_id.map(|_| &*scope.name));
     }
     // The main thread's id is the process's.
@@ -201,7 +206,7 @@ fn processes(members: &[Arc<Member>], recent: &[Recent]) -> Vec<[String; 4]> {
     lines.into_iter().map(|(_, line)| line).collect()
 }
 
-fn operators(recent: &[Recent]) -> Vec<[String; 6]> {
+fn operators(recent: &[Recent]) -> Vec<[String; 7]> {
     let key =
         |row: &Row| (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone());
     let (mut all, mut rates) = (Report::default(), BTreeMap::<_, f64>::new());
@@ -215,8 +220,17 @@ fn operators(recent: &[Recent]) -> Vec<[String; 6]> {
     let (label, all_self_ns) = (labeller(&all), all_self_ns(&all));
     let line = |row: &Row| {
         let [p50, p90, p99] = [row.p50_ns, row.p90_ns, row.p99_ns].map(time);
+        let latency = row.latency.as_ref().map(|it| time(it.p99_ns)).unwrap_or_default();
         let name = label(&row.domain, &row.name, &row.module, &row.variant);
-        [name, rate(rates[&key(row)]), percent(row.self_ns as f64 / all_self_ns), p50, p90, p99]
+        [
+            name,
+            rate(rates[&key(row)]),
+            percent(row.self_ns as f64 / all_self_ns),
+            p50,
+            p90,
+            p99,
+            latency,
+        ]
     };
     all.rows.iter().map(line).collect()
 }
@@ -227,21 +241,24 @@ fn of_interest(members: &[Arc<Member>]) -> impl Iterator<Item = &Arc<Member>> {
     members.iter().filter(move |it| it.state.is_alive() || !is_any_alive)
 }
 
-fn open_scopes(members: &[Arc<Member>]) -> Vec<[String; 3]> {
-    let mut all = Report::default();
+fn open_scopes(members: &[Arc<Member>]) -> Vec<[String; 4]> {
+    let mut all = Vec::new();
     for member in of_interest(members) {
-        all.open.extend(member.report.open.iter().cloned().map(|mut scope| {
+        let mut scopes = member.report.open.clone();
+        for scope in &mut scopes {
             let thread = scope.thread.as_deref().unwrap_or("any thread");
-            scope.thread = Some(if members.len() > 1 {
-                format!("{}: {thread}", member.label())
-            } else {
-                thread.to_owned()
+            scope.thread = Some(match members.len() {
+                1 => thread.to_owned(),
+                _ => format!("{}: {thread}", member.label()),
             });
-            scope
-        }));
+        }
+        open::extend(&mut all, &scopes, |_| true);
     }
-    let open = open_by_thread(&all).into_iter();
-    open.map(|it| [indented(it), it.thread.clone().unwrap_or_default(), time(it.age_ns)]).collect()
+    let line = |(depth, scope): (usize, &OpenScope)| {
+        let [thread, args] = [&scope.thread, &scope.args].map(|it| it.clone().unwrap_or_default());
+        [open::indented((depth, scope)), thread, args, time(scope.age_ns)]
+    };
+    open::depth_first(&all).into_iter().map(line).collect()
 }
 
 fn memory(members: &[Arc<Member>]) -> Vec<[String; 3]> {

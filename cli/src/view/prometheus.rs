@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use opscope_format::Report;
-use opscope_format::report::editing::{calls_within, sum_ns};
-use opscope_format::report::{Number, Row};
+use opscope_format::report::editing::{calls_within, latencies_within, sum_ns};
+use opscope_format::report::{Latency, Number, Row};
 use opscope_format::text::printable;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -77,6 +77,16 @@ impl Counters {
         }
     }
 
+    /// For the histogram of a future's calls from start to end.
+    fn add_latencies(&mut self, latency: &Latency, elapsed_ns: u64) {
+        for (index, calls) in self.calls.iter_mut().enumerate() {
+            let within =
+                if index < BOUNDS { latencies_within(latency, bound_ns(index)) } else { u64::MAX };
+            *calls = calls.saturating_add(within.min(latency.count));
+        }
+        *self.sums[0].get_or_insert(0) += u128::from(elapsed_ns);
+    }
+
     /// Prometheus takes any fall for a restart. A slightly better rate of the clock could cause one.
     fn raise_to(&mut self, now: &Self) {
         self.calls.iter_mut().zip(now.calls).for_each(|(old, new)| *old = new.max(*old));
@@ -89,6 +99,8 @@ pub struct Metrics {
     most_series: usize,
     /// By their labels.
     operators: BTreeMap<String, Counters>,
+    /// Each of these takes the place of one more operator.
+    latencies: BTreeMap<String, Counters>,
     lost_events: u64,
 }
 
@@ -138,7 +150,8 @@ fn number(value: Number) -> String {
 
 impl Metrics {
     pub fn new(most_series: u32) -> Self {
-        Self { most_series: most_series as usize, operators: BTreeMap::new(), lost_events: 0 }
+        let (operators, latencies) = Default::default();
+        Self { most_series: most_series as usize, operators, latencies, lost_events: 0 }
     }
 
     /// Each report comes with whether its gauges still hold. `states` counts the processes.
@@ -150,7 +163,7 @@ impl Metrics {
         let mut text = Text(String::new());
         let left_out = self.count(reports.clone().map(|it| it.0));
         self.write_operators(&mut text);
-        let room = self.most_series - FIXED_SERIES - self.named_operators() * SERIES_OF_OPERATOR;
+        let room = self.most_series - FIXED_SERIES - self.places_taken() * SERIES_OF_OPERATOR;
         let left_out =
             left_out + write_gauges(&mut text, reports.filter(|it| it.1).map(|it| it.0), room);
         let states =
@@ -178,8 +191,9 @@ impl Metrics {
         labels([("operator", Some("[other]"))])
     }
 
-    fn named_operators(&self) -> usize {
-        self.operators.len() - usize::from(self.operators.contains_key(&Self::other()))
+    fn places_taken(&self) -> usize {
+        let other = usize::from(self.operators.contains_key(&Self::other()));
+        self.operators.len() + self.latencies.len() - other
     }
 
     /// Gives the number of rows that went to `[other]`. Of new operators, those with the most time get their places first.
@@ -191,9 +205,10 @@ impl Metrics {
         );
         rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.total_ns));
         // A tenth of the room is kept for the gauges.
-        let mut places = ((self.most_series - FIXED_SERIES) / 10 * 9 / SERIES_OF_OPERATOR)
-            - self.named_operators();
+        let mut places =
+            ((self.most_series - FIXED_SERIES) / 10 * 9 / SERIES_OF_OPERATOR) - self.places_taken();
         let (mut now, mut left_out) = (BTreeMap::<String, Counters>::new(), 0);
+        let mut latencies = BTreeMap::<String, Counters>::new();
         for (report, row) in rows {
             let mut key = labels([
                 ("operator", Some(&row.name)),
@@ -208,7 +223,21 @@ impl Metrics {
                     None => (key, left_out) = (Self::other(), left_out + 1),
                 }
             }
+            if let Some(latency) = row.latency.as_ref().filter(|_| key != Self::other()) {
+                let is_new = !self.latencies.contains_key(&key) && !latencies.contains_key(&key);
+                match places.checked_sub(is_new.into()) {
+                    Some(left) => {
+                        places = left;
+                        let counters = latencies.entry(key.clone()).or_default();
+                        counters.add_latencies(latency, row.elapsed_ns.unwrap_or(0));
+                    }
+                    None => left_out += 1,
+                }
+            }
             now.entry(key).or_default().add(row);
+        }
+        for (key, now) in latencies {
+            self.latencies.entry(key).or_default().raise_to(&now);
         }
         now.into_iter()
             .for_each(|(key, now)| self.operators.entry(key).or_default().raise_to(&now));
@@ -237,6 +266,11 @@ impl Metrics {
             )
         };
         text.family((SUMS[0].0, "histogram", SUMS[0].1), self.operators.iter().flat_map(histogram));
+        let help = "The time of each future that has ended, from its start to its end.";
+        text.family(
+            ("opscope_latency_seconds", "histogram", help),
+            self.latencies.iter().flat_map(histogram),
+        );
         for (index, (name, help, is_time, _)) in SUMS.into_iter().enumerate().skip(1) {
             let value = |sum: u128| if is_time { seconds(sum) } else { sum.to_string() };
             let samples = self

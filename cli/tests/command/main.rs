@@ -3,6 +3,8 @@
 mod call_ids;
 mod calls;
 mod diff;
+mod explain;
+mod explain_graphs;
 mod export;
 mod foreign;
 mod html;

@@ -36,8 +36,10 @@ fn record_older(config: Config, work: impl FnOnce()) -> (Report, Report) {
 /// The stored rows, without these keys.
 fn rows(report: &Report, left_out: &[&str]) -> Vec<Value> {
     let mut rows: Vec<_> = report.rows.iter().map(|row| json!(row)).collect();
-    for key in left_out.iter().chain(&["histogram", "p50_ns", "p90_ns", "p99_ns"]) {
+    for key in left_out.iter().chain(&["histogram", "p50_ns", "p90_ns", "p99_ns", "p999_ns"]) {
         rows.iter_mut().for_each(|row| _ = row.as_object_mut().unwrap().remove(*key));
+        let latencies = rows.iter_mut().filter_map(|row| row.get_mut("latency")?.as_object_mut());
+        latencies.for_each(|latency| _ = latency.remove(*key));
     }
     rows
 }

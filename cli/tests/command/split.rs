@@ -1,6 +1,7 @@
 //! `report --split-by`, and the total that tables show above a split operator's parts.
 
 use fastrand::Rng;
+use opscope::report::Row;
 use opscope::{Report, enter_scope};
 use opscope_tests::{advance, clock};
 use serde_json::json;
@@ -23,6 +24,13 @@ fn lines(table: &str) -> Vec<String> {
     table.lines().skip(4).take_while(|line| !line.is_empty()).map(cells).collect()
 }
 
+/// A split afterwards leaves the tree whole, so its rows lack the one figure that comes from the tree.
+fn without_all_threads<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<Row> {
+    let mut rows = Vec::from_iter(rows.into_iter().cloned());
+    rows.iter_mut().for_each(|row| row.all_threads_ns = None);
+    rows
+}
+
 #[test]
 fn splitting_afterwards_gives_the_rows_of_a_live_split() {
     let mut variants = 0;
@@ -34,9 +42,10 @@ fn splitting_afterwards_gives_the_rows_of_a_live_split() {
         // may count as recursive in only one of the two, and name what is under it differently.
         let figures = |report: &Report| {
             let rows = report.rows.iter().filter(|row| row.domain != "Custom Operator");
-            Vec::from_iter(rows.cloned())
+            without_all_threads(rows)
         };
         assert_eq!(figures(&after), figures(&live), "seed {seed}");
+        assert!(after.rows.iter().all(|row| row.variant.is_none() || row.all_threads_ns.is_none()));
         variants += after.rows.iter().filter(|row| row.variant.is_some()).count();
     }
     assert!(variants > 50, "{variants}");
@@ -52,7 +61,8 @@ fn a_custom_operator_and_its_body_are_split_together() {
     let (live, _) = record_as("a.json", clock::config().split_by("T", "scale, m, poll"), work);
     for file in ["run.opscope", "trace.json"] {
         let (_, bytes) = record_as(file, clock::config().split_by("T", "scale"), work);
-        assert_eq!(split(&bytes, "--split-by scale,m --split-by poll").rows, live.rows, "{file}");
+        let after = split(&bytes, "--split-by scale,m --split-by poll");
+        assert_eq!(after.rows, without_all_threads(&live.rows), "{file}");
     }
 }
 

@@ -127,8 +127,8 @@ fn a_live_folder_of_version_1_gives_every_call_and_what_was_open() {
     let report = read(folder.ok("report . -f json"));
     let op = report.row("op").unwrap();
     assert_eq!((op.count, op.total_ns, op.self_ns, report.rows.len()), (7, 177_183, 172_875, 5));
-    let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.depth, it.age_ns)));
-    assert_eq!(open, [("outer", 0, 4_432_554), ("inner \"scope\"", 1, 0)]);
+    let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.parent, it.age_ns)));
+    assert_eq!(open, [("outer", None, 4_432_554), ("inner \"scope\"", Some(0), 0)]);
     let trace = opscope_tests::Trace::parse(folder.ok("export . -o -").into_bytes());
     let numbers = trace.named("op").filter_map(|span| span["args"]["n"].as_u64());
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=7));

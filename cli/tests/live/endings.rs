@@ -41,8 +41,8 @@ fn the_call_before_any_ending_is_counted_and_drawn() {
         let (report, trace) = (folder.live_report(), folder.live_trace());
         assert_eq!(counts(&report), [("inner", count + 10), ("op", count + 10)], "{how}");
         assert_eq!(numbers(&trace, "op"), Vec::from_iter(1..=count + 10), "{how}");
-        let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.depth)));
-        assert_eq!(open, [("outer", 0), ("middle", 1)]);
+        let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.parent)));
+        assert_eq!(open, [("outer", None), ("middle", Some(0))]);
         assert!(report.unfinished && report.open[0].age_ns > report.open[1].age_ns);
         assert_warns(&report, "GPU work, memory, counters");
         assert_eq!(trace.named("middle").next().unwrap()["args"]["unfinished"], true);

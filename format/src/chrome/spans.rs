@@ -52,7 +52,7 @@ impl ChromeEncoder {
             // At equal times viewers keep the file's order, so an empty slice stays whole.
             self.open_span(span, ",\"ph\":\"e\"", end).raw(id).raw("}");
         }
-        if let Some(queued) = details.queued {
+        if let Some(queued) = details.queued.filter(|_| details.kind != Kind::Bound) {
             self.arrow((queued.pusher, queued.pushed), "push", pair_id.is_none(), start);
         }
     }
@@ -61,8 +61,9 @@ impl ChromeEncoder {
     #[inline(always)]
     fn open_span(&mut self, span: &Span<'_>, phase: &str, ns: u64) -> &mut Vec<u8> {
         let (out, dictionary) = (&mut self.out.bytes, &self.dictionary);
-        if span.details.is_some_and(|details| details.kind == Kind::Wait) {
-            out.raw(",\n{\"name\":\"wait\",\"cat\":\"opscope\",\"path\":").integer(span.path);
+        if let Some(name) = span.details.and_then(|details| details.kind.own_name()) {
+            out.raw(",\n{\"name\":").text(name);
+            out.raw(",\"cat\":\"opscope\",\"path\":").integer(span.path);
         } else {
             let make = || {
                 let mut label = Self::label(dictionary, dictionary.path(span.path).name);

@@ -40,6 +40,8 @@ pub mod path {
     pub const DETACHED: usize = 5;
     /// Where the bucket is that its last call fell in. It is only a hint for the processor's cache.
     pub const LAST_BUCKET: usize = 6;
+    /// Time in closures from `bind_each` that is no scope's self time.
+    pub const BOUND: usize = 7;
 }
 
 /// The words of a row's first line, which is the one that every call touches.
@@ -60,6 +62,9 @@ pub mod row {
     /// The extremes that resets have taken out of `MIN` and `MAX`. Only a reader writes them.
     pub const EARLIER_MIN: usize = 48;
     pub const EARLIER_MAX: usize = 49;
+    /// For a future, the offset of a second row, which is in no list. It counts the calls from start
+    /// to end. It is stored with release, once that row is ready.
+    pub const LATENCY: usize = 50;
 }
 
 /// The words of a row's second line.

@@ -87,6 +87,7 @@ impl<R: Read + Seek> Words<R> {
         for it in stacks {
             open.extend(frames::read(
                 &self.body::<AtomicU64>(&it)?,
+                it.head[block::FRAME_WORDS],
                 Thread::from_word(it.head[block::THREAD]),
             ));
         }
@@ -316,8 +317,8 @@ impl<R: Read + Seek> BlackBox<R> {
         let since = |ticks: u64| rate.ns(self.now.saturating_sub(ticks));
         (report.process, report.unfinished) = (Some(self.start().process.clone()), true);
         report.wall_ns = since(self.header[header::START]);
-        report.open = self.open.iter().map(|it| it.describe(catalog, since(it.start))).collect();
-        frames::nest(&mut report.open);
+        let unfinished = self.open.iter().map(|it| it.describe(catalog, since(it.start)));
+        report.open = crate::report::open::nested(unfinished.collect());
         report.lost.events = self.dropped.saturating_add(self.header[header::OVERWRITTEN]);
         Ok(report)
     }

@@ -80,6 +80,12 @@ pub fn short_span(path: u32, start: u64, duration: u32) -> [u64; 2] {
     [IS_SHORT | u64::from(duration) << DURATION_SHIFT | u64::from(path), start]
 }
 
+/// The part of an event's first word that counts the words of its arguments.
+#[inline(always)]
+pub fn arg_words_field(words: usize) -> u64 {
+    (words as u64) << ARGS_SHIFT
+}
+
 impl<'a> Event<'a> {
     #[inline(always)]
     fn new(tag: Tag, id: u32, start: u64, end: u64) -> Self {
@@ -129,7 +135,7 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub fn header(&self, numbers: usize) -> u64 {
         let sizes =
-            (self.args.len().div_ceil(8) as u64) << ARGS_SHIFT | (numbers as u64) << NUMBERS_SHIFT;
+            arg_words_field(self.args.len().div_ceil(8)) | (numbers as u64) << NUMBERS_SHIFT;
         sizes | (self.tag as u64) << TAG_SHIFT | u64::from(self.id)
     }
 

@@ -54,6 +54,8 @@ pub mod block {
     pub const SERIAL: usize = 2;
     /// Of frames and of a chunk: the thread.
     pub const THREAD: usize = 3;
+    /// Of frames: the words in each. Zero stands for 16, which leaves no room for arguments.
+    pub const FRAME_WORDS: usize = 4;
     /// Of a chunk: the end of its events. The low half counts words from the block's start, and the high half events.
     pub const PUBLISHED: usize = 4;
     /// Of a chunk: how far the writer has read, in the same form.

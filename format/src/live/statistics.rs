@@ -63,7 +63,9 @@ fn read_as(
             [line[path::TOTAL].load(Acquire), word(path::SELF), word(path::DETACHED)],
             [before.own, before.total],
         );
-        let new = PathTotals { count: word(path::COUNT).saturating_sub(before.count), total, own };
+        let count = word(path::COUNT).saturating_sub(before.count);
+        let new =
+            PathTotals { count, total, own, bound: word(path::BOUND).saturating_sub(before.bound) };
         into.paths.entry(id).or_default().add(&new);
         if reset {
             baseline.paths.entry(id).or_default().add(&new);
@@ -73,7 +75,14 @@ fn read_as(
     for (id, lines) in list(words, head::ROWS)? {
         let reported = baseline.rows.get(&id).unwrap_or(&nothing);
         let histogram = histogram_since(words, lines, &reported.totals.histogram, &mut room)?;
-        let new = row_since(lines, histogram, reported, reading);
+        let mut new = row_since(lines, histogram, reported, reading);
+        if let at @ 1.. = lines[row::LATENCY].load(Acquire) as usize {
+            let (lines, before) = (words.get(at..)?.first_chunk()?, &reported.totals.optional);
+            let histogram = histogram_since(words, lines, &before.latencies, &mut room)?;
+            let RowTotals { histogram, max, .. } =
+                row_since(lines, histogram, &nothing, reading).totals;
+            (new.totals.optional.latencies, new.totals.optional.most_latency) = (histogram, max);
+        }
         // The waits of a scope that is still open belong to the report that has its row.
         if new.totals.is_used() {
             into.rows.entry(id).or_default().add(&new.totals);
@@ -165,7 +174,7 @@ fn row_since(
         queued: since(optional::QUEUED, earlier.queued),
         dependency_wait: since(optional::DEPENDENCY_WAIT, earlier.dependency_wait),
         worker_wait: since(optional::WORKER_WAIT, earlier.worker_wait),
-        metrics: Vec::new(),
+        ..OptionalTotals::default()
     };
     let sum = first(row::SUM).saturating_sub(before.sum);
     Reported { totals: RowTotals { histogram, total, own, sum, min, max, optional }, futures }

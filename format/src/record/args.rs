@@ -44,6 +44,33 @@ impl Args<'_> {
     pub fn is_empty(&self) -> bool {
         self.0.first().is_none_or(|&kind| kind == 0)
     }
+
+    /// Sound arguments from the `first` bytes of some that were `length` long. A text that those
+    /// bytes end in gets an ellipsis, and so does the list if more arguments followed.
+    pub fn shortened(first: &[u8], length: usize) -> Box<[u8]> {
+        if first.len() >= length {
+            return first.into();
+        }
+        let (mut kept, mut whole) = (ArgsWriter::default(), Args(first).into_iter());
+        whole.by_ref().for_each(|(key, value)| kept.push(key, value));
+        let cut_text = || {
+            let (&[TEXT, key_length], rest) = whole.0.split_first_chunk()? else { return None };
+            let (key, rest) = rest.split_at_checked(key_length.into())?;
+            let (&text_length, text) = rest.split_first_chunk()?;
+            let end =
+                u64::from_le_bytes(text_length).saturating_add((first.len() - text.len()) as u64);
+            let text = text.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            Some((str::from_utf8(key).ok()?, text, end >= length as u64))
+        };
+        let is_last = cut_text().is_some_and(|(key, text, is_last)| {
+            kept.push_text(key, |out| write!(out, "{text}…"));
+            is_last
+        });
+        if !is_last {
+            kept.push("…", Value::Text("…"));
+        }
+        kept.bytes.into()
+    }
 }
 
 /// One packed argument.

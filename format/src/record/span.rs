@@ -44,11 +44,14 @@ pub enum Kind {
     Operator,
     /// A custom operator's own code that ran in polls, from its start to its end.
     AsyncBody,
+    /// One call of a closure from `bind_each`. It is in no row, and its `queued` says where the
+    /// closure was bound.
+    Bound,
 }
 
 impl Kind {
     /// By the numbers that stand for them in stored forms.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Scope,
         Self::Poll,
         Self::Body,
@@ -58,12 +61,23 @@ impl Kind {
         Self::Future,
         Self::Operator,
         Self::AsyncBody,
+        Self::Bound,
     ];
+
+    /// What a trace calls such a span, unless that is the name of its path.
+    #[inline]
+    pub fn own_name(self) -> Option<&'static str> {
+        match self {
+            Self::Wait => Some("wait"),
+            Self::Bound => Some("bound work"),
+            _ => None,
+        }
+    }
 
     /// Whether such a span is a frame on its thread's stack.
     #[inline]
     pub fn is_on_stack(self) -> bool {
-        matches!(self, Self::Scope | Self::Poll | Self::Body | Self::BodyPoll | Self::Wait)
+        !matches!(self, Self::Task | Self::Future | Self::Operator | Self::AsyncBody)
     }
 }
 

@@ -37,6 +37,17 @@ const OPERATOR: &[Field<Row>] = &[
     ("bytes_per_s", |row| given(row.bytes_per_s?)),
 ];
 
+/// These stand last, so that a script which counts columns finds the others where they have always been.
+const OPERATOR_LAST: &[Field<Row>] = &[
+    ("all_threads_ns", |row| given(row.all_threads_ns?)),
+    ("p999_ns", |row| given(row.p999_ns)),
+    ("latency_p50_ns", |row| given(row.latency.as_ref()?.p50_ns)),
+    ("latency_p90_ns", |row| given(row.latency.as_ref()?.p90_ns)),
+    ("latency_p99_ns", |row| given(row.latency.as_ref()?.p99_ns)),
+    ("latency_p999_ns", |row| given(row.latency.as_ref()?.p999_ns)),
+    ("latency_max_ns", |row| given(row.latency.as_ref()?.max_ns)),
+];
+
 /// Those of the columns above that a kernel has.
 const KERNEL_COLUMNS: [&str; 5] = ["count", "total_ns", "min_ns", "max_ns", "bytes"];
 
@@ -86,7 +97,8 @@ impl Report {
         let fixed = first.chain(headings(COUNTER)).chain(headings(HOLDER)).map(str::to_owned);
         let metrics = self.metric_columns();
         // Writing lines of one length to a vector cannot fail.
-        let _ = writer.write_record(fixed.chain(metrics.iter().map(|metric| metric.csv_heading())));
+        let all = fixed.chain(metrics.iter().map(|metric| metric.csv_heading()));
+        let _ = writer.write_record(all.chain(headings(OPERATOR_LAST).map(str::to_owned)));
         let mut write = |name: &str, domain: &str, kind: &str, line: Line<'_>| {
             let is_blank = |column: &str| kind == "kernel" && !KERNEL_COLUMNS.contains(&column);
             let figures = headings(OPERATOR).zip(cells(OPERATOR, line.row));
@@ -103,7 +115,9 @@ impl Report {
                 .chain([share]);
             let fixed = first.chain(cells(COUNTER, line.counter)).chain(cells(HOLDER, line.holder));
             let collected = metrics.iter().map(|metric| line.row?.exact_metric(metric));
-            let _ = writer.write_record(fixed.chain(collected.map(Option::unwrap_or_default)));
+            let last = cells(OPERATOR_LAST, line.row.filter(|_| kind == "operator"));
+            let _ = writer
+                .write_record(fixed.chain(collected.map(Option::unwrap_or_default)).chain(last));
         };
         let all_self_ns = super::all_self_ns(self);
         for row in &self.rows {
@@ -151,7 +165,9 @@ impl Report {
             }
         }
         // A finished report's CSV has only the kinds of line that it has always had.
-        for scope in super::open_by_thread(self).into_iter().filter(|_| self.unfinished) {
+        for (_, scope) in
+            super::open::depth_first(&self.open).into_iter().filter(|_| self.unfinished)
+        {
             write(
                 &scope.name,
                 &scope.domain,

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::{Memory, Report, Row};
+use super::{Latency, Memory, Report, Row};
 use crate::names::IdMap;
 
 /// Counts `calls` calls of `ns` each. Total and self time are the caller's to add.
@@ -17,9 +17,18 @@ pub fn add_calls(row: &mut Row, ns: u64, calls: u64) {
     row.histogram.add(ns, calls);
 }
 
-/// Works out the mean, the percentiles and the rates.
-pub fn derive(row: &mut Row) {
-    row.derive();
+/// Counts a future's call from its start to its end.
+pub fn add_latency(row: &mut Row, ns: u64) {
+    row.elapsed_ns = Some(row.elapsed_ns.unwrap_or(0).saturating_add(ns));
+    let latency = row.latency.get_or_insert_default();
+    latency.add_calls(ns, 1);
+    latency.max_ns = latency.max_ns.max(ns);
+}
+
+/// Works out the means, the percentiles, the rates and the times on all threads.
+pub fn derive(report: &mut Report) {
+    report.rows.iter_mut().for_each(Row::derive);
+    report.derive_all_threads();
 }
 
 /// Adds the memory of a process that ran beside this one.
@@ -46,6 +55,11 @@ pub fn calls_within(row: &Row, ns: u64) -> u64 {
     row.histogram.calls_within(ns)
 }
 
+/// As [`calls_within`], for futures from start to end.
+pub fn latencies_within(latency: &Latency, ns: u64) -> u64 {
+    latency.histogram.calls_within(ns)
+}
+
 /// The rows of `later` with only the counts, self times and percentiles of the calls since `earlier`.
 pub fn rows_since(later: &Report, earlier: &Report) -> Vec<Row> {
     let before: IdMap<_, _> = earlier.rows.iter().map(|row| (row.key(), row)).collect();
@@ -55,6 +69,10 @@ pub fn rows_since(later: &Report, earlier: &Report) -> Vec<Row> {
             new.count = row.count.saturating_sub(before.count);
             new.self_ns = row.self_ns.saturating_sub(before.self_ns);
             new.histogram = row.histogram.since(&before.histogram);
+            if let Some((latency, before)) = new.latency.as_mut().zip(before.latency.as_ref()) {
+                latency.count = latency.count.saturating_sub(before.count);
+                latency.histogram = latency.histogram.since(&before.histogram);
+            }
             new.derive();
         }
         new
@@ -76,13 +94,14 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
         *row =
             Row { name, domain, module, variant, gpu_ns, gpu_self_ns, metrics, ..Row::default() };
     }
-    report.paths.iter_mut().for_each(|it| (it.count, it.total_ns, it.self_ns) = (0, 0, 0));
+    for path in &mut report.paths {
+        (path.count, path.total_ns, path.self_ns, path.bound_ns) = (0, 0, 0, 0);
+    }
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
     report.lost.events = periodic.lost.events.max(exact.lost.events);
     // These may have ended since, so they keep the ages that they are known to have reached.
-    report.open.extend(periodic.open.iter().filter(|scope| scope.thread.is_none()).cloned());
-    report.open.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
+    super::open::extend(&mut report.open, &periodic.open, |scope| scope.thread.is_none());
     let rows = exact.rows.iter().map(|row| &row.name);
     let reached: HashSet<_> = rows.chain(exact.open.iter().map(|scope| &scope.name)).collect();
     report.unreached.clone_from(&periodic.unreached);

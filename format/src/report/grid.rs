@@ -14,7 +14,7 @@ const NARROWEST_NAME: usize = 12;
 const GAP: usize = 2;
 
 /// The width asked for in the format string, or else the terminal's.
-pub(crate) fn width(f: &fmt::Formatter<'_>) -> usize {
+pub fn width(f: &fmt::Formatter<'_>) -> usize {
     let variable = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&columns| columns > 0);
     f.width().or_else(variable).or_else(terminal::width).unwrap_or(FILE_WIDTH)
 }
@@ -163,11 +163,7 @@ pub fn write_table<const N: usize>(
 }
 
 /// Writes a sentence, broken at spaces.
-pub(crate) fn write_wrapped(
-    f: &mut fmt::Formatter<'_>,
-    sentence: &str,
-    width: usize,
-) -> fmt::Result {
+pub fn write_wrapped(f: &mut fmt::Formatter<'_>, sentence: &str, width: usize) -> fmt::Result {
     let mut used = 0;
     for word in text::printable(sentence).split(' ') {
         if used > 0 {

@@ -24,10 +24,15 @@ impl Histogram {
         other.pairs().for_each(|(ns, calls)| self.add(ns, calls));
     }
 
-    /// The least duration that `percent` of the calls do not exceed.
-    pub(super) fn percentile(&self, percent: u8) -> Option<u64> {
+    /// The 50th, 90th, 99th and 99.9th percentiles.
+    pub(super) fn percentiles(&self) -> [Option<u64>; 4] {
+        [500, 900, 990, 999].map(|thousandths| self.quantile(thousandths))
+    }
+
+    /// The least duration that so many thousandths of the calls do not exceed.
+    fn quantile(&self, thousandths: u16) -> Option<u64> {
         let calls: u128 = self.0.values().map(|&count| u128::from(count)).sum();
-        let (rank, mut seen) = ((calls * u128::from(percent)).div_ceil(100), 0);
+        let (rank, mut seen) = ((calls * u128::from(thousandths)).div_ceil(1000), 0);
         let (&bucket, _) = self.0.iter().find(|&(_, &count)| {
             seen += u128::from(count);
             seen >= rank

@@ -28,6 +28,13 @@ impl Report {
         for row in report.rows.iter_mut().filter(|row| row.sum_ns == 0) {
             row.sum_ns = row.mean_ns.saturating_mul(row.count);
         }
+        // The first release stored neither of these figures, but all that they follow from.
+        for row in report.rows.iter_mut().filter(|row| row.p999_ns == 0) {
+            [.., row.p999_ns] = row.percentiles();
+        }
+        if !report.paths.is_empty() && report.rows.iter().all(|row| row.all_threads_ns.is_none()) {
+            report.derive_all_threads();
+        }
         Ok(report)
     }
 }

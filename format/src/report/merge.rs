@@ -68,7 +68,7 @@ impl Report {
 
     fn put_beside(&mut self, other: &Self) {
         self.wall_ns = self.wall_ns.max(other.wall_ns);
-        self.open.extend_from_slice(&other.open);
+        super::open::extend(&mut self.open, &other.open, |_| true);
         self.unfinished |= other.unfinished;
         other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
     }
@@ -90,6 +90,7 @@ impl Report {
                         (&mut path.count, other.count),
                         (&mut path.total_ns, other.total_ns),
                         (&mut path.self_ns, other.self_ns),
+                        (&mut path.bound_ns, other.bound_ns),
                     ]);
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
                     path.gpu_self_ns =

@@ -1,5 +1,6 @@
 //! The aggregate results of a recording, and their forms: table, tree, JSON and CSV.
 
+mod all_threads;
 mod collected;
 mod csv;
 mod device_tables;
@@ -9,9 +10,11 @@ pub mod grid;
 mod histogram;
 mod json;
 mod labels;
+mod latency;
 mod memory;
 mod merge;
 mod model;
+pub mod open;
 mod row;
 mod sort;
 mod split;
@@ -23,12 +26,13 @@ pub(crate) mod values;
 pub use gpu::{Gpu, GpuDevice, Kernel};
 pub(crate) use json::read_versioned;
 pub use labels::{cautions, labeller};
+pub use latency::Latency;
 pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};
 pub(crate) use merge::merge_by_key;
 pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};
 pub use row::{QueueWaits, Row};
 pub use sort::{Column, Order, column_names};
-pub use table::{all_self_ns, indented, open_by_thread};
+pub use table::all_self_ns;
 
 pub use crate::metric::RowMetric;
 pub use crate::number::Number;

@@ -144,6 +144,9 @@ pub struct PathRow {
     pub total_ns: u64,
     /// Their self time.
     pub self_ns: u64,
+    /// Time in closures that they gave to `bind_each`, where that is no scope's self time.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub bound_ns: u64,
     /// The time of the GPU work launched in it, and under it on any thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_ns: Option<u64>,
@@ -160,14 +163,17 @@ pub struct OpenScope {
     pub name: String,
     /// Its domain.
     pub domain: String,
-    /// Its thread. A future or a custom operator has none.
+    /// Its thread. A custom operator has none, and a future has one only while it is polled.
     pub thread: Option<String>,
     /// The system's id for that thread, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread_id: Option<u32>,
-    /// How many of the listed scopes it stands inside, on that thread.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub depth: u64,
+    /// The index in [`Report::open`] of the scope that it stands inside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<usize>,
+    /// Its arguments, as `m=2, n=3`, if it began while they were recorded. Long ones are cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub args: Option<String>,
     /// The time since it began.
     pub age_ns: u64,
 }

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::RowMetric;
 use super::histogram::Histogram;
 use super::merge::{add, either};
 use super::model::is_zero;
+use super::{Latency, RowMetric};
 
 /// All the calls of one operator, wherever they were made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub struct Row {
     pub total_ns: u64,
     /// The total, without the spans and the marked waits inside it on its thread.
     pub self_ns: u64,
+    /// The self time of all that ran in it and under it, on any thread. A row that the command has
+    /// split by an argument has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub all_threads_ns: Option<u64>,
     /// The shortest call.
     pub min_ns: u64,
     /// The longest call.
@@ -39,6 +43,9 @@ pub struct Row {
     pub p90_ns: u64,
     /// The 99th percentile.
     pub p99_ns: u64,
+    /// The 99.9th percentile.
+    #[serde(default)]
+    pub p999_ns: u64,
     /// The time of the GPU work launched in it, and under it on any thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_ns: Option<u64>,
@@ -48,6 +55,9 @@ pub struct Row {
     /// For futures and operators that complete later: from start to end, over all calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elapsed_ns: Option<u64>,
+    /// For the same calls: how that time was spread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latency: Option<Latency>,
     /// Time in waits that were marked with `waiting`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub waited_ns: u64,
@@ -94,13 +104,17 @@ impl Row {
         (self.domain.clone(), self.name.clone(), self.module.clone(), self.variant.clone())
     }
 
+    /// The 50th, 90th, 99th and 99.9th.
+    pub(super) fn percentiles(&self) -> [u64; 4] {
+        let within = |ns: Option<u64>| ns.unwrap_or(self.mean_ns).min(self.max_ns).max(self.min_ns);
+        self.histogram.percentiles().map(within)
+    }
+
     /// Works out the figures that follow from the others.
     pub(crate) fn derive(&mut self) {
         self.mean_ns = self.sum_ns.checked_div(self.count).unwrap_or(0);
-        let within = |ns: u64| ns.min(self.max_ns).max(self.min_ns);
-        let percentile =
-            |percent| within(self.histogram.percentile(percent).unwrap_or(self.mean_ns));
-        (self.p50_ns, self.p90_ns, self.p99_ns) = (percentile(50), percentile(90), percentile(99));
+        [self.p50_ns, self.p90_ns, self.p99_ns, self.p999_ns] = self.percentiles();
+        self.latency.iter_mut().for_each(Latency::derive);
         // An operator that only launches its work has done none of it when it returns.
         let ns = self.gpu_ns.filter(|&ns| ns > 0).or(self.elapsed_ns).unwrap_or(self.sum_ns);
         let rate = |amount: Option<u128>| {
@@ -122,6 +136,9 @@ impl Row {
             (&mut self.sum_ns, other.sum_ns),
             (&mut self.waited_ns, other.waited_ns),
         ]);
+        self.all_threads_ns =
+            either(self.all_threads_ns, other.all_threads_ns, u64::saturating_add);
+        other.latency.iter().for_each(|other| self.latency.get_or_insert_default().merge(other));
         self.gpu_ns = either(self.gpu_ns, other.gpu_ns, u64::saturating_add);
         self.gpu_self_ns = either(self.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);
         self.elapsed_ns = either(self.elapsed_ns, other.elapsed_ns, u64::saturating_add);

@@ -31,6 +31,11 @@ pub enum Column {
     WorkerWait,
     FlopsPerSecond,
     BytesPerSecond,
+    P999,
+    /// The time in and under a row, on all threads.
+    AllThreads,
+    /// A future's 99th percentile from start to end.
+    Latency,
 }
 
 /// The direction of a sort.
@@ -54,15 +59,20 @@ const COLUMNS: &[(&str, Column, Compare)] = &[
     ("count", Column::Count, |a, b| a.count.cmp(&b.count)),
     ("total", Column::Total, |a, b| a.total_ns.cmp(&b.total_ns)),
     ("self", Column::SelfTime, |a, b| a.self_ns.cmp(&b.self_ns)),
+    ("all_threads", Column::AllThreads, |a, b| a.all_threads_ns.cmp(&b.all_threads_ns)),
     ("min", Column::Min, |a, b| a.min_ns.cmp(&b.min_ns)),
     ("mean", Column::Mean, |a, b| a.mean_ns.cmp(&b.mean_ns)),
     ("p50", Column::P50, |a, b| a.p50_ns.cmp(&b.p50_ns)),
     ("p90", Column::P90, |a, b| a.p90_ns.cmp(&b.p90_ns)),
     ("p99", Column::P99, |a, b| a.p99_ns.cmp(&b.p99_ns)),
+    ("p999", Column::P999, |a, b| a.p999_ns.cmp(&b.p999_ns)),
     ("max", Column::Max, |a, b| a.max_ns.cmp(&b.max_ns)),
     ("gpu", Column::GpuTotal, |a, b| a.gpu_ns.cmp(&b.gpu_ns)),
     ("gpu_self", Column::GpuSelfTime, |a, b| a.gpu_self_ns.cmp(&b.gpu_self_ns)),
     ("elapsed", Column::Elapsed, |a, b| a.elapsed_ns.cmp(&b.elapsed_ns)),
+    ("latency", Column::Latency, |a, b| {
+        a.latency.as_ref().map(|it| it.p99_ns).cmp(&b.latency.as_ref().map(|it| it.p99_ns))
+    }),
     ("waited", Column::Waited, |a, b| a.waited_ns.cmp(&b.waited_ns)),
     ("dependency_wait", Column::DependencyWait, |a, b| {
         a.queue.map(|q| q.dependency_wait_ns).cmp(&b.queue.map(|q| q.dependency_wait_ns))

@@ -75,8 +75,9 @@ impl Report {
             let path = &paths[index];
             (&*path.domain, &*path.name, path.module.as_deref())
         };
+        let under_ns = super::all_threads::under_ns(paths);
         // For each operator: the calls on all its paths, and the outermost paths' times.
-        let mut in_tree: HashMap<Operator<'_>, (u64, u64, u64)> = HashMap::new();
+        let mut in_tree: HashMap<Operator<'_>, (u64, u64, u64, u64)> = HashMap::new();
         for (index, path) in paths.iter().enumerate() {
             let operator = operator_at(index);
             if !totals.contains_key(&operator) {
@@ -84,20 +85,22 @@ impl Report {
             }
             let parent = |&child: &usize| paths[child].parent.filter(|&above| above < child);
             let mut above = std::iter::successors(parent(&index), parent);
-            let (calls, total_ns, gpu_ns) = in_tree.entry(operator).or_default();
+            let (calls, total_ns, gpu_ns, all_threads_ns) = in_tree.entry(operator).or_default();
             *calls = calls.saturating_add(path.count);
             if above.all(|above| operator_at(above) != operator) {
                 *total_ns = total_ns.saturating_add(path.total_ns);
                 *gpu_ns = gpu_ns.saturating_add(path.gpu_ns.unwrap_or(0));
+                *all_threads_ns = all_threads_ns.saturating_add(under_ns[index]);
             }
         }
         for (operator, total) in totals {
-            if let Some(&(calls, total_ns, gpu_ns)) = in_tree.get(operator)
+            if let Some(&(calls, total_ns, gpu_ns, all_threads_ns)) = in_tree.get(operator)
                 && calls == total.count
             {
                 // Work under it on other threads can make its self time the greater.
                 total.total_ns = total.total_ns.min(total_ns.max(total.self_ns));
                 total.gpu_ns = total.gpu_ns.map(|ns| ns.min(gpu_ns));
+                total.all_threads_ns = Some(all_threads_ns.max(total.self_ns));
             }
         }
     }

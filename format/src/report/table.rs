@@ -1,12 +1,11 @@
 //! The report as tables for a terminal.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
 use super::grid::{self, Grid};
 use super::split::Line;
-use super::{OpenScope, Report, Row, units};
+use super::{Column, Latency, QueueWaits, Report, Row, open, units};
 use crate::names::DEFAULT_DOMAIN;
 
 /// Open scopes shown: a deep stack on each of many threads would bury the rest.
@@ -16,8 +15,21 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = grid::width(f);
         self.write_heading(f, width)?;
+        self.times().write(f, width)?;
+        if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
+            let note = "(these are busy times: a future counts only while it is polled)";
+            grid::write_wrapped(f, note, width)?;
+        }
+        let bound_ns = self.paths.iter().map(|path| path.bound_ns).fold(0, u64::saturating_add);
+        if bound_ns as f64 > all_self_ns(self) / 20.0 {
+            let time = units::time(bound_ns);
+            let note = format!(
+                "({time} in closures from `bind_each` is nobody's self time: see All threads)"
+            );
+            grid::write_wrapped(f, &note, width)?;
+        }
         for mut section in [
-            self.times(),
+            self.latencies(),
             self.throughput(),
             self.collected(),
             self.waits(),
@@ -49,29 +61,15 @@ fn optional<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map(show).unwrap_or_default()
 }
 
+/// A sum of times, for each call.
+fn each(ns: Option<u64>, calls: u64) -> String {
+    optional(ns.map(|ns| ns / calls.max(1)), units::time)
+}
+
 /// What shares of self time are shares of. Never zero.
 pub fn all_self_ns(report: &Report) -> f64 {
     let rows = report.rows.iter().chain(&report.view.hidden);
     rows.map(|row| row.self_ns as f64).sum::<f64>().max(1.0)
-}
-
-/// The open scopes with each thread's together, and the thread that has the oldest first.
-pub fn open_by_thread(report: &Report) -> Vec<&OpenScope> {
-    let (mut first_places, mut scopes) = (HashMap::new(), Vec::from_iter(&report.open));
-    scopes.sort_by_key(|scope| std::cmp::Reverse(scope.age_ns));
-    let placed = scopes.into_iter().enumerate().map(|(place, scope)| match scope.thread_id {
-        Some(id) => (*first_places.entry((&scope.thread, id)).or_insert(place), scope),
-        None => (place, scope),
-    });
-    let mut placed = Vec::from_iter(placed);
-    placed.sort_by_key(|&(place, _)| place);
-    placed.into_iter().map(|(_, scope)| scope).collect()
-}
-
-/// Its name, set in by its depth.
-pub fn indented(scope: &OpenScope) -> String {
-    const DEEPEST: u64 = 12;
-    "  ".repeat(scope.depth.min(DEEPEST) as usize) + &scope.name
 }
 
 impl Report {
@@ -119,8 +117,23 @@ impl Report {
         let (rows, mut grid) = self.section("Operator", |_| true);
         let time = |ns: fn(&Row) -> u64| rows.iter().map(move |row| units::time(ns(row)));
         let all_self_ns = super::all_self_ns(self);
+        // Under a hundred calls, the 99th percentile is the longest call already.
+        let shows_p999 =
+            self.view.order.0 == Column::P999 || rows.iter().any(|row| row.count >= 100);
+        // Where all work is on its caller's thread, this column would only repeat the total.
+        let differs = |row: &Row| {
+            row.all_threads_ns
+                .is_some_and(|ns| ns.abs_diff(row.total_ns) > row.total_ns / 100 + 100)
+        };
+        let shows_all_threads = self.view.order.0 == Column::AllThreads
+            || rows.iter().any(|row| differs(row))
+            || self.paths.iter().any(|path| path.bound_ns > 0);
+        let all_threads = rows
+            .iter()
+            .map(|row| optional(row.all_threads_ns.filter(|_| shows_all_threads), units::time));
         grid.figures("Count", 0, rows.iter().map(|row| row.count.to_string()))
             .figures("Total", 0, time(|row| row.total_ns))
+            .figures("All threads", 2, all_threads)
             .figures("Self", 1, time(|row| row.self_ns))
             .figures(
                 "Self %",
@@ -132,7 +145,25 @@ impl Report {
             .figures("p50", 7, time(|row| row.p50_ns))
             .figures("p90", 9, time(|row| row.p90_ns))
             .figures("p99", 4, time(|row| row.p99_ns))
+            .figures("p99.9", 10, time(|row| row.p999_ns).filter(|_| shows_p999))
             .figures("Max", 6, time(|row| row.max_ns));
+        grid
+    }
+
+    /// A report of the first release has only the futures' means.
+    fn latencies(&self) -> Grid {
+        let (rows, mut grid) =
+            self.section("Latency, start to end", |row| row.elapsed_ns.is_some());
+        let time = |ns: fn(&Latency) -> u64| {
+            rows.iter().map(move |row| optional(row.latency.as_ref().map(ns), units::time))
+        };
+        grid.figures("Count", 1, rows.iter().map(|row| row.count.to_string()))
+            .figures("Mean", 2, rows.iter().map(|row| each(row.elapsed_ns, row.count)))
+            .figures("p50", 3, time(|latency| latency.p50_ns))
+            .figures("p90", 7, time(|latency| latency.p90_ns))
+            .figures("p99", 0, time(|latency| latency.p99_ns))
+            .figures("p99.9", 6, time(|latency| latency.p999_ns))
+            .figures("Max", 0, time(|latency| latency.max_ns));
         grid
     }
 
@@ -160,17 +191,15 @@ impl Report {
     }
 
     fn waits(&self) -> Grid {
-        let waits =
-            |row: &Row| row.queue.is_some() || row.elapsed_ns.is_some() || row.waited_ns > 0;
-        let (rows, mut grid) = self.section("Waits, summed", waits);
-        let time = |ns: fn(&Row) -> Option<u64>| {
-            rows.iter().map(move |row| optional(ns(row), units::time))
+        let waits = |row: &Row| row.queue.is_some() || row.waited_ns > 0;
+        let (rows, mut grid) = self.section("Mean wait for each call", waits);
+        let queued = |ns: fn(&QueueWaits) -> u64| {
+            rows.iter().map(move |row| optional(row.queue, |it| each(Some(ns(&it)), it.count)))
         };
-        grid.figures("For inputs", 0, time(|row| Some(row.queue?.dependency_wait_ns)))
-            .figures("For a worker", 0, time(|row| Some(row.queue?.worker_wait_ns)))
-            .figures("Inside", 1, time(|row| Some(row.waited_ns).filter(|&ns| ns > 0)))
-            .figures("Busy", 3, time(|row| row.elapsed_ns.and(Some(row.sum_ns))))
-            .figures("Elapsed", 2, time(|row| row.elapsed_ns));
+        let blocked = |row: &Row| each(Some(row.waited_ns).filter(|&ns| ns > 0), row.count);
+        grid.figures("Queued for its inputs", 0, queued(|it| it.dependency_wait_ns))
+            .figures("Queued for a worker", 0, queued(|it| it.worker_wait_ns))
+            .figures("Blocked while running", 1, rows.iter().map(|row| blocked(row)));
         grid
     }
 
@@ -187,12 +216,14 @@ impl Report {
     }
 
     fn open_scopes(&self) -> Grid {
-        let open = open_by_thread(self);
-        let (open, mut grid) = (open.iter().take(OPEN_SHOWN), Grid::default());
-        grid.text("Still open", 0, open.clone().map(|scope| indented(scope)))
-            .text("Domain", 2, domains(open.clone().map(|scope| &scope.domain)))
-            .text("Thread", 1, open.clone().map(|scope| scope.thread.clone().unwrap_or_default()))
-            .figures("Age", 0, open.map(|scope| units::time(scope.age_ns)));
+        let (all, mut grid) = (open::depth_first(&self.open), Grid::default());
+        let shown = all.iter().copied().take(OPEN_SHOWN);
+        let scopes = shown.clone().map(|(_, scope)| scope);
+        grid.text("Still open", 0, shown.map(open::indented))
+            .text("Domain", 3, domains(scopes.clone().map(|scope| &scope.domain)))
+            .text("Thread", 2, scopes.clone().map(|it| it.thread.clone().unwrap_or_default()))
+            .figures("Age", 0, scopes.clone().map(|scope| units::time(scope.age_ns)))
+            .text("Arguments", 1, scopes.map(|scope| scope.args.clone().unwrap_or_default()));
         grid
     }
 

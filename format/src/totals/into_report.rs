@@ -22,13 +22,14 @@ impl Totals {
         // Two ids can read alike, and are then one row.
         let rows = Vec::from_iter(names.into_iter().map(describe));
         merge_by_key(&mut report.rows, &rows, Row::key, Row::merge);
+        report.derive_all_threads();
         report.sort(Column::Total, Order::Descending);
         report
     }
 
     /// The paths that have calls or time, and those above them.
     fn tree(&self, gpu: &GpuTimes, catalog: &impl Catalog, rate: Rate) -> Vec<PathRow> {
-        let used = self.paths.iter().filter(|(_, path)| path.count > 0 || path.total > 0);
+        let used = self.paths.iter().filter(|(_, it)| it.count > 0 || it.total > 0 || it.bound > 0);
         let mut shown = BTreeSet::new();
         for &path in used.map(|(path, _)| path).chain(gpu.paths.keys()) {
             catalog.ancestry(path).all(|path| shown.insert(path));
@@ -47,6 +48,7 @@ impl Totals {
                 count: times.count,
                 total_ns: rate.ns(times.total),
                 self_ns: rate.ns(times.own),
+                bound_ns: rate.ns(times.bound),
                 gpu_ns: gpu.map(|gpu| gpu.total_ns),
                 gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
             }
@@ -84,6 +86,11 @@ fn row(name: Name<'_>, totals: &RowTotals, gpu: Option<&GpuTime>, rate: Rate) ->
     };
     for (&bucket, &calls) in &totals.histogram {
         row.histogram.add(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
+    }
+    for (&bucket, &calls) in &optional.latencies {
+        let latency = row.latency.get_or_insert_default();
+        latency.add_calls(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
+        latency.max_ns = rate.ns(optional.most_latency);
     }
     row.derive();
     row

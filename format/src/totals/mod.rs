@@ -53,6 +53,8 @@ pub struct PathTotals {
     pub total: u64,
     /// Their self time.
     pub own: u64,
+    /// Time in closures that they gave to `bind_each`, where that is no scope's self time.
+    pub bound: u64,
 }
 
 impl PathTotals {
@@ -61,6 +63,7 @@ impl PathTotals {
         self.count = self.count.saturating_add(other.count);
         self.total = self.total.saturating_add(other.total);
         self.own = self.own.saturating_add(other.own);
+        self.bound = self.bound.saturating_add(other.bound);
     }
 }
 
@@ -98,16 +101,20 @@ impl RowTotals {
 
     /// Adds other calls.
     pub fn add(&mut self, other: &Self) {
-        for (&bucket, count) in &other.histogram {
-            let sum = self.histogram.entry(bucket).or_default();
-            *sum = sum.saturating_add(*count);
-        }
+        add_calls(&mut self.histogram, &other.histogram);
         self.total = self.total.saturating_add(other.total);
         self.own = self.own.saturating_add(other.own);
         self.sum = self.sum.saturating_add(other.sum);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
         self.optional.add(&other.optional);
+    }
+}
+
+fn add_calls(histogram: &mut BTreeMap<usize, u64>, more: &BTreeMap<usize, u64>) {
+    for (&bucket, count) in more {
+        let sum = histogram.entry(bucket).or_default();
+        *sum = sum.saturating_add(*count);
     }
 }
 
@@ -118,6 +125,10 @@ pub struct OptionalTotals {
     pub work: Work,
     /// From start to end, for calls that are timed poll by poll.
     pub elapsed: Option<u64>,
+    /// Those calls by the bucket of that time.
+    pub latencies: BTreeMap<usize, u64>,
+    /// The longest of them.
+    pub most_latency: u64,
     /// Time in marked waits.
     pub waited: u64,
     /// Calls that came through a queue.
@@ -137,13 +148,21 @@ impl OptionalTotals {
         if let Some(elapsed) = other.elapsed {
             self.add_elapsed(elapsed);
         }
+        add_calls(&mut self.latencies, &other.latencies);
+        self.most_latency = self.most_latency.max(other.most_latency);
         self.waited = self.waited.saturating_add(other.waited);
         self.add_queued(other.queued, other.dependency_wait, other.worker_wait);
         RowMetric::add_all(&mut self.metrics, &other.metrics);
     }
 
-    /// Adds a future's time from start to end.
-    pub fn add_elapsed(&mut self, ticks: u64) {
+    /// Counts one future's time from start to end.
+    pub fn add_latency(&mut self, ticks: u64) {
+        self.add_elapsed(ticks);
+        *self.latencies.entry(crate::buckets::index::<BUCKET_BITS>(ticks)).or_default() += 1;
+        self.most_latency = self.most_latency.max(ticks);
+    }
+
+    fn add_elapsed(&mut self, ticks: u64) {
         self.elapsed = Some(self.elapsed.unwrap_or(0).saturating_add(ticks));
     }
 

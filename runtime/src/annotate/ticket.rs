@@ -102,8 +102,13 @@ impl Ticket {
     #[doc(hidden)]
     #[inline]
     pub fn repeat(&self) -> Self {
+        self.again(TicketContents::repeat)
+    }
+
+    #[inline]
+    fn again(&self, copy: fn(&TicketContents) -> TicketContents) -> Self {
         Self {
-            contents: Gated::new(|| self.contents.get().map(TicketContents::repeat)),
+            contents: Gated::new(|| self.contents.get().map(copy)),
             tag: Gated::new(|| self.tag.get().copied()),
         }
     }
@@ -154,7 +159,8 @@ pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
 }
 
 /// As [`bind`], for a closure that runs once for each item, such as that of a parallel iterator.
-/// It carries the path, and draws no arrows.
+/// It carries the path, and draws no arrows. Each call is timed as work under that path, even if it
+/// opens no scope. That costs about as much as two scopes, so bind chunks and not single numbers.
 ///
 /// ```
 /// let squares: Vec<u32> = (0..4).map(opscope::bind_each(|n: u32| n * n)).collect();
@@ -163,7 +169,7 @@ pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
 pub fn bind_each<A, R>(work: impl Fn(A) -> R) -> impl Fn(A) -> R {
     let ticket = Ticket::for_binding();
     move |item| {
-        let _entered = ticket.repeat().enter();
+        let _entered = ticket.again(TicketContents::for_bound_work).enter();
         work(item)
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use opscope_format::live::frames::Open;
-use opscope_format::record::{Details, Kind, NO_CALL};
+use opscope_format::live::frames::{MOST_ARG_BYTES, Open};
+use opscope_format::record::{Args, Details, Kind, NO_CALL};
 
 use super::event::Times;
 use super::mode::Epoch;
@@ -73,6 +73,8 @@ impl Recorder {
         let shard = began_on as usize % self.recording.detached.len();
         let payload =
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
+        let packed = payload.as_ref().map_or(&[][..], |payload| payload.args.args().0);
+        let args = Args::shortened(&packed[..packed.len().min(MOST_ARG_BYTES)], packed.len());
         let mut open = os::lock(&self.recording.detached[shard].0);
         let start = self.clock().now();
         let key = open.insert(Open {
@@ -83,6 +85,7 @@ impl Recorder {
             kind,
             call: id,
             parent,
+            args,
         });
         Detached { start, began_on, id, parent, listed: (shard, key), payload }
     }
@@ -91,22 +94,25 @@ impl Recorder {
     #[inline(always)]
     fn end_detached(&mut self, node: Node, detached: Detached, details: Details) {
         let elapsed = self.clock().now().saturating_sub(detached.start);
+        if details.kind == Kind::Future {
+            // First, so that a report which has the call has its latency too.
+            self.statistics.add_latency(node, elapsed);
+        }
         self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
         detached
             .payload
             .iter()
             .for_each(|payload| self.statistics.add_work(node.lines(), &payload.work));
-        match details.kind {
-            Kind::Future => self.statistics.add_elapsed(node, elapsed),
-            _ if details.is_recursive => {}
-            _ => self.statistics.add_detached_time(node, elapsed),
+        if details.kind != Kind::Future && !details.is_recursive {
+            self.statistics.add_detached_time(node, elapsed);
         }
         if self.has_trace() {
             self.draw_detached(node, &detached, detached.payload.as_deref(), elapsed, details);
         }
         self.check_if_slow(node, elapsed);
         let (shard, key) = detached.listed;
-        os::lock(&self.recording.detached[shard].0).try_remove(key);
+        // Its arguments are freed once the lock has been released.
+        let _listed = os::lock(&self.recording.detached[shard].0).try_remove(key);
     }
 
     fn draw_detached(

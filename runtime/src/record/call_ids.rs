@@ -1,6 +1,7 @@
 //! The ids of calls that are not plain nested scopes, and which of them a thread is running.
 //!
-//! Only a trace shows ids. Without one, every id is [`NO_CALL`] and nothing is kept here.
+//! A call that is on no stack always has one, by which open scopes are nested. Queued work has one
+//! only in a trace.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,9 +26,6 @@ pub(super) struct CallIds {
 impl Recorder {
     #[inline]
     pub(super) fn new_call_id(&mut self) -> u64 {
-        if !self.has_trace() {
-            return NO_CALL;
-        }
         self.call_ids.unused.next().unwrap_or_else(|| {
             let first = self.recording.last_call_id.fetch_add(BATCH, Relaxed) + 1;
             self.call_ids.unused = first + 1..first + BATCH;

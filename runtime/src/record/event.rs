@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use opscope_format::live::event::arg_words_field;
 pub(crate) use opscope_format::live::event::{Event, Scratch, decode, short_span};
 use opscope_format::record::{Args, Details};
 
 use super::buffer::Word;
+use super::single_writer::SingleWriterU64;
 use crate::catalog::PathId;
 
 /// The free words of a chunk. There are as many as the event was said to need.
@@ -44,6 +46,36 @@ pub(super) fn encode_span(
     encode_round(&Event::span(span.path.0, span.start, span.end).with_args(args), slots, numbers)
 }
 
+/// As [`encode_span`], for arguments that are in words already.
+#[inline(always)]
+pub(super) fn encode_span_with_words(
+    slots: Slots<'_>,
+    span: Times,
+    details: &Details,
+    args: &[SingleWriterU64],
+) -> usize {
+    let used @ 1.. = encode_span(slots, span, details, Args::default()) else { return 0 };
+    let Some(arg_slots) = slots.get(used..used + args.len()) else { return 0 };
+    for (slot, word) in arg_slots.iter().zip(args) {
+        slot.store(word.get(), Relaxed);
+    }
+    slots[0].store(slots[0].load(Relaxed) | arg_words_field(args.len()), Relaxed);
+    used + args.len()
+}
+
+/// Gives packed arguments as words, with their indices. The last is filled up with zeros.
+#[inline(always)]
+pub(super) fn for_each_word(args: &[u8], mut take: impl FnMut(usize, u64)) {
+    let (whole, rest) = args.as_chunks();
+    for (index, &word) in whole.iter().enumerate() {
+        take(index, u64::from_le_bytes(word));
+    }
+    // Any argument is longer than a word, so the last bytes can be read as one and shifted down.
+    if let Some(&last) = args.last_chunk().filter(|_| !rest.is_empty()) {
+        take(whole.len(), u64::from_le_bytes(last) >> (8 * (8 - rest.len())));
+    }
+}
+
 /// Gives the words that it took.
 #[inline(always)]
 pub(super) fn encode(event: &Event<'_>, slots: Slots<'_>) -> usize {
@@ -63,13 +95,6 @@ fn encode_round(event: &Event<'_>, slots: Slots<'_>, numbers: usize) -> usize {
     first[0].store(event.header(numbers), Relaxed);
     first[1].store(event.start, Relaxed);
     first[2].store(event.end, Relaxed);
-    let (whole, rest) = event.args.as_chunks();
-    for (slot, &word) in arg_slots.iter().zip(whole) {
-        slot.store(u64::from_le_bytes(word), Relaxed);
-    }
-    // Any argument is longer than a word, so the last bytes can be read as one and shifted down.
-    if let (Some(slot), Some(&last)) = (arg_slots.get(whole.len()), event.args.last_chunk()) {
-        slot.store(u64::from_le_bytes(last).wrapping_shr(8 * (8 - rest.len() as u32)), Relaxed);
-    }
+    for_each_word(event.args, |index, word| arg_slots[index].store(word, Relaxed));
     3 + numbers + arg_words
 }

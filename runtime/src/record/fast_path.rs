@@ -4,14 +4,15 @@
 //! of call ids, or to count cut arguments. Where it would need more, it changes nothing and leaves
 //! the scope to the general path in `scopes`.
 //!
-//! A plain scope has a name and nothing else. A scope with work holds that in its frame, and its
-//! arguments beside it. A described one may also have a ticket's waits, an id and a parent.
+//! A plain scope has a name and nothing else. A scope with work holds that and its arguments in
+//! its frame. A described one may also have long arguments, a ticket's waits, an id and a parent.
 //!
 //! The arena's offsets are not checked here. They are sound because the cache of children and the
 //! stack get their lines only from the arena beside them, and stay with it for life.
 #![allow(unsafe_code)]
 
-use opscope_format::record::{Args, Details, Kind, NO_CALL, Work};
+use opscope_format::live::frames::MOST_ARG_BYTES;
+use opscope_format::record::{Details, Kind, NO_CALL, Work};
 
 use super::event::{self, Times};
 use super::mode::Mode;
@@ -36,7 +37,7 @@ impl Recorder {
         let child = self.children.get(self.stack.top().place.key(), name)?;
         // SAFETY: the lines are from this recorder's cache.
         let (node, before) = unsafe { self.statistics.enter(child.lines) };
-        self.stack.push_shallow(Place::Timed(node), before, |_| now())
+        self.stack.push_shallow(Place::Timed(node), before, |_, _| now())
     }
 
     /// `token` is a plain frame's own, or matches no frame.
@@ -104,16 +105,13 @@ impl Recorder {
     fn try_open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
         let (work, clock) = (ShortWork::of(work)?, self.clock());
         let lines = self.children.get(self.stack.top().place.key(), name.0)?.lines;
-        let has_args = !self.payload.args.args().0.is_empty();
-        if has_args {
-            let kept = self.frame_details.get_mut(self.stack.depth() + 1);
-            let kept = kept.filter(|_| self.stack.has_shallow_room())?;
-            std::mem::swap(&mut kept.payload.args, &mut self.payload.args);
-        }
+        let args =
+            Some(&self.payload.args).filter(|args| args.args().0.len() <= MOST_ARG_BYTES)?.args();
         // SAFETY: the lines are from this recorder's cache.
         let (node, before) = unsafe { self.statistics.enter(lines) };
-        let token = self.stack.push_shallow(Place::Timed(node), before, |frame| {
-            frame.set_work(work, has_args);
+        let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
+            frame.set_work(work);
+            frame.describe(token, 0, args.0);
             clock.now()
         });
         Some(token?.with_work())
@@ -148,11 +146,7 @@ impl Recorder {
     fn draw_with_work(&mut self, duration: u64) {
         let (frame, span) = (self.stack.top(), self.top_span(duration));
         let details = Details { work: frame.work().widen(), ..Details::default() };
-        if frame.has_args.get() != 0 {
-            self.emit_frame(self.stack.depth(), span, &details);
-        } else {
-            self.emit_span(span, &details, Args::default());
-        }
+        self.emit_top(span, &details);
     }
 
     /// Opens a scope with what has been put in `payload`. Under a ticket, it takes the ticket's waits
@@ -174,8 +168,11 @@ impl Recorder {
         kept.payload.take_from(&mut self.payload);
         // SAFETY: the lines are from this recorder's cache.
         let (node, before) = unsafe { self.statistics.enter(child.lines) };
-        let token =
-            self.stack.push_shallow(Place::Timed(node), before, |_| clock.now())?.described();
+        let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
+            frame.describe(token, 0, kept.payload.args.args().0);
+            clock.now()
+        });
+        let token = token?.described();
         if call != NO_CALL {
             self.run_call(Some(token), call);
         }

@@ -23,6 +23,11 @@ impl<T> FrameValues<T> {
         self.0.last().map(|(_, value)| value)
     }
 
+    /// That frame.
+    pub(super) fn current_frame(&self) -> Option<Token> {
+        self.0.last().map(|&(frame, _)| frame)
+    }
+
     /// For the frame that has just been opened.
     #[inline]
     pub(super) fn push(&mut self, frame: Token, value: T) {

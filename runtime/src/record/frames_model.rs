@@ -40,10 +40,15 @@ fn a_reader_never_sees_parts_of_two_calls_in_one_frame() {
                 frames::occupy(&frame[TOKEN], call);
             }
         });
-        for open in frames::read(&words, Thread::NONE) {
+        for open in frames::read(&words, FRAME_WORDS as u64, Thread::NONE) {
             assert!(open.path > 0 && open.start == 10 * u64::from(open.path));
         }
         writer.join().unwrap();
-        assert_eq!(Vec::from_iter(frames::read(&words, Thread::NONE).map(|it| it.path)), [2]);
+        assert_eq!(
+            Vec::from_iter(
+                frames::read(&words, FRAME_WORDS as u64, Thread::NONE).map(|it| it.path)
+            ),
+            [2]
+        );
     });
 }

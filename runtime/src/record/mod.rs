@@ -1,6 +1,7 @@
 //! The recorder: per-thread stacks, statistics and event buffers. It knows no output format.
 
 mod activity;
+mod bound_work;
 pub(crate) mod buffer;
 mod call_ids;
 mod children;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
 use super::activity::Call;
+use super::bound_work::BoundWork;
 use super::buffer::Lane;
 use super::call_ids::CallIds;
 use super::children::{Children, HIDDEN};
@@ -72,6 +73,7 @@ pub(crate) struct Recorder {
     pub(super) call_ids: CallIds,
     /// For tickets that bring their step: whether that was skipped.
     pub(super) steps: FrameValues<bool>,
+    pub(super) bound_work: FrameValues<BoundWork>,
     /// A ticket that no scope has claimed yet.
     pub(super) arrival: Option<Arrival>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
@@ -109,6 +111,7 @@ impl Recorder {
             owners: FrameValues::default(),
             call_ids: CallIds::default(),
             steps: FrameValues::default(),
+            bound_work: FrameValues::default(),
             arrival: None,
             names: NameCache::new(),
             counters: IdMap::default(),
@@ -318,7 +321,20 @@ impl Recorder {
         );
     }
 
-    /// Draws the frame at `depth`, with the arguments that it keeps.
+    /// Draws the top frame, with the arguments that it holds itself.
+    #[inline(always)]
+    pub(super) fn emit_top(&mut self, span: event::Times, details: &Details) {
+        let words = event::most_span_words(Args::default()) + self.stack.top().arg_words().len();
+        if self.lane.has_room(words) || self.renew_chunk(words) {
+            let args = self.stack.top().arg_words();
+            self.lane.write(
+                #[inline(always)]
+                |slots| event::encode_span_with_words(slots, span, details, args),
+            );
+        }
+    }
+
+    /// Draws the frame at `depth`, with the arguments in its details.
     #[inline(always)]
     pub(super) fn emit_frame(&mut self, depth: usize, span: event::Times, details: &Details) {
         let args = &self.frame_details[depth].payload.args;

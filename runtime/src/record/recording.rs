@@ -230,7 +230,7 @@ impl Recording {
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
         let mut open = Vec::from_iter(self.threads.seats().iter().flat_map(|it| it.open_scopes()));
         for shard in &self.detached {
-            open.extend(os::lock(&shard.0).iter().map(|(_, &open)| open));
+            open.extend(os::lock(&shard.0).iter().map(|(_, open)| open.clone()));
         }
         Open::sort(&mut open);
         open

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use opscope_format::record::{ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
+use opscope_format::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 
 use super::activity::Call;
 use super::event::Times;
@@ -72,6 +72,17 @@ pub(super) struct Opening {
     pub(super) is_hidden: bool,
 }
 
+impl Opening {
+    /// What its frame holds, so that a list of open scopes can join a poll or a body to its call.
+    fn call_word(self) -> u64 {
+        match self.kind {
+            Kind::Poll => self.call << 1 | 1,
+            Kind::Body | Kind::BodyPoll => self.call << 1,
+            _ => 0,
+        }
+    }
+}
+
 /// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
@@ -108,7 +119,7 @@ impl Recorder {
             && !self.is_singled_out(node)
             && self.stack.depth() < limits::PLAIN_DEPTH;
         if is_plain {
-            return Some(self.push(Place::Timed(node))?.on(self.clock()));
+            return Some(self.push(Place::Timed(node), false)?.on(self.clock()));
         }
         self.push_timed(node, Opening::default())
     }
@@ -144,7 +155,7 @@ impl Recorder {
 
     #[inline]
     pub(super) fn push_untimed(&mut self, path: PathId) -> Option<Token> {
-        self.push(Place::Untimed(path)).map(Token::described)
+        self.push(Place::Untimed(path), false).map(Token::described)
     }
 
     pub(super) fn push_timed(&mut self, node: Node, mut opening: Opening) -> Option<Token> {
@@ -179,7 +190,7 @@ impl Recorder {
             opening.kind == Kind::Scope && !is_singled_out && depth <= limits::PLAIN_DEPTH;
         (kept.opening, kept.parent, kept.queued, kept.probes) = (opening, parent, queued, probes);
         kept.payload.take_from(&mut self.payload);
-        let token = self.push(place).map(Token::described);
+        let token = self.push(place, true).map(Token::described);
         if opening.call != NO_CALL {
             self.run_call(token, opening.call);
         }
@@ -187,14 +198,19 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn push(&mut self, place: Place) -> Option<Token> {
+    fn push(&mut self, place: Place, has_details: bool) -> Option<Token> {
         if self.stack.is_full() && !self.grow_stack() {
             return None;
         }
         let (clock, nothing) = (self.clock(), TotalsBefore { path: 0, row: 0 });
         let before = place.node().map_or(nothing, |node| self.statistics.totals(node));
-        let token =
-            self.stack.push(place, before, || if place.is_untimed() { 0 } else { clock.now() });
+        let kept = has_details.then(|| &self.frame_details[self.stack.depth() + 1]);
+        let token = self.stack.push(place, before, |frame, token| {
+            if let Some(FrameDetails { opening, payload, .. }) = kept {
+                frame.describe(token, opening.call_word(), payload.args.args().0);
+            }
+            if place.is_untimed() { 0 } else { clock.now() }
+        });
         // The first timed scope above a ticket must come to claim it, whatever lies between.
         if self.arrival.is_some() {
             self.stack.top().place.set_hides_children(true);
@@ -262,14 +278,17 @@ impl Recorder {
         if !place.is_untimed() {
             let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
             if !token.is_described() {
-                // Its details are an earlier frame's, but for any arguments that it has put there.
-                let earlier = std::mem::take(&mut self.frame_details[depth]);
+                // Its details are an earlier frame's.
+                let (frame, kept) = (&self.stack.frames()[depth], &mut self.frame_details[depth]);
+                *kept = FrameDetails::default();
                 if token.has_work() {
-                    let (frame, kept) =
-                        (&self.stack.frames()[depth], &mut self.frame_details[depth]);
                     kept.payload.work = frame.work().widen();
-                    if frame.has_args.get() != 0 {
-                        kept.payload.args = earlier.payload.args;
+                    if !frame.arg_words().is_empty() && may_allocate() {
+                        let words = frame.arg_words().iter().map(|word| word.get().to_le_bytes());
+                        let bytes = Vec::from_iter(words.flatten());
+                        Args(&bytes)
+                            .into_iter()
+                            .for_each(|(key, it)| kept.payload.args.push(key, it));
                     }
                 }
             } else if depth < top {

@@ -98,11 +98,15 @@ pub(super) struct Frame {
     /// See [`TotalsBefore`].
     pub(super) path_total: SingleWriterU64,
     pub(super) row_total: SingleWriterU64,
-    /// These three count only if its token has work. They are that [`ShortWork`], and whether the
-    /// frame's details hold its arguments.
-    pub(super) has_args: SingleWriterU64,
+    /// The token of the call that `call` and the arguments were stored for.
+    describes: AtomicU64,
+    /// A [`ShortWork`], if its token has work.
     flops: SingleWriterU64,
     bytes: SingleWriterU64,
+    call: SingleWriterU64,
+    /// If its token has work, this is always its own, and all its arguments are here.
+    arg_bytes: SingleWriterU64,
+    args: [SingleWriterU64; frames::MOST_ARG_BYTES / 8],
 }
 
 const _: () = assert!(
@@ -110,6 +114,10 @@ const _: () = assert!(
         && std::mem::offset_of!(Frame, token) == 8 * frames::TOKEN
         && std::mem::offset_of!(Frame, place) == 8 * frames::PATH
         && std::mem::offset_of!(Frame, start) == 8 * frames::START
+        && std::mem::offset_of!(Frame, describes) == 8 * frames::DESCRIBES
+        && std::mem::offset_of!(Frame, call) == 8 * frames::CALL
+        && std::mem::offset_of!(Frame, arg_bytes) == 8 * frames::ARG_BYTES
+        && std::mem::offset_of!(Frame, args) == 8 * frames::ARGS
 );
 
 impl Frame {
@@ -119,10 +127,28 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub(super) fn set_work(&self, work: ShortWork, has_args: bool) {
+    pub(super) fn set_work(&self, work: ShortWork) {
         self.flops.set(work.flops);
         self.bytes.set(work.bytes);
-        self.has_args.set(has_args.into());
+    }
+
+    /// Stores what a list of open scopes shows, in a frame that is about to get this token. `call` is
+    /// the word of that name.
+    #[inline(always)]
+    pub(super) fn describe(&self, token: Token, call: u64, args: &[u8]) {
+        self.arg_bytes.set(args.len() as u64);
+        if call != 0 || !args.is_empty() {
+            self.describes.store(token.0.get(), Relaxed);
+            self.call.set(call);
+            let first = &args[..args.len().min(frames::MOST_ARG_BYTES)];
+            super::event::for_each_word(first, |index, word| self.args[index].set(word));
+        }
+    }
+
+    /// The packed arguments of a frame whose token has work.
+    #[inline(always)]
+    pub(super) fn arg_words(&self) -> &[SingleWriterU64] {
+        self.args.get(..(self.arg_bytes.get() as usize).div_ceil(8)).unwrap_or_default()
     }
 
     /// As [`Self::is`], for a token that has work.
@@ -158,7 +184,11 @@ impl Frame {
         self.covered.set(other.covered.get());
         self.path_total.set(other.path_total.get());
         self.row_total.set(other.row_total.get());
-        self.set_work(other.work(), other.has_args.get() != 0);
+        self.set_work(other.work());
+        self.describes.store(other.describes.load(Relaxed), Relaxed);
+        self.call.set(other.call.get());
+        self.arg_bytes.set(other.arg_bytes.get());
+        self.args.iter().zip(&other.args).for_each(|(word, other)| word.set(other.get()));
         frames::occupy(&self.token, other.token.load(Relaxed));
     }
 }
@@ -227,6 +257,11 @@ impl Stack {
         self.top().place.path()
     }
 
+    /// The ticks under finished spans.
+    pub(super) fn covered(&self) -> u64 {
+        self.covered
+    }
+
     /// Changes whenever a frame is pushed.
     #[inline]
     pub(super) fn last_token(&self) -> u64 {
@@ -261,7 +296,7 @@ impl Stack {
         &mut self,
         place: Place,
         before: TotalsBefore,
-        now: impl FnOnce(&Frame) -> u64,
+        now: impl FnOnce(&Frame, Token) -> u64,
     ) -> Option<Token> {
         self.push_below(self.last_fast, place, before, now)
     }
@@ -271,9 +306,9 @@ impl Stack {
         &mut self,
         place: Place,
         before: TotalsBefore,
-        now: impl FnOnce() -> u64,
+        now: impl FnOnce(&Frame, Token) -> u64,
     ) -> Option<Token> {
-        self.push_below(self.frames().as_ptr_range().end.wrapping_sub(1), place, before, |_| now())
+        self.push_below(self.frames().as_ptr_range().end.wrapping_sub(1), place, before, now)
     }
 
     /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
@@ -283,7 +318,7 @@ impl Stack {
         last: *const Frame,
         place: Place,
         before: TotalsBefore,
-        now: impl FnOnce(&Frame) -> u64,
+        now: impl FnOnce(&Frame, Token) -> u64,
     ) -> Option<Token> {
         if self.top >= last {
             return None;
@@ -296,7 +331,7 @@ impl Stack {
         frame.row_total.set(before.row);
         frame.place.set(place);
         frame.covered.set(covered);
-        frame.start.set(now(frame));
+        frame.start.set(now(frame, Token(token)));
         frames::occupy(&frame.token, token.get());
         Some(Token(token))
     }

@@ -16,7 +16,7 @@ use crate::black_box::Block;
 use crate::catalog::{IdMap, NameId, PathId};
 use crate::os;
 
-const SPARE_LINES: usize = 8 * PAGE_LINES;
+const SPARE_LINES: usize = 8 * PAGE_LINES + row::LINES;
 
 #[repr(C, align(64))]
 struct Line([SingleWriterU64; LINE_WORDS]);
@@ -135,7 +135,7 @@ fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total:
 
 /// Counts a call. `sum` includes it.
 #[inline(always)]
-fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
+fn count_in(row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
     if duration < row.0[row::MIN].get() {
         std::hint::cold_path();
         row.0[row::MIN].set(duration);
@@ -146,7 +146,6 @@ fn count_in(path: &Line, row: &Line, bucket: &SingleWriterU64, duration: u64, su
     }
     bucket.increment();
     row.0[row::SUM].set(sum);
-    path.0[path::COUNT].increment();
 }
 
 /// The fast path uses the unsafe methods, which neither allocate nor panic, and check no offset. Their
@@ -248,7 +247,8 @@ impl Arena {
         let bucket_at = page_at as usize + bucket;
         path.0[path::LAST_BUCKET].set(bucket_at as u64);
         // SAFETY: `count` allocated the page, with all its buckets.
-        count_in(path, row, unsafe { &*self.words.add(bucket_at) }, duration, sum);
+        count_in(row, unsafe { &*self.words.add(bucket_at) }, duration, sum);
+        path.0[path::COUNT].increment();
         let (grown, before) =
             (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
         let row_total = before.row.wrapping_add(duration);
@@ -265,10 +265,15 @@ impl Arena {
         Node { path, path_at: known.unwrap_or_else(|| self.add_path(path)), row_at }
     }
 
-    fn add_row(&mut self, name: NameId) -> u32 {
+    fn allocate_row(&mut self) -> u32 {
         let at = self.allocate(row::LINES);
         self.line(at).0[row::MIN].set(u64::MAX);
         self.word(at as usize + row::EARLIER_MIN).set(u64::MAX);
+        at
+    }
+
+    fn add_row(&mut self, name: NameId) -> u32 {
+        let at = self.allocate_row();
         self.link(head::ROWS, at, row::ID_AND_NEXT, name.0);
         self.row_places.insert(name, at);
         at
@@ -325,18 +330,24 @@ impl Arena {
     /// Counts a call, without charging its time.
     #[inline]
     pub(crate) fn count(&mut self, node: Node, duration: u64) {
+        self.count_in_row(node.row_at, duration);
+        self.line(node.path_at).0[path::COUNT].increment();
+    }
+
+    #[inline]
+    fn count_in_row(&mut self, row_at: u32, duration: u64) {
         let (page, bucket) =
             duration.try_into().map_or_else(|_| bucket_of(duration), short_bucket_of);
         let (word, shift) = directory_entry(page);
-        let mut page_at = (self.word(node.row_at as usize + word).get() >> shift) as u32;
+        let mut page_at = (self.word(row_at as usize + word).get() >> shift) as u32;
         if page_at == 0 {
             page_at = self.allocate(PAGE_LINES);
-            let entries = self.word(node.row_at as usize + word);
+            let entries = self.word(row_at as usize + word);
             entries.set(entries.get() | u64::from(page_at) << shift);
         }
-        let (row, bucket) = (self.line(node.row_at), self.word(page_at as usize + bucket));
+        let (row, bucket) = (self.line(row_at), self.word(page_at as usize + bucket));
         let sum = row.0[row::SUM].get().saturating_add(duration);
-        count_in(self.line(node.path_at), row, bucket, duration, sum);
+        count_in(row, bucket, duration, sum);
     }
 
     /// Charges `duration` on top of the totals that stood `before` a frame began.
@@ -405,9 +416,25 @@ impl Arena {
     }
 
     /// Adds a future's time from its start to its end.
-    pub(crate) fn add_elapsed(&self, node: Node, ticks: u64) {
+    pub(crate) fn add_latency(&mut self, node: Node, ticks: u64) {
+        let link = node.row_at as usize + row::LATENCY;
+        if self.word(link).get() == 0 {
+            let at = self.allocate_row();
+            self.word(link).publish(at.into());
+        }
+        self.count_in_row(self.word(link).get() as u32, ticks);
         self.optional(node, optional::ELAPSED).add_saturating(ticks);
         self.optional(node, optional::FUTURES).increment();
+    }
+
+    pub(crate) fn has_path(&self, path: PathId) -> bool {
+        self.path_places.contains_key(&path)
+    }
+
+    pub(crate) fn add_bound_time(&self, path: PathId, ticks: u64) {
+        if let Some(&at) = self.path_places.get(&path) {
+            self.line(at).0[path::BOUND].add_saturating(ticks);
+        }
     }
 
     pub(crate) fn add_waited(&self, node: Node, ticks: u64) {

@@ -41,6 +41,9 @@ impl GrowingBlock {
     ) -> Arc<Self> {
         let first = Block::new(black_box, kind, block::HEAD_WORDS + body_words);
         first[block::SEAT].store(seat as u64, Relaxed);
+        if kind == Kind::Frames {
+            first[block::FRAME_WORDS].store(frames::FRAME_WORDS as u64, Relaxed);
+        }
         first.publish(kind);
         Arc::new(Self { current: Mutex::new(Arc::new(first)), kind, black_box: black_box.cloned() })
     }
@@ -84,7 +87,8 @@ pub(super) struct Seat {
 impl SharedSeat {
     pub(super) fn open_scopes(&self) -> Vec<Open> {
         let stack = self.frames.current();
-        frames::read(stack.body(), Thread::from_word(stack[block::THREAD].load(Relaxed))).collect()
+        let thread = Thread::from_word(stack[block::THREAD].load(Relaxed));
+        frames::read(stack.body(), frames::FRAME_WORDS as u64, thread).collect()
     }
 
     fn read(&self, reset: bool, into: &mut Totals) {

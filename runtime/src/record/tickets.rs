@@ -28,6 +28,8 @@ pub(crate) struct TicketContents {
     released_on: u32,
     /// Whether it has waits and an arrow, which one that was made while paused has not.
     is_timed: bool,
+    /// Whether it is for one call of a closure from `bind_each`, and was not made while paused.
+    is_bound_work: bool,
     has_trace: bool,
     /// Whether the work's step is skipped. With None, the step under way decides.
     is_skipped: Option<bool>,
@@ -73,6 +75,12 @@ impl TicketContents {
     pub(crate) fn repeat(&self) -> Self {
         Self { owner: self.owner.clone(), is_timed: false, ..*self }
     }
+
+    /// The same, for a call that counts as work.
+    #[inline]
+    pub(crate) fn for_bound_work(&self) -> Self {
+        Self { is_bound_work: self.is_timed, ..self.repeat() }
+    }
 }
 
 impl Recorder {
@@ -88,7 +96,7 @@ impl Recorder {
             clock: self.clock(),
             path: self.stack.path(),
             owner: self.owner(),
-            parent: self.running_call(),
+            parent: if self.has_trace() { self.running_call() } else { NO_CALL },
             ended_before: self.just_ended_call(),
             pusher: self.thread,
             pushed,
@@ -96,6 +104,7 @@ impl Recorder {
             released_by: NO_CALL,
             released_on: 0,
             is_timed,
+            is_bound_work: false,
             has_trace: self.has_trace(),
             is_skipped,
         }
@@ -135,6 +144,17 @@ impl Recorder {
             self.steps.push(ticket, is_skipped);
             self.choose_path();
         }
+        if contents.is_bound_work && self.is_timing() {
+            let TicketContents { pusher, pushed, .. } = *contents;
+            let origin = Queued {
+                pusher,
+                pushed,
+                ready: pushed,
+                released_on: pusher.id,
+                ..Queued::default()
+            };
+            self.begin_bound_work(ticket, origin);
+        }
         self.set_owner(Some(ticket), contents.owner.take())
     }
 
@@ -155,13 +175,17 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn take_from_ticket(&mut self) -> (Option<Queued>, u64, u64) {
         let queued = self.claim_arrival();
-        (queued, self.running_call(), if queued.is_some() { self.new_call_id() } else { NO_CALL })
+        let call = if queued.is_some() && self.has_trace() { self.new_call_id() } else { NO_CALL };
+        (queued, self.running_call(), call)
     }
 
     /// Drops what the frame brought, if it is a ticket's.
     #[inline(always)]
     pub(super) fn leave_ticket(&mut self, closed: Token) {
         self.arrival.take_if(|arrival| arrival.ticket == closed);
+        if let Some(work) = self.bound_work.remove(closed) {
+            self.end_bound_work(&work);
+        }
         if self.steps.remove(closed).is_some() {
             self.choose_path();
         }

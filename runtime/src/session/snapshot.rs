@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::clock::Rate;
-use opscope_format::live::frames::{self, Open};
+use opscope_format::live::frames::Open;
 use opscope_format::names::Catalog as _;
 use opscope_format::record::ArgsWriter;
 use opscope_format::totals::Totals;
@@ -33,8 +33,8 @@ pub(super) fn report(
     report.gpu = totals.gpu.section(catalog, |_| wall_ns);
     report.counters = counter_rows(recording, totals);
     let age_ns = |scope: &Open| at.rate.ns(at.now.ticks.saturating_sub(scope.start));
-    report.open = at.open.iter().map(|scope| scope.describe(catalog, age_ns(scope))).collect();
-    frames::nest(&mut report.open);
+    let unfinished = at.open.iter().map(|scope| scope.describe(catalog, age_ns(scope)));
+    report.open = opscope_format::report::open::nested(unfinished.collect());
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
     report
@@ -149,11 +149,10 @@ fn overflow_warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
         let is_under = |id: u32| catalog.path(PathId(id)).parent == cut;
         let has_gpu_work = totals.gpu.launched_ns.keys().any(|&id| is_under(id));
         if has_gpu_work || totals.paths.iter().any(|(&id, it)| it.count > 0 && is_under(id)) {
-            let (name, gpu) =
-                (catalog.name(catalog.path(cut).row).name, ", but for their callers' GPU totals");
+            let name = catalog.name(catalog.path(cut).row).name;
             warnings.push(format!(
-                "{what} stand in the tree under `{name}`, without their callers; the rows are exact{}",
-                if has_gpu_work { gpu } else { "" }
+                "{what} stand in the tree under `{name}`, without their callers; the rows are exact, but for those callers' time on all threads{}",
+                if has_gpu_work { " and their GPU totals" } else { "" }
             ));
         }
     }

@@ -19,10 +19,10 @@ use crate::chrome::{Event, for_each_member, whole};
 type Links = [u64; 2];
 
 /// What a piece of work says of itself.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct WorkArgs {
     device: u64,
-    has_stream: bool,
+    stream: Option<u64>,
     bytes: u64,
     links: Links,
 }
@@ -32,7 +32,7 @@ impl WorkArgs {
         let mut args = Self::default();
         for_each_member(event.args, |key, value| match key {
             "device" => args.device = whole(value).unwrap_or(0),
-            "stream" => args.has_stream = true,
+            "stream" => args.stream = Some(whole(value).unwrap_or(0)),
             "bytes" => args.bytes = whole(value).unwrap_or(0),
             "correlation" => args.links[0] = whole(value).unwrap_or(0),
             "External id" | "external id" => args.links[1] = whole(value).unwrap_or(0),
@@ -53,6 +53,18 @@ pub struct Gpu {
     /// Each piece of work with its time and its number, and for each kind of link the spans' numbers.
     linked: Vec<(Links, u64, u32)>,
     callers: [Vec<(u64, u32)>; 2],
+    /// Present if each piece of work is wanted, in place of the sums.
+    pub kept: Option<Vec<Kept>>,
+}
+
+/// One piece of work.
+pub struct Kept {
+    pub kernel: u32,
+    pub site: Site,
+    pub device: u64,
+    pub stream: u64,
+    pub times: (i64, i64),
+    links: Links,
 }
 
 /// The guessed tree, whose rows go by their indices, with the kernels' names.
@@ -86,11 +98,16 @@ impl Gpu {
             _ => return Ok(false),
         };
         let (args, ns) = (WorkArgs::of(event), end.abs_diff(start));
-        if args.links == [0, 0] && !args.has_stream {
+        if args.links == [0, 0] && args.stream.is_none() {
             return Ok(false);
         }
         let id = self.kernel_ids.id(domain, name)?;
         self.kernels.extend((id as usize == self.kernels.len()).then(|| (domain, name.to_owned())));
+        if let Some(kept) = &mut self.kept {
+            let (WorkArgs { device, links, .. }, stream) = (args, args.stream.unwrap_or(0));
+            kept.push(Kept { kernel: id, site, device, stream, times: (start, end), links });
+            return Ok(true);
+        }
         self.totals.add_run(id, ns, args.bytes);
         let times = (start.abs_diff(i64::MIN), end.abs_diff(i64::MIN));
         self.runs.entry((args.device, site.process)).or_default().push(times);
@@ -102,13 +119,29 @@ impl Gpu {
     #[inline]
     pub fn caller(&mut self, event: &Event<'_>, category: &str, number: u32) -> bool {
         let link = match category {
-            "cuda_runtime" | "cuda_driver" | "Runtime" => 0,
+            _ if super::tools::is_driver_call(category) => 0,
             "cpu_op" | "user_annotation" | "Operator" => 1,
             _ => return false,
         };
         let id = WorkArgs::of(event).links[link];
         self.callers[link].extend((id != 0).then_some((id, number)));
         link == 0
+    }
+
+    /// The number of the span that launched some work. The callers have been sorted.
+    fn caller_of(&self, links: Links) -> Option<u32> {
+        self.callers.iter().zip(links).find_map(|(callers, link)| {
+            Some(callers[callers.binary_search_by_key(&link, |&(id, _)| id).ok()?].1)
+        })
+    }
+
+    /// Each piece of work that was kept, with its domain, its name and the number of its launch.
+    pub fn kept_work(&mut self) -> impl Iterator<Item = (&Kept, &str, &str, Option<u32>)> {
+        self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
+        self.kept.iter().flatten().map(|work| {
+            let (domain, name) = &self.kernels[work.kernel as usize];
+            (work, *domain, &**name, self.caller_of(work.links))
+        })
     }
 
     /// Charges the rows and the paths. `span_paths` goes by the spans' numbers, and
@@ -123,12 +156,7 @@ impl Gpu {
     ) -> Option<report::Gpu> {
         self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
         for &(links, ns, number) in &self.linked {
-            let caller = self.callers.iter().zip(links).find_map(|(callers, link)| {
-                callers
-                    .binary_search_by_key(&link, |&(id, _)| id)
-                    .ok()
-                    .map(|index| callers[index].1)
-            });
+            let caller = self.caller_of(links);
             let owner = caller.map_or(ROOT, |number| span_paths[number as usize]);
             self.totals.charge(owner, ns);
             if let Some(call) = calls.as_mut().map(|calls| calls.add(number, CallKind::Gpu, ns)) {

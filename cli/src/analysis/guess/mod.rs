@@ -4,11 +4,13 @@
 //! A few bytes of each event are kept. Once all are in, `pairs` joins begins to ends, `sweep` walks
 //! the spans in order of time to guess the tree, and `gpu` charges PyTorch's kernels to their paths.
 
+mod execution;
 mod gpu;
 mod older;
 mod pairs;
 mod span;
 mod sweep;
+pub mod tools;
 mod tree;
 
 use std::cmp::Reverse;
@@ -33,11 +35,6 @@ use older::Halves;
 use pairs::Mark;
 use span::{Kind, Push, Rows, Span};
 use tree::Tree;
-
-/// PyTorch's categories for spans that repeat others: the whole profile, and an annotation's
-/// shadow on the GPU.
-const PYTORCH_ECHOES: [(&str, &str); 2] =
-    [("Trace", "PyTorch Profiler"), ("gpu_user_annotation", "")];
 
 /// Where an event stands in its file.
 #[derive(Clone, Copy)]
@@ -65,6 +62,12 @@ pub struct Guess {
 pub struct Guessed {
     /// With rows, a tree, GPU work and open scopes.
     pub report: Report,
+    pub gaps: Gaps,
+}
+
+/// Events that make no whole span.
+#[derive(Clone, Copy)]
+pub struct Gaps {
     pub unended: u64,
     pub stray_ends: u64,
 }
@@ -132,8 +135,7 @@ impl Guess {
             return Ok(times);
         }
         let name = text(event.name)?;
-        let is_echo =
-            PYTORCH_ECHOES.iter().any(|&(echo, start)| category == echo && name.starts_with(start));
+        let is_echo = tools::repeats_others(&category, &name);
         if is_echo || (end.is_some() && self.gpu.work(event, (&category, &name), site, times)?) {
             return Ok(times);
         }
@@ -180,14 +182,13 @@ impl Guess {
         Ok((time, time))
     }
 
-    /// `last` is the latest time in the trace, and `watched_ns` goes by process.
-    pub fn finish(
-        mut self,
-        threads: &[Thread],
-        last: i64,
-        watched_ns: impl Fn(u32) -> u64,
-        mut calls: Option<&mut CallTable>,
-    ) -> Result<Guessed> {
+    /// Keeps each piece of GPU work, for an execution.
+    pub fn keep_gpu_work(&mut self) {
+        self.gpu.kept = Some(Vec::new());
+    }
+
+    /// Makes spans of the begins and the ends.
+    fn join_pairs(&mut self) -> Result<Gaps> {
         take(&mut self.halves.slices)
             .into_values()
             .for_each(|(span, _)| self.abandon(span, i64::MAX));
@@ -198,6 +199,18 @@ impl Guess {
         pairs::drop_twins(&mut self.spans);
         let is_unended = |span: &&Span| span.kind == Kind::Unfinished && span.end == i64::MAX;
         let unended = self.spans.iter().filter(is_unended).count() as u64;
+        Ok(Gaps { unended, stray_ends })
+    }
+
+    /// `last` is the latest time in the trace, and `watched_ns` goes by process.
+    pub fn finish(
+        mut self,
+        threads: &[Thread],
+        last: i64,
+        watched_ns: impl Fn(u32) -> u64,
+        mut calls: Option<&mut CallTable>,
+    ) -> Result<Guessed> {
+        let gaps = self.join_pairs()?;
         let mut report = Report::default();
         report.open = self.open_scopes(threads, last);
 
@@ -219,9 +232,9 @@ impl Guess {
         report.paths = tree.into_paths(&rows.all);
         report.rows = self.rows.all;
         report.rows.retain(|row| row.count > 0 || row.total_ns > 0 || row.gpu_ns.is_some());
-        report.rows.iter_mut().for_each(editing::derive);
+        editing::derive(&mut report);
         report.sort(Column::Total, Order::Descending);
-        Ok(Guessed { report, unended, stray_ends })
+        Ok(Guessed { report, gaps })
     }
 
     fn open_scopes(&self, threads: &[Thread], last: i64) -> Vec<OpenScope> {

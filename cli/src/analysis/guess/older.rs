@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use opscope_format::names::{CUSTOM_DOMAIN, OWN_DOMAIN};
 use opscope_format::record::{self, Details};
 use opscope_format::report::Row;
-use opscope_format::report::editing::add_calls;
+use opscope_format::report::editing::{add_calls, add_latency};
 
 use super::span::{Kind, Push, Span};
 use super::{Guess, Site};
@@ -143,7 +143,7 @@ impl Guess {
             add_calls(row, stated_ns, 1);
         }
         if span.kind == Kind::Completion {
-            add(row.elapsed_ns.get_or_insert(0), span.duration());
+            add_latency(row, span.duration());
         }
         self.spans.push(span);
     }

@@ -10,9 +10,11 @@ mod tally;
 
 use anyhow::Result;
 use opscope_format::clock::Rate;
-use opscope_format::names::{Catalog, IdMap, OWN_DOMAIN};
+use opscope_format::live::frames;
+use opscope_format::names::{Catalog, IdMap};
 use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Record, Span};
-use opscope_format::report::{OpenScope, Report};
+use opscope_format::report::Report;
+use opscope_format::report::open::{self, Unfinished};
 use opscope_format::totals::GpuTotals;
 
 use super::calls::CallTable;
@@ -41,8 +43,8 @@ pub struct Replay {
     /// Where rows are split: the variant of each call with an id, and the spans that wait for it.
     variants: IdMap<u64, String>,
     waiting: Vec<(u32, Span<'static>, Details)>,
-    /// Unfinished spans, with their ages in ticks.
-    open: Vec<(OpenScope, u64)>,
+    /// Unfinished spans. Their ages are in ticks.
+    open: Vec<Unfinished>,
     /// The text in those, which a native trace gives only once however often it is used.
     open_bytes: usize,
     /// The system's ids of the threads that have open scopes, where the records have other ids.
@@ -76,6 +78,12 @@ impl Replay {
     /// Whether every part ends with its report.
     pub fn has_stored_report(&self) -> bool {
         self.stored.len() == self.parts
+    }
+
+    /// The calls that the parts' reports count, if every part has one.
+    pub fn calls_in_stored_report(&self) -> Option<u64> {
+        self.has_stored_report()
+            .then(|| self.stored.iter().map(calls_in).fold(0, u64::saturating_add))
     }
 
     /// Takes a record. `number` tells its event from all others.
@@ -127,7 +135,7 @@ impl Replay {
         let details = span.details.copied().unwrap_or_default();
         self.links.iter_mut().for_each(|links| links.add_span(span, &details, number));
         if details.is_unfinished {
-            self.list_as_open(span, details.kind);
+            self.list_as_open(span);
             return Ok(());
         }
         let mut variant = None;
@@ -163,7 +171,7 @@ impl Replay {
         let (duration, stated) = (span.end - span.start, details.stated_time.unwrap_or(0));
         let (counted, total) = match details.kind {
             Kind::Scope => (Some(duration), 0),
-            Kind::Poll | Kind::Wait => (None, 0),
+            Kind::Poll | Kind::Wait | Kind::Bound => (None, 0),
             Kind::Body => (Some(stated), stated),
             Kind::BodyPoll => (None, stated),
             Kind::Task | Kind::Operator => {
@@ -177,9 +185,9 @@ impl Replay {
         add(&mut path.total, total);
         row.optional.work.add(details.work);
         if details.kind == Kind::Future {
-            row.optional.add_elapsed(duration);
+            row.optional.add_latency(duration);
         }
-        if let Some(queued) = details.queued {
+        if let Some(queued) = details.queued.filter(|_| details.kind != Kind::Bound) {
             row.optional.add_queued(1, queued.dependency_wait(), queued.worker_wait());
         }
         if details.kind.is_on_stack() {
@@ -190,23 +198,21 @@ impl Replay {
         Ok(())
     }
 
-    fn list_as_open(&mut self, span: &Span<'_>, kind: Kind) {
+    fn list_as_open(&mut self, span: &Span<'_>) {
         if self.open.len() < finish::OPEN_LISTED && self.open_bytes < limits::ALL_NAME_BYTES {
-            let (name, mut scope) =
-                (self.dictionary.name(self.dictionary.path(span.path).name), OpenScope::default());
-            let (domain, name) =
-                if kind == Kind::Wait { (OWN_DOMAIN, "wait") } else { (name.domain, name.name) };
-            (scope.domain, scope.name) = (domain.to_owned(), name.to_owned());
-            scope.thread = kind.is_on_stack().then(|| span.thread.label(&self.dictionary));
-            scope.thread_id = self
-                .system_ids
-                .get(&span.thread.id)
-                .copied()
-                .unwrap_or(Some(span.thread.id))
-                .filter(|_| kind.is_on_stack());
-            self.open_bytes +=
-                domain.len() + name.len() + scope.thread.as_ref().map_or(0, String::len);
-            self.open.push((scope, span.end - span.start));
+            let mut listed = frames::describe(span, &self.dictionary, span.end - span.start);
+            let scope = &mut listed.scope;
+            scope.thread_id = scope
+                .thread_id
+                .and_then(|id| self.system_ids.get(&id).copied().unwrap_or(Some(id)));
+            let texts = [
+                Some(&scope.domain),
+                Some(&scope.name),
+                scope.thread.as_ref(),
+                scope.args.as_ref(),
+            ];
+            self.open_bytes += texts.into_iter().flatten().map(String::len).sum::<usize>();
+            self.open.push(listed);
         }
     }
 
@@ -255,22 +261,22 @@ impl Replay {
             self.gpu_runs.into_iter().map(|(it, runs)| (it, busy_ns(runs))).collect();
         report.gpu = self.gpu.section(&self.dictionary, |_| watched_ns);
         report.counters = self.counters.into_rows();
-        for (mut scope, age) in self.open {
-            scope.age_ns = rate.ns(age);
-            report.open.push(scope);
-        }
-        opscope_format::live::frames::nest(&mut report.open);
-        report.warnings.extend(stored.and_then(|stored| missing_calls(&report, &stored)));
+        self.open.iter_mut().for_each(|it| it.scope.age_ns = rate.ns(it.scope.age_ns));
+        report.open = open::nested(self.open);
+        let counted = stored.filter(|stored| stored.lost.events == 0).map_or(0, |it| calls_in(&it));
+        report.warnings.extend(missing_calls(calls_in(&report), counted));
         Ok(report)
     }
 }
 
-/// Dropped events have a warning of their own. Nothing else in a trace says that it has left out
-/// short spans.
-fn missing_calls(recomputed: &Report, stored: &Report) -> Option<String> {
-    let calls = |report: &Report| report.rows.iter().map(|row| u128::from(row.count)).sum::<u128>();
-    let (found, counted) = (calls(recomputed), calls(stored));
-    (found < counted && stored.lost.events == 0).then(|| {
+fn calls_in(report: &Report) -> u64 {
+    report.rows.iter().map(|row| row.count).fold(0, u64::saturating_add)
+}
+
+/// For a trace that has dropped no events, which have a warning of their own. Nothing else in it says
+/// that it has left out short spans.
+pub fn missing_calls(found: u64, counted: u64) -> Option<String> {
+    (found < counted).then(|| {
         format!(
             "the events hold {found} of the {counted} calls that the stored report counts, \
              as when `min_duration` leaves out short ones"

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
 use opscope_format::limits::STACK_DEPTH;
-use opscope_format::names::IdMap;
+use opscope_format::names::{IdMap, ROOT};
 use opscope_format::record::{Kind, Span};
 
 use super::parents::Linker;
@@ -130,16 +130,25 @@ fn close(
     let stated = (frame.packed >> 31 == 1).then(|| stated_times.get(&frame.number)).flatten();
     let (own, covered) = match stated {
         Some(&own) => (own, own.saturating_add(inside)),
+        // Work from `bind_each` takes nothing from the self time of the frame round it.
+        None if frame.kind() == Kind::Bound => (duration.saturating_sub(inside), inside),
         None => (duration.saturating_sub(inside), duration),
     };
     if let Some(outer) = stack.last_mut() {
         add(&mut outer.inside, covered);
     }
+    if frame.kind() == Kind::Bound {
+        let is_counted_outside = stack.last().is_some_and(|outer| outer.frame.kind() != Kind::Wait);
+        if !is_counted_outside && tally.path_id(frame.slot()) != ROOT {
+            add(&mut tally.figures(frame.slot()).1.bound, own);
+        }
+        return;
+    }
     if frame.kind() == Kind::Wait {
         // A wait has its waiter's path. Where rows are split, only the waiter knows its row.
         let is_waiter = |outer: &Frame| {
             let is_on_its_path = tally.path_id(outer.slot()) == tally.path_id(frame.slot());
-            is_on_its_path && outer.kind() != Kind::Wait && outer.end >= frame.end
+            is_on_its_path && outer.kind().own_name().is_none() && outer.end >= frame.end
         };
         let waiter = stack.iter().map(|it| it.frame).rfind(is_waiter);
         return add(&mut tally.figures(waiter.unwrap_or(frame).slot()).0.optional.waited, own);

@@ -200,7 +200,7 @@ impl Linker<'_> {
             Kind::Poll | Kind::Body | Kind::BodyPoll => {
                 self.links.calls.get(&self.ids(number).call).copied()
             }
-            Kind::Wait => None,
+            Kind::Wait | Kind::Bound => None,
             _ => Some(number),
         }
     }

@@ -16,9 +16,10 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::count_warning;
 use super::outline::{NEVER, Outline, OutlineBuilder};
 use super::strings::Strings;
-use super::{count_warning, parse_event};
+use crate::chrome::Event;
 use crate::chrome::Phase;
 use crate::merge::Events;
 use crate::progress;
@@ -36,7 +37,7 @@ pub fn write(out: &mut dyn Write, events: &dyn Events) -> Result<Vec<String>> {
     let (mut builder, mut arguments) = (OutlineBuilder::default(), ArgumentWriter::new()?);
     let (mut counters, mut titles, mut left_out) = (Counters::default(), Titles::default(), 0);
     let trailer = events.for_each(&mut |source| {
-        let (event, number) = (parse_event(source)?, builder.next_number());
+        let (event, number) = (Event::parse(source)?, builder.next_number());
         if !builder.add(&event, source, || arguments.add(event.args))? {
             match event.phase()? {
                 Phase::Counter => counters.add(&event, builder.names.process(&event)?, number)?,

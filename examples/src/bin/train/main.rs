@@ -51,6 +51,8 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
             writeln!(out, "Wrote the report to {path:?}.")?;
         }
         writeln!(out, "Wrote the trace to {trace:?}.")?;
+        writeln!(out, "To learn where the time went: opscope explain {trace:?} --within step")?;
+        writeln!(out, "In a clone, `opscope` is `cargo run --release -p opscope-cli --`.")?;
         if trace.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("opscope")) {
             writeln!(out, "Convert it for a viewer: opscope export {trace:?} -o trace.pftrace")?;
         }

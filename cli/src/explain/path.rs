@@ -1,0 +1,242 @@
+//! The critical path of a whole execution, or of each call of one scope, as shares by operator.
+
+use std::cmp::Reverse;
+
+use opscope_format::names::{IdMap, OWN_DOMAIN};
+use serde::Serialize;
+
+use super::endings::Endings;
+use super::graph::Graph;
+use super::walk::{Gap, Holder, Steps, Subtree, Walk};
+use crate::analysis::execution::{NONE, Role};
+
+/// The calls that `--within` lists one by one. All of them count in the sums.
+const CALLS_LISTED: usize = 10_000;
+
+#[derive(Default, Serialize)]
+pub struct CriticalPath {
+    pub length_ns: u64,
+    /// Greatest first. They add up to the length.
+    pub rows: Vec<Share>,
+    /// How often the path went by times alone, where the trace has no link.
+    pub guessed_links: u64,
+    /// The scope that has blocked longest for work under it with no mark, and that time.
+    #[serde(skip)]
+    pub unmarked_wait: Option<(String, u64)>,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    pub name: String,
+    pub domain: String,
+    pub ns: u64,
+    /// The part of that in which it was blocked or suspended, for nothing that the trace shows.
+    pub waiting_ns: u64,
+    /// The caller under which most of that time was spent, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mostly_under: Option<String>,
+    #[serde(skip)]
+    pub gap: Option<Gap>,
+}
+
+/// The calls of one scope, each with the work under it.
+#[derive(Serialize)]
+pub struct Within {
+    pub name: String,
+    pub count: u64,
+    /// The sums of the calls' own times, and of their times until the last work under them had ended.
+    pub elapsed_ns: u64,
+    pub end_to_end_ns: u64,
+    /// The time in which any of them was under way. It is less than that sum where they overlap.
+    pub covered_ns: u64,
+    pub median_end_to_end_ns: u64,
+    pub max_end_to_end_ns: u64,
+    pub calls: Vec<WithinCall>,
+}
+
+#[derive(Serialize)]
+pub struct WithinCall {
+    pub start_ns: u64,
+    pub elapsed_ns: u64,
+    pub end_to_end_ns: u64,
+    pub rows: Vec<Share>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Row {
+    Operator(u32),
+    Gap(Gap),
+}
+
+/// Sums a path's stretches.
+struct Shares<'a> {
+    graph: &'a Graph,
+    /// By row and by the caller's operator: all the time, and the waiting.
+    sums: IdMap<(Row, u32), [u64; 2]>,
+    guesses: u64,
+    unmarked_waits: IdMap<u32, u64>,
+}
+
+impl Steps for Shares<'_> {
+    #[inline]
+    fn charge(&mut self, holder: Holder, from: i64, to: i64) {
+        let (graph, ns) = (self.graph, to.abs_diff(from));
+        let key = match holder {
+            Holder::Gap(gap) => (Row::Gap(gap), NONE),
+            Holder::Running(span) | Holder::Waiting(span) => {
+                let operator = graph.label(span).operator;
+                let callers = std::iter::successors(graph.caller(span), |&it| graph.caller(it));
+                let is_other = |&it: &u32| {
+                    graph.label(it).operator != operator && graph.role(it) != Role::Launch
+                };
+                let caller = callers.take(4).find(is_other);
+                (Row::Operator(operator), caller.map_or(NONE, |it| graph.label(it).operator))
+            }
+        };
+        let waiting_ns = if matches!(holder, Holder::Waiting(_)) { ns } else { 0 };
+        add(self.sums.entry(key).or_default(), [ns, waiting_ns]);
+    }
+
+    fn note_guess(&mut self) {
+        self.guesses += 1;
+    }
+
+    fn note_unmarked_wait(&mut self, scope: u32, ns: u64) {
+        let sum = self.unmarked_waits.entry(self.graph.label(scope).operator).or_default();
+        *sum = sum.saturating_add(ns);
+    }
+}
+
+fn add(sums: &mut [u64; 2], more: [u64; 2]) {
+    *sums = [sums[0].saturating_add(more[0]), sums[1].saturating_add(more[1])];
+}
+
+impl<'a> Shares<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        Self { graph, sums: IdMap::default(), guesses: 0, unmarked_waits: IdMap::default() }
+    }
+
+    fn add(&mut self, other: Self) {
+        other.sums.into_iter().for_each(|(key, sums)| add(self.sums.entry(key).or_default(), sums));
+        for (operator, ns) in other.unmarked_waits {
+            let sum = self.unmarked_waits.entry(operator).or_default();
+            *sum = sum.saturating_add(ns);
+        }
+        self.guesses += other.guesses;
+    }
+
+    fn rows(&self) -> Vec<Share> {
+        let (mut sums, operators) = (Vec::from_iter(&self.sums), &self.graph.operators);
+        sums.sort_unstable_by_key(|&(&(row, caller), sums)| (row, Reverse(sums[0]), caller));
+        let share = |callers: &[(&(Row, u32), &[u64; 2])]| {
+            let ((row, caller), mut total) = (*callers[0].0, [0; 2]);
+            callers.iter().for_each(|(_, sums)| add(&mut total, **sums));
+            let (name, domain, gap) = match row {
+                Row::Operator(id) => {
+                    (&*operators[id as usize].name, &*operators[id as usize].domain, None)
+                }
+                Row::Gap(gap) => (gap.name(), OWN_DOMAIN, Some(gap)),
+            };
+            let caller = operators.get(caller as usize).filter(|_| callers[0].1[0] > total[0] / 2);
+            let ([ns, waiting_ns], mostly_under) = (total, caller.map(|it| it.name.clone()));
+            Share {
+                name: name.to_owned(),
+                domain: domain.to_owned(),
+                ns,
+                waiting_ns,
+                mostly_under,
+                gap,
+            }
+        };
+        let mut rows = Vec::from_iter(sums.chunk_by(|a, b| a.0.0 == b.0.0).map(share));
+        rows.sort_by(|a, b| (b.ns, &a.name).cmp(&(a.ns, &b.name)));
+        rows
+    }
+
+    fn into_path(self) -> CriticalPath {
+        let rows = self.rows();
+        let longest = self.unmarked_waits.into_iter().max_by_key(|&(operator, ns)| (ns, operator));
+        CriticalPath {
+            length_ns: rows.iter().map(|row| row.ns).fold(0, u64::saturating_add),
+            rows,
+            guessed_links: self.guesses,
+            unmarked_wait: longest
+                .map(|(it, ns)| (self.graph.operators[it as usize].name.clone(), ns)),
+        }
+    }
+}
+
+/// Whether a path can end at a span. Nothing is known of what a task does.
+fn can_end_path(graph: &Graph, span: u32) -> bool {
+    graph.role(span) != Role::Task && !graph.label(span).is_unfinished
+}
+
+/// Gives `steps` the path that ends with the last span to finish, or with any if none has.
+pub fn walk_whole(graph: &Graph, endings: &Endings<'_>, steps: &mut impl Steps) {
+    let rank = |&span: &u32| (can_end_path(graph, span), graph.span(span).end, Reverse(span));
+    if let Some(last) = graph.indices().max_by_key(rank) {
+        Walk::whole(graph, endings, steps, last);
+    }
+}
+
+pub fn whole(graph: &Graph, endings: &Endings<'_>) -> CriticalPath {
+    let mut shares = Shares::new(graph);
+    walk_whole(graph, endings, &mut shares);
+    shares.into_path()
+}
+
+/// `is_wanted` goes by operator. A call inside another of them is only a part of that one.
+pub fn within(
+    (graph, endings): (&Graph, &Endings<'_>),
+    name: &str,
+    is_wanted: &[bool],
+) -> (CriticalPath, Within) {
+    // For each span, the call that it is under. For each call, its last work and its end.
+    let (mut calls, mut ends) = (vec![NONE; graph.spans.len()], IdMap::default());
+    for &span in &graph.top_down {
+        let (label, end) = (graph.label(span), graph.span(span).end);
+        let is_call =
+            is_wanted[label.operator as usize] && label.role.is_call() && !label.is_unfinished;
+        let above = graph.parent(span).map(|it| calls[it as usize]).filter(|&it| it != NONE);
+        let Some(call) = above.or(is_call.then_some(span)) else { continue };
+        calls[span as usize] = call;
+        let (last, latest): &mut (Option<u32>, i64) = ends.entry(call).or_insert((None, end));
+        if can_end_path(graph, span) && last.is_none_or(|last| graph.span(last).end < end) {
+            *last = Some(span);
+        }
+        *latest = if label.is_unfinished { *latest } else { end.max(*latest) };
+    }
+    let mut ends = Vec::from_iter(ends);
+    ends.sort_unstable_by_key(|&(call, _)| call);
+
+    let (mut all, mut listed, mut lengths) = (Shares::new(graph), Vec::new(), Vec::new());
+    let (mut elapsed_ns, mut covered) = (0u64, super::Union::default());
+    for (call, (last, end)) in ends {
+        let (span, mut shares) = (graph.span(call), Shares::new(graph));
+        Walk::within((graph, endings), &mut shares, Subtree { calls: &calls, call }, (last, end));
+        let end_to_end_ns = end.abs_diff(span.start);
+        if listed.len() < CALLS_LISTED {
+            let (start_ns, rows) = (span.start.abs_diff(graph.start), shares.rows());
+            listed.push(WithinCall { start_ns, elapsed_ns: span.duration(), end_to_end_ns, rows });
+        }
+        all.add(shares);
+        lengths.push(end_to_end_ns);
+        elapsed_ns = elapsed_ns.saturating_add(span.duration());
+        covered.add(span.start, end);
+    }
+    lengths.sort_unstable();
+    let within = Within {
+        name: name.to_owned(),
+        count: lengths.len() as u64,
+        elapsed_ns,
+        end_to_end_ns: lengths.iter().copied().fold(0, u64::saturating_add),
+        covered_ns: covered.ns,
+        median_end_to_end_ns: lengths
+            .get(lengths.len().saturating_sub(1) / 2)
+            .copied()
+            .unwrap_or(0),
+        max_end_to_end_ns: lengths.last().copied().unwrap_or(0),
+        calls: listed,
+    };
+    (all.into_path(), within)
+}

@@ -1,0 +1,172 @@
+//! Which rank the others wait for.
+//!
+//! Ranks meet in a collective, and leave it together. So the rank whose call was shortest came last,
+//! and what the others took beyond that was a wait for it. This needs no common clock.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::endings::Endings;
+use super::graph::Graph;
+use super::slowest::calls_by_operator;
+use crate::analysis::execution::Role;
+use crate::analysis::is_named_as_collective;
+
+/// A domain and a name.
+type Key = (String, String);
+
+/// What is kept of one process, so that only one graph is in memory at a time.
+pub struct Summary {
+    title: String,
+    zero_unix_ns: Option<i64>,
+    operators: BTreeMap<Key, Calls>,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// The starts and the ends, if they are few enough to be a meeting's.
+    times: Vec<(i64, i64)>,
+    /// Its self time on the host, or its time on a GPU.
+    busy_ns: u64,
+    /// Whether it is named as a collective, or has marked waits for nothing in its own process.
+    is_meeting: bool,
+}
+
+/// An operator that is not known to be a meeting is looked at only if it has at most this many calls.
+const MOST_UNNAMED_CALLS: usize = 10_000;
+
+/// An operator in which ranks waited for each other.
+#[derive(Serialize)]
+pub struct Meeting {
+    pub name: String,
+    pub domain: String,
+    pub count: u64,
+    /// The rank that the others waited for most, and the calls in which it came last.
+    pub last: String,
+    pub last_in: u64,
+    /// The mean wait of the others in those calls, summed over the calls.
+    pub wait_ns: u64,
+    /// The operator in which that rank spent most time beyond the median of the others, and that time.
+    pub slow_in: Option<String>,
+    pub slow_by_ns: u64,
+    #[serde(skip)]
+    pub last_index: usize,
+}
+
+impl Summary {
+    pub fn of(graph: &Graph, endings: &Endings<'_>, title: &str) -> Self {
+        let mut all = Vec::from_iter(graph.operators.iter().map(|_| Calls::default()));
+        for track in 0..graph.tracks.len() {
+            for (from, to, owner) in graph.stretches(track) {
+                let Some(label) = owner.map(|span| graph.label(span)) else { continue };
+                let calls = &mut all[label.operator as usize];
+                let is_for_nothing_here =
+                    || endings.of_track(track as u32, (from, to), track as u32).is_none();
+                calls.is_meeting |= label.role == Role::Collective
+                    || label.role == Role::Wait && is_for_nothing_here();
+                calls.busy_ns = calls.busy_ns.saturating_add(if label.role == Role::Sync {
+                    0
+                } else {
+                    to.abs_diff(from)
+                });
+            }
+        }
+        let described = graph.operators.iter().zip(all).zip(calls_by_operator(graph));
+        let operators = described.map(|((operator, mut calls), spans)| {
+            calls.is_meeting |= is_named_as_collective(&operator.name);
+            if calls.is_meeting || spans.len() <= MOST_UNNAMED_CALLS {
+                calls.times =
+                    spans.iter().map(|&it| (graph.span(it).start, graph.span(it).end)).collect();
+            }
+            ((operator.domain.clone(), operator.name.clone()), calls)
+        });
+        Self {
+            title: title.to_owned(),
+            zero_unix_ns: graph.zero_unix_ns,
+            operators: operators.collect(),
+        }
+    }
+}
+
+/// Whether the calls began at different times and ended together, with these offsets of the ranks' clocks.
+fn end_together(calls: &[&Calls], offsets: &[i64]) -> bool {
+    let spread = |time: fn(&(i64, i64)) -> i64| -> i128 {
+        let of_call = |index: usize| {
+            let times = calls
+                .iter()
+                .zip(offsets)
+                .map(|(it, &offset)| i128::from(time(&it.times[index])) + i128::from(offset));
+            times.clone().max().unwrap_or(0) - times.min().unwrap_or(0)
+        };
+        (0..calls[0].times.len()).map(of_call).sum()
+    };
+    10 * spread(|it| it.1) < spread(|it| it.0)
+}
+
+/// The longest wait first.
+pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
+    let [first, _, ..] = ranks else { return Vec::new() };
+    let offsets = Vec::from_iter(ranks.iter().map(|rank| rank.zero_unix_ns.unwrap_or(0)));
+    let mut found = Vec::new();
+    for key in first.operators.keys() {
+        let Some(calls) = Option::<Vec<_>>::from_iter(ranks.iter().map(|it| it.operators.get(key)))
+        else {
+            continue;
+        };
+        // With different counts, nothing says which calls belong together.
+        if calls.iter().all(|it| it.times.len() == calls[0].times.len())
+            && (calls.iter().any(|it| it.is_meeting) || end_together(&calls, &offsets))
+        {
+            found.extend(meeting(key, &calls, ranks));
+        }
+    }
+    found.sort_by_key(|meeting| Reverse(meeting.wait_ns));
+    let places = Vec::from_iter(found.iter().map(|it| (it.domain.clone(), it.name.clone())));
+    let mut causes = BTreeMap::new();
+    for meeting in &mut found {
+        let last = meeting.last_index;
+        let cause = causes.entry(last).or_insert_with(|| slowest_operator(ranks, last, &places));
+        (meeting.slow_in, meeting.slow_by_ns) =
+            cause.clone().map_or((None, 0), |it| (Some(it.0), it.1));
+    }
+    found
+}
+
+fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<Meeting> {
+    // For each rank: the others' wait for it, and how often it came last.
+    let mut caused = vec![(0u128, 0u64); calls.len()];
+    for index in 0..calls[0].times.len() {
+        let durations = calls.iter().map(|it| it.times[index].1.abs_diff(it.times[index].0));
+        let (last, shortest) = durations.clone().enumerate().min_by_key(|&(_, ns)| ns)?;
+        let waits: u128 = durations.map(|ns| u128::from(ns - shortest)).sum();
+        caused[last] = (caused[last].0 + waits, caused[last].1 + u64::from(waits > 0));
+    }
+    let (last_index, &(waits, last_in)) = caused.iter().enumerate().max_by_key(|(_, it)| **it)?;
+    (waits > 0).then(|| Meeting {
+        name: name.clone(),
+        domain: domain.clone(),
+        count: calls[0].times.len() as u64,
+        last: ranks[last_index].title.clone(),
+        last_in,
+        wait_ns: (waits / (calls.len() as u128 - 1)).try_into().unwrap_or(u64::MAX),
+        slow_in: None,
+        slow_by_ns: 0,
+        last_index,
+    })
+}
+
+/// Leaves out the meetings in which this rank waited itself.
+fn slowest_operator(ranks: &[Summary], last: usize, meetings: &[Key]) -> Option<(String, u64)> {
+    let lead = |(key, calls): (&Key, &Calls)| {
+        let others = ranks.iter().enumerate().filter(|&(index, _)| index != last);
+        let mut others =
+            Vec::from_iter(others.map(|(_, it)| it.operators.get(key).map_or(0, |it| it.busy_ns)));
+        others.sort_unstable();
+        (key.1.clone(), calls.busy_ns.saturating_sub(others[others.len() / 2]))
+    };
+    let operators =
+        ranks[last].operators.iter().filter(|(key, it)| !(it.is_meeting && meetings.contains(key)));
+    operators.map(lead).filter(|&(_, ns)| ns > 0).max_by_key(|&(_, ns)| ns)
+}

@@ -1,0 +1,194 @@
+//! The slowest calls of an operator, beside its median call.
+
+use std::cmp::Reverse;
+
+use opscope_format::names::{IdMap, OWN_DOMAIN};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::Union;
+use super::graph::Graph;
+use crate::analysis::execution::Role;
+
+/// Where the user names no operator: how many are chosen, and the calls shown of each.
+const OPERATORS_CHOSEN: usize = 3;
+const CALLS_OF_CHOSEN: usize = 3;
+const CALLS_OF_NAMED: usize = 5;
+/// Stands for the marked waits directly in a call, which have no name of their own.
+const WAITS: &str = "[waiting]";
+
+#[derive(Serialize)]
+pub struct SlowCall {
+    pub name: String,
+    pub domain: String,
+    /// From the start of the recording.
+    pub start_ns: u64,
+    pub elapsed_ns: u64,
+    /// The part of that in which none of its children ran. For a future it includes its own awaits.
+    pub self_ns: u64,
+    pub args: Map<String, Value>,
+    /// Greatest first.
+    pub children: Vec<Child>,
+    /// The operator's calls, and the figures of the median one.
+    pub count: u64,
+    pub median_elapsed_ns: u64,
+    pub median_self_ns: u64,
+    #[serde(skip)]
+    pub number: u32,
+    /// Whether it ran under a call that is listed before it.
+    #[serde(skip)]
+    pub is_in_listed: bool,
+}
+
+/// The calls of one operator directly under a slow call, on any thread.
+#[derive(Serialize)]
+pub struct Child {
+    pub name: String,
+    pub domain: String,
+    pub ns: u64,
+    pub count: u64,
+    /// The same under the median call.
+    pub median_ns: u64,
+}
+
+/// The calls of each operator that have finished, in the order of their starts.
+pub fn calls_by_operator(graph: &Graph) -> Vec<Vec<u32>> {
+    let mut calls = vec![Vec::new(); graph.operators.len()];
+    for span in graph.indices() {
+        let label = graph.label(span);
+        if label.role.is_call() && !label.is_unfinished {
+            calls[label.operator as usize].push(span);
+        }
+    }
+    calls
+}
+
+/// One operator's slowest calls, the slowest first.
+struct Tail {
+    slowest: Vec<u32>,
+    median: u32,
+    count: u64,
+}
+
+impl Tail {
+    fn of(graph: &Graph, calls: &[u32], most: usize) -> Option<Self> {
+        let mut timed =
+            Vec::from_iter(calls.iter().map(|&it| (Reverse(graph.span(it).duration()), it)));
+        let middle = timed.len() / 2;
+        (!timed.is_empty()).then_some(())?;
+        let (_, &mut (_, median), _) = timed.select_nth_unstable(middle);
+        let most = most.min(timed.len());
+        timed.select_nth_unstable(most - 1);
+        timed[..most].sort_unstable();
+        Some(Self {
+            slowest: timed[..most].iter().map(|it| it.1).collect(),
+            median,
+            count: calls.len() as u64,
+        })
+    }
+
+    /// What its slowest calls took beyond the median.
+    fn excess_ns(&self, graph: &Graph) -> u64 {
+        let excess = |&it: &u32| {
+            graph.span(it).duration().saturating_sub(graph.span(self.median).duration())
+        };
+        self.slowest.iter().map(excess).fold(0, u64::saturating_add)
+    }
+}
+
+/// The time directly under one call.
+#[derive(Default)]
+struct Inside {
+    /// By operator, with none for marked waits: the time and the calls.
+    children: IdMap<Option<u32>, (u64, u64)>,
+    covered: Union,
+}
+
+/// `named` goes by operator. Without it, those are chosen whose slowest calls are furthest from their median.
+pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
+    let most = if named.is_some() { CALLS_OF_NAMED } else { CALLS_OF_CHOSEN };
+    let calls = calls_by_operator(graph).into_iter().enumerate();
+    let wanted = calls.filter(|&(operator, _)| named.is_none_or(|named| named[operator]));
+    let mut tails = Vec::from_iter(wanted.filter_map(|(_, calls)| Tail::of(graph, &calls, most)));
+    let longest = |tail: &Tail| (Reverse(graph.span(tail.slowest[0]).duration()), tail.slowest[0]);
+    if named.is_none() {
+        tails.sort_by_cached_key(|tail| (Reverse(tail.excess_ns(graph)), longest(tail)));
+        let uneven = tails.iter().take_while(|tail| tail.excess_ns(graph) > 0).count();
+        tails.truncate(uneven.clamp(1, OPERATORS_CHOSEN));
+        for Tail { slowest, median, .. } in &mut tails {
+            let is_slower =
+                |&&it: &&u32| graph.span(it).duration() > graph.span(*median).duration();
+            slowest.truncate(slowest.iter().take_while(is_slower).count().max(1));
+        }
+    }
+    tails.sort_by_key(longest);
+
+    let shown = tails.iter().flat_map(|tail| tail.slowest.iter().chain([&tail.median]));
+    let mut insides = IdMap::from_iter(shown.map(|&call| (call, Inside::default())));
+    for span in graph.indices() {
+        let (label, &child) = (graph.label(span), graph.span(span));
+        let is_child = label.role.is_call() || label.role == Role::Wait;
+        let Some(call) = is_child.then(|| graph.caller(span)).flatten() else { continue };
+        let Some(inside) = insides.get_mut(&call) else { continue };
+        let key = Some(label.operator).filter(|_| label.role.is_call());
+        let (ns, count) = inside.children.entry(key).or_default();
+        (*ns, *count) = (ns.saturating_add(child.duration()), *count + 1);
+        inside
+            .covered
+            .add(child.start.max(graph.span(call).start), child.end.min(graph.span(call).end));
+    }
+
+    let mut listed = Vec::new();
+    let mut describe = |call: u32, tail: &Tail| {
+        let mut above = std::iter::successors(graph.parent(call), |&it| graph.parent(it));
+        let is_in_listed = above.any(|it| listed.contains(&it));
+        listed.push(call);
+        let [slow, median] = [call, tail.median].map(|it| (graph.span(it), &insides[&it]));
+        SlowCall {
+            name: graph.operator(call).name.clone(),
+            domain: graph.operator(call).domain.clone(),
+            start_ns: slow.0.start.abs_diff(graph.start),
+            elapsed_ns: slow.0.duration(),
+            self_ns: slow.0.duration() - slow.1.covered.ns,
+            args: Map::new(),
+            children: children(graph, slow.1, median.1),
+            count: tail.count,
+            median_elapsed_ns: median.0.duration(),
+            median_self_ns: median.0.duration() - median.1.covered.ns,
+            number: slow.0.number,
+            is_in_listed,
+        }
+    };
+    let calls = tails.iter().flat_map(|tail| tail.slowest.iter().map(move |&call| (call, tail)));
+    calls.map(|(call, tail)| describe(call, tail)).collect()
+}
+
+fn children(graph: &Graph, slow: &Inside, median: &Inside) -> Vec<Child> {
+    let describe = |(key, &(ns, count)): (&Option<u32>, &(u64, u64))| {
+        let operator = key.map(|it| &graph.operators[it as usize]);
+        let (name, domain) = operator.map_or((WAITS, OWN_DOMAIN), |it| (&it.name, &it.domain));
+        let median_ns = median.children.get(key).map_or(0, |it| it.0);
+        Child { name: name.to_owned(), domain: domain.to_owned(), ns, count, median_ns }
+    };
+    let mut children = Vec::from_iter(slow.children.iter().map(describe));
+    // A wait lasts a little longer than the work that it is for, and says less.
+    children
+        .sort_by(|a, b| (a.name == WAITS, b.ns, &a.name).cmp(&(b.name == WAITS, a.ns, &b.name)));
+    children
+}
+
+impl SlowCall {
+    /// The child that grew most over the median call, or none for the call itself; and by how much.
+    pub fn main_cause(&self) -> (Option<&str>, u64) {
+        let gain = |it: &Child| it.ns.saturating_sub(it.median_ns);
+        let own = self.self_ns.saturating_sub(self.median_self_ns);
+        let greatest = self.children.iter().map(gain).fold(own, u64::max);
+        // A call that waited for a slow child has grown in both.
+        let named =
+            self.children.iter().filter(|it| it.name != WAITS && gain(it) > own.max(greatest / 2));
+        let child = named.max_by_key(|it| gain(it));
+        let child = child
+            .or_else(|| self.children.iter().find(|it| gain(it) == greatest && greatest > own));
+        child.map_or((None, own), |it| (Some(&it.name), gain(it)))
+    }
+}

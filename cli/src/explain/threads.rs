@@ -1,0 +1,188 @@
+//! How busy each thread was, and on how many of them each operator ran at once.
+
+use opscope_format::limits::PATH_DEPTH;
+use opscope_format::names::IdMap;
+use serde::Serialize;
+
+use super::Union;
+use super::graph::Graph;
+use crate::analysis::execution::NONE;
+
+/// The three times add up to the wall time of its process.
+#[derive(Serialize)]
+pub struct ThreadTimes {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    pub busy_ns: u64,
+    pub waiting_ns: u64,
+    pub idle_ns: u64,
+}
+
+/// The threads that ran work from other threads, between the first push and the end of the last work.
+#[derive(Clone, Copy)]
+pub struct Workers {
+    pub count: u64,
+    pub window_ns: u64,
+    pub busy_ns: u64,
+}
+
+#[derive(Serialize)]
+pub struct Parallelism {
+    pub name: String,
+    pub domain: String,
+    pub count: u64,
+    /// The time in which any call of it was open.
+    pub open_ns: u64,
+    /// The time in which any call, or any work under one, had yet to end.
+    pub end_to_end_ns: u64,
+    /// The busy time in it and under it, on all threads.
+    pub busy_ns: u64,
+    /// That over `end_to_end_ns`: the mean number of threads that worked for it.
+    pub parallelism: f64,
+}
+
+fn threads(graph: &Graph) -> impl Iterator<Item = usize> {
+    (0..graph.tracks.len())
+        .filter(|&it| graph.tracks[it].stream.is_none() && !graph.marks[it].is_empty())
+}
+
+/// The stretches in which a thread ran a span that is no wait.
+fn busy_stretches(graph: &Graph, track: usize) -> impl Iterator<Item = (i64, i64, u32)> {
+    let owned = graph.stretches(track).filter_map(|(from, to, owner)| Some((from, to, owner?)));
+    owned.filter(|&(.., span)| !graph.role(span).is_wait())
+}
+
+/// The busiest first.
+pub fn times(graph: &Graph, process: Option<&str>) -> Vec<ThreadTimes> {
+    let describe = |track: usize| {
+        let [mut busy_ns, mut waiting_ns] = [0; 2];
+        for (from, to, owner) in graph.stretches(track) {
+            match owner.map(|span| graph.role(span).is_wait()) {
+                Some(true) => waiting_ns += to.abs_diff(from),
+                Some(false) => busy_ns += to.abs_diff(from),
+                None => {}
+            }
+        }
+        let (name, process) = (graph.tracks[track].name.clone(), process.map(str::to_owned));
+        ThreadTimes {
+            name,
+            process,
+            busy_ns,
+            waiting_ns,
+            idle_ns: graph.wall_ns() - busy_ns - waiting_ns,
+        }
+    };
+    let mut times = Vec::from_iter(threads(graph).map(describe));
+    times.sort_by(|a, b| (b.busy_ns, &a.name).cmp(&(a.busy_ns, &b.name)));
+    times
+}
+
+/// Gives nothing unless work went to other threads. Threads that follow each other count as one.
+pub fn workers(graph: &Graph) -> Option<Workers> {
+    let (mut is_worker, mut window) = (vec![false; graph.tracks.len()], None);
+    for span in graph.indices().filter(|&it| !graph.role(it).is_on_gpu()) {
+        let (track, end) = (graph.span(span).track, graph.span(span).end);
+        if let Some(origin) = graph.origin(span).filter(|it| it.pusher != track && track != NONE) {
+            is_worker[track as usize] = true;
+            let (from, to) = window.unwrap_or((origin.pushed, end));
+            window = Some((from.min(origin.pushed).max(graph.start), to.max(end)));
+        }
+    }
+    let ((from, to), workers) = (window?, || threads(graph).filter(|&it| is_worker[it]));
+    let within = |(start, end, _): (i64, i64, u32)| {
+        end.min(to).saturating_sub(start.max(from)).max(0) as u64
+    };
+    let busy = workers().flat_map(|track| busy_stretches(graph, track)).map(within);
+    let lives = workers().flat_map(|track| {
+        let marks = &graph.marks[track];
+        [(marks[0].time(), 1), (marks[marks.len() - 1].time(), -1)]
+    });
+    let (mut lives, mut alive) = (Vec::from_iter(lives), 0i64);
+    lives.sort_unstable();
+    let count = lives.into_iter().map(|(_, change)| {
+        alive += change;
+        alive
+    });
+    let (count, busy_ns) = (count.max()?.max(1) as u64, busy.fold(0, u64::saturating_add));
+    Some(Workers { count, window_ns: to.saturating_sub(from).max(0) as u64, busy_ns })
+}
+
+/// The distinct operators above a span, as a node in a tree. Recursion adds no node.
+struct Callers {
+    /// Each with its parent, its operator, and the busy time directly in it.
+    nodes: Vec<(u32, u32, u64)>,
+    children: IdMap<(u32, u32), u32>,
+}
+
+impl Callers {
+    fn child(&mut self, parent: u32, operator: u32) -> u32 {
+        *self.children.entry((parent, operator)).or_insert_with(|| {
+            let node = |index: u32| self.nodes.get(index as usize);
+            let above = std::iter::successors(node(parent), |it| node(it.0));
+            if above.enumerate().any(|(depth, it)| it.1 == operator || depth >= PATH_DEPTH.into()) {
+                return parent;
+            }
+            self.nodes.push((parent, operator, 0));
+            self.nodes.len() as u32 - 1
+        })
+    }
+}
+
+/// The busy time in and under each operator.
+fn busy_by_operator(graph: &Graph) -> Vec<u64> {
+    let mut callers = Callers { nodes: Vec::new(), children: IdMap::default() };
+    let mut nodes = vec![NONE; graph.spans.len()];
+    for &span in &graph.top_down {
+        let above = graph.parent(span).map_or(NONE, |it| nodes[it as usize]);
+        nodes[span as usize] = callers.child(above, graph.label(span).operator);
+    }
+    for (from, to, span) in threads(graph).flat_map(|track| busy_stretches(graph, track)) {
+        let ns = &mut callers.nodes[nodes[span as usize] as usize].2;
+        *ns = ns.saturating_add(to.abs_diff(from));
+    }
+    let mut busy = vec![0u64; graph.operators.len()];
+    while let Some((parent, operator, ns)) = callers.nodes.pop() {
+        busy[operator as usize] = busy[operator as usize].saturating_add(ns);
+        callers
+            .nodes
+            .get_mut(parent as usize)
+            .into_iter()
+            .for_each(|it| it.2 = it.2.saturating_add(ns));
+    }
+    busy
+}
+
+/// For each operator on the host, the busiest first.
+pub fn parallelism(graph: &Graph) -> Vec<Parallelism> {
+    let busy = busy_by_operator(graph);
+    let mut ends = Vec::from_iter(graph.spans.iter().map(|span| span.end));
+    for &span in graph.top_down.iter().rev().filter(|&&it| !graph.role(it).is_on_gpu()) {
+        if let Some(parent) = graph.parent(span) {
+            ends[parent as usize] = ends[parent as usize].max(ends[span as usize]);
+        }
+    }
+    let mut sums = vec![(0, Union::default(), Union::default()); graph.operators.len()];
+    for (span, end) in graph.spans.iter().zip(ends) {
+        let label = graph.labels[span.label as usize];
+        if label.role.is_call() && !label.role.is_on_gpu() {
+            let (count, open, end_to_end) = &mut sums[label.operator as usize];
+            *count += 1;
+            open.add(span.start, span.end);
+            end_to_end.add(span.start, end);
+        }
+    }
+    let rows = graph.operators.iter().zip(busy).zip(sums).filter(|(_, it)| it.2.ns > 0);
+    let mut rows =
+        Vec::from_iter(rows.map(|((operator, busy_ns), (count, open, all))| Parallelism {
+            name: operator.name.clone(),
+            domain: operator.domain.clone(),
+            count,
+            open_ns: open.ns,
+            end_to_end_ns: all.ns,
+            busy_ns,
+            parallelism: busy_ns as f64 / all.ns as f64,
+        }));
+    rows.sort_by(|a, b| (b.busy_ns, &a.name).cmp(&(a.busy_ns, &b.name)));
+    rows
+}

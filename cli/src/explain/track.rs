@@ -1,0 +1,94 @@
+//! Adds the critical path to a timeline, as a track of its own.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::endings::Endings;
+use super::graph::Graph;
+use super::path::walk_whole;
+use super::walk::{Holder, Steps};
+use crate::analysis::{CRITICAL_PATH, Collector};
+use crate::chrome::{Event, Micros};
+use crate::input::Visitor;
+use crate::merge::{Events, Trailer, VisitEvent, visit_portable};
+
+/// The made-up process that holds the tracks. No system gives an id so large.
+const PID: u32 = i32::MAX as u32;
+
+/// Events, followed by a slice for each stretch of each process's critical path.
+pub struct WithCriticalPath<'a> {
+    events: &'a dyn Events,
+    paths: Vec<Path>,
+}
+
+struct Path {
+    graph: Graph,
+    /// The last first.
+    stretches: Stretches,
+}
+
+#[derive(Default)]
+struct Stretches(Vec<(Holder, i64, i64)>);
+
+impl Steps for Stretches {
+    fn charge(&mut self, holder: Holder, from: i64, to: i64) {
+        match self.0.last_mut() {
+            Some((later, start, _)) if *later == holder => *start = from,
+            _ => self.0.push((holder, from, to)),
+        }
+    }
+}
+
+impl<'a> WithCriticalPath<'a> {
+    pub fn new(events: &'a dyn Events) -> Result<Self> {
+        let mut collector = Collector::for_executions(true);
+        events.for_each(&mut |text| collector.event(&Event::parse(text)?, text))?;
+        let walk = |execution| {
+            let (graph, mut stretches) = (Graph::new(execution), Stretches::default());
+            walk_whole(&graph, &Endings::new(&graph), &mut stretches);
+            Path { graph, stretches }
+        };
+        let (executions, _) = collector.into_executions(Vec::new())?;
+        Ok(Self { events, paths: executions.into_iter().map(walk).collect() })
+    }
+}
+
+impl Events for WithCriticalPath<'_> {
+    fn for_each(&self, visit: &mut VisitEvent<'_>) -> Result<Trailer> {
+        let trailer = self.events.for_each(visit)?;
+        let mut name = |what: &str, tid: u32, name: &str| {
+            let event =
+                json!({"name": what, "ph": "M", "pid": PID, "tid": tid, "args": {"name": name}});
+            visit_portable(visit, &event.to_string())
+        };
+        name("process_name", 0, "Critical path")?;
+        let tracks = self.paths.iter().zip((1..PID).rev());
+        for (Path { graph, .. }, tid) in tracks.clone() {
+            let whose = graph.rank.map(|it| format!("rank {it}")).or(graph.process.clone());
+            name("thread_name", tid, whose.as_deref().unwrap_or("critical path"))?;
+        }
+        for (Path { graph, stretches }, tid) in tracks {
+            for &(holder, from, to) in stretches.0.iter().rev() {
+                let (name, args) = match holder {
+                    Holder::Gap(gap) => (gap.name(), json!({})),
+                    Holder::Running(span) | Holder::Waiting(span) => {
+                        let track = graph.tracks.get(graph.span(span).track as usize);
+                        let is_waiting = matches!(holder, Holder::Waiting(_));
+                        let args = json!({"on": track.map(|it| &it.name), "waiting": is_waiting});
+                        (&*graph.operator(span).name, args)
+                    }
+                };
+                let (name, ts, dur) = (json!(name), Micros(from), Micros(to.saturating_sub(from)));
+                let event = format!(
+                    r#"{{"name":{name},"cat":"{CRITICAL_PATH}","ph":"X","pid":{PID},"tid":{tid},"ts":{ts},"dur":{dur},"args":{args}}}"#
+                );
+                visit_portable(visit, &event)?;
+            }
+        }
+        Ok(trailer)
+    }
+
+    fn has_members(&self) -> bool {
+        self.events.has_members()
+    }
+}

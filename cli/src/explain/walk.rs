@@ -1,0 +1,416 @@
+//! Finds a critical path by walking back from its end.
+//!
+//! At each moment the walk is on one track, and charges the time to what ran there. It moves to
+//! another track where that held this one up: at the start of queued work, at the end of a wait, and
+//! between a future's polls. So every moment is charged once, and the shares add up to the length.
+
+use super::endings::Endings;
+use super::graph::{Graph, MOST_TIES, Mark, Poll};
+use crate::analysis::execution::{NONE, Origin, Role};
+
+/// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
+const WAKING_NS: u64 = 1_000_000;
+/// A thread or a stream that takes up its next work within this long has gone straight on.
+const STRAIGHT_ON_NS: u64 = 20_000;
+/// The tracks that are looked at for the one that began a thread.
+const MOST_SPAWNERS: usize = 16;
+
+/// Time on a path that belongs to no span.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Gap {
+    /// From work being ready, or its worker being free, until it began.
+    Scheduling,
+    /// The same on a GPU.
+    Launching,
+    /// In one call's path: its work was held up by work from outside that call.
+    BehindOtherWork,
+    /// The thread had no span open.
+    Untraced,
+}
+
+impl Gap {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Scheduling => "[scheduling]",
+            Self::Launching => "[launch latency]",
+            Self::BehindOtherWork => "[queued behind other work]",
+            Self::Untraced => "[outside any scope]",
+        }
+    }
+}
+
+/// What a stretch of the path is charged to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Running(u32),
+    /// A wait, or a future that is suspended.
+    Waiting(u32),
+    Gap(Gap),
+}
+
+/// Takes a path's stretches, from its end to its start.
+pub trait Steps {
+    fn charge(&mut self, holder: Holder, from: i64, to: i64);
+
+    /// The walk has gone by times alone, where the trace has no link.
+    fn note_guess(&mut self) {}
+
+    /// A scope has blocked for work under it, with no mark of that.
+    fn note_unmarked_wait(&mut self, _scope: u32, _ns: u64) {}
+}
+
+/// One call and the work under it. `calls` says for each span which call it is under.
+#[derive(Clone, Copy)]
+pub struct Subtree<'a> {
+    pub calls: &'a [u32],
+    pub call: u32,
+}
+
+/// Where the walk goes next. The time until then has been charged.
+#[derive(Clone, Copy)]
+enum Next {
+    /// The stretch of a track that follows so many of its marks.
+    Stretch {
+        track: u32,
+        marks: usize,
+        is_linked: bool,
+    },
+    /// The end of a span.
+    End(u32),
+    Stop,
+}
+
+pub struct Walk<'a, S> {
+    graph: &'a Graph,
+    endings: &'a Endings<'a>,
+    steps: &'a mut S,
+    subtree: Option<Subtree<'a>>,
+    /// The walk stops at `floor`. All that is after `now` has been charged.
+    floor: i64,
+    now: i64,
+    /// Moves since time last passed. Spans of no length could otherwise send the walk round for ever.
+    moves_in_place: usize,
+}
+
+impl<'a, S: Steps> Walk<'a, S> {
+    /// Walks back from the end of `last`, and gives the time at which the path begins.
+    pub fn whole(graph: &'a Graph, endings: &'a Endings<'a>, steps: &'a mut S, last: u32) -> i64 {
+        let (floor, now) = (graph.span(0).start, graph.span(last).end);
+        Self { graph, endings, steps, subtree: None, floor, now, moves_in_place: 0 }
+            .run(Next::End(last))
+    }
+
+    /// Walks from `end` back to the start of a call. `last` is the work under it that ended last.
+    pub fn within(
+        (graph, endings): (&'a Graph, &'a Endings<'a>),
+        steps: &'a mut S,
+        subtree: Subtree<'a>,
+        (last, end): (Option<u32>, i64),
+    ) {
+        let (call, floor) = (subtree.call, graph.span(subtree.call).start);
+        let subtree = Some(subtree);
+        let mut walk = Self { graph, endings, steps, subtree, floor, now: end, moves_in_place: 0 };
+        if let Some(last) = last {
+            walk.charge(Holder::Waiting(call), graph.span(last).end);
+            walk.run(Next::End(last));
+        }
+        walk.charge(Holder::Waiting(call), floor);
+    }
+
+    fn run(&mut self, mut next: Next) -> i64 {
+        while self.now > self.floor {
+            next = match next {
+                Next::Stretch { track, marks, is_linked } => self.stretch(track, marks, is_linked),
+                Next::End(span) => self.end_of(span),
+                Next::Stop => break,
+            };
+        }
+        self.now
+    }
+
+    #[inline]
+    fn charge(&mut self, holder: Holder, from: i64) {
+        let from = from.max(self.floor);
+        if from < self.now {
+            self.steps.charge(holder, from, self.now);
+            (self.now, self.moves_in_place) = (from, 0);
+        }
+    }
+
+    fn may_move(&mut self) -> Option<()> {
+        self.moves_in_place += 1;
+        (self.moves_in_place < MOST_TIES).then_some(())
+    }
+
+    #[inline]
+    fn is_inside(&self, span: u32) -> bool {
+        self.subtree.is_none_or(|it| it.calls[span as usize] == it.call)
+    }
+
+    /// The marks of a track before this moment, and the first few at it.
+    fn marks_before(&self, track: u32) -> (usize, &'a [Mark]) {
+        let marks = self.graph.marks.get(track as usize).map_or(&[][..], Vec::as_slice);
+        let before = marks.partition_point(|mark| mark.time() < self.now);
+        let ties = marks[before..].iter().take(MOST_TIES).take_while(|it| it.time() == self.now);
+        (before, &marks[..before + ties.count()])
+    }
+
+    /// What a track was doing up to this moment. If nothing, a span of no length may have run then.
+    fn on(&self, track: u32) -> Next {
+        let (before, marks) = self.marks_before(track);
+        let is_idle = marks[..before].last().is_none_or(|mark| mark.owner().is_none());
+        let closing = (before..marks.len()).rev().find(|&it| is_idle && !marks[it].opens());
+        Next::Stretch { track, marks: closing.unwrap_or(before), is_linked: true }
+    }
+
+    fn end_of(&mut self, span: u32) -> Next {
+        let (graph, track) = (self.graph, self.graph.span(span).track);
+        if !graph.role(span).is_on_track() {
+            return self.awaiting(span, graph.last_poll(span), None);
+        }
+        let (before, marks) = self.marks_before(track);
+        let closing = (before.max(1)..marks.len())
+            .find(|&it| marks[it - 1].owner() == Some(span) && !marks[it].opens());
+        Next::Stretch { track, marks: closing.unwrap_or(before), is_linked: false }
+    }
+
+    /// `is_linked` says that the walk has come here along a link, and not to the end of a wait.
+    #[inline]
+    fn stretch(&mut self, track: u32, count: usize, is_linked: bool) -> Next {
+        let graph = self.graph;
+        let mark = count.checked_sub(1).map(|last| graph.marks[track as usize][last]);
+        let (from, owner) = mark.map_or((self.floor, None), |it| (it.time(), it.owner()));
+        let holder = match owner {
+            Some(span) if graph.role(span).is_wait() => Holder::Waiting(span),
+            Some(span) => Holder::Running(span),
+            None if is_linked && self.has_just_ended_queued_work(track, count) => {
+                Holder::Gap(Gap::Scheduling)
+            }
+            None => Holder::Gap(Gap::Untraced),
+        };
+        // A thread that has just run a job inside its wait was most likely waiting for that job.
+        let may_guess = match holder {
+            Holder::Waiting(_) => {
+                mark.is_some_and(Mark::opens) || self.now.abs_diff(from) > WAKING_NS
+            }
+            _ => !(is_linked && mark.is_some()) && self.now.abs_diff(from) > STRAIGHT_ON_NS,
+        };
+        if from < self.now
+            && let Some(next) = self.follow_cause(track, holder, from, may_guess)
+        {
+            return next;
+        }
+        let Some(mark) = mark else { return self.before_track(track).unwrap_or(Next::Stop) };
+        self.charge(holder, from);
+        let opened = owner.filter(|&span| mark.opens() && self.is_inside(span));
+        let is_linked = opened.is_some_and(|span| graph.shared_origin(span).is_some());
+        let earlier = Next::Stretch { track, marks: count - 1, is_linked };
+        opened.and_then(|span| self.before_opening(span, count - 1)).unwrap_or(earlier)
+    }
+
+    /// A worker says that other work is ready just after its own scope has closed.
+    fn has_just_ended_queued_work(&self, track: u32, count: usize) -> bool {
+        let [.., running, end] = self.graph.marks[track as usize][..count] else { return false };
+        let was_queued = running.owner().is_some_and(|it| self.graph.shared_origin(it).is_some());
+        was_queued && self.now.abs_diff(end.time()) <= WAKING_NS
+    }
+
+    fn is_prompt(&self, cause: u32, from: i64) -> bool {
+        self.now.abs_diff(self.graph.span(cause).end) <= WAKING_NS.max(self.now.abs_diff(from) / 2)
+    }
+
+    /// Whether a span ended in the last of so many parts of the stretch.
+    fn is_in_last_part(&self, cause: u32, from: i64, parts: u64) -> bool {
+        self.now.abs_diff(self.graph.span(cause).end) <= self.now.abs_diff(from) / parts
+    }
+
+    /// Moves to the work elsewhere that a stretch was waiting for, if it was.
+    #[inline]
+    fn follow_cause(
+        &mut self,
+        track: u32,
+        holder: Holder,
+        from: i64,
+        may_guess: bool,
+    ) -> Option<Next> {
+        let (endings, between) = (self.endings, (from, self.now));
+        let (cause, holder) = match holder {
+            Holder::Running(scope) => {
+                let (cause, is_last) = endings.of_span(scope, between, track)?;
+                if !self.graph.label(cause).blocks_origin {
+                    (is_last && self.is_in_last_part(cause, from, 20)).then_some(())?;
+                    self.steps.note_unmarked_wait(scope, self.now.abs_diff(from.max(self.floor)));
+                }
+                (cause, holder)
+            }
+            Holder::Waiting(_) | Holder::Gap(_) => {
+                let own = endings.of_track(track, between, track);
+                let is_marked = matches!(holder, Holder::Waiting(_));
+                let guess = || {
+                    let any = may_guess.then(|| endings.of_any(between, track))??;
+                    Some(any).filter(|&it| {
+                        self.is_in_last_part(it, from, if is_marked { 2 } else { 10 })
+                    })
+                };
+                let prompt = own.filter(|&it| self.is_prompt(it, from));
+                let cause = prompt.or_else(guess).or(own.filter(|_| is_marked))?;
+                if Some(cause) != own {
+                    self.steps.note_guess();
+                }
+                (cause, holder)
+            }
+        };
+        self.move_to_cause(cause, holder, from)
+    }
+
+    /// `holder` has waited since `from`. One call's path follows other work only as far back as that.
+    fn move_to_cause(&mut self, cause: u32, holder: Holder, from: i64) -> Option<Next> {
+        self.may_move()?;
+        self.charge(holder, self.graph.span(cause).end);
+        if self.is_inside(cause) {
+            return Some(Next::End(cause));
+        }
+        let (subtree, floor) = (self.subtree.take(), self.floor);
+        self.floor = floor.max(from);
+        self.run(Next::End(cause));
+        (self.subtree, self.floor) = (subtree, floor);
+        None
+    }
+
+    /// Nothing earlier ran on this track, and nothing says where its first span came from. It is taken
+    /// to have been begun by the oldest thread that had a span open, or else by the last work to end.
+    fn before_track(&mut self, track: u32) -> Option<Next> {
+        if self.subtree.is_some() {
+            self.charge(Holder::Gap(Gap::Untraced), self.floor);
+            return None;
+        }
+        self.may_move()?;
+        let graph = self.graph;
+        let oldest = graph.spans.iter().take(MOST_SPAWNERS).map(|span| span.track);
+        let spawner = oldest.filter(|&it| it != track && it != NONE).find(|&other| {
+            let (before, marks) = self.marks_before(other);
+            marks[..before].last().is_some_and(|mark| mark.owner().is_some())
+        });
+        let next = match spawner {
+            Some(spawner) => self.on(spawner),
+            None => {
+                let last = self.endings.of_any((i64::MIN, self.now), track)?;
+                self.charge(Holder::Gap(Gap::Untraced), graph.span(last).end);
+                Next::End(last)
+            }
+        };
+        self.steps.note_guess();
+        Some(next)
+    }
+
+    /// Where the walk goes from the start of a span, unless that is on along its track. `count` is the
+    /// number of the track's marks before the span's own.
+    #[inline]
+    fn before_opening(&mut self, span: u32, count: usize) -> Option<Next> {
+        let graph = self.graph;
+        if let Some(&origin) = graph.origin(span) {
+            return self.before_queued(span, origin, count);
+        }
+        let &Poll { previous, outer, .. } =
+            (graph.role(span) == Role::Poll).then(|| graph.poll(span))??;
+        let future = graph.whole(span).filter(|_| outer.is_none_or(|it| !self.is_inside(it)))?;
+        let suspended = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
+        let marks = &graph.marks[graph.span(span).track as usize][..count];
+        // An executor that came straight from another task is what held this one up.
+        let is_straight_on = marks.last().is_some_and(|last| {
+            let limit = STRAIGHT_ON_NS.min(self.now.abs_diff(suspended) / 100);
+            last.time() > suspended && self.now.abs_diff(last.time()) <= limit
+        });
+        if suspended >= self.now && previous.is_none() || is_straight_on && self.subtree.is_none() {
+            return None;
+        }
+        self.may_move()?;
+        Some(self.awaiting(future, previous, Some(span)))
+    }
+
+    /// Goes back over a time in which a future was suspended. It is charged to the innermost future
+    /// that was awaited, or to work that one of them had spawned.
+    fn awaiting(&mut self, future: u32, previous: Option<u32>, next_poll: Option<u32>) -> Next {
+        let graph = self.graph;
+        let from = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
+        let polls = std::iter::successors(next_poll, |&it| graph.poll(it)?.awaited);
+        let futures = std::iter::once(future).chain(polls.filter_map(|it| graph.whole(it)));
+        let spawned =
+            futures.clone().filter_map(|it| self.endings.of_span(it, (from, self.now), NONE));
+        let cause = spawned.map(|(it, _)| it).max_by_key(|&it| graph.span(it).end);
+        let holder = Holder::Waiting(futures.last().unwrap_or(future));
+        let cause = cause.filter(|&it| self.is_prompt(it, from));
+        if let Some(next) = cause.and_then(|it| self.move_to_cause(it, holder, from)) {
+            return next;
+        }
+        self.charge(holder, from);
+        previous.map_or_else(|| self.on(graph.span(future).track), Next::End)
+    }
+
+    /// Queued work began when it was ready and its worker was free. The later of the two held it up.
+    fn before_queued(&mut self, span: u32, origin: Origin, count: usize) -> Option<Next> {
+        let (graph, track) = (self.graph, self.graph.span(span).track);
+        let (marks, ready) = (&graph.marks[track as usize][..count], origin.ready.min(self.now));
+        let gap = if graph.role(span).is_on_gpu() { Gap::Launching } else { Gap::Scheduling };
+        let (mut gap, free) = (Holder::Gap(gap), marks.last().map(|mark| mark.time()));
+        if origin.releaser == NONE
+            && let Some(next) =
+                self.unstated_dependency(span, origin, free.unwrap_or(ready).max(ready), gap)
+        {
+            return Some(next);
+        }
+        let releaser = if origin.releaser == NONE { origin.pusher } else { origin.releaser };
+        let round = marks.last().and_then(|mark| mark.owner());
+        let is_in_scope = round.is_some_and(|it| !graph.role(it).is_wait());
+        if let Some(free) = free.filter(|&free| free > ready || releaser == track) {
+            // Work that its own pusher runs, with no queue between, is simply nested.
+            if is_in_scope && (origin.pusher == track || self.subtree.is_none()) {
+                return None;
+            }
+            let earlier = count.checked_sub(2).and_then(|it| marks[it].owner());
+            if round.into_iter().chain(earlier).any(|it| self.is_inside(it))
+                || self.subtree.is_none()
+            {
+                self.charge(gap, free.max(ready));
+                return Some(Next::Stretch { track, marks: count, is_linked: true });
+            }
+            gap = Holder::Gap(Gap::BehindOtherWork);
+        }
+        self.may_move()?;
+        self.charge(gap, ready);
+        if self.subtree.is_some() && origin.pushed < ready && !self.has_just_run_inside(releaser) {
+            self.charge(Holder::Gap(Gap::BehindOtherWork), origin.pushed);
+            return Some(self.on(origin.pusher));
+        }
+        Some(self.on(releaser))
+    }
+
+    /// Whether the work that a track is running, or has last run, is under the call.
+    fn has_just_run_inside(&self, track: u32) -> bool {
+        let (before, marks) = self.marks_before(track);
+        let mut owners = marks[..before].iter().rev().take(2).filter_map(|mark| mark.owner());
+        owners.any(|span| self.is_inside(span))
+    }
+
+    /// Work that began long after it could have, and just after earlier work from its pusher had ended,
+    /// was waiting for that. Streams wait for each other so, and engines that never call `ready`.
+    fn unstated_dependency(
+        &mut self,
+        span: u32,
+        origin: Origin,
+        since: i64,
+        gap: Holder,
+    ) -> Option<Next> {
+        let graph = self.graph;
+        let is_late = self.now.abs_diff(since)
+            > if graph.role(span).is_on_gpu() { STRAIGHT_ON_NS } else { 0 };
+        let cause = is_late.then(|| {
+            self.endings.of_track(origin.pusher, (since, self.now), graph.span(span).track)
+        })??;
+        let is_earlier = graph.shared_origin(cause).is_some_and(|it| it.pushed <= origin.pushed);
+        (is_earlier && self.is_in_last_part(cause, since, 10) && self.is_inside(cause))
+            .then_some(())?;
+        self.steps.note_guess();
+        self.move_to_cause(cause, gap, since)
+    }
+}
