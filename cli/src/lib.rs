@@ -32,6 +32,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[doc(hidden)]
+pub use input::check_strictly;
+#[doc(hidden)]
 pub use merge::merge_traces;
 #[doc(hidden)]
 pub use profile::Profile;
@@ -48,7 +50,7 @@ Examples:
   opscope report trace.json --top 10                 what is slow
   opscope explain trace.json                         where the wall time went
   opscope report trace.json -o report.html           a flame graph, memory and GPU time
-  opscope diff main.json new.json --fail-above 10%   what got slower
+  opscope diff --run ./old ./new --fail-above 10%    what got slower
   opscope merge report-*.json -o all.json            which rank lags
   opscope export trace-*.json -o calls.parquet       every call, for SQL
 

@@ -28,6 +28,14 @@ impl Part {
             .map(|start| Self { recording: (host, pid, start), from_ns }))
     }
 
+    pub fn host(&self) -> &str {
+        &self.recording.0
+    }
+
+    pub fn pid(&self) -> &str {
+        &self.recording.1
+    }
+
     pub fn start_unix_ns(&self) -> u64 {
         self.recording.2
     }

@@ -76,10 +76,6 @@ impl Profile {
         }
     }
 
-    pub(crate) fn load(source: &Source) -> Result<Self> {
-        Self::load_parts(&[source], &Options::default())
-    }
-
     /// Reads the traces of one recording as one, since a span's calls may be in an earlier file.
     fn load_parts(parts: &[&Source], options: &Options) -> Result<Self> {
         let are_native = parts.iter().all(|part| part.is_native_file());
@@ -203,8 +199,29 @@ fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
     })])
 }
 
+/// How every command reads its inputs.
+#[derive(clap::Args)]
+pub(crate) struct Reading {
+    /// Refuse a trace that has a bad event or a bad byte, in place of leaving that out with a warning
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Reading {
+    /// The files and live folders named. None may be named twice.
+    pub(crate) fn sources(&self, paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+        let check = |source: Source| {
+            let source = source.rereadable()?;
+            source.open().and_then(input::check_strictly).with_context(|| source.name.clone())?;
+            Ok(source)
+        };
+        let sources = distinct_sources(paths, taken_as)?;
+        if self.strict { sources.into_iter().map(check).collect() } else { Ok(sources) }
+    }
+}
+
 /// The files and live folders named, of which at most one is standard input.
-pub(crate) fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
     if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("standard input, `-`, can be read only once");
     }
@@ -219,7 +236,7 @@ pub(crate) fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Sourc
 }
 
 /// As [`sources`], for files that are added up: one named twice would double its figures.
-pub(crate) fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
     // By hash, since a handle keeps its file open, and there may be thousands.
     let (hasher, mut seen) =
         (foldhash::quality::FixedState::default(), foldhash::HashMap::default());

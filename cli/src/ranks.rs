@@ -63,7 +63,7 @@ impl Rank {
 }
 
 /// One operator's totals over the ranks that ran it.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Lag {
     pub name: String,
     pub slowest: String,

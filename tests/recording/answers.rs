@@ -87,6 +87,11 @@ fn time_on_all_threads_has_the_workers_scopes_and_bound_closures_once() {
     let all_threads = |name| report.row(name).unwrap().all_threads_ns.unwrap();
     assert_eq!(["infer", "matmul", "tile"].map(all_threads), [105, 75, 60]);
     assert_eq!(times(&report, "matmul"), (1, 75, 3));
+    assert_eq!(
+        report.row("matmul").unwrap().waited_ns,
+        28,
+        "the job that it ran itself is no wait"
+    );
     report.sort("all_threads".parse().unwrap(), Order::Descending);
     assert!(report.rows.iter().map(|row| &row.name).eq(["infer", "matmul", "tile", "softmax"]));
     assert!(format!("{report:160}").contains("All threads"));

@@ -113,9 +113,14 @@ class Report:
 
 
 def _flat(row: Row) -> Row:
-    flat = {key: value for key, value in row.items() if key not in ("histogram", "sum_ns", "queue")}
-    queue = row.get("queue", {})
-    return flat | {"queued" if key == "count" else key: value for key, value in queue.items()}
+    nested = ("histogram", "sum_ns", "queue", "latency")
+    flat = {key: value for key, value in row.items() if key not in nested}
+    for key, value in row.get("queue", {}).items():
+        flat["queued" if key == "count" else key] = value
+    for key, value in row.get("latency", {}).items():
+        if key != "histogram":
+            flat[f"latency_{key}"] = value
+    return flat
 
 
 def _even(rows: list[Row]) -> list[Row]:

@@ -67,7 +67,10 @@ def test_interleaved_coroutines_keep_their_own_paths(paths, strict):
         asyncio.run(main())
     expected = {"first": 1, "first/leaf": 3, "second": 1, "second/leaf": 3, "cancelled": 1}
     assert paths(p.report) == expected
-    assert p.report.row("first")["elapsed_ns"] > 29 * MS
+    first = p.report.row("first")
+    assert first["elapsed_ns"] > 29 * MS
+    assert (first["latency_count"], first["latency_max_ns"]) == (1, first["elapsed_ns"])
+    assert not any(isinstance(value, dict | list) for value in first.values())
     assert sum(it["ph"] == "b" for it in strict.events("trace.json", keep_as="python-async")) == 3
 
 

@@ -109,7 +109,11 @@ pub fn for_each_call(
     parts: &[&Source],
     visit: &mut dyn FnMut(usize, &CallRow<'_>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let mut collector = Collector::new(&Options { from_events: true, ..Options::default() });
+    let mut collector = Collector::new(&Options {
+        from_events: true,
+        keeps_exact_names: true,
+        ..Options::default()
+    });
     collector.calls = Some(CallTable::default());
     // So that both passes number the events alike.
     collector.takes_native_as_json = true;

@@ -1,8 +1,7 @@
 //! Takes events one by one, in any order, and hands each to the code for its kind of trace.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, bail};
+use opscope_format::names::OWN_DOMAIN;
 use opscope_format::report::Process;
 
 use super::calls::{CallTable, ThreadFacts};
@@ -26,6 +25,8 @@ pub struct Options {
     pub from_events: bool,
     /// The arguments to split rows by, which needs the events too.
     pub split_by: Vec<String>,
+    /// Whether other tools' names keep their addresses and the numbers of their steps.
+    pub keeps_exact_names: bool,
 }
 
 impl Options {
@@ -67,9 +68,9 @@ pub struct Collector {
     pub(super) calls: Option<CallTable>,
     /// Present if every span is to be kept, in place of being counted.
     pub(super) execution: Option<execution::Builder>,
-    /// Whether `opscope merge` wrote the trace, and the names of its processes if so.
+    /// Whether `opscope merge` wrote the trace, and the processes that it has joined to another tool's trace.
     pub(super) is_merged: bool,
-    process_names: BTreeMap<u32, String>,
+    shared_processes: Vec<u32>,
     /// The events so far. The one in hand has the number `number`, and is of `process`.
     pub(super) events: u32,
     pub(super) number: u32,
@@ -92,13 +93,25 @@ pub struct Collector {
     pub(super) rank: Option<u32>,
 }
 
+/// Tells opscope's events from another tool's, in a process that has both.
+fn is_from_opscope(event: &Event<'_>, phase: Phase) -> bool {
+    let is_category = |names: &[&str]| text(event.cat).is_ok_and(|it| names.contains(&&*it));
+    event.path.is_some()
+        || phase == Phase::Counter
+        || is_category(&[OWN_DOMAIN, "gpu_kernel", "gpu_copy", "gpu_memset"])
+}
+
 impl Visitor for Collector {
     fn event(&mut self, event: &Event<'_>, _: &str) -> Result<()> {
         self.count_event()?;
         let phase = event.phase()?;
         let track = self.enter_thread(&text(event.pid)?, &text(event.tid)?)?;
         let (process, is_own) = (self.process, self.recordings.is_own(self.process));
-        if is_own && self.own_event(event, phase, track)? {
+        // Only guessing can nest two tools' spans. An execution nests all spans by their times anyway.
+        let is_shared = self.shared_processes.contains(&process);
+        let is_guessed = is_shared && event.path.is_some() && self.execution.is_none();
+        let is_own = is_own && (!is_shared || is_from_opscope(event, phase));
+        if is_own && !is_guessed && self.own_event(event, phase, track)? {
             return Ok(());
         }
         match phase {
@@ -117,9 +130,10 @@ impl Visitor for Collector {
                     self.threads[track as usize].name = Some(text(event.arg("name"))?.into_owned())
                 }
                 "opscope_merge" => self.is_merged = true,
-                "process_name" if self.is_merged => {
-                    self.process_names.insert(process, text(event.arg("name"))?.into_owned());
-                }
+                "opscope_shared" => self.shared_processes.push(process),
+                "process_name" => self.guess.name_process(process, &text(event.arg("name"))?),
+                // Its figures lack the other tool's spans.
+                "opscope_report" if is_shared && self.execution.is_none() => {}
                 name => self.own_metadata(event, name)?,
             },
             Phase::Sample => self.samples += 1,
@@ -147,7 +161,10 @@ impl Visitor for Collector {
 impl Collector {
     pub fn new(options: &Options) -> Self {
         let splitter = Splitter::new(&options.split_by);
-        Self { needs_events: options.needs_events(), splitter, ..Self::default() }
+        let mut collector =
+            Self { needs_events: options.needs_events(), splitter, ..Self::default() };
+        collector.guess.keeps_exact_names = options.keeps_exact_names;
+        collector
     }
 
     /// For a recording whose parts are not all native. JSON has neither a native file's ticks nor its
@@ -231,8 +248,8 @@ impl Collector {
 
     pub(super) fn process_title(&self, process: u32) -> Option<String> {
         let thread = self.threads.iter().find(|thread| thread.process == process)?;
-        let named = self.process_names.get(&process).filter(|_| !self.recordings.is_own(process));
-        Some(named.cloned().unwrap_or_else(|| format!("process {}", thread.pid)))
+        let named = self.guess.process_name(process).filter(|_| !self.recordings.is_own(process));
+        Some(named.map(str::to_owned).unwrap_or_else(|| format!("process {}", thread.pid)))
     }
 
     pub(super) fn thread_facts(&self) -> ThreadFacts {

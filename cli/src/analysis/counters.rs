@@ -35,6 +35,9 @@ impl Counters {
     /// unless that says nothing.
     pub fn update(&mut self, event: &Event<'_>, time: i64) -> Result<()> {
         let (category, name) = (text(event.cat)?, text(event.name)?);
+        // An id tells apart counters of one name.
+        let id = event.id.or(event.id2).and_then(|_| event.async_id().ok()).unwrap_or_default().0;
+        let counter = if id.is_empty() { name.clone() } else { format!("{name}[{id}]").into() };
         let domain = if category.is_empty() { DEFAULT_DOMAIN } else { &category };
         let mut outcome = Ok(());
         for_each_member(event.args, |key, value| {
@@ -42,7 +45,7 @@ impl Counters {
                 return self.unreadable += 1;
             };
             let name =
-                if key == "value" || key == name { &*name } else { &format!("{name} {key}") };
+                if key == "value" || key == name { &*counter } else { &format!("{counter} {key}") };
             if let Err(error) = self.add(domain, name, time.into(), number, true) {
                 outcome = Err(error);
             }

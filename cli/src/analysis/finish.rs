@@ -8,10 +8,27 @@ use opscope_format::Report;
 use super::Collector;
 use super::calls::CallTable;
 use super::guess::Gaps;
+use super::recordings::{LOST_EVENTS, LOST_GPU_RECORDS};
+use crate::chrome::LONGEST_SPAN_NS;
+use crate::input::{CUT_SHORT, LEFT_OUT};
 use crate::profile::{Profile, spell_alike};
 
 /// Open scopes listed. The warning counts them all.
 pub const OPEN_LISTED: usize = 10_000;
+
+const NOT_FINISHED: &str = "recordings that were not finished, whose latest events may be missing";
+
+/// Whether a report from a trace's events says that the trace stops early.
+pub fn warns_of_missing_end(warnings: &[String]) -> bool {
+    warnings.iter().any(|it| it.contains(NOT_FINISHED) || it.contains(CUT_SHORT))
+}
+
+/// Whether it says that the trace lacks events.
+pub fn warns_of_loss(warnings: &[String]) -> bool {
+    warnings
+        .iter()
+        .any(|it| [LEFT_OUT, LOST_EVENTS, LOST_GPU_RECORDS].iter().any(|words| it.contains(words)))
+}
 
 impl Collector {
     /// `warnings` are the reader's.
@@ -67,21 +84,25 @@ impl Collector {
         is_recomputed: impl Fn(usize) -> bool,
     ) -> Vec<String> {
         let counted = [
-            (
-                self.recordings.unended() as u64,
-                "recordings that were not finished, whose latest events may be missing",
-            ),
+            (self.recordings.unended() as u64, NOT_FINISHED),
             (
                 gaps.unended + self.own_json.unended() as u64,
                 "spans that begin and never end, which are in no row",
             ),
             (gaps.stray_ends, "ends that match no begin, which are in no row"),
+            (
+                gaps.overruns,
+                "GPU work that outlasts later work on its stream, so that its time cannot be right",
+            ),
             (self.counters.unreadable, "counter values that are not numbers, which were left out"),
             (self.samples, "stack samples, which have no duration and are in no row"),
         ];
         let counted = counted.into_iter().chain(self.recordings.gaps(is_recomputed));
         let counted = counted.filter(|it| it.0 > 0).map(|(count, what)| format!("{what}: {count}"));
-        take(&mut self.warnings).into_iter().chain(counted).collect()
+        let others = self.extent(|process| !self.recordings.is_own(process));
+        let stretched = others.filter(|(first, last)| last.abs_diff(*first) > LONGEST_SPAN_NS);
+        let stretched = stretched.map(|_| "its events lie over a year apart, so some of their times, and the wall time, cannot be right".to_owned());
+        take(&mut self.warnings).into_iter().chain(counted).chain(stretched).collect()
     }
 }
 

@@ -159,11 +159,8 @@ impl Memory {
         if text(event.name)? == "[memory]"
             && let Some(total) = event.arg("Total Allocated")
         {
-            let device = match event.count("Device Type").unwrap_or(0) {
-                0 => "host".to_owned(),
-                1 => format!("cuda:{}", text(event.arg("Device Id"))?),
-                kind => format!("device type {kind}:{}", text(event.arg("Device Id"))?),
-            };
+            let kind = event.count("Device Type").unwrap_or(0);
+            let device = super::guess::tools::pytorch_device(kind, &text(event.arg("Device Id"))?);
             let (history, total) =
                 (self.series.entry((device, process)).or_default(), whole(total).unwrap_or(0));
             history.add(ns, total, (NO_TAG, 0));

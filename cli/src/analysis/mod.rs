@@ -24,7 +24,10 @@ mod split;
 
 pub use calls::{CallRow, for_each_call};
 pub use collect::{Collector, Options};
-pub use guess::tools::{CRITICAL_PATH, is_bookkeeping, is_named_as_collective};
+pub use finish::{warns_of_loss, warns_of_missing_end};
+pub use guess::tools::{
+    CRITICAL_PATH, anchor_unix_ns, grouped_name, is_bookkeeping, is_named_as_collective,
+};
 pub use memory::Series;
 pub use split::for_each_argument;
 

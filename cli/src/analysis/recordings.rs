@@ -7,6 +7,10 @@ use opscope_format::report::{Lost, Process};
 
 use super::add;
 
+pub const LOST_EVENTS: &str = "events that the trace lacks, and so these figures lack too";
+pub const LOST_GPU_RECORDS: &str =
+    "records of GPU work that were dropped or invalid, which are in no figure";
+
 /// A recording, or the part of one between two switches of its file.
 struct Recording {
     identity: Process,
@@ -218,11 +222,8 @@ impl Recordings {
                 self.carried_from_missing_parts(&is_recomputed),
                 "spans that began in an earlier file, whose calls there count as their self time",
             ),
-            (sum(|part| part.lost), "events that the trace lacks, and so these figures lack too"),
-            (
-                sum(|part| part.lost_gpu_records),
-                "records of GPU work that were dropped or invalid, which are in no figure",
-            ),
+            (sum(|part| part.lost), LOST_EVENTS),
+            (sum(|part| part.lost_gpu_records), LOST_GPU_RECORDS),
         ]
     }
 

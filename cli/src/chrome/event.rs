@@ -7,6 +7,9 @@ use serde::Deserialize;
 
 use super::scan::{Json, members};
 
+/// A longer span, or a longer trace, comes from a clock that was misread.
+pub const LONGEST_SPAN_NS: u64 = 366 * 24 * 3600 * 1_000_000_000;
+
 /// A value's text inside its event's, unless the key is absent or `null`.
 pub type Raw<'a> = Option<Json<'a>>;
 
@@ -109,6 +112,33 @@ impl<'a> Event<'a> {
             "" => bail!("the event has no phase, `ph`"),
             other => bail!("the event's phase `{other:.40}` is not one of Chrome's"),
         })
+    }
+
+    /// Whether the event has all that its phase needs. Every reader of a file leaves out the same
+    /// events by this, so that they all number the rest alike.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        for string in [self.name, self.cat, self.pid, self.tid] {
+            text(string)?;
+        }
+        match self.phase()? {
+            Phase::Complete => {
+                let (start, end) = self.interval()?;
+                // opscope's own spans have a path, and a service may well stay in one for years.
+                if end.is_some_and(|end| end.abs_diff(start) > LONGEST_SPAN_NS)
+                    && self.path.is_none()
+                {
+                    bail!(
+                        "the event's `dur` is over a year, which no run that was traced can have"
+                    );
+                }
+            }
+            Phase::AsyncBegin | Phase::AsyncEnd => _ = (self.time()?, self.async_id()?),
+            Phase::Metadata => _ = text(self.arg("name"))?,
+            Phase::Instant | Phase::Sample | Phase::Other if self.ts.is_none() => {}
+            _ => _ = self.time()?,
+        }
+        Ok(())
     }
 
     /// In nanoseconds.

@@ -7,7 +7,7 @@ mod scan;
 
 pub use decimal::{Micros, scaled};
 pub use dialect::{NON_FINITE, masked, write_portable};
-pub use event::{Event, Phase, Raw, for_each_member, text, whole};
+pub use event::{Event, LONGEST_SPAN_NS, Phase, Raw, for_each_member, text, whole};
 pub use scan::Json;
 
 /// The rank, if this key beside a trace's events is where PyTorch gives it.

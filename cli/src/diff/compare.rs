@@ -1,90 +1,163 @@
-//! The changes between two reports, and whether they fail. These types are `--format json`.
+//! The changes between the old runs and the new, and whether they fail. These types are `--format json`.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use clap::ValueEnum;
-use foldhash::HashSet;
 use opscope_format::Report;
-use opscope_format::names::DEFAULT_DOMAIN;
-use opscope_format::report::Row;
-use opscope_format::text::{with_module, with_variant};
 use serde::Serialize;
+
+use super::figures::{Choice, Figures, Runs, Sample, Samples, Unit};
+use super::noise::{Model, median};
 
 const LEAST_TIME_FLOOR_NS: u64 = 100_000;
 /// The default floor is the baseline's time over this.
 const TIME_FLOOR_PARTS: u64 = 200;
-const MEMORY_DOMAIN: &str = "memory";
+/// The chance that noise alone makes any row read as slower.
+pub const RISK: f64 = 0.05;
+/// Without `--fail-above`, a row is the same if it is known to be within this many percent.
+const SAME_PERCENT: f64 = 5.0;
+/// With one run a side, a row that differs by less than one part in this many is the same.
+const SAME_PARTS: u128 = 200;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Measure {
-    /// Summed self time, which points at the operator and not at its callers
-    #[value(name = "self")]
-    SelfTime,
-    /// Summed total time
-    Total,
-    /// Self time for each call, for runs of different lengths
-    Mean,
-}
-
+#[derive(Clone, Copy)]
 pub struct Gate {
     pub percent: Option<f64>,
     pub time_floor: Option<u64>,
     pub memory_floor: u64,
+    pub risk: f64,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// For memory these are more and less.
+    Slower,
+    Faster,
+    Same,
+    CannotTell,
+    /// With one run a side: it would fail, but for the time of a few calls.
+    StrayCalls,
+}
+
+#[derive(Clone, Serialize)]
 pub struct Change {
     pub name: String,
     pub domain: String,
-    /// None on the side that lacks the row.
+    /// The median of a side's runs. None on the side that lacks the row.
     pub old: Option<u64>,
     pub new: Option<u64>,
     pub old_count: Option<u64>,
     pub new_count: Option<u64>,
     pub fails: bool,
+    pub verdict: Verdict,
+    /// The least and the greatest change that the runs allow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval_percent: Option<[f64; 2]>,
     /// The gain over the whole run. It ranks rows, and is held against the floor.
     #[serde(skip)]
     weight: i128,
+    /// What each run had, and the greater of the two sides' sums.
+    #[serde(skip)]
+    values: [Vec<u64>; 2],
+    #[serde(skip)]
+    size: u64,
+    /// The part of the weight that is in a few calls.
+    #[serde(skip)]
+    stray: u64,
 }
 
 impl Change {
+    /// For amounts per call, the weight is what the new calls would have saved.
+    fn new((name, domain): (String, String), samples: &Samples, is_per_call: bool) -> Self {
+        let middle = |of: fn(Sample) -> Option<u64>| {
+            samples.each_ref().map(|side| {
+                side.iter().flatten().find_map(|&it| of(it))?;
+                median(side.iter().map(|it| it.and_then(of).unwrap_or(0)).collect())
+            })
+        };
+        let (sums, [old_count, new_count]) = (middle(|it| Some(it.amount)), middle(|it| it.calls));
+        let value = |sample: &Option<Sample>| match is_per_call {
+            true => sample.map(|it| it.amount / it.calls.unwrap_or(1).max(1)),
+            false => Some(sample.map_or(0, |it| it.amount)),
+        };
+        let values = samples.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(value)));
+        let [old, new] = [0, 1].map(|side| sums[side].and(median(values[side].clone())));
+        let calls = |count: Option<u64>| count.unwrap_or(1).max(1) as f64;
+        let scale = if is_per_call { calls(new_count) / calls(old_count) } else { 1.0 };
+        let gain = |[old, new]: [Option<u64>; 2]| {
+            let old = old.unwrap_or(0);
+            i128::from(new.unwrap_or(0))
+                - if is_per_call { (old as f64 * scale) as i128 } else { old.into() }
+        };
+        Self {
+            name,
+            domain,
+            old,
+            new,
+            old_count,
+            new_count,
+            fails: false,
+            verdict: Verdict::CannotTell,
+            interval_percent: None,
+            weight: gain(sums),
+            values,
+            size: sums[0].max(sums[1]).unwrap_or(0),
+            stray: gain(middle(|it| Some(it.stray))).max(0).try_into().unwrap_or(u64::MAX),
+        }
+    }
+
     pub fn gain(&self) -> i128 {
         i128::from(self.new.unwrap_or(0)) - i128::from(self.old.unwrap_or(0))
     }
 
-    fn add(&mut self, side: usize, amount: u64, count: Option<u64>) {
-        let (sum, calls) = if side == 0 {
-            (&mut self.old, &mut self.old_count)
-        } else {
-            (&mut self.new, &mut self.new_count)
+    /// Whether this share of its gain is over both the threshold and the floor.
+    fn is_over(&self, share: f64, percent: Option<f64>, floor: u64) -> bool {
+        let is_over =
+            |percent| self.gain() as f64 * share * 100.0 > self.old.unwrap_or(0) as f64 * percent;
+        self.weight as f64 * share > floor as f64 && percent.is_some_and(is_over)
+    }
+
+    fn judge_one_run(&mut self, percent: Option<f64>, floor: u64) {
+        let steady_share = 1.0 - self.stray as f64 / self.weight.max(1) as f64;
+        // A row that was not there has no calls to be held against.
+        self.fails =
+            self.is_over(if self.old.is_some() { steady_share } else { 1.0 }, percent, floor);
+        let is_same = self.old.is_some() == self.new.is_some()
+            && self.gain().unsigned_abs() * SAME_PARTS <= self.old.unwrap_or(0).into();
+        self.verdict = match self.is_over(1.0, percent, floor) {
+            true if self.fails => Verdict::Slower,
+            true => Verdict::StrayCalls,
+            false if is_same => Verdict::Same,
+            false => Verdict::CannotTell,
         };
-        (*sum, *calls) = (Some(sum.unwrap_or(0).saturating_add(amount)), count);
-        self.weight = self.gain();
     }
 
-    /// From sums to amounts for each call. The weight is what the new calls would have saved.
-    fn per_call(&mut self) {
-        let calls = |count: Option<u64>| count.unwrap_or(1).max(1);
-        let (old_calls, new_calls) = (calls(self.old_count), calls(self.new_count));
-        if let (Some(old), Some(new)) = (self.old, self.new) {
-            self.weight = (new as f64 - old as f64 * new_calls as f64 / old_calls as f64) as i128;
-        }
-        (self.old, self.new) =
-            (self.old.map(|ns| ns / old_calls), self.new.map(|ns| ns / new_calls));
+    fn judge(&mut self, model: &Model, risk: f64, percent: Option<f64>, floor: u64) {
+        let (old, new) = (self.old.unwrap_or(0).max(1) as f64, self.new.unwrap_or(0).max(1) as f64);
+        // Per call, a row that one side lacks has no values there. Its size speaks for it.
+        let [low, high] = model.interval(&self.values, risk).unwrap_or([new / old; 2]);
+        let [low, high] =
+            [low.min(new / old), high.max(new / old)].map(|ratio| 100.0 * (ratio - 1.0));
+        self.interval_percent =
+            self.old.and(self.new).map(|_| [low, high].map(|it| it.min(f64::MAX)));
+        let (reach, is_over_floor) = (high.max(-low), self.weight.unsigned_abs() > floor.into());
+        self.verdict = match is_over_floor {
+            true if low > 1e-9 => Verdict::Slower,
+            true if high < -1e-9 => Verdict::Faster,
+            _ if reach <= percent.unwrap_or(SAME_PERCENT) => Verdict::Same,
+            false if self.size as f64 * (reach / 100.0).min(1.0) <= floor as f64 => Verdict::Same,
+            _ => Verdict::CannotTell,
+        };
+        self.fails = self.verdict == Verdict::Slower && self.is_over(1.0, percent, floor);
     }
 
-    fn judge(&mut self, percent: Option<f64>, floor: u64) {
-        let is_over = |percent| self.gain() as f64 * 100.0 > self.old.unwrap_or(0) as f64 * percent;
-        self.fails = self.weight > floor.into() && percent.is_some_and(is_over);
+    /// Whether more runs might still make it fail.
+    pub fn is_in_doubt(&self, percent: Option<f64>) -> bool {
+        let could_fail =
+            self.interval_percent.is_none_or(|[_, high]| high > percent.unwrap_or(SAME_PERCENT));
+        could_fail
+            && (self.verdict == Verdict::CannotTell
+                || percent.is_some() && self.verdict == Verdict::Slower && !self.fails)
     }
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Unit {
-    Ns,
-    Bytes,
 }
 
 #[derive(Serialize)]
@@ -101,17 +174,18 @@ pub struct Section {
 }
 
 impl Section {
-    fn new(
-        title: String,
-        unit: Unit,
-        floor: u64,
-        gate: &Gate,
-        mut rows: Vec<Change>,
-        mut all: Option<Change>,
-    ) -> Self {
-        rows.iter_mut().chain(&mut all).for_each(|change| change.judge(gate.percent, floor));
+    fn new(figures: Figures, gate: &Gate) -> Self {
+        let Figures { title, unit, is_per_call, baseline_ns, rows, all } = figures;
+        let change = |(key, samples)| Change::new(key, &samples, is_per_call);
+        let mut rows = Vec::from_iter(rows.into_iter().map(change));
         rows.sort_by_key(|change| (Reverse(change.weight.abs()), change.weight < 0));
-        Self { title, unit, floor, rows, all, omitted: 0 }
+        let floor = match unit {
+            Unit::Ns => {
+                gate.time_floor.unwrap_or(LEAST_TIME_FLOOR_NS.max(baseline_ns / TIME_FLOOR_PARTS))
+            }
+            Unit::Bytes => gate.memory_floor,
+        };
+        Self { title, unit, floor, rows, all: all.into_iter().map(change).next(), omitted: 0 }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
@@ -122,47 +196,48 @@ impl Section {
 #[derive(Serialize)]
 pub struct Comparison {
     pub files: [String; 2],
+    pub runs: [usize; 2],
     pub wall_ns: [u64; 2],
     pub fail_above_percent: Option<f64>,
     pub failed: bool,
     pub sections: Vec<Section>,
+    /// The runs that were not finished, or that lost data.
+    pub incomplete: Vec<String>,
     pub warnings: Vec<String>,
 }
 
-type Accepts<'a> = &'a dyn Fn(&str, &str) -> bool;
-
 impl Comparison {
-    pub fn new(reports: [&Report; 2], by: Measure, gate: &Gate, accepts: Accepts<'_>) -> Self {
-        let mut warnings = Vec::new();
-        // A section that one run did not record would look all new, or all gone.
-        let mut in_both = |what: &str, has: fn(&Report) -> bool| {
-            let [old, new] = reports.map(has);
-            if old != new {
-                let side = if old { "old" } else { "new" };
-                warnings
-                    .push(format!("only the {side} run recorded {what}, so that is not compared"));
-            }
-            old && new
-        };
-        let mut sections = times(reports, by, false, gate, accepts);
-        if in_both("GPU time", |report| report.gpu.is_some()) {
-            sections.extend(times(reports, by, true, gate, accepts));
-        }
-        if in_both("memory", |report| report.memory.is_some()) {
-            sections.extend(peaks(reports, gate, accepts));
-        }
+    pub fn new(sides: [&[Report]; 2], choice: &Choice<'_>, gate: &Gate) -> Self {
+        let (figures, warnings) = Runs::new(sides, choice).figures();
+        let mut sections = Vec::from_iter(figures.into_iter().map(|it| Section::new(it, gate)));
         sections.retain(|section| section.changes().next().is_some());
+        let runs = sides.map(<[_]>::len);
+        judge(&mut sections, runs, gate);
         let failed = sections.iter().flat_map(Section::changes).any(|change| change.fails);
-        let (files, wall_ns) = (Default::default(), reports.map(|report| report.wall_ns));
-        Self { files, wall_ns, fail_above_percent: gate.percent, failed, sections, warnings }
+        let wall_ns =
+            sides.map(|side| median(side.iter().map(|it| it.wall_ns).collect()).unwrap_or(0));
+        let (files, incomplete) = Default::default();
+        Self {
+            files,
+            runs,
+            wall_ns,
+            fail_above_percent: gate.percent,
+            failed,
+            sections,
+            incomplete,
+            warnings,
+        }
     }
 
-    /// Side 0 is the old.
-    pub fn has_rows(&self, side: usize) -> bool {
-        self.sections
-            .iter()
-            .flat_map(Section::changes)
-            .any(|change| [change.old, change.new][side].is_some())
+    pub fn has_one_run_each(&self) -> bool {
+        self.runs == [1, 1]
+    }
+
+    pub fn in_doubt(&self) -> impl Iterator<Item = &Change> {
+        let changes = self.sections.iter().flat_map(Section::changes);
+        changes.filter(|change| {
+            !self.has_one_run_each() && change.is_in_doubt(self.fail_above_percent)
+        })
     }
 
     pub fn shorten(&mut self, top: usize) {
@@ -174,123 +249,31 @@ impl Comparison {
     }
 }
 
-fn named(name: impl Into<String>, domain: &str) -> Change {
-    Change { name: name.into(), domain: domain.to_owned(), ..Change::default() }
-}
-
-/// Rows that have time but no self time, as tasks and frames do, get a second section. There they
-/// are judged, yet cannot outrank the operator that made them slower.
-fn times(
-    reports: [&Report; 2],
-    by: Measure,
-    on_gpu: bool,
-    gate: &Gate,
-    accepts: Accepts<'_>,
-) -> Vec<Section> {
-    let own = |row: &Row| if on_gpu { row.gpu_self_ns } else { Some(row.self_ns) };
-    let total = |row: &Row| if on_gpu { row.gpu_ns } else { Some(row.total_ns) };
-    let (mut changes, mut all) = (BTreeMap::new(), named("(all)", DEFAULT_DOMAIN));
-    let mut totals = BTreeMap::new();
-    let (nobody, colliding) = ("(unattributed)", colliding(reports));
-    for (side, report) in reports.into_iter().enumerate() {
-        for row in report.rows.iter().filter(|row| accepts(&row.domain, &row.name)) {
-            let Some(ns) = (if by == Measure::Total { total(row) } else { own(row) }) else {
-                continue;
-            };
-            // The module is part of the key only where it must be, so a moved function keeps its row.
-            let name = match &row.module {
-                Some(module) if colliding.contains(&(&row.domain, &row.name)) => {
-                    with_module(&row.name, module)
-                }
-                _ => row.name.clone(),
-            };
-            let name = with_variant(name, row.variant.as_deref());
-            for (changes, ns) in [(&mut changes, ns), (&mut totals, row.total_ns)] {
-                let change = changes
-                    .entry((name.clone(), &*row.domain))
-                    .or_insert_with(|| named(&name, &row.domain));
-                change.add(side, ns, Some(row.count));
-            }
-            all.add(side, own(row).unwrap_or(0), None);
-        }
-        let unattributed = report.gpu.as_ref().map_or(0, |gpu| gpu.unattributed_ns);
-        if on_gpu && unattributed > 0 && accepts(DEFAULT_DOMAIN, nobody) && by != Measure::Mean {
-            let change =
-                changes.entry((nobody.into(), "")).or_insert_with(|| named(nobody, DEFAULT_DOMAIN));
-            change.add(side, unattributed, None);
-            all.add(side, unattributed, None);
+/// Many rows give noise many chances, so the risk is divided among those that are over their floors.
+/// Most of it goes by their size, so that a hundred small rows do not blind the gate to a large one.
+fn judge(sections: &mut [Section], runs: [usize; 2], gate: &Gate) {
+    let size = |section: &Section, change: &Change| match section.unit {
+        Unit::Ns if change.size > section.floor => change.size as f64,
+        _ => 0.0,
+    };
+    let tested =
+        sections.iter().flat_map(|it| it.changes().filter(|change| change.size > it.floor));
+    let count = tested.count().max(1) as f64;
+    let sizes =
+        Vec::from_iter(sections.iter().flat_map(|it| it.changes().map(|change| size(it, change))));
+    let (all, model) = (sizes.iter().sum::<f64>().max(1.0), Model::new(runs));
+    let changes = sections
+        .iter_mut()
+        .flat_map(|it| it.rows.iter_mut().chain(&mut it.all).zip(std::iter::repeat(it.floor)));
+    for ((change, floor), size) in changes.zip(sizes) {
+        match runs {
+            [1, 1] => change.judge_one_run(gate.percent, floor),
+            _ => change.judge(
+                &model,
+                gate.risk * (0.75 * size / all + 0.25 / count),
+                gate.percent,
+                floor,
+            ),
         }
     }
-    let has_time = |change: &Change| change.old.max(change.new) > Some(0);
-    totals.retain(|key, total| !on_gpu && has_time(total) && !has_time(&changes[key]));
-    changes.retain(|key, _| !totals.contains_key(key));
-    let [mut rows, mut selfless] = [changes, totals].map(|map| Vec::from_iter(map.into_values()));
-    if by == Measure::Mean {
-        rows.iter_mut().chain(&mut selfless).for_each(Change::per_call);
-    }
-    let floor =
-        gate.time_floor.unwrap_or(LEAST_TIME_FLOOR_NS.max(all.old.unwrap_or(0) / TIME_FLOOR_PARTS));
-    let title = match (by, on_gpu) {
-        (Measure::SelfTime, false) => "Self time",
-        (Measure::SelfTime, true) => "GPU self time",
-        (Measure::Total, false) => "Total time",
-        (Measure::Total, true) => "GPU total time",
-        (Measure::Mean, false) => "Self time per call",
-        (Measure::Mean, true) => "GPU self time per call",
-    };
-    let all = (by == Measure::SelfTime && !rows.is_empty()).then_some(all);
-    let second_title = if by == Measure::Mean {
-        "Total time per call (no self time)"
-    } else {
-        "Total time (no self time)"
-    };
-    vec![
-        Section::new(title.to_owned(), Unit::Ns, floor, gate, rows, all),
-        Section::new(second_title.to_owned(), Unit::Ns, floor, gate, selfless, None),
-    ]
-}
-
-/// The domains and names that several rows of one report share.
-fn colliding<'a>(reports: [&'a Report; 2]) -> HashSet<(&'a String, &'a String)> {
-    let repeats = reports.into_iter().flat_map(|report| {
-        let mut seen = foldhash::HashMap::default();
-        let is_repeat = move |row: &&'a Row| {
-            *seen.entry((&row.domain, &row.name)).or_insert(&row.module) != &row.module
-        };
-        report.rows.iter().filter(is_repeat).map(|row| (&row.domain, &row.name))
-    });
-    repeats.collect()
-}
-
-/// A section for each device: what each holder held at its peak.
-fn peaks(reports: [&Report; 2], gate: &Gate, accepts: Accepts<'_>) -> Vec<Section> {
-    let mut devices: BTreeMap<&str, (BTreeMap<String, Change>, Change)> = BTreeMap::new();
-    for (side, report) in reports.into_iter().enumerate() {
-        for device in report.memory.iter().flat_map(|memory| &memory.devices) {
-            let entry = devices.entry(&device.device);
-            let (holders, all) =
-                entry.or_insert_with(|| (BTreeMap::new(), named("(peak)", MEMORY_DOMAIN)));
-            all.add(side, device.peak_bytes, None);
-            for holder in device.holders.iter().filter(|holder| holder.at_peak_bytes > 0) {
-                let label = Some(holder.label())
-                    .filter(|label| !label.is_empty())
-                    .unwrap_or("(untagged)".into());
-                let name = if holder.path.is_empty() {
-                    label
-                } else {
-                    format!("{label} in {}", holder.path)
-                };
-                let change =
-                    holders.entry(name.clone()).or_insert_with(|| named(name, MEMORY_DOMAIN));
-                change.add(side, holder.at_peak_bytes, None);
-            }
-        }
-    }
-    let is_wanted = |change: &Change| accepts(&change.domain, &change.name);
-    let section = |(device, (holders, all)): (&str, (BTreeMap<_, _>, _))| {
-        let rows = holders.into_values().filter(is_wanted).collect();
-        let title = format!("Memory at the peak, {device}");
-        Section::new(title, Unit::Bytes, gate.memory_floor, gate, rows, Some(all).filter(is_wanted))
-    };
-    devices.into_iter().map(section).collect()
 }

@@ -1,36 +1,62 @@
 //! `opscope diff`.
 
+mod commands;
 mod compare;
+mod figures;
+mod noise;
 pub mod quantity;
 mod render;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use opscope_format::Report;
 use opscope_format::filter::Filter;
 use opscope_format::report::cautions;
+use opscope_format::report::editing::rows_left_out;
 
+use crate::analysis;
 use crate::output::{Output, tell};
-use crate::profile::{FolderAs, Profile, sources, spell_alike};
+use crate::profile::{FolderAs, Profile, Reading, spell_alike};
 use crate::view::write_json;
-use compare::{Comparison, Gate, Measure};
+use compare::{Comparison, Gate, RISK};
+use figures::{Choice, Measure};
 
 /// Rank rows by the time or the peak memory that they gained or lost
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   opscope diff main.json new.json
-  opscope diff main.json new.json --fail-above 10%
+  opscope diff --run ./bench-main ./bench-new --fail-above 10%
+  opscope diff --old main-*.json --new new-*.json --fail-above 10%
   opscope diff main.json new.json --fail-above 5% --noise-floor 2ms --filter 'blas:*'
   opscope diff short.json long.json --by mean
   opscope diff main.json new.json --format markdown >> \"$GITHUB_STEP_SUMMARY\"")]
 pub struct Options {
     /// The baseline: a report or a trace
-    old: PathBuf,
+    #[arg(value_name = "OLD", requires = "new_run", conflicts_with_all = ["old", "new", "run"], required_unless_present_any = ["old", "new", "run"])]
+    old_run: Option<PathBuf>,
     /// The run to judge
-    new: PathBuf,
+    #[arg(value_name = "NEW")]
+    new_run: Option<PathBuf>,
+    /// Several runs of the baseline, which show the noise; five or more are best
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "new", conflicts_with = "run")]
+    old: Vec<PathBuf>,
+    /// Several runs to judge
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "old")]
+    new: Vec<PathBuf>,
+    /// Run two shell commands in turn, until the answer is clear or a limit is reached
+    #[arg(long, value_names = ["OLD COMMAND", "NEW COMMAND"], num_args = 2, action = clap::ArgAction::Set)]
+    run: Vec<String>,
+    /// With --run: the most runs of each command
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "run", value_parser = clap::value_parser!(u16).range(2..))]
+    max_runs: u16,
+    /// With --run: begin no new pair of runs after this long
+    #[arg(long, value_name = "TIME", default_value = "600s", requires = "run", value_parser = quantity::time)]
+    max_time: u64,
     /// The time to compare
     #[arg(long, default_value = "self")]
     by: Measure,
@@ -55,6 +81,11 @@ pub struct Options {
     /// Write here, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Keep apart names that differ only by an address or a step's number
+    #[arg(long)]
+    exact_names: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,37 +96,122 @@ enum Format {
     Json,
 }
 
+/// The old runs, or the new ones.
+#[derive(Default)]
+struct Side {
+    title: String,
+    names: Vec<String>,
+    reports: Vec<Report>,
+}
+
+impl Side {
+    fn add(&mut self, name: String, report: Report) {
+        self.names.push(name);
+        self.reports.push(report);
+    }
+
+    fn load(paths: &[PathBuf], options: &Options) -> Result<Self> {
+        let analysis =
+            analysis::Options { keeps_exact_names: options.exact_names, ..Default::default() };
+        let mut side = Self::default();
+        for source in options.reading.sources(paths, FolderAs::Report)? {
+            side.add(source.name.clone(), Profile::load_all(&[source], &analysis)?.report);
+        }
+        side.title = match &side.names[..] {
+            [first, others @ ..] if !others.is_empty() => {
+                format!("{first} and {} more", others.len())
+            }
+            only => only.concat(),
+        };
+        Ok(side)
+    }
+}
+
+fn compare(sides: &mut [Side; 2], choice: &Choice<'_>, gate: &Gate) -> Result<Comparison> {
+    spell_alike(&mut Vec::from_iter(sides.iter_mut().flat_map(|side| &mut side.reports)));
+    let mut comparison = Comparison::new(sides.each_ref().map(|side| &*side.reports), choice, gate);
+    comparison.files = sides.each_ref().map(|side| side.title.clone());
+    if comparison.has_one_run_each() {
+        comparison.warnings.push("one run on each side cannot show the noise between runs: give several with --old and --new, or use --run".into());
+    }
+    let all = || sides.iter().flat_map(|side| side.names.iter().zip(&side.reports));
+    let cautions = Vec::from_iter(all().map(|(_, report)| Vec::from_iter(cautions(report))));
+    for (index, (name, report)) in all().enumerate() {
+        // A build without `enable`, or a mistyped filter, must not pass for a fast run.
+        let cause = if report.rows.is_empty() {
+            "it has no rows"
+        } else {
+            "none of its rows passes --filter"
+        };
+        ensure!(
+            gate.percent.is_none() || figures::has_rows(report, choice),
+            "{name}: {cause}, so --fail-above has nothing to judge"
+        );
+        for caution in &cautions[index] {
+            match cautions.len() > 2 && cautions.iter().all(|others| others.contains(caution)) {
+                true => comparison
+                    .warnings
+                    .extend((index == 0).then(|| format!("every run: {caution}"))),
+                false => comparison.warnings.push(format!("{name}: {caution}")),
+            }
+        }
+        comparison.incomplete.extend(fault(report).map(|fault| format!("{name} {fault}")));
+    }
+    Ok(comparison)
+}
+
+/// Why a run may look faster than it was.
+fn fault(report: &Report) -> Option<&'static str> {
+    let lost = &report.lost;
+    match () {
+        () if report.unfinished || analysis::warns_of_missing_end(&report.warnings) => {
+            Some("is unfinished")
+        }
+        () if lost.events.max(lost.gpu_records).max(lost.invalid_gpu_records) > 0
+            || analysis::warns_of_loss(&report.warnings) =>
+        {
+            Some("lost data")
+        }
+        () => {
+            (rows_left_out(report) > 0).then_some("lacks the rows that --top or --filter left out")
+        }
+    }
+}
+
 pub fn run(options: &Options) -> Result<ExitCode> {
     let filter = Filter::parse(&options.filter.join(","))?;
-    let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
-    let paths = [options.old.clone(), options.new.clone()];
-    let (output, sources) =
-        (Output::new(options.output.as_deref(), &paths)?, sources(&paths, FolderAs::Report)?);
-    let (mut old, mut new) =
-        (Profile::load(&sources[0])?.report, Profile::load(&sources[1])?.report);
-    spell_alike(&mut [&mut old, &mut new]);
-
+    let choice = &Choice {
+        by: options.by,
+        accepts: &|domain: &str, name: &str| filter.accepts(domain, name),
+        is_filtered: !options.filter.is_empty(),
+        keeps_exact_names: options.exact_names,
+    };
     let gate = Gate {
         percent: options.fail_above,
         time_floor: options.noise_floor,
         memory_floor: options.memory_floor,
+        risk: RISK,
     };
-    let mut comparison = Comparison::new([&old, &new], options.by, &gate, &accepts);
-    for (side, (source, report)) in sources.iter().zip([&old, &new]).enumerate() {
-        // A build without `enable`, or a mistyped filter, must not pass for a fast run.
-        if gate.percent.is_some() && !comparison.has_rows(side) {
-            let cause = if report.rows.is_empty() {
-                "it has no rows"
-            } else {
-                "none of its rows passes --filter"
-            };
-            bail!("{}: {cause}, so --fail-above has nothing to judge", source.name);
+    let paths = [(&options.old_run, &options.old), (&options.new_run, &options.new)];
+    let paths = paths.map(|(one, several)| Vec::from_iter(one.iter().chain(several).cloned()));
+    let output = Output::new(options.output.as_deref(), &paths.concat())?;
+    let (mut sides, gate) = match options.run.is_empty() {
+        true => {
+            let standard_inputs = paths.iter().flatten().filter(|path| path.as_os_str() == "-");
+            ensure!(standard_inputs.count() < 2, "standard input, `-`, can be read only once");
+            ([Side::load(&paths[0], options)?, Side::load(&paths[1], options)?], gate)
         }
-        comparison.files[side].clone_from(&source.name);
-        comparison
-            .warnings
-            .extend(cautions(report).map(|caution| format!("{}: {caution}", source.name)));
-    }
+        false => {
+            let limits = commands::Limits {
+                runs: options.max_runs.into(),
+                time: Duration::from_nanos(options.max_time),
+            };
+            commands::run_in_turn(&options.run, &limits, gate, |sides, gate| {
+                compare(sides, choice, gate)
+            })?
+        }
+    };
+    let mut comparison = compare(&mut sides, choice, &gate)?;
     comparison.shorten(options.top.unwrap_or(usize::MAX));
 
     let by_extension = || Format::from_str(&output.extension()?, true).ok();

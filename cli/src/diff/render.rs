@@ -9,10 +9,12 @@ use opscope_format::report::grid::write_table;
 use opscope_format::report::units::{bytes, time};
 use opscope_format::text::printable;
 
-use super::compare::{Change, Comparison, Section, Unit};
+use super::compare::{Change, Comparison, Section, Verdict};
+use super::figures::Unit;
 
 /// Failing rows that the verdict names.
 const NAMED: usize = 5;
+const COLUMNS: usize = 9;
 
 fn amount(unit: Unit, value: u64) -> String {
     match unit {
@@ -30,11 +32,47 @@ fn relative(change: &Change) -> String {
     }
 }
 
-fn headings(section: &Section) -> [&str; 8] {
-    [&section.title, "Domain", "Old", "New", "Change", "Change %", "Calls", "Check"]
+fn headings(section: &Section) -> [&str; COLUMNS] {
+    [&section.title, "Domain", "Old", "New", "Change", "Change %", "Interval", "Calls", "Check"]
 }
 
-fn lines(section: &Section) -> Vec<[String; 8]> {
+fn check(change: &Change, unit: Unit) -> &'static str {
+    match (change.verdict, unit) {
+        _ if change.fails => "FAIL",
+        (Verdict::Slower, Unit::Ns) => "slower",
+        (Verdict::Faster, Unit::Ns) => "faster",
+        (Verdict::Slower, Unit::Bytes) => "more",
+        (Verdict::Faster, Unit::Bytes) => "less",
+        (Verdict::StrayCalls, _) => "stray calls",
+        (Verdict::CannotTell, _) if change.interval_percent.is_some() => "cannot tell",
+        _ => "",
+    }
+}
+
+fn interval([low, high]: [f64; 2]) -> String {
+    match high < 1e6 {
+        true => format!("{low:+.1}% to {high:+.1}%"),
+        false => format!("{low:+.1}% or more"),
+    }
+}
+
+/// What stands under a table.
+fn left_out(section: &Section) -> Option<String> {
+    let same = section.rows.iter().filter(|change| change.verdict == Verdict::Same).count();
+    match (section.omitted, same) {
+        _ if section.changes().all(|change| change.verdict == Verdict::Same)
+            && section.omitted == 0 =>
+        {
+            None
+        }
+        (0, 0) => None,
+        (0, same) => Some(format!("{same} that did not change")),
+        (omitted, same) => Some(format!("{} more", omitted + same)),
+    }
+}
+
+/// A row that did not change has no line. The sum has one wherever a row does.
+fn lines(section: &Section) -> Vec<[String; COLUMNS]> {
     let line = |change: &Change| {
         let shown =
             |value: Option<u64>| value.map_or("-".to_owned(), |value| amount(section.unit, value));
@@ -51,46 +89,76 @@ fn lines(section: &Section) -> Vec<[String; 8]> {
             shown(change.new),
             format!("{sign}{}", amount(section.unit, change.gain().unsigned_abs() as u64)),
             relative(change),
+            change.interval_percent.map(interval).unwrap_or_default(),
             calls,
-            if change.fails { "FAIL" } else { "" }.to_owned(),
+            check(change, section.unit).to_owned(),
         ]
     };
-    section.changes().map(line).collect()
+    let has_changed = |change: &&Change| change.verdict != Verdict::Same;
+    let all = section.all.iter().filter(|_| section.changes().any(|change| has_changed(&change)));
+    section.rows.iter().filter(has_changed).chain(all).map(line).collect()
 }
 
 fn heading(comparison: &Comparison) -> String {
     let (files, [old_ns, new_ns]) = (&comparison.files, comparison.wall_ns);
-    format!("{} ({}) → {} ({})", files[0], time(old_ns), files[1], time(new_ns))
+    let runs = match comparison.runs {
+        [1, 1] => String::new(),
+        [old, new] => format!(", as medians of {old} and {new} runs"),
+    };
+    format!("{} ({}) → {} ({}){runs}", files[0], time(old_ns), files[1], time(new_ns))
+}
+
+fn listed(names: impl Iterator<Item = String>) -> String {
+    let mut names = Vec::from_iter(names);
+    if names.len() > NAMED {
+        let others = names.drain(NAMED..).count();
+        names.push(format!("and {others} more"));
+    }
+    names.join(", ")
 }
 
 /// A word and its reason, under `--fail-above`.
 pub fn verdict(comparison: &Comparison) -> Option<(&'static str, String)> {
     let percent = comparison.fail_above_percent?;
-    if !comparison.failed {
-        let floors = comparison.sections.iter().map(|section| amount(section.unit, section.floor));
-        let floors = floors.collect::<Vec<_>>().join(", ");
-        return Some((
-            "passed",
-            format!("nothing grew by more than {percent}% and the noise floor ({floors})"),
-        ));
+    let changes = || comparison.sections.iter().flat_map(Section::changes);
+    let named = |change: &Change| format!("{} ({})", change.name, relative(change));
+    if comparison.failed {
+        let failing = listed(changes().filter(|change| change.fails).map(named));
+        return Some(("failed", format!("grew by more than {percent}%: {failing}")));
     }
-    let failing =
-        comparison.sections.iter().flat_map(Section::changes).filter(|change| change.fails);
-    let mut names: Vec<_> =
-        failing.map(|change| format!("{} ({})", change.name, relative(change))).collect();
-    if names.len() > NAMED {
-        let others = names.drain(NAMED..).count();
-        names.push(format!("and {others} more"));
-    }
-    Some(("failed", format!("grew by more than {percent}%: {}", names.join(", "))))
+    let mut floors = Vec::from_iter(comparison.sections.iter().map(|it| amount(it.unit, it.floor)));
+    floors.dedup();
+    let doubts = [
+        (
+            "a few stray calls are all that grew in",
+            listed(changes().filter(|it| it.verdict == Verdict::StrayCalls).map(named)),
+        ),
+        ("these runs cannot tell for", listed(comparison.in_doubt().map(named))),
+    ];
+    let doubts = Vec::from_iter(
+        doubts
+            .iter()
+            .filter(|it| !it.1.is_empty())
+            .map(|(what, names)| format!("; {what} {names}")),
+    );
+    let grew = if doubts.is_empty() { "grew" } else { "is shown to have grown" };
+    Some((
+        "passed",
+        format!(
+            "nothing {grew} by more than {percent}% and the noise floor ({}){}",
+            floors.join(", "),
+            doubts.concat()
+        ),
+    ))
 }
 
 fn closing_lines(comparison: &Comparison) -> impl Iterator<Item = (&'static str, String)> {
-    comparison
-        .warnings
-        .iter()
-        .map(|warning| ("warning", warning.clone()))
-        .chain(verdict(comparison))
+    let is_same =
+        comparison.sections.iter().flat_map(Section::changes).all(|it| it.verdict == Verdict::Same);
+    let same = is_same.then(|| ("same", "no row changed".to_owned()));
+    let warnings = comparison.warnings.iter().map(|warning| ("warning", warning.clone()));
+    let incomplete = comparison.incomplete.iter().map(|run| ("incomplete", run.clone()));
+    same.into_iter().chain(warnings).chain(incomplete).chain(verdict(comparison))
 }
 
 pub fn table(comparison: &Comparison) -> impl fmt::Display {
@@ -98,8 +166,8 @@ pub fn table(comparison: &Comparison) -> impl fmt::Display {
         writeln!(f, "opscope: {}", printable(&heading(comparison)))?;
         for section in &comparison.sections {
             write_table(f, headings(section), 2, &lines(section))?;
-            if section.omitted > 0 {
-                writeln!(f, "(and {} more)", section.omitted)?;
+            if let Some(rows) = left_out(section) {
+                writeln!(f, "(and {rows})")?;
             }
         }
         closing_lines(comparison)
@@ -124,9 +192,13 @@ pub fn markdown(out: &mut dyn Write, comparison: &Comparison) -> Result<()> {
     }
     for section in &comparison.sections {
         let mut lines = lines(section);
+        if lines.is_empty() {
+            continue;
+        }
         lines.iter_mut().flat_map(|line| &mut line[..2]).for_each(|cell| *cell = code(cell, true));
-        let used: Vec<_> =
-            (0..8).filter(|&index| lines.iter().any(|line| !line[index].is_empty())).collect();
+        let used: Vec<_> = (0..COLUMNS)
+            .filter(|&index| lines.iter().any(|line| !line[index].is_empty()))
+            .collect();
         let join = |cell: &dyn Fn(usize) -> String| {
             used.iter().map(|&index| cell(index)).collect::<Vec<_>>().join(" | ")
         };
@@ -143,8 +215,8 @@ pub fn markdown(out: &mut dyn Write, comparison: &Comparison) -> Result<()> {
         for line in &lines {
             writeln!(out, "| {} |", join(&|index| line[index].clone()))?;
         }
-        if section.omitted > 0 {
-            writeln!(out, "\nAnd {} more.", section.omitted)?;
+        if let Some(rows) = left_out(section) {
+            writeln!(out, "\nAnd {rows}.")?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The work that a wait may have been for. A trace does not say what ended a wait, so this finds
 //! what ended last before it did.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use super::graph::{Graph, MOST_TIES};
 use crate::analysis::execution::{NONE, Role};
@@ -15,6 +15,9 @@ pub struct Endings<'a> {
     has_started_work: Vec<bool>,
     /// All that has finished on a track, in the same order. Only a guess needs it.
     all: OnceCell<Vec<u32>>,
+    /// How many more stretches the paths of single calls may follow outside those calls. Without a
+    /// limit, each of many calls that wait at once would go over the same work again.
+    pub detours_left: Cell<usize>,
 }
 
 impl<'a> Endings<'a> {
@@ -48,13 +51,14 @@ impl<'a> Endings<'a> {
             by_span.extend(starters.map(|starter| (starter, index)));
         }
         drop(sources);
+        let detours_left = Cell::new(8 * graph.spans.len() + 1_000_000);
         by_track
             .iter_mut()
             .for_each(|work| work.sort_unstable_by_key(|&it| (graph.span(it).end, it)));
         by_span.sort_unstable_by_key(|&(starter, it)| (starter, graph.span(it).end, it));
         let mut has_started_work = vec![false; graph.spans.len()];
         by_span.iter().for_each(|&(starter, _)| has_started_work[starter as usize] = true);
-        Self { graph, by_track, by_span, has_started_work, all: OnceCell::new() }
+        Self { graph, by_track, by_span, has_started_work, all: OnceCell::new(), detours_left }
     }
 
     /// The last of `work` to end after `from` and by `to`, that is not on the track `but`.
@@ -93,7 +97,10 @@ impl<'a> Endings<'a> {
         let graph = self.graph;
         let is_work = |&it: &u32| {
             let label = graph.label(it);
-            label.role.is_on_track() && !label.role.is_wait() && !label.is_unfinished
+            label.role.is_on_track()
+                && !label.role.is_wait()
+                && !label.is_unfinished
+                && !graph.is_on_dormant_thread(it)
         };
         (graph.tracks.len() > 1).then_some(())?;
         let all = self.all.get_or_init(|| {

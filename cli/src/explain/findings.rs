@@ -69,7 +69,10 @@ fn share(part: u64, whole: u64) -> String {
 /// The greatest time at stake first.
 pub fn findings(it: &Explanation, traits: &Traits) -> Vec<Finding> {
     let path = &it.critical_path;
-    let mut shares = path.rows.iter().take(SHARES_NAMED).map(|row| on_path(it, row));
+    let measured = path.rows.iter().filter(|row| row.gap != Some(Gap::BeforeFirstGpuWork));
+    let mut shares = Vec::from_iter(measured.take(SHARES_NAMED + 1).map(|row| on_path(it, row)));
+    shares.sort_by_key(|finding| Reverse(finding.ns));
+    let mut shares = shares.into_iter().take(SHARES_NAMED);
     let mut all = Vec::from_iter(shares.next());
     let others = shares
         .chain(traits.workers.and_then(|workers| of_workers(it, workers)))
@@ -86,13 +89,22 @@ pub fn findings(it: &Explanation, traits: &Traits) -> Vec<Finding> {
 
 fn on_path(it: &Explanation, row: &Share) -> Finding {
     let length_ns = it.critical_path.length_ns;
-    // Calls that overlap have more time on their paths than the wall clock has.
     let (whose, ns) = match &it.within {
-        Some(within) => (
-            format!("the critical path of {}", quoted(&within.name)),
-            (u128::from(row.ns) * u128::from(within.covered_ns) / u128::from(length_ns.max(1)))
-                as u64,
-        ),
+        Some(within) => {
+            // Calls that overlap queue behind each other. That adds to each, and not to the wall time.
+            let is_queued = row.gap == Some(Gap::BehindOtherWork);
+            let overlap_ns =
+                if is_queued { length_ns.saturating_sub(within.covered_ns) } else { 0 };
+            let calls = if within.count == 1 {
+                String::new()
+            } else {
+                format!(", summed over {} calls", within.count)
+            };
+            (
+                format!("the critical path of {}{calls}", quoted(&within.name)),
+                row.ns.saturating_sub(overlap_ns).min(within.covered_ns),
+            )
+        }
         None => ("the critical path".to_owned(), row.ns),
     };
     let amount = format!(
@@ -112,7 +124,7 @@ fn on_path(it: &Explanation, row: &Share) -> Finding {
         Some(Gap::Scheduling) => {
             format!("{amount} is between operators, while workers wake and take up work.")
         }
-        Some(Gap::Launching) => format!(
+        Some(Gap::Launching | Gap::BeforeFirstGpuWork) => format!(
             "{amount} is between a launch, or the kernel before, and the start of GPU work."
         ),
         Some(Gap::BehindOtherWork) => {
@@ -132,9 +144,20 @@ fn on_path(it: &Explanation, row: &Share) -> Finding {
     Finding { text, ns }
 }
 
-fn of_workers(it: &Explanation, Workers { count, window_ns, busy_ns }: Workers) -> Option<Finding> {
+fn of_workers(
+    it: &Explanation,
+    Workers { count, threads, window_ns, busy_ns }: Workers,
+) -> Option<Finding> {
     let (each_ns, window) = (busy_ns / count, time(window_ns));
     let busy = share(each_ns, window_ns);
+    if threads > count {
+        let ns = window_ns - window_ns.min(busy_ns / (count + 1));
+        let text = format!(
+            "Of the {threads} threads that took work, at most {count} had any at one time, busy for {busy} of {window}. Spread over one more, it would take up to {} less.",
+            time(ns)
+        );
+        return Some(Finding { text, ns });
+    }
     if each_ns >= window_ns / 10 * 9 {
         let ns = window_ns / (count + 1);
         let who = if count == 1 {
@@ -237,9 +260,15 @@ pub fn advice(it: &Explanation, traits: &Traits, processes: usize) -> Vec<String
     if traits.is_own && traits.request.is_none() && threads > 1 && traits.workers.is_none() {
         advice.push("Nothing links these threads. Wrap their closures in `opscope::bind` or `bind_each`, or give each job a `Ticket`, and mark blocking calls with `opscope::waiting()`.".to_owned());
     }
+    if let Some(name) = &path.ends_in_open {
+        advice.push(format!("{} had not ended when the trace did, and nothing else had for long. If that is a hang, `opscope report` lists all that was open.", quoted(name)));
+    }
+    if let Some(meeting) = it.ranks.first().filter(|meeting| meeting.has_unpaired_calls) {
+        advice.push(format!("The ranks have different numbers of calls of {}. Their first {} were paired, which is right only if their traces begin at the same step.", quoted(&meeting.name), meeting.count));
+    }
     if path.guessed_links > 0 {
         let cure = if traits.is_own {
-            " A `Ticket` with `ready()` for that work would make the link exact."
+            " Work that goes through a `Ticket`, with `ready()`, needs no guess."
         } else {
             ""
         };
@@ -272,7 +301,7 @@ pub fn advice(it: &Explanation, traits: &Traits, processes: usize) -> Vec<String
         .checked_sub(path.length_ns)
         .filter(|&ns| it.within.is_none() && ns > it.wall_ns / 5)
     {
-        advice.push(format!("{} of the recording is before its first span or after its last, and so is not explained.", time(rest)));
+        advice.push(format!("{} of the recording is before the path begins or after it ends, and so is not explained.", time(rest)));
     }
     let returns_early =
         it.operators.iter().filter(|it| it.count > 1 && it.end_to_end_ns / 2 > it.open_ns);
@@ -291,7 +320,7 @@ pub fn advice(it: &Explanation, traits: &Traits, processes: usize) -> Vec<String
         advice.push("The trace has GPU work and no waits. Put `opscope::waiting()` round the calls that synchronise or read back, so that the path can follow the GPU.".to_owned());
     }
     if processes > 1 && it.ranks.is_empty() {
-        advice.push("No operator was found in which the processes wait for each other. Give each collective a scope, with `opscope::waiting()` inside, and trace the same steps on every rank.".to_owned());
+        advice.push("No operator was found in which the processes wait for each other. Give each collective a scope with a name such as `all_reduce` or `barrier`, and trace the same steps on every rank.".to_owned());
     }
     advice
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Deref;
 
-use crate::analysis::execution::{Execution, Label, NONE, Operator, Origin, Role, Span};
+use crate::analysis::execution::{Execution, Label, NONE, Operator, Origin, Role, Span, Track};
 
 /// Spans that begin or end at one moment are looked at up to this many. Only a coarse or an injected
 /// clock has more than a few.
@@ -59,6 +59,9 @@ pub struct Graph {
     polls: Vec<Poll>,
     /// By the number of a call: its span, and its last poll.
     calls: Vec<(u32, Option<u32>)>,
+    /// By track: whether it is another tool's thread that stays in one nest of spans while others work.
+    /// A tracer of Python's stacks shows each sleeping thread so.
+    is_dormant: Vec<bool>,
     /// Every span, each after its parent.
     pub top_down: Vec<u32>,
 }
@@ -96,10 +99,11 @@ impl Graph {
         let mut counts = vec![0; tracks.len()];
         spans.iter().filter(|it| is_on_track(it)).for_each(|it| counts[it.track as usize] += 2);
         let marks = counts.into_iter().map(Vec::with_capacity).collect();
-        let (polls, calls, top_down) = Default::default();
-        let mut graph = Self { execution, marks, polls, calls, top_down };
+        let (polls, calls, is_dormant, top_down) = Default::default();
+        let mut graph = Self { execution, marks, polls, calls, is_dormant, top_down };
         graph.find_calls();
         graph.sweep();
+        graph.find_dormant_threads();
         graph.link_to_origins();
         graph.order_top_down();
         graph
@@ -162,6 +166,43 @@ impl Graph {
     /// Each stretch of a track between two marks: its start, its end and its owner.
     pub fn stretches(&self, track: usize) -> impl Iterator<Item = (i64, i64, Option<u32>)> {
         self.marks[track].windows(2).map(|it| (it[0].time(), it[1].time(), it[0].owner()))
+    }
+
+    pub fn is_on_dormant_thread(&self, span: u32) -> bool {
+        self.is_dormant.get(self.span(span).track as usize) == Some(&true)
+    }
+
+    /// The span that a track is in at this moment.
+    pub fn owner_at(&self, track: u32, time: i64) -> Option<u32> {
+        let marks = self.marks.get(track as usize)?;
+        marks[..marks.partition_point(|mark| mark.time() <= time)].last()?.owner()
+    }
+
+    /// A span's time without that of the spans inside it on its track.
+    pub fn own_ns(&self, index: u32) -> u64 {
+        let (span, marks) = (self.span(index), &self.marks[self.span(index).track as usize]);
+        let marks = &marks[marks.partition_point(|mark| mark.time() < span.start)..];
+        let stretches = marks.windows(2).take_while(|it| it[0].time() < span.end);
+        stretches
+            .filter(|it| it[0].owner() == Some(index))
+            .map(|it| it[1].time().abs_diff(it[0].time()))
+            .sum()
+    }
+
+    fn find_dormant_threads(&mut self) {
+        let is_one_nest =
+            |marks: &[Mark]| marks.iter().skip_while(|it| it.opens()).all(|it| !it.opens());
+        let lengths =
+            self.marks.iter().map(|it| Some(it.last()?.time().abs_diff(it.first()?.time())));
+        let working = lengths.clone().zip(&self.marks).filter(|(_, marks)| !is_one_nest(marks));
+        let Some(Some(working_ns)) = working.map(|(ns, _)| ns).max().filter(|_| !self.is_own)
+        else {
+            return;
+        };
+        let is_dormant = |((ns, marks), track): ((Option<u64>, &Vec<Mark>), &Track)| {
+            track.stream.is_none() && is_one_nest(marks) && ns >= Some(working_ns / 10 * 9)
+        };
+        self.is_dormant = lengths.zip(&self.marks).zip(&self.tracks).map(is_dormant).collect();
     }
 
     fn find_calls(&mut self) {

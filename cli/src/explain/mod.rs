@@ -27,7 +27,7 @@ use crate::analysis::execution::Execution;
 use crate::input::{self, Content, Source};
 use crate::output::{Output, tell};
 use crate::parts::{self, Part};
-use crate::profile::{FolderAs, distinct_sources};
+use crate::profile::{FolderAs, Reading};
 use crate::view::write_json;
 use endings::Endings;
 use graph::Graph;
@@ -67,6 +67,11 @@ pub struct Options {
     /// Write here, not to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Keep apart names of other tools that differ only by an address or a step's number
+    #[arg(long)]
+    exact_names: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -120,12 +125,15 @@ impl Union {
 struct Recording<'a> {
     parts: Vec<&'a Source>,
     takes_native_as_json: bool,
+    keeps_exact_names: bool,
 }
 
 impl Recording<'_> {
     fn read(&self) -> Result<(Vec<Execution>, Vec<String>)> {
-        let (mut collector, mut warnings) =
-            (Collector::for_executions(self.takes_native_as_json), Vec::new());
+        let (mut collector, mut warnings) = (
+            Collector::for_executions(self.takes_native_as_json, self.keeps_exact_names),
+            Vec::new(),
+        );
         for part in &self.parts {
             let content = part.open().and_then(|bytes| input::read(bytes, &mut collector));
             match content.with_context(|| part.name.clone())? {
@@ -149,11 +157,15 @@ impl Recording<'_> {
 
 pub fn run(options: &Options) -> Result<()> {
     let output = Output::new(options.output.as_deref(), &options.files)?;
-    let sources = distinct_sources(&options.files, FolderAs::Traces)?;
+    let sources = options.reading.sources(&options.files, FolderAs::Traces)?;
     let sources = sources.into_iter().map(Source::rereadable).collect::<Result<Vec<_>>>()?;
     let recording = |group: Vec<usize>| {
         let parts = Vec::from_iter(group.into_iter().map(|index| &sources[index]));
-        Recording { takes_native_as_json: !parts.iter().all(|it| it.is_native_file()), parts }
+        Recording {
+            takes_native_as_json: !parts.iter().all(|it| it.is_native_file()),
+            keeps_exact_names: options.exact_names,
+            parts,
+        }
     };
     let groups = parts::by_recording(&Vec::from_iter(sources.iter().map(Part::peek)));
     let explanation = explain(&Vec::from_iter(groups.into_iter().map(recording)), options)?;
@@ -204,8 +216,7 @@ fn explain(recordings: &[Recording<'_>], options: &Options) -> Result<Explanatio
             let (graph, process) = (Graph::new(execution), Some(&*title).filter(|_| !is_alone));
             it.threads.extend(threads::times(&graph, process));
             it.gpus.extend(gpus::times(&graph, process));
-            summaries
-                .extend(process.map(|it| ranks::Summary::of(&graph, &Endings::new(&graph), it)));
+            summaries.extend(process.map(|it| ranks::Summary::of(&graph, it)));
             let (rank, wall_ns) = (graph.rank, graph.wall_ns());
             candidates.push(Candidate { recording: index, place, title, rank, wall_ns });
             last = Some(graph);

@@ -20,6 +20,9 @@ pub struct CriticalPath {
     pub rows: Vec<Share>,
     /// How often the path went by times alone, where the trace has no link.
     pub guessed_links: u64,
+    /// The scope that the path ends in, if that had not ended with the trace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends_in_open: Option<String>,
     /// The scope that has blocked longest for work under it with no mark, and that time.
     #[serde(skip)]
     pub unmarked_wait: Option<(String, u64)>,
@@ -160,6 +163,7 @@ impl<'a> Shares<'a> {
             length_ns: rows.iter().map(|row| row.ns).fold(0, u64::saturating_add),
             rows,
             guessed_links: self.guesses,
+            ends_in_open: None,
             unmarked_wait: longest
                 .map(|(it, ns)| (self.graph.operators[it as usize].name.clone(), ns)),
         }
@@ -168,21 +172,37 @@ impl<'a> Shares<'a> {
 
 /// Whether a path can end at a span. Nothing is known of what a task does.
 fn can_end_path(graph: &Graph, span: u32) -> bool {
-    graph.role(span) != Role::Task && !graph.label(span).is_unfinished
+    graph.role(span) != Role::Task
+        && !graph.label(span).is_unfinished
+        && !graph.is_on_dormant_thread(span)
 }
 
-/// Gives `steps` the path that ends with the last span to finish, or with any if none has.
-pub fn walk_whole(graph: &Graph, endings: &Endings<'_>, steps: &mut impl Steps) {
+/// The last span to finish. If the recording went on for long after that, as in a hang, it is the
+/// last to begin of those that never did.
+fn last_span(graph: &Graph) -> Option<u32> {
     let rank = |&span: &u32| (can_end_path(graph, span), graph.span(span).end, Reverse(span));
-    if let Some(last) = graph.indices().max_by_key(rank) {
-        Walk::whole(graph, endings, steps, last);
-    }
+    let last = graph.indices().max_by_key(rank)?;
+    let is_stuck = |&span: &u32| {
+        let later_ns = graph.span(span).end.saturating_sub(graph.span(last).end).max(0) as u64;
+        graph.label(span).is_unfinished
+            && graph.role(span).is_on_track()
+            && later_ns > graph.wall_ns() / 5
+    };
+    graph.indices().rfind(is_stuck).or(Some(last))
+}
+
+/// Gives `steps` the path of the whole execution, and gives the span that it ends in.
+pub fn walk_whole(graph: &Graph, endings: &Endings<'_>, steps: &mut impl Steps) -> Option<u32> {
+    last_span(graph).inspect(|&last| _ = Walk::whole(graph, endings, steps, last))
 }
 
 pub fn whole(graph: &Graph, endings: &Endings<'_>) -> CriticalPath {
     let mut shares = Shares::new(graph);
-    walk_whole(graph, endings, &mut shares);
-    shares.into_path()
+    let open = walk_whole(graph, endings, &mut shares).filter(|&it| graph.label(it).is_unfinished);
+    CriticalPath {
+        ends_in_open: open.map(|it| graph.operator(it).name.clone()),
+        ..shares.into_path()
+    }
 }
 
 /// `is_wanted` goes by operator. A call inside another of them is only a part of that one.

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::endings::Endings;
 use super::graph::Graph;
 use super::slowest::calls_by_operator;
 use crate::analysis::execution::Role;
@@ -20,7 +19,8 @@ type Key = (String, String);
 /// What is kept of one process, so that only one graph is in memory at a time.
 pub struct Summary {
     title: String,
-    zero_unix_ns: Option<i64>,
+    /// Two ways to put its times beside another's: by the wall clock, and from its own start.
+    offsets: [i64; 2],
     operators: BTreeMap<Key, Calls>,
 }
 
@@ -30,12 +30,12 @@ struct Calls {
     times: Vec<(i64, i64)>,
     /// Its self time on the host, or its time on a GPU.
     busy_ns: u64,
-    /// Whether it is named as a collective, or has marked waits for nothing in its own process.
+    /// Whether it is a collective, by its name.
     is_meeting: bool,
 }
 
 /// An operator that is not known to be a meeting is looked at only if it has at most this many calls.
-const MOST_UNNAMED_CALLS: usize = 10_000;
+const MOST_UNNAMED_CALLS: usize = 100_000;
 
 /// An operator in which ranks waited for each other.
 #[derive(Serialize)]
@@ -43,6 +43,8 @@ pub struct Meeting {
     pub name: String,
     pub domain: String,
     pub count: u64,
+    /// Whether some rank has more calls than that, as when another was killed. The first calls were paired.
+    pub has_unpaired_calls: bool,
     /// The rank that the others waited for most, and the calls in which it came last.
     pub last: String,
     pub last_in: u64,
@@ -56,16 +58,13 @@ pub struct Meeting {
 }
 
 impl Summary {
-    pub fn of(graph: &Graph, endings: &Endings<'_>, title: &str) -> Self {
+    pub fn of(graph: &Graph, title: &str) -> Self {
         let mut all = Vec::from_iter(graph.operators.iter().map(|_| Calls::default()));
         for track in 0..graph.tracks.len() {
             for (from, to, owner) in graph.stretches(track) {
                 let Some(label) = owner.map(|span| graph.label(span)) else { continue };
                 let calls = &mut all[label.operator as usize];
-                let is_for_nothing_here =
-                    || endings.of_track(track as u32, (from, to), track as u32).is_none();
-                calls.is_meeting |= label.role == Role::Collective
-                    || label.role == Role::Wait && is_for_nothing_here();
+                calls.is_meeting |= label.role == Role::Collective;
                 calls.busy_ns = calls.busy_ns.saturating_add(if label.role == Role::Sync {
                     0
                 } else {
@@ -84,10 +83,15 @@ impl Summary {
         });
         Self {
             title: title.to_owned(),
-            zero_unix_ns: graph.zero_unix_ns,
+            offsets: [graph.zero_unix_ns.unwrap_or(0), graph.start.saturating_neg()],
             operators: operators.collect(),
         }
     }
+}
+
+/// The calls that every rank has.
+fn paired(calls: &[&Calls]) -> usize {
+    calls.iter().map(|it| it.times.len()).min().unwrap_or(0)
 }
 
 /// Whether the calls began at different times and ended together, with these offsets of the ranks' clocks.
@@ -100,34 +104,32 @@ fn end_together(calls: &[&Calls], offsets: &[i64]) -> bool {
                 .map(|(it, &offset)| i128::from(time(&it.times[index])) + i128::from(offset));
             times.clone().max().unwrap_or(0) - times.min().unwrap_or(0)
         };
-        (0..calls[0].times.len()).map(of_call).sum()
+        (0..paired(calls)).map(of_call).sum()
     };
-    10 * spread(|it| it.1) < spread(|it| it.0)
+    5 * spread(|it| it.1) < spread(|it| it.0)
 }
 
 /// The longest wait first.
 pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
     let [first, _, ..] = ranks else { return Vec::new() };
-    let offsets = Vec::from_iter(ranks.iter().map(|rank| rank.zero_unix_ns.unwrap_or(0)));
+    let offsets = [0, 1].map(|way| Vec::from_iter(ranks.iter().map(|rank| rank.offsets[way])));
     let mut found = Vec::new();
     for key in first.operators.keys() {
         let Some(calls) = Option::<Vec<_>>::from_iter(ranks.iter().map(|it| it.operators.get(key)))
         else {
             continue;
         };
-        // With different counts, nothing says which calls belong together.
-        if calls.iter().all(|it| it.times.len() == calls[0].times.len())
-            && (calls.iter().any(|it| it.is_meeting) || end_together(&calls, &offsets))
+        // A wait alone is no sign of a meeting: it may be for a disk.
+        if calls.iter().any(|it| it.is_meeting) || offsets.iter().any(|it| end_together(&calls, it))
         {
             found.extend(meeting(key, &calls, ranks));
         }
     }
     found.sort_by_key(|meeting| Reverse(meeting.wait_ns));
-    let places = Vec::from_iter(found.iter().map(|it| (it.domain.clone(), it.name.clone())));
     let mut causes = BTreeMap::new();
     for meeting in &mut found {
         let last = meeting.last_index;
-        let cause = causes.entry(last).or_insert_with(|| slowest_operator(ranks, last, &places));
+        let cause = causes.entry(last).or_insert_with(|| slowest_operator(ranks, last));
         (meeting.slow_in, meeting.slow_by_ns) =
             cause.clone().map_or((None, 0), |it| (Some(it.0), it.1));
     }
@@ -137,7 +139,7 @@ pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
 fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<Meeting> {
     // For each rank: the others' wait for it, and how often it came last.
     let mut caused = vec![(0u128, 0u64); calls.len()];
-    for index in 0..calls[0].times.len() {
+    for index in 0..paired(calls) {
         let durations = calls.iter().map(|it| it.times[index].1.abs_diff(it.times[index].0));
         let (last, shortest) = durations.clone().enumerate().min_by_key(|&(_, ns)| ns)?;
         let waits: u128 = durations.map(|ns| u128::from(ns - shortest)).sum();
@@ -147,7 +149,8 @@ fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<
     (waits > 0).then(|| Meeting {
         name: name.clone(),
         domain: domain.clone(),
-        count: calls[0].times.len() as u64,
+        count: paired(calls) as u64,
+        has_unpaired_calls: calls.iter().any(|it| it.times.len() > paired(calls)),
         last: ranks[last_index].title.clone(),
         last_in,
         wait_ns: (waits / (calls.len() as u128 - 1)).try_into().unwrap_or(u64::MAX),
@@ -157,8 +160,8 @@ fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<
     })
 }
 
-/// Leaves out the meetings in which this rank waited itself.
-fn slowest_operator(ranks: &[Summary], last: usize, meetings: &[Key]) -> Option<(String, u64)> {
+/// Leaves out collectives, in which this rank may have waited itself.
+fn slowest_operator(ranks: &[Summary], last: usize) -> Option<(String, u64)> {
     let lead = |(key, calls): (&Key, &Calls)| {
         let others = ranks.iter().enumerate().filter(|&(index, _)| index != last);
         let mut others =
@@ -166,7 +169,6 @@ fn slowest_operator(ranks: &[Summary], last: usize, meetings: &[Key]) -> Option<
         others.sort_unstable();
         (key.1.clone(), calls.busy_ns.saturating_sub(others[others.len() / 2]))
     };
-    let operators =
-        ranks[last].operators.iter().filter(|(key, it)| !(it.is_meeting && meetings.contains(key)));
+    let operators = ranks[last].operators.iter().filter(|(_, it)| !it.is_meeting);
     operators.map(lead).filter(|&(_, ns)| ns > 0).max_by_key(|&(_, ns)| ns)
 }

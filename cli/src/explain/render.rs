@@ -75,21 +75,19 @@ pub fn text(it: &Explanation, top: usize) -> impl fmt::Display {
 }
 
 fn write_within(tables: &mut Tables<'_, '_>, within: &Within) -> fmt::Result {
-    let times = [
-        within.elapsed_ns,
-        within.covered_ns,
-        within.median_end_to_end_ns,
-        within.max_end_to_end_ns,
-    ];
-    let [elapsed, covered, median, max] = times.map(time);
-    let line = [within.name.clone(), within.count.to_string(), elapsed, covered, median, max];
+    let (median_ns, max_ns) = (within.median_end_to_end_ns, within.max_end_to_end_ns);
+    let means = [within.elapsed_ns, within.end_to_end_ns].map(|ns| ns / within.count.max(1));
+    let [returns, mean, median, max, covered] =
+        [means[0], means[1], median_ns, max_ns, within.covered_ns].map(time);
+    let line = [within.name.clone(), within.count.to_string(), returns, mean, median, max, covered];
     let headings = [
         "End to end",
         "Calls",
-        "Until they return",
-        "Until their work ends",
-        "Median call",
-        "Longest call",
+        "Mean until it returns",
+        "Until its work ends",
+        "Median",
+        "Longest",
+        "Wall time of all",
     ];
     tables.write(headings, 1, [line].into_iter())?;
     let mut calls = Vec::from_iter(&within.calls);

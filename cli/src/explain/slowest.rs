@@ -14,8 +14,9 @@ use crate::analysis::execution::Role;
 const OPERATORS_CHOSEN: usize = 3;
 const CALLS_OF_CHOSEN: usize = 3;
 const CALLS_OF_NAMED: usize = 5;
-/// Stands for the marked waits directly in a call, which have no name of their own.
+/// These stand for the marked waits directly in a call, and for its closures from `bind_each`.
 const WAITS: &str = "[waiting]";
+const BOUND_WORK: &str = "[bound work]";
 
 #[derive(Serialize)]
 pub struct SlowCall {
@@ -99,17 +100,21 @@ impl Tail {
 /// The time directly under one call.
 #[derive(Default)]
 struct Inside {
-    /// By operator, with none for marked waits: the time and the calls.
-    children: IdMap<Option<u32>, (u64, u64)>,
+    /// By operator, or by the name for a part of the call: the time and the calls.
+    children: IdMap<Result<u32, &'static str>, (u64, u64)>,
     covered: Union,
 }
 
 /// `named` goes by operator. Without it, those are chosen whose slowest calls are furthest from their median.
 pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
     let most = if named.is_some() { CALLS_OF_NAMED } else { CALLS_OF_CHOSEN };
-    let calls = calls_by_operator(graph).into_iter().enumerate();
-    let wanted = calls.filter(|&(operator, _)| named.is_none_or(|named| named[operator]));
-    let mut tails = Vec::from_iter(wanted.filter_map(|(_, calls)| Tail::of(graph, &calls, most)));
+    let mut calls = calls_by_operator(graph);
+    if let Some(named) = named {
+        // Variants of one operator are held against one median.
+        calls = vec![calls.into_iter().zip(named).filter(|it| *it.1).flat_map(|it| it.0).collect()];
+    }
+    let mut tails =
+        Vec::from_iter(calls.into_iter().filter_map(|calls| Tail::of(graph, &calls, most)));
     let longest = |tail: &Tail| (Reverse(graph.span(tail.slowest[0]).duration()), tail.slowest[0]);
     if named.is_none() {
         tails.sort_by_cached_key(|tail| (Reverse(tail.excess_ns(graph)), longest(tail)));
@@ -127,12 +132,16 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
     let mut insides = IdMap::from_iter(shown.map(|&call| (call, Inside::default())));
     for span in graph.indices() {
         let (label, &child) = (graph.label(span), graph.span(span));
-        let is_child = label.role.is_call() || label.role == Role::Wait;
+        let is_child = label.role.is_call() || matches!(label.role, Role::Wait | Role::Bound);
         let Some(call) = is_child.then(|| graph.caller(span)).flatten() else { continue };
         let Some(inside) = insides.get_mut(&call) else { continue };
-        let key = Some(label.operator).filter(|_| label.role.is_call());
+        let (key, more_ns) = match label.role {
+            Role::Wait => (Err(WAITS), graph.own_ns(span)),
+            Role::Bound => (Err(BOUND_WORK), graph.own_ns(span)),
+            _ => (Ok(label.operator), child.duration()),
+        };
         let (ns, count) = inside.children.entry(key).or_default();
-        (*ns, *count) = (ns.saturating_add(child.duration()), *count + 1);
+        (*ns, *count) = (ns.saturating_add(more_ns), *count + 1);
         inside
             .covered
             .add(child.start.max(graph.span(call).start), child.end.min(graph.span(call).end));
@@ -164,9 +173,10 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
 }
 
 fn children(graph: &Graph, slow: &Inside, median: &Inside) -> Vec<Child> {
-    let describe = |(key, &(ns, count)): (&Option<u32>, &(u64, u64))| {
+    let describe = |(key, &(ns, count)): (&Result<u32, &'static str>, &(u64, u64))| {
         let operator = key.map(|it| &graph.operators[it as usize]);
-        let (name, domain) = operator.map_or((WAITS, OWN_DOMAIN), |it| (&it.name, &it.domain));
+        let (name, domain) =
+            operator.map_or_else(|part| (part, OWN_DOMAIN), |it| (&it.name, &it.domain));
         let median_ns = median.children.get(key).map_or(0, |it| it.0);
         Child { name: name.to_owned(), domain: domain.to_owned(), ns, count, median_ns }
     };

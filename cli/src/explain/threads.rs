@@ -22,7 +22,9 @@ pub struct ThreadTimes {
 /// The threads that ran work from other threads, between the first push and the end of the last work.
 #[derive(Clone, Copy)]
 pub struct Workers {
+    /// The most that were between their first span and their last at once, and all of them.
     pub count: u64,
+    pub threads: u64,
     pub window_ns: u64,
     pub busy_ns: u64,
 }
@@ -105,7 +107,12 @@ pub fn workers(graph: &Graph) -> Option<Workers> {
         alive
     });
     let (count, busy_ns) = (count.max()?.max(1) as u64, busy.fold(0, u64::saturating_add));
-    Some(Workers { count, window_ns: to.saturating_sub(from).max(0) as u64, busy_ns })
+    Some(Workers {
+        count,
+        threads: workers().count() as u64,
+        window_ns: to.saturating_sub(from).max(0) as u64,
+        busy_ns,
+    })
 }
 
 /// The distinct operators above a span, as a node in a tree. Recursion adds no node.

@@ -41,7 +41,7 @@ impl Steps for Stretches {
 
 impl<'a> WithCriticalPath<'a> {
     pub fn new(events: &'a dyn Events) -> Result<Self> {
-        let mut collector = Collector::for_executions(true);
+        let mut collector = Collector::for_executions(true, true);
         events.for_each(&mut |text| collector.event(&Event::parse(text)?, text))?;
         let walk = |execution| {
             let (graph, mut stretches) = (Graph::new(execution), Stretches::default());

@@ -22,6 +22,8 @@ pub enum Gap {
     Scheduling,
     /// The same on a GPU.
     Launching,
+    /// A long time from the first launch until its work began. The GPU may have had work from before the trace.
+    BeforeFirstGpuWork,
     /// In one call's path: its work was held up by work from outside that call.
     BehindOtherWork,
     /// The thread had no span open.
@@ -33,6 +35,7 @@ impl Gap {
         match self {
             Self::Scheduling => "[scheduling]",
             Self::Launching => "[launch latency]",
+            Self::BeforeFirstGpuWork => "[before the first GPU work]",
             Self::BehindOtherWork => "[queued behind other work]",
             Self::Untraced => "[outside any scope]",
         }
@@ -118,14 +121,19 @@ impl<'a, S: Steps> Walk<'a, S> {
     }
 
     fn run(&mut self, mut next: Next) -> i64 {
-        while self.now > self.floor {
-            next = match next {
-                Next::Stretch { track, marks, is_linked } => self.stretch(track, marks, is_linked),
-                Next::End(span) => self.end_of(span),
-                Next::Stop => break,
-            };
+        while self.now > self.floor && !matches!(next, Next::Stop) {
+            next = self.step(next);
         }
         self.now
+    }
+
+    #[inline]
+    fn step(&mut self, next: Next) -> Next {
+        match next {
+            Next::Stretch { track, marks, is_linked } => self.stretch(track, marks, is_linked),
+            Next::End(span) => self.end_of(span),
+            Next::Stop => Next::Stop,
+        }
     }
 
     #[inline]
@@ -219,6 +227,20 @@ impl<'a, S: Steps> Walk<'a, S> {
         self.now.abs_diff(self.graph.span(cause).end) <= WAKING_NS.max(self.now.abs_diff(from) / 2)
     }
 
+    /// Whether work with no link to a wait may be what it was for: it ended just before the wait did, and
+    /// its track was at work for much of that. A timer in the background is neither.
+    fn is_likely(&self, cause: u32, from: i64) -> bool {
+        const SAMPLES: u64 = 16;
+        let (span, ns) =
+            (self.graph.span(cause), u128::from(self.graph.span(cause).end.abs_diff(from)));
+        let moments = (0..SAMPLES).map(|it| {
+            from.saturating_add_unsigned((ns * u128::from(it) / u128::from(SAMPLES)) as u64)
+        });
+        let at_work = moments.filter(|&time| self.graph.owner_at(span.track, time).is_some());
+        self.now.abs_diff(span.end) <= WAKING_NS.max(self.now.abs_diff(from) / 50)
+            && at_work.count() as u64 >= SAMPLES / 2
+    }
+
     /// Whether a span ended in the last of so many parts of the stretch.
     fn is_in_last_part(&self, cause: u32, from: i64, parts: u64) -> bool {
         self.now.abs_diff(self.graph.span(cause).end) <= self.now.abs_diff(from) / parts
@@ -250,6 +272,7 @@ impl<'a, S: Steps> Walk<'a, S> {
                     let any = may_guess.then(|| endings.of_any(between, track))??;
                     Some(any).filter(|&it| {
                         self.is_in_last_part(it, from, if is_marked { 2 } else { 10 })
+                            && self.is_likely(it, from)
                     })
                 };
                 let prompt = own.filter(|&it| self.is_prompt(it, from));
@@ -272,7 +295,15 @@ impl<'a, S: Steps> Walk<'a, S> {
         }
         let (subtree, floor) = (self.subtree.take(), self.floor);
         self.floor = floor.max(from);
-        self.run(Next::End(cause));
+        let (mut next, left) = (Next::End(cause), &self.endings.detours_left);
+        while self.now > self.floor && !matches!(next, Next::Stop) {
+            let Some(fewer) = left.get().checked_sub(1) else {
+                self.charge(Holder::Gap(Gap::BehindOtherWork), from);
+                break;
+            };
+            left.set(fewer);
+            next = self.step(next);
+        }
         (self.subtree, self.floor) = (subtree, floor);
         None
     }
@@ -286,7 +317,11 @@ impl<'a, S: Steps> Walk<'a, S> {
         }
         self.may_move()?;
         let graph = self.graph;
-        let oldest = graph.spans.iter().take(MOST_SPAWNERS).map(|span| span.track);
+        let oldest = graph
+            .indices()
+            .filter(|&it| !graph.is_on_dormant_thread(it))
+            .take(MOST_SPAWNERS)
+            .map(|it| graph.span(it).track);
         let spawner = oldest.filter(|&it| it != track && it != NONE).find(|&other| {
             let (before, marks) = self.marks_before(other);
             marks[..before].last().is_some_and(|mark| mark.owner().is_some())
@@ -351,7 +386,18 @@ impl<'a, S: Steps> Walk<'a, S> {
     fn before_queued(&mut self, span: u32, origin: Origin, count: usize) -> Option<Next> {
         let (graph, track) = (self.graph, self.graph.span(span).track);
         let (marks, ready) = (&graph.marks[track as usize][..count], origin.ready.min(self.now));
-        let gap = if graph.role(span).is_on_gpu() { Gap::Launching } else { Gap::Scheduling };
+        let is_first = || {
+            let streams =
+                graph.tracks.iter().zip(&graph.marks).filter(|(track, _)| track.stream.is_some());
+            streams.filter_map(|(_, marks)| marks.first()).all(|first| first.time() >= self.now)
+        };
+        let gap = match graph.role(span).is_on_gpu() {
+            true if count == 0 && self.now.abs_diff(ready) > WAKING_NS && is_first() => {
+                Gap::BeforeFirstGpuWork
+            }
+            true => Gap::Launching,
+            false => Gap::Scheduling,
+        };
         let (mut gap, free) = (Holder::Gap(gap), marks.last().map(|mark| mark.time()));
         if origin.releaser == NONE
             && let Some(next) =

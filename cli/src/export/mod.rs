@@ -17,7 +17,7 @@ use crate::explain::WithCriticalPath;
 use crate::input::{Decoded, Source, decoded};
 use crate::merge::{Events, Timeline, survey_all, write_json};
 use crate::output::{Output, tell};
-use crate::profile::{FolderAs, distinct_sources};
+use crate::profile::{FolderAs, Reading};
 use window::{Window, Windowed};
 
 /// Write traces as Chrome JSON, Perfetto protobuf or Parquet, whole or for a time window
@@ -45,6 +45,8 @@ pub struct Options {
     /// Add the critical path as a track, in JSON or .pftrace
     #[arg(long)]
     critical_path: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,7 +81,7 @@ pub fn run(options: &Options) -> Result<()> {
         "--critical-path draws a track: choose .json, .json.gz or .pftrace"
     );
     let export = Export { draws_critical_path: options.critical_path, ..export };
-    export.write(distinct_sources(&options.files, FolderAs::Traces)?, window)
+    export.write(options.reading.sources(&options.files, FolderAs::Traces)?, window)
 }
 
 /// An output whose name has been checked.

@@ -16,6 +16,9 @@ pub use trace::{Part, traces};
 
 use crate::profile::Profile;
 
+/// What to say of a program that has left its folder empty.
+pub const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation. If it starts a recording itself, that must begin from `Config::from_env()`, or in Python and C be given the variable OPSCOPE_DIR as `dir`";
+
 /// Processes that one warning names. It counts them all.
 const NAMED: usize = 5;
 

@@ -2,16 +2,20 @@
 
 use std::io::Read;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, bail};
 
+use super::damage::without_control_codes;
 use super::native::{self, NativeReader};
 use super::source::Decoded;
-use super::window::{Refusal, Window, first, first_length};
+use super::window::{NotJson, Refusal, Window, first, first_length};
 use crate::chrome::{Event, masked, write_portable};
 use crate::limits;
 
 /// Keys beside the events that hold timings of their own, in other formats.
 const UNREAD: [&str; 3] = ["samples", "systemTraceEvents", "powerTraceAsString"];
+
+/// How the warning on a trace with no end begins.
+pub const CUT_SHORT: &str = "the file is cut short";
 
 /// Takes the parts of a trace, in the file's order.
 pub trait Visitor {
@@ -40,7 +44,27 @@ pub enum Content {
     Report(String),
 }
 
+/// A bad event costs that event, and a bad byte that byte. The warnings count them.
 pub fn read(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Content> {
+    read_as(bytes, visitor, false)
+}
+
+/// Gives the first bad event or byte in a Chrome trace as an error.
+pub fn check_strictly(bytes: impl Read) -> Result<()> {
+    struct Nothing;
+    impl Visitor for Nothing {
+        fn event(&mut self, _: &Event<'_>, _: &str) -> Result<()> {
+            Ok(())
+        }
+
+        fn native(&mut self, _: &mut NativeReader<'_>) -> Result<()> {
+            Ok(())
+        }
+    }
+    read_as(bytes, &mut Nothing, true).map(drop)
+}
+
+fn read_as(bytes: impl Read, visitor: &mut impl Visitor, is_strict: bool) -> Result<Content> {
     let window = match super::decoded(bytes)? {
         Decoded::Text(text) => Window::new(text),
         Decoded::Native(bytes) => {
@@ -49,28 +73,25 @@ pub fn read(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Content> {
             return Ok(Content::Trace(reader.warnings()));
         }
     };
-    let mut reader = Reader { window, visitor, warnings: Vec::new() };
+    let mut reader = Reader { window, visitor, warnings: Vec::new(), has_events: false, is_strict };
     let is_whole = match reader.window.peek()? {
         Some(b'[') => reader.array()?,
         Some(b'{') => match reader.object()? {
             Object::Trace { is_whole } => is_whole,
-            Object::Report => return Ok(Content::Report(reader.window.text().to_owned())),
+            Object::Report => {
+                // A report has no part that could be left out.
+                let damage = reader.window.damage.first_replaced.take();
+                return damage
+                    .map_or_else(|| Ok(Content::Report(reader.window.text().to_owned())), Err);
+            }
         },
         Some(_) => return Err(reader.window.unexpected("a Chrome trace or a report, in JSON")),
         None => bail!("it is empty"),
     };
-    let Reader { mut window, visitor, mut warnings } = reader;
-    if !visitor.has_enough() {
-        if is_whole && window.peek()?.is_some() {
-            return Err(window.unexpected("nothing after the end of the trace"));
-        }
-        if !is_whole || window.is_cut {
-            let position = window.position();
-            warnings
-                .push(format!("the file is cut short at {position}; what came before was read"));
-        }
+    if !reader.visitor.has_enough() {
+        reader.end(is_whole)?;
     }
-    Ok(Content::Trace(warnings))
+    Ok(Content::Trace(reader.warnings))
 }
 
 /// The event that `text` begins with, for a parser that knows only finite numbers.
@@ -92,14 +113,39 @@ struct Reader<'a, V> {
     window: Window<'a>,
     visitor: &'a mut V,
     warnings: Vec<String>,
+    /// Whether any event was good. A file with only bad ones is no trace.
+    has_events: bool,
+    is_strict: bool,
 }
 
 /// The methods that give a `bool` say whether they reached the end of what they read.
 impl<V: Visitor> Reader<'_, V> {
+    fn end(&mut self, is_whole: bool) -> Result<()> {
+        if is_whole && self.window.peek()?.is_some() {
+            let cause = self.window.unexpected("nothing after the end of the trace");
+            if self.is_strict || !self.has_events {
+                return Err(cause);
+            }
+            self.warnings.push(format!("{cause}; the rest was not read"));
+        }
+        let damage = &mut self.window.damage;
+        if self.is_strict || !self.has_events {
+            damage.first_replaced.take().or(damage.first_left_out.take()).map_or(Ok(()), Err)?;
+        }
+        self.warnings.extend(damage.warnings());
+        if !is_whole || self.window.is_cut {
+            let position = self.window.position();
+            self.warnings.push(format!("{CUT_SHORT} at {position}; what came before was read"));
+        }
+        Ok(())
+    }
+
     fn event(&mut self) -> Result<bool> {
         match self.window.peek()? {
             Some(b'{') => {}
-            Some(_) => return Err(self.window.unexpected("an event, which begins with `{`")),
+            Some(_) => {
+                return self.bad_text(self.window.unexpected("an event, which begins with `{`"));
+            }
             None => return Ok(false),
         }
         let is_report = self.window.begins_with("{\"name\":\"opscope_report\"")?;
@@ -121,11 +167,56 @@ impl<V: Visitor> Reader<'_, V> {
             };
             // Writers close a list that has a comma after each event with `{}`.
             if event.ph.is_some() || !text[1..text.len() - 1].trim().is_empty() {
+                if let Err(cause) = event.check() {
+                    // It is passed only once its position has been taken.
+                    return Ok((Some((cause, length)), 0));
+                }
+                self.has_events = true;
                 self.visitor.event(&event, text).map_err(Refusal::Meaning)?;
             }
-            Ok(((), length))
-        })?;
-        Ok(taken.is_some() && !self.visitor.has_enough())
+            Ok((None, length))
+        });
+        match taken {
+            Ok(Some(None)) => Ok(!self.visitor.has_enough()),
+            Ok(None) => Ok(false),
+            Ok(Some(Some((cause, length)))) => {
+                self.leave_out(self.window.error(cause))?;
+                self.window.pass(length);
+                Ok(true)
+            }
+            Err(cause) if cause.is::<NotJson>() => self.bad_text(cause),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    fn leave_out(&mut self, cause: Error) -> Result<()> {
+        if self.is_strict {
+            // A replaced byte may be what made the event bad.
+            return Err(self.window.damage.first_replaced.take().unwrap_or(cause));
+        }
+        self.window.damage.leave_out(cause);
+        Ok(())
+    }
+
+    /// Passes text that is not JSON. An event whose only fault is control codes in its strings is kept.
+    #[cold]
+    fn bad_text(&mut self, cause: Error) -> Result<bool> {
+        if self.is_strict {
+            return self.leave_out(cause).map(|()| false);
+        }
+        let (mended, codes) =
+            without_control_codes(self.window.pass_bad_text(&cause)?.unwrap_or_default());
+        match Event::scan(&mended)
+            .filter(|(event, length)| *length == mended.len() && event.check().is_ok())
+        {
+            Some((event, _)) if codes > 0 => {
+                self.window.damage.replace(codes, || cause);
+                self.has_events = true;
+                self.visitor.event(&event, &mended).map_err(|cause| self.window.error(cause))?;
+            }
+            _ => self.leave_out(cause)?,
+        }
+        Ok(!self.visitor.has_enough())
     }
 
     fn array(&mut self) -> Result<bool> {
@@ -137,7 +228,11 @@ impl<V: Visitor> Reader<'_, V> {
             if !self.event()? {
                 return Ok(false);
             }
-            self.separator(b']')?;
+            // Whatever stands in place of a comma is the next event's to deal with.
+            match self.is_strict {
+                true => self.separator(b']')?,
+                false => _ = self.window.skip(b',')?,
+            }
         }
         Ok(true)
     }

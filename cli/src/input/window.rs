@@ -1,11 +1,13 @@
 //! The part of the text that is in memory, and where it lies in the file.
 
+use std::cell::Cell;
 use std::io::{self, Read};
 
 use anyhow::{Error, Result, anyhow};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::damage::{self, BadText, Damage};
 use crate::chrome::masked;
 use crate::limits;
 
@@ -14,8 +16,21 @@ const BLOCK: usize = 256 << 10;
 /// Why a value was not taken.
 pub enum Refusal {
     Syntax(serde_json::Error),
+    /// The value is JSON, and is wrong as a whole.
     Meaning(Error),
 }
+
+/// The error for text that is not JSON. A reader of events may go on after it.
+#[derive(Debug)]
+pub struct NotJson(String);
+
+impl std::fmt::Display for NotJson {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotJson {}
 
 pub struct Window<'a> {
     bytes: Box<dyn Read + 'a>,
@@ -33,6 +48,9 @@ pub struct Window<'a> {
     has_ended: bool,
     /// What went wrong just after `text`. It is raised once the text before it has been read.
     fault: Option<String>,
+    pub damage: Damage,
+    /// The last offset whose place was worked out, and that place. Faults come in order.
+    known_place: Cell<(usize, (u64, u64))>,
 }
 
 impl<'a> Window<'a> {
@@ -47,6 +65,8 @@ impl<'a> Window<'a> {
             is_cut: false,
             has_ended: false,
             fault: None,
+            damage: Damage::default(),
+            known_place: Cell::default(),
         }
     }
 
@@ -55,12 +75,18 @@ impl<'a> Window<'a> {
     }
 
     fn place(&self, offset: usize) -> (u64, u64) {
-        let before = &self.text.as_bytes()[..offset];
-        let lines = memchr::memchr_iter(b'\n', before).count() as u64;
-        match memchr::memrchr(b'\n', before) {
-            Some(last) => (self.dropped.0 + lines, (offset - last - 1) as u64),
-            None => (self.dropped.0, self.dropped.1 + offset as u64),
-        }
+        let (from, (line, column)) =
+            Some(self.known_place.get()).filter(|it| it.0 <= offset).unwrap_or((0, self.dropped));
+        let before = &self.text.as_bytes()[from..offset];
+        let place = match memchr::memrchr(b'\n', before) {
+            Some(last) => (
+                line + memchr::memchr_iter(b'\n', before).count() as u64,
+                (before.len() - last - 1) as u64,
+            ),
+            None => (line, column + before.len() as u64),
+        };
+        self.known_place.set((offset, place));
+        place
     }
 
     fn position_of(&self, offset: usize) -> String {
@@ -90,6 +116,7 @@ impl<'a> Window<'a> {
             self.dropped = self.place(self.used);
             self.text.drain(..self.used);
             self.used = 0;
+            self.known_place.set((0, self.dropped));
         }
         let wanted = BLOCK.max(self.text.len() - self.used);
         self.partial.reserve(wanted);
@@ -100,17 +127,56 @@ impl<'a> Window<'a> {
             }
             Err(error) => self.fault = Some(format!("cannot read on: {error}")),
         }
-        let valid = str::from_utf8(&self.partial).unwrap_or_else(|error| {
-            if error.error_len().is_some() {
-                self.fault = Some("the text is not UTF-8".into());
-            }
-            self.is_cut |= self.has_ended;
-            str::from_utf8(&self.partial[..error.valid_up_to()]).unwrap_or_default()
-        });
-        self.text.push_str(valid);
-        let length = valid.len();
-        self.partial.drain(..length);
+        self.decode();
         Ok(true)
+    }
+
+    /// Moves the bytes that have been read to the text, but for a character that they end inside.
+    fn decode(&mut self) {
+        let mut bytes = std::mem::take(&mut self.partial);
+        let mut rest = &bytes[..];
+        loop {
+            let error = match str::from_utf8(rest) {
+                Ok(valid) => {
+                    rest = &[];
+                    break self.text.push_str(valid);
+                }
+                Err(error) => error,
+            };
+            let (valid, after) = rest.split_at(error.valid_up_to());
+            self.text.push_str(str::from_utf8(valid).unwrap_or_default());
+            rest = after;
+            let Some(bad) = error.error_len() else { break self.is_cut |= self.has_ended };
+            let position =
+                self.damage.first_replaced.is_none().then(|| self.position_of(self.text.len()));
+            self.damage.replace(bad as u64, || {
+                anyhow!("{}: the text is not UTF-8", position.unwrap_or_default())
+            });
+            self.text.push(char::REPLACEMENT_CHARACTER);
+            rest = &rest[bad..];
+        }
+        let used = bytes.len() - rest.len();
+        bytes.drain(..used);
+        self.partial = bytes;
+    }
+
+    /// Passes the bad text that comes next, and gives it if it is one object. It may last until the
+    /// file ends. `cause` is the error if it is longer than any event.
+    pub fn pass_bad_text(&mut self, cause: &Error) -> Result<Option<&str>> {
+        loop {
+            let (start, rest) = (self.used, &self.text[self.used..]);
+            match damage::end_of(rest) {
+                Some(BadText::Object(length)) => {
+                    self.used += length;
+                    return Ok(Some(&self.text[start..self.used]));
+                }
+                Some(BadText::Before(length)) => break self.used += length,
+                None if rest.len() > limits::EVENT_BYTES => return Err(anyhow!("{cause:#}")),
+                None if self.grow()? => {}
+                None => break self.used = self.text.len(),
+            }
+        }
+        Ok(None)
     }
 
     /// The next byte that is not white space.
@@ -139,6 +205,11 @@ impl<'a> Window<'a> {
     pub fn begins_with(&mut self, prefix: &str) -> Result<bool> {
         while self.text.len() - self.used < prefix.len() && self.fault.is_none() && self.grow()? {}
         Ok(self.text[self.used..].starts_with(prefix))
+    }
+
+    /// Passes so many bytes, which the caller has seen.
+    pub fn pass(&mut self, length: usize) {
+        self.used += length;
     }
 
     /// Goes back to the start of a text that has been kept.
@@ -173,8 +244,7 @@ impl<'a> Window<'a> {
                 }
                 Err(Refusal::Meaning(cause)) => return Err(self.error(cause)),
                 Err(Refusal::Syntax(error)) => {
-                    let lines = offered.split_inclusive('\n').take(error.line().saturating_sub(1));
-                    let end = lines.map(str::len).sum::<usize>() + error.column();
+                    let end = offset_after(offered, &error);
                     // A number that stops at its sign or its point is called invalid.
                     let stops_in_number =
                         end >= offered.len() && offered.ends_with(['-', '+', '.', 'e', 'E']);
@@ -184,7 +254,9 @@ impl<'a> Window<'a> {
                             message.rsplit_once(" at line ").map_or(&*message, |split| split.0);
                         let at = self.used + end.saturating_sub(1).min(offered.len());
                         let (position, found) = (self.position_of(at), self.excerpt(at));
-                        return Err(anyhow!("{position}: not JSON at `{found}`: {cause}"));
+                        return Err(
+                            NotJson(format!("{position}: not JSON at `{found}`: {cause}")).into()
+                        );
                     }
                     check_depth(offered).map_err(|cause| self.error(cause))?;
                     if rest.len() >= limit {
@@ -202,6 +274,12 @@ impl<'a> Window<'a> {
     }
 }
 
+/// How far the parser had read.
+fn offset_after(text: &str, error: &serde_json::Error) -> usize {
+    let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+    lines.map(str::len).sum::<usize>() + error.column()
+}
+
 /// The first value in `text`, and its length.
 #[inline]
 pub fn first<'a, T: Deserialize<'a>>(text: &'a str) -> Result<(T, usize), Refusal> {
@@ -215,7 +293,15 @@ pub fn first<'a, T: Deserialize<'a>>(text: &'a str) -> Result<(T, usize), Refusa
 /// The length of the first value in `text`, which may hold numbers that are not finite.
 pub fn first_length(text: &str) -> Result<usize, Refusal> {
     let length = |text: &str| first(text).map(|(IgnoredAny, length)| length);
-    length(text).or_else(|_| length(&masked(text)))
+    // Masking copies all the text, which a fault in each of many events must not cause.
+    let may_be_number = |error: &serde_json::Error| {
+        let found = text.as_bytes().get(offset_after(text, error).saturating_sub(1));
+        error.is_eof() || matches!(found, Some(b'N' | b'I'))
+    };
+    length(text).or_else(|refusal| match refusal {
+        Refusal::Syntax(error) if may_be_number(&error) => length(&masked(text)),
+        other => Err(other),
+    })
 }
 
 fn check_depth(text: &str) -> Result<()> {

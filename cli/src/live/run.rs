@@ -9,11 +9,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use crate::export::Export;
-use crate::folder::{self, Folder, Part};
+use crate::folder::{self, Folder, NOTHING_RECORDED, Part};
 use crate::output::tell;
 use crate::view;
-
-const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation. If it starts a recording itself, that must begin from `Config::from_env()`, or in Python and C be given the variable OPSCOPE_DIR as `dir`";
 
 /// Run a program with a live folder of its own, and report on all its processes however they end
 #[derive(Args)]

@@ -3,6 +3,7 @@
 mod ids;
 mod json;
 mod rewrite;
+mod sharing;
 mod survey;
 mod timeline;
 
@@ -15,7 +16,7 @@ use opscope_format::report::cautions;
 
 use crate::input::Source;
 use crate::output::{Output, tell};
-use crate::profile::{FolderAs, Profile, distinct_sources};
+use crate::profile::{FolderAs, Profile, Reading};
 use crate::{ranks, view};
 pub use ids::Ids;
 pub use json::{warning_event, write_json};
@@ -35,6 +36,8 @@ pub struct Options {
     /// Where the result goes: `.gz` compresses it, and `-` is standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -43,7 +46,9 @@ pub fn run(options: &Options) -> Result<()> {
         let advice = "`opscope export` writes .opscope, .pftrace and .parquet";
         tell("warning", &format!("the output is JSON, though its name ends in .{other}: {advice}"));
     }
-    let sources = distinct_sources(&options.files, FolderAs::TracesIfAny)?
+    let sources = options
+        .reading
+        .sources(&options.files, FolderAs::TracesIfAny)?
         .into_iter()
         .map(Source::rereadable)
         .collect::<Result<Vec<_>>>()?;

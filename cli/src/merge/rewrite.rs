@@ -49,8 +49,9 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub fn name_processes(self) -> Result<()> {
-        for (pid, name) in &self.process_names {
+    /// A process that is shared with opscope keeps the name that it has there.
+    pub fn name_processes(self, shared: Option<u32>) -> Result<()> {
+        for (pid, name) in self.process_names.iter().filter(|(pid, _)| Some(**pid) != shared) {
             let args = json!({"name": format!("{name} ({})", self.label.unwrap_or_default())});
             let event = format!(
                 "{{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":{pid},\"tid\":0,\"args\":{args}}}"

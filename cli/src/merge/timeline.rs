@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::ids::Ids;
 use super::rewrite::Rewriter;
+use super::sharing;
 use super::survey::Survey;
 use crate::chrome::{Event, write_portable};
 use crate::input::{self, Content, Visitor};
@@ -125,14 +126,35 @@ impl<'a> Timeline<'a> {
             format!(r#"{{"name":"opscope_merge","ph":"M","pid":0,"tid":0,"ts":0,"args":{head}}}"#);
         visit_portable(visit, &opening)?;
         let (mut ids, mut warnings) = (Ids::default(), Vec::new());
-        let files = self.recordings().into_iter().flat_map(|parts| parts.into_iter().enumerate());
-        for (place, index) in files.progress_with(progress::count("files", self.names.len())) {
-            ids.next_file(place > 0);
-            let label = self.surveys[index].label(self.names[index]);
-            let shift = self.placement(index).shift;
-            let mut rewriter = Rewriter::new(&mut *visit, &mut ids, shift, label.as_deref());
-            warnings.extend(self.read(index, &mut rewriter)?);
-            rewriter.name_processes()?;
+        let last_time = |index: usize| {
+            let mut survey = Survey::of_all();
+            input::read((self.open)(index).ok()?, &mut survey).ok().and(survey.last_time)
+        };
+        let (partners, bar) = (
+            sharing::partners(&self.surveys, last_time),
+            progress::count("files", self.names.len()),
+        );
+        for parts in self.recordings().into_iter().filter(|parts| partners[parts[0]].is_none()) {
+            // Another tool's trace of the same process goes on with its ids, as a later part does.
+            let guests = (0..partners.len())
+                .filter(|&it| partners[it].is_some_and(|own| parts.contains(&own)));
+            let (guests, part) = (Vec::from_iter(guests), self.surveys[parts[0]].part.as_ref());
+            let shared_pid = part.filter(|_| !guests.is_empty()).map(|part| part.pid());
+            for (place, &index) in parts.iter().chain(&guests).enumerate() {
+                ids.next_file(place > 0);
+                let shared_pid = shared_pid.map(|pid| ids.task(pid));
+                if let Some(pid) = shared_pid.filter(|_| place == 0) {
+                    visit(&format!(
+                        r#"{{"name":"opscope_shared","ph":"M","pid":{pid},"tid":0,"ts":0}}"#
+                    ))?;
+                }
+                let label = self.surveys[index].label(self.names[index]);
+                let shift = self.placement(index).shift;
+                let mut rewriter = Rewriter::new(&mut *visit, &mut ids, shift, label.as_deref());
+                warnings.extend(self.read(index, &mut rewriter)?);
+                rewriter.name_processes(shared_pid)?;
+                bar.inc(1);
+            }
         }
         Ok(warnings)
     }
@@ -158,9 +180,7 @@ struct Copier<'a> {
 }
 
 impl Visitor for Copier<'_> {
-    fn event(&mut self, event: &Event<'_>, text: &str) -> Result<()> {
-        // What a merge would refuse is refused in a copy too.
-        event.phase()?;
+    fn event(&mut self, _: &Event<'_>, text: &str) -> Result<()> {
         visit_portable(self.visit, text)
     }
 

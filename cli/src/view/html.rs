@@ -1,13 +1,16 @@
 //! The HTML report: one file, which loads nothing else.
 
-use std::io::Write;
+use std::cmp::Reverse;
+use std::io::{self, Write};
 
 use anyhow::Result;
-use opscope_format::report::{all_self_ns, cautions, labeller};
-use serde_json::json;
+use opscope_format::Report;
+use opscope_format::report::{all_calls, all_self_ns, cautions, labeller};
+use serde::Serialize;
 
+use crate::analysis::Series;
 use crate::profile::Profile;
-use crate::ranks;
+use crate::ranks::{self, Lag};
 
 const SCRIPTS: [&str; 5] = [
     include_str!("page/elements.js"),
@@ -17,28 +20,102 @@ const SCRIPTS: [&str; 5] = [
     include_str!("page/main.js"),
 ];
 
-pub fn write(out: &mut dyn Write, profile: &Profile, files: &[&str]) -> Result<()> {
-    let (label, mut report) = (labeller(&profile.report), profile.report.clone());
-    report
-        .rows
-        .iter_mut()
-        .for_each(|row| row.name = label(&row.domain, &row.name, &row.module, &row.variant));
-    report
-        .paths
-        .iter_mut()
-        .for_each(|path| path.name = label(&path.domain, &path.name, &path.module, &path.variant));
-    // Sums of work can pass 64 bits, which `json!` refuses; the page shows only their rates.
-    report.rows.iter_mut().for_each(|row| (row.flops, row.bytes) = (None, None));
-    let data = json!({
-        "files": files,
-        "cautions": cautions(&report).collect::<Vec<_>>(),
-        "all_self_ns": all_self_ns(&report),
-        "report": report,
-        "lags": ranks::lags(profile),
-        "series": profile.memory_series,
+/// The lines of one table. A browser cannot open a page with very many more.
+const MOST_LINES: usize = 50_000;
+
+/// What the page's scripts are given.
+#[derive(Serialize)]
+struct Data<'a> {
+    files: &'a [&'a str],
+    cautions: Vec<String>,
+    all_calls: f64,
+    all_self_ns: f64,
+    report: Report,
+    lags: Vec<Lag>,
+    series: &'a [Series],
+}
+
+/// With no `<` in the data, no name can end its element or open a comment.
+struct Escaping<'a>(&'a mut dyn Write);
+
+impl Write for Escaping<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for (index, part) in bytes.split(|&byte| byte == b'<').enumerate() {
+            self.0.write_all(if index > 0 { b"\\u003c" } else { b"" })?;
+            self.0.write_all(part)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Copies the greatest items, in their order. If that leaves any out, a caution says so.
+fn greatest<T: Clone>(
+    items: &[T],
+    what: &str,
+    size: fn(&T) -> u64,
+    cautions: &mut Vec<String>,
+) -> Vec<T> {
+    let mut places = Vec::from_iter(0..items.len());
+    if items.len() > MOST_LINES {
+        places.sort_by_key(|&place| Reverse(size(&items[place])));
+        places.truncate(MOST_LINES);
+        places.sort_unstable();
+        cautions.push(format!(
+            "this page has the greatest {MOST_LINES} of {} {what}: choose others with --filter, or take all as CSV",
+            items.len()
+        ));
+    }
+    places.into_iter().map(|place| items[place].clone()).collect()
+}
+
+/// The parts of a report that the page shows, under the names that it shows.
+fn shown(whole: &Report, cautions: &mut Vec<String>) -> Report {
+    let (label, mut report) = (labeller(whole), Report::default());
+    report.rows = greatest(
+        &whole.rows,
+        "operators",
+        |row| row.total_ns.max(row.gpu_ns.unwrap_or(0)),
+        cautions,
+    );
+    for row in &mut report.rows {
+        row.name = label(&row.domain, &row.name, &row.module, &row.variant);
+    }
+    report.paths = whole.paths.clone();
+    for path in &mut report.paths {
+        path.name = label(&path.domain, &path.name, &path.module, &path.variant);
+    }
+    report.counters = greatest(&whole.counters, "counters", |counter| counter.updates, cautions);
+    report.gpu = whole.gpu.clone().map(|mut gpu| {
+        gpu.kernels = greatest(&gpu.kernels, "kernels", |kernel| kernel.total_ns, cautions);
+        gpu
     });
-    // With no `<` in it, no name can end the element or open a comment.
-    let data = data.to_string().replace('<', "\\u003c");
+    (report.wall_ns, report.memory, report.open) =
+        (whole.wall_ns, whole.memory.clone(), whole.open.clone());
+    report
+}
+
+pub fn write(out: &mut dyn Write, profile: &Profile, files: &[&str]) -> Result<()> {
+    let (whole, series) = (&profile.report, &profile.memory_series);
+    let mut cautions = Vec::from_iter(cautions(whole));
+    let report = shown(whole, &mut cautions);
+    let lags = greatest(
+        &ranks::lags(profile),
+        "lines on ranks",
+        |it| it.slowest_ns - it.median_ns,
+        &mut cautions,
+    );
+    let (all_calls, all_self_ns) = (all_calls(whole) as f64, all_self_ns(whole));
+    let data = Data { files, cautions, all_calls, all_self_ns, report, lags, series };
+
+    const DATA: &str = "\0";
     let (style, script) = (include_str!("page/style.css"), SCRIPTS.join("\n"));
-    Ok(write!(out, include_str!("page/page.html"), style = style, data = data, script = script)?)
+    let page = format!(include_str!("page/page.html"), style = style, data = DATA, script = script);
+    let (before, after) = page.split_once(DATA).unwrap_or_default();
+    out.write_all(before.as_bytes())?;
+    serde_json::to_writer(Escaping(out), &data)?;
+    Ok(out.write_all(after.as_bytes())?)
 }

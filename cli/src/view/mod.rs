@@ -16,7 +16,7 @@ use opscope_format::report::{Column, Order};
 use opscope_format::report::{cautions, column_names};
 
 use crate::output::{Output, tell};
-use crate::profile::{FolderAs, Profile, distinct_sources};
+use crate::profile::{FolderAs, Profile, Reading};
 use crate::{analysis, ranks};
 
 /// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks, an HTML page or metrics
@@ -65,6 +65,11 @@ pub struct Options {
     /// Weigh folded stacks by GPU time, not host time
     #[arg(long)]
     gpu: bool,
+    /// Keep apart names of other tools that differ only by an address or a step's number
+    #[arg(long)]
+    exact_names: bool,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -95,9 +100,10 @@ pub fn run(options: &Options) -> Result<()> {
         "--gpu goes with --format folded; the other forms always show GPU time"
     );
     let (from_events, split_by) = (options.from_events, options.split_by.clone());
-    let analysis = analysis::Options { from_events, split_by };
+    let analysis =
+        analysis::Options { from_events, split_by, keeps_exact_names: options.exact_names };
     let taken_as = if analysis.needs_events() { FolderAs::Traces } else { FolderAs::Report };
-    let sources = distinct_sources(&options.files, taken_as)?;
+    let sources = options.reading.sources(&options.files, taken_as)?;
     let mut profile = Profile::load_all(&sources, &analysis)?;
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);

@@ -49,7 +49,7 @@ fn new_and_vanished_rows_are_ranked_with_the_rest() {
     );
     assert_eq!(
         column(&folder.ok("diff old new"), "Self time"),
-        ["gone", "fresh", "up", "same", "(all)"]
+        ["gone", "fresh", "up", "(all)", "(and"]
     );
 }
 
@@ -114,6 +114,8 @@ fn markdown_keeps_names_as_text() {
     let expected = "\
 ### opscope: `old (1.00 ms) → new (1.50 ms)`
 
+**warning**: `one run on each side cannot show the noise between runs: give several with --old and --new, or use --run`
+
 **passed**: `nothing grew by more than 60% and the noise floor (100 µs)`
 
 | Self time | Old | New | Change | Change % | Calls |
@@ -155,6 +157,6 @@ fn rows_without_self_time_are_judged_by_their_total() {
     assert!(out.ends_with("10%: load (+1900.0%)\n"), "{out}");
     let out = folder.run("diff old op --fail-above 10%").out;
     assert_eq!(column(&out, "Self time"), ["op", "jitter", "(all)"]);
-    assert_eq!(column(&out, "Total time (no self time)"), ["frame", "wrapper", "load"]);
+    assert_eq!(column(&out, "Total time (no self time)"), ["frame", "wrapper", "(and"]);
     assert!(out.contains("10%: op (+100.0%), "), "{out}");
 }

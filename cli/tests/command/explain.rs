@@ -184,7 +184,8 @@ fn within_gives_each_call_from_end_to_end() {
     let second =
         [("[queued behind other work]", 21 * MS / 2), ("matmul", 10 * MS), ("step", MS / 2)];
     assert_eq!(pairs(&within["calls"][1]["rows"], "ns"), second);
-    assert!(text.contains("Until their work ends"), "{text}");
+    assert!(text.contains("1. `matmul`"), "queueing behind itself is not wall time: {text}");
+    assert!(text.contains("Until its work ends"), "{text}");
 }
 
 /// Is suspended once.
@@ -453,4 +454,69 @@ fn made_up_traces_end_and_add_up() {
             "seed {seed}"
         );
     }
+}
+
+fn explain_events(events: &Value, flags: &str) -> Value {
+    let json = Folder::with(&[("t", &events.to_string())])
+        .json(format!("explain t -f json {flags}").trim());
+    assert_adds_up(&json);
+    json
+}
+
+#[test]
+fn a_timer_in_the_background_is_not_what_a_wait_was_for() {
+    let (json, _) = explained("", || {
+        profile_scope!("read_disk");
+        let _waiting = waiting();
+        on_thread("metrics", || (0..5).for_each(|_| _ = (advance(30 * MS), work("tick", MS / 5))));
+    });
+    assert_eq!(path(&json), [("read_disk", 151 * MS)]);
+}
+
+#[test]
+fn a_thread_that_sleeps_through_another_tools_trace_is_off_the_path() {
+    let events = json!([
+        event("python_function", "threading.py(359): wait", 2, (0, 101), 0),
+        event("cpu_op", "aten::mm", 1, (1, 60), 0),
+        event("cpu_op", "aten::add", 1, (61, 39), 0),
+    ]);
+    assert_eq!(path(&explain_events(&events, "")), [("aten::mm", 60_000), ("aten::add", 39_000)]);
+}
+
+#[test]
+fn a_hang_is_on_the_path() {
+    let (json, _) = explained("", || {
+        work("load", MS);
+        std::mem::forget(enter_scope!("stuck"));
+        advance(5000 * MS);
+    });
+    assert_eq!(path(&json), [("stuck", 5000 * MS), ("load", MS)]);
+    assert_says(&json["advice"], "`stuck` had not ended");
+}
+
+#[test]
+fn steps_with_numbers_are_held_against_each_other() {
+    let step =
+        |(n, ts, dur)| event("user_annotation", &format!("ProfilerStep#{n}"), 1, (ts, dur), 0);
+    let events = json!([(1, 0, 10), (2, 10, 100), (3, 110, 10)].map(step));
+    for flags in ["", "--slowest ProfilerStep --exact-names"] {
+        let slowest = &explain_events(&events, flags)["slowest"][0];
+        assert_eq!([&slowest["elapsed_ns"], &slowest["median_elapsed_ns"]], [100_000, 10_000]);
+    }
+}
+
+#[test]
+fn a_slow_disk_is_no_meeting_and_a_rank_may_lack_its_last_step() {
+    let folder = Folder::with(&[]);
+    for (file, load_ms, steps) in [("a.json", 10, 4), ("b.json", 50, 3)] {
+        let blocked =
+            |name: &str, ms: u64| drop((enter_scope!(name), drop((waiting(), advance(ms * MS)))));
+        let step = |_| _ = (blocked("load", load_ms), blocked("exchange", 51 - load_ms));
+        let (_, trace) = record_as(file, clock::config(), || (0..steps).for_each(step));
+        std::fs::write(folder.path(file), trace).unwrap();
+    }
+    let json = folder.json("explain a.json b.json -f json");
+    assert_eq!(pairs(&json["ranks"], "wait_ns"), [("exchange", 120 * MS)]);
+    assert_eq!([&json["ranks"][0]["last"], &json["ranks"][0]["slow_in"]], ["b.json", "load"]);
+    assert_says(&json["advice"], "Their first 3 were paired");
 }

@@ -132,8 +132,14 @@ fn damage_gives_a_sound_report_or_an_error() {
         if merge_traces(&mut merged, &[&bytes]).is_ok() {
             serde_json::from_slice::<serde::de::IgnoredAny>(&merged).unwrap();
         }
+        let strictly = opscope_cli::check_strictly(&bytes[..]);
+        if let Err(error) = &strictly {
+            assert!(format!("{error:#}").starts_with("line "), "seed {seed}: {error:#}");
+            refused += 1;
+        }
         match Profile::read(&bytes[..]) {
             Ok(Profile { report, .. }) => {
+                assert!(strictly.is_ok() || !report.warnings.is_empty(), "seed {seed}");
                 assert!(report.rows.iter().all(|row| row.self_ns <= row.total_ns), "seed {seed}");
                 assert_eq!(
                     tree_self_ns(&report),
@@ -143,7 +149,6 @@ fn damage_gives_a_sound_report_or_an_error() {
             }
             Err(error) => {
                 assert!(format!("{error:#}").starts_with("line "), "seed {seed}: {error:#}");
-                refused += 1;
             }
         }
     }

@@ -86,7 +86,7 @@ fn no_output_overwrites_an_input() {
 fn a_failure_leaves_the_earlier_output() {
     let bad = r#"[{"ph": "M", "name": "opscope"}, {"ph": "X", "ts": "soon"}]"#;
     let folder = Folder::with(&[("bad.json", bad), ("out.json", "earlier")]);
-    folder.refuses("merge bad.json -o out.json", "bad.json: line 1, column 34");
+    folder.refuses("merge bad.json --strict -o out.json", "bad.json: line 1, column 34");
     assert_eq!(
         (&*folder.text("out.json"), fs::read_dir(folder.path("")).unwrap().count()),
         ("earlier", 2)

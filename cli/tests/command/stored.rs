@@ -74,11 +74,12 @@ fn gpu_records_that_a_trace_says_it_lacks_are_a_warning() {
 #[test]
 fn a_report_and_its_trace_have_the_same_rows_in_a_diff() {
     let folder = Folder::with(&[("report", REPORT), ("trace", TRACE)]);
-    for line in ["report trace", "trace report", "report trace --by total"] {
+    // `fetch` has a latency, and by self time `step` has a time from end to end as well.
+    for (line, more) in [("report trace", 2), ("trace report", 2), ("report trace --by total", 1)] {
         let diff = folder.json(&format!("diff {line} -f json"));
         let sections = diff["sections"].as_array().unwrap().iter();
         let rows = Vec::from_iter(sections.flat_map(|section| section["rows"].as_array().unwrap()));
-        assert_eq!(rows.len(), 12 + 4 + 1, "host, GPU and memory: {diff}");
+        assert_eq!(rows.len(), 12 + 4 + 1 + more, "host, GPU and memory: {diff}");
         assert!(rows.iter().all(|row| row["old"] == row["new"]), "{diff}");
     }
 }

@@ -103,9 +103,11 @@ pub fn record_as(name: &str, config: Config, work: impl FnOnce()) -> (Report, Ve
     (profiler.finish().unwrap(), std::fs::read(bench.path(name)).unwrap())
 }
 
+/// The error under `--strict`.
 #[track_caller]
 pub fn refusal(bytes: impl AsRef<[u8]>) -> String {
-    format!("{:#}", Profile::read(bytes.as_ref()).err().expect("an error"))
+    let error = opscope_cli::check_strictly(bytes.as_ref()).err();
+    format!("{:#}", error.or_else(|| Profile::read(bytes.as_ref()).err()).expect("an error"))
 }
 
 pub fn span(name: &str, ts: u64, dur: u64) -> Value {

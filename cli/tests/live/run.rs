@@ -1,4 +1,4 @@
-//! `opscope run`.
+//! `opscope run`, and `opscope diff --run`.
 
 use opscope_tests::Trace;
 
@@ -63,4 +63,41 @@ fn a_signal_that_is_ignored_stays_so_for_the_program() {
         .current_dir(folder.path(""))
         .output();
     assert_eq!(ran.unwrap().stdout, b"alive\n");
+}
+
+/// Runs `diff --run` on two subjects, each of which obeys one line.
+fn diff(folder: &Folder, lines: [&str; 2], options: &str) -> (Option<i32>, String) {
+    let subject = format!("{} {}", std::env::current_exe().unwrap().display(), SUBJECT.join(" "));
+    let commands = lines.map(|line| format!("echo ran >> runs; echo '{line}' | {subject}"));
+    let mut command = folder.command(&format!("diff {options} --run"));
+    let ran = command.args(commands).env("SUBJECT", "1").env("OPSCOPE_GPU", "0").output().unwrap();
+    (ran.status.code(), String::from_utf8([ran.stdout, ran.stderr].concat()).unwrap())
+}
+
+#[test]
+fn diff_runs_both_commands_until_the_answer_is_clear_or_a_limit_is_reached() {
+    let runs = |folder: &Folder| folder.text("runs").lines().count();
+    let folder = Folder::empty();
+    let (status, out) = diff(&folder, ["ops 1", "ops 100000"], "--fail-above 10%");
+    assert!(status == Some(1) && out.contains("10%: op (+"), "{out}");
+    assert!([10, 20, 40].contains(&runs(&folder)), "it stops only at a look");
+
+    for (limit, expected) in [("--max-runs 3", 6), ("--max-time 1ns", 4)] {
+        let folder = Folder::empty();
+        let (status, out) = diff(&folder, ["ops 7", "ops 7"], &format!("-f json {limit}"));
+        let json: serde_json::Value = serde_json::from_str(&out).unwrap();
+        assert_eq!((status, runs(&folder)), (Some(0), expected));
+        assert_eq!(json["runs"], serde_json::json!([expected / 2, expected / 2]));
+    }
+}
+
+#[test]
+fn diff_names_a_command_that_fails_or_records_nothing() {
+    let folder = Folder::with(&[("fails", "echo no GPU >&2; exit 3")]);
+    for (command, expected) in [("sh fails", "3, and said: no GPU"), ("true", "opscope/enable")] {
+        let ran = folder.command("diff --run").args([command, "true"]).output().unwrap();
+        let said = String::from_utf8(ran.stderr).unwrap();
+        assert_eq!(ran.status.code(), Some(2));
+        assert!(said.contains("run 1 of the old command") && said.contains(expected), "{said}");
+    }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use super::model::LeftOut;
 use super::{Latency, Memory, Report, Row};
 use crate::names::IdMap;
 
@@ -42,7 +43,25 @@ pub fn retain_rows(report: &mut Report, mut keep: impl FnMut(&Row) -> bool) {
     if report.rows.iter().any(|row| row.variant.is_some()) {
         report.view.whole_tree.get_or_insert_with(|| report.paths.clone());
     }
-    report.view.hidden.extend(report.rows.extract_if(.., |row| !keep(row)));
+    for row in report.rows.extract_if(.., |row| !keep(row)) {
+        report.left_out.add(LeftOut { rows: 1, count: row.count, self_ns: row.self_ns });
+        report.view.hidden.push(row);
+    }
+}
+
+/// How many rows [`retain_rows`] has hidden, in this report or before it was stored.
+pub fn rows_left_out(report: &Report) -> u64 {
+    report.left_out.rows
+}
+
+/// The time by which a row's few longest calls stand out from the rest.
+pub fn stray_ns(row: &Row) -> u64 {
+    row.histogram.stray_ns(row.max_ns)
+}
+
+/// The same for futures from start to end.
+pub fn stray_latency_ns(latency: &Latency) -> u64 {
+    latency.histogram.stray_ns(latency.max_ns)
 }
 
 /// The time of all of a row's calls, recursive ones included.
@@ -100,6 +119,16 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
     report.lost.events = periodic.lost.events.max(exact.lost.events);
+    // A black box has a future's poll and not its arguments. A poll that is older than the periodic
+    // report is of the future that this found on its thread.
+    let since_ns = exact.wall_ns.saturating_sub(periodic.wall_ns);
+    for scope in report.open.iter_mut().filter(|it| it.args.is_none() && it.age_ns > since_ns) {
+        let mut same = periodic
+            .open
+            .iter()
+            .filter(|it| (it.thread_id, &it.name) == (scope.thread_id, &scope.name));
+        scope.args = same.next().filter(|_| same.next().is_none()).and_then(|it| it.args.clone());
+    }
     // These may have ended since, so they keep the ages that they are known to have reached.
     super::open::extend(&mut report.open, &periodic.open, |scope| scope.thread.is_none());
     let rows = exact.rows.iter().map(|row| &row.name);

@@ -40,6 +40,27 @@ impl Histogram {
         Some(buckets::middle::<BITS>(bucket))
     }
 
+    /// The time of the longest tenth of the calls, beyond that of the longest other call. With under
+    /// five calls there is none: nothing says which are the usual ones.
+    pub(super) fn stray_ns(&self, max_ns: u64) -> u64 {
+        let calls = self.0.values().copied().fold(0, u64::saturating_add);
+        let (mut left, mut strays, mut ns) = (calls.saturating_add(5) / 10, 0u128, 0u128);
+        for (index, (&bucket, &calls)) in self.0.iter().rev().enumerate() {
+            // A bucket's middle would leave a little of one very long call unexplained.
+            let each = u128::from(if index == 0 && calls == 1 {
+                max_ns
+            } else {
+                buckets::middle::<BITS>(bucket)
+            });
+            if calls > left {
+                return ns.saturating_sub(strays * each).try_into().unwrap_or(u64::MAX);
+            }
+            (left, strays, ns) =
+                (left - calls, strays + u128::from(calls), ns + u128::from(calls) * each);
+        }
+        0
+    }
+
     /// The calls that took at most `ns`, going by their buckets' middles.
     pub(super) fn calls_within(&self, ns: u64) -> u64 {
         let within =

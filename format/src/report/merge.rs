@@ -48,6 +48,7 @@ impl Report {
             (&mut self.lost.gpu_records, other.lost.gpu_records),
             (&mut self.lost.invalid_gpu_records, other.lost.invalid_gpu_records),
         ]);
+        self.left_out.add(other.left_out);
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
     }
 

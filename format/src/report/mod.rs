@@ -32,7 +32,7 @@ pub(crate) use merge::merge_by_key;
 pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, UnreachedSite};
 pub use row::{QueueWaits, Row};
 pub use sort::{Column, Order, column_names};
-pub use table::all_self_ns;
+pub use table::{all_calls, all_self_ns};
 
 pub use crate::metric::RowMetric;
 pub use crate::number::Number;

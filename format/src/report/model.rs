@@ -57,8 +57,30 @@ pub struct Report {
     /// Anything else that makes the figures incomplete.
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "LeftOut::is_nothing")]
+    pub(crate) left_out: LeftOut,
     #[serde(skip)]
     pub(crate) view: View,
+}
+
+/// The sums of the rows that the command's `--top` and `--filter` have left out. They still count in
+/// the number of calls, and in the shares of self time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    pub(super) rows: u64,
+    pub(super) count: u64,
+    pub(super) self_ns: u64,
+}
+
+impl LeftOut {
+    fn is_nothing(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        let Self { rows, count, self_ns } = self;
+        super::merge::add([(rows, other.rows), (count, other.count), (self_ns, other.self_ns)]);
+    }
 }
 
 /// How a report is being shown. It is not stored, and two reports are equal whatever theirs are.
@@ -226,6 +248,7 @@ impl Default for Report {
             unreached: Vec::new(),
             lost: Lost::default(),
             warnings: Vec::new(),
+            left_out: LeftOut::default(),
             view: View::default(),
         }
     }

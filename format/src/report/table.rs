@@ -68,14 +68,18 @@ fn each(ns: Option<u64>, calls: u64) -> String {
 
 /// What shares of self time are shares of. Never zero.
 pub fn all_self_ns(report: &Report) -> f64 {
-    let rows = report.rows.iter().chain(&report.view.hidden);
-    rows.map(|row| row.self_ns as f64).sum::<f64>().max(1.0)
+    let times = report.rows.iter().map(|row| row.self_ns).chain([report.left_out.self_ns]);
+    times.map(|ns| ns as f64).sum::<f64>().max(1.0)
+}
+
+/// The calls of the whole run, whichever rows are shown.
+pub fn all_calls(report: &Report) -> u128 {
+    report.rows.iter().map(|row| row.count).chain([report.left_out.count]).map(u128::from).sum()
 }
 
 impl Report {
     pub(super) fn write_heading(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
-        let rows = self.rows.iter().chain(&self.view.hidden);
-        let calls: u128 = rows.map(|row| u128::from(row.count)).sum();
+        let calls = all_calls(self);
         let plural = if calls == 1 { "" } else { "s" };
         grid::write_wrapped(
             f,

@@ -51,12 +51,14 @@ impl Recorder {
     pub(super) fn end_bound_work(&mut self, work: &BoundWork) {
         let BoundWork { path, origin, depth, .. } = *work;
         let duration = self.clock().now().saturating_sub(origin.began);
-        if !work.is_counted_outside && path != PathId::ROOT {
-            if !self.statistics.has_path(path) && may_allocate() {
+        if !work.is_counted_outside {
+            let own = duration.saturating_sub(self.stack.covered().wrapping_sub(work.covered));
+            // A wait that it ran in was no wait for that long.
+            self.stack.cover(own);
+            if path != PathId::ROOT && !self.statistics.has_path(path) && may_allocate() {
                 self.node(path);
             }
-            let inside = self.stack.covered().wrapping_sub(work.covered);
-            self.statistics.add_bound_time(path, duration.saturating_sub(inside));
+            self.statistics.add_bound_time(path, own);
         }
         if self.follow_beginning_of_trace() && duration >= self.statistics.min_ticks().get() {
             let depth = if depth > limits::PLAIN_DEPTH { depth as u32 } else { 0 };

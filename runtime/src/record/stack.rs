@@ -262,6 +262,11 @@ impl Stack {
         self.covered
     }
 
+    /// Adds the ticks of work that was no frame's.
+    pub(super) fn cover(&mut self, own: u64) {
+        self.covered = self.covered.wrapping_add(own);
+    }
+
     /// Changes whenever a frame is pushed.
     #[inline]
     pub(super) fn last_token(&self) -> u64 {

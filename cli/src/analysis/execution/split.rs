@@ -1,7 +1,6 @@
 //! Tells the processes of a trace apart, once every event is in.
 
 use std::collections::BTreeMap;
-use std::mem::take;
 
 use anyhow::Result;
 
@@ -11,8 +10,9 @@ use crate::analysis::{Collector, Options};
 
 impl Collector {
     /// A collector that keeps every span, for [`Self::into_executions`].
-    pub fn for_executions(takes_native_as_json: bool) -> Self {
-        let mut collector = Self::new(&Options { from_events: true, ..Options::default() });
+    pub fn for_executions(takes_native_as_json: bool, keeps_exact_names: bool) -> Self {
+        let mut collector =
+            Self::new(&Options { from_events: true, keeps_exact_names, ..Options::default() });
         collector.guess.keep_gpu_work();
         collector.execution = Some(Builder::default());
         collector.takes_native_as_json = takes_native_as_json;
@@ -27,7 +27,7 @@ impl Collector {
         let mut builder = self.execution.take().unwrap_or_default();
         let (_, last) = self.extent(|_| true).unwrap_or_default();
         let process_of = |thread: u32| self.threads[thread as usize].process;
-        let gaps = take(&mut self.guess).into_execution(&mut builder, last, process_of)?;
+        let gaps = self.guess.fill_execution(&mut builder, last, process_of)?;
         warnings.extend(self.warnings_on_events(gaps, |_| true));
         let counted = self.replays.iter().filter_map(|replay| replay.calls_in_stored_report());
         let (found, counted) = (builder.own.ended_calls, counted.fold(0, u64::saturating_add));

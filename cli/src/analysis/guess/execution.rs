@@ -11,8 +11,8 @@ use crate::analysis::execution::{Builder, Label, NONE, Operator, Origin, Role, S
 
 impl Guess {
     /// `last` is the latest time in the trace, and `process_of` goes by thread.
-    pub(in crate::analysis) fn into_execution(
-        mut self,
+    pub(in crate::analysis) fn fill_execution(
+        &mut self,
         builder: &mut Builder,
         last: i64,
         process_of: impl Fn(u32) -> u32,

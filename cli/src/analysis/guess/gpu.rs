@@ -1,34 +1,37 @@
-//! PyTorch's work on GPUs, and the operators that launched it.
+//! Other tools' work on GPUs, and the operators that launched it.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use foldhash::HashMap;
 use opscope_format::names::{Catalog, Name, Path};
-use opscope_format::report;
+use opscope_format::report::{self, Row};
 use opscope_format::totals::{BusyTime, GpuTotals};
 
 use super::Site;
-use super::span::Rows;
+use super::span::{Kind, Rows, Span};
+use super::tools::{self, Process};
 use super::tree::{ROOT, Tree};
 use crate::analysis::add;
 use crate::analysis::calls::{CallKind, CallTable, NONE};
 use crate::analysis::names::Names;
-use crate::chrome::{Event, for_each_member, whole};
+use crate::chrome::{Event, Json, for_each_member, text, whole};
 
 /// PyTorch's ids for a call into CUDA and for an operator. Zero stands for none.
 type Links = [u64; 2];
 
 /// What a piece of work says of itself.
 #[derive(Clone, Copy, Default)]
-struct WorkArgs {
+struct WorkArgs<'a> {
     device: u64,
     stream: Option<u64>,
     bytes: u64,
     links: Links,
+    launcher: Option<Json<'a>>,
 }
 
-impl WorkArgs {
-    fn of(event: &Event<'_>) -> Self {
+impl<'a> WorkArgs<'a> {
+    fn of(event: &Event<'a>) -> Self {
         let mut args = Self::default();
         for_each_member(event.args, |key, value| match key {
             "device" => args.device = whole(value).unwrap_or(0),
@@ -36,6 +39,7 @@ impl WorkArgs {
             "bytes" => args.bytes = whole(value).unwrap_or(0),
             "correlation" => args.links[0] = whole(value).unwrap_or(0),
             "External id" | "external id" => args.links[1] = whole(value).unwrap_or(0),
+            tools::LAUNCHER_NAME => args.launcher = Some(value),
             _ => {}
         });
         args
@@ -48,13 +52,24 @@ pub struct Gpu {
     /// The domain and the name of each.
     kernels: Vec<(&'static str, String)>,
     totals: GpuTotals,
-    /// The starts and ends of work, by device and process.
-    runs: BTreeMap<(u64, u32), Vec<(u64, u64)>>,
+    /// The starts and ends of work, by device, process and stream.
+    runs: BTreeMap<(u64, u32, Option<u64>), Vec<(u64, u64)>>,
+    /// Work that gives only its launcher's name, and the number of the span that was found for each.
+    by_name: Vec<ByName>,
+    found_by_name: HashMap<u32, u32>,
     /// Each piece of work with its time and its number, and for each kind of link the spans' numbers.
     linked: Vec<(Links, u64, u32)>,
     callers: [Vec<(u64, u32)>; 2],
     /// Present if each piece of work is wanted, in place of the sums.
     pub kept: Option<Vec<Kept>>,
+}
+
+struct ByName {
+    name: Box<str>,
+    start: i64,
+    site: Site,
+    /// The row of an operator that the trace may show only by this work.
+    row: Option<u32>,
 }
 
 /// One piece of work.
@@ -82,45 +97,126 @@ impl Catalog for Guessed<'_> {
 }
 
 impl Gpu {
-    /// Gives false for a span on the host. The capitals are those of PyTorch before 1.13.
+    /// Gives false for a span on the host.
     #[inline]
     pub fn work(
         &mut self,
         event: &Event<'_>,
         (category, name): (&str, &str),
         site: Site,
-        (start, end): (i64, i64),
+        times: (i64, i64),
     ) -> Result<bool> {
-        let domain = match category {
-            "kernel" | "Kernel" => "gpu_kernel",
-            "gpu_memcpy" | "Memcpy" => "gpu_copy",
-            "gpu_memset" | "Memset" => "gpu_memset",
-            _ => return Ok(false),
-        };
-        let (args, ns) = (WorkArgs::of(event), end.abs_diff(start));
+        let Some(domain) = tools::gpu_domain(category) else { return Ok(false) };
+        let args = WorkArgs::of(event);
         if args.links == [0, 0] && args.stream.is_none() {
             return Ok(false);
         }
+        if args.launcher.is_some() {
+            self.by_name.push(ByName {
+                name: text(args.launcher)?.into(),
+                start: times.0,
+                site,
+                row: None,
+            });
+        }
+        self.add(args, (domain, name), site, times).map(|()| true)
+    }
+
+    /// Takes a span of one of TensorFlow's GPU processes. It has the name of its operator, whose row is `row`.
+    pub fn on_stream(
+        &mut self,
+        process: &Process,
+        (name, row): (&str, u32),
+        site: Site,
+        times: (i64, i64),
+    ) -> Result<()> {
+        let (device, stream, domain) = match *process {
+            Process::Stream { device, stream, domain } => {
+                (device, Some(stream).filter(|_| domain == "gpu_kernel"), domain)
+            }
+            Process::AllStreams { device } => (device, None, "gpu_kernel"),
+            Process::Named(_) => return Ok(()),
+        };
+        let row = Some(row).filter(|_| domain == "gpu_kernel");
+        self.by_name.push(ByName { name: name.into(), start: times.0, site, row });
+        // Its streams are processes of their own, and are all one device's.
+        self.add(
+            WorkArgs { device, stream, ..WorkArgs::default() },
+            (domain, name),
+            Site { process: NONE, ..site },
+            times,
+        )
+    }
+
+    /// Gives work that names its launcher to the last span of that name to begin before it, or else
+    /// the first. An operator with no span on the host gets a call of no length for each piece of work.
+    pub fn find_launchers(&mut self, spans: &mut Vec<Span>, rows: &[Row]) {
+        let mut starts: HashMap<&str, Vec<(i64, u32)>> =
+            self.by_name.iter().map(|it| (&*it.name, Vec::new())).collect();
+        for span in spans.iter().filter(|span| !self.by_name.is_empty() && span.kind == Kind::Call)
+        {
+            starts
+                .get_mut(&*rows[span.row as usize].name)
+                .into_iter()
+                .for_each(|it| it.push((span.start, span.number)));
+        }
+        starts.values_mut().for_each(|starts| starts.sort_unstable());
+        for ByName { name, start, site, row } in &self.by_name {
+            let starts = &starts[&**name];
+            let launcher =
+                starts.get(starts.partition_point(|it| it.0 <= *start).saturating_sub(1));
+            if let Some(row) = row.filter(|_| launcher.is_none()) {
+                spans.push(Span::new(Kind::Call, row, site.track, (*start, *start), site.number));
+            }
+            let number = launcher.map(|it| it.1).or(row.map(|_| site.number));
+            self.found_by_name.extend(number.map(|number| (site.number, number)));
+        }
+    }
+
+    /// The pieces of work that end after later work on their stream has. With a programmatic launch a
+    /// kernel begins before the last has ended, but cannot end before it.
+    pub fn overruns(&mut self) -> u64 {
+        const ROUNDING_NS: u64 = 2000;
+        let mut count = 0;
+        for runs in self.runs.iter_mut().filter(|(key, _)| key.2.is_some()).map(|(_, runs)| runs) {
+            runs.sort_unstable();
+            let outlasts = |pair: &&[(u64, u64)]| {
+                pair[0].0 < pair[1].0 && pair[0].1 > pair[1].1.saturating_add(ROUNDING_NS)
+            };
+            count += runs.windows(2).filter(outlasts).count() as u64;
+        }
+        count
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        args: WorkArgs<'_>,
+        (domain, name): (&'static str, &str),
+        site: Site,
+        (start, end): (i64, i64),
+    ) -> Result<()> {
+        let times = (start.abs_diff(i64::MIN), end.abs_diff(i64::MIN));
+        self.runs.entry((args.device, site.process, args.stream)).or_default().push(times);
+        let ns = end.abs_diff(start);
         let id = self.kernel_ids.id(domain, name)?;
         self.kernels.extend((id as usize == self.kernels.len()).then(|| (domain, name.to_owned())));
         if let Some(kept) = &mut self.kept {
             let (WorkArgs { device, links, .. }, stream) = (args, args.stream.unwrap_or(0));
             kept.push(Kept { kernel: id, site, device, stream, times: (start, end), links });
-            return Ok(true);
+            return Ok(());
         }
         self.totals.add_run(id, ns, args.bytes);
-        let times = (start.abs_diff(i64::MIN), end.abs_diff(i64::MIN));
-        self.runs.entry((args.device, site.process)).or_default().push(times);
         self.linked.push((args.links, ns, site.number));
-        Ok(true)
+        Ok(())
     }
 
     /// Notes a span that work may refer to, and says whether it is a call into CUDA.
     #[inline]
     pub fn caller(&mut self, event: &Event<'_>, category: &str, number: u32) -> bool {
         let link = match category {
-            _ if super::tools::is_driver_call(category) => 0,
-            "cpu_op" | "user_annotation" | "Operator" => 1,
+            _ if tools::is_driver_call(category) => 0,
+            _ if tools::is_operator(category) => 1,
             _ => return false,
         };
         let id = WorkArgs::of(event).links[link];
@@ -129,10 +225,11 @@ impl Gpu {
     }
 
     /// The number of the span that launched some work. The callers have been sorted.
-    fn caller_of(&self, links: Links) -> Option<u32> {
-        self.callers.iter().zip(links).find_map(|(callers, link)| {
+    fn caller_of(&self, links: Links, work: u32) -> Option<u32> {
+        let linked = self.callers.iter().zip(links).find_map(|(callers, link)| {
             Some(callers[callers.binary_search_by_key(&link, |&(id, _)| id).ok()?].1)
-        })
+        });
+        linked.or_else(|| self.found_by_name.get(&work).copied())
     }
 
     /// Each piece of work that was kept, with its domain, its name and the number of its launch.
@@ -140,7 +237,7 @@ impl Gpu {
         self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
         self.kept.iter().flatten().map(|work| {
             let (domain, name) = &self.kernels[work.kernel as usize];
-            (work, *domain, &**name, self.caller_of(work.links))
+            (work, *domain, &**name, self.caller_of(work.links, work.site.number))
         })
     }
 
@@ -156,16 +253,24 @@ impl Gpu {
     ) -> Option<report::Gpu> {
         self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
         for &(links, ns, number) in &self.linked {
-            let caller = self.caller_of(links);
+            let caller = self.caller_of(links, number);
             let owner = caller.map_or(ROOT, |number| span_paths[number as usize]);
             self.totals.charge(owner, ns);
             if let Some(call) = calls.as_mut().map(|calls| calls.add(number, CallKind::Gpu, ns)) {
-                (call.path, call.parent, call.self_ns) =
-                    (Tree::table_index(owner), caller.unwrap_or(NONE), ns);
+                (call.path, call.parent, call.self_ns) = (
+                    Tree::table_index(owner),
+                    caller.filter(|&it| it != number).unwrap_or(NONE),
+                    ns,
+                );
             }
         }
         let mut watched: BTreeMap<u64, u64> = BTreeMap::new();
-        for ((device, process), runs) in self.runs {
+        let mut by_device = BTreeMap::<_, Vec<_>>::new();
+        for ((device, process, _), runs) in self.runs {
+            let all = by_device.entry((device, process)).or_default();
+            if all.is_empty() { *all = runs } else { all.extend(runs) }
+        }
+        for ((device, process), runs) in by_device {
             add(self.totals.busy_ns.entry(device).or_default(), busy_ns(runs));
             add(watched.entry(device).or_default(), watched_ns(process));
         }

@@ -13,12 +13,14 @@ mod sweep;
 pub mod tools;
 mod tree;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::mem::take;
 
 use anyhow::Result;
 use foldhash::quality::FixedState;
+use foldhash::{HashMap, HashSet};
 use opscope_format::limits::{PATH_DEPTH, PATHS};
 use opscope_format::names::OWN_DOMAIN;
 use opscope_format::report::{Column, OpenScope, Order, Report, editing};
@@ -55,6 +57,10 @@ pub struct Guess {
     pushes: Vec<Push>,
     halves: Halves,
     gpu: Gpu,
+    processes: HashMap<u32, tools::Process>,
+    /// The rows of ranges, which have no self time.
+    ranges: HashSet<u32>,
+    pub keeps_exact_names: bool,
     /// One more than the greatest number of an event that it has kept.
     numbers: usize,
 }
@@ -65,11 +71,12 @@ pub struct Guessed {
     pub gaps: Gaps,
 }
 
-/// Events that make no whole span.
+/// Events that make no whole span, or one that cannot be right.
 #[derive(Clone, Copy)]
 pub struct Gaps {
     pub unended: u64,
     pub stray_ends: u64,
+    pub overruns: u64,
 }
 
 impl Guess {
@@ -100,6 +107,27 @@ impl Guess {
         Ok(Some(times))
     }
 
+    pub fn name_process(&mut self, process: u32, name: &str) {
+        self.processes.insert(process, tools::Process::of(name));
+    }
+
+    pub fn process_name(&self, process: u32) -> Option<&str> {
+        if let tools::Process::Named(name) = self.processes.get(&process)? {
+            Some(name)
+        } else {
+            None
+        }
+    }
+
+    #[inline]
+    fn name<'a>(&self, event: &Event<'a>, site: Site) -> Result<Cow<'a, str>> {
+        Ok(match text(event.name)? {
+            exact if self.keeps_exact_names || site.is_own => exact,
+            Cow::Borrowed(name) => tools::grouped_name(name),
+            Cow::Owned(name) => tools::grouped_name(&name).into_owned().into(),
+        })
+    }
+
     /// The row of an event that begins a span.
     #[inline]
     fn row(&mut self, event: &Event<'_>, site: Site, split: &mut Splitter) -> Result<u32> {
@@ -111,7 +139,7 @@ impl Guess {
         });
         let added = added.flatten();
         let variant = added.as_deref().or(recorded.as_deref());
-        self.rows.split_id(&text(event.cat)?, &text(event.name)?, variant)
+        self.rows.split_id(&text(event.cat)?, &self.name(event, site)?, variant)
     }
 
     #[inline]
@@ -123,6 +151,12 @@ impl Guess {
     ) -> Result<(i64, i64)> {
         let (category, (start, end)) = (text(event.cat)?, event.interval()?);
         let times = (start, end.unwrap_or(start));
+        let name = text(event.name)?;
+        if (!site.is_own || category == OWN_DOMAIN)
+            && tools::repeats_others(event, &category, &name)
+        {
+            return Ok(times);
+        }
         if site.is_own && end.is_some() {
             let span = Span::new(
                 Kind::Call,
@@ -134,9 +168,24 @@ impl Guess {
             self.older_span(span, &super::own_json::details(event, 0), false);
             return Ok(times);
         }
-        let name = text(event.name)?;
-        let is_echo = tools::repeats_others(&category, &name);
-        if is_echo || (end.is_some() && self.gpu.work(event, (&category, &name), site, times)?) {
+        if end.is_some() && self.gpu.work(event, (&category, &name), site, times)? {
+            return Ok(times);
+        }
+        if category == "Op"
+            && let Some(process) = self
+                .processes
+                .get(&site.process)
+                .filter(|it| !matches!(it, tools::Process::Named(_)))
+                .cloned()
+        {
+            // The process for all streams is used only where a file has no other.
+            let has_streams = |all: u64| {
+                self.processes.values().any(|it| matches!(*it, tools::Process::Stream { device, domain: "gpu_kernel", .. } if device == all))
+            };
+            if !matches!(process, tools::Process::AllStreams { device } if has_streams(device)) {
+                let row = self.row(event, site, split)?;
+                self.gpu.on_stream(&process, (&name, row), site, times)?;
+            }
             return Ok(times);
         }
         let is_launch = self.gpu.caller(event, &category, site.number);
@@ -174,9 +223,17 @@ impl Guess {
         }
         let time = event.time()?;
         let row = match is_end {
-            true => self.rows.id(&text(event.cat)?, &text(event.name)?)?,
+            true => self.rows.id(&text(event.cat)?, &self.name(event, site)?)?,
             false => self.row(event, site, split)?,
         };
+        if tools::begins_range(
+            phase,
+            &text(event.cat)?,
+            may_be_twin,
+            self.processes.get(&site.process),
+        ) {
+            self.ranges.insert(row);
+        }
         let mark = Mark::new(key, time, site.number, row, is_end, may_be_twin);
         self.marks[usize::from(is_async)].push(mark);
         Ok((time, time))
@@ -197,9 +254,15 @@ impl Guess {
             stray_ends += pairs::join(marks, is_async, &self.rows.all, &mut self.spans)?;
         }
         pairs::drop_twins(&mut self.spans);
+        let ranges = self
+            .spans
+            .iter_mut()
+            .filter(|it| it.kind == Kind::Call && self.ranges.contains(&it.row));
+        ranges.for_each(|span| span.kind = Kind::Task);
+        self.gpu.find_launchers(&mut self.spans, &self.rows.all);
         let is_unended = |span: &&Span| span.kind == Kind::Unfinished && span.end == i64::MAX;
         let unended = self.spans.iter().filter(is_unended).count() as u64;
-        Ok(Gaps { unended, stray_ends })
+        Ok(Gaps { unended, stray_ends, overruns: self.gpu.overruns() })
     }
 
     /// `last` is the latest time in the trace, and `watched_ns` goes by process.

@@ -1,20 +1,163 @@
 //! What other tools' events mean. Every rule that goes by a tool's own words is here.
 
+use std::borrow::Cow;
+
 use crate::analysis::execution::Role;
+use crate::chrome::{Event, Json, Phase, scaled};
 
 /// The category of the track that `opscope export --critical-path` adds.
 pub const CRITICAL_PATH: &str = "opscope_critical_path";
 
 /// Whether a span only repeats or sums others, and so is not work.
 #[inline]
-pub fn repeats_others(category: &str, name: &str) -> bool {
+pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
+    let pid = || event.pid.map_or("", Json::get).trim_matches('"');
     match category {
-        // Kineto: the whole profile; an annotation's shadow on the GPU; the device's record of a
-        // synchronising call; and CUPTI's own overhead, which lies inside the host's calls.
-        "Trace" => name.starts_with("PyTorch Profiler"),
-        "gpu_user_annotation" | "cuda_sync" | "overhead" | CRITICAL_PATH => true,
+        // Kineto's `output_json.cpp` puts each profiler's own span in a process of this name. A merge
+        // gives that process a number, so its argument tells too.
+        "Trace" => {
+            pid() == "Spans"
+                || event.arg("Op count").is_some()
+                || name.starts_with("PyTorch Profiler")
+                || name.starts_with("__cupti_profiler__")
+        }
+        // An annotation's shadow on the GPU, and the device's record of a synchronising call.
+        "gpu_user_annotation" | "cuda_sync" | CRITICAL_PATH => true,
+        // CUPTI's own overhead lies inside the host's calls. It is on no thread.
+        "overhead" => pid() == "-1" || event.tid.is_some_and(|tid| tid.get() == "0"),
+        // A call of a closure from `bind_each`, where a thread is shared with another tool.
+        "opscope" => name == "bound work",
+        // LLVM's `TimeProfiler.cpp` ends a trace with each name's sum, on a made-up thread.
+        _ => name.starts_with("Total ") && event.arg("avg ms").is_some(),
+    }
+}
+
+/// A name without the parts that differ from run to run: an object's address, and a step's number.
+#[inline]
+pub fn grouped_name(name: &str) -> Cow<'_, str> {
+    const LEAST_DIGITS: usize = 6;
+    let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
+    if stem.len() < name.len()
+        && let Some(word) = stem.strip_suffix(['#', ' '])
+        && ["step", "iteration", "iter"].iter().any(|it| word.to_ascii_lowercase().ends_with(it))
+    {
+        return format!("{stem}*").into();
+    }
+    if !name.contains("0x") {
+        return name.into();
+    }
+    let mut parts = name.split("0x");
+    let mut grouped = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|it: char| it.is_ascii_hexdigit());
+        // A shape such as `1280x100000` is no address.
+        let is_address = part.len() - rest.len() >= LEAST_DIGITS
+            && !grouped.ends_with(|it: char| it.is_ascii_alphanumeric());
+        grouped.extend(if is_address { ["0x", "*", rest] } else { ["0x", "", part] });
+    }
+    grouped.into()
+}
+
+/// The wall clock at the zero of a file's times, if this key beside its events gives that: PyTorch's, or viztracer's.
+pub fn anchor_unix_ns(key: &str, value: &str) -> Option<i64> {
+    const KEY: &str = "baseTimeNanoseconds";
+    match key {
+        KEY => scaled(value.trim_matches('"'), 0),
+        "viztracer_metadata" => {
+            serde_json::from_str::<serde_json::Value>(value).ok()?[KEY].as_i64()
+        }
+        _ => None,
+    }
+}
+
+/// The name of a device, from its number in PyTorch's `DeviceType`. Kernels do not say what make their
+/// GPU is, and are all counted as `cuda`. So the memory of HIP's and XPU's devices is named so too.
+pub fn pytorch_device(kind: u64, id: &str) -> String {
+    match kind {
+        0 => "host".to_owned(),
+        1 | 6 | 12 => format!("cuda:{id}"),
+        _ => format!("device type {kind}:{id}"),
+    }
+}
+
+/// What is known of a made-up process from its name.
+#[derive(Clone, PartialEq)]
+pub enum Process {
+    /// TensorFlow's `timeline.py` makes one for each stream of a GPU, and one for its copies.
+    Stream { device: u64, stream: u64, domain: &'static str },
+    /// It makes one more that has the kernels of all the streams again.
+    AllStreams { device: u64 },
+    /// MXNet makes one for each category, and names it so.
+    Named(String),
+}
+
+impl Process {
+    pub fn of(name: &str) -> Self {
+        let number = |text: &str| text.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok();
+        let lower = name.to_ascii_lowercase();
+        let on_gpu = || {
+            let (device, part) = lower.split_once("gpu:")?.1.split_once('/')?;
+            let device = number(device).filter(|_| part.contains(" compute"))?;
+            let domain = if part.contains("memcpy") { "gpu_copy" } else { "gpu_kernel" };
+            match part.strip_prefix("stream:").or(part.strip_prefix("stream#")) {
+                Some(rest) if rest.starts_with("all") => Some(Self::AllStreams { device }),
+                Some(rest) => Some(Self::Stream { device, stream: number(rest)?, domain }),
+                None => part.starts_with("memcpy").then_some(Self::Stream {
+                    device,
+                    stream: u32::MAX.into(),
+                    domain,
+                }),
+            }
+        };
+        on_gpu().unwrap_or_else(|| Self::Named(name.to_owned()))
+    }
+}
+
+/// Whether an event begins one of MXNet's frames, tasks or events. The user puts those round
+/// operators that run on other threads, so they have no self time.
+pub fn begins_range(
+    phase: Phase,
+    category: &str,
+    is_id_its_thread: bool,
+    process: Option<&Process>,
+) -> bool {
+    // A merge adds the file's name to that of the process.
+    let is_mxnets = || match process {
+        Some(Process::Named(name)) => {
+            name.strip_prefix(category).is_some_and(|it| it.is_empty() || it.starts_with(" ("))
+        }
+        _ => false,
+    };
+    match phase {
+        Phase::Begin => category.ends_with(",frame") || category == "event" && is_mxnets(),
+        Phase::AsyncBegin => {
+            is_id_its_thread
+                && !matches!(category, "operator" | "Custom Operator" | "MXNET_C_API")
+                && is_mxnets()
+        }
         _ => false,
     }
+}
+
+/// The kind of GPU work that a category stands for. The capitals are those of PyTorch before 1.13, and
+/// `Kernel` is ONNX Runtime's too.
+#[inline]
+pub fn gpu_domain(category: &str) -> Option<&'static str> {
+    match category {
+        "kernel" | "Kernel" => Some("gpu_kernel"),
+        "gpu_memcpy" | "Memcpy" => Some("gpu_copy"),
+        "gpu_memset" | "Memset" => Some("gpu_memset"),
+        _ => None,
+    }
+}
+
+/// The argument in which ONNX Runtime gives the name of the node that launched a kernel.
+pub const LAUNCHER_NAME: &str = "parent_name";
+
+/// Whether PyTorch gives this category to operators that GPU work may name by their `External id`.
+#[inline]
+pub fn is_operator(category: &str) -> bool {
+    matches!(category, "cpu_op" | "user_annotation" | "Operator")
 }
 
 /// Whether PyTorch gives this category to calls into CUDA or HIP. The last is from before 1.13.

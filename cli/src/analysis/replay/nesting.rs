@@ -128,18 +128,20 @@ fn close(
 ) {
     let duration = frame.end - frame.start;
     let stated = (frame.packed >> 31 == 1).then(|| stated_times.get(&frame.number)).flatten();
+    // Work from `bind_each` takes its time from a wait round it, and nothing from a scope.
+    let is_bound = frame.kind() == Kind::Bound;
+    let is_counted_outside =
+        is_bound && stack.last().is_some_and(|outer| outer.frame.kind() != Kind::Wait);
     let (own, covered) = match stated {
         Some(&own) => (own, own.saturating_add(inside)),
-        // Work from `bind_each` takes nothing from the self time of the frame round it.
-        None if frame.kind() == Kind::Bound => (duration.saturating_sub(inside), inside),
+        None if is_counted_outside => (0, inside),
         None => (duration.saturating_sub(inside), duration),
     };
     if let Some(outer) = stack.last_mut() {
         add(&mut outer.inside, covered);
     }
-    if frame.kind() == Kind::Bound {
-        let is_counted_outside = stack.last().is_some_and(|outer| outer.frame.kind() != Kind::Wait);
-        if !is_counted_outside && tally.path_id(frame.slot()) != ROOT {
+    if is_bound {
+        if tally.path_id(frame.slot()) != ROOT {
             add(&mut tally.figures(frame.slot()).1.bound, own);
         }
         return;

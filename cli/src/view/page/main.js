@@ -5,10 +5,10 @@ function tile(name, value, share) {
   return html("div", { class: "tile" }, printable(name), html("b", {}, value), meter);
 }
 
-function summary(report) {
+function summary(report, calls) {
   return html("div", { class: "tiles" },
     tile("Wall time", time(report.wall_ns)),
-    tile("Calls", figure(sum(report.rows, (row) => row.count))),
+    tile("Calls", figure(calls)),
     (report.gpu?.devices ?? []).map((gpu) =>
       tile(`${gpu.device} busy for ${time(gpu.busy_ns)}`, percent(gpu.busy_share), gpu.busy_share)),
     (report.memory?.devices ?? []).map((memory) => tile(`${memory.device} peak memory`, bytes(memory.peak_bytes))));
@@ -39,7 +39,7 @@ function kernels(gpu) {
   ], "Total"));
 }
 
-function page({ files, cautions, report, lags, series, all_self_ns }) {
+function page({ files, cautions, report, lags, series, all_calls, all_self_ns }) {
   const title = printable(files.length > 1 ? `${files[0]} and ${files.length - 1} more` : files[0]);
   document.title = `${title} · opscope`;
   const box = html("input", {
@@ -51,7 +51,7 @@ function page({ files, cautions, report, lags, series, all_self_ns }) {
   fill(document.querySelector("main"), {}, [
     html("header", {}, html("h1", {}, "opscope ", html("span", {}, title)), box),
     [...cautions, ...failed].map((caution) => html("div", { class: "warning" }, printable(caution))),
-    summary(report),
+    summary(report, all_calls),
     report.paths.length && flameGraph(report),
     (report.memory?.devices ?? []).map((device) => memorySection(device, series, report.wall_ns)),
     operators(report.rows, all_self_ns),

@@ -1,8 +1,14 @@
 //! The built-in operators: plain functions, each with one attribute.
 
+use std::sync::atomic::{AtomicU16, Ordering};
+
 use opscope::profile_op;
 
 use crate::matrix::Matrix;
+
+/// The percentage of its rows that `matmul` computes again for nothing: a regression on demand.
+/// It is set before any operator is pushed, so relaxed loads see it.
+pub static WASTED_PERCENT: AtomicU16 = AtomicU16::new(0);
 
 #[profile_op(
     domain = "blas",
@@ -12,7 +18,9 @@ use crate::matrix::Matrix;
 pub fn matmul(a: &Matrix, b: &Matrix) -> Matrix {
     assert_eq!(a.columns, b.rows, "inner dimensions differ");
     let mut product = Matrix::zeros(a.rows, b.columns);
-    for row in 0..a.rows {
+    let wasted = a.rows * usize::from(WASTED_PERCENT.load(Ordering::Relaxed));
+    for row in (0..a.rows).cycle().take(a.rows + (wasted + 50) / 100) {
+        product.row_mut(row).fill(0.0);
         for (k, &scale) in a.row(row).iter().enumerate() {
             add_scaled(product.row_mut(row), b.row(k), scale);
         }

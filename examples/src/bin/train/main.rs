@@ -14,6 +14,7 @@ mod tensor;
 use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use opscope::{counter, marker, profile_scope};
 use opscope_engine::Engine;
@@ -38,6 +39,7 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
         Command::Help => return Ok(out.write_all(options::HELP.as_bytes())?),
         Command::Train(options) => options,
     };
+    kernels::WASTED_PERCENT.store(options.slow_matmul, Ordering::Relaxed);
     let engine = options.engine.start()?;
 
     let profiler = options.config()?.start()?;
@@ -51,7 +53,7 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
             writeln!(out, "Wrote the report to {path:?}.")?;
         }
         writeln!(out, "Wrote the trace to {trace:?}.")?;
-        writeln!(out, "To learn where the time went: opscope explain {trace:?} --within step")?;
+        writeln!(out, "To learn where the time went: opscope explain {trace:?}")?;
         writeln!(out, "In a clone, `opscope` is `cargo run --release -p opscope-cli --`.")?;
         if trace.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("opscope")) {
             writeln!(out, "Convert it for a viewer: opscope export {trace:?} -o trace.pftrace")?;

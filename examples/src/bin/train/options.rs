@@ -18,6 +18,7 @@ Usage: train [OPTIONS]
   --trace PATH             .json, .json.gz or .opscope [default: OPSCOPE_TRACE, or trace.json]
   --report PATH            also save the report: .json, .csv or .txt [default: OPSCOPE_REPORT]
   --epochs N               passes over the data [default: 10]
+  --slow-matmul PERCENT    make matmul do this much more work, to try `opscope diff`
   -h, --help               print this help
 ";
 
@@ -31,6 +32,7 @@ pub struct Options {
     pub trace: PathBuf,
     pub report: Option<PathBuf>,
     pub epochs: NonZero<u32>,
+    pub slow_matmul: u16,
 }
 
 impl Options {
@@ -47,6 +49,7 @@ impl Options {
 pub fn parse() -> Result<Command, Box<dyn Error>> {
     let (mut engine, mut trace, mut report) = (None, None, None);
     let mut epochs = const { NonZero::new(10).unwrap() };
+    let mut slow_matmul = 0;
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {
         match argument {
@@ -57,6 +60,12 @@ pub fn parse() -> Result<Command, Box<dyn Error>> {
                 let value = parser.value()?;
                 epochs = value.to_string_lossy().parse().map_err(|_| {
                     format!("invalid --epochs {value:?}: expected a whole number from 1")
+                })?;
+            }
+            Long("slow-matmul") => {
+                let value = parser.value()?;
+                slow_matmul = value.to_string_lossy().parse().map_err(|_| {
+                    format!("invalid --slow-matmul {value:?}: expected a whole number, such as 30")
                 })?;
             }
             Short('h') | Long("help") => return Ok(Command::Help),
@@ -71,6 +80,7 @@ pub fn parse() -> Result<Command, Box<dyn Error>> {
         trace: trace.map_or_else(|| "trace.json".into(), PathBuf::from),
         report,
         epochs,
+        slow_matmul,
     }))
 }
 

@@ -1,0 +1,99 @@
+//! What a trace's bad events and bad bytes cost, and where reading goes on after one.
+
+use anyhow::Error;
+
+use crate::chrome::Event;
+
+/// How the warning on bad events begins.
+pub const LEFT_OUT: &str = "bad events, which were left out";
+
+/// The faults that were stepped over.
+#[derive(Default)]
+pub struct Damage {
+    /// The places that were left out. Each is an event, or a run of text between two.
+    left_out: u64,
+    pub first_left_out: Option<Error>,
+    /// Bytes that were not UTF-8, and control codes inside strings.
+    replaced: u64,
+    pub first_replaced: Option<Error>,
+}
+
+impl Damage {
+    pub fn leave_out(&mut self, cause: Error) {
+        self.left_out += 1;
+        self.first_left_out.get_or_insert(cause);
+    }
+
+    pub fn replace(&mut self, bytes: u64, cause: impl FnOnce() -> Error) {
+        self.replaced += bytes;
+        self.first_replaced.get_or_insert_with(cause);
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let kinds = [
+            (LEFT_OUT, self.left_out, &self.first_left_out),
+            ("bad bytes, which were replaced", self.replaced, &self.first_replaced),
+        ];
+        kinds.into_iter().filter_map(|(what, count, first)| {
+            Some(format!("{what}: {count}; the first is at {:#}", first.as_ref()?))
+        })
+    }
+}
+
+/// How a stretch of bad text ends.
+pub enum BadText {
+    /// It is one object, of this length.
+    Object(usize),
+    /// A good event, or the end of the list, comes after this many bytes.
+    Before(usize),
+}
+
+/// Finds the end of the bad text that `text` begins with. Gives nothing if that is not in `text` yet.
+///
+/// Quotes may be what is damaged. So a good event is looked for everywhere, even inside what seems a string.
+pub fn end_of(text: &str) -> Option<BadText> {
+    let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
+    let next_mark = |after: usize| text[after..].trim_start().bytes().next();
+    for (at, byte) in text.bytes().enumerate() {
+        if byte == b'{'
+            && at > 0
+            && Event::scan(&text[at..]).is_some_and(|(event, _)| event.ph.is_some())
+        {
+            return Some(BadText::Before(at));
+        }
+        match (byte, in_string) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (b'\\', true) => is_escaped = true,
+            (b'"', _) => in_string = !in_string,
+            (b'{' | b'[', false) => depth += 1,
+            (b']', false) if depth == 0 && at > 0 => return Some(BadText::Before(at)),
+            (b'}' | b']', false) => {
+                depth = depth.saturating_sub(1);
+                if depth == 0 && matches!(next_mark(at + 1), Some(b',' | b']' | b'{')) {
+                    return Some(BadText::Object(at + 1));
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// With the replacement character for each control code inside a string, and the number of those.
+pub fn without_control_codes(object: &str) -> (String, u64) {
+    let (mut in_string, mut is_escaped, mut replaced) = (false, false, 0);
+    let mend = |character: char| {
+        let was_escaped = std::mem::take(&mut is_escaped);
+        match character {
+            '\\' => is_escaped = in_string && !was_escaped,
+            '"' => in_string ^= !was_escaped,
+            '\0'..' ' if in_string => {
+                replaced += 1;
+                return char::REPLACEMENT_CHARACTER;
+            }
+            _ => {}
+        }
+        character
+    };
+    (object.chars().map(mend).collect(), replaced)
+}

@@ -1,0 +1,178 @@
+//! `opscope diff` as a gate: noise, several runs, latency and time from end to end.
+
+use opscope::{async_scope, bind, enter_scope, profile_scope, waiting};
+use opscope_tests::{advance, record_exactly};
+use serde_json::Value;
+
+use crate::support::{Folder, Ran, column, sequence};
+
+const MS: u64 = 1_000_000;
+
+/// Each run is a list of calls, with their microseconds.
+fn compared(old: &[Vec<(&str, u64)>], new: &[Vec<(&str, u64)>], flags: &str) -> Ran {
+    let (folder, mut line) = (Folder::with(&[]), "diff".to_owned());
+    for (side, runs) in [("old", old), ("new", new)] {
+        line += &format!(" --{side}");
+        for (index, run) in runs.iter().enumerate() {
+            std::fs::write(folder.path(&format!("{side}{index}")), sequence(run)).unwrap();
+            line += &format!(" {side}{index}");
+        }
+    }
+    folder.run(format!("{line} {flags}").trim())
+}
+
+fn runs<'a>(rows: &[(&'a str, [u64; 5])]) -> Vec<Vec<(&'a str, u64)>> {
+    (0..5).map(|run| rows.iter().map(|(name, times)| (*name, times[run])).collect()).collect()
+}
+
+#[test]
+fn several_runs_tell_slower_from_faster_from_cannot_tell_and_leave_out_the_same() {
+    let steady = [10_000, 10_100, 9900, 10_050, 9950];
+    let old = runs(&[
+        ("up", steady),
+        ("down", steady),
+        ("wild", [5000, 20_000, 10_000, 7000, 15_000]),
+        ("flat", steady),
+    ]);
+    let scaled = |percent: u64| steady.map(|us| us * percent / 100);
+    let new = runs(&[
+        ("up", scaled(130)),
+        ("down", scaled(50)),
+        ("wild", [6000, 22_000, 13_000, 8000, 17_000]),
+        ("flat", steady),
+    ]);
+    let ran = compared(&old, &new, "--fail-above 10%");
+    assert_eq!(
+        (ran.status, column(&ran.out, "Self time").join(" ")),
+        (1, "down up wild (all) (and".into())
+    );
+    assert!(
+        ran.out.ends_with("failed: grew by more than 10%: up (+30.0%)\n")
+            && ran.out.contains("cannot tell"),
+        "{}",
+        ran.out
+    );
+    let json: Value = serde_json::from_str(&compared(&old, &new, "-f json").out).unwrap();
+    let rows = json["sections"][0]["rows"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| &row["verdict"])),
+        ["faster", "slower", "cannot_tell", "same"]
+    );
+    let [low, high] = [0, 1].map(|end| rows[1]["interval_percent"][end].as_f64().unwrap());
+    assert!((26.0..30.0).contains(&low) && (30.0..34.0).contains(&high), "{low} {high}");
+    let ran = compared(&old, &new, "--fail-above 10% --filter wild");
+    assert!(ran.status == 0 && ran.out.contains("cannot tell for wild (+30.0%)"), "{}", ran.out);
+    assert_eq!(compared(&old, &new[..1], "--fail-above 10%").status, 1, "one side shows the noise");
+}
+
+/// Each of 200 rows varies by 15% from run to run, so that some medians always differ by over 10%.
+#[test]
+fn many_noisy_rows_seldom_fail_and_a_large_one_that_is_slower_does() {
+    let names = Vec::from_iter((0..200).map(|n| format!("op{n}")));
+    let (mut random, mut failures) = (fastrand::Rng::with_seed(1), [0; 2]);
+    for _ in 0..20 {
+        let mut side = |large: f64| {
+            let mut noisy = |us: f64, spread: f64| {
+                (us * (spread * (0..12).map(|_| random.f64() - 0.5).sum::<f64>()).exp()) as u64
+            };
+            let mut run = |_| {
+                Vec::from_iter(
+                    [("large", noisy(large, 0.05))]
+                        .into_iter()
+                        .chain(names.iter().map(|name| (&**name, noisy(1e4, 0.15)))),
+                )
+            };
+            Vec::from_iter((0..5).map(&mut run))
+        };
+        let old = side(2e6);
+        for (failures, large) in failures.iter_mut().zip([2e6, 2.6e6]) {
+            *failures +=
+                compared(&old, &side(large), "--fail-above 10% --noise-floor 100us").status;
+        }
+    }
+    assert!(failures[0] <= 1 && failures[1] >= 19, "{failures:?}");
+}
+
+#[test]
+fn with_one_run_a_few_stray_calls_pass_and_a_shift_fails() {
+    let calls = |usual: u64, stray: u64| {
+        vec![Vec::from_iter((0..100).map(|n| ("op", if n % 40 == 0 { stray } else { usual })))]
+    };
+    let ran = compared(&calls(100, 100), &calls(100, 4000), "--fail-above 10%");
+    assert!(
+        ran.status == 0 && ran.out.contains("stray calls are all that grew in op"),
+        "{}",
+        ran.out
+    );
+    assert!(ran.out.contains("one run on each side cannot show the noise"));
+    assert_eq!(
+        [130, 4000]
+            .map(|stray| compared(&calls(100, 100), &calls(130, stray), "--fail-above 10%").status),
+        [1, 1]
+    );
+}
+
+fn verdicts(work: impl Fn(u64), [old, new]: [u64; 2]) -> [String; 3] {
+    let [old, new] = [old, new].map(|ms| record_exactly(|| work(ms * MS)).0.to_json());
+    let folder = Folder::with(&[("old", &old), ("new", &new)]);
+    ["self", "total", "mean"].map(|by| {
+        assert_eq!(folder.run(&format!("diff old old --fail-above 10% --by {by}")).status, 0);
+        folder.run(&format!("diff old new --fail-above 10% --by {by}")).out
+    })
+}
+
+#[test]
+fn a_slower_await_fails_on_latency() {
+    let work = |ns| {
+        let mut call = async_scope!("request");
+        drop((call.enter(), advance(MS)));
+        advance(ns);
+    };
+    for out in verdicts(work, [1, 100]) {
+        assert!(
+            column(&out, "Latency per call") == ["request"]
+                && out.ends_with("request (+4950.0%)\n"),
+            "{out}"
+        );
+    }
+}
+
+#[test]
+fn a_smaller_pool_fails_on_the_callers_time_from_end_to_end() {
+    let job = || {
+        std::thread::spawn(bind(|| drop((enter_scope!("job"), advance(100 * MS))))).join().unwrap()
+    };
+    let in_caller = |ns| {
+        profile_scope!("step");
+        advance(MS);
+        drop((waiting(), job(), advance(ns)));
+    };
+    assert!(verdicts(in_caller, [5, 707]).iter().all(|out| out.ends_with("10%: step (+662.3%)\n")));
+    let [out, ..] = verdicts(|ns| _ = (job(), advance(ns)), [6, 708]);
+    assert!(out.ends_with("10%: (wall) (+662.3%)\n"), "{out}");
+}
+
+#[test]
+fn a_run_that_is_unfinished_or_lost_data_is_named() {
+    let (mut report, _) = record_exactly(|| drop((enter_scope!("op"), advance(MS))));
+    let whole = report.to_json();
+    report.lost.gpu_records = 3;
+    let lossy = report.to_json();
+    report.unfinished = true;
+    let cut = sequence(&[("op", 1000)]).replace(']', ",{\"na");
+    let folder = Folder::with(&[
+        ("whole", &whole),
+        ("lossy", &lossy),
+        ("early", &report.to_json()),
+        ("cut", &cut),
+    ]);
+    let json = folder.json("diff --old whole lossy --new early cut -f json");
+    assert_eq!(
+        json["incomplete"],
+        serde_json::json!(["lossy lost data", "early is unfinished", "cut is unfinished"])
+    );
+    assert!(folder.ok("diff whole early").contains("incomplete: early is unfinished"));
+    folder.refuses("diff --old whole whole --new early", "the same file");
+    folder.refuses("diff --old whole", "--new");
+    folder.refuses("diff whole --old whole --new early", "cannot be used with");
+}
