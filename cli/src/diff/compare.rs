@@ -17,6 +17,8 @@ pub const RISK: f64 = 0.05;
 const SAME_PERCENT: f64 = 5.0;
 /// With one run a side, a row that differs by less than one part in this many is the same.
 const SAME_PARTS: u128 = 200;
+/// A median comes from a histogram, so two that are alike may be a bucket apart.
+const MEDIAN_STEP: f64 = 1.05;
 
 #[derive(Clone, Copy)]
 pub struct Gate {
@@ -60,6 +62,9 @@ pub struct Change {
     values: [Vec<u64>; 2],
     #[serde(skip)]
     size: u64,
+    /// What each run would have had with only median calls. It is empty unless all runs know that.
+    #[serde(skip)]
+    typical: [Vec<u64>; 2],
     /// The part of the weight that is in a few calls.
     #[serde(skip)]
     stray: u64,
@@ -75,11 +80,15 @@ impl Change {
             })
         };
         let (sums, [old_count, new_count]) = (middle(|it| Some(it.amount)), middle(|it| it.calls));
-        let value = |sample: &Option<Sample>| match is_per_call {
-            true => sample.map(|it| it.amount / it.calls.unwrap_or(1).max(1)),
-            false => Some(sample.map_or(0, |it| it.amount)),
+        let by_run = |of: fn(Sample) -> u64| {
+            let value = |sample: &Option<Sample>| match is_per_call {
+                true => sample.map(|it| of(it) / it.calls.unwrap_or(1).max(1)),
+                false => Some(sample.map_or(0, of)),
+            };
+            samples.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(value)))
         };
-        let values = samples.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(value)));
+        let (values, typical) = (by_run(|it| it.amount), by_run(|it| it.typical));
+        let has_typical = typical.iter().flatten().all(|&it| it > 0);
         let [old, new] = [0, 1].map(|side| sums[side].and(median(values[side].clone())));
         let calls = |count: Option<u64>| count.unwrap_or(1).max(1) as f64;
         let scale = if is_per_call { calls(new_count) / calls(old_count) } else { 1.0 };
@@ -100,6 +109,7 @@ impl Change {
             interval_percent: None,
             weight: gain(sums),
             values,
+            typical: if has_typical { typical } else { Default::default() },
             size: sums[0].max(sums[1]).unwrap_or(0),
             stray: gain(middle(|it| Some(it.stray))).max(0).try_into().unwrap_or(u64::MAX),
         }
@@ -117,7 +127,7 @@ impl Change {
     }
 
     fn judge_one_run(&mut self, percent: Option<f64>, floor: u64) {
-        let steady_share = 1.0 - self.stray as f64 / self.weight.max(1) as f64;
+        let steady_share = (1.0 - self.stray as f64 / self.weight.max(1) as f64).max(0.0);
         // A row that was not there has no calls to be held against.
         self.fails =
             self.is_over(if self.old.is_some() { steady_share } else { 1.0 }, percent, floor);
@@ -131,10 +141,24 @@ impl Change {
         };
     }
 
+    /// A busy machine swells a sum far more than it moves the median call, so a shift of that call can
+    /// prove a change that the sums leave in doubt. It never disproves one, which may be in the tail.
+    fn interval(&self, model: &Model, risk: f64) -> Option<[f64; 2]> {
+        let Some([least, most]) = model.interval(&self.typical, risk / 2.0) else {
+            return model.interval(&self.values, risk);
+        };
+        let [least, most] = [least / MEDIAN_STEP, most * MEDIAN_STEP];
+        let [low, high] = model.interval(&self.values, risk / 2.0)?;
+        Some([
+            if least > 1.0 { low.max(least) } else { low },
+            if most < 1.0 { high.min(most) } else { high },
+        ])
+    }
+
     fn judge(&mut self, model: &Model, risk: f64, percent: Option<f64>, floor: u64) {
         let (old, new) = (self.old.unwrap_or(0).max(1) as f64, self.new.unwrap_or(0).max(1) as f64);
         // Per call, a row that one side lacks has no values there. Its size speaks for it.
-        let [low, high] = model.interval(&self.values, risk).unwrap_or([new / old; 2]);
+        let [low, high] = self.interval(model, risk).unwrap_or([new / old; 2]);
         let [low, high] =
             [low.min(new / old), high.max(new / old)].map(|ratio| 100.0 * (ratio - 1.0));
         self.interval_percent =

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use opscope_format::Report;
 use opscope_format::names::DEFAULT_DOMAIN;
 use opscope_format::report::Row;
-use opscope_format::report::editing::{stray_latency_ns, stray_ns};
+use opscope_format::report::editing::{stray_latency_ns, stray_ns, sum_ns};
 use opscope_format::text::{with_module, with_variant};
 use serde::Serialize;
 
@@ -34,12 +34,14 @@ pub enum Unit {
 }
 
 /// One row's figure in one run.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Sample {
     pub amount: u64,
     pub calls: Option<u64>,
     /// The part of the amount by which a few calls stand out from the rest.
     pub stray: u64,
+    /// The amount if every call took as long as the median one. It is 0 where that is not known.
+    pub typical: u64,
 }
 
 impl Sample {
@@ -48,12 +50,19 @@ impl Sample {
     }
 
     fn of_row(row: &Row, amount: u64, stray: u64) -> Self {
-        Self { amount, calls: Some(row.count), stray: stray.min(amount) }
+        Self { amount, calls: Some(row.count), stray: stray.min(amount), typical: 0 }
+    }
+
+    /// The histogram is of whole calls, so its median speaks only for an amount that is all of them.
+    fn on_host(row: &Row, amount: u64) -> Self {
+        let typical = if amount == sum_ns(row) { row.p50_ns.saturating_mul(row.count) } else { 0 };
+        Self { typical, ..Self::of_row(row, amount, stray_ns(row)) }
     }
 
     fn add(&mut self, other: Self) {
         self.amount = self.amount.saturating_add(other.amount);
         self.stray = self.stray.saturating_add(other.stray);
+        self.typical = self.typical.saturating_add(other.typical);
         self.calls = self.calls.into_iter().chain(other.calls).reduce(u64::saturating_add);
     }
 }
@@ -209,11 +218,12 @@ impl<'a> Runs<'a> {
     /// tables of their own. There they are judged, yet cannot outrank the operator that made them slower.
     fn on_host(&self) -> Vec<Figures> {
         let by = self.choice.by;
-        let own = |row: &Row| Sample::of_row(row, row.self_ns, stray_ns(row));
-        let total = |row: &Row| Sample::of_row(row, row.total_ns, stray_ns(row));
+        let own = |row: &Row| Sample::on_host(row, row.self_ns);
+        let total = |row: &Row| Sample::on_host(row, row.total_ns);
         let all = self.gather(|report| {
-            self.wanted(report)
-                .map(|row| (key("(all)", DEFAULT_DOMAIN), Sample { calls: None, ..own(row) }))
+            self.wanted(report).map(|row| {
+                (key("(all)", DEFAULT_DOMAIN), Sample { calls: None, typical: 0, ..own(row) })
+            })
         });
         let mut rows =
             self.of_rows(|row| Some(if by == Measure::Total { total(row) } else { own(row) }));
@@ -223,7 +233,8 @@ impl<'a> Runs<'a> {
         rows.retain(|key, _| !selfless.contains_key(key));
 
         let waiters = self.of_rows(|row| (row.waited_ns > 0).then(Sample::default));
-        totals.retain(|key, _| by != Measure::Total && waiters.contains_key(key));
+        // A row whose total is what the main table shows needs no second line.
+        totals.retain(|key, it| waiters.contains_key(key) && rows.get(key) != Some(it));
         // Where work goes to other threads and no scope waits for it, only the run's length shows that.
         let has_workers = |report: &Report| {
             report.rows.iter().any(|row| row.queue.is_some())

@@ -176,3 +176,23 @@ fn a_run_that_is_unfinished_or_lost_data_is_named() {
     folder.refuses("diff --old whole", "--new");
     folder.refuses("diff whole --old whole --new early", "cannot be used with");
 }
+
+#[test]
+fn a_row_that_got_faster_never_fails_for_its_stray_calls() {
+    let mut new = vec![("op", 500); 19];
+    new.push(("op", 9000));
+    let ran = compared(&[vec![("op", 1000); 20]], &[new], "--fail-above 10%");
+    assert_eq!(ran.status, 0, "{}", ran.out);
+}
+
+#[test]
+fn the_median_call_shows_a_shift_that_noisy_sums_hide_and_never_hides_one_in_the_tail() {
+    let side = |usual_us: u64, longest_ms: [u64; 5]| {
+        longest_ms.map(|ms| [vec![("op", usual_us); 99], vec![("op", 1000 * ms)]].concat())
+    };
+    let noisy = [1, 90, 20, 60, 40];
+    let status = |old: &[_], new: &[_]| compared(old, new, "--fail-above 10%").status;
+    assert_eq!(status(&side(1000, noisy), &side(1300, noisy)), 1);
+    assert_eq!(status(&side(1000, noisy), &side(1030, [1, 90, 60, 60, 60])), 0);
+    assert_eq!(status(&side(1000, [1; 5]), &side(1000, [50; 5])), 1);
+}
