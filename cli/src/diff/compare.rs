@@ -17,6 +17,8 @@ pub const RISK: f64 = 0.05;
 const SAME_PERCENT: f64 = 5.0;
 /// With one run a side, a row that differs by less than one part in this many is the same.
 const SAME_PARTS: u128 = 200;
+/// Stray calls are excused for this much time, or for that of the whole baseline if it is more.
+const LONG_STALL_NS: u64 = 100_000_000;
 /// A median comes from a histogram, so two that are alike may be a bucket apart.
 const MEDIAN_STEP: f64 = 1.05;
 
@@ -164,10 +166,11 @@ impl Change {
         self.interval_percent =
             self.old.and(self.new).map(|_| [low, high].map(|it| it.min(f64::MAX)));
         let (reach, is_over_floor) = (high.max(-low), self.weight.unsigned_abs() > floor.into());
+        let is_near = 100.0 * (new / old - 1.0).abs() <= SAME_PERCENT;
         self.verdict = match is_over_floor {
             true if low > 1e-9 => Verdict::Slower,
             true if high < -1e-9 => Verdict::Faster,
-            _ if reach <= percent.unwrap_or(SAME_PERCENT) => Verdict::Same,
+            _ if is_near && reach <= percent.unwrap_or(SAME_PERCENT) => Verdict::Same,
             false if self.size as f64 * (reach / 100.0).min(1.0) <= floor as f64 => Verdict::Same,
             _ => Verdict::CannotTell,
         };
@@ -202,6 +205,10 @@ impl Section {
         let Figures { title, unit, is_per_call, baseline_ns, rows, all } = figures;
         let change = |(key, samples)| Change::new(key, &samples, is_per_call);
         let mut rows = Vec::from_iter(rows.into_iter().map(change));
+        let mut all = all.into_iter().map(change).next();
+        for change in rows.iter_mut().chain(&mut all) {
+            change.stray = change.stray.min(baseline_ns.max(LONG_STALL_NS));
+        }
         rows.sort_by_key(|change| (Reverse(change.weight.abs()), change.weight < 0));
         let floor = match unit {
             Unit::Ns => {
@@ -209,7 +216,7 @@ impl Section {
             }
             Unit::Bytes => gate.memory_floor,
         };
-        Self { title, unit, floor, rows, all: all.into_iter().map(change).next(), omitted: 0 }
+        Self { title, unit, floor, rows, all, omitted: 0 }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {

@@ -52,10 +52,10 @@ pub struct Options {
     #[arg(long, value_names = ["OLD COMMAND", "NEW COMMAND"], num_args = 2, action = clap::ArgAction::Set)]
     run: Vec<String>,
     /// With --run: the most runs of each command
-    #[arg(long, value_name = "N", default_value_t = 20, requires = "run", value_parser = clap::value_parser!(u16).range(2..))]
+    #[arg(long, value_name = "N", default_value_t = 20, requires = "run", conflicts_with_all = ["old_run", "old"], value_parser = clap::value_parser!(u16).range(2..))]
     max_runs: u16,
     /// With --run: begin no new pair of runs after this long
-    #[arg(long, value_name = "TIME", default_value = "600s", requires = "run", value_parser = quantity::time)]
+    #[arg(long, value_name = "TIME", default_value = "600s", requires = "run", conflicts_with_all = ["old_run", "old"], value_parser = quantity::time)]
     max_time: u64,
     /// The time to compare
     #[arg(long, default_value = "self")]

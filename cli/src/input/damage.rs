@@ -10,18 +10,25 @@ pub const LEFT_OUT: &str = "bad events, which were left out";
 /// The faults that were stepped over.
 #[derive(Default)]
 pub struct Damage {
-    /// The places that were left out. Each is an event, or a run of text between two.
     left_out: u64,
     pub first_left_out: Option<Error>,
+    /// Stretches of bad text beside the list of events.
+    places: u64,
+    first_place: Option<Error>,
     /// Bytes that were not UTF-8, and control codes inside strings.
     replaced: u64,
     pub first_replaced: Option<Error>,
 }
 
 impl Damage {
-    pub fn leave_out(&mut self, cause: Error) {
-        self.left_out += 1;
+    pub fn leave_out(&mut self, events: u64, cause: Error) {
+        self.left_out += events;
         self.first_left_out.get_or_insert(cause);
+    }
+
+    pub fn pass_place(&mut self, cause: Error) {
+        self.places += 1;
+        self.first_place.get_or_insert(cause);
     }
 
     pub fn replace(&mut self, bytes: u64, cause: impl FnOnce() -> Error) {
@@ -32,6 +39,11 @@ impl Damage {
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let kinds = [
             (LEFT_OUT, self.left_out, &self.first_left_out),
+            (
+                "bad text beside the events, in places that were passed",
+                self.places,
+                &self.first_place,
+            ),
             ("bad bytes, which were replaced", self.replaced, &self.first_replaced),
         ];
         kinds.into_iter().filter_map(|(what, count, first)| {
@@ -40,37 +52,36 @@ impl Damage {
     }
 }
 
-/// How a stretch of bad text ends.
-pub enum BadText {
-    /// It is one object, of this length.
-    Object(usize),
-    /// A good event, or the end of the list, comes after this many bytes.
-    Before(usize),
+/// How many events bad text seems to hold.
+pub fn events_in(text: &str) -> u64 {
+    memchr::memmem::find_iter(text.as_bytes(), b"\"ph\"").count() as u64
 }
 
-/// Finds the end of the bad text that `text` begins with. Gives nothing if that is not in `text` yet.
+pub fn begins_with_event(text: &str) -> bool {
+    Event::scan(text).is_some_and(|(event, _)| event.ph.is_some())
+}
+
+/// The length of the bad text that `text` begins with, which is one object, or else all up to a good
+/// event or to what seems the end of the list. Gives nothing if its end is not in `text` yet.
 ///
 /// Quotes may be what is damaged. So a good event is looked for everywhere, even inside what seems a string.
-pub fn end_of(text: &str) -> Option<BadText> {
+pub fn length_of_bad(text: &str) -> Option<usize> {
     let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
     let next_mark = |after: usize| text[after..].trim_start().bytes().next();
     for (at, byte) in text.bytes().enumerate() {
-        if byte == b'{'
-            && at > 0
-            && Event::scan(&text[at..]).is_some_and(|(event, _)| event.ph.is_some())
-        {
-            return Some(BadText::Before(at));
+        if byte == b'{' && at > 0 && begins_with_event(&text[at..]) {
+            return Some(at);
         }
         match (byte, in_string) {
             _ if std::mem::take(&mut is_escaped) => {}
             (b'\\', true) => is_escaped = true,
             (b'"', _) => in_string = !in_string,
             (b'{' | b'[', false) => depth += 1,
-            (b']', false) if depth == 0 && at > 0 => return Some(BadText::Before(at)),
+            (b']', false) if depth == 0 && at > 0 => return Some(at),
             (b'}' | b']', false) => {
                 depth = depth.saturating_sub(1);
                 if depth == 0 && matches!(next_mark(at + 1), Some(b',' | b']' | b'{')) {
-                    return Some(BadText::Object(at + 1));
+                    return Some(at + 1);
                 }
             }
             _ => {}

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::{Error, Result, bail};
 
-use super::damage::without_control_codes;
+use super::damage::{events_in, without_control_codes};
 use super::native::{self, NativeReader};
 use super::source::Decoded;
 use super::window::{NotJson, Refusal, Window, first, first_length};
@@ -74,19 +74,16 @@ fn read_as(bytes: impl Read, visitor: &mut impl Visitor, is_strict: bool) -> Res
         }
     };
     let mut reader = Reader { window, visitor, warnings: Vec::new(), has_events: false, is_strict };
-    let is_whole = match reader.window.peek()? {
-        Some(b'[') => reader.array()?,
-        Some(b'{') => match reader.object()? {
-            Object::Trace { is_whole } => is_whole,
-            Object::Report => {
-                // A report has no part that could be left out.
-                let damage = reader.window.damage.first_replaced.take();
-                return damage
-                    .map_or_else(|| Ok(Content::Report(reader.window.text().to_owned())), Err);
-            }
-        },
+    let first_part = match reader.window.peek()? {
+        Some(b'[') => reader.array().map(|is_whole| Object::Trace { is_whole }),
+        Some(b'{') => reader.window.skip(b'{').and_then(|_| reader.members(false)),
         Some(_) => return Err(reader.window.unexpected("a Chrome trace or a report, in JSON")),
         None => bail!("it is empty"),
+    };
+    let Object::Trace { is_whole } = reader.rest_after(first_part)? else {
+        // A report has no part that could be left out.
+        let damage = reader.window.damage.first_replaced.take();
+        return damage.map_or_else(|| Ok(Content::Report(reader.window.text().to_owned())), Err);
     };
     if !reader.visitor.has_enough() {
         reader.end(is_whole)?;
@@ -120,14 +117,44 @@ struct Reader<'a, V> {
 
 /// The methods that give a `bool` say whether they reached the end of what they read.
 impl<V: Visitor> Reader<'_, V> {
-    fn end(&mut self, is_whole: bool) -> Result<()> {
-        if is_whole && self.window.peek()?.is_some() {
-            let cause = self.window.unexpected("nothing after the end of the trace");
-            if self.is_strict || !self.has_events {
+    /// Bad text may stand beside the list of events, or make that seem to end early. Either way,
+    /// reading goes on at the next good event.
+    fn rest_after(&mut self, mut part: Result<Object>) -> Result<Object> {
+        loop {
+            let cause = match part {
+                Ok(Object::Trace { is_whole: true })
+                    if !self.visitor.has_enough() && self.window.peek()?.is_some() =>
+                {
+                    self.window.unexpected("nothing after the end of the trace")
+                }
+                Err(cause) if cause.is::<NotJson>() => cause,
+                last => return last,
+            };
+            if self.is_strict {
                 return Err(cause);
             }
-            self.warnings.push(format!("{cause}; the rest was not read"));
+            let bad_events = self.window.pass_to_event()?;
+            let has_more = self.window.peek()?.is_some();
+            match bad_events {
+                _ if !has_more && !self.has_events => return Err(cause),
+                0 => self.window.damage.pass_place(cause),
+                _ => self.window.damage.leave_out(bad_events, cause),
+            }
+            part = if has_more { self.resume() } else { Ok(Object::Trace { is_whole: true }) };
         }
+    }
+
+    /// Reads on from the middle of a list of events.
+    fn resume(&mut self) -> Result<Object> {
+        let is_whole = self.events()?;
+        if !is_whole || self.window.peek()?.is_none() {
+            return Ok(Object::Trace { is_whole });
+        }
+        self.separator(b'}')?;
+        self.members(true)
+    }
+
+    fn end(&mut self, is_whole: bool) -> Result<()> {
         let damage = &mut self.window.damage;
         if self.is_strict || !self.has_events {
             damage.first_replaced.take().or(damage.first_left_out.take()).map_or(Ok(()), Err)?;
@@ -180,7 +207,7 @@ impl<V: Visitor> Reader<'_, V> {
             Ok(Some(None)) => Ok(!self.visitor.has_enough()),
             Ok(None) => Ok(false),
             Ok(Some(Some((cause, length)))) => {
-                self.leave_out(self.window.error(cause))?;
+                self.leave_out(1, self.window.error(cause))?;
                 self.window.pass(length);
                 Ok(true)
             }
@@ -189,12 +216,12 @@ impl<V: Visitor> Reader<'_, V> {
         }
     }
 
-    fn leave_out(&mut self, cause: Error) -> Result<()> {
+    fn leave_out(&mut self, events: u64, cause: Error) -> Result<()> {
         if self.is_strict {
             // A replaced byte may be what made the event bad.
             return Err(self.window.damage.first_replaced.take().unwrap_or(cause));
         }
-        self.window.damage.leave_out(cause);
+        self.window.damage.leave_out(events, cause);
         Ok(())
     }
 
@@ -202,10 +229,9 @@ impl<V: Visitor> Reader<'_, V> {
     #[cold]
     fn bad_text(&mut self, cause: Error) -> Result<bool> {
         if self.is_strict {
-            return self.leave_out(cause).map(|()| false);
+            return self.leave_out(1, cause).map(|()| false);
         }
-        let (mended, codes) =
-            without_control_codes(self.window.pass_bad_text(&cause)?.unwrap_or_default());
+        let (mended, codes) = without_control_codes(self.window.pass_bad_text(&cause)?);
         match Event::scan(&mended)
             .filter(|(event, length)| *length == mended.len() && event.check().is_ok())
         {
@@ -214,7 +240,7 @@ impl<V: Visitor> Reader<'_, V> {
                 self.has_events = true;
                 self.visitor.event(&event, &mended).map_err(|cause| self.window.error(cause))?;
             }
-            _ => self.leave_out(cause)?,
+            _ => self.leave_out(events_in(&mended).max(1), cause)?,
         }
         Ok(!self.visitor.has_enough())
     }
@@ -224,6 +250,10 @@ impl<V: Visitor> Reader<'_, V> {
         if !self.window.skip(b'[')? && self.window.peek()?.is_some() {
             return Err(self.window.unexpected("an array of events"));
         }
+        self.events()
+    }
+
+    fn events(&mut self) -> Result<bool> {
         while !self.window.skip(b']')? {
             if !self.event()? {
                 return Ok(false);
@@ -257,9 +287,9 @@ impl<V: Visitor> Reader<'_, V> {
         Ok(true)
     }
 
-    fn object(&mut self) -> Result<Object> {
-        let (mut has_events, mut has_version) = (false, false);
-        self.window.skip(b'{')?;
+    /// The rest of the outermost object.
+    fn members(&mut self, mut has_events: bool) -> Result<Object> {
+        let mut has_version = false;
         let is_whole = loop {
             if self.window.skip(b'}')? {
                 break true;

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::damage::{self, BadText, Damage};
+use super::damage::{self, Damage};
 use crate::chrome::masked;
 use crate::limits;
 
@@ -160,23 +160,39 @@ impl<'a> Window<'a> {
         self.partial = bytes;
     }
 
-    /// Passes the bad text that comes next, and gives it if it is one object. It may last until the
-    /// file ends. `cause` is the error if it is longer than any event.
-    pub fn pass_bad_text(&mut self, cause: &Error) -> Result<Option<&str>> {
-        loop {
-            let (start, rest) = (self.used, &self.text[self.used..]);
-            match damage::end_of(rest) {
-                Some(BadText::Object(length)) => {
-                    self.used += length;
-                    return Ok(Some(&self.text[start..self.used]));
-                }
-                Some(BadText::Before(length)) => break self.used += length,
+    /// Passes the bad text that comes next, and gives it. It may last until the file ends.
+    /// `cause` is the error if it is longer than any event.
+    pub fn pass_bad_text(&mut self, cause: &Error) -> Result<&str> {
+        let length = loop {
+            let rest = &self.text[self.used..];
+            match damage::length_of_bad(rest) {
+                Some(length) => break length,
                 None if rest.len() > limits::EVENT_BYTES => return Err(anyhow!("{cause:#}")),
                 None if self.grow()? => {}
-                None => break self.used = self.text.len(),
+                None => break self.text.len() - self.used,
+            }
+        };
+        self.used += length;
+        Ok(&self.text[self.used - length..self.used])
+    }
+
+    /// Passes everything up to the next good event, or to the end. Gives the bad events that it passed.
+    pub fn pass_to_event(&mut self) -> Result<u64> {
+        self.keeps_all = false;
+        let mut passed = 0;
+        loop {
+            let rest = &self.text[self.used..];
+            let mut braces = memchr::memchr_iter(b'{', rest.as_bytes());
+            let found = braces.find(|&at| damage::begins_with_event(&rest[at..]));
+            // The last block is looked at again, since it may end inside a good event.
+            let kept = if self.has_ended { 0 } else { BLOCK };
+            let length = found.unwrap_or(rest.floor_char_boundary(rest.len().saturating_sub(kept)));
+            passed += damage::events_in(&rest[..length]);
+            self.used += length;
+            if found.is_some() || !self.grow()? {
+                return Ok(passed);
             }
         }
-        Ok(None)
     }
 
     /// The next byte that is not white space.
@@ -223,7 +239,8 @@ impl<'a> Window<'a> {
     }
 
     pub fn unexpected(&self, expected: &str) -> Error {
-        self.error(format_args!("expected {expected}, found `{}`", self.excerpt(self.used)))
+        let (position, found) = (self.position(), self.excerpt(self.used));
+        NotJson(format!("{position}: expected {expected}, found `{found}`")).into()
     }
 
     /// Offers the unused text to `take`, which gives the length that it used, and offers more
@@ -295,8 +312,9 @@ pub fn first_length(text: &str) -> Result<usize, Refusal> {
     let length = |text: &str| first(text).map(|(IgnoredAny, length)| length);
     // Masking copies all the text, which a fault in each of many events must not cause.
     let may_be_number = |error: &serde_json::Error| {
-        let found = text.as_bytes().get(offset_after(text, error).saturating_sub(1));
-        error.is_eof() || matches!(found, Some(b'N' | b'I'))
+        let found = text.as_bytes().get(offset_after(text, error).saturating_sub(1)..);
+        let begins = |word: &str| word.bytes().zip(found.unwrap_or_default()).all(|(a, b)| a == *b);
+        error.is_eof() || begins("NaN") || begins("Infinity")
     };
     length(text).or_else(|refusal| match refusal {
         Refusal::Syntax(error) if may_be_number(&error) => length(&masked(text)),

@@ -99,6 +99,27 @@ fn whatever_stands_between_two_good_events_costs_neither() {
 }
 
 #[test]
+fn bad_text_beside_the_list_or_that_seems_to_end_it_costs_no_good_event() {
+    let (first, last) = (span("first", 0, 1), span("last", 5, 1));
+    for text in [
+        format!(r#"{{"traceEvents": [{first}, 2],[3]]}}}}, {last}]}}"#),
+        format!(r#"{{"traceEvents": [{first}, 2]], "Ev Idx": 1}}}}, {last}], "a": 1}}"#),
+        format!("[{first}, 2],[3]]}}}}, {last}]"),
+        format!("[{first}]{}[{last}]", " x".repeat(400_000)),
+        format!("{{\"host\": \"a\u{1}\", \"traceEvents\": [{first}, {last}]}}"),
+        format!(r#"{{"traceEvents": [{first}, {last}], "traceName": "C:\users"}}"#),
+    ] {
+        let report = read(&text);
+        assert_eq!(counts(&report), [("first", 1), ("last", 1)], "{text:.200}");
+        let is_counted = |it: &String| it.starts_with("bad ");
+        assert!(!report.warnings.is_empty() && report.warnings.iter().all(is_counted));
+        assert!(opscope_cli::check_strictly(text.as_bytes()).is_err());
+    }
+    let cut_lines = "{\"ph\": \"X\", \"args\": {\n".repeat(50);
+    assert_warns(&read(format!("[{first},\n{cut_lines}{last}]")), "left out: 50;");
+}
+
+#[test]
 fn many_faults_are_all_counted_across_blocks() {
     let pair = |n: u64| {
         format!(
@@ -122,7 +143,7 @@ fn spans_that_repeat_or_sum_others_are_not_work() {
         span("Total recall", 9, 1),
         {"ph": "X", "name": "Total Frontend", "pid": 1, "tid": 2, "ts": 0, "dur": 9, "args": {"count": 1, "avg ms": 0}},
         {"ph": "X", "cat": "overhead", "name": "Activity Buffer Request", "pid": -1, "tid": 0, "ts": 0, "dur": 5},
-        {"ph": "X", "cat": "overhead", "name": "mine", "pid": 1, "tid": 1, "ts": 20, "dur": 5},
+        {"ph": "X", "cat": "overhead", "name": "mine", "pid": 1, "tid": 0, "ts": 20, "dur": 5},
     ]);
     assert_eq!(
         counts(&read(events.to_string())),
@@ -193,15 +214,21 @@ fn addresses_and_the_numbers_of_steps_are_grouped() {
         "mask 0xff",
         "layer 3",
         "worker#2",
+        "writer 1",
+        "train_iter 7",
+        "0x401230",
     ];
     let report = read(sequence(&names.map(|name| (name, 1))));
     let grouped = [
+        ("0x401230", 1),
         ("ProfilerStep#*", 2),
         ("f at 0x*>", 2),
         ("gemm_1280x100000", 1),
         ("layer 3", 1),
         ("mask 0xff", 1),
+        ("train_iter *", 1),
         ("worker#2", 1),
+        ("writer 1", 1),
     ];
     assert_eq!(counts(&report), grouped);
 }

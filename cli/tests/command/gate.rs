@@ -196,3 +196,26 @@ fn the_median_call_shows_a_shift_that_noisy_sums_hide_and_never_hides_one_in_the
     assert_eq!(status(&side(1000, noisy), &side(1030, [1, 90, 60, 60, 60])), 0);
     assert_eq!(status(&side(1000, [1; 5]), &side(1000, [50; 5])), 1);
 }
+
+#[test]
+fn many_slow_calls_or_one_that_dwarfs_the_run_are_no_strays() {
+    let run = |calls, slow, slow_us| {
+        [vec![("op", 100); calls - slow], vec![("op", slow_us); slow]].concat()
+    };
+    for (old, new) in [
+        (run(1000, 0, 0), run(1000, 100, 500)),
+        (run(1000, 50, 1000), run(1000, 50, 2000)),
+        (run(5, 0, 0), run(5, 1, 5_000_000)),
+    ] {
+        assert_eq!(compared(&[old], &[new], "--fail-above 10%").status, 1);
+    }
+}
+
+#[test]
+fn a_high_threshold_does_not_make_a_change_read_as_none() {
+    let old = runs(&[("op", [8000, 9000, 10_000, 11_000, 13_000])]);
+    let new = runs(&[("op", [9000, 11_000, 14_000, 14_500, 15_000])]);
+    let ran = compared(&old, &new, "--fail-above 200%");
+    assert!(ran.status == 0 && ran.out.contains("cannot tell"), "{}", ran.out);
+    Folder::with(&[]).refuses("diff a b --max-runs 3", "cannot be used with");
+}

@@ -40,11 +40,11 @@ impl Histogram {
         Some(buckets::middle::<BITS>(bucket))
     }
 
-    /// The time of the longest tenth of the calls, beyond that of the longest other call. With under
-    /// five calls there is none: nothing says which are the usual ones.
+    /// The time of the longest tenth of the calls, and at most 20, beyond that of the longest other call.
+    /// With under five calls there is none: nothing says which are the usual ones.
     pub(super) fn stray_ns(&self, max_ns: u64) -> u64 {
         let calls = self.0.values().copied().fold(0, u64::saturating_add);
-        let (mut left, mut strays, mut ns) = (calls.saturating_add(5) / 10, 0u128, 0u128);
+        let (mut left, mut strays, mut ns) = ((calls.saturating_add(5) / 10).min(20), 0u128, 0u128);
         for (index, (&bucket, &calls)) in self.0.iter().rev().enumerate() {
             // A bucket's middle would leave a little of one very long call unexplained.
             let each = u128::from(if index == 0 && calls == 1 {

@@ -8,6 +8,18 @@ use crate::chrome::{Event, Json, Phase, scaled};
 /// The category of the track that `opscope export --critical-path` adds.
 pub const CRITICAL_PATH: &str = "opscope_critical_path";
 
+/// The names that Kineto gives to the kinds of CUPTI's overhead.
+const CUPTI_OVERHEADS: [&str; 8] = [
+    "Driver Compiler",
+    "Buffer Flush",
+    "Instrumentation",
+    "Resource",
+    "Runtime Triggered Module Loading",
+    "Lazy Function Loading",
+    "Command Buffer Full",
+    "Activity Buffer Request",
+];
+
 /// Whether a span only repeats or sums others, and so is not work.
 #[inline]
 pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
@@ -23,8 +35,11 @@ pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
         }
         // An annotation's shadow on the GPU, and the device's record of a synchronising call.
         "gpu_user_annotation" | "cuda_sync" | CRITICAL_PATH => true,
-        // CUPTI's own overhead lies inside the host's calls. It is on no thread.
-        "overhead" => pid() == "-1" || event.tid.is_some_and(|tid| tid.get() == "0"),
+        // CUPTI's own overhead lies inside the host's calls. Kineto puts it in no process, until a merge does.
+        "overhead" => {
+            pid() == "-1"
+                || event.tid.is_some_and(|tid| tid.get() == "0") && CUPTI_OVERHEADS.contains(&name)
+        }
         // A call of a closure from `bind_each`, where a thread is shared with another tool.
         "opscope" => name == "bound work",
         // LLVM's `TimeProfiler.cpp` ends a trace with each name's sum, on a made-up thread.
@@ -39,11 +54,12 @@ pub fn grouped_name(name: &str) -> Cow<'_, str> {
     let stem = name.trim_end_matches(|it: char| it.is_ascii_digit());
     if stem.len() < name.len()
         && let Some(word) = stem.strip_suffix(['#', ' '])
-        && ["step", "iteration", "iter"].iter().any(|it| word.to_ascii_lowercase().ends_with(it))
+        && ["step", "iteration", "iter"].iter().any(|it| last_word(word).eq_ignore_ascii_case(it))
     {
         return format!("{stem}*").into();
     }
-    if !name.contains("0x") {
+    // A function with no symbol has nothing but its address to tell it from the others.
+    if !name.contains("0x") || name.bytes().all(|it| it == b'x' || it.is_ascii_hexdigit()) {
         return name.into();
     }
     let mut parts = name.split("0x");
@@ -56,6 +72,16 @@ pub fn grouped_name(name: &str) -> Cow<'_, str> {
         grouped.extend(if is_address { ["0x", "*", rest] } else { ["0x", "", part] });
     }
     grouped.into()
+}
+
+/// Such as `Step` in `ProfilerStep`, or `iter` in `train_iter`.
+fn last_word(text: &str) -> &str {
+    let stem = text.trim_end_matches(|it: char| it.is_ascii_lowercase());
+    let stem = match stem.len() < text.len() {
+        true => stem.strip_suffix(|it: char| it.is_ascii_uppercase()).unwrap_or(stem),
+        false => stem.trim_end_matches(|it: char| it.is_ascii_uppercase()),
+    };
+    &text[stem.len()..]
 }
 
 /// The wall clock at the zero of a file's times, if this key beside its events gives that: PyTorch's, or viztracer's.
