@@ -65,6 +65,38 @@ fn a_devices_memory_goes_with_its_context() {
 }
 
 #[test]
+fn pinned_memory_goes_with_its_context_and_ordered_and_mapped_memory_stay() {
+    with_nvidia(|nvidia| {
+        record(|| {
+            nvidia.call(243, &[at(&MIB), 1], 0);
+            nvidia.call(598, &[at(&(2 * MIB)), 20], 0);
+            nvidia.call(551, &[3 * MIB, 300], 0);
+            nvidia.call(294, &[at(&(4 * MIB)), 4000], 0);
+            nvidia.callback(294, Some(0), &[at(&(5 * MIB)), 50_000], 1, 0);
+            // This address was the context's, and is now a stream's.
+            nvidia.call(243, &[at(&(6 * MIB)), 1], 0);
+            nvidia.call(245, &[6 * MIB], 0);
+            nvidia.call(598, &[at(&(6 * MIB)), 5], 0);
+            nvidia.destroy_context(0);
+            assert_eq!(
+                [Device::Cuda(0), Device::Pinned].map(|it| now(it).live_bytes),
+                [325, 50_000]
+            );
+        });
+    });
+}
+
+#[test]
+fn an_instance_under_mig_is_found_by_its_own_uuid() {
+    with_nvidia(|nvidia| {
+        nvidia.set(Knob::Mig, 1);
+        nvidia.set(Knob::UsedBytes, 30);
+        let (report, _) = record(|| nvidia.call(243, &[at(&MIB), 10], 0));
+        assert_eq!(report.memory.unwrap().devices[0].untracked_bytes, Some(20));
+    });
+}
+
+#[test]
 fn live_pooled_and_untracked_are_told_apart() {
     with_nvidia(|nvidia| {
         nvidia.set(Knob::UsedBytes, 1331 * MIB);

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use opscope::{Config, Report};
-use opscope_tests::record;
+use opscope::{Config, OnFull, Report};
+use opscope_tests::pipe::Pipe;
+use opscope_tests::{Bench, record};
 
 use crate::stand_in::{Knob, LAUNCH, Nvidia, kernel};
-use crate::{arranged, with_nvidia};
+use crate::{arranged, in_child, with_nvidia};
 
 const BEGIN_CAPTURE: u32 = 539;
 const END_CAPTURE: u32 = 497;
@@ -58,7 +59,7 @@ fn a_refused_call_neither_begins_nor_ends_a_capture() {
 fn versions_that_cannot_start_again_safely_are_not_torn_down() {
     with_nvidia(|nvidia| {
         nvidia.set(Knob::Version, 23);
-        record(|| launch(nvidia));
+        Bench::take().record(Config::new().gpu_teardown(true), || launch(nvidia));
         assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, 0));
     });
 }
@@ -93,4 +94,59 @@ fn an_exit_collects_before_the_driver_shuts_down() {
         let device = &report.memory.unwrap().devices[0];
         assert_eq!((device.live_bytes, device.untracked_bytes), (10, Some(990)));
     }
+}
+
+#[test]
+fn cupti_is_torn_down_only_on_request() {
+    with_nvidia(|nvidia| {
+        for (config, teardowns) in [(Config::new(), 0), (Config::new().gpu_teardown(true), 1)] {
+            Bench::take().record(config, || launch(nvidia));
+            assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, teardowns));
+        }
+    });
+}
+
+#[test]
+fn a_crash_inside_cupti_at_the_end_leaves_the_hosts_outputs() {
+    if let Some(nvidia) = Nvidia::load() {
+        let case = std::env::var("CASE").unwrap();
+        let profiler = Config::from_env().unwrap().start().unwrap();
+        drop((opscope::enter_scope!("op"), launch(&nvidia)));
+        nvidia.set(Knob::AbortIn, if case == "teardown" { 2 } else { 1 });
+        if case == "exit" {
+            std::process::exit(0);
+        }
+        return drop(profiler.finish());
+    }
+    for case in ["finish", "exit", "teardown"] {
+        let folder = tempfile::tempdir().unwrap();
+        let (status, said) = in_child(|_, child| {
+            child.current_dir(folder.path()).env("CASE", case).env("OPSCOPE_GPU_TEARDOWN", "1");
+            child.env("OPSCOPE_REPORT", "report.json").env("OPSCOPE_TRACE", "trace.json");
+        });
+        assert_eq!(status.code(), None, "{case}: {said}");
+        let text = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+        let report = Report::from_json(&text("report.json")).unwrap();
+        assert_eq!((report.row("op").unwrap().count, report.unfinished), (1, case != "teardown"));
+        assert!(text("trace.json").contains(r#""name":"op","#), "{case}");
+        assert_eq!(report.gpu.is_some(), case == "teardown");
+    }
+}
+
+#[test]
+fn gpu_work_behind_a_stalled_pipe_does_not_hang_the_finish() {
+    with_nvidia(|nvidia| {
+        let bench = Bench::take();
+        let _pipe = Pipe::new(&bench.path("pipe.json"));
+        let config = Config::new().trace(bench.path("pipe.json")).buffer_mb(1);
+        let profiler = config.on_full(OnFull::Wait).start().unwrap();
+        for id in 1..=50_000 {
+            nvidia.call(LAUNCH, &[], id);
+            nvidia.record(&kernel(c"k", id, 7, (2 * u64::from(id), 2 * u64::from(id) + 1)), false);
+        }
+        let report = opscope::report();
+        assert_eq!(report.gpu.unwrap().kernels[0].count, 50_000);
+        assert!(report.lost.events > 0);
+        assert!(profiler.finish().unwrap_err().to_string().contains("pipe.json"));
+    });
 }

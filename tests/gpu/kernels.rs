@@ -37,7 +37,7 @@ fn wrappers_own_none_of_a_kernel_and_nothing_waits_for_it() {
             report.gpu.unwrap().kernels[0].name,
             "void at::native::gemm<float>(float*, int)"
         );
-        assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, 1));
+        assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, 0));
     });
 }
 
@@ -238,6 +238,8 @@ fn a_forked_child_leaves_the_parents_watch_alone() {
         let own = Nvidia::load().unwrap();
         let in_child = move || {
             launch(&own, 2, (30, 40));
+            (own.flush)(1);
+            assert_eq!(own.get(Knob::Declined), 1);
             let profiler = Config::new().start().unwrap();
             own.call(243, &[std::ptr::from_ref(&64_u64) as u64, 10], 0);
             let report = profiler.finish().unwrap();

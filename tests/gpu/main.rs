@@ -4,6 +4,7 @@
 mod allocations;
 mod captures;
 mod cudarc_helpers;
+mod faults;
 mod finish;
 mod kernels;
 mod measure;
@@ -22,14 +23,18 @@ fn arranged(arrange: impl FnOnce(&Path, &mut Command), test: impl FnOnce(&Nvidia
     if let Some(nvidia) = Nvidia::load() {
         return test(&nvidia);
     }
+    let (status, said) = in_child(arrange);
+    assert!(status.success() && said.contains("1 passed"), "{status}\n{said}");
+}
+
+/// Runs the calling test again, and gives how that ended and what it printed.
+fn in_child(arrange: impl FnOnce(&Path, &mut Command)) -> (std::process::ExitStatus, String) {
     let folder = tempfile::tempdir().unwrap();
     stand_in::install(folder.path());
     let mut child = stand_in::this_program_again(folder.path());
     arrange(folder.path(), child.args(["--exact", std::thread::current().name().unwrap()]));
     let output = child.output().unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    let said = String::from_utf8_lossy(&said);
-    assert!(output.status.success() && said.contains("1 passed"), "{}\n{said}", output.status);
+    (output.status, String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
 fn with_nvidia(test: impl FnOnce(&Nvidia)) {

@@ -46,6 +46,21 @@ fn a_version_too_old_or_too_new() {
 }
 
 #[test]
+fn a_cupti_that_is_newer_than_the_driver_is_refused_under_any_name() {
+    arranged(
+        |folder, _| {
+            std::fs::rename(folder.join("libcupti.so.13"), folder.join("libcupti.so")).unwrap()
+        },
+        |nvidia| {
+            nvidia.set(Knob::DriverVersion, 12_080);
+            let said = warnings();
+            assert!(said.contains("is for CUDA 13, and the driver only for 12"), "{said}");
+            assert!(said.contains("nvidia-cuda-cupti-cu12 wheel"), "{said}");
+        },
+    );
+}
+
+#[test]
 fn taken_by_another_tool_and_then_free() {
     with_nvidia(|nvidia| {
         assert_eq!(nvidia.get(Knob::Subscribed), 0);

@@ -1,6 +1,6 @@
 /* A stand-in for the CUDA driver, CUPTI and NVML, which a test or a benchmark steers.
- * It keeps CUPTI's rules: only what is enabled is delivered, and only complete records
- * are delivered before a forced flush. */
+ * It keeps CUPTI's rules: only what is enabled is delivered, one running kernel holds back
+ * its buffer until a forced flush, and the last tool to register gets every buffer. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -9,14 +9,16 @@
 
 /* In the order of `Knob` in stand_in.rs. */
 enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS,
-       SYNC_STATUS, SLOW_SYNC, CAPTURING, KNOBS };
-uint64_t knobs[KNOBS] = {[VERSION] = 130001};
+       SYNC_STATUS, SLOW_SYNC, CAPTURING, DRIVER_VERSION, MIG, DECLINED, DISABLES, ABORT_IN,
+       KNOBS };
+uint64_t knobs[KNOBS] = {[VERSION] = 130001, [DRIVER_VERSION] = 13000};
 
 enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct { uint8_t bytes[SLOT]; int in_flight; } queue[QUEUE];
+static struct { uint8_t bytes[SLOT]; int in_flight; pthread_t thread; } queue[QUEUE];
 static size_t queued;
-static uint8_t enabled[4][CALLS], kinds[64];
+static uint8_t enabled[7][CALLS], kinds[64], per_thread = 1, *held;
+static size_t held_size;
 static void (*callback)(void *, uint32_t, uint32_t, const void *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
@@ -34,30 +36,72 @@ void stand_in_destroy(uintptr_t context) {
   if (knobs[SUBSCRIBED] && enabled[3][2]) callback(0, 3, 2, &context);
 }
 
-int cuptiActivityFlushAll(uint32_t forced) {
-  pthread_mutex_lock(&lock);
-  if (queued) {
-    uint8_t *buffer;
-    size_t size, most, valid = 0, kept = 0;
-    request(&buffer, &size, &most);
-    for (size_t i = 0; i < queued; i++) {
-      if (queue[i].in_flight && !forced) { queue[kept++] = queue[i]; continue; }
-      if (queue[i].in_flight) memset(queue[i].bytes + 16, 0, 16);
-      memcpy(buffer + valid, queue[i].bytes, SLOT);
-      valid += SLOT;
-    }
-    queued = kept;
-    complete(0, 0, buffer, size, valid);
+/* CUPTI says so, and then finalises itself. */
+void stand_in_fail(void) {
+  struct { uint32_t result; const char *message; } data = {999, "out of buffers"};
+  if (knobs[SUBSCRIBED] && enabled[6][1]) callback(0, 6, 1, &data);
+  memset(enabled, 0, sizeof enabled);
+  memset(kinds, 0, sizeof kinds);
+  queued = knobs[SUBSCRIBED] = 0;
+}
+
+/* Another tool, which traces without subscribing. Its buffer is as large as opscope's, and must not be freed. */
+static uint64_t others_buffer[1 << 17];
+static void others_request(uint8_t **buffer, size_t *size, size_t *most) {
+  *buffer = (uint8_t *)others_buffer;
+  *size = sizeof others_buffer;
+}
+static void others_complete(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t valid) {}
+void stand_in_intrude(void) {
+  request = others_request;
+  complete = others_complete;
+  kinds[10] = 1;
+  request(&held, &held_size, 0);
+}
+
+/* Delivers the records from the one at `first` on that share its buffer, and marks them with -1. */
+static void deliver(size_t first, int forced) {
+  int split = per_thread && knobs[VERSION] >= 130000;
+#define EACH for (size_t i = first; i < queued; i++) \
+  if (!split || pthread_equal(queue[i].thread, queue[first].thread))
+  EACH if (queue[i].in_flight == 1 && !forced) return;
+  uint8_t *buffer = held;
+  size_t size = held_size, most, valid = 0;
+  if (!buffer) request(&buffer, &size, &most);
+  held = 0;
+  EACH {
+    if (queue[i].in_flight) memset(queue[i].bytes + 16, 0, 16);
+    if (buffer) memcpy(buffer + valid, queue[i].bytes, SLOT);
+    valid += SLOT;
+    queue[i].in_flight = -1;
   }
+  if (buffer) complete(0, 0, buffer, size, valid); else knobs[DECLINED]++;
+}
+
+int cuptiActivityFlushAll(uint32_t forced) {
+  if (forced && knobs[ABORT_IN] == 1) abort();
+  pthread_mutex_lock(&lock);
+  size_t kept = 0;
+  for (size_t i = 0; i < queued; i++) {
+    int is_first = queue[i].in_flight != -1;
+    for (size_t k = 0; is_first && k < i; k++)
+      is_first = per_thread && knobs[VERSION] >= 130000 && !pthread_equal(queue[k].thread, queue[i].thread);
+    if (is_first) deliver(i, forced);
+  }
+  for (size_t i = 0; i < queued; i++) if (queue[i].in_flight != -1) queue[kept++] = queue[i];
+  queued = kept;
   pthread_mutex_unlock(&lock);
   return 0;
 }
 
 void stand_in_record(const uint8_t *bytes, size_t size, int in_flight) {
-  if (!kinds[bytes[0]]) return;
+  /* A record with no kind is one that CUPTI has not finished writing. */
+  if (bytes[0] && !kinds[bytes[0]]) return;
   if (queued == QUEUE) cuptiActivityFlushAll(0);
   pthread_mutex_lock(&lock);
+  if (queued == QUEUE) abort();
   memcpy(queue[queued].bytes, bytes, size);
+  queue[queued].thread = pthread_self();
   queue[queued++].in_flight = in_flight;
   pthread_mutex_unlock(&lock);
 }
@@ -76,7 +120,11 @@ int cuptiUnsubscribe(uintptr_t handle) {
   memset(enabled, 0, sizeof enabled);
   return knobs[SUBSCRIBED] = 0;
 }
-int cuptiFinalize(void) { knobs[TEARDOWNS]++; return cuptiUnsubscribe(1); }
+int cuptiFinalize(void) {
+  if (knobs[ABORT_IN] == 2) abort();
+  knobs[TEARDOWNS]++;
+  return cuptiUnsubscribe(1);
+}
 int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t id) {
   if (!knobs[SUBSCRIBED]) abort();
   enabled[domain][id] = on;
@@ -85,11 +133,16 @@ int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t
 int cuptiGetDeviceId(uintptr_t context, uint32_t *device) { *device = context - 1; return 0; }
 int cuptiActivityRegisterTimestampCallback(void *function) { return 0; }
 int cuptiActivityRegisterCallbacks(void *first, void *second) { request = first; complete = second; return 0; }
+int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, uint8_t *value) {
+  if (attribute != 9 || *size != 1) abort();
+  per_thread = *value;
+  return 0;
+}
 int cuptiActivityEnable(uint32_t kind) { kinds[kind] = 1; return 0; }
-int cuptiActivityDisable(uint32_t kind) { kinds[kind] = 0; return 0; }
+int cuptiActivityDisable(uint32_t kind) { knobs[DISABLES]++; return kinds[kind] = 0; }
 int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
   *record = *record ? *record + SLOT : buffer;
-  return *record < buffer + valid ? 0 : 12;
+  return *record < buffer + valid ? (**record ? 0 : 21) : 12;
 }
 int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dropped) {
   *dropped = knobs[DROPPED];
@@ -100,9 +153,9 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dr
 static int is_shut_down;
 static void shut_down(void) { stand_in_destroy(1); is_shut_down = 1; }
 int cuInit(unsigned flags) { return atexit(shut_down); }
-int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuDriverGetVersion(int *version) { *version = knobs[DRIVER_VERSION]; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return is_shut_down ? 4 : 0; }
-int cuDeviceGetUuid(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = i; return 0; }
+int cuDeviceGetUuid_v2(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = i; return 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = 1; return 0; }
 int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { *context = device + 1; return 0; }
 int cuDevicePrimaryCtxRelease_v2(int device) { return 0; }
@@ -157,7 +210,7 @@ int cuMemFreeAsync(uint64_t address, void *stream) { stand_in_call(600, 0, &addr
 /* NVML. */
 int nvmlInit_v2(void) { return 0; }
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
-  return strcmp(uuid, "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f") ? 6 : 0;
+  return strncmp(uuid, knobs[MIG] ? "MIG" : "GPU", 3) || strcmp(uuid + 3, "-00010203-0405-0607-0809-0a0b0c0d0e0f") ? 6 : 0;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, uint64_t *processes) {
   unsigned room = *count;

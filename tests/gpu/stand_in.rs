@@ -26,6 +26,13 @@ pub enum Knob {
     SlowSync,
     /// 1 while another stream is being captured in the global mode, and 2 once that is ruined.
     Capturing,
+    DriverVersion,
+    Mig,
+    /// Requests for a buffer that got none.
+    Declined,
+    Disables,
+    /// 1 to abort in a forced flush, and 2 in the tear-down.
+    AbortIn,
 }
 
 pub struct Nvidia {
@@ -33,6 +40,12 @@ pub struct Nvidia {
     call: unsafe extern "C" fn(u32, u32, *const u64, u32, usize, u32),
     record: unsafe extern "C" fn(*const u8, usize, i32),
     destroy: unsafe extern "C" fn(usize),
+    /// A fatal error inside CUPTI.
+    pub fail: extern "C" fn(),
+    /// Another tool starts to trace, without subscribing.
+    pub intrude: extern "C" fn(),
+    /// A flush that opscope did not ask for.
+    pub flush: extern "C" fn(u32) -> i32,
 }
 
 /// Builds the library in `folder`, under each name by which it is looked for.
@@ -70,6 +83,9 @@ impl Nvidia {
                 call: *library.get("stand_in_call").unwrap(),
                 record: *library.get("stand_in_record").unwrap(),
                 destroy: *library.get("stand_in_destroy").unwrap(),
+                fail: *library.get("stand_in_fail").unwrap(),
+                intrude: *library.get("stand_in_intrude").unwrap(),
+                flush: *library.get("cuptiActivityFlushAll").unwrap(),
             })
         }
     }

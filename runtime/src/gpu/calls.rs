@@ -2,14 +2,17 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Call {
-    /// A kernel, a copy, a memset or a graph.
+    /// A kernel, a copy or a memset.
     Launch,
+    LaunchGraph,
     BeginCapture,
     EndCapture,
     /// Watched only to leave CUPTI from inside a callback, where that is safe.
     TearDown,
     /// The parameters begin with a place for the address, and the size.
     Allocate,
+    /// In a stream's order. Such memory belongs to no context.
+    AllocateOrdered,
     AllocatePinned,
     AllocatePitched,
     CreateArray,
@@ -25,7 +28,14 @@ pub(super) enum Call {
 
 impl Call {
     pub(super) fn is_for_memory(self) -> bool {
-        !matches!(self, Self::Launch | Self::BeginCapture | Self::EndCapture | Self::TearDown)
+        !matches!(
+            self,
+            Self::Launch
+                | Self::LaunchGraph
+                | Self::BeginCapture
+                | Self::EndCapture
+                | Self::TearDown
+        )
     }
 }
 
@@ -83,7 +93,7 @@ calls! {
         cuMemcpyWithAttributesAsync_ptsz = 838, cuMemcpy3DWithAttributesAsync = 839,
         cuMemcpy3DWithAttributesAsync_ptsz = 840,
     }
-    Launch { cuGraphLaunch = 514, cuGraphLaunch_ptsz = 515, }
+    LaunchGraph { cuGraphLaunch = 514, cuGraphLaunch_ptsz = 515, }
     BeginCapture {
         cuStreamBeginCapture = 495, cuStreamBeginCapture_ptsz = 496, cuStreamBeginCapture_v2 = 539,
         cuStreamBeginCapture_v2_ptsz = 540, cuStreamBeginCaptureToGraph = 720,
@@ -92,9 +102,9 @@ calls! {
     }
     EndCapture { cuStreamEndCapture = 497, cuStreamEndCapture_ptsz = 498, }
     TearDown { cuCtxGetCurrent = 304, }
-    Allocate {
-        cuMemAlloc_v2 = 243, cuMemAllocManaged = 371, cuMemAllocAsync = 598,
-        cuMemAllocAsync_ptsz = 599, cuMemAllocFromPoolAsync = 611,
+    Allocate { cuMemAlloc_v2 = 243, cuMemAllocManaged = 371, }
+    AllocateOrdered {
+        cuMemAllocAsync = 598, cuMemAllocAsync_ptsz = 599, cuMemAllocFromPoolAsync = 611,
         cuMemAllocFromPoolAsync_ptsz = 612,
     }
     AllocatePitched { cuMemAllocPitch_v2 = 244, }

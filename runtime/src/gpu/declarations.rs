@@ -6,14 +6,14 @@ use std::process::{Command, Stdio};
 
 use super::calls::{CALLS, Call};
 use super::decode::{self, kernel, transfer};
-use super::foreign::callbacks::{self, CallData};
+use super::foreign::callbacks::{self, CallData, StateData};
 use super::foreign::parameters::Array;
-use super::foreign::{FLUSH_FORCED, TAKEN};
+use super::foreign::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN, buffers};
 
-const PROTOTYPES: [(&str, &str); 23] = [
+const PROTOTYPES: [(&str, &str); 24] = [
     ("cuDriverGetVersion", "int *"),
     ("cuDeviceGet", "int *, int"),
-    ("cuDeviceGetUuid", "CUuuid *, int"),
+    ("cuDeviceGetUuid_v2", "CUuuid *, int"),
     ("cuCtxPushCurrent_v2", "CUcontext"),
     ("cuCtxPopCurrent_v2", "CUcontext *"),
     ("cuCtxGetCurrent", "CUcontext *"),
@@ -34,6 +34,7 @@ const PROTOTYPES: [(&str, &str); 23] = [
         "cuptiActivityRegisterCallbacks",
         "void (*)(uint8_t **, size_t *, size_t *), void (*)(CUcontext, uint32_t, uint8_t *, size_t, size_t)",
     ),
+    ("cuptiActivitySetAttribute", "CUpti_ActivityAttribute, size_t *, void *"),
     ("cuptiActivityEnable", "CUpti_ActivityKind"),
     ("cuptiActivityDisable", "CUpti_ActivityKind"),
     ("cuptiActivityFlushAll", "uint32_t"),
@@ -45,7 +46,9 @@ const PROTOTYPES: [(&str, &str); 23] = [
 /// The words of its parameters that each kind of call is read by, under any of their names.
 fn parameter_words(call: Call) -> &'static [&'static [&'static str]] {
     match call {
-        Call::Allocate | Call::AllocatePinned => &[&["dptr", "pp"], &["bytesize"]],
+        Call::Allocate | Call::AllocateOrdered | Call::AllocatePinned => {
+            &[&["dptr", "pp"], &["bytesize"]]
+        }
         Call::AllocatePitched => &[&["dptr"], &["pPitch"], &["WidthInBytes"], &["Height"]],
         Call::CreateArray | Call::CreateArray3d => &[&["pHandle"], &["pAllocateArray"]],
         Call::CreateMipmaps => &[&["pHandle"], &["pMipmappedArrayDesc"], &["numMipmapLevels"]],
@@ -161,6 +164,7 @@ fn assertions(headers: &str) -> Vec<String> {
         ("CUPTI_CB_DOMAIN_DRIVER_API", callbacks::DRIVER_DOMAIN),
         ("CUPTI_CB_DOMAIN_RESOURCE", callbacks::RESOURCE_DOMAIN),
         ("CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING", callbacks::CONTEXT_DESTROY_STARTING),
+        ("CUPTI_ERROR_MAX_LIMIT_REACHED", buffers::NO_MORE_RECORDS),
         ("CUPTI_API_ENTER", callbacks::ENTER),
         ("CUDA_ERROR_OUT_OF_MEMORY", callbacks::OUT_OF_MEMORY),
         ("CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", callbacks::CAPTURE_INVALIDATED),
@@ -169,6 +173,19 @@ fn assertions(headers: &str) -> Vec<String> {
         ("CU_AD_FORMAT_FLOAT", 0x20),
     ];
     checks.extend(constants.map(|(name, value)| format!("{name} == {value}")));
+    // CUPTI 11.8 has none of these.
+    if headers.contains("CUpti_StateData") {
+        let newer = [
+            ("CUPTI_CB_DOMAIN_STATE", callbacks::STATE_DOMAIN),
+            ("CUPTI_CBID_STATE_FATAL_ERROR", callbacks::FATAL_ERROR),
+            ("CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER", BUFFER_PER_THREAD),
+            (
+                "offsetof(CUpti_StateData, notification.message)",
+                offset_of!(StateData, message) as u32,
+            ),
+        ];
+        checks.extend(newer.map(|(name, value)| format!("{name} == {value}")));
+    }
     #[cfg(feature = "cudarc")]
     checks.push(format!("CU_STREAM_CAPTURE_MODE_RELAXED == {}", super::foreign::RELAXED_CAPTURE));
     checks.extend(PROTOTYPES.map(|(name, parameters)| {

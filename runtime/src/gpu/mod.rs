@@ -9,10 +9,12 @@ mod captures;
 mod declarations;
 mod decode;
 mod foreign;
+mod health;
 mod join;
 mod launches;
 mod locate;
 pub(crate) mod meter;
+mod owned;
 #[cfg(feature = "cudarc")]
 pub(crate) mod timers;
 mod usage;

@@ -32,7 +32,10 @@ fn ask(uuid: &str) -> Usage {
     static NVML: OnceBox<Result<Nvml, String>> = OnceBox::new();
     let load = || Box::new(Nvml::init().map_err(|error| format!("NVML cannot be used ({error})")));
     let nvml = NVML.get_or_init(load).as_ref().map_err(String::clone)?;
-    let processes = nvml.device_by_uuid(uuid).and_then(|device| device.running_compute_processes());
+    // The driver does not say whether this is a whole GPU or an instance of one.
+    let find = |kind: &str| nvml.device_by_uuid(format!("{kind}-{uuid}"));
+    let processes =
+        find("GPU").or_else(|_| find("MIG")).and_then(|device| device.running_compute_processes());
     let processes =
         processes.map_err(|error| format!("NVML cannot list the device's processes ({error})"))?;
     match processes

@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::captures::Captures;
 use super::decode::Record;
 use super::foreign::{self, Context, Subscription};
+use super::health::Health;
 use super::join::Joiner;
 use super::launches::{Launch, Launches};
-use crate::ledger::{self, Device};
+use super::owned::Owned;
 use crate::record::{Busy, Recorder, Recording};
 use crate::{limits, os};
 use opscope_format::report::units;
@@ -32,6 +33,7 @@ pub(crate) fn current() -> os::Guard<'static, Option<Arc<Watch>>> {
 pub(crate) struct Options {
     pub(crate) kernels: bool,
     pub(crate) memory: bool,
+    pub(crate) teardown: bool,
     /// How often records are fetched for the trace.
     pub(crate) period: Duration,
 }
@@ -50,10 +52,14 @@ pub(crate) struct Watch {
     #[cfg(feature = "cudarc")]
     pub(super) timers: Mutex<super::timers::Timers>,
     pub(super) captures: Captures,
-    /// Whether a launch has been seen that must give a record, and whether any record has.
-    expects_records: AtomicBool,
-    has_records: AtomicBool,
-    warnings: Mutex<Vec<String>>,
+    pub(super) owned: Owned,
+    pub(super) health: Health,
+    /// Whether the next graph launch must be warned of.
+    confuses_graphs: AtomicBool,
+    /// Set while the host's outputs are saved, so that those reports call nothing of NVIDIA's.
+    is_ending: AtomicBool,
+    /// CUPTI, from the end of the work until the outputs are written, if it is to be torn down.
+    to_tear_down: Mutex<Option<Subscription>>,
     is_finished: Mutex<bool>,
 }
 
@@ -73,14 +79,17 @@ impl Watch {
             #[cfg(feature = "cudarc")]
             timers: Mutex::default(),
             captures: Captures::default(),
-            expects_records: AtomicBool::new(false),
-            has_records: AtomicBool::new(false),
-            warnings: Mutex::default(),
+            owned: Owned::default(),
+            health: Health::default(),
+            confuses_graphs: AtomicBool::new(false),
+            is_ending: AtomicBool::new(false),
+            to_tear_down: Mutex::new(None),
             is_finished: Mutex::new(false),
         });
         *current() = Some(Arc::clone(&watch));
         let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
         watch.has_cupti.store(cupti.is_ok(), Relaxed);
+        watch.confuses_graphs.store(cupti.as_ref().is_ok_and(|it| it.confuses_graphs), Relaxed);
         let fetches = cupti.is_ok() && options.kernels && recording.has_trace();
         *os::lock(&watch.cupti) = cupti;
         if fetches {
@@ -97,16 +106,34 @@ impl Watch {
 
     /// Fetches the work that has ended. It waits for no GPU.
     pub(crate) fn flush(&self) {
+        if self.is_ending.load(Relaxed) {
+            return;
+        }
         if let Ok(cupti) = &*os::lock(&self.cupti) {
-            cupti.flush();
+            cupti.flush(false);
         }
         #[cfg(feature = "cudarc")]
         super::timers::collect(self);
     }
 
-    /// Waits for the work in flight, fetches it, and leaves CUPTI off.
-    pub(crate) fn finish(self: &Arc<Self>) {
-        self.end(true);
+    /// Gives whether the finish will call into a CUPTI that has been at work. That could crash or
+    /// hang, so the caller then saves the host's data first.
+    pub(crate) fn begin_finish(&self) -> bool {
+        !self.is_ending.swap(true, Relaxed) && !os::lock(&self.contexts).is_empty()
+    }
+
+    /// Waits for the work in flight, fetches it, and leaves CUPTI off. [`Self::tear_down`] must follow.
+    pub(crate) fn finish(&self) {
+        self.end(self.options.teardown);
+    }
+
+    /// Detaches CUPTI from the driver, if that was asked for and is safe.
+    pub(crate) fn tear_down(&self) {
+        if let Some(cupti) = os::lock(&self.to_tear_down).take() {
+            let context = os::lock(&self.contexts).last().map(|&(context, _)| context);
+            cupti.close(context);
+            *current() = None;
+        }
     }
 
     fn end(&self, tears_down: bool) {
@@ -123,22 +150,28 @@ impl Watch {
         if self.has_cupti.swap(false, Relaxed)
             && let Ok(cupti) = std::mem::replace(&mut *os::lock(&self.cupti), Err(String::new()))
         {
-            let context = self.options.kernels.then(|| self.wait_for_work()).flatten();
-            cupti.close(context.filter(|_| tears_down));
-            if self.expects_records.load(Relaxed) && !self.has_records.load(Relaxed) {
-                os::lock(&self.warnings).push(
-                    "GPU data is missing: CUPTI gave no record of any launch; it may be older than the GPU, or another tool may have taken its buffers".to_owned(),
-                );
+            let is_idle = self.options.kernels && self.wait_for_work().is_some();
+            cupti.flush(true);
+            let delivery = self.health.judge_delivery();
+            self.dropped().fetch_add(delivery.lost, Relaxed);
+            if delivery.is_ours {
+                cupti.stop_tracing();
             }
+            if tears_down && is_idle && delivery.is_ours {
+                // The watch stays current, and so hears of any context that ends meanwhile.
+                *os::lock(&self.to_tear_down) = Some(cupti);
+                return;
+            }
+            cupti.close(None);
         }
         *current() = None;
     }
 
-    /// Gives a context, if all have fallen idle. A kernel may never end, so another thread waits.
-    fn wait_for_work(&self) -> Option<Context> {
+    /// Gives nothing unless there are contexts, and all have fallen idle.
+    /// A kernel may never end, so another thread waits.
+    fn wait_for_work(&self) -> Option<()> {
         let warn = |why: &str| {
-            os::lock(&self.warnings)
-                .push(format!("GPU work in flight at the finish is missing: {why}"))
+            self.health.warn(&format!("GPU work in flight at the finish is missing: {why}"))
         };
         let Some(_no_capture) = self.captures.exclude() else {
             warn("a stream was being captured, which waiting would have ruined");
@@ -146,7 +179,7 @@ impl Watch {
         };
         let contexts: Vec<_> =
             os::lock(&self.contexts).iter().map(|&(context, _)| context).collect();
-        let last = *contexts.last()?;
+        contexts.last()?;
         let (done, is_done) = mpsc::channel();
         let thread = spawn(move || {
             _ = done.send(
@@ -161,7 +194,7 @@ impl Watch {
         if failures > 0 {
             warn("the driver could not wait for it, after a failed kernel or its own shutdown");
         }
-        (failures == 0).then_some(last)
+        (failures == 0).then_some(())
     }
 
     /// The work since the last reset.
@@ -176,7 +209,7 @@ impl Watch {
         {
             warnings.push(format!("GPU data is missing: {reason}"));
         }
-        warnings.extend(os::lock(&self.warnings).iter().cloned());
+        warnings.extend(self.health.warnings());
         let joiner = os::lock(&self.joiner);
         if joiner.greatest_skew_ns > NOTABLE_SKEW_NS {
             let skew = units::time(joiner.greatest_skew_ns);
@@ -194,14 +227,21 @@ impl Watch {
     }
 
     pub(super) fn launched(&self, correlation: u32) {
-        if !self.expects_records.load(Relaxed) && !self.captures.is_any_open() {
-            self.expects_records.store(true, Relaxed);
+        if !self.captures.is_any_open() {
+            self.health.note_launch();
         }
         // Inside the profiler, the launch is an argument's side effect: it shows as unattributed.
         if let Some(mut busy) = Busy::enter() {
             let launch =
                 busy.recorder_of(self.recording.epoch).and_then(|recorder| launch_now(recorder));
             os::lock(&self.launches).insert(correlation, launch);
+        }
+    }
+
+    pub(super) fn launched_graph(&self) {
+        if self.confuses_graphs.load(Relaxed) && self.confuses_graphs.swap(false, Relaxed) {
+            let _busy = Busy::enter();
+            self.health.warn("a graph's kernels may be charged to the wrong operator: CUPTI before 13.1 Update 1 numbers graph launches wrongly after a process's first recording");
         }
     }
 
@@ -218,21 +258,16 @@ impl Watch {
         })
     }
 
-    /// With a device's last context goes its memory.
     pub(super) fn context_ended(&self, context: Context) {
-        let mut contexts = os::lock(&self.contexts);
-        let ended = contexts.iter().find(|known| known.0 == context).map(|known| known.1);
-        contexts.retain(|known| known.0 != context);
-        let emptied = ended.filter(|&device| contexts.iter().all(|known| known.1 != device));
-        drop(contexts);
-        if let Some(device) = emptied {
-            ledger::freed_range(Device::Cuda(device), 0..u64::MAX);
-        }
+        os::lock(&self.contexts).retain(|known| known.0 != context);
+        self.owned.free_all_of(context);
     }
 
     /// The caller is [`Busy`].
     pub(super) fn completed(&self, records: &[Record<'_>]) {
-        self.has_records.fetch_or(!records.is_empty(), Relaxed);
+        if !records.is_empty() {
+            self.health.note_records();
+        }
         os::lock(&self.meter).add(records);
         let mut batch = Vec::with_capacity(records.len());
         // In short turns, since launching threads need the lock.
@@ -254,9 +289,15 @@ impl Watch {
 pub(super) fn end_before_the_driver() {
     extern "C" fn at_exit() {
         // A thread that exits from inside the profiler may hold the watch's locks.
-        let (Some(_busy), Some(watch)) = (Busy::enter(), current().clone()) else {
+        let (Some(busy), Some(watch)) = (Busy::enter(), current().clone()) else {
             return;
         };
+        drop(busy);
+        if watch.begin_finish() {
+            // The finish reports any failure again.
+            let _ = crate::dump();
+        }
+        let _busy = Busy::enter();
         watch.end(false);
         let contexts = os::lock(&watch.contexts).clone();
         super::usage::keep_last(contexts.into_iter().map(|(_, device)| device));

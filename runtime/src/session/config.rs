@@ -42,6 +42,7 @@ pub struct Config {
     pub(super) gpu_kernels: bool,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub(super) gpu_memory: bool,
+    pub(super) gpu_teardown: bool,
     pub(super) clock: Option<fn() -> u64>,
 }
 
@@ -72,6 +73,7 @@ impl Config {
             gpu: None,
             gpu_kernels: true,
             gpu_memory: true,
+            gpu_teardown: false,
             clock: None,
         }
     }
@@ -214,6 +216,12 @@ impl Config {
     /// Whether watching them includes the driver's allocations. The default is yes.
     pub fn gpu_memory(self, on: bool) -> Self {
         Self { gpu_memory: on, ..self }
+    }
+
+    /// Whether the finish detaches CUPTI from the driver, so that later launches are as fast as before.
+    /// That can crash inside CUPTI, though only after the outputs are written. The default is no.
+    pub fn gpu_teardown(self, on: bool) -> Self {
+        Self { gpu_teardown: on, ..self }
     }
 
     /// For tests: a clock in nanoseconds.

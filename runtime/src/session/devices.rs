@@ -36,6 +36,7 @@ impl Devices {
                     let options = gpu::Options {
                         kernels: config.gpu_kernels,
                         memory: config.gpu_memory,
+                        teardown: config.gpu_teardown,
                         period: config.flush_period,
                     };
                     Watch::start(recording, options)
@@ -50,10 +51,25 @@ impl Devices {
         self.gpus.iter().for_each(|gpus| gpus.flush());
     }
 
+    /// Gives whether [`Self::finish`] will call foreign code that could crash or hang.
+    pub(super) fn begin_finish(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let Some(gpus) = &self.gpus {
+            return gpus.begin_finish();
+        }
+        false
+    }
+
     /// Waits for the GPU work in flight, and stops watching.
     pub(super) fn finish(&self) {
         #[cfg(feature = "cuda")]
-        self.gpus.iter().for_each(Watch::finish);
+        self.gpus.iter().for_each(|gpus| gpus.finish());
+    }
+
+    /// The last and riskiest step, for when all outputs have been written.
+    pub(super) fn tear_down(&self) {
+        #[cfg(feature = "cuda")]
+        self.gpus.iter().for_each(|gpus| gpus.tear_down());
     }
 
     /// The GPU work since the last reset.

@@ -20,7 +20,7 @@ pub(super) struct Given<'a> {
 type Apply = fn(Config, Given<'_>) -> Result<Config, Error>;
 
 /// By their variables. An option's key is the rest of that name, in lower case.
-pub(super) const OPTIONS: [(&str, Apply); 17] = [
+pub(super) const OPTIONS: [(&str, Apply); 18] = [
     ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
     ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
@@ -46,6 +46,7 @@ pub(super) const OPTIONS: [(&str, Apply); 17] = [
     ("OPSCOPE_GPU", |config, it| Ok(config.gpu(it.switch()?))),
     ("OPSCOPE_GPU_KERNELS", |config, it| Ok(config.gpu_kernels(it.switch()?))),
     ("OPSCOPE_GPU_MEMORY", |config, it| Ok(config.gpu_memory(it.switch()?))),
+    ("OPSCOPE_GPU_TEARDOWN", |config, it| Ok(config.gpu_teardown(it.switch()?))),
 ];
 
 fn key_of(variable: &str) -> String {

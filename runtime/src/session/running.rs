@@ -227,6 +227,7 @@ impl Session {
         self.recording.black_box.iter().for_each(|it| it.close(removes_black_box));
         self.recording.release();
         devices::set_ledger_open(false);
+        self.devices.tear_down();
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -256,6 +257,10 @@ impl Session {
         let periodic_thread = os::lock(&self.periodic_thread).take();
         periodic_thread.into_iter().for_each(PeriodicThread::stop);
         self.end_capture(&mut os::lock(&self.tracing));
+        if self.devices.begin_finish() {
+            // Any failure comes again below.
+            let _ = self.dump();
+        }
         self.devices.finish();
         self.check_folder();
         // Other threads may still close scopes. Each must end up as finished or as open, in the

@@ -58,12 +58,13 @@ fn on_device(gpu: &Spinner) {
     let cost = || median((0..21).map(|_| launches(20_000, 0)).collect());
     let before = cost();
     println!("a launch with no recording: {before:.0} ns");
-    for (name, config) in
-        [("aggregates only", Config::new()), ("with a trace", Config::new().trace("/dev/null"))]
-    {
+    for (name, config) in [
+        ("aggregates only", Config::new()),
+        ("with a trace", Config::new().trace("/dev/null").gpu_teardown(true)),
+    ] {
         println!("added, {name}: {:.0} ns (target: 1600)", recorded(config, cost).0 - before);
     }
-    println!("after the finish: {:+.1}% (target: within 2%)", 100.0 * (cost() / before - 1.0));
+    println!("after a tear-down: {:+.1}% (target: within 2%)", 100.0 * (cost() / before - 1.0));
     let ours = recorded(Config::new(), || launches(5000, 20_000))
         .1
         .gpu

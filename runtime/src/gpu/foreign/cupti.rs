@@ -7,17 +7,22 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 
-use super::callbacks::{self, CONTEXT_DESTROY_STARTING, DRIVER_DOMAIN, RESOURCE_DOMAIN};
-use super::{Context, driver};
+use super::callbacks::{
+    self, CONTEXT_DESTROY_STARTING, DRIVER_DOMAIN, FATAL_ERROR, RESOURCE_DOMAIN, STATE_DOMAIN,
+};
+use super::{Context, buffers, driver};
 use crate::gpu::calls::{CALLS, Call};
 use crate::gpu::{decode, locate};
 use crate::record::clock::Clock;
 
 pub(in crate::gpu) const TAKEN: u32 = 39;
 pub(in crate::gpu) const FLUSH_FORCED: u32 = 1;
-/// `cuptiGetVersion` of 11.8, 12.6 and 14.0.
+pub(in crate::gpu) const BUFFER_PER_THREAD: u32 = 9;
+/// `cuptiGetVersion` of 11.8, 12.6, 13.0, 13.1 Update 1 and 14.0. Every one between the first and 13.0 is of CUDA 12.
 const OLDEST_VERSION: u32 = 18;
 const FIRST_TO_RESTART_WITH_GRAPHS: u32 = 24;
+const FIRST_OF_CUDA_13: u32 = 130_000;
+const FIRST_TO_NUMBER_GRAPHS_AGAIN: u32 = 130_101;
 const FIRST_UNKNOWN_VERSION: u32 = 140_000;
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
@@ -33,6 +38,7 @@ super::functions!(Cupti {
     cuptiGetDeviceId(Context, *mut u32);
     cuptiActivityRegisterTimestampCallback(extern "C" fn() -> u64);
     cuptiActivityRegisterCallbacks(RequestBuffer, CompleteBuffer);
+    cuptiActivitySetAttribute(u32, *mut usize, *mut c_void);
     cuptiActivityEnable(u32);
     cuptiActivityDisable(u32);
     cuptiActivityFlushAll(u32);
@@ -48,6 +54,13 @@ pub(super) static CUPTI: OnceBox<(Cupti, u32)> = OnceBox::new();
 static OWNER: AtomicU32 = AtomicU32::new(0);
 /// Set in such a child once it records, so that the parent's callbacks do not feed its watch.
 pub(super) static IS_INHERITED: AtomicBool = AtomicBool::new(false);
+/// Whether CUPTI has finalised itself after a fatal error. The subscription has then gone with it.
+pub(super) static HAS_SHUT_DOWN: AtomicBool = AtomicBool::new(false);
+static HAS_TRACED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn is_in_forked_child() -> bool {
+    OWNER.load(Relaxed) != std::process::id()
+}
 
 thread_local! {
     /// Asks the callback of this thread's next `cuCtxGetCurrent` to tear CUPTI down.
@@ -55,9 +68,10 @@ thread_local! {
 }
 
 fn load() -> Result<Box<(Cupti, u32)>, String> {
-    let mut refusal = None;
-    for path in locate::candidates(driver::major_version()?) {
-        match Cupti::load(&path).and_then(|cupti| Ok((cupti.known_version(&path)?, cupti))) {
+    let (mut refusal, driver) = (None, driver::major_version()?);
+    for path in locate::candidates(driver) {
+        match Cupti::load(&path).and_then(|cupti| Ok((cupti.usable_version(&path, driver)?, cupti)))
+        {
             Ok((version, cupti)) => return Ok(Box::new((cupti, version))),
             // Most bare names are simply not there.
             Err(cause) if path.components().count() == 1 && cause.contains("No such file") => {}
@@ -65,26 +79,32 @@ fn load() -> Result<Box<(Cupti, u32)>, String> {
         }
     }
     let cause = refusal.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    let suffix = if driver < 13 { format!("-cu{driver}") } else { String::new() };
     Err(format!(
-        "no usable CUPTI was found{cause}; install the CUDA toolkit or the nvidia-cuda-cupti wheel, or set {}",
+        "no usable CUPTI was found{cause}; install the toolkit of CUDA {driver} or the nvidia-cuda-cupti{suffix} wheel, or set {}",
         locate::VARIABLE
     ))
 }
 
 impl Cupti {
-    fn known_version(&self, path: &Path) -> Result<u32, String> {
+    fn usable_version(&self, path: &Path, driver: u32) -> Result<u32, String> {
         let mut version = 0;
         // SAFETY: `version` is writable.
         unsafe { (self.cuptiGetVersion)(&mut version) };
-        let unknown = || {
-            format!(
-                "{path:?} has API version {version}, and only those of CUDA 11.8 to 13.x are known"
-            )
+        let major = match version {
+            OLDEST_VERSION => 11,
+            ..OLDEST_VERSION | FIRST_UNKNOWN_VERSION.. => {
+                return Err(format!(
+                    "{path:?} has API version {version}, and only those of CUDA 11.8 to 13.x are known"
+                ));
+            }
+            FIRST_OF_CUDA_13.. => 13,
+            _ => 12,
         };
-        (OLDEST_VERSION..FIRST_UNKNOWN_VERSION)
-            .contains(&version)
-            .then_some(version)
-            .ok_or_else(unknown)
+        if major > driver {
+            return Err(format!("{path:?} is for CUDA {major}, and the driver only for {driver}"));
+        }
+        Ok(version)
     }
 
     fn check(&self, call: &str, status: u32) -> Result<(), String> {
@@ -114,6 +134,8 @@ pub(in crate::gpu) struct Subscription {
     version: u32,
     handle: usize,
     has_activity: bool,
+    /// Whether graph launches may get the wrong correlation ids, as they do from an old CUPTI's second session on.
+    pub(in crate::gpu) confuses_graphs: bool,
 }
 
 impl Subscription {
@@ -132,10 +154,15 @@ impl Subscription {
             (cupti.cuptiSubscribe)(&mut handle, callbacks::on_call, std::ptr::null_mut())
         };
         cupti.check("cuptiSubscribe", status)?;
-        let subscription = Self { cupti, version: *version, handle, has_activity: kernels };
+        HAS_SHUT_DOWN.store(false, Relaxed);
+        let confuses_graphs =
+            kernels && HAS_TRACED.swap(true, Relaxed) && *version < FIRST_TO_NUMBER_GRAPHS_AGAIN;
+        let subscription =
+            Self { cupti, version: *version, handle, has_activity: kernels, confuses_graphs };
         match subscription.enable(memory, clock) {
             Ok(()) => Ok(subscription),
             Err(cause) => {
+                subscription.stop_tracing();
                 subscription.close(None);
                 Err(cause)
             }
@@ -150,7 +177,7 @@ impl Subscription {
             _ => self.has_activity,
         };
         self.watch(true, is_wanted);
-        // SAFETY: the handle is subscribed, and the callbacks are plain functions.
+        // SAFETY: the handle is subscribed, the callbacks are plain functions, and the attribute is one byte.
         unsafe {
             let status = (cupti.cuptiEnableCallback)(
                 1,
@@ -159,16 +186,24 @@ impl Subscription {
                 CONTEXT_DESTROY_STARTING,
             );
             cupti.check("cuptiEnableCallback", status)?;
+            // Versions that have no such callback refuse it.
+            (cupti.cuptiEnableCallback)(1, self.handle, STATE_DOMAIN, FATAL_ERROR);
             if !self.has_activity {
                 return Ok(());
+            }
+            if self.version >= FIRST_OF_CUDA_13 {
+                // With a buffer for each thread, a stream that several threads use would arrive out of order.
+                (cupti.cuptiActivitySetAttribute)(
+                    BUFFER_PER_THREAD,
+                    &mut 1,
+                    std::ptr::from_mut(&mut 0_u8).cast(),
+                );
             }
             callbacks::set_clock(clock);
             let status = (cupti.cuptiActivityRegisterTimestampCallback)(callbacks::timestamp);
             cupti.check("cuptiActivityRegisterTimestampCallback", status)?;
-            let status = (cupti.cuptiActivityRegisterCallbacks)(
-                callbacks::request_buffer,
-                callbacks::complete_buffer,
-            );
+            let status =
+                (cupti.cuptiActivityRegisterCallbacks)(buffers::request, buffers::complete);
             cupti.check("cuptiActivityRegisterCallbacks", status)?;
             decode::KINDS.into_iter().try_for_each(|kind| {
                 cupti.check("cuptiActivityEnable", (cupti.cuptiActivityEnable)(kind))
@@ -183,25 +218,32 @@ impl Subscription {
         }
     }
 
-    /// Delivers the buffers whose records are all complete.
-    pub(in crate::gpu) fn flush(&self) {
-        if self.has_activity {
+    fn is_tracing(&self) -> bool {
+        self.has_activity && !HAS_SHUT_DOWN.load(Relaxed)
+    }
+
+    /// Delivers the buffers whose records are all complete, or all buffers if it `is_forced`.
+    pub(in crate::gpu) fn flush(&self, is_forced: bool) {
+        if self.is_tracing() {
             // SAFETY: this is never reached from a callback.
-            unsafe { (self.cupti.cuptiActivityFlushAll)(0) };
+            unsafe { (self.cupti.cuptiActivityFlushAll)(if is_forced { FLUSH_FORCED } else { 0 }) };
         }
     }
 
-    /// Delivers everything, and lets go. Given a context that has just been `idle`, it also tears
-    /// down what CUPTI put into the driver, which would go on slowing launches.
-    pub(in crate::gpu) fn close(self, idle: Option<Context>) {
-        if self.has_activity {
+    /// Ends the tracing for every tool in the process, and delivers what is left.
+    pub(in crate::gpu) fn stop_tracing(&self) {
+        for kind in decode::KINDS.into_iter().filter(|_| self.is_tracing()) {
             // SAFETY: this is never reached from a callback.
-            unsafe {
-                decode::KINDS
-                    .into_iter()
-                    .for_each(|kind| _ = (self.cupti.cuptiActivityDisable)(kind));
-                (self.cupti.cuptiActivityFlushAll)(FLUSH_FORCED);
-            }
+            unsafe { (self.cupti.cuptiActivityDisable)(kind) };
+        }
+        self.flush(true);
+    }
+
+    /// Lets go. Given a context that has just been `idle`, it also tears down what CUPTI put into
+    /// the driver, which would go on slowing launches.
+    pub(in crate::gpu) fn close(self, idle: Option<Context>) {
+        if HAS_SHUT_DOWN.load(Relaxed) {
+            return;
         }
         self.watch(false, |_| true);
         // Older versions can crash when they start again beside a graph, even one made in between.

@@ -15,7 +15,7 @@ pub(in crate::gpu) const RELAXED_CAPTURE: u32 = 2;
 super::functions!(Driver {
     cuDriverGetVersion(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
-    cuDeviceGetUuid(*mut [u8; 16], c_int);
+    cuDeviceGetUuid_v2(*mut [u8; 16], c_int);
     cuCtxPushCurrent_v2(Context);
     cuCtxPopCurrent_v2(*mut Context);
     cuCtxGetCurrent(*mut Context);
@@ -88,23 +88,17 @@ pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl Fn
     result
 }
 
-/// In NVML's spelling. Gives nothing unless GPUs are watched and the driver is initialised.
+/// That of the instance under MIG. It is in NVML's spelling, but for the prefix. Gives
+/// nothing unless GPUs are watched and the driver is initialised.
 pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
     let (driver, mut device, mut uuid) = (DRIVER.get()?, 0, [0; 16]);
     // SAFETY: both outputs are writable.
     let is_known = unsafe {
         (driver.cuDeviceGet)(&mut device, ordinal.into()) == 0
-            && (driver.cuDeviceGetUuid)(&mut uuid, device) == 0
+            && (driver.cuDeviceGetUuid_v2)(&mut uuid, device) == 0
     };
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     is_known.then(|| {
-        format!(
-            "GPU-{}-{}-{}-{}-{}",
-            &hex[..8],
-            &hex[8..12],
-            &hex[12..16],
-            &hex[16..20],
-            &hex[20..]
-        )
+        format!("{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
     })
 }

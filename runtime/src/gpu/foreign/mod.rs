@@ -4,6 +4,7 @@
 //! layouts and numbers here against NVIDIA's headers.
 #![allow(unsafe_code)]
 
+pub(super) mod buffers;
 pub(super) mod callbacks;
 mod cupti;
 mod driver;
@@ -11,7 +12,7 @@ pub(super) mod parameters;
 
 pub(super) use cupti::Subscription;
 #[cfg(test)]
-pub(super) use cupti::{FLUSH_FORCED, TAKEN};
+pub(super) use cupti::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN};
 #[cfg(all(test, feature = "cudarc"))]
 pub(super) use driver::RELAXED_CAPTURE;
 #[cfg(feature = "cudarc")]

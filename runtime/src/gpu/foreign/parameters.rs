@@ -1,5 +1,7 @@
 //! Allocations and frees, read from the parameters of the driver's calls.
 
+use super::Context;
+use crate::gpu::Watch;
 use crate::gpu::calls::Call;
 use crate::ledger::{self, Device};
 
@@ -33,8 +35,10 @@ impl<const MORE: usize> Array<MORE> {
 /// `parameters` must be those of `call`, each of which takes one word here. If it `succeeded`,
 /// its outputs must be set; if not, it must have failed for want of memory.
 pub(super) unsafe fn enter_in_ledger(
+    watch: &Watch,
     call: Call,
     parameters: *const usize,
+    context: Context,
     ordinal: u16,
     succeeded: bool,
 ) {
@@ -49,6 +53,7 @@ pub(super) unsafe fn enter_in_ledger(
         let size = match call {
             Call::Free if word(0) == 0 => return,
             Call::Free => {
+                watch.owned.forget(word(0));
                 return ledger::freed(ledger::driver_device(word(0)).unwrap_or(device), word(0));
             }
             Call::Unmap => {
@@ -68,8 +73,16 @@ pub(super) unsafe fn enter_in_ledger(
         };
         (if call == Call::Map { succeeded.then(|| word(0)) } else { output(0) }, size)
     };
-    match address {
-        Some(address) => ledger::allocated(device, address, size),
-        None => _ = ledger::failed(device, size),
-    }
+    let Some(address) = address else {
+        ledger::failed(device, size);
+        return;
+    };
+    ledger::allocated(device, address, size);
+    let extent = match call {
+        Call::AllocateOrdered | Call::Map => return,
+        // An array is known by a handle, which is no address of its memory.
+        Call::CreateArray | Call::CreateArray3d | Call::CreateMipmaps => 1,
+        _ => size,
+    };
+    watch.owned.note(context, device, address, extent);
 }

@@ -23,7 +23,8 @@ pub enum OnFull {
     /// Drop and count new events. The program is never stalled.
     #[default]
     Drop,
-    /// Block the thread until the writer has made room. Nothing is lost.
+    /// Block the thread until the writer has made room. Nothing is lost, but for GPU work while the
+    /// output takes no data for 10 s.
     Wait,
     /// Overwrite the oldest events, and write only at a dump, a panic or the finish.
     Ring,
@@ -93,6 +94,8 @@ struct State {
     serial: u64,
     /// A thread waits only for a reader that exists.
     has_reader: bool,
+    /// Whether GPU work has waited too long for room, and has got none since.
+    has_stalled: bool,
     woken: bool,
     closed: bool,
 }
@@ -180,6 +183,17 @@ impl Pool {
             }
             match self.on_full {
                 OnFull::Ring => self.overwrite_oldest(&mut state)?,
+                // GPU work is on no thread. Reports and the finish queue behind it, so it waits only so long.
+                OnFull::Wait if thread == Thread::NONE => {
+                    if state.has_stalled {
+                        return None;
+                    }
+                    self.wake_locked(&mut state);
+                    let waited = self.room.wait_timeout(state, crate::limits::STALL);
+                    let (guard, outcome) = waited.unwrap_or_else(PoisonError::into_inner);
+                    state = guard;
+                    state.has_stalled = outcome.timed_out();
+                }
                 OnFull::Wait => {
                     self.wake_locked(&mut state);
                     state = self.room.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -191,6 +205,7 @@ impl Pool {
                 }
             }
         };
+        state.has_stalled &= thread != Thread::NONE;
         state.serial += 1;
         chunk.assign(thread, state.serial);
         Some(Loan { key: state.open.insert(Arc::clone(&chunk)), chunk })
