@@ -37,6 +37,7 @@ class profile:
     flush_period: seconds between updates of the trace on disk.
     append: extends an earlier trace. trace_form: "object" gives `{"traceEvents": …}`.
     gpu, gpu_kernels, gpu_memory: False leaves out the GPUs, or that part of their data.
+    gpu_teardown: True detaches CUPTI from the driver at the end.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class profile:
         gpu: bool | None = None,
         gpu_kernels: bool | None = None,
         gpu_memory: bool | None = None,
+        gpu_teardown: bool | None = None,
     ) -> None:
         options = {
             "trace": None if trace is None else os.fsdecode(trace),
@@ -78,6 +80,7 @@ class profile:
             "gpu": gpu,
             "gpu_kernels": gpu_kernels,
             "gpu_memory": gpu_memory,
+            "gpu_teardown": gpu_teardown,
         }
         self._options = {key: value for key, value in options.items() if value is not None}
         self._profiler: _native.Profiler | None = None

@@ -3,7 +3,8 @@
 
 use std::cell::{Cell, OnceCell};
 
-use super::graph::{Graph, MOST_TIES};
+use super::graph::{Graph, MOST_TIES, sort_in_halves};
+use super::side_by_side;
 use crate::analysis::execution::{NONE, Role};
 
 pub struct Endings<'a> {
@@ -52,10 +53,11 @@ impl<'a> Endings<'a> {
         }
         drop(sources);
         let detours_left = Cell::new(8 * graph.spans.len() + 1_000_000);
-        by_track
-            .iter_mut()
-            .for_each(|work| work.sort_unstable_by_key(|&it| (graph.span(it).end, it)));
-        by_span.sort_unstable_by_key(|&(starter, it)| (starter, graph.span(it).end, it));
+        let by_end = |&it: &u32| (graph.span(it).end, it);
+        side_by_side(
+            || by_track.iter_mut().for_each(|work| work.sort_unstable_by_key(by_end)),
+            || by_span.sort_unstable_by_key(|(starter, it)| (*starter, by_end(it))),
+        );
         let mut has_started_work = vec![false; graph.spans.len()];
         by_span.iter().for_each(|&(starter, _)| has_started_work[starter as usize] = true);
         Self { graph, by_track, by_span, has_started_work, all: OnceCell::new(), detours_left }
@@ -105,7 +107,7 @@ impl<'a> Endings<'a> {
         (graph.tracks.len() > 1).then_some(())?;
         let all = self.all.get_or_init(|| {
             let mut all = Vec::from_iter(graph.indices().filter(is_work));
-            all.sort_by_key(|&it| graph.span(it).end);
+            sort_in_halves(&mut all, |&a, &b| (graph.span(a).end, a).cmp(&(graph.span(b).end, b)));
             all
         });
         self.latest(all, |&it| it, between, but)

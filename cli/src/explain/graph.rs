@@ -1,8 +1,9 @@
 //! An execution with its spans linked: what each track was doing at any moment, and what stands under what.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::ops::Deref;
 
+use super::side_by_side;
 use crate::analysis::execution::{Execution, Label, NONE, Operator, Origin, Role, Span, Track};
 
 /// Spans that begin or end at one moment are looked at up to this many. Only a coarse or an injected
@@ -83,12 +84,22 @@ struct Level {
     last_child: Option<u32>,
 }
 
+/// Sorting is the longest step, so two threads share it.
+pub fn sort_in_halves<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> Ordering + Sync + Copy) {
+    if items.len() < 1 << 16 {
+        return items.sort_unstable_by(order);
+    }
+    let (low, _, high) = items.select_nth_unstable_by(items.len() / 2, order);
+    let order = &order;
+    side_by_side(|| low.sort_unstable_by(order), || high.sort_unstable_by(order));
+}
+
 impl Graph {
     pub fn new(mut execution: Execution) -> Self {
         let Execution { spans, labels, tracks, .. } = &mut execution;
         let is_on_track = |span: &Span| labels[span.label as usize].role.is_on_track();
         spans.retain(|span| span.track != NONE || !is_on_track(span));
-        spans.sort_unstable_by(|a, b| {
+        sort_in_halves(spans, |a, b| {
             let rank = |it: &Span| match labels[it.label as usize].is_written_last {
                 true => !it.number,
                 false => it.number,

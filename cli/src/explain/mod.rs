@@ -121,6 +121,19 @@ impl Union {
     }
 }
 
+/// Runs `first` on another thread while this one runs `second`, or after it if there can be no thread.
+fn side_by_side<R>(first: impl FnOnce() + Send, second: impl FnOnce() -> R) -> R {
+    let mut first = Some(first);
+    let mut run_first = || first.take().into_iter().for_each(|it| it());
+    let result = std::thread::scope(|threads| {
+        let _ =
+            std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(threads, &mut run_first);
+        second()
+    });
+    run_first();
+    result
+}
+
 /// The files of one recording, or one file of another tool.
 struct Recording<'a> {
     parts: Vec<&'a Source>,
@@ -237,9 +250,7 @@ fn explain(recordings: &[Recording<'_>], options: &Options) -> Result<Explanatio
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || recordings.len() > 1);
     let traits = findings::Traits::of(&graph);
-    explain_process(&mut it, &graph, options)?;
-    drop(graph);
-    arguments::fill(&mut it.slowest, &recording.parts, recording.takes_native_as_json)?;
+    explain_process(&mut it, &graph, recording, options)?;
     it.findings = findings::findings(&it, &traits);
     it.advice = findings::advice(&it, &traits, candidates.len());
     Ok(it)
@@ -267,21 +278,31 @@ fn choose(
     })
 }
 
-fn explain_process(it: &mut Explanation, graph: &Graph, options: &Options) -> Result<()> {
+fn explain_process(
+    it: &mut Explanation,
+    graph: &Graph,
+    recording: &Recording<'_>,
+    options: &Options,
+) -> Result<()> {
     let find = |name: &Option<String>| name.as_deref().map(|name| named(graph, name)).transpose();
     let (within, slowest) = (find(&options.within)?, find(&options.slowest)?);
     it.wall_ns = graph.wall_ns();
-    it.operators = threads::parallelism(graph);
     it.slowest = slowest::find(graph, slowest.as_deref().or(within.as_deref()));
-    let endings = Endings::new(graph);
-    match options.within.as_deref().zip(within) {
-        Some((name, is_wanted)) => {
-            let (path, within) = path::within((graph, &endings), name, &is_wanted);
-            (it.critical_path, it.within) = (path, Some(within));
+    // Reading again takes almost no memory, so it can run beside the analyses that take most.
+    let analyse = || {
+        it.operators = threads::parallelism(graph);
+        let endings = Endings::new(graph);
+        match options.within.as_deref().zip(within) {
+            Some((name, is_wanted)) => {
+                let (path, within) = path::within((graph, &endings), name, &is_wanted);
+                (it.critical_path, it.within) = (path, Some(within));
+            }
+            None => it.critical_path = path::whole(graph, &endings),
         }
-        None => it.critical_path = path::whole(graph, &endings),
-    }
-    Ok(())
+    };
+    let fill =
+        || arguments::fill(&mut it.slowest, &recording.parts, recording.takes_native_as_json);
+    side_by_side(analyse, fill)
 }
 
 /// Says of each operator whether it has this name, with or without a module, a variant or a step's number.

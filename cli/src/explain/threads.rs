@@ -124,6 +124,9 @@ struct Callers {
 
 impl Callers {
     fn child(&mut self, parent: u32, operator: u32) -> u32 {
+        if let Some(&known) = self.children.get(&(parent, operator)) {
+            return known;
+        }
         *self.children.entry((parent, operator)).or_insert_with(|| {
             let node = |index: u32| self.nodes.get(index as usize);
             let above = std::iter::successors(node(parent), |it| node(it.0));

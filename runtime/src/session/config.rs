@@ -42,6 +42,7 @@ pub struct Config {
     pub(super) gpu_kernels: bool,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub(super) gpu_memory: bool,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     pub(super) gpu_teardown: bool,
     pub(super) clock: Option<fn() -> u64>,
 }

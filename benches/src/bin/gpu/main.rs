@@ -99,10 +99,12 @@ fn on_stand_in(nvidia: &Nvidia) {
         recorded(config, || per_call(500_000, whole));
         (cpu_time() - before).as_nanos() as f64 / 500_000.0
     };
+    // Launches that never get a record would be reported as lost, so one comes after the timing.
+    let only_callbacks = || (per_call(500_000, callbacks), whole(0)).0;
     soak(whole);
     println!(
         "a launch's callbacks: {:.0} ns",
-        rounds(&|| recorded(Config::new(), || per_call(500_000, callbacks)).0)
+        rounds(&|| recorded(Config::new(), only_callbacks).0)
     );
     println!("all CPU for a kernel, aggregates only: {:.0} ns", rounds(&|| all_cpu(Config::new())));
     println!(

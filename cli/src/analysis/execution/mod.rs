@@ -212,6 +212,9 @@ impl Builder {
     /// A listed thread gets its name and its process once all events are in.
     #[inline]
     pub(super) fn track(&mut self, key: TrackKey) -> u32 {
+        if let Some(&known) = self.track_ids.get(&key) {
+            return known;
+        }
         *self.track_ids.entry(key).or_insert_with(|| {
             let (name, stream, process) = match key {
                 TrackKey::Listed(_) => (String::new(), None, NONE),

@@ -1,6 +1,6 @@
 """Times `opscope explain` beside HolisticTraceAnalysis, and holds their GPU figures against each other.
 
-Usage: hta.py OPSCOPE TRACE, where TRACE is PyTorch's. It is repeated until it has 100,000 events.
+Usage: holistic.py OPSCOPE TRACE, where TRACE is PyTorch's. It is repeated until it has 100,000 events.
 """
 
 import gzip
