@@ -46,14 +46,17 @@ impl<'a> WorkArgs<'a> {
     }
 }
 
+/// A device, a process, and the stream if the trace names it.
+type StreamKey = (u64, u32, Option<u64>);
+
 #[derive(Default)]
 pub struct Gpu {
     kernel_ids: Names,
     /// The domain and the name of each.
     kernels: Vec<(&'static str, String)>,
     totals: GpuTotals,
-    /// The starts and ends of work, by device, process and stream.
-    runs: BTreeMap<(u64, u32, Option<u64>), Vec<(u64, u64)>>,
+    /// The starts and ends of work.
+    runs: BTreeMap<StreamKey, Vec<(u64, u64)>>,
     /// Work that gives only its launcher's name, and the number of the span that was found for each.
     by_name: Vec<ByName>,
     found_by_name: HashMap<u32, u32>,
