@@ -88,8 +88,8 @@ pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl Fn
     result
 }
 
-/// That of the instance under MIG. It is in NVML's spelling, but for the prefix. Gives
-/// nothing unless GPUs are watched and the driver is initialised.
+/// That of the instance under MIG. It is in NVML's spelling, but for the prefix.
+/// Gives nothing unless GPUs are watched and the driver is initialised.
 pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
     let (driver, mut device, mut uuid) = (DRIVER.get()?, 0, [0; 16]);
     // SAFETY: both outputs are writable.
