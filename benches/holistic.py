@@ -1,6 +1,7 @@
-"""Times `opscope explain` beside HolisticTraceAnalysis, and holds their GPU figures against each other.
+"""Times `opscope explain` beside HolisticTraceAnalysis, and compares their GPU figures.
 
-Usage: holistic.py OPSCOPE TRACE, where TRACE is PyTorch's. It is repeated until it has 100,000 events.
+Usage: holistic.py OPSCOPE TRACE, where TRACE is PyTorch's.
+The trace is repeated until it has 100,000 events.
 """
 
 import gzip
@@ -37,7 +38,7 @@ def repeated(path: Path) -> dict[str, Any]:
 
 
 def with_hta(folder: Path) -> list[float]:
-    """The idle and the compute time in microseconds, after the three analyses that `explain` covers."""
+    """The idle and compute time in microseconds, after the analyses that `explain` covers."""
     analysis = TraceAnalysis(trace_dir=str(folder))
     times = analysis.get_temporal_breakdown(visualize=False)
     analysis.get_comm_comp_overlap(visualize=False)

@@ -60,13 +60,34 @@ fn a_few_last_launches_with_no_record_are_no_sign_of_another_tool() {
 }
 
 #[test]
+fn launches_that_fail_or_come_during_the_finish_are_no_sign_of_another_tool() {
+    with_nvidia(|nvidia| {
+        let profiler = opscope::Config::new().start().unwrap();
+        launch(nvidia, 1..4);
+        opscope::report();
+        for id in 4..24 {
+            [None, Some(700)].into_iter().for_each(|it| nvidia.callback(LAUNCH, it, &[], 0, id));
+        }
+        nvidia.set(Knob::SlowSync, 1);
+        let report = std::thread::scope(|threads| {
+            let finishing = threads.spawn(|| profiler.finish().unwrap());
+            opscope_tests::eventually("the finish waits", || nvidia.get(Knob::Syncs) > 0);
+            (24..44).for_each(|id| nvidia.call(LAUNCH, &[], id));
+            nvidia.set(Knob::SlowSync, 0);
+            finishing.join().unwrap()
+        });
+        assert!(report.lost.gpu_records == 0 && nvidia.get(Knob::Disables) > 0, "{report}");
+    });
+}
+
+#[test]
 fn a_fatal_error_is_named_and_counted_and_the_next_recording_works() {
     with_nvidia(|nvidia| {
         let (report, _) = record_exactly(|| {
             launch(nvidia, 1..4);
             (nvidia.fail)();
         });
-        assert_eq!(report.lost.gpu_records, 3);
+        assert_eq!((report.lost.gpu_records, nvidia.get(Knob::Syncs)), (3, 0));
         assert!(report.warnings[0].contains("shut itself down (error 999: out of buffers)"));
         assert_eq!(kernels(&record_exactly(|| launch(nvidia, 4..6)).0), 2);
     });

@@ -113,12 +113,14 @@ fn a_crash_inside_cupti_at_the_end_leaves_the_hosts_outputs() {
         let profiler = Config::from_env().unwrap().start().unwrap();
         drop((opscope::enter_scope!("op"), launch(&nvidia)));
         nvidia.set(Knob::AbortIn, if case == "teardown" { 2 } else { 1 });
-        if case == "exit" {
-            std::process::exit(0);
+        match &*case {
+            "exit" => std::process::exit(0),
+            "no context left" => nvidia.destroy_context(0),
+            _ => {}
         }
         return drop(profiler.finish());
     }
-    for case in ["finish", "exit", "teardown"] {
+    for case in ["finish", "exit", "no context left", "teardown"] {
         let folder = tempfile::tempdir().unwrap();
         let (status, said) = in_child(|_, child| {
             child.current_dir(folder.path()).env("CASE", case).env("OPSCOPE_GPU_TEARDOWN", "1");

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::os;
 
-/// A launch that fails, or a copy of no bytes, gives no record. This many in a row are no such accident.
+/// A copy of no bytes, or an empty graph, gives no record. This many in a row are no such accident.
 const TOO_MANY_UNANSWERED: u64 = 8;
 
 #[derive(Default)]
@@ -24,6 +24,10 @@ pub(super) struct Health {
 impl Health {
     pub(super) fn note_launch(&self) {
         self.unanswered.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn note_failed_launch(&self) {
+        let _ = self.unanswered.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     }
 
     pub(super) fn note_records(&self) {

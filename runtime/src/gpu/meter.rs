@@ -47,7 +47,8 @@ fn watch(is_on: fn(&Watch) -> bool) -> Result<Arc<Watch>, Unavailable> {
     if watch.has_cupti.load(Relaxed) {
         return Ok(watch);
     }
-    let reason = os::lock(&watch.cupti).as_ref().err().cloned().unwrap_or_default();
+    let reason =
+        watch.why_cupti_is_missing.get().cloned().unwrap_or_else(|| "CUPTI has stopped".to_owned());
     Err(Unavailable::new(
         reason,
         "it needs an NVIDIA driver and CUPTI, which `CudaEvents` can do without",

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use once_cell::race::OnceBox;
+
 use super::captures::Captures;
 use super::decode::Record;
 use super::foreign::{self, Context, Subscription};
@@ -41,8 +43,9 @@ pub(crate) struct Options {
 pub(crate) struct Watch {
     pub(super) recording: Arc<Recording>,
     pub(super) options: Options,
-    /// CUPTI, or why it is missing. It is locked for a flush, and never in a callback.
-    pub(super) cupti: Mutex<Result<Subscription, String>>,
+    /// It is locked for a flush, which may hang. So no callback and no report's warning needs it.
+    cupti: Mutex<Option<Subscription>>,
+    pub(super) why_cupti_is_missing: OnceBox<String>,
     pub(super) has_cupti: AtomicBool,
     flusher: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
     launches: Mutex<Launches>,
@@ -56,8 +59,9 @@ pub(crate) struct Watch {
     pub(super) health: Health,
     /// Whether the next graph launch must be warned of.
     confuses_graphs: AtomicBool,
-    /// Set while the host's outputs are saved, so that those reports call nothing of NVIDIA's.
+    /// Set while the host's outputs are saved, so that those reports do not call CUPTI.
     is_ending: AtomicBool,
+    has_seen_context: AtomicBool,
     /// CUPTI, from the end of the work until the outputs are written, if it is to be torn down.
     to_tear_down: Mutex<Option<Subscription>>,
     is_finished: Mutex<bool>,
@@ -69,7 +73,8 @@ impl Watch {
         let watch = Arc::new(Self {
             recording: Arc::clone(recording),
             options,
-            cupti: Mutex::new(Err(String::new())),
+            cupti: Mutex::new(None),
+            why_cupti_is_missing: OnceBox::new(),
             has_cupti: AtomicBool::new(false),
             flusher: Mutex::new(None),
             launches: Mutex::default(),
@@ -83,6 +88,7 @@ impl Watch {
             health: Health::default(),
             confuses_graphs: AtomicBool::new(false),
             is_ending: AtomicBool::new(false),
+            has_seen_context: AtomicBool::new(false),
             to_tear_down: Mutex::new(None),
             is_finished: Mutex::new(false),
         });
@@ -91,7 +97,8 @@ impl Watch {
         watch.has_cupti.store(cupti.is_ok(), Relaxed);
         watch.confuses_graphs.store(cupti.as_ref().is_ok_and(|it| it.confuses_graphs), Relaxed);
         let fetches = cupti.is_ok() && options.kernels && recording.has_trace();
-        *os::lock(&watch.cupti) = cupti;
+        *os::lock(&watch.cupti) =
+            cupti.map_err(|why| watch.why_cupti_is_missing.set(Box::new(why))).ok();
         if fetches {
             let ((stop, stopped), shared) = (mpsc::channel(), Arc::clone(&watch));
             let thread = spawn(move || {
@@ -109,7 +116,7 @@ impl Watch {
         if self.is_ending.load(Relaxed) {
             return;
         }
-        if let Ok(cupti) = &*os::lock(&self.cupti) {
+        if let Some(cupti) = &*os::lock(&self.cupti) {
             cupti.flush(false);
         }
         #[cfg(feature = "cudarc")]
@@ -119,7 +126,7 @@ impl Watch {
     /// Gives whether the finish will call into a CUPTI that has been at work. That could crash or
     /// hang, so the caller then saves the host's data first.
     pub(crate) fn begin_finish(&self) -> bool {
-        !self.is_ending.swap(true, Relaxed) && !os::lock(&self.contexts).is_empty()
+        !self.is_ending.swap(true, Relaxed) && self.has_seen_context.load(Relaxed)
     }
 
     /// Waits for the work in flight, fetches it, and leaves CUPTI off. [`Self::tear_down`] must follow.
@@ -148,7 +155,7 @@ impl Watch {
         #[cfg(feature = "cudarc")]
         super::timers::finish(self);
         if self.has_cupti.swap(false, Relaxed)
-            && let Ok(cupti) = std::mem::replace(&mut *os::lock(&self.cupti), Err(String::new()))
+            && let Some(cupti) = os::lock(&self.cupti).take()
         {
             let is_idle = self.options.kernels && self.wait_for_work().is_some();
             cupti.flush(true);
@@ -204,9 +211,7 @@ impl Watch {
 
     /// Adds what makes the GPU figures incomplete or doubtful.
     pub(crate) fn warn(&self, warnings: &mut Vec<String>) {
-        if let Err(reason) = &*os::lock(&self.cupti)
-            && !reason.is_empty()
-        {
+        if let Some(reason) = self.why_cupti_is_missing.get() {
             warnings.push(format!("GPU data is missing: {reason}"));
         }
         warnings.extend(self.health.warnings());
@@ -227,7 +232,8 @@ impl Watch {
     }
 
     pub(super) fn launched(&self, correlation: u32) {
-        if !self.captures.is_any_open() {
+        // Once the finish has begun, other threads' launches may well come too late for a record.
+        if self.has_cupti.load(Relaxed) && !self.captures.is_any_open() {
             self.health.note_launch();
         }
         // Inside the profiler, the launch is an argument's side effect: it shows as unattributed.
@@ -252,10 +258,18 @@ impl Watch {
             os::lock(&self.contexts).iter().find(|known| known.0 == context).map(|known| known.1);
         known.unwrap_or_else(|| {
             end_before_the_driver();
+            self.has_seen_context.store(true, Relaxed);
             let device = ask();
             os::lock(&self.contexts).push((context, device));
             device
         })
+    }
+
+    /// No more callbacks come, so any context may end unseen, and must not be used again.
+    pub(super) fn cupti_failed(&self, cause: &str) {
+        self.has_cupti.store(false, Relaxed);
+        os::lock(&self.contexts).clear();
+        self.dropped().fetch_add(self.health.note_fatal_error(cause), Relaxed);
     }
 
     pub(super) fn context_ended(&self, context: Context) {

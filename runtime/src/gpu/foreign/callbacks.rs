@@ -89,7 +89,7 @@ unsafe fn on_fatal_error(data: &StateData) {
         // SAFETY: by the caller's promise.
         cause = format!("{cause}: {}", unsafe { CStr::from_ptr(data.message) }.to_string_lossy());
     }
-    watch.inspect(|it| _ = it.dropped().fetch_add(it.health.note_fatal_error(&cause), Relaxed));
+    watch.inspect(|watch| watch.cupti_failed(&cause));
 }
 
 /// `data` must be that of `call`.
@@ -99,16 +99,18 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
         // SAFETY: this is the exit of a driver call, where CUPTI allows it.
         TEAR_DOWN.set(CUPTI.get().is_none_or(|(cupti, _)| unsafe { (cupti.cuptiFinalize)() } != 0));
     }
+    // SAFETY: at the exit, it points to the call's result.
+    let status = if is_entry { 0 } else { unsafe { data.status.as_ref() }.copied().unwrap_or(0) };
+    let is_launch = matches!(call, Call::Launch | Call::LaunchGraph);
     // A free counts at its entry, before another thread can be given the address.
-    let acts_at_entry = matches!(call, Call::Launch | Call::LaunchGraph | Call::Free | Call::Unmap);
-    let acts = is_entry == acts_at_entry || call == Call::BeginCapture;
+    let acts_at_entry = is_launch || matches!(call, Call::Free | Call::Unmap);
+    let acts = is_entry == acts_at_entry || call == Call::BeginCapture || is_launch && status != 0;
     let Some(watch) = acts.then(|| current().clone()).flatten() else {
         return;
     };
-    // SAFETY: at the exit, it points to the call's result.
-    let status = if is_entry { 0 } else { unsafe { data.status.as_ref() }.copied().unwrap_or(0) };
     let device = device(&watch, data.context);
     match call {
+        _ if is_launch && !is_entry => watch.health.note_failed_launch(),
         Call::Launch => watch.launched(data.correlation),
         Call::LaunchGraph => {
             watch.launched(data.correlation);
