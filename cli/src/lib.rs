@@ -4,11 +4,9 @@
 // Each layer uses only those below it.
 mod live;
 
-mod export;
-
-mod explain;
-
 mod diff;
+mod explain;
+mod export;
 mod merge;
 mod view;
 

@@ -129,7 +129,8 @@ impl Watch {
         !self.is_ending.swap(true, Relaxed) && self.has_seen_context.load(Relaxed)
     }
 
-    /// Waits for the work in flight, fetches it, and leaves CUPTI off. [`Self::tear_down`] must follow.
+    /// Waits for the work in flight, fetches it, and ends the tracing unless another tool may be using it.
+    /// [`Self::tear_down`] must follow.
     pub(crate) fn finish(&self) {
         self.end(self.options.teardown);
     }
@@ -157,7 +158,7 @@ impl Watch {
         if self.has_cupti.swap(false, Relaxed)
             && let Some(cupti) = os::lock(&self.cupti).take()
         {
-            let is_idle = self.options.kernels && self.wait_for_work().is_some();
+            let is_idle = self.options.kernels && self.wait_for_work();
             cupti.flush(true);
             let delivery = self.health.judge_delivery();
             self.dropped().fetch_add(delivery.lost, Relaxed);
@@ -174,19 +175,21 @@ impl Watch {
         *current() = None;
     }
 
-    /// Gives nothing unless there are contexts, and all have fallen idle.
+    /// Gives whether there are contexts, and all have fallen idle.
     /// A kernel may never end, so another thread waits.
-    fn wait_for_work(&self) -> Option<()> {
+    fn wait_for_work(&self) -> bool {
         let warn = |why: &str| {
             self.health.warn(&format!("GPU work in flight at the finish is missing: {why}"))
         };
         let Some(_no_capture) = self.captures.exclude() else {
             warn("a stream was being captured, which waiting would have ruined");
-            return None;
+            return false;
         };
         let contexts: Vec<_> =
             os::lock(&self.contexts).iter().map(|&(context, _)| context).collect();
-        contexts.last()?;
+        if contexts.is_empty() {
+            return false;
+        }
         let (done, is_done) = mpsc::channel();
         let thread = spawn(move || {
             _ = done.send(
@@ -195,13 +198,13 @@ impl Watch {
         });
         let Ok(failures) = is_done.recv_timeout(limits::STALL) else {
             warn(&format!("it had not ended after {} s", limits::STALL.as_secs()));
-            return None;
+            return false;
         };
         let _ = thread.map(JoinHandle::join);
         if failures > 0 {
             warn("the driver could not wait for it, after a failed kernel or its own shutdown");
         }
-        (failures == 0).then_some(())
+        failures == 0
     }
 
     /// The work since the last reset.
