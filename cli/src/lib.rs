@@ -5,6 +5,7 @@
 mod live;
 
 mod diff;
+mod doctor;
 mod explain;
 mod export;
 mod merge;
@@ -24,6 +25,7 @@ mod chrome;
 mod limits;
 mod progress;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -51,8 +53,9 @@ Examples:
   opscope diff --run ./old ./new --fail-above 10%    what got slower
   opscope merge report-*.json -o all.json            which rank lags
   opscope export trace-*.json -o calls.parquet       every call, for SQL
+  opscope doctor                                     check this machine and its GPU
 
-Exit status: 0 on success, 1 when something grew by more than --fail-above, 2 on an error."
+Exit status: 0 on success, 1 when something grew by more than --fail-above or a check failed, 2 on an error."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -70,6 +73,7 @@ enum Command {
     Top(live::top::Options),
     Capture(live::capture::Options),
     Serve(live::serve::Options),
+    Doctor(doctor::Options),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:
@@ -82,13 +86,14 @@ Examples:
 
 /// Runs the process's command line.
 pub fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| {
+    let this_command = Vec::from_iter(std::env::current_exe().map(OsString::from));
+    run(Cli::parse().command, &this_command).unwrap_or_else(|error| {
         output::tell("error", &format!("{error:#}"));
         ExitCode::from(2)
     })
 }
 
-fn run(command: Command) -> Result<ExitCode> {
+fn run(command: Command, this_command: &[OsString]) -> Result<ExitCode> {
     match command {
         Command::Report(options) => view::run(&options)?,
         Command::Explain(options) => explain::run(&options)?,
@@ -99,6 +104,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Top(options) => live::top::run(&options)?,
         Command::Capture(options) => live::capture::run(&options)?,
         Command::Serve(options) => live::serve::run(&options)?,
+        Command::Doctor(options) => return doctor::run(&options, this_command),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

@@ -9,6 +9,8 @@ pub const STACK_DEPTH: usize = 16_384;
 /// A scope with more frames than this below it states its depth and its self time. So a reader
 /// can tell that a scope is deep without keeping a stack.
 pub const PLAIN_DEPTH: usize = 250;
+/// Pairs of a kernel and a path that launched it. Further pairs share one launcher for each kernel.
+pub const LAUNCHERS: usize = 65_536;
 /// Collected metrics in one row.
 pub const ROW_METRICS: usize = 256;
 /// The text of a report.

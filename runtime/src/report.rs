@@ -2,6 +2,6 @@
 
 pub use opscope_format::report::{
     Change, Column, CounterRow, DeviceMemory, FailedAllocation, Gpu, GpuDevice, Growth, Holder,
-    Kernel, Latency, Lost, Memory, Number, OpenScope, Order, PathRow, Process, QueueWaits, Report,
-    Row, RowMetric, UnreachedSite,
+    Kernel, Latency, Launcher, Lost, Memory, Number, OpenScope, Order, PathRow, Process,
+    QueueWaits, Report, Row, RowMetric, UnreachedSite,
 };

@@ -4,28 +4,36 @@ mod spinner;
 
 use std::io::Write;
 
+use cudarc::driver::CudaGraph;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use opscope::measure::{CudaEvents, GpuTime, MetricCollector, Options};
 use opscope::{Config, Report, memory, profile_scope};
 use opscope_tests::Bench;
 use spinner::Spinner;
 
 const MS: u64 = 1_000_000;
+const NOWHERE: &str = "/nowhere/libcupti.so";
+
+fn found_gpu() -> Option<Spinner> {
+    let skip = |reason: &String| {
+        assert!(std::env::var_os("OPSCOPE_TEST_REQUIRE_GPU").is_none(), "{reason}");
+        // Past the test harness, which would hide it.
+        let name = std::thread::current().name().map(str::to_owned).unwrap_or_default();
+        std::io::stderr().write_all(format!("skipped {name}: {reason}\n").as_bytes()).unwrap();
+    };
+    Spinner::new().inspect_err(skip).ok()
+}
 
 /// Records `work` on a real GPU, twice in one process, and hands each report to `check`.
 fn on_device(work: impl Fn(&Spinner), check: impl Fn(&Report)) {
+    on_device_with(Config::new(), work, check);
+}
+
+fn on_device_with(config: Config, work: impl Fn(&Spinner), check: impl Fn(&Report)) {
     let bench = Bench::take();
-    let gpu = match Spinner::new() {
-        Ok(gpu) => gpu,
-        Err(reason) => {
-            assert!(std::env::var_os("OPSCOPE_TEST_REQUIRE_GPU").is_none(), "{reason}");
-            // Past the test harness, which would hide it.
-            let name = std::thread::current().name().map(str::to_owned).unwrap_or_default();
-            let line = format!("skipped {name}: {reason}\n");
-            return std::io::stderr().write_all(line.as_bytes()).unwrap();
-        }
-    };
+    let Some(gpu) = found_gpu() else { return };
     for _ in 0..2 {
-        let (report, _) = bench.record(Config::new(), || work(&gpu));
+        let (report, _) = bench.record(config.clone(), || work(&gpu));
         assert!(report.gpu.is_some() && report.lost == Default::default(), "{report}");
         check(&report);
     }
@@ -45,6 +53,15 @@ fn runs(report: &Report) -> u64 {
         .filter(|kernel| kernel.name == "spin")
         .map(|kernel| kernel.count)
         .sum()
+}
+
+/// A graph of three kernels of 1 ms.
+fn captured(gpu: &Spinner) -> CudaGraph {
+    profile_scope!("capture");
+    gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    (0..3).for_each(|_| gpu.launch(MS));
+    let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    gpu.stream.end_capture(flags).unwrap().unwrap()
 }
 
 #[test]
@@ -73,7 +90,16 @@ fn producers_own_the_time_that_a_read_back_waits_for() {
     };
     on_device(work, |report| {
         assert_gpu_time(report, "producer", 100 * MS);
-        assert!(report.row("read_back").unwrap().gpu_ns.unwrap() < MS);
+        let read_back = report.row("read_back").unwrap();
+        assert!(
+            read_back.gpu_ns.unwrap() < MS && read_back.waited_ns > read_back.self_ns,
+            "{report}"
+        );
+        let launchers = &report.gpu.as_ref().unwrap().kernels[0].launchers;
+        assert_eq!(
+            Vec::from_iter(launchers.iter().map(|it| (&*it.path, it.count))),
+            [("producer", 100)]
+        );
     });
 }
 
@@ -95,12 +121,7 @@ fn inner_scopes_do_not_change_kernel_times() {
 #[test]
 fn a_graph_is_captured_and_its_replays_are_seen() {
     let work = |gpu: &Spinner| {
-        let capturing = opscope::enter_scope!("capture");
-        gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
-        (0..3).for_each(|_| gpu.launch(MS));
-        let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-        let graph = gpu.stream.end_capture(flags).unwrap().unwrap();
-        drop(capturing);
+        let graph = captured(gpu);
         profile_scope!("replay");
         (0..10).for_each(|_| graph.launch().unwrap());
         gpu.stream.synchronize().unwrap();
@@ -128,6 +149,7 @@ fn allocations_and_failures_have_owners() {
         let weight = gpu.stream.alloc_zeros::<f32>(1 << 20).unwrap();
         assert!(opscope::cudarc::name(&weight, "weight"));
         assert!(gpu.stream.alloc_zeros::<u8>(1 << 40).is_err());
+        gpu.launch(0);
     };
     on_device(work, |report| {
         let memory = report.memory.as_ref().unwrap();
@@ -138,4 +160,95 @@ fn allocations_and_failures_have_owners() {
         );
         assert_eq!(memory.failures[0].requested_bytes, 1 << 40);
     });
+}
+
+#[test]
+fn each_kind_of_synchronisation_is_a_marked_wait() {
+    let work = |gpu: &Spinner| {
+        let waits: [(&str, &dyn Fn()); 3] = [
+            ("stream", &|| gpu.stream.synchronize().unwrap()),
+            ("event", &|| gpu.stream.record_event(None).unwrap().synchronize().unwrap()),
+            ("context", &|| gpu.stream.context().synchronize().unwrap()),
+        ];
+        for (name, wait) in waits {
+            gpu.launch(50 * MS);
+            profile_scope!(name);
+            wait();
+        }
+    };
+    on_device(work, |report| {
+        for row in ["stream", "event", "context"].map(|name| report.row(name).unwrap()) {
+            assert!(
+                row.waited_ns > 0 && row.waited_ns + row.self_ns <= row.total_ns + 1,
+                "{report}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_recording_after_a_tear_down_is_whole_even_beside_an_older_graph() {
+    let graph = std::cell::OnceCell::new();
+    let work = |gpu: &Spinner| {
+        let graph = graph.get_or_init(|| captured(gpu));
+        profile_scope!("replay");
+        graph.launch().unwrap();
+        gpu.launch(MS);
+    };
+    on_device_with(Config::new().gpu_teardown(true), work, |report| {
+        assert_eq!(runs(report), 4);
+        assert_gpu_time(report, "replay", 4 * MS);
+    });
+}
+
+#[test]
+fn a_stream_that_several_threads_use_is_one_track() {
+    let bench = Bench::take();
+    let Some(gpu) = found_gpu() else { return };
+    let turn = std::sync::Mutex::new(&gpu);
+    let launch = || (0..2000).for_each(|_| turn.lock().unwrap().launch(1000));
+    let (report, trace) = bench.record(Config::new(), || {
+        std::thread::scope(|threads| (0..8).for_each(|_| drop(threads.spawn(launch))));
+    });
+    assert_eq!(runs(&report), 16_000);
+    let tracks =
+        trace.events.iter().filter(|it| it["name"] == "spin").map(|it| it["tid"].to_string());
+    assert_eq!(std::collections::HashSet::<_>::from_iter(tracks).len(), 1);
+}
+
+#[test]
+fn without_cupti_a_stream_is_timed_by_events() {
+    let bench = Bench::take();
+    let Some(gpu) = found_gpu() else { return };
+    // A process keeps the CUPTI that it has loaded, so this needs one of its own.
+    if std::env::var_os("OPSCOPE_CUPTI_PATH").is_none_or(|path| path != NOWHERE) {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output =
+            child.arg("without_cupti").env("OPSCOPE_CUPTI_PATH", NOWHERE).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stdout);
+        return assert!(said.contains("1 passed"), "{said}");
+    }
+    gpu.launch(0);
+    let (report, _) = bench.record(Config::new(), || {
+        profile_scope!("timed");
+        let _timer = opscope::cudarc::time_stream(&gpu.stream);
+        gpu.launch(50 * MS);
+    });
+    assert_gpu_time(&report, "timed", 50 * MS);
+}
+
+#[test]
+fn both_collectors_measure_a_kernel() {
+    let _bench = Bench::take();
+    let Some(gpu) = found_gpu() else { return };
+    let options = Options::new().devices([memory::Device::Cuda(0)]).warm_up(1).repeats(3).calls(2);
+    let collectors: [Box<dyn MetricCollector>; 2] =
+        [Box::new(GpuTime::new()), Box::new(CudaEvents::new(&gpu.stream))];
+    for collector in collectors {
+        let result = opscope::profile_function(|| gpu.launch(10 * MS), &mut [collector], &options);
+        let result = result.unwrap();
+        let time = result.metrics.iter().find(|it| it.name != "wall_time").unwrap();
+        let share = time.statistics.as_ref().map_or(0.0, |it| it.median / (10 * MS) as f64);
+        assert!((0.95..1.05).contains(&share), "{result}");
+    }
 }

@@ -263,3 +263,35 @@ fn a_clock_that_is_ahead_is_warned_of() {
         assert!(report.warnings[0].contains("at least 300 ms ahead"), "{:?}", report.warnings);
     });
 }
+
+#[test]
+fn a_kernel_lists_its_launchers_and_merged_reports_add_them() {
+    with_nvidia(|nvidia| {
+        let (mut report, _) = record_exactly(|| {
+            launch(nvidia, 1, (10, 11));
+            let calls = [("encoder", "gemm", 20), ("decoder", "gemm", 30), ("decoder", "norm", 40)];
+            for ((outer, inner, ns), correlation) in calls.into_iter().zip(2..) {
+                profile_scope!(outer);
+                profile_scope!(inner);
+                launch(nvidia, correlation, (ns * 10, ns * 11));
+            }
+        });
+        // The operator with the most time on all its paths comes first.
+        assert!(format!("{report:160}").contains("int)  gemm, norm "), "{report:160}");
+        report.merge(&report.clone());
+        let launchers = report.gpu.unwrap().kernels.remove(0).launchers;
+        assert_eq!(
+            Vec::from_iter(launchers.iter().map(|it| (
+                &*it.name,
+                &*it.path,
+                it.count,
+                it.total_ns
+            ))),
+            [
+                ("norm", "decoder/norm", 2, 80),
+                ("gemm", "decoder/gemm", 2, 60),
+                ("gemm", "encoder/gemm", 2, 40)
+            ]
+        );
+    });
+}

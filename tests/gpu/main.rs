@@ -11,6 +11,7 @@ mod measure;
 mod missing;
 mod native;
 mod stand_in;
+mod waits;
 
 use std::path::Path;
 use std::process::Command;

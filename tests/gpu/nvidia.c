@@ -5,24 +5,37 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* In the order of `Knob` in stand_in.rs. */
 enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS,
        SYNC_STATUS, SLOW_SYNC, CAPTURING, DRIVER_VERSION, MIG, DECLINED, DISABLES, ABORT_IN,
-       KNOBS };
+       INIT_STATUS, SLOWDOWN, KNOBS };
 uint64_t knobs[KNOBS] = {[VERSION] = 130001, [DRIVER_VERSION] = 13000};
 
 enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct { uint8_t bytes[SLOT]; int in_flight; pthread_t thread; } queue[QUEUE];
+static struct { uint8_t bytes[SLOT]; int in_flight; uint64_t ends_at; pthread_t thread; } queue[QUEUE];
 static size_t queued;
+/* When the work that device.c runs will have ended, by the monotonic clock. */
+static uint64_t busy_until;
 static uint8_t enabled[7][CALLS], kinds[64], per_thread = 1, *held;
 static size_t held_size;
 static void (*callback)(void *, uint32_t, uint32_t, const void *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
+static uint64_t (*timestamp)(void);
 static __thread uintptr_t current;
+/* These are in device.c. */
+static void note_ended_work(void), wait_for_device(void);
+static uint64_t device_time(void);
+
+/* For a program that knows nothing of the stand-in: STAND_IN_KNOB=4,1 sets knob 4 to 1. */
+__attribute__((constructor)) static void set_knob(void) {
+  char *setting = getenv("STAND_IN_KNOB");
+  if (setting) knobs[atoi(setting)] = atoi(strchr(setting, ',') + 1);
+}
 
 void stand_in_call(uint32_t id, uint32_t site, const void *parameters, uint32_t status,
                    uintptr_t context, uint32_t correlation) {
@@ -81,6 +94,7 @@ static void deliver(size_t first, int forced) {
 int cuptiActivityFlushAll(uint32_t forced) {
   if (forced && knobs[ABORT_IN] == 1) abort();
   pthread_mutex_lock(&lock);
+  note_ended_work();
   size_t kept = 0;
   for (size_t i = 0; i < queued; i++) {
     int is_first = queue[i].in_flight != -1;
@@ -94,15 +108,17 @@ int cuptiActivityFlushAll(uint32_t forced) {
   return 0;
 }
 
+/* `in_flight` is 1 for work that ends at a synchronisation, and 2 for work that ends at `busy_until`. */
 void stand_in_record(const uint8_t *bytes, size_t size, int in_flight) {
   /* A record with no kind is one that CUPTI has not finished writing. */
   if (bytes[0] && !kinds[bytes[0]]) return;
-  if (queued == QUEUE) cuptiActivityFlushAll(0);
+  if (queued == QUEUE) wait_for_device(), cuptiActivityFlushAll(0);
   pthread_mutex_lock(&lock);
   if (queued == QUEUE) abort();
   memcpy(queue[queued].bytes, bytes, size);
+  queue[queued].ends_at = in_flight > 1 ? busy_until : 0;
   queue[queued].thread = pthread_self();
-  queue[queued++].in_flight = in_flight;
+  queue[queued++].in_flight = !!in_flight;
   pthread_mutex_unlock(&lock);
 }
 
@@ -131,7 +147,7 @@ int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t
   return 0;
 }
 int cuptiGetDeviceId(uintptr_t context, uint32_t *device) { *device = context - 1; return 0; }
-int cuptiActivityRegisterTimestampCallback(void *function) { return 0; }
+int cuptiActivityRegisterTimestampCallback(void *function) { timestamp = function; return 0; }
 int cuptiActivityRegisterCallbacks(void *first, void *second) { request = first; complete = second; return 0; }
 int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, uint8_t *value) {
   if (attribute != 9 || *size != 1) abort();
@@ -152,7 +168,7 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *dr
 /* The driver. */
 static int is_shut_down;
 static void shut_down(void) { stand_in_destroy(1); is_shut_down = 1; }
-int cuInit(unsigned flags) { return atexit(shut_down); }
+int cuInit(unsigned flags) { return knobs[INIT_STATUS] ?: atexit(shut_down); }
 int cuDriverGetVersion(int *version) { *version = knobs[DRIVER_VERSION]; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return is_shut_down ? 4 : 0; }
 int cuDeviceGetUuid_v2(uint8_t *uuid, int device) { for (int i = 0; i < 16; i++) uuid[i] = i; return 0; }
@@ -168,20 +184,22 @@ int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
 int cuCtxPushCurrent_v2(uintptr_t context) { current = context; return is_shut_down ? 4 : 0; }
 int cuCtxPopCurrent_v2(uintptr_t *context) { current = 0; return 0; }
 int cuCtxSynchronize(void) {
+  stand_in_call(17, 0, 0, 0, current, 0);
+  wait_for_device();
   pthread_mutex_lock(&lock);
   for (size_t i = 0; i < queued; i++) queue[i].in_flight = 0;
   knobs[SYNCS]++;
   pthread_mutex_unlock(&lock);
   while (__atomic_load_n(&knobs[SLOW_SYNC], __ATOMIC_SEQ_CST)) usleep(100);
   if (knobs[CAPTURING]) knobs[CAPTURING] = 2;
+  stand_in_call(17, 1, 0, knobs[SYNC_STATUS], current, 0);
   return knobs[SYNC_STATUS];
 }
-int cuStreamSynchronize(void *stream) { return 0; }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { return 0; }
 int cuEventCreate(uint64_t **event, unsigned flags) { *event = calloc(1, 8); return 0; }
 int cuEventDestroy_v2(uint64_t *event) { free(event); return 0; }
-int cuEventRecord(uint64_t *event, void *stream) { *event = knobs[STREAM_NS]; return 0; }
+int cuEventRecord(uint64_t *event, void *stream) { *event = knobs[STREAM_NS] + device_time(); return 0; }
 static __thread int capture_mode;
 int cuThreadExchangeStreamCaptureMode(int *mode) {
   int old = capture_mode;
@@ -193,7 +211,6 @@ int cuEventQuery(uint64_t *event) {
   if (knobs[CAPTURING] && capture_mode == 0) knobs[CAPTURING] = 2;
   return 0;
 }
-int cuEventSynchronize(uint64_t *event) { return 0; }
 int cuEventElapsedTime(float *ms, uint64_t *start, uint64_t *end) { *ms = (*end - *start) / 1e6; return 0; }
 int cuEventElapsedTime_v2(float *ms, uint64_t *start, uint64_t *end) { return cuEventElapsedTime(ms, start, end); }
 int cuMemsetD8Async(uint64_t address, uint8_t value, size_t size, void *stream) { return 0; }
@@ -220,3 +237,5 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, uint6
   processes[1] = knobs[USED_BYTES];
   return 0;
 }
+
+#include "device.c"

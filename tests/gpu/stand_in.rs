@@ -10,6 +10,7 @@ use libloading::Library;
 pub const LAUNCH: u32 = 307;
 const FOLDER: &str = "OPSCOPE_TEST_STAND_IN";
 
+#[allow(dead_code, reason = "each program that includes this file turns only some")]
 #[derive(Clone, Copy)]
 pub enum Knob {
     Version,
@@ -33,6 +34,9 @@ pub enum Knob {
     Disables,
     /// 1 to abort in a forced flush, and 2 in the tear-down.
     AbortIn,
+    InitStatus,
+    /// The percentage by which kernels run longer than they are told to.
+    Slowdown,
 }
 
 pub struct Nvidia {
@@ -52,14 +56,13 @@ pub struct Nvidia {
 pub fn install(folder: &Path) {
     let (source, library) = (folder.join("nvidia.c"), folder.join("stand-in.so"));
     std::fs::write(&source, include_str!("nvidia.c")).unwrap();
+    std::fs::write(folder.join("device.c"), include_str!("device.c")).unwrap();
     let built = Command::new("cc")
         .args(["-O1", "-shared", "-fPIC", "-o"])
         .args([&library, &source])
         .status();
     assert!(built.expect("a C compiler").success());
-    for name in
-        ["libcuda.so", "libcuda.so.1", "libcupti.so.13", "libnvidia-ml.so", "libnvidia-ml.so.1"]
-    {
+    for name in include_str!("library-names.txt").lines() {
         std::os::unix::fs::symlink(&library, folder.join(name)).unwrap();
     }
 }

@@ -9,6 +9,7 @@ mod export;
 mod faults;
 mod foreign;
 mod gate;
+mod gpu;
 mod html;
 mod merge;
 mod native;

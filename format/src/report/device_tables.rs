@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use super::grid::{self, Grid};
-use super::{FailedAllocation, Gpu, Growth, Holder, Memory, Report, units};
+use super::{FailedAllocation, Gpu, Growth, Holder, Kernel, Memory, Report, units};
 
 /// Lines in a table of kernels or holders. The stored forms, and `{:#}`, have them all.
 const SHOWN: usize = 20;
@@ -57,11 +57,22 @@ impl Report {
     }
 }
 
+/// The operator whose launches took the most time, and how many others there are.
+fn launched_by(kernel: &Kernel) -> String {
+    match kernel.operators()[..] {
+        [] => String::new(),
+        [only] => only.to_owned(),
+        [first, second] => format!("{first}, {second}"),
+        [first, ref others @ ..] => format!("{first} and {} more", others.len()),
+    }
+}
+
 fn write_gpu(f: &mut fmt::Formatter<'_>, gpu: &Gpu, width: usize) -> fmt::Result {
     let (kernels, all) = (gpu.kernels.iter().take(shown(f)), gpu.total_ns().max(1) as f64);
     let moved = |count: u64| if count > 0 { bytes(count) } else { String::new() };
     Grid::default()
         .text("Kernel", 0, kernels.clone().map(|kernel| kernel.name.clone()))
+        .text("Launched by", 1, kernels.clone().map(launched_by))
         .figures("Count", 1, kernels.clone().map(|kernel| kernel.count.to_string()))
         .figures("Total", 0, kernels.clone().map(|kernel| units::time(kernel.total_ns)))
         .figures(

@@ -39,6 +39,26 @@ pub struct Kernel {
     pub max_ns: u64,
     /// The bytes copied or set.
     pub bytes: u64,
+    /// Who launched it, by descending total. Runs that are unattributed have no launcher.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launchers: Vec<Launcher>,
+}
+
+/// The runs of a kernel that one operator launched, under one chain of callers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Launcher {
+    /// The name of the operator's row.
+    pub name: String,
+    /// Its domain.
+    pub domain: String,
+    /// The names from the top of the call tree down to it, joined by `/`. A split row's has its variant.
+    pub path: String,
+    /// The runs.
+    pub count: u64,
+    /// Their time on the device.
+    pub total_ns: u64,
 }
 
 /// How busy one GPU was.
@@ -57,6 +77,7 @@ pub struct GpuDevice {
 }
 
 impl Kernel {
+    /// Adds the figures of other runs, but not their launchers.
     pub(crate) fn add(&mut self, other: &Self) {
         self.min_ns = if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };
         self.max_ns = self.max_ns.max(other.max_ns);
@@ -65,6 +86,28 @@ impl Kernel {
             (&mut self.total_ns, other.total_ns),
             (&mut self.bytes, other.bytes),
         ]);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.add(other);
+        self.add_launchers(&other.launchers);
+    }
+
+    /// Launchers that read alike become one.
+    pub(crate) fn add_launchers(&mut self, launchers: &[Launcher]) {
+        let key = |it: &Launcher| (it.path.clone(), it.domain.clone());
+        merge_by_key(&mut self.launchers, launchers, key, |sum, more| {
+            add([(&mut sum.count, more.count), (&mut sum.total_ns, more.total_ns)]);
+        });
+    }
+
+    /// The names of the operators that launched it, whatever their callers, by descending time.
+    pub(super) fn operators(&self) -> Vec<&str> {
+        let launchers = Vec::from_iter(self.launchers.iter().map(|it| (&*it.name, it.total_ns)));
+        let mut operators = Vec::new();
+        merge_by_key(&mut operators, &launchers, |it| it.0, |sum, it| add([(&mut sum.1, it.1)]));
+        operators.sort_by_key(|&(_, ns)| Reverse(ns));
+        operators.into_iter().map(|(name, _)| name).collect()
     }
 }
 
@@ -77,6 +120,11 @@ impl Gpu {
     /// Sorts, and works out the shares.
     pub(crate) fn derive(&mut self) {
         self.kernels.sort_by_cached_key(|kernel| (Reverse(kernel.total_ns), kernel.name.clone()));
+        for kernel in &mut self.kernels {
+            kernel.launchers.sort_by(|a, b| {
+                (b.total_ns, &a.path, &a.domain).cmp(&(a.total_ns, &b.path, &b.domain))
+            });
+        }
         for device in &mut self.devices {
             device.watched_ns = device.watched_ns.max(device.busy_ns);
             device.busy_share = device.busy_ns as f64 / device.watched_ns.max(1) as f64;
@@ -88,7 +136,7 @@ impl Gpu {
             &mut self.kernels,
             &other.kernels,
             |kernel| (kernel.domain.clone(), kernel.name.clone()),
-            Kernel::add,
+            Kernel::merge,
         );
         merge_by_key(
             &mut self.devices,

@@ -23,7 +23,7 @@ mod tree;
 pub mod units;
 pub(crate) mod values;
 
-pub use gpu::{Gpu, GpuDevice, Kernel};
+pub use gpu::{Gpu, GpuDevice, Kernel, Launcher};
 pub(crate) use json::read_versioned;
 pub use labels::{cautions, labeller};
 pub use latency::Latency;

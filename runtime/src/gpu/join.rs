@@ -67,7 +67,7 @@ impl Joiner {
                 let start_ns = record.start.saturating_add(skew).saturating_add_signed(-zero_ns);
                 let work = describe(record, self.name(record.what), launch.as_ref(), start_ns);
                 self.totals.add_run(work.name, work.duration_ns, work.bytes());
-                self.totals.charge(work.owner, work.duration_ns);
+                self.totals.charge(work.name, work.owner, work.duration_ns);
                 self.devices.entry(work.device).or_default().add(record.start, record.end);
                 if recording.has_trace()
                     && !self.lane.push(&recording.pool, &Event::gpu(&work, &mut Numbers::default()))

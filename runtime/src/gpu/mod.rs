@@ -18,6 +18,7 @@ mod owned;
 #[cfg(feature = "cudarc")]
 pub(crate) mod timers;
 mod usage;
+mod waits;
 mod watch;
 
 #[cfg(feature = "cudarc")]

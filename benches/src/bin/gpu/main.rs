@@ -1,5 +1,5 @@
 //! What watching a GPU costs. With no GPU, or with `--stand-in`, it measures opscope's own share
-//! against a stand-in for NVIDIA's libraries.
+//! against a stand-in for NVIDIA's libraries. `--short` makes a hundredth of the launches.
 
 mod bare;
 #[path = "../../../../tests/device/spinner.rs"]
@@ -13,7 +13,13 @@ use opscope_benches::{cpu_time, median, peak_rss_mib, per_call};
 use spinner::Spinner;
 use stand_in::{LAUNCH, Nvidia};
 
-const SOAK_LAUNCHES: u64 = 10_000_000;
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
+}
+
+fn scaled(launches: u64) -> u64 {
+    if has_flag("--short") { launches / 100 } else { launches }
+}
 
 fn recorded<R>(config: Config, work: impl FnOnce() -> R) -> (R, Report) {
     let profiler = config.start().expect("the recording starts");
@@ -30,22 +36,22 @@ fn recorded<R>(config: Config, work: impl FnOnce() -> R) -> (R, Report) {
 }
 
 fn soak(mut launch: impl FnMut(u64) -> u64) {
-    let config = Config::new().trace("/dev/null").on_full(OnFull::Wait);
+    let (config, launches) =
+        (Config::new().trace("/dev/null").on_full(OnFull::Wait), scaled(10_000_000));
     let (peaks, report) = recorded(config, || {
         let tenth = |part| {
-            (
-                per_call(SOAK_LAUNCHES / 10, |index| launch(part * SOAK_LAUNCHES / 10 + index)),
-                peak_rss_mib(),
-            )
+            (per_call(launches / 10, |index| launch(part * launches / 10 + index)), peak_rss_mib())
                 .1
         };
         Vec::from_iter((0..10).map(tenth))
     });
     let gpu = report.gpu.expect("kernels were seen");
-    assert_eq!((gpu.kernels[0].count, gpu.unattributed_ns), (SOAK_LAUNCHES, 0));
+    assert_eq!((gpu.kernels[0].count, gpu.unattributed_ns), (launches, 0));
     println!(
-        "peak RSS with a trace: {:.0} MiB after 1M launches, {:.0} MiB after 10M",
-        peaks[0], peaks[9]
+        "peak RSS with a trace: {:.0} MiB after {} launches, {:.0} MiB after {launches}",
+        peaks[0],
+        launches / 10,
+        peaks[9]
     );
 }
 
@@ -55,7 +61,7 @@ fn on_device(gpu: &Spinner) {
         gpu.stream.synchronize().expect("the kernels end");
         each
     };
-    let cost = || median((0..21).map(|_| launches(20_000, 0)).collect());
+    let cost = || median((0..21).map(|_| launches(scaled(20_000), 0)).collect());
     let before = cost();
     println!("a launch with no recording: {before:.0} ns");
     for (name, config) in [
@@ -121,8 +127,7 @@ fn main() {
     if let Some(nvidia) = Nvidia::load() {
         return on_stand_in(&nvidia);
     }
-    let asked = std::env::args().any(|argument| argument == "--stand-in");
-    match if asked { Err("as asked".to_owned()) } else { Spinner::new() } {
+    match if has_flag("--stand-in") { Err("as asked".to_owned()) } else { Spinner::new() } {
         Ok(gpu) => on_device(&gpu),
         Err(reason) => {
             println!("Against a stand-in for CUPTI, so without CUPTI's own cost: {reason}.");

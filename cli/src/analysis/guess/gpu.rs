@@ -60,8 +60,9 @@ pub struct Gpu {
     /// Work that gives only its launcher's name, and the number of the span that was found for each.
     by_name: Vec<ByName>,
     found_by_name: HashMap<u32, u32>,
-    /// Each piece of work with its time and its number, and for each kind of link the spans' numbers.
-    linked: Vec<(Links, u64, u32)>,
+    /// Each piece of work with its time, its number and its name's id.
+    linked: Vec<(Links, u64, u32, u32)>,
+    /// For each kind of link, the spans' ids with their numbers.
     callers: [Vec<(u64, u32)>; 2],
     /// Present if each piece of work is wanted, in place of the sums.
     pub kept: Option<Vec<Kept>>,
@@ -85,17 +86,28 @@ pub struct Kept {
     links: Links,
 }
 
-/// The guessed tree, whose rows go by their indices, with the kernels' names.
-struct Guessed<'a>(&'a Tree, &'a [(&'static str, String)]);
+/// Set in the id of a kernel's name. The id of a row's name is its index.
+const KERNEL: u32 = 1 << 31;
+
+/// The guessed tree with its rows, and the kernels' names.
+struct Guessed<'a> {
+    tree: &'a Tree,
+    rows: &'a [Row],
+    kernels: &'a [(&'static str, String)],
+}
 
 impl Catalog for Guessed<'_> {
     fn name(&self, id: u32) -> Name<'_> {
-        let (domain, name) = &self.1[id as usize];
-        Name::plain(domain, name)
+        if id & KERNEL != 0 {
+            let (domain, name) = &self.kernels[(id - KERNEL) as usize];
+            return Name::plain(domain, name);
+        }
+        let row = &self.rows[id as usize];
+        Name { variant: row.variant.as_deref(), ..Name::plain(&row.domain, &row.name) }
     }
 
     fn path(&self, id: u32) -> Path {
-        self.0.path(id)
+        self.tree.path(id)
     }
 }
 
@@ -209,8 +221,8 @@ impl Gpu {
             kept.push(Kept { kernel: id, site, device, stream, times: (start, end), links });
             return Ok(());
         }
-        self.totals.add_run(id, ns, args.bytes);
-        self.linked.push((args.links, ns, site.number));
+        self.totals.add_run(id | KERNEL, ns, args.bytes);
+        self.linked.push((args.links, ns, site.number, id | KERNEL));
         Ok(())
     }
 
@@ -255,10 +267,10 @@ impl Gpu {
         mut calls: Option<&mut CallTable>,
     ) -> Option<report::Gpu> {
         self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
-        for &(links, ns, number) in &self.linked {
+        for &(links, ns, number, name) in &self.linked {
             let caller = self.caller_of(links, number);
             let owner = caller.map_or(ROOT, |number| span_paths[number as usize]);
-            self.totals.charge(owner, ns);
+            self.totals.charge(name, owner, ns);
             if let Some(call) = calls.as_mut().map(|calls| calls.add(number, CallKind::Gpu, ns)) {
                 (call.path, call.parent, call.self_ns) = (
                     Tree::table_index(owner),
@@ -277,7 +289,7 @@ impl Gpu {
             add(self.totals.busy_ns.entry(device).or_default(), busy_ns(runs));
             add(watched.entry(device).or_default(), watched_ns(process));
         }
-        let catalog = Guessed(tree, &self.kernels);
+        let catalog = Guessed { tree, rows: &rows.all, kernels: &self.kernels };
         let section = self.totals.section(&catalog, |device| watched[&device]);
         let times = self.totals.times(&catalog);
         for (path, time) in times.paths {

@@ -221,7 +221,7 @@ impl Replay {
         // An owner that the trace does not define owns nothing.
         let is_known = self.dictionary.path(work.owner).name != 0;
         let work = &GpuWork { owner: if is_known { work.owner } else { 0 }, ..*work };
-        self.gpu.charge(work.owner, work.duration_ns);
+        self.gpu.charge(work.name, work.owner, work.duration_ns);
         let end_ns = work.start_ns.saturating_add(work.duration_ns);
         self.gpu_runs.entry(work.device).or_default().push((work.start_ns, end_ns));
         self.links.iter_mut().for_each(|links| links.add_gpu_work(work, number));

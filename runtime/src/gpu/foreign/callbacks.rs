@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use super::cupti::{CUPTI, HAS_SHUT_DOWN, IS_INHERITED, TEAR_DOWN};
 use super::{Context, parameters};
 use crate::gpu::calls::{self, Call};
-use crate::gpu::{Watch, current};
+use crate::gpu::{Watch, current, waits};
 use crate::record::Busy;
 use crate::record::clock::{self, Clock};
 
@@ -99,11 +99,15 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
         // SAFETY: this is the exit of a driver call, where CUPTI allows it.
         TEAR_DOWN.set(CUPTI.get().is_none_or(|(cupti, _)| unsafe { (cupti.cuptiFinalize)() } != 0));
     }
+    let blocks = matches!(call, Call::HostCopy | Call::Synchronize);
+    if blocks && !is_entry {
+        waits::end();
+    }
     // SAFETY: at the exit, it points to the call's result.
     let status = if is_entry { 0 } else { unsafe { data.status.as_ref() }.copied().unwrap_or(0) };
-    let is_launch = matches!(call, Call::Launch | Call::LaunchGraph);
+    let is_launch = matches!(call, Call::Launch | Call::HostCopy | Call::LaunchGraph);
     // A free counts at its entry, before another thread can be given the address.
-    let acts_at_entry = is_launch || matches!(call, Call::Free | Call::Unmap);
+    let acts_at_entry = is_launch || blocks || matches!(call, Call::Free | Call::Unmap);
     let acts = is_entry == acts_at_entry || call == Call::BeginCapture || is_launch && status != 0;
     let Some(watch) = acts.then(|| current().clone()).flatten() else {
         return;
@@ -112,6 +116,12 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
     match call {
         _ if is_launch && !is_entry => watch.health.note_failed_launch(),
         Call::Launch => watch.launched(data.correlation),
+        Call::HostCopy => {
+            // The wait begins first, so that the launch lies inside it.
+            waits::begin(&watch.recording);
+            watch.launched(data.correlation);
+        }
+        Call::Synchronize => waits::begin(&watch.recording),
         Call::LaunchGraph => {
             watch.launched(data.correlation);
             watch.launched_graph();

@@ -1,0 +1,32 @@
+//! The outcome of one check. Its fields are the keys of `doctor -f json`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// The machine lacks it. opscope works without it, and says what is missing.
+    Absent,
+    /// The machine has it, and opscope's figures from it would be missing or wrong.
+    Failed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Check {
+    pub fn new(name: &str, status: Status, detail: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), status, detail: detail.into(), remedy: None }
+    }
+
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
