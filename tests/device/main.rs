@@ -45,6 +45,17 @@ fn assert_gpu_time(report: &Report, name: &str, expected: u64) {
     assert!(ns.abs_diff(expected) <= expected / 20, "{name} should have {expected} ns:\n{report}");
 }
 
+/// Where the report warns that this CUPTI gives graphs to the wrong owner, only their time can be checked.
+#[track_caller]
+fn assert_replay_time(report: &Report, expected: u64) {
+    if report.warnings.iter().any(|it| it.starts_with("a graph's kernels may be charged")) {
+        let ns = report.gpu.as_ref().unwrap().total_ns();
+        assert!(ns.abs_diff(expected) <= expected / 20, "{report}");
+    } else {
+        assert_gpu_time(report, "replay", expected);
+    }
+}
+
 fn runs(report: &Report) -> u64 {
     report
         .gpu
@@ -128,7 +139,7 @@ fn a_graph_is_captured_and_its_replays_are_seen() {
     };
     on_device(work, |report| {
         assert_eq!(runs(report), 30);
-        assert_gpu_time(report, "replay", 30 * MS);
+        assert_replay_time(report, 30 * MS);
     });
 }
 
@@ -197,7 +208,7 @@ fn a_recording_after_a_tear_down_is_whole_even_beside_an_older_graph() {
     };
     on_device_with(Config::new().gpu_teardown(true), work, |report| {
         assert_eq!(runs(report), 4);
-        assert_gpu_time(report, "replay", 4 * MS);
+        assert_replay_time(report, 4 * MS);
     });
 }
 

@@ -34,7 +34,10 @@ static void run(uint64_t ns, uint64_t bytes) {
   busy_until = start + (ns += ns * knobs[SLOWDOWN] / 100 + 1);
   worked += ns;
   if (!kinds[record[0]]) return;
-  start += (timestamp ? timestamp() : time) - time;
+  /* Worked out once, since two readings of the clocks never differ by the same. It is a little behind. */
+  static int64_t offset;
+  if (!offset && timestamp) offset = timestamp(), offset -= now() + 5000;
+  start += offset + knobs[CLOCK_LEAD];
   PUT(uint64_t, 16, start);
   PUT(uint64_t, 24, start + ns);
   PUT(uint32_t, (bytes ? 40 : 48), 7);

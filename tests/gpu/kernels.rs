@@ -146,6 +146,23 @@ fn no_kernel_precedes_its_launch_on_a_drifting_clock() {
 }
 
 #[test]
+fn a_late_clock_does_not_make_a_streams_batches_overlap() {
+    with_nvidia(|nvidia| {
+        let (_, trace) = record_exactly(|| {
+            advance(1000);
+            (1..=3).for_each(|id| nvidia.call(LAUNCH, &[], id));
+            for (id, start) in [(1, 900), (2, 1400), (3, 5000)] {
+                nvidia.record(&kernel(c"k", id, 7, (start, start + 500)), false);
+                opscope::dump().unwrap();
+            }
+        });
+        let starts = trace.spans().into_iter().filter(|span| span.name == "k").map(|it| it.start);
+        // The shift ends where the device was idle.
+        assert_eq!(Vec::from_iter(starts), [1000, 1500, 5000]);
+    });
+}
+
+#[test]
 fn pause_and_the_schedule_go_by_the_launch_and_spare_the_ledger() {
     with_nvidia(|nvidia| {
         let (report, _) = Bench::take().record(clock::config().schedule(1, 2, 1), || {

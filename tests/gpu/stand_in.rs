@@ -37,6 +37,8 @@ pub enum Knob {
     InitStatus,
     /// The percentage by which kernels run longer than they are told to.
     Slowdown,
+    /// Nanoseconds by which the clock of the work that it runs is ahead.
+    ClockLead,
 }
 
 pub struct Nvidia {

@@ -37,9 +37,18 @@ def recorded(work: Callable[[], object]) -> opscope.Report:
     return p.report
 
 
+def faults(report: opscope.Report) -> list[str]:
+    starts = ("GPU", "another tool", "buffers from", "the GPU's clock was at least")
+    return [it for it in report.warnings if it.startswith(starts)]
+
+
 def is_whole(report: opscope.Report) -> bool:
-    has_warning = any(it.startswith(("GPU", "another tool")) for it in report.warnings)
-    return products_seen(json.loads(report.to_json())) == PRODUCTS and not has_warning
+    return products_seen(json.loads(report.to_json())) == PRODUCTS and not faults(report)
+
+
+def whole_or_warned(report: opscope.Report) -> str:
+    assert is_whole(report) or faults(report), report
+    return "whole" if is_whole(report) else faults(report)[0]
 
 
 def torchs_own_ms() -> float:
@@ -64,25 +73,21 @@ def alone() -> str:
 def after_torchs_profiler() -> str:
     assert torchs_own_ms() > 0
     report = recorded(multiply)
-    assert is_whole(report) or report.warnings, report
-    return "whole" if is_whole(report) else report.warnings[0]
+    return whole_or_warned(report)
 
 
 def inside_torchs_profiler() -> str:
     multiply()
     with torch.profiler.profile():
         report = recorded(multiply)
-    assert is_whole(report) or report.warnings, report
-    return "whole" if is_whole(report) else report.warnings[0]
+    return whole_or_warned(report)
 
 
 def round_torchs_profiler() -> str:
     multiply()
     with opscope.profile() as p:
         theirs = torchs_own_ms()
-    assert is_whole(p.report) or p.report.warnings, p.report
-    outcome = "whole" if is_whole(p.report) else p.report.warnings[0]
-    return f"{outcome}; torch.profiler saw {theirs:.2f} ms"
+    return f"{whole_or_warned(p.report)}; torch.profiler saw {theirs:.2f} ms"
 
 
 def graphs_and_workers() -> str:
@@ -96,6 +101,21 @@ def graphs_and_workers() -> str:
                 graph.replay()
     assert is_whole(p.report) and x[0].item() == 1 + PRODUCTS, p.report
     return "each replay has its owner"
+
+
+def layers() -> str:
+    """Autograd runs a device's backward pass on a thread of its own."""
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(2048, 2048), nn.ReLU(inplace=True), nn.Linear(2048, 2048))
+    x = torch.ones(2048, 2048, device="cuda", requires_grad=True)
+    opscope.torch.annotate(model.cuda())
+    report = recorded(lambda: [model(x).sum().backward() for _ in range(PRODUCTS)])
+    counts = {it["path"]: it["count"] for it in report.paths}
+    assert counts["backward/Sequential (backward)/2 (backward)"] == PRODUCTS, report.tree()
+    forward, backward = (report.row(it)["gpu_ns"] / 1e6 for it in ("2", "2 (backward)"))
+    assert 1.3 < backward / forward < 3 and not report.open_scopes, report
+    assert json.loads(report.to_json())["gpu"]["unattributed_ns"] < 1e6, report
+    return f"a linear layer's kernels took {forward:.2f} ms forward, and {backward:.2f} backward"
 
 
 def until_the_exit() -> str:
@@ -118,8 +138,8 @@ def main() -> int:
         print(globals()[sys.argv[1]]())
         return 0
     print(f"= PyTorch {torch.__version__}")
-    # The first compares times, and so must have the GPU to itself.
-    passed = [run_alone(alone)]
+    # These compare times, and so must have the GPU to themselves.
+    passed = [run_alone(alone), run_alone(layers)]
     others = [
         after_torchs_profiler,
         inside_torchs_profiler,

@@ -95,10 +95,13 @@ fn start() -> Result<Profiler> {
     whole(opscope::report()).map(|_| profiler)
 }
 
-/// Refuses a report that lacks GPU data.
+/// Refuses a report whose GPU data is incomplete or wrong.
 fn whole(report: Report) -> Result<Report> {
+    const FAULTS: [&str; 4] =
+        ["GPU ", "another tool", "buffers from", "the GPU's clock was at least"];
+    let is_fault = |warning: &String| FAULTS.iter().any(|start| warning.starts_with(start));
     let lost = report.lost.gpu_records + report.lost.invalid_gpu_records;
-    let is_whole = lost == 0 && !report.warnings.iter().any(|it| it.starts_with("GPU "));
+    let is_whole = lost == 0 && !report.warnings.iter().any(is_fault);
     ensure!(is_whole, "{}", Vec::from_iter(cautions(&report)).join("; "));
     Ok(report)
 }
@@ -215,9 +218,18 @@ fn launch_cost(gpu: &Gpu, plain_ns: u64) -> Result<String> {
 }
 
 fn second_recording(gpu: &Gpu, first: Profiler) -> Result<String> {
-    whole(first.finish()?)?;
-    let second = start()?;
+    let mut warnings = whole(first.finish()?)?.warnings;
+    let (second, graph) = (start()?, gpu.capture(|| gpu.launch(MS))?);
     launch_long_kernel(gpu)?;
-    let time = launched(&whole(second.finish()?)?, "producer", 1, 20 * MS)?;
-    Ok(format!("a kernel of 20 ms that was still running at its finish was recorded as {time}"))
+    // Some versions of CUPTI now give this to the wrong launcher, and the report then warns.
+    gpu.replay(&graph)?;
+    let report = whole(second.finish()?)?;
+    let time = launched(&report, "producer", 1, 20 * MS)?;
+    // What is left is no failure, but the user's reports will have it too. NVML has a check of its own.
+    warnings.extend(report.warnings);
+    warnings.retain(|it| !it.contains("untracked"));
+    let notes = String::from_iter(warnings.iter().map(|it| format!("; note that {it}")));
+    Ok(format!(
+        "a kernel of 20 ms that was still running at its finish was recorded as {time}{notes}"
+    ))
 }

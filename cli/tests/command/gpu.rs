@@ -53,7 +53,10 @@ fn assert_outcome(knob: (Knob, u32), expected: (i32, &str), said: &str) {
 #[test]
 fn doctor_trusts_a_sound_gpu() {
     assert_eq!(outcome("", None), (0, "oooooooo".to_owned(), Value::Null));
-    assert!(doctor("", None).out.ends_with("can be trusted on this machine.\n"));
+    let said = doctor("", None).out;
+    assert!(said.ends_with("can be trusted on this machine.\n"));
+    // The stand-in is CUPTI 13.0.
+    assert!(said.contains("Update"), "{said}");
 }
 
 #[test]
@@ -69,6 +72,7 @@ fn doctor_names_each_fault() {
     assert_outcome((Knob::Taken, 1), (1, "ofaaaaaa"), "has taken CUPTI");
     assert_outcome((Knob::Slowdown, 50), (1, "oofoofof"), "20.0 ms was recorded as 30.0 ms");
     assert_outcome((Knob::Dropped, 3), (1, "oofooooo"), "3 records");
+    assert_outcome((Knob::ClockLead, 2_000_000_000), (1, "oofoofof"), "ahead of the host's");
     assert_outcome((Knob::Hidden, 1), (0, "ooooaooo"), "a container hides it");
     assert!(doctor("", Some((Knob::Slowdown, 50))).out.contains("Do not trust"));
 }

@@ -51,8 +51,14 @@ fn a_trace_of_version_1_gives_its_reports_figures() {
         }))
     };
     assert_eq!((figures(&recomputed), stored.rows.len()), (figures(&stored), 12));
+    // The stored report is from before kernels had launchers.
+    let mut gpu = recomputed.gpu.clone();
+    let kernels = gpu.iter_mut().flat_map(|gpu| &mut gpu.kernels);
+    let launched_ns: u64 =
+        kernels.flat_map(|it| std::mem::take(&mut it.launchers)).map(|it| it.total_ns).sum();
+    assert_eq!(launched_ns, stored.rows.iter().filter_map(|row| row.gpu_self_ns).sum::<u64>());
     assert_eq!(
-        (&recomputed.counters, &recomputed.gpu, &recomputed.open),
+        (&recomputed.counters, &gpu, &recomputed.open),
         (&stored.counters, &stored.gpu, &stored.open)
     );
     assert_eq!(

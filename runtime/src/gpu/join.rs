@@ -23,6 +23,8 @@ pub(super) struct Joiner {
     /// Without the busy times, which `devices` has.
     totals: GpuTotals,
     devices: BTreeMap<u64, BusyTime>,
+    /// For each device, how much later its last batch was drawn, and where that then ended.
+    last_batches: BTreeMap<u64, (u64, u64)>,
     /// The most that a device's clock has been behind the host's.
     pub(super) greatest_skew_ns: u64,
     /// The most by which work has ended after its record arrived.
@@ -36,6 +38,7 @@ impl Joiner {
             names: HashMap::default(),
             totals: GpuTotals::default(),
             devices: BTreeMap::new(),
+            last_batches: BTreeMap::new(),
             greatest_skew_ns: 0,
             greatest_lead_ns: 0,
         }
@@ -63,6 +66,12 @@ impl Joiner {
             };
             let skew = on_device.iter().filter_map(lead).max().unwrap_or(0);
             self.greatest_skew_ns = self.greatest_skew_ns.max(skew);
+            // A batch of long-queued work shows no skew. It must still not overlap the one before.
+            let first = &on_device[0].0;
+            let (last_skew, last_end) = self.last_batches.entry(first.device.into()).or_default();
+            let skew = skew.max(last_end.saturating_sub(first.start).min(*last_skew));
+            let end = on_device.iter().map(|(record, _)| record.end).max().unwrap_or(0);
+            (*last_skew, *last_end) = (skew, end.saturating_add(skew));
             for (record, launch) in on_device {
                 let start_ns = record.start.saturating_add(skew).saturating_add_signed(-zero_ns);
                 let work = describe(record, self.name(record.what), launch.as_ref(), start_ns);

@@ -64,19 +64,20 @@ fn on_device(gpu: &Spinner) {
     let cost = || median((0..21).map(|_| launches(scaled(20_000), 0)).collect());
     let before = cost();
     println!("a launch with no recording: {before:.0} ns");
-    for (name, config) in [
-        ("aggregates only", Config::new()),
-        ("with a trace", Config::new().trace("/dev/null").gpu_teardown(true)),
-    ] {
+    for (name, config) in
+        [("aggregates only", Config::new()), ("with a trace", Config::new().trace("/dev/null"))]
+    {
         println!("added, {name}: {:.0} ns (target: 1600)", recorded(config, cost).0 - before);
     }
-    println!("after a tear-down: {:+.1}% (target: within 2%)", 100.0 * (cost() / before - 1.0));
     let ours = recorded(Config::new(), || launches(5000, 20_000))
         .1
         .gpu
         .expect("kernels were seen")
         .total_ns();
     soak(|index| (gpu.launch(0), index).1);
+    // Late, because it may crash.
+    recorded(Config::new().gpu_teardown(true), || launches(1, 0));
+    println!("after a tear-down: {:+.1}% (target: within 2%)", 100.0 * (cost() / before - 1.0));
     // Last, because it leaves CUPTI attached.
     let bare = bare::kernel_ns(|| _ = launches(5000, 20_000));
     println!(
