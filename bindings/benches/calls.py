@@ -15,7 +15,21 @@ CASES = {
     "marker": "marker.mark()",
     "@profile_op call": "operator()",
     "with scope": "with scope('scope'): pass",
+    "with an empty manager": "with Empty('scope'): pass",
 }
+
+
+class Empty:
+    """The yardstick for `scope`: a context manager written in Python that does nothing."""
+
+    def __init__(self, name: str) -> None:
+        pass
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
 
 @opscope.profile_op
@@ -31,6 +45,7 @@ def measure() -> list[float]:
         "marker": domain.new_marker("marker"),
         "operator": operator,
         "scope": opscope.scope,
+        "Empty": Empty,
     }
     timers = [timeit.Timer(statement, globals=names) for statement in CASES.values()]
     rounds = [[timer.timeit(CALLS) for timer in timers] for _ in range(ROUNDS)]
@@ -49,9 +64,9 @@ def main() -> None:
         profiler.dump()
     assert report.row("task")["count"] == CALLS * ROUNDS and report.lost_events == 0
 
-    print(" " * 20, *(f"{state:>14}" for state in states))
+    print(" " * 22, *(f"{state:>14}" for state in states))
     for case, *figures in zip(CASES, *states.values(), strict=True):
-        print(f"{case:20}", *(f"{figure:14.0f}" for figure in figures))
+        print(f"{case:22}", *(f"{figure:14.0f}" for figure in figures))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-//! The `opscope` command. This library exists for the command's tests and its fuzz target, and is
-//! not a stable interface.
+//! The `opscope` command. This library exists for the Python package, the command's tests and its
+//! fuzz target, and is not a stable interface.
 
 // Each layer uses only those below it.
 mod live;
@@ -37,6 +37,8 @@ pub use input::check_strictly;
 pub use merge::merge_traces;
 #[doc(hidden)]
 pub use profile::Profile;
+#[doc(hidden)]
+pub use view::{html_page, load};
 
 /// Read, explain, compare, merge and see profiles: opscope's reports, and any Chrome trace.
 #[derive(Parser)]
@@ -87,13 +89,20 @@ Examples:
 /// Runs the process's command line.
 pub fn main() -> ExitCode {
     let this_command = Vec::from_iter(std::env::current_exe().map(OsString::from));
-    run(Cli::parse().command, &this_command).unwrap_or_else(|error| {
+    run_with(&this_command, std::env::args_os().skip(1).collect()).into()
+}
+
+/// Gives the exit status. `this_command` is the program and the arguments that start the command again.
+#[doc(hidden)]
+pub fn run_with(this_command: &[OsString], arguments: Vec<OsString>) -> u8 {
+    let line = Cli::parse_from([OsString::from("opscope")].into_iter().chain(arguments));
+    run(line.command, this_command).unwrap_or_else(|error| {
         output::tell("error", &format!("{error:#}"));
-        ExitCode::from(2)
+        2
     })
 }
 
-fn run(command: Command, this_command: &[OsString]) -> Result<ExitCode> {
+fn run(command: Command, this_command: &[OsString]) -> Result<u8> {
     match command {
         Command::Report(options) => view::run(&options)?,
         Command::Explain(options) => explain::run(&options)?,
@@ -112,5 +121,5 @@ fn run(command: Command, this_command: &[OsString]) -> Result<ExitCode> {
             output::Output::new(None, &[])?.write(|out| Ok(out.write_all(&script)?))?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }

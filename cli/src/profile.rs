@@ -200,7 +200,7 @@ fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
 }
 
 /// How every command reads its inputs.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Reading {
     /// Refuse a trace that has a bad event or a bad byte, in place of leaving that out with a warning
     #[arg(long)]

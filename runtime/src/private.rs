@@ -21,7 +21,9 @@ pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::general_path_uses;
-pub use crate::session::{failure_of_last_finish, parse_switch, parse_time, set_option};
+pub use crate::session::{
+    failure_of_last_finish, keep_working_directory, parse_switch, parse_time, set_option,
+};
 pub use opscope_format::record::MarkerScope;
 
 /// The type of a constant name.
@@ -41,6 +43,13 @@ pub fn name_this_thread(name: &str) {
 pub fn at_fork(before: extern "C" fn(), after: extern "C" fn()) {
     crate::session::watch_forks();
     crate::os::at_fork(before, after, after);
+}
+
+/// Finishes the running recording as the end of the process would. `report` then gives its report.
+pub fn finish_unattended() {
+    if crate::ENABLED {
+        crate::session::finish_now();
+    }
 }
 
 /// Prints a line on stderr, without the lock that a forked child may find held.

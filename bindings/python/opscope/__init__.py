@@ -5,10 +5,15 @@
             train()
     print(p.report)
 
+`opscope.torch.annotate(model)` gives a PyTorch model's layers their scopes.
 `opscope.profiler` has the interface of `mxnet.profiler`.
 """
 
-from . import _callbacks, memory, profiler  # noqa: F401 (the import installs the callbacks)
+# The first two are imported for what that installs.
+# `torch` is not in `__all__`, where it would hide PyTorch.
+from . import _callbacks, _exit, memory, profiler  # noqa: F401
+from . import torch as torch
+from ._compiler import hide_from_compiler as _hide_from_compiler
 from ._decorator import profile_op
 from ._measure import Measurement, compare, profile_function
 from ._native import (
@@ -25,11 +30,12 @@ from ._native import (
     metric_names,
     pause,
     resume,
+    scope,
     step,
 )
-from ._recording import begin_trace, profile, report, switch_trace, take_report
+from ._recording import begin_trace, load, profile, report, stop, switch_trace, take_report
 from ._report import Report
-from ._scopes import bind, scope, waiting
+from ._scopes import bind, waiting
 
 __all__ = [
     "Counter",
@@ -47,6 +53,7 @@ __all__ = [
     "dump",
     "end_trace",
     "is_recording",
+    "load",
     "memory",
     "metric_names",
     "pause",
@@ -58,7 +65,10 @@ __all__ = [
     "resume",
     "scope",
     "step",
+    "stop",
     "switch_trace",
     "take_report",
     "waiting",
 ]
+
+_hide_from_compiler([scope, waiting, memory.tag, profiler.scope])

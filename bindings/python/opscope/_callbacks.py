@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 from . import _native
+from ._suspension import may_suspend, never_suspends
 
 Plain = bool | int | float | str
 
@@ -51,4 +52,4 @@ def _shown(value: object) -> str:
         return "<unprintable>"
 
 
-_native.set_callbacks(thread_name, plain_number, plain_arguments)
+_native.set_callbacks((thread_name, plain_number, plain_arguments, never_suspends, may_suspend))

@@ -2,19 +2,19 @@
 
 import functools
 import inspect
-import sys
 import types
-import warnings
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, TypeVar, overload
 
 from . import _native
+from ._compiler import is_compiling
 from ._scopes import find_site
 from ._stand_in import StandIn, stand_in
 from ._stretches import continued, function_like
 from ._suspension import suspending_code, suspends
+from ._warning import warn
 
 F = TypeVar("F", bound=Callable[..., Any])
 Work = float | Callable[..., float]
@@ -178,7 +178,7 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
         except Exception as error:
             if key not in warned:
                 warned.add(key)
-                _warn(f"opscope: `{key}` of {name_of(function)} failed, and counts 0: {error!r}")
+                warn(f"opscope: `{key}` of {name_of(function)} failed, and counts 0: {error!r}")
             return 0
 
     def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Details:
@@ -198,24 +198,14 @@ def _describer(function: Any, names: Sequence[str], flops: Work, bytes: Work) ->
     return describe
 
 
-def _warn(message: str) -> None:
-    """Blames the nearest caller that is not opscope's."""
-    level, frame = 1, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
-        level, frame = level + 1, frame.f_back
-    try:
-        warnings.warn(message, RuntimeWarning, stacklevel=level)
-    except RuntimeWarning:
-        # Where warnings are errors, recording must still not break the call.
-        print(message, file=sys.stderr)
-
-
 def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Callable[..., Any]:
     """A function of the same kind, so that `inspect` and frameworks treat it alike."""
     enter = site.enter
     has_warned = False
 
     def plain(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return function(*args, **kwargs)
         held = site.enter_with(*describe(args, kwargs)) if describe else enter()
         try:
             return function(*args, **kwargs)
@@ -232,6 +222,8 @@ def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Call
 
     def by_result(*args: Any, **kwargs: Any) -> Any:
         nonlocal has_warned
+        if is_compiling():
+            return function(*args, **kwargs)
         call = site.call(*(describe(args, kwargs) if describe else _NO_DETAILS))
         outer = None
         try:
@@ -248,14 +240,14 @@ def _timed(function: Any, site: _native.Site, describe: Describe | None) -> Call
             return outer
         if not has_warned and _native.is_recording() and isinstance(result, _WORKS_LATER):
             has_warned = True
-            _warn(
+            warn(
                 f"opscope: profile_op times only the call of {name_of(function)}, and not the work "
                 f"of the {type(result).__name__} that it gives: use `with opscope.scope` inside it"
             )
         return result
 
     if code := suspending_code(function):
-        return function_like(code, start)
+        return function_like(code, start, function)
     # Another decorator may pass on what a generator or a coroutine function makes, or run it.
     return by_result if _wraps_suspension(function) else plain
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from . import _native
 from ._options import as_text
-from ._report import Report
+from ._report import Report, command_function
 
 File = str | os.PathLike[str]
 Rules = Mapping[str, str | Sequence[str]]
@@ -93,6 +93,7 @@ class profile:
         self._profiler = _native.Profiler(as_text(self._options))
         path = self._profiler.trace_path
         self.trace_path = None if path is None else Path(path)
+        self._pid = os.getpid()
         _running.add(self)
         return self
 
@@ -132,6 +133,26 @@ class profile:
     def __exit__(self, *exception: object) -> None:
         if self._profiler is not None:
             self.stop()
+
+
+def stop() -> Report:
+    """Finishes the running recording, however it was started, and gives its report.
+
+    It is for when the `profile` is out of reach, as after a notebook's cell has run twice.
+    """
+    for running in _running.copy():
+        # A forked child has its parent's too.
+        if running._pid == os.getpid():
+            return running.stop()
+    return Report(_native.stop())
+
+
+def load(path: File) -> Report:
+    """Reads a report, a trace or a live folder, as `opscope report` does.
+
+    A folder gives the sum of its processes, living or dead. Other tools' Chrome traces work too.
+    """
+    return Report(command_function("load")(os.fsdecode(path)))
 
 
 def switch_trace(path: File) -> None:

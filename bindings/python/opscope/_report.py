@@ -1,7 +1,10 @@
 """What a recording measured."""
 
 import functools
+import html
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 from . import _native
@@ -9,8 +12,15 @@ from . import _native
 Row = dict[str, Any]
 
 
+def command_function(name: str) -> Any:
+    """The wheel has these, but an engine's own copy of the package may not."""
+    if not hasattr(_native, name):
+        raise RuntimeError(f"`{name}` needs the feature `command` of opscope-pyo3")
+    return getattr(_native, name)
+
+
 class Report:
-    """What a recording measured. It prints as a table, and can be pickled.
+    """What a recording measured. It prints as a table, shows in a notebook, and can be pickled.
 
     Times are in nanoseconds. `pandas.DataFrame(report.rows)` gives a data frame.
     """
@@ -20,7 +30,7 @@ class Report:
 
     @staticmethod
     def from_json(text: str) -> "Report":
-        """Reads what `to_json` gave, or a report file."""
+        """Reads what `to_json` gave, or a report file's text. `opscope.load` reads traces too."""
         return Report(_native.Report(text))
 
     @functools.cached_property
@@ -58,6 +68,21 @@ class Report:
                 for holder in device["holders"]
             ]
         )
+
+    @property
+    def kernels(self) -> list[Row]:
+        """A dict for each GPU kernel and kind of copy. Its "launchers" are a list of dicts."""
+        return [{"launchers": [], **it} for it in self._stored.get("gpu", {}).get("kernels", [])]
+
+    @property
+    def open_scopes(self) -> list[Row]:
+        """A flat dict for each scope that had begun and not ended. Those are in no row."""
+        return _even(self._stored.get("open", []))
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it was stored while its recording ran, so that later calls may be missing."""
+        return bool(self._stored.get("unfinished", False))
 
     @property
     def warnings(self) -> list[str]:
@@ -104,6 +129,22 @@ class Report:
     def to_csv(self) -> str:
         """The report as CSV."""
         return self._native.render("csv")
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """A page with sortable tables and a flame graph. With a `path`, it is written there too."""
+        page: str = command_function("to_html")(self._native)
+        if path is not None:
+            Path(path).write_text(page, encoding="utf-8")
+        return page
+
+    def _repr_html_(self) -> str | None:
+        """For Jupyter. With no calls it is left to show the text, which says what to do."""
+        if not (self._stored["rows"] and hasattr(_native, "to_html")):
+            return None
+        # A frame keeps the page's style and scripts apart from the notebook's.
+        style = "width: 100%; height: 640px; border: 0; resize: vertical"
+        frame = f'title="opscope report" sandbox="allow-scripts" style="{style}"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.to_html())}"></iframe>'
 
     def __repr__(self) -> str:
         return self._native.render("table")

@@ -1,11 +1,12 @@
-"""Blocks that are timed, and the path that follows work to another thread."""
+"""Names that are looked up once, marked waits, and the path that follows work to another thread."""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from . import _native
+from ._compiler import is_compiling
 from ._native import Block
 from ._suspension import may_suspend, suspends
 
@@ -18,6 +19,16 @@ def find_site(name: str, domain: str | _native.Domain, custom: bool) -> _native.
     return _native.Site(name, domain.name if isinstance(domain, _native.Domain) else domain, custom)
 
 
+def _enter_scope(self: Any) -> None:
+    self._entered_by = sys._getframe(1)
+
+
+# Python 3.14 looks for a Ctrl-C after a native `__enter__`, before the block can call `__exit__`.
+# It does not look after one that is written in Python, nor after an assignment.
+if sys.version_info >= (3, 14):
+    _native.scope.__enter__ = _enter_scope
+
+
 def refuse_suspension(what: str) -> None:
     """For an `__enter__` whose effect belongs to the thread, and cannot follow a task."""
     if may_suspend(sys._getframe(2)):
@@ -25,44 +36,6 @@ def refuse_suspension(what: str) -> None:
             f"{what} cannot be held across an `await` or a `yield`, where it would cover other "
             "tasks' work: put it around the code between them"
         )
-
-
-class scope(Block):
-    """Times a block. Scopes, GPU kernels and allocations inside it stand under it.
-
-        with opscope.scope("gemm", domain="blas", args={"n": n}, flops=2 * n**3):
-            ...
-
-    With `custom=True` it is a custom operator T, with the rows T, T::pure_python and T::subop.
-
-    A block with an `await` or a `yield` in it is timed as a Task is: from start to end, with no
-    self time and nothing under it. `profile_op` times such a function's own work.
-    """
-
-    __slots__ = ("_details", "_site")
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        domain: str | _native.Domain = "",
-        custom: bool = False,
-        args: dict[str, object] | None = None,
-        flops: float = 0,
-        bytes: float = 0,
-    ) -> None:
-        self._site = find_site(name, domain, custom)
-        self._details = (args, flops, bytes)
-
-    def __call__(self, function: object) -> NoReturn:
-        raise TypeError("scope is for `with` blocks: decorate a function with @opscope.profile_op")
-
-    def __enter__(self) -> None:
-        frame = sys._getframe(1)
-        if may_suspend(frame):
-            self._running = id(frame), self._site.start(*self._details)
-        else:
-            self._held = self._site.enter_with(*self._details)
 
 
 class waiting(Block):
@@ -86,6 +59,8 @@ class _Bound(Generic[P, R]):
         self._ticket = _native.Ticket()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if is_compiling():
+            return self._function(*args, **kwargs)
         held = self._ticket.enter()
         try:
             return self._function(*args, **kwargs)
@@ -104,6 +79,8 @@ def bind(function: Callable[P, R]) -> Callable[P, R]:
 
     It may be called many times. A custom operator stays open for as long as the result is kept.
     """
+    if is_compiling():
+        return function
     if not callable(function):
         raise TypeError(f"bind takes a function, not {type(function).__name__}")
     if suspends(function):

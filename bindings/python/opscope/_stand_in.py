@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
+from ._compiler import hide_wrapper_from_compiler
 from ._suspension import is_declared_to_suspend
 
 # Python looks these up on the type, so `__getattr__` is not asked.
@@ -23,6 +24,18 @@ class StandIn:
 
     __wrapped__: Any
     __rewrap__: Callable[[Any], Any]
+
+    @property
+    def __class__(self) -> type[Any]:
+        """Lets it pass `isinstance`, and so stand in an `nn.Sequential`, for one."""
+        kind: type[Any] = vars(self).get("__wrapped__", vars).__class__
+        # Whoever finds a method or a partial takes it apart, and would call its inside untimed.
+        is_standard = kind.__module__ == "builtins" or issubclass(kind, functools.partial)
+        return type(self) if is_standard else kind
+
+    @__class__.setter
+    def __class__(self, kind: type[Any]) -> None:
+        self.__wrapped__.__class__ = kind
 
     def __getattr__(self, name: str) -> Any:
         wrapped = vars(self).get("__wrapped__")
@@ -92,7 +105,9 @@ def _class_with(special: tuple[str, ...], binds: bool, is_partial: bool) -> type
     members["__call__"] = _Call(operator.attrgetter("__timed__"))
     if binds or is_partial:
         members["__get__"] = _bound if binds else _unbound
-    return type("StandIn", (StandIn, functools.partial) if is_partial else (StandIn,), members)
+    cls = type("StandIn", (StandIn, functools.partial) if is_partial else (StandIn,), members)
+    hide_wrapper_from_compiler(cls)
+    return cls
 
 
 def _binds(wrapped: object) -> bool:

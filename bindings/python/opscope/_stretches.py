@@ -7,14 +7,21 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from . import _native
+from ._compiler import is_compiling
 
 #: Gives the call, and the generator or coroutine that runs in it.
 Start = Callable[..., tuple[_native.Call, Any]]
 
 
-def generator_function(start: Start, *, ends: bool = True) -> Callable[..., Any]:
+def generator_function(
+    start: Start, untimed: Callable[..., Any] | None = None, *, ends: bool = True
+) -> Callable[..., Any]:
+    """`untimed` is the generator function itself, for `torch.compile` to trace."""
+
     # Not `yield from`, which would turn a thrown GeneratorExit into a `close`.
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        if untimed is not None and is_compiling():
+            return (yield from untimed(*args, **kwargs))
         call, inner = start(*args, **kwargs)
         del args, kwargs
         resume, value = inner.send, None
@@ -88,13 +95,15 @@ def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def function_like(code: types.CodeType, start: Start) -> Callable[..., Any]:
+def function_like(
+    code: types.CodeType, start: Start, untimed: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     """A function of the same kind as the code's, which `suspends`."""
     if code.co_flags & inspect.CO_COROUTINE:
         return coroutine_function(start)
     if code.co_flags & inspect.CO_ASYNC_GENERATOR:
         return async_generator_function(start)
-    function = generator_function(start)
+    function = generator_function(start, untimed)
     return types.coroutine(function) if code.co_flags & inspect.CO_ITERABLE_COROUTINE else function
 
 

@@ -48,13 +48,29 @@ def suspends(function: object) -> bool:
     return is_declared_to_suspend(function) or suspending_code(function) is not None
 
 
+def _is_in_with_statement(frame: FrameType) -> bool:
+    instructions, offset = frame.f_code.co_code, frame.f_lasti
+    # Python 3.10 stays at the prefix that an instruction with a large argument has.
+    while instructions[offset] == dis.EXTENDED_ARG:
+        offset += 2
+    return instructions[offset - _WITH_LEAD] == _WITH
+
+
+def never_suspends(frame: FrameType) -> bool:
+    """Whether `may_suspend` is False for this place in this code, whoever has called it."""
+    code = frame.f_code
+    if code.co_name in _ENTERS or code.co_flags & _SUSPENDABLE:
+        return _block_yields(code, frame.f_lasti) is False
+    return _is_in_with_statement(frame)
+
+
 def may_suspend(frame: FrameType | None) -> bool:
     """`frame` is the one that is calling `__enter__`."""
     while frame is not None:
         code = frame.f_code
         is_entering = code.co_name in _ENTERS
         if not is_entering and not code.co_flags & _SUSPENDABLE:
-            if code.co_code[frame.f_lasti - _WITH_LEAD] == _WITH:
+            if _is_in_with_statement(frame):
                 return False
             frame = _helped_by(frame)
             continue
@@ -98,6 +114,8 @@ def _block_yields(code: CodeType, entry: int) -> bool | None:
     """Whether the block entered at this offset has a suspension, or None if there is no `with`."""
     instructions = list(dis.get_instructions(code))
     current = [it for it in instructions if it.offset <= entry][-1]
+    if current.opcode == dis.EXTENDED_ARG:
+        return _block_yields(code, entry + 2)
     yields = [it.offset for it in instructions if it.opname in ("YIELD_VALUE", "YIELD_FROM")]
     if sys.version_info < (3, 11):
         if current.opname != "SETUP_WITH":

@@ -15,6 +15,7 @@ import warnings
 from typing import Any
 
 from . import _native
+from ._command_line import is_the_command as _is_the_command
 from ._native import Block, Counter, Domain, Event, Frame, Marker, Task
 from ._options import as_text
 from ._scopes import refuse_suspension
@@ -188,4 +189,6 @@ def destroy_handle(handle: object) -> None:
 
 destroy_domain = destroy_task = destroy_frame = destroy_event = destroy_counter = destroy_handle
 
-_native.mx_start_if_asked()
+# The `opscope` command imports this too, and must not overwrite the files of a program it runs.
+if not _is_the_command():
+    _native.mx_start_if_asked()

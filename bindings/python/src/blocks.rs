@@ -13,12 +13,12 @@ use opscope_bindings::{Error, guards, lock};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
+use crate::cache::address;
 use crate::convert::OrRaise;
 use crate::foreign;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Held>()?;
-    module.add_class::<Run>()?;
     module.add_class::<Block>()
 }
 
@@ -58,14 +58,10 @@ impl Drop for Held {
     }
 }
 
-/// Time from a start to a stop, on any thread.
-#[pyclass(module = "opscope")]
-pub(crate) struct Run(pub(crate) Option<Running>);
-
 /// A context manager that may be re-entered, and shared between threads.
 #[pyclass(module = "opscope", frozen, subclass)]
 #[derive(Default)]
-struct Block(Mutex<Open>);
+pub(crate) struct Block(Mutex<Open>);
 
 /// Innermost last.
 #[derive(Default)]
@@ -73,7 +69,7 @@ struct Open {
     /// Each guard's number under its thread.
     guards: Vec<(usize, u64)>,
     /// The blocks that can be suspended, each under the frame that entered it.
-    runs: Vec<(usize, Option<Running>)>,
+    runs: Vec<(usize, Running)>,
 }
 
 const NOT_OPEN: Error = Error::State(
@@ -82,6 +78,17 @@ const NOT_OPEN: Error = Error::State(
 );
 
 type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+
+impl Block {
+    #[inline]
+    pub(crate) fn keep_guard(&self, number: u64) {
+        lock(&self.0).guards.push((this_thread(), number));
+    }
+
+    pub(crate) fn keep_run(&self, frame: usize, run: Running) {
+        lock(&self.0).runs.push((frame, run));
+    }
+}
 
 #[pymethods]
 impl Block {
@@ -98,13 +105,7 @@ impl Block {
 
     #[setter(_held)]
     fn hold(&self, held: &Bound<'_, Held>) {
-        lock(&self.0).guards.push((this_thread(), held.get().take()));
-    }
-
-    #[setter(_running)]
-    fn keep(&self, started: (usize, PyRefMut<'_, Run>)) {
-        let (frame, mut run) = started;
-        lock(&self.0).runs.push((frame, run.0.take()));
+        self.keep_guard(held.get().take());
     }
 
     #[pyo3(signature = (_kind=None, _error=None, _traceback=None, /))]
@@ -115,10 +116,13 @@ impl Block {
         _error: Any<'_, '_>,
         _traceback: Any<'_, '_>,
     ) -> PyResult<()> {
-        // Before the lock, since making a frame object may start a garbage collection.
-        let has_runs = !lock(&self.0).runs.is_empty();
-        let (frame, thread) = (has_runs.then(|| foreign::frame_id(py)), this_thread());
-        let mut open = lock(&self.0);
+        let (mut open, mut frame, thread) = (lock(&self.0), None, this_thread());
+        if !open.runs.is_empty() {
+            // Not under the lock, since making a frame object may start a garbage collection.
+            drop(open);
+            frame = Some(address(foreign::calling_frame(py).as_ref()));
+            open = lock(&self.0);
+        }
         let own_run = open.runs.iter().rposition(|run| Some(run.0) == frame);
         match (own_run, open.guards.iter().rposition(|guard| guard.0 == thread)) {
             (Some(index), _) => drop(open.runs.remove(index)),

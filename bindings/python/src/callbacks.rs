@@ -20,13 +20,15 @@ pub(crate) enum Callback {
     ThreadName,
     PlainNumber,
     PlainArguments,
+    NeverSuspends,
+    MaySuspend,
 }
 
-static CALLBACKS: OnceLock<[Py<PyAny>; 3]> = OnceLock::new();
+static CALLBACKS: OnceLock<[Py<PyAny>; 5]> = OnceLock::new();
 
 #[pyfunction]
-fn set_callbacks(thread_name: Py<PyAny>, plain_number: Py<PyAny>, plain_arguments: Py<PyAny>) {
-    CALLBACKS.get_or_init(|| [thread_name, plain_number, plain_arguments]);
+fn set_callbacks(callbacks: [Py<PyAny>; 5]) {
+    CALLBACKS.get_or_init(|| callbacks);
 }
 
 impl Callback {

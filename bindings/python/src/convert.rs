@@ -26,7 +26,7 @@ impl<T, E: Into<Error>> OrRaise<T> for Result<T, E> {
 
 #[cold]
 fn exception(error: Error) -> PyErr {
-    use opscope::Error::{InvalidReport, InvalidSetting, Output};
+    use opscope::Error::{AlreadyRunning, InvalidReport, InvalidSetting, Output};
     let message = error.to_string();
     match error {
         Error::Value(_) | Error::Runtime(InvalidSetting { .. } | InvalidReport { .. }) => {
@@ -38,6 +38,9 @@ fn exception(error: Error) -> PyErr {
                 _ => PyOSError::new_err(message),
             }
         }
+        Error::Runtime(AlreadyRunning) => PyRuntimeError::new_err(format!(
+            "{message}; opscope.stop() does that, and gives its report"
+        )),
         _ => PyRuntimeError::new_err(message),
     }
 }

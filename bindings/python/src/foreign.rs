@@ -88,14 +88,48 @@ impl Drop for Returned<'_> {
     }
 }
 
+/// A reference that Rust keeps beyond a call, and lets go of as [`Returned`] does. It must be dropped
+/// only by a thread that is attached to the interpreter, as a Python object's fields are.
+pub(crate) struct Kept(ManuallyDrop<Py<PyAny>>);
+
+impl Kept {
+    #[inline]
+    pub(crate) fn new(object: &Bound<'_, PyAny>) -> Self {
+        Self(ManuallyDrop::new(object.clone().unbind()))
+    }
+}
+
+impl Deref for Kept {
+    type Target = Py<PyAny>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Kept {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the thread is attached, and this owns the reference, which is not used again.
+        park_if_unwound(|| unsafe { opaque(&RELEASE)(self.0.as_ptr()) });
+    }
+}
+
+/// Has `function` called when the interpreter has shut down. Gives false if Python has no room for it.
+pub(crate) fn after_python(_attached: Python<'_>, function: extern "C" fn()) -> bool {
+    // SAFETY: the thread is attached, and extension modules are never unloaded.
+    unsafe { ffi::Py_AtExit(Some(function)) == 0 }
+}
+
+/// The frame of the Python code that is calling.
+#[inline]
+pub(crate) fn calling_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    // SAFETY: the thread is attached, and the call gives a borrowed reference to a frame, or null.
+    unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
+}
+
 /// Makes the main thread raise `KeyboardInterrupt`, for one that could not be passed on.
 pub(crate) fn interrupt_again() {
     // SAFETY: it may be called at any time.
     unsafe { ffi::PyErr_SetInterrupt() }
-}
-
-/// What `id` gives for the frame of the Python code that is calling.
-pub(crate) fn frame_id(_attached: Python<'_>) -> usize {
-    // SAFETY: the thread is attached, and the result is only compared.
-    unsafe { ffi::PyEval_GetFrame() }.addr()
 }

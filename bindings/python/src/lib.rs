@@ -13,7 +13,10 @@
 //! As with any use of opscope, nothing is recorded unless the build has `opscope/enable`.
 
 mod blocks;
+mod cache;
 mod callbacks;
+#[cfg(feature = "command")]
+mod command;
 mod convert;
 mod foreign;
 mod measure;
@@ -23,6 +26,7 @@ mod objects;
 mod recording;
 mod scopes;
 mod threads;
+mod with_scope;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyType};
@@ -35,9 +39,13 @@ macro_rules! sources {
 
 /// The Python package's modules, each after those that it imports.
 const SOURCES: &[(&str, &str)] = &sources![
+    "_warning",
+    "_compiler",
+    "_exit",
+    "_command_line",
+    "_suspension",
     "_callbacks",
     "_options",
-    "_suspension",
     "_scopes",
     "_stand_in",
     "_stretches",
@@ -45,6 +53,8 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_measure",
     "_report",
     "_recording",
+    "_backward",
+    "torch",
     "memory",
     "profiler",
     "__init__"
@@ -84,7 +94,12 @@ pub fn add_to(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()> {
 #[doc(hidden)]
 pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    // The program may change its directory before its first scope reads the variables.
+    opscope::__private::keep_working_directory();
     blocks::add(module)?;
+    module.add_class::<with_scope::Scope>()?;
+    #[cfg(feature = "command")]
+    command::add(module)?;
     callbacks::add(module)?;
     measure::add(module)?;
     memory::add(module)?;
@@ -97,7 +112,7 @@ pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Pickles find a class by its `__module__`, and each engine's copy has a name of its own.
 fn name_home(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    const PUBLIC: [&str; 6] = ["Domain", "Task", "Frame", "Event", "Counter", "Marker"];
+    const PUBLIC: [&str; 7] = ["scope", "Domain", "Task", "Frame", "Event", "Counter", "Marker"];
     let native = module.name()?.to_string();
     let package = native.strip_suffix("._native").unwrap_or(&native);
     for (name, class) in module.dict().iter().filter(|it| it.1.is_instance_of::<PyType>()) {

@@ -22,7 +22,7 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// A group of names, which makes the other objects. Its name must not be empty.
 #[pyclass(module = "opscope", frozen, subclass, weakref)]
-struct Domain(objects::Domain);
+pub(crate) struct Domain(objects::Domain);
 
 #[pymethods]
 impl Domain {
@@ -37,7 +37,7 @@ impl Domain {
 
     /// Its name.
     #[getter]
-    fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         self.0.name()
     }
 

@@ -9,12 +9,12 @@ use opscope_bindings::{Error, options};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::add_functions;
 use crate::convert::{self, OrRaise};
+use crate::{add_functions, foreign};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
-    add_functions!(module, begin_trace, end_trace);
+    add_functions!(module, begin_trace, end_trace, stop, finish_after_python);
     module.add_class::<Profiler>()?;
     module.add_class::<Report>()
 }
@@ -70,6 +70,23 @@ fn report(py: Python<'_>, reset: bool) -> Report {
     Report(py.detach(if reset { opscope::take_report } else { opscope::report }))
 }
 
+/// Finishes the running recording, whoever started it.
+#[pyfunction]
+fn stop(py: Python<'_>) -> PyResult<Report> {
+    py.detach(recording::finish_any).or_raise().map(Report)
+}
+
+/// Finishes the recording once Python has shut down, so that the calls in its exit handlers count.
+#[pyfunction]
+fn finish_after_python(py: Python<'_>) {
+    extern "C" fn finish() {
+        opscope::__private::finish_unattended();
+    }
+    if !foreign::after_python(py, finish) {
+        py.detach(|| finish());
+    }
+}
+
 /// A recording that `profile` has started. Collecting this object finishes it.
 #[pyclass(module = "opscope", frozen)]
 struct Profiler {
@@ -107,7 +124,7 @@ impl Drop for Profiler {
 }
 
 #[pyclass(module = "opscope", frozen)]
-struct Report(opscope::Report);
+pub(crate) struct Report(pub(crate) opscope::Report);
 
 #[pymethods]
 impl Report {

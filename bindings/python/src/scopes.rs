@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
-use crate::blocks::{Held, Run};
+use crate::blocks::Held;
 use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
@@ -33,6 +33,10 @@ fn work(what: &str, amount: Work) -> PyResult<f64> {
     Details::work(what, amount.0).or_raise()
 }
 
+pub(crate) fn event_of(name: &str, domain: &str, custom: bool) -> Event {
+    if custom { Event::custom_in_python(name) } else { opscope::Domain::new(domain).event(name) }
+}
+
 /// A name that has been looked up.
 #[pyclass(module = "opscope", frozen)]
 struct Site {
@@ -47,10 +51,7 @@ type Work = Plain<f64>;
 impl Site {
     #[new]
     fn new(name: Text, domain: Text, custom: bool) -> Self {
-        let event = match custom {
-            true => Event::custom_in_python(&*name),
-            false => opscope::Domain::new(&*domain).event(&*name),
-        };
+        let event = event_of(&name, &domain, custom);
         Self { event, given: (name.0, domain.0, custom) }
     }
 
@@ -67,12 +68,6 @@ impl Site {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
         Held::new(guards::hold_scope(self.event.enter_with(|call| details.describe(call))))
-    }
-
-    fn start(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Run> {
-        introduce();
-        let details = details(args, flops.0, bytes.0)?;
-        Ok(Run(Some(self.event.start_with(|call| details.describe(call)))))
     }
 
     fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {

@@ -1,6 +1,7 @@
 """What counters, options and the decorator accept, and what they refuse."""
 
 import collections.abc
+import copy
 import functools
 import inspect
 import sys
@@ -288,3 +289,26 @@ def test_work_that_cannot_be_counted_is_named(key, amount):
             computed(amount)
         computed(8)
     assert [(row["count"], row[key]) for row in p.report.rows] == [(2, 8)]
+
+
+def test_a_wrapper_passes_for_its_objects_class():
+    class Layer:
+        def __call__(self):
+            pass
+
+    assert isinstance(profile_op(Layer()), Layer)
+    # Whoever finds one of these takes it apart, and would lose the timing.
+    for standard in (functools.partial(len), Layer().__call__, len):
+        assert not isinstance(profile_op(standard), type(standard))
+
+
+def test_a_subclass_of_scope_may_have_parameters_and_attributes_of_its_own():
+    class Numbered(scope):
+        def __init__(self, number, *, prefix):
+            super().__init__(f"{prefix}{number}", flops=number)
+            self.number = number
+
+    block = copy.deepcopy(Numbered(3, prefix="layer"))
+    with profile() as p, block:
+        pass
+    assert p.report.row("layer3")["flops"] == block.number == 3

@@ -270,3 +270,15 @@ def test_what_belongs_to_a_thread_refuses_to_be_suspended(block):
     asyncio.run(main())
     with pytest.raises(TypeError, match="coroutine"):
         opscope.bind(main)
+
+
+@pytest.mark.parametrize("header", ["def", "async def"])
+def test_a_long_block_is_judged_as_a_short_one(header, paths):
+    """Its jump needs a prefix, which is where Python 3.10 says that the frame is."""
+    body = "        leaf()\n" * 300
+    names = {"scope": scope, "memory": memory, "leaf": leaf}
+    exec(f"{header} long():\n    with scope('long'), memory.tag('t'):\n{body}", names)
+    with profile() as p:
+        if coroutine := names["long"]():
+            asyncio.run(coroutine)
+    assert paths(p.report) == {"long": 1, "long/leaf": 300}

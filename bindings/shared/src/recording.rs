@@ -131,6 +131,25 @@ pub fn finish_native() -> Option<Result> {
     Some(owner.finish(profiler).written)
 }
 
+/// Finishes whichever recording is running: a native one, a layer's, or the one that the variables started.
+pub fn finish_any() -> Result<Report> {
+    let mut owner = OWNER.lock();
+    if let Some((_, profiler)) = owner.native_recording.take() {
+        let Finished { report, written } = owner.finish(profiler);
+        return written.map(|()| report);
+    }
+    if let Some(layer) = owner.layer.filter(|_| owner.has_layer_recording()) {
+        owner.take_over_from(layer)?;
+        return Ok(owner.last_report.clone().unwrap_or_default());
+    }
+    if !opscope::is_recording() {
+        return Err(opscope::Error::NoRecording.into());
+    }
+    opscope::__private::finish_unattended();
+    opscope::__private::failure_of_last_finish()
+        .map_or_else(|| Ok(opscope::report()), |it| Err(it.into()))
+}
+
 /// Finishes this recording with no caller to take its report. An error goes to stderr.
 pub fn discard(id: RecordingId) {
     let mut owner = OWNER.lock();

@@ -8,7 +8,6 @@ pub mod quantity;
 mod render;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -178,7 +177,7 @@ fn fault(report: &Report) -> Option<&'static str> {
     }
 }
 
-pub fn run(options: &Options) -> Result<ExitCode> {
+pub fn run(options: &Options) -> Result<u8> {
     let filter = Filter::parse(&options.filter.join(","))?;
     let choice = &Choice {
         by: options.by,
@@ -224,5 +223,5 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         comparison.warnings.iter().for_each(|warning| tell("warning", warning));
         render::verdict(&comparison).into_iter().for_each(|(word, reason)| tell(word, &reason));
     }
-    Ok(ExitCode::from(u8::from(comparison.failed)))
+    Ok(u8::from(comparison.failed))
 }

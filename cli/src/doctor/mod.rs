@@ -12,7 +12,6 @@ mod host;
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -52,10 +51,10 @@ enum Format {
 }
 
 /// `this_command` is the program and the arguments that start the `opscope` command again.
-pub fn run(options: &Options, this_command: &[OsString]) -> Result<ExitCode> {
+pub fn run(options: &Options, this_command: &[OsString]) -> Result<u8> {
     if options.as_child {
         gpu::check_all(&mut child::send);
-        return Ok(ExitCode::SUCCESS);
+        return Ok(0);
     }
     let variable =
         || std::env::var_os("OPSCOPE_DIR").filter(|it| !it.is_empty()).map(PathBuf::from);
@@ -68,7 +67,7 @@ pub fn run(options: &Options, this_command: &[OsString]) -> Result<ExitCode> {
         Format::Json => output
             .write(|out| Ok(writeln!(out, "{:#}", serde_json::json!({ "checks": checks }))?))?,
     }
-    Ok(ExitCode::from(u8::from(checks.iter().any(|it| it.status == Status::Failed))))
+    Ok(u8::from(checks.iter().any(|it| it.status == Status::Failed)))
 }
 
 /// The checks' scopes are made at run time. The macros' would be listed as unreached in the reports of

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -36,7 +36,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn run(options: &Options) -> Result<ExitCode> {
+pub fn run(options: &Options) -> Result<u8> {
     let export = options.trace.as_deref().map(|path| Export::to(path, &[])).transpose()?;
     let temporary = || {
         tempfile::Builder::new()
@@ -60,17 +60,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Err(error) => {
             tell("error", &format!("cannot run {}: {error}", options.command[0].display()));
             // As a shell does.
-            return Ok(ExitCode::from(if error.kind() == io::ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }));
+            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };
-    let Err(error) = report(path, began_unix_ns, options, export) else { return Ok(status.into()) };
+    let Err(error) = report(path, began_unix_ns, options, export) else { return Ok(status) };
     temporary.iter_mut().for_each(|it| it.disable_cleanup(true));
     tell("error", &format!("{error:#}; the recording stays in {}", path.display()));
-    Ok(if status == 0 { 2 } else { status }.into())
+    Ok(if status == 0 { 2 } else { status })
 }
 
 fn report(

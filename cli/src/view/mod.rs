@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use opscope_format::Report;
 use opscope_format::filter::Filter;
 use opscope_format::report::{Column, Order};
 use opscope_format::report::{cautions, column_names};
@@ -166,6 +167,27 @@ pub fn table(profile: &Profile) -> impl fmt::Display {
 pub fn write_file(path: &Path, profile: &Profile, folder: &Path) -> Result<()> {
     let output = Output::new(Some(path), &[])?;
     Format::of(&output).write(&output, profile, &[&folder.to_string_lossy()], false, false)
+}
+
+/// Reads a report, a trace or a live folder.
+///
+/// # Errors
+/// If it is none of those, or cannot be read.
+pub fn load(path: &Path) -> Result<Report> {
+    // On the command line, `-` would be standard input.
+    let path = if path.as_os_str() == "-" { Path::new("./-") } else { path };
+    let sources = Reading::default().sources(&[path.to_owned()], FolderAs::Report)?;
+    Ok(Profile::load_all(&sources, &analysis::Options::default())?.report)
+}
+
+/// A report's HTML page.
+///
+/// # Errors
+/// If the report cannot be written as JSON.
+pub fn html_page(report: &Report) -> Result<String> {
+    let mut page = Vec::new();
+    html::write(&mut page, &Profile::of(report.clone()), &["report"])?;
+    Ok(String::from_utf8(page)?)
 }
 
 pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {

@@ -19,7 +19,14 @@ impl Report {
     /// # Errors
     /// If the text is not a report, or is of a newer format than this version knows.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        let mut report: Self = read_versioned(text, VERSION)?;
+        let mut report: Self =
+            read_versioned(text, VERSION).map_err(|error| match is_trace(text) {
+                true => Error::report(
+                    "it is a trace, which `opscope report` reads, and in Python `opscope.load`"
+                        .to_owned(),
+                ),
+                false => error,
+            })?;
         let is_misplaced =
             |index: &usize| report.paths[*index].parent.is_some_and(|parent| parent >= *index);
         if let Some(index) = (0..report.paths.len()).find(is_misplaced) {
@@ -37,6 +44,12 @@ impl Report {
         }
         Ok(report)
     }
+}
+
+/// A trace is an array of events, or an object that has one. It may have been cut short.
+fn is_trace(text: &str) -> bool {
+    text.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace()).starts_with('[')
+        || text.contains("\"traceEvents\":")
 }
 
 /// Reads a stored format whose `version` is at most `newest`.

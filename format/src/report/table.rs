@@ -11,10 +11,15 @@ use crate::names::DEFAULT_DOMAIN;
 /// Open scopes shown: a deep stack on each of many threads would bury the rest.
 const OPEN_SHOWN: usize = 50;
 
+const NO_CALLS: &str = "Nothing was timed. opscope times what is annotated: mark a function with `profile_op` or a block with a scope, or call `opscope.torch.annotate(model)` for a PyTorch model. If you have, see whether a filter, a pause or the schedule left it out.";
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = grid::width(f);
         self.write_heading(f, width)?;
+        if all_calls(self) == 0 && self.open.is_empty() {
+            grid::write_wrapped(f, NO_CALLS, width)?;
+        }
         self.times().write(f, width)?;
         if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
             let note = "(these are busy times: a future counts only while it is polled)";

@@ -41,7 +41,7 @@ pub(super) fn watch_exit_and_panics() {
     }
 }
 
-extern "C" fn finish_now() {
+pub(crate) extern "C" fn finish_now() {
     match Busy::enter().filter(|_| !os::interrupts_allocator()) {
         Some(busy) => Turn::take(busy.may_lock(), PATIENCE).iter().for_each(Turn::end_unattended),
         None => finish_on_another_thread(),
@@ -132,7 +132,9 @@ pub(crate) fn watch_forks() {
         })));
     }
     extern "C" fn in_parent() {
-        drop(HELD.take().map(ManuallyDrop::into_inner));
+        if let Some(held) = HELD.take().map(ManuallyDrop::into_inner) {
+            held.lifecycle.session.iter().for_each(|session| session.note_fork());
+        }
     }
     extern "C" fn in_child() {
         let Some(Held { devices, mappings, files, catalog, mut lifecycle, mut call }) =

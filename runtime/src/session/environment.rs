@@ -1,26 +1,48 @@
 //! The `OPSCOPE_*` variables.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+
+use once_cell::race::OnceBox;
 
 use super::Config;
 use super::options::{self, Given, OPTIONS};
 use super::plan::Plan;
 use crate::{Error, os};
 
+/// The variables that name files. Any one of them asks for a recording.
+const PATH_VARIABLES: [&str; 3] = ["OPSCOPE_TRACE", "OPSCOPE_REPORT", "OPSCOPE_DIR"];
+
+static WORKING_DIRECTORY: OnceBox<PathBuf> = OnceBox::new();
+
+/// Makes relative paths in the variables mean what they mean now, however late they are read.
+pub fn keep_working_directory() {
+    if let Some(folder) = asks_for_recording().then(std::env::current_dir).and_then(Result::ok) {
+        let _ = WORKING_DIRECTORY.set(Box::new(folder));
+    }
+}
+
+fn anchored(name: &str, value: OsString) -> OsString {
+    let is_path = PATH_VARIABLES.contains(&name) && value != "-";
+    let has_moved = |then: &&PathBuf| std::env::current_dir().ok().as_ref() != Some(then);
+    match WORKING_DIRECTORY.get().filter(|then| is_path && has_moved(then)) {
+        Some(then) => then.join(value).into(),
+        None => value,
+    }
+}
+
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty() && !os::is_privileged())
 }
 
 pub(super) fn asks_for_recording() -> bool {
-    ["OPSCOPE_TRACE", "OPSCOPE_REPORT", "OPSCOPE_DIR"]
-        .into_iter()
-        .any(|name| variable(name).is_some())
+    PATH_VARIABLES.into_iter().any(|name| variable(name).is_some())
 }
 
 pub(super) fn read() -> Result<Config, Error> {
     let mut config = Config::new();
     for (name, apply) in OPTIONS {
-        if let Some(value) = &variable(name) {
+        if let Some(value) = &variable(name).map(|value| anchored(name, value)) {
             config =
                 apply(config, Given { name, value }).map_err(|error| error.in_variable(name))?;
         }

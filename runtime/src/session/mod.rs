@@ -26,7 +26,8 @@ pub use control::{
     resume, step, switch_trace, take_report,
 };
 pub(crate) use devices::driver_usage;
-pub(crate) use endings::watch_forks;
+pub(crate) use endings::{finish_now, watch_forks};
+pub use environment::keep_working_directory;
 pub(crate) use lease::Lease;
 pub(crate) use lifecycle::{first_use, may_record, start_from_environment};
 pub use options::{parse_switch, parse_time, set_option};

@@ -91,8 +91,16 @@ impl Session {
                 "the schedule skips {skip} steps, and `step` has been called {steps} times"
             ));
         }
+        if self.has_unrecorded_child.load(Relaxed) {
+            report.warnings.push("the process has forked, and its children were not recorded here; to count them, give the recording a live folder (`dir` or OPSCOPE_DIR), and read that folder".to_owned());
+        }
         self.devices.add_to(&mut report);
         report
+    }
+
+    /// In the parent, just after a fork. It takes no lock, and does not allocate.
+    pub(super) fn note_fork(&self) {
+        self.has_unrecorded_child.store(self.for_children.is_none(), Relaxed);
     }
 
     /// Says this on stderr and in later reports, unless it has been said.

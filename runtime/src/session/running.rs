@@ -36,6 +36,8 @@ pub(super) struct Session {
     pub(super) config: Config,
     /// What a forked child records with.
     pub(super) for_children: Option<Config>,
+    /// Whether the process has forked a child that had nowhere to record.
+    pub(super) has_unrecorded_child: AtomicBool,
     pub(super) steps: AtomicU64,
     pub(super) identity: Identity,
     pub(super) start: Start,
@@ -161,6 +163,7 @@ impl Session {
             devices: Devices::start(&recording, &config, &mut warnings),
             periods: Mutex::new(Periods::new(anchor.ns, trace.is_some(), folder.is_some())),
             for_children: folder.as_ref().map(|it| as_given.for_forked_child(&it.path)),
+            has_unrecorded_child: AtomicBool::new(false),
             outputs: Mutex::new(Some(ReportOutputs {
                 file: report,
                 status,
