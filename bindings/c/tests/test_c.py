@@ -5,6 +5,7 @@ import functools
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent / "examples"
+STAND_IN = HERE.parents[2] / "tests/gpu"
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow"]
 LAYERS_OUTPUT = f"{functools.reduce(lambda x, _: math.tanh(x), range(6), 1.0):.4f}\n"
 
@@ -25,10 +27,18 @@ def run(*command, **environment):
 
 
 @pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("prefix")
-    run(HERE.parent / "install", prefix, "--profile", "dev", "--features", "as-wheel")
+def prefix(tmp_path_factory):
+    """An installation that replaced one with no SONAME, and was then moved."""
+    folder = tmp_path_factory.mktemp("prefix")
+    (folder / "first/lib").mkdir(parents=True)
+    (folder / "first/lib/libopscope.so").write_text("an earlier release")
+    run(HERE.parent / "install", folder / "first", "--profile", "dev", "--features", "as-wheel")
+    yield (folder / "first").rename(folder / "moved")
+    shutil.rmtree(folder)
 
+
+@pytest.fixture(scope="module")
+def build(prefix):
     def flags(*options):
         return run("pkg-config", *options, "opscope", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
 
@@ -43,12 +53,15 @@ def build(tmp_path_factory):
         run(*compiler, *WARNINGS, *options, source, *arguments)
         return "./program"
 
-    yield build
-    shutil.rmtree(prefix)
+    return build
 
 
 def counts(report):
     return {row["name"]: row["count"] for row in report["rows"]}
+
+
+def path_counts(report):
+    return {it["path"]: it["count"] for it in opscope.Report.from_json(json.dumps(report)).paths}
 
 
 @pytest.mark.parametrize("library", ["shared", "static"])
@@ -75,6 +88,196 @@ def test_the_cpp_macros_compile_out(build):
     program = build(EXAMPLES / "layers.cpp", "-DOPSCOPE_OFF", library=None)
     assert run(program, OPSCOPE_REPORT="report.json") == LAYERS_OUTPUT
     assert b"opscope" not in Path(program).read_bytes()
+
+
+def test_the_cpp_example_of_a_queue(build, strict):
+    assert run(build(EXAMPLES / "queue.cpp"), OPSCOPE_REPORT="report.json") == "5000000\n"
+    report = strict.loads(Path("report.json").read_text())
+    assert path_counts(report) == {"step": 5, "step/sum": 5}
+    assert [(it["name"], it["last"], it["max"]) for it in report["counters"]] == [("depth", 0, 1)]
+
+
+def test_work_arguments_and_counters_in_cpp(build, strict):
+    command = with_memory_checked(build, HERE / "details.cpp")
+    assert run(*command, OPSCOPE_TRACE="trace.json", OPSCOPE_REPORT="report.json") == "5\n"
+    report = strict.loads(Path("report.json").read_text())
+    assert path_counts(report) == {"gemm": 2, "gemm/inner": 2, "after": 1}
+    work = {it["name"]: (it["domain"], it.get("flops"), it.get("bytes")) for it in report["rows"]}
+    assert (work["gemm"], work["inner"]) == (("blas", 3000, 128), ("default", 14, None))
+    events = strict.events("trace.json")
+    constant = {"zero": 0, "alpha": 0.5, "layout": "row", "op.bytes": 64}
+    assert [it["args"] for it in events if it["name"] == "gemm"] == [
+        {"m": m, "shape": str(m) + "x" * 40, "op.flops": 1000 * m, **constant} for m in (1, 2)
+    ]
+    assert [(it["cat"], it["name"], *it["args"].values()) for it in events if it["ph"] == "C"] == [
+        *[("queue", "depth", value) for value in (5, 8, 7)],
+        *[("default", "loss", value) for value in (0.25, 1.75)],
+        ("default", "large", 2**63 - 2),
+    ]
+
+
+def test_tickets_and_waits_in_cpp(build, strict):
+    run(*with_memory_checked(build, HERE / "tickets.cpp"), OPSCOPE_REPORT="report.json")
+    report = strict.loads(Path("report.json").read_text())
+    assert path_counts(report) == {
+        "Cancelled": 1,
+        "Cancelled/Cancelled::body": 1,
+        "push": 1,
+        "push/job": 2,
+        "under_a_used_ticket": 1,
+        "blocked": 1,
+    }
+    assert "open" not in report
+    rows = {row["name"]: row for row in report["rows"]}
+    # The program's sleeps, less a twentieth for the difference between the clocks.
+    assert rows["job"]["queue"]["dependency_wait_ns"] > 2 * 20e6 * 0.95
+    assert rows["job"]["queue"]["worker_wait_ns"] > 2 * 10e6 * 0.95
+    assert rows["blocked"]["waited_ns"] > 30e6 * 0.95
+
+
+@pytest.mark.parametrize(
+    ("source", "printed"),
+    [
+        (HERE / "details.cpp", "0\n"),
+        (HERE / "tickets.cpp", ""),
+        (EXAMPLES / "queue.cpp", "5000000\n"),
+    ],
+    ids=["details", "tickets", "queue"],
+)
+def test_work_counters_waits_and_tickets_compile_out(build, source, printed):
+    program = build(source, "-DOPSCOPE_OFF", library=None)
+    assert run(program, OPSCOPE_REPORT="report.json") == printed
+    assert b"opscope_" not in Path(program).read_bytes()
+
+
+@pytest.mark.parametrize("switch", ["-UOPSCOPE_OFF", "-DOPSCOPE_OFF"])
+def test_the_cpp_macros_check_types(prefix, switch):
+    def compiles(statement):
+        parameters = "const char *text, opscope::Ticket &ticket, const opscope::Ticket &constant"
+        source = f"#include <opscope.hpp>\nvoid f({parameters}) {{ {statement}; }}"
+        command = [
+            "c++",
+            "-std=c++11",
+            "-fsyntax-only",
+            switch,
+            f"-I{prefix}/include",
+            "-xc++",
+            "-",
+        ]
+        return subprocess.run(command, input=source.encode(), capture_output=True).returncode == 0
+
+    for statement, right, wrong in [
+        ('OPSCOPE_SCOPE_WITH("d", {}, opscope::flops(1))', '"n"', "text"),
+        ('OPSCOPE_SCOPE_WITH("d", "n", {})', "opscope::bytes(1)", "1"),
+        ('OPSCOPE_SCOPE_WITH("d", "n", opscope::flops({}))', "1", "text"),
+        ('OPSCOPE_SCOPE_WITH("d", "n", opscope::argument("k", {}))', "text", "&ticket"),
+        ('OPSCOPE_COUNTER_SET("d", "n", {})', "1", "text"),
+        ('OPSCOPE_COUNTER_ADD({}, "n", 1)', '"d"', "text"),
+        ("OPSCOPE_TICKET_ENTER({})", "ticket", "constant"),
+    ]:
+        assert compiles(statement.format(right)), statement
+        assert not compiles(statement.format(wrong)), statement
+
+
+def dynamic_names(file, kind):
+    """The names of opscope's library in an ELF file's entries of this kind."""
+    return re.findall(rf"\({kind}\).*\[(.*opscope.*)\]", run("readelf", "--dynamic", file))
+
+
+def test_the_installed_library_has_a_soname(prefix, build):
+    assert dynamic_names(prefix / "lib/libopscope.so", "SONAME") == ["libopscope.so.0"]
+    assert dynamic_names(build(HERE / "reports.c"), "NEEDED") == ["libopscope.so.0"]
+
+
+@pytest.fixture(scope="module")
+def cargo_folder(prefix):
+    """The folder in which cargo left the library when it was installed."""
+    manifest = f"--manifest-path={HERE.parent}/Cargo.toml"
+    metadata = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", manifest))
+    return Path(metadata["target_directory"], "debug")
+
+
+def test_a_program_linked_with_no_soname_runs_with_either_library(
+    prefix, cargo_folder, build, strict
+):
+    assert dynamic_names(cargo_folder / "libopscope.so", "SONAME") == []
+    linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope"]
+    program = build(HERE / "reports.c", *linking, library=None)
+    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
+    for folder in (str(cargo_folder), f"{prefix}/lib"):
+        assert f"{folder}/libopscope.so " in run("ldd", program, LD_LIBRARY_PATH=folder)
+        reports = strict.loads(run(program, LD_LIBRARY_PATH=folder))
+        assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
+
+
+def test_both_names_of_the_library_load_one_copy(prefix, cargo_folder, build):
+    Path(build(HERE / "reports.c", "-shared", "-fPIC")).rename("libnewer.so")
+    assert dynamic_names("libnewer.so", "NEEDED") == ["libopscope.so.0"]
+    linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope", "-L.", "-lnewer"]
+    program = build(HERE / "reports.c", *linking, library=None)
+    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
+    loaded = run("ldd", program, LD_LIBRARY_PATH=f".:{prefix}/lib")
+    assert "libnewer.so" in loaded and "not found" not in loaded
+    assert loaded.count(f"=> {prefix}/lib/libopscope") == 1
+
+
+@pytest.fixture
+def cmake():
+    if not shutil.which("cmake"):
+        assert "OPSCOPE_TEST_REQUIRE_TOOLS" not in os.environ, "cmake is not installed"
+        pytest.skip("cmake is not installed")
+    return "cmake"
+
+
+def test_a_cmake_project_finds_the_package(cmake, prefix, strict):
+    # The package is reached through a link, as it is where /lib stands for /usr/lib.
+    Path("linked root").mkdir()
+    Path("linked root/lib").symlink_to(prefix / "lib")
+    run(cmake, "-S", EXAMPLES, "-B", "out", f"-DCMAKE_PREFIX_PATH={Path.cwd()}/linked root")
+    run(cmake, "--build", "out")
+    assert f"{prefix.resolve()}/lib/libopscope.so.0 " in run("ldd", "out/layers")
+    assert "in_flight" in run("out/pipeline")
+    assert run("out/layers", OPSCOPE_REPORT="report.json") == LAYERS_OUTPUT
+    assert counts(strict.loads(Path("report.json").read_text()))["Neuron"] == 6
+
+
+def test_cmake_checks_the_version(cmake, prefix):
+    version = run("pkg-config", "--modversion", f"{prefix}/lib/pkgconfig/opscope.pc").strip()
+    met = ["", "0.0.1", version, f"{version} EXACT", f"0.0.1...{version}", "0.0.1...<99"]
+    unmet = ["99", f"{version}.1", "0.0.1 EXACT", "0.0.1...0.0.2", f"0.0.1...<{version}"]
+    lines = ["cmake_minimum_required(VERSION 3.19)", "project(versions NONE)"]
+    for request in met + unmet:
+        lines.append(f"find_package(opscope {request} QUIET PATHS {prefix} NO_DEFAULT_PATH)")
+        lines.append('message(STATUS "found: ${opscope_FOUND}")')
+    Path("CMakeLists.txt").write_text("\n".join(lines))
+    found = re.findall(r"found: (\d)", run(cmake, "-S", ".", "-B", "out"))
+    assert found == ["1"] * len(met) + ["0"] * len(unmet)
+
+
+def test_a_live_folder_a_slow_call_a_part_of_a_run_and_the_gpu_teardown(build, strict):
+    run("cc", "-shared", "-fPIC", STAND_IN / "nvidia.c", "-o", "stand-in.so")
+    for name in (STAND_IN / "library-names.txt").read_text().split():
+        Path(name).symlink_to("stand-in.so")
+    linking = ["-Wl,--no-as-needed", "./stand-in.so"]
+    program = build(HERE / "live_recording.c", "-D_POSIX_C_SOURCE=200809L", *linking)
+    run(program, LD_LIBRARY_PATH=os.getcwd(), OPSCOPE_CUPTI_PATH=os.getcwd())
+
+    def spans(events):
+        return [it["name"] for it in events if it["ph"] == "X"]
+
+    def loaded_counts(path):
+        return {row["name"]: row["count"] for row in opscope.load(path).rows}
+
+    assert spans(strict.events("part.json")) == ["during"]
+    assert not Path("early.json").exists() and not Path("second.json").exists()
+    assert loaded_counts("finished") == {"before": 1, "during": 1, "after": 1}
+
+    # The program never finished this recording, so only the rule can have written its ring.
+    events = strict.events("slow.json")
+    assert spans(events)[:2] == ["not_in_the_rule", "request"]
+    (slow,) = [it["args"] for it in events if it["name"] == "slow call"]
+    assert slow["name"] == "request" and slow["ms"] > 20
+    assert loaded_counts("killed") == {"not_in_the_rule": 1, "request": 1, "last": 1}
 
 
 def test_mxnets_names(build, strict):
@@ -106,10 +309,7 @@ def test_destructors_and_exit_handlers_may_call(build, strict, is_mxnet):
     printed = run(*command, "mxnet") if is_mxnet else run(*command, OPSCOPE_REPORT="report.json")
     report, first, second, after_reset, _ = strict.loads(printed)
     for it in (report, strict.loads(Path("report.json").read_text())):
-        paths = {
-            row["path"]: row["count"] for row in opscope.Report.from_json(json.dumps(it)).paths
-        }
-        assert paths == {"work": 2, "outer": 3, "outer/inner": 3}
+        assert path_counts(it) == {"work": 2, "outer": 3, "outer/inner": 3}
     assert first == second
     assert {name: row["Count"] for name, row in first["Time"]["operator"].items()} == counts(report)
     assert not after_reset or after_reset["Time"] == {}
