@@ -5,9 +5,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLockReadGuard, RwLockWriteGuard};
 
+use crate::access::{Access, Mode};
 use crate::route::{Route, Routed};
 use crate::running::{Borrow, Running};
-use crate::var::{Access, Mode};
 use crate::{Engine, Error, Var};
 
 /// A running operator. As an [`Engine`] it takes sub-operators, and its waits cover only them.

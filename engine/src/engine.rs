@@ -7,10 +7,10 @@ use std::thread::available_parallelism;
 
 use rayon_core::ThreadPoolBuilder;
 
+use crate::access::{Access, Mode};
 use crate::route::{Route, Routed};
 use crate::scheduler::Scheduler;
-use crate::var::{Access, Mode};
-use crate::{AnyVar, Error, Operator};
+use crate::{AnyVar, Error, Operator, running};
 
 /// A main thread's usual stack, so that what nests on the naive engine fits on a worker too.
 const WORKER_STACK_BYTES: usize = 8 << 20;
@@ -93,7 +93,10 @@ impl Threaded {
 
 impl Drop for Threaded {
     fn drop(&mut self) {
-        self.0.close();
+        // The workers may be waiting for an operator that this thread is inside.
+        if running::innermost_of(&self.0).is_none() {
+            self.0.close();
+        }
     }
 }
 

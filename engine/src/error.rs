@@ -4,7 +4,7 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 
-use crate::op::Label;
+use crate::description::Label;
 
 /// What an operator's code returns. `?` works on any error, and `Err("text".into())` too.
 pub type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;

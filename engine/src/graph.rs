@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use foldhash::HashMap;
 
 use crate::Error;
-use crate::var::{Access, Mode};
+use crate::access::{Access, Mode};
 
 /// Sorts in push order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

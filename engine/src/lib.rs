@@ -20,35 +20,47 @@
 
 #![forbid(unsafe_code)]
 
-mod completion;
-mod context;
-mod engine;
-mod error;
-mod execute;
-mod graph;
+// Each layer uses only those below it.
 mod kind;
 mod op;
-mod route;
-mod running;
-mod scheduler;
-mod tasks;
+
+mod execute;
+
+mod completion;
+
+mod context;
+
 mod var;
 
+mod engine;
+
+mod route;
+
+mod running;
+
+mod scheduler;
+
+mod tasks;
+
+mod graph;
+
+mod error;
+
+mod description;
+
+mod access;
+mod lock;
+
+pub use access::AnyVar;
 pub use completion::Completion;
 pub use context::{Context, Ref, RefMut};
 pub use engine::{Engine, Naive, Threaded};
 pub use error::{Error, Outcome};
 pub use kind::Kind;
-pub use op::{Op, Operator};
-pub use var::{AnyVar, Var};
+pub use op::Op;
+pub use route::Operator;
+pub use var::Var;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/engines.md")]
 struct ManualExamples;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No operator's code runs under a lock whose data it could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

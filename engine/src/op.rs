@@ -2,28 +2,13 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::fmt;
 use std::panic::Location;
 
-use crate::var::{Access, Accesses, Mode};
-use crate::{AnyVar, Completion, Context, Outcome};
-
-/// How an operator appears in a profile and in errors.
-#[derive(Debug)]
-pub(crate) enum Label {
-    Unnamed(&'static Location<'static>),
-    Named(Cow<'static, str>),
-    Custom(Cow<'static, str>),
-}
-
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unnamed(built_at) => built_at.fmt(f),
-            Self::Named(name) | Self::Custom(name) => f.write_str(name),
-        }
-    }
-}
+use crate::access::{Access, Accesses, Mode};
+use crate::description::{Description, Label};
+use crate::execute::{run_immediate, start_deferred};
+use crate::scheduler::Code;
+use crate::{AnyVar, Completion, Context, Operator, Outcome};
 
 /// Builds an [`Operator`].
 ///
@@ -41,16 +26,11 @@ impl fmt::Display for Label {
 /// ```
 #[derive(Debug)]
 #[must_use = "finish it with `run` or `deferred`, and push it"]
-pub struct Op {
-    pub(crate) label: Label,
-    pub(crate) accesses: Accesses,
-    pub(crate) flops: u64,
-    pub(crate) bytes: u64,
-}
+pub struct Op(Description);
 
 impl Op {
     fn labelled(label: Label) -> Self {
-        Self { label, accesses: Accesses::new(), flops: 0, bytes: 0 }
+        Self(Description { label, accesses: Accesses::new(), flops: 0, bytes: 0 })
     }
 
     /// An operator with no row of its own, for code that has one: a `#[profile_op]` function
@@ -87,24 +67,24 @@ impl Op {
     }
 
     fn declare(mut self, var: &dyn AnyVar, mode: Mode) -> Self {
-        self.accesses.push(Access { var: var.key(), mode });
+        self.0.accesses.push(Access { var: var.key(), mode });
         self
     }
 
     /// The floating-point operations of this call, for the GFLOP/s of its row if it has one.
     pub fn flops(self, flops: u64) -> Self {
-        Self { flops, ..self }
+        Self(Description { flops, ..self.0 })
     }
 
     /// The bytes that this call moves, for the GB/s of its row if it has one.
     pub fn bytes(self, bytes: u64) -> Self {
-        Self { bytes, ..self }
+        Self(Description { bytes, ..self.0 })
     }
 
     /// Gives the operator its code. It is finished when `code` has returned and all its
     /// sub-operators are finished.
     pub fn run(self, code: impl FnOnce(&Context) -> Outcome + Send + 'static) -> Operator {
-        self.with(Code::Immediate(Box::new(code)))
+        self.with(Box::new(|scheduler, claim| run_immediate(scheduler, claim, code)))
     }
 
     /// Gives the operator code that only starts its work. It keeps its variables, but no worker,
@@ -113,34 +93,13 @@ impl Op {
         self,
         start: impl FnOnce(&Context, Completion) -> Outcome + Send + 'static,
     ) -> Operator {
-        self.with(Code::Deferred(Box::new(start)))
+        self.with(Box::new(|scheduler, claim| start_deferred(scheduler, claim, start)))
     }
 
     fn with(mut self, code: Code) -> Operator {
         // Of the declarations of one variable the strongest sorts first, and is kept.
-        self.accesses.sort_unstable_by_key(|access| (access.var.id, Reverse(access.mode)));
-        self.accesses.dedup_by_key(|access| access.var.id);
-        Operator { op: self, code }
-    }
-}
-
-pub(crate) type Start = Box<dyn FnOnce(&Context, Completion) -> Outcome + Send>;
-
-pub(crate) enum Code {
-    Immediate(Box<dyn FnOnce(&Context) -> Outcome + Send>),
-    Deferred(Start),
-}
-
-/// An operator that is ready for [`Engine::push`](crate::Engine::push). [`Op`] builds it.
-#[must_use = "an operator does nothing until it is pushed"]
-pub struct Operator {
-    /// Its accesses are sorted by variable, one for each.
-    pub(crate) op: Op,
-    pub(crate) code: Code,
-}
-
-impl fmt::Debug for Operator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Operator").field(&self.op).finish()
+        self.0.accesses.sort_unstable_by_key(|access| (access.var.id, Reverse(access.mode)));
+        self.0.accesses.dedup_by_key(|access| access.var.id);
+        Operator { op: self.0, code }
     }
 }

@@ -1,14 +1,29 @@
 //! Where a call to an engine goes: to its top level, or into one running operator.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::execute::Job;
+use crate::Error;
+use crate::access::Access;
+use crate::description::Description;
 use crate::graph::TaskId;
 use crate::running::{self, Running};
-use crate::scheduler::{Scheduler, Turn};
-use crate::var::Access;
-use crate::{Error, Operator};
+use crate::scheduler::{Code, Scheduler, Turn};
+use crate::tasks::Job;
+
+/// An operator that is ready for [`Engine::push`](crate::Engine::push). [`Op`](crate::Op) builds it.
+#[must_use = "an operator does nothing until it is pushed"]
+pub struct Operator {
+    pub(crate) op: Description,
+    pub(crate) code: Code,
+}
+
+impl fmt::Debug for Operator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Operator").field(&self.op).finish()
+    }
+}
 
 /// Seals [`Engine`](crate::Engine).
 pub trait Routed {
@@ -34,13 +49,13 @@ impl<'a> Route<'a> {
         self.parent.as_ref().map(|parent| parent.task)
     }
 
-    pub(crate) fn push(&self, operator: Operator) {
+    pub(crate) fn push(&self, Operator { op, code }: Operator) {
         let refusal = self.parent.as_ref().and_then(|parent| {
             parent.has_pushed.store(true, Relaxed);
-            parent.check_sub_operator(&operator.op.accesses).err().map(Box::new)
+            parent.check_sub_operator(&op.accesses).err().map(Box::new)
         });
-        let job = Job { operator, ticket: opscope::Ticket::new(), refusal };
-        self.scheduler.push(self.parent_task(), job);
+        let job = Job { op, ticket: opscope::Ticket::new(), refusal };
+        self.scheduler.push(self.parent_task(), job, code);
     }
 
     pub(crate) fn take_turn(&self, access: Access) -> Result<Turn<'a>, Error> {

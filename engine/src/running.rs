@@ -4,15 +4,17 @@ use std::cell::RefCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use crate::Error;
+use crate::access::{Access, Accesses, CURRENT_OPERATOR, Mode, unique_id};
+use crate::description::Description;
 use crate::graph::TaskId;
+use crate::lock::lock;
 use crate::scheduler::Scheduler;
-use crate::var::{Access, Accesses, Mode, unique_id};
-use crate::{Error, Op, lock};
 
 pub(crate) struct Running {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) task: TaskId,
-    pub(crate) op: Op,
+    pub(crate) op: Description,
     /// Marks its local variables.
     pub(crate) id: u64,
     /// Until it pushes, its accesses have nothing to wait for and skip the scheduler's lock.
@@ -26,11 +28,6 @@ thread_local! {
     static STACK: RefCell<Vec<Arc<Running>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// The id of the operator whose code this thread is running, or zero.
-pub(crate) fn innermost_id() -> u64 {
-    STACK.try_with(|stack| stack.borrow().last().map_or(0, |running| running.id)).unwrap_or(0)
-}
-
 /// The operator that this thread's calls to an engine belong to.
 pub(crate) fn innermost_of(scheduler: &Arc<Scheduler>) -> Option<Arc<Running>> {
     let belongs = |running: &&Arc<Running>| Arc::ptr_eq(&running.scheduler, scheduler);
@@ -38,7 +35,7 @@ pub(crate) fn innermost_of(scheduler: &Arc<Scheduler>) -> Option<Arc<Running>> {
 }
 
 impl Running {
-    pub(crate) fn new(scheduler: &Arc<Scheduler>, task: TaskId, op: Op) -> Arc<Self> {
+    pub(crate) fn new(scheduler: &Arc<Scheduler>, task: TaskId, op: Description) -> Arc<Self> {
         Arc::new(Self {
             scheduler: Arc::clone(scheduler),
             task,
@@ -53,7 +50,7 @@ impl Running {
     pub(crate) fn enter(self: &Arc<Self>) -> Inside {
         // This fails only while the thread is being torn down, when the pop fails too.
         let _ = STACK.try_with(|stack| stack.borrow_mut().push(Arc::clone(self)));
-        Inside
+        Inside { outer_id: CURRENT_OPERATOR.replace(self.id) }
     }
 
     pub(crate) fn check_declared(&self, access: &Access) -> Result<(), Error> {
@@ -88,10 +85,13 @@ impl Running {
     }
 }
 
-pub(crate) struct Inside;
+pub(crate) struct Inside {
+    outer_id: u64,
+}
 
 impl Drop for Inside {
     fn drop(&mut self) {
+        CURRENT_OPERATOR.set(self.outer_id);
         let _ = STACK.try_with(|stack| stack.borrow_mut().pop());
     }
 }

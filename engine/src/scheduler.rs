@@ -1,23 +1,26 @@
-//! Puts threads to the tasks: the lock, the waits, and the workers.
+//! Runs the tasks on threads: the lock, the waits, and the workers.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use rayon_core::ThreadPool;
 
-use crate::execute::{Job, execute};
+use crate::Error;
+use crate::access::{Access, CURRENT_OPERATOR};
 use crate::graph::TaskId;
-use crate::tasks::{Claim, Part, Role, Tasks};
-use crate::var::Access;
-use crate::{Error, lock, running};
+use crate::lock::lock;
+use crate::tasks::{Claim, Job, Part, Role, Tasks};
+
+/// Runs an operator whose turn has come, or only drops its code if it is skipped.
+pub(crate) type Code = Box<dyn FnOnce(&Arc<Scheduler>, Claim) -> Result<(), Error> + Send>;
 
 #[derive(Default)]
 struct State {
-    tasks: Tasks,
+    tasks: Tasks<Code>,
     /// Calls of `work` that were given to the pool and have not returned.
-    shifts: usize,
+    pool_jobs: usize,
     /// Those of them that have not begun.
-    shifts_pending: usize,
-    /// Whether a thread waits for `shifts` to reach zero.
+    pool_jobs_not_begun: usize,
+    /// Whether a thread waits for `pool_jobs` to reach zero.
     closing: bool,
 }
 
@@ -39,23 +42,23 @@ impl Scheduler {
         self.pool.as_ref().map_or(0, ThreadPool::current_num_threads)
     }
 
-    pub(crate) fn push(self: &Arc<Self>, parent: Option<TaskId>, mut job: Job) {
+    pub(crate) fn push(self: &Arc<Self>, parent: Option<TaskId>, mut job: Job, code: Code) {
         if self.pool.is_some() {
             let mut state = lock(&self.state);
-            state.tasks.add_pooled(parent, job);
+            state.tasks.add_pooled(parent, job, code);
             return self.unlock(state);
         }
         // To its parent a sub-operator that runs inline is a wait, as it is on a worker.
         let _waiting = parent.map(|_| opscope::waiting());
         let mut state = lock(&self.state);
-        let task = state.tasks.add(parent, Role::Inline, &job.operator.op.accesses);
+        let task = state.tasks.add(parent, Role::Inline, &job.op.accesses);
         if !state.tasks.has_turn(task) {
             state = self.await_turn(state, parent, task);
             job.ticket.ready();
         }
         let claim = state.tasks.claim(task, job);
         drop(state);
-        self.run(claim);
+        self.run(claim, code);
     }
 
     /// Waits until the earlier siblings are done with a variable, and raises its poison. The
@@ -95,16 +98,16 @@ impl Scheduler {
     }
 
     /// Inside an operator the waiter runs that operator's ready descendants, so it needs no
-    /// other worker. It runs nothing else: a stranger could keep it from going on long after its
+    /// other worker. It runs nothing else: an unrelated operator could keep it from going on long after its
     /// turn had come.
     fn block_until_turn(self: &Arc<Self>, parent: Option<TaskId>, task: TaskId) {
         let _waiting = opscope::waiting();
         let helps = parent.is_some();
         let mut state = lock(&self.state);
         while !state.tasks.has_turn(task) {
-            if helps && let Some(claim) = state.tasks.claim_ready(parent) {
+            if helps && let Some((claim, code)) = state.tasks.claim_ready(parent) {
                 drop(state);
-                self.run(claim);
+                self.run(claim, code);
                 state = lock(&self.state);
             } else {
                 state.tasks.graph(parent).helpers += usize::from(helps);
@@ -114,9 +117,9 @@ impl Scheduler {
         }
     }
 
-    fn run(self: &Arc<Self>, claim: Claim) {
+    fn run(self: &Arc<Self>, claim: Claim, code: Code) {
         let task = claim.task;
-        self.end(task, Part::Code, execute(self, claim));
+        self.end(task, Part::Code, code(self, claim));
     }
 
     pub(crate) fn expect_completion(&self, task: TaskId) {
@@ -133,53 +136,54 @@ impl Scheduler {
     /// While every worker is busy that is nobody, so a push makes no system call.
     fn unlock(self: &Arc<Self>, mut state: Locked<'_>) {
         let wake_waiters = std::mem::take(&mut state.tasks.wake_waiters);
-        let unserved = state.tasks.graph(None).ready.len().saturating_sub(state.shifts_pending);
-        let new_shifts = unserved.min(self.workers() - state.shifts);
-        state.shifts += new_shifts;
-        state.shifts_pending += new_shifts;
+        let unserved =
+            state.tasks.graph(None).ready.len().saturating_sub(state.pool_jobs_not_begun);
+        let new_jobs = unserved.min(self.workers() - state.pool_jobs);
+        state.pool_jobs += new_jobs;
+        state.pool_jobs_not_begun += new_jobs;
         drop(state);
         if wake_waiters {
             self.changed.notify_all();
         }
         if let Some(pool) = &self.pool {
-            for _ in 0..new_shifts {
+            for _ in 0..new_jobs {
                 let scheduler = Arc::clone(self);
                 pool.spawn(move || scheduler.work());
             }
         }
     }
 
-    /// One shift of a worker: it runs ready operators until there are none.
+    /// One job of the pool: it runs ready operators until there are none.
     fn work(self: &Arc<Self>) {
-        // An operator that blocks in rayon may be handed this shift, and must get its thread back.
-        let borrowed_thread = running::innermost_id() != 0;
+        // An operator that blocks in rayon may be handed this job, and must get its thread back.
+        let borrowed_thread = CURRENT_OPERATOR.get() != 0;
         let mut state = lock(&self.state);
-        state.shifts_pending -= 1;
-        while let Some(claim) = state.tasks.claim_ready(None) {
+        state.pool_jobs_not_begun -= 1;
+        while let Some((claim, code)) = state.tasks.claim_ready(None) {
             self.unlock(state);
             let task = claim.task;
-            let result = execute(self, claim);
+            let result = code(self, claim);
             state = lock(&self.state);
             state.tasks.end(task, Part::Code, result);
             if borrowed_thread {
                 break;
             }
         }
-        state.shifts -= 1;
-        state.tasks.wake_waiters |= state.closing && state.shifts == 0;
+        state.pool_jobs -= 1;
+        state.tasks.wake_waiters |= state.closing && state.pool_jobs == 0;
         self.unlock(state);
     }
 
-    /// Waits until the workers have run all that they can. A thread that they may be waiting
-    /// for does not wait.
+    /// Waits until the workers have run all that they can. A worker does not wait, nor does a
+    /// thread that is panicking.
     pub(crate) fn close(self: &Arc<Self>) {
         let on_worker = self.pool.as_ref().and_then(ThreadPool::current_thread_index).is_some();
-        if on_worker || running::innermost_of(self).is_some() || std::thread::panicking() {
+        if on_worker || std::thread::panicking() {
             return;
         }
         let mut state = lock(&self.state);
         state.closing = true;
-        drop(self.changed.wait_while(state, |state| state.shifts > 0));
+        drop(self.changed.wait_while(state, |state| state.pool_jobs > 0));
     }
 }
 

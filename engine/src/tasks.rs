@@ -1,13 +1,22 @@
 //! Every unfinished task of one engine, as a tree of graphs. Nothing here blocks or runs an
 //! operator: the scheduler calls it under its lock.
 
+use opscope::Ticket;
 use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::Error;
-use crate::execute::Job;
+use crate::access::{Access, Accesses};
+use crate::description::Description;
 use crate::graph::{Graph, Poison, TaskId};
-use crate::var::{Access, Accesses};
+
+/// An operator that has been pushed, without its code.
+pub(crate) struct Job {
+    pub(crate) op: Description,
+    pub(crate) ticket: Ticket,
+    /// Why its parent may not push it. It fails with this in its turn, like any other failure.
+    pub(crate) refusal: Option<Box<Error>>,
+}
 
 /// What a task is for, and so who acts when its turn comes.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +38,7 @@ pub(crate) enum Part {
     Completion,
 }
 
-struct Task {
+struct Task<Code> {
     role: Role,
     parent: Option<TaskId>,
     accesses: Accesses,
@@ -41,11 +50,11 @@ struct Task {
     inherited: Poison,
     failure: Option<Error>,
     /// The work of a pooled operator, until it is claimed.
-    job: Option<Job>,
+    job: Option<(Job, Code)>,
     children: Option<Box<Graph>>,
 }
 
-impl Task {
+impl<Code> Task<Code> {
     fn grant(&mut self, poison: &Poison) {
         self.unmet -= 1;
         if let Some(fault) = poison
@@ -63,16 +72,22 @@ pub(crate) struct Claim {
     pub(crate) skipped: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Tasks {
-    slab: Slab<Task>,
+/// It only keeps each operator's `Code`, and so need not know what that is.
+pub(crate) struct Tasks<Code> {
+    slab: Slab<Task<Code>>,
     root: Graph,
     pushed: u64,
     /// Set when a sleeping waiter has something to do.
     pub(crate) wake_waiters: bool,
 }
 
-impl Tasks {
+impl<Code> Default for Tasks<Code> {
+    fn default() -> Self {
+        Self { slab: Slab::new(), root: Graph::default(), pushed: 0, wake_waiters: false }
+    }
+}
+
+impl<Code> Tasks<Code> {
     /// The graph of `parent`'s sub-operators, or the top-level one.
     pub(crate) fn graph(&mut self, parent: Option<TaskId>) -> &mut Graph {
         match parent {
@@ -115,9 +130,9 @@ impl Tasks {
         id
     }
 
-    pub(crate) fn add_pooled(&mut self, parent: Option<TaskId>, job: Job) {
-        let id = self.add(parent, Role::Pooled, &job.operator.op.accesses);
-        self.slab[id.slot].job = Some(job);
+    pub(crate) fn add_pooled(&mut self, parent: Option<TaskId>, job: Job, code: Code) {
+        let id = self.add(parent, Role::Pooled, &job.op.accesses);
+        self.slab[id.slot].job = Some((job, code));
         if self.has_turn(id) {
             self.announce(id);
         }
@@ -129,7 +144,7 @@ impl Tasks {
 
     /// Tells whoever acts on a task that its turn has come.
     fn announce(&mut self, id: TaskId) {
-        let Some(job) = &mut self.slab[id.slot].job else {
+        let Some((job, _)) = &mut self.slab[id.slot].job else {
             self.wake_waiters = true;
             return;
         };
@@ -151,13 +166,13 @@ impl Tasks {
     }
 
     /// Takes the oldest ready operator among the descendants of `ancestor`, or among all.
-    pub(crate) fn claim_ready(&mut self, ancestor: Option<TaskId>) -> Option<Claim> {
+    pub(crate) fn claim_ready(&mut self, ancestor: Option<TaskId>) -> Option<(Claim, Code)> {
         let id = *self.graph(ancestor).ready.first()?;
         self.each_graph_above(id, |graph| {
             graph.ready.remove(&id);
         });
-        let job = self.slab[id.slot].job.take().expect("a ready operator has its job");
-        Some(self.claim(id, job))
+        let (job, code) = self.slab[id.slot].job.take().expect("a ready operator has its job");
+        Some((self.claim(id, job), code))
     }
 
     pub(crate) fn claim(&self, task: TaskId, job: Job) -> Claim {

@@ -1,48 +1,11 @@
-//! Variables: the values that operators share, and the keys that order them.
+//! Variables: the values that operators share.
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard, TryLockError, TryLockResult};
 
-use smallvec::SmallVec;
-
-use crate::{Engine, Error, running};
-
-/// A number that no other variable or operator in the process has.
-pub(crate) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// What an engine knows of a variable.
-#[derive(Clone, Copy, Debug)]
-pub struct Key {
-    pub(crate) id: u64,
-    /// The operator that it is local to, or zero.
-    pub(crate) maker: u64,
-    pub(crate) made_at: &'static Location<'static>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mode {
-    Read,
-    Write,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Access {
-    pub(crate) var: Key,
-    pub(crate) mode: Mode,
-}
-
-pub(crate) type Accesses = SmallVec<[Access; 4]>;
-
-impl Access {
-    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
-        self.var.id == other.var.id && self.mode.max(other.mode) == Mode::Write
-    }
-}
+use crate::access::{Access, AnyVar, CURRENT_OPERATOR, Key, Keyed, Mode, unique_id};
+use crate::{Engine, Error};
 
 /// A value that operators read and write. Clones are handles to the same value, which lives
 /// until the last of them, those held by queued operators included, is dropped.
@@ -60,7 +23,7 @@ impl<T> Var<T> {
     /// Makes a variable that holds `value`.
     #[track_caller]
     pub fn new(value: T) -> Self {
-        Self::local_to(running::innermost_id(), value)
+        Self::local_to(CURRENT_OPERATOR.get(), value)
     }
 
     #[track_caller]
@@ -118,14 +81,6 @@ impl<T> fmt::Debug for Var<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Var(made at {})", self.0.key.made_at)
     }
-}
-
-/// A [`Var`] of any type.
-pub trait AnyVar: Keyed {}
-
-/// Seals [`AnyVar`].
-pub trait Keyed {
-    fn key(&self) -> Key;
 }
 
 impl<T> AnyVar for Var<T> {}
