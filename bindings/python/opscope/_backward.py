@@ -16,7 +16,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from threading import get_ident
-from typing import Any
+from typing import Any, ClassVar
 
 from . import _native
 from ._compiler import is_compiling
@@ -25,13 +25,50 @@ from ._compiler import is_compiling
 class Visit:
     """One call of a module. A module that is called twice has two, and so two backward calls."""
 
-    __slots__ = ("backward_site",)
+    __slots__ = ("backward_site", "stands_for")
 
-    def __init__(self, backward_site: _native.Site) -> None:
+    def __init__(self, backward_site: _native.Site, stands_for: int | None) -> None:
         self.backward_site = backward_site
+        #: For the wrapper that `torch.compile` makes, the id of the module inside it.
+        self.stands_for = stands_for
 
 
 Place = tuple[Visit, ...]
+
+
+class _FreesInputsInLoop:
+    """A hook that does nothing, but holds its node's inputs, and lets go of them without recursion.
+
+    PyTorch frees the nodes that Python has looked at by recursion. With none of these among them, a
+    chain of some ten thousand would overflow the stack.
+    """
+
+    #: By thread: what its outermost `__del__` has yet to let go of.
+    _queues: ClassVar[dict[int, list[object]]] = {}
+
+    def __init__(self, inputs: object) -> None:
+        self._inputs = inputs
+
+    @staticmethod
+    def is_due_at(number: int) -> bool:
+        """True for one node in 64. They are scattered, so that no regular chain misses them."""
+        return number * 0x9E3779B1 % 2**32 < 2**32 // 64
+
+    def __call__(self, _gradients: object) -> None:
+        pass
+
+    # The default outlives this module's globals, which may be gone when the interpreter ends.
+    def __del__(self, get_ident: Callable[[], int] = get_ident) -> None:
+        own = [vars(self).pop("_inputs", None)]
+        queue = self._queues.setdefault(get_ident(), own)
+        if queue is not own:
+            queue.append(own.pop())
+            return
+        try:
+            while queue:
+                queue.pop()
+        finally:
+            del self._queues[get_ident()]
 
 
 class ForwardPass:
@@ -84,6 +121,8 @@ class ForwardPass:
             if number not in walked:
                 walked[number] = number
                 new.append(number)
+                if _FreesInputsInLoop.is_due_at(number):
+                    node.register_prehook(_FreesInputsInLoop(node.next_functions))
                 pending += [(it, stretch) for it, _ in node.next_functions if it is not None]
                 if number < earliest:
                     earliest, earliest_node = number, node
@@ -111,7 +150,7 @@ def _nodes_of(output: Any, depth: int = 3) -> Iterator[Any]:
             yield node
     elif depth > 0:
         if isinstance(output, dict):
-            output = output.values()
+            output = dict.values(output)
         elif dataclasses.is_dataclass(output):
             output = getattr(output, "__dict__", {}).values()
         elif not isinstance(output, tuple | list):

@@ -64,19 +64,30 @@ def _hide_blocks_and_functions(dynamo: Any, blocks: Sequence[type]) -> None:
     def as_empty(builder: Any, _block: object) -> Any:
         return dynamo.variables.ctx_manager.NullContextVariable(source=builder.source)
 
+    def new_of_subclass(*_args: object, **_kwargs: object) -> None:
+        dynamo.graph_break()
+
     dynamo.substitute_in_graph(is_compiling)(_yes)
     for block in blocks:
         dynamo.substitute_in_graph(block, is_embedded_type=True, skip_signature_check=True)(
             _empty_block
         )
-    # A wrapper that is called from outside a graph runs as it is, and so times the compiled
-    # function under it. Otherwise all wrappers, which share their code, would share one limit on
-    # recompiles.
-    for code in _package_code():
-        dynamo.eval_frame.skip_code(code)
+    # A subclass may do anything, so it is left to run uncompiled.
+    for new in {block.__new__ for block in blocks}:
+        dynamo.substitute_in_graph(new, skip_signature_check=True)(new_of_subclass)
     # This covers a block that was made before the compiled function began, and is entered in it.
     for block in blocks:
         _trace_as(dynamo, block, as_empty)
+    # A wrapper that is called from outside a graph runs as it is, and so times the compiled
+    # function under it. Otherwise all wrappers, which share their code, would share one limit on
+    # recompiles.
+    frames = dynamo.eval_frame
+    for code in _package_code():
+        frames.skip_code(code)
+        if code.co_name == "describe":
+            # What it calls, such as the program's `flops` function, is not to be compiled either.
+            skip = frames.FrameAction.SKIP
+            frames.set_code_exec_strategy(code, frames.FrameExecStrategy(skip, skip))
 
 
 def _trace_as(dynamo: Any, cls: type, variable_of: Callable[[Any, Any], Any]) -> None:

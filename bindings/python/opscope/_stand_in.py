@@ -17,6 +17,11 @@ _SPECIAL = (
     *("__iter__", "__reversed__", "__next__", "__aiter__", "__anext__", "__str__"),
     *("__enter__", "__exit__", "__aenter__", "__aexit__"),
 )
+# These methods of PyTorch's modules give the module back, as in `model = model.to(device)`.
+_CHAINED = {
+    *("to", "to_empty", "cpu", "cuda", "xpu", "type", "float", "double", "half", "bfloat16"),
+    *("train", "eval", "apply", "requires_grad_", "share_memory"),
+}
 
 
 class StandIn:
@@ -41,7 +46,16 @@ class StandIn:
         wrapped = vars(self).get("__wrapped__")
         if name.startswith("__") and name not in getattr(wrapped, "__dict__", ()):
             raise AttributeError(name)
-        return getattr(wrapped, name)
+        value = getattr(wrapped, name)
+        if name not in _CHAINED or not isinstance(wrapped, _torch_module_class()):
+            return value
+
+        @functools.wraps(value)
+        def chained(*args: Any, **kwargs: Any) -> Any:
+            result = value(*args, **kwargs)
+            return self if result is wrapped else result
+
+        return chained
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("__"):
@@ -74,6 +88,11 @@ class StandIn:
         if is_named and isinstance(self.__wrapped__.__reduce_ex__(protocol), str):
             return name
         return self.__rewrap__, (self.__wrapped__,)
+
+
+def _torch_module_class() -> Any:
+    """For `isinstance`, without importing PyTorch."""
+    return getattr(sys.modules.get("torch.nn"), "Module", ())
 
 
 def _attribute(start: object, path: str) -> object:

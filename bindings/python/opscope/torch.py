@@ -23,6 +23,7 @@ from . import _native
 from ._backward import ForwardPass, Visit, run_backward
 from ._compiler import is_compiling
 from ._scopes import find_site
+from ._warning import warn
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +35,7 @@ Function = Callable[..., Any]
 
 
 class _Layer(NamedTuple):
+    name: str
     forward: _native.Site
     backward: _native.Site
     #: Takes the layer out of `_layers` when its module dies, before the id can be used again.
@@ -89,21 +91,31 @@ def annotate(model: "torch.nn.Module", *, name: str | None = None) -> Annotation
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"annotate takes a torch.nn.Module, not {type(model).__name__}")
-    # That of `torch.compile` has the model as its only child.
-    inner = model._modules.get("_orig_mod", model)
-    modules = inner.named_modules(prefix=name or "")
+    modules = (_compiled_in(model) or [model])[0].named_modules(prefix=name or "")
     _, root = next(modules)
-    names = [(name or type(root).__name__, root if inner is model else model), *modules]
+    names = [(name or type(root).__name__, root), *modules]
     layers = {id(module): _layer(row, module) for row, module in names}
+    others = {layer.name for key, layer in _layers.copy().items() if key not in layers}
+    if shared := [row for row, _ in names if row in others]:
+        warn(
+            f"opscope: another annotated model has a module {shared[0]!r} too, and the two will "
+            "share a row: tell them apart with annotate(model, name=...)"
+        )
     _wrap_torch()
     _layers.update(layers)
     return Annotation(layers)
 
 
+def _compiled_in(module: object) -> list[Any]:
+    """The module inside, if this is the wrapper that `torch.compile` makes."""
+    children = vars(module).get("_modules", ())
+    return [children["_orig_mod"]] if "_orig_mod" in children else []
+
+
 def _layer(name: str, module: object) -> _Layer:
     # A weak reference's callback is given the reference, which here is the default of `pop`.
     watch = weakref.ref(module, functools.partial(_layers.pop, id(module)))
-    return _Layer(_site(name), _site(f"{name} (backward)"), watch)
+    return _Layer(name, _site(name), _site(f"{name} (backward)"), watch)
 
 
 def _site(name: str) -> _native.Site:
@@ -115,7 +127,7 @@ def _wrap_torch() -> None:
 
     ranges = torch.autograd.profiler.record_function
     wrappers = [
-        (torch.nn.Module, "_call_impl", _timing_modules),
+        (torch.nn.Module, "__call__", _timing_modules),
         (torch.autograd, "_engine_run_backward", _timing_backward),
         (ranges, "__enter__", _beginning_range),
         (ranges, "__exit__", _ending_range),
@@ -139,16 +151,20 @@ def _unwrap_torch() -> None:
 
 def _timing_modules(call: Function) -> Function:
     def call_module(module: object, /, *args: Any, **kwargs: Any) -> Any:
-        layer = None if is_compiling() else _layers.get(id(module))
-        if layer is None or not _native.is_recording():
+        if is_compiling() or not _native.is_recording():
             return call(module, *args, **kwargs)
+        # The wrapper of a compiled module is timed in its place, as the module may never be called.
+        inner = next(map(id, _compiled_in(module)), None)
+        layer = _layers.get(inner or id(module))
         outer_pass = _this_thread.forward_pass
+        outer_place = outer_pass.place if outer_pass else ()
+        if layer is None or (outer_place and outer_place[-1].stands_for == id(module)):
+            return call(module, *args, **kwargs)
         forward_pass = outer_pass or ForwardPass()
-        outer_place = forward_pass.place
         held = layer.forward.enter()
         try:
             _this_thread.forward_pass = forward_pass
-            forward_pass.move_to((*outer_place, Visit(layer.backward)))
+            forward_pass.move_to((*outer_place, Visit(layer.backward, inner)))
             output = call(module, *args, **kwargs)
         finally:
             _this_thread.forward_pass = outer_pass
@@ -161,8 +177,13 @@ def _timing_modules(call: Function) -> Function:
 
 
 def _timing_backward(engine: Function) -> Function:
+    import torch
+
     def backward(*args: Any, **kwargs: Any) -> Any:
         if is_compiling() or not (args and _layers and _native.is_recording()):
+            return engine(*args, **kwargs)
+        # The compiler runs a backward pass of its own, on tensors that hold no data.
+        if torch._guards.TracingContext.try_get() is not None:
             return engine(*args, **kwargs)
         return run_backward(_site("backward"), engine, *args, **kwargs)
 

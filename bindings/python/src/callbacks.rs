@@ -2,11 +2,10 @@
 
 use std::sync::OnceLock;
 
-use opscope_bindings::Error;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::convert::OrRaise;
 use crate::foreign::{self, Returned};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -37,7 +36,9 @@ impl Callback {
         py: Python<'py>,
         argument: Option<&Bound<'py, PyAny>>,
     ) -> PyResult<Returned<'py>> {
-        let all = CALLBACKS.get().ok_or(Error::State("the package is not imported")).or_raise()?;
+        let all = CALLBACKS
+            .get()
+            .ok_or_else(|| PyRuntimeError::new_err("the package is not imported"))?;
         foreign::call(all[self as usize].bind(py), argument)
     }
 }

@@ -41,6 +41,9 @@ struct Given {
 }
 
 type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
+type Owned<'py> = Option<Bound<'py, PyAny>>;
+/// Those of `__init__`.
+type Arguments<'py> = (Bound<'py, PyAny>, Owned<'py>, bool, (Owned<'py>, Owned<'py>, Owned<'py>));
 
 #[pymethods]
 impl Scope {
@@ -115,39 +118,25 @@ impl Scope {
         ))
     }
 
-    /// What it was given, and the attributes of a subclass. A copy is not open.
-    fn __getstate__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let py = this.py();
-        let bound = |kept: &Option<Kept>| kept.as_ref().map(|it| it.bind(py).clone());
-        let given = this.get().with_given(|it| {
-            let [args, flops, bytes] = it.details.each_ref().map(bound);
-            (it.name.bind(py).clone(), bound(&it.domain), it.custom, args, flops, bytes)
-        })?;
-        Ok((given, this.getattr_opt("__dict__")?).into_pyobject(py)?.into_any())
+    /// `copy` and `pickle` keep whatever is named here, beside the slots and attributes of a subclass.
+    #[classattr]
+    fn __slots__() -> (&'static str,) {
+        ("_given",)
     }
 
-    fn __setstate__(this: &Bound<'_, Self>, state: &Bound<'_, PyAny>) -> PyResult<()> {
-        type Part<'py> = Option<Bound<'py, PyAny>>;
-        let (given, attributes): (Bound<'_, PyAny>, Part<'_>) = state.extract()?;
-        let (name, domain, custom, args, flops, bytes): (
-            Bound<'_, PyAny>,
-            Part<'_>,
-            bool,
-            Part<'_>,
-            Part<'_>,
-            Part<'_>,
-        ) = given.extract()?;
-        if let Some(attributes) = attributes {
-            this.getattr("__dict__")?.call_method1("update", (attributes,))?;
-        }
-        this.get().__init__(
-            &name,
-            domain.as_ref(),
-            custom,
-            args.as_ref(),
-            flops.as_ref(),
-            bytes.as_ref(),
-        )
+    #[getter(_given)]
+    fn arguments<'py>(&self, py: Python<'py>) -> Option<Arguments<'py>> {
+        let bound = |kept: &Option<Kept>| kept.as_ref().map(|it| it.bind(py).clone());
+        lock(&self.0).as_ref().map(|it| {
+            let [args, flops, bytes] = it.details.each_ref().map(bound);
+            (it.name.bind(py).clone(), bound(&it.domain), it.custom, (args, flops, bytes))
+        })
+    }
+
+    #[setter(_given)]
+    fn set_arguments(&self, arguments: Option<Arguments<'_>>) -> PyResult<()> {
+        let Some((name, domain, custom, (args, flops, bytes))) = arguments else { return Ok(()) };
+        self.__init__(&name, domain.as_ref(), custom, args.as_ref(), flops.as_ref(), bytes.as_ref())
     }
 
     /// An argument may refer to the object that holds this scope.

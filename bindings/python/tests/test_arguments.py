@@ -304,11 +304,13 @@ def test_a_wrapper_passes_for_its_objects_class():
 
 def test_a_subclass_of_scope_may_have_parameters_and_attributes_of_its_own():
     class Numbered(scope):
+        __slots__ = ("__dict__", "prefix")
+
         def __init__(self, number, *, prefix):
             super().__init__(f"{prefix}{number}", flops=number)
-            self.number = number
+            self.number, self.prefix = number, prefix
 
     block = copy.deepcopy(Numbered(3, prefix="layer"))
     with profile() as p, block:
         pass
-    assert p.report.row("layer3")["flops"] == block.number == 3
+    assert p.report.row("layer3")["flops"] == block.number == 3 and block.prefix == "layer"

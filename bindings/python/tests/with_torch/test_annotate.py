@@ -213,7 +213,7 @@ def test_threads_train_side_by_side(transformer, tokens):
 def test_removing_it_restores_pytorch(transformer, tokens):
     def functions():
         ranges = torch.profiler.record_function
-        return [nn.Module._call_impl, torch.autograd._engine_run_backward, *vars(ranges).values()]
+        return [nn.Module.__call__, torch.autograd._engine_run_backward, *vars(ranges).values()]
 
     before, model, other = functions(), transformer(), nn.ReLU()
     first, second = annotate(model), annotate(other)
@@ -266,6 +266,49 @@ def test_it_keeps_no_model_and_no_graph_alive(transformer, tokens):
         gc.enable()
 
 
+def test_freeing_the_graph_of_a_long_loop_does_not_overflow_the_stack(script):
+    done = script("""
+        import opscope, torch
+        cell, state = torch.nn.LSTMCell(2, 2), None
+        with opscope.torch.annotate(cell), opscope.profile(gpu=False) as p:
+            for _ in range(16_000):
+                state = cell(torch.ones(1, 2), state)
+            state[0].sum().backward()
+            del state
+        print(p.report.row("LSTMCell (backward)")["count"])
+    """)
+    assert done.stdout == "16000\n"
+
+
+def test_an_output_may_be_a_dict_that_hides_its_methods():
+    class Output(dict):
+        values = None
+
+    class Critic(nn.Module):
+        def forward(self, x):
+            return Output(values=2 * x)
+
+    with annotate(critic := Critic()), profile(gpu=False) as p:
+        critic(torch.ones((), requires_grad=True))["values"].backward()
+    assert counts(p.report)["Critic (backward)"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_model_is_timed_as_a_whole():
+    model = torch.jit.script(nn.Sequential(nn.ReLU()))
+    with annotate(model, name="m"), profile(gpu=False) as p:
+        model(torch.ones(1))
+    assert counts(p.report) == {"m": 1}
+
+
+def test_two_models_that_would_share_rows_are_warned_of():
+    first, second = nn.Sequential(nn.ReLU()), nn.Sequential(nn.ReLU())
+    with annotate(first):
+        with pytest.warns(RuntimeWarning, match="'Sequential' too.*name="):
+            annotate(second).remove()
+        annotate(second, name="critic").remove()
+
+
 def test_what_is_no_module_is_refused():
     with pytest.raises(TypeError, match=r"torch\.nn\.Module, not function"):
         annotate(fail)
@@ -273,7 +316,7 @@ def test_what_is_no_module_is_refused():
 
 def test_a_timed_module_stands_in_a_sequential():
     linear, x = nn.Linear(2, 2), torch.rand(3, 2)
-    model = nn.Sequential(opscope.profile_op(linear), nn.ReLU())
+    model = nn.Sequential(opscope.profile_op(linear).to("cpu").train(), nn.ReLU())
     assert list(model.state_dict()) == ["0.weight", "0.bias"] and "Linear(in_" in repr(model)
     model.double().float().eval().load_state_dict(model.state_dict())
     assert not linear.training

@@ -114,17 +114,53 @@ def test_a_scope_round_a_graph_break_keeps_the_graphs_and_the_result(graphs):
     assert not p.report.open_scopes
 
 
+def test_a_flops_function_is_not_compiled(graphs):
+    timed = profile_op(flops=lambda x: int(x.sum()))(cos)
+    with profile(gpu=False) as p:
+        torch.compile(timed, backend=graphs)(torch.ones(3))
+    assert list(graphs) == [[torch.cos]] and p.report.rows[0]["flops"] == 3
+
+
+def test_a_subclass_of_scope_runs_uncompiled(graphs):
+    class Mine(scope):
+        pass
+
+    with profile(gpu=False) as p:
+        result = torch.compile(within(lambda: Mine("m")), backend=graphs)(torch.zeros(()))
+    assert result == 1 and p.report.row("m")["count"] == 1
+
+
+@pytest.mark.parametrize("kind", ["own", "PyTorch's"])
+@pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("when", ["before", "after"])
-def test_an_annotated_model_compiles_to_the_same_graph(transformer, tokens, graphs, when):
-    torch.compile(transformer(), backend=graphs, fullgraph=True)(tokens)
+def test_an_annotated_model_compiles_to_the_same_graph(
+    transformer, tokens, graphs, when, in_place, kind
+):
+    def compiled(model):
+        if in_place:
+            model.compile(backend=graphs, fullgraph=True)
+        return model if in_place else torch.compile(model, backend=graphs, fullgraph=True)
+
+    def make():
+        return transformer() if kind == "own" else nn.Sequential(transformer(), nn.ReLU())
+
+    compiled(make())(tokens)
     torch._dynamo.reset()
-    compiled = torch.compile(model := transformer(), backend=graphs, fullgraph=True)
-    with opscope.torch.annotate(model if when == "before" else compiled), profile(gpu=False) as p:
+    model = make() if when == "before" else compiled(make())
+    with opscope.torch.annotate(model, name="m"), profile(gpu=False) as p:
+        model = compiled(model) if when == "before" else model
         for _ in range(3):
-            compiled(tokens).sum().backward()
+            model(tokens).sum().backward()
     assert len(graphs) == 2 and graphs[0] == graphs[1]
     counts = {row["name"]: row["count"] for row in p.report.rows}
-    assert counts == {"Transformer": 3, "Transformer (backward)": 3, "backward": 3}
+    assert counts == {"m": 3, "m (backward)": 3, "backward": 3}
+
+
+def test_the_compilers_own_backward_pass_is_not_counted(graphs):
+    model = nn.Linear(2, 2)
+    with opscope.torch.annotate(model), profile(gpu=False) as p:
+        torch.compile(model, backend="aot_eager")(torch.ones(2)).sum().backward()
+    assert p.report.row("backward")["count"] == 1
 
 
 @pytest.mark.parametrize("imports", ["opscope, torch._dynamo", "torch._dynamo, opscope"])
