@@ -1,5 +1,5 @@
 //! A small inference service to leave opscope on in. It makes its own requests, and opens no socket.
-//! `docs/production.md` walks through it.
+//! `docs/tasks/production.md` walks through it.
 //!
 //! ```sh
 //! OPSCOPE_DIR=/dev/shm/service cargo run --release --example service [hang | crash]

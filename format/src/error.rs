@@ -42,7 +42,8 @@ pub enum Error {
     Output {
         /// The file.
         path: PathBuf,
-        /// What the system said.
+        /// What the system said. It is also the error's `source()`.
+        #[source]
         cause: io::Error,
     },
     /// The text is not a report that this version can read.

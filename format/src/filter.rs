@@ -2,9 +2,26 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+#[cfg(feature = "recording")]
 use wildmatch::WildMatch;
 
 use crate::Error;
+
+/// A build that records nothing checks its filters' syntax, and has no names to match them with.
+#[cfg(not(feature = "recording"))]
+#[derive(Debug)]
+struct WildMatch;
+
+#[cfg(not(feature = "recording"))]
+impl WildMatch {
+    fn new(_glob: &str) -> Self {
+        Self
+    }
+
+    fn matches(&self, _name: &str) -> bool {
+        false
+    }
+}
 
 /// Globs on `name` or `domain:name`, some of which may exclude.
 #[derive(Debug, Default)]

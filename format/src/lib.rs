@@ -11,7 +11,7 @@
 pub mod live;
 
 pub mod chrome;
-#[cfg(feature = "native")]
+#[cfg(feature = "recording")]
 pub mod native;
 
 pub mod totals;
@@ -21,6 +21,7 @@ pub mod record;
 pub mod measure;
 pub mod report;
 
+pub mod backports;
 pub mod buckets;
 pub mod clock;
 mod error;

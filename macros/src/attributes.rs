@@ -6,7 +6,8 @@ use syn::{Attribute, Error, Meta, Result, parse_quote};
 
 use crate::function::runtime_path;
 use crate::parse::{Options, mentions};
-use crate::validate::{self, Target};
+use crate::target::Target;
+use crate::validate;
 
 const MACRO: &str = "profile_op";
 

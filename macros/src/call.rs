@@ -10,7 +10,8 @@ use syn::{Error, Expr, Result, Token};
 use crate::Build;
 use crate::parse::{Options, expression};
 use crate::site::{Naming, Site, borrowed};
-use crate::validate::{self, Target};
+use crate::target::Target;
+use crate::validate;
 
 #[derive(Clone, Copy)]
 enum Call {

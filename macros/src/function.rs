@@ -1,9 +1,10 @@
 //! Rewrites the body of one function.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, quote};
 use syn::{Block, Expr, Signature, Stmt};
 
+use crate::body::prefixed;
 use crate::parse::Options;
 use crate::site::{Naming, Site, hidden};
 use crate::{Build, future};
@@ -42,22 +43,4 @@ pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, 
     // Through one import, so that a wrong path to the runtime is one error.
     let statements = quote!(use #runtime::__private as __opscope; #statements);
     body.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
-}
-
-/// `prefix`, and then the statements of `body`.
-pub fn prefixed(prefix: &TokenStream, body: &Block) -> TokenStream {
-    let statements = &body.stmts;
-    // A body's items keep a block of their own, where they neither shadow a name in the prefix nor
-    // trip `items_after_statements`. Any other block might trip `unused_braces`.
-    if statements.iter().any(|statement| matches!(statement, Stmt::Item(_))) {
-        quote!(#prefix #body)
-    } else {
-        quote!(#prefix #(#statements)*)
-    }
-}
-
-/// `statements` in the braces of `body`. It is the braces' edition that decides when the
-/// temporaries of a block's last expression are dropped.
-pub fn in_braces_of(body: &Block, statements: &TokenStream) -> TokenStream {
-    quote_spanned!(body.brace_token.span.join()=> { #statements })
 }

@@ -7,7 +7,7 @@ use syn::{
     Attribute, Block, Expr, FnArg, Ident, Pat, ReturnType, Signature, Stmt, Type, parse_quote,
 };
 
-use crate::function::{in_braces_of, prefixed};
+use crate::body::{in_braces_of, prefixed};
 use crate::parse::mentions;
 use crate::site::{Site, hidden};
 

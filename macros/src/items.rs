@@ -13,7 +13,7 @@ use crate::attributes::{
 };
 use crate::fragments::Ungroup;
 use crate::parse::Options;
-use crate::validate::Target;
+use crate::target::Target;
 use crate::{Build, function};
 
 pub fn expand(options: TokenStream, tokens: TokenStream, build: Build) -> TokenStream {

@@ -4,6 +4,7 @@
 //! Both parse and validate alike, so a misuse gives the same error on and off.
 
 mod attributes;
+mod body;
 mod call;
 mod fragments;
 mod function;
@@ -11,6 +12,7 @@ mod future;
 mod items;
 mod parse;
 mod site;
+mod target;
 mod validate;
 
 use proc_macro::TokenStream;

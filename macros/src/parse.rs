@@ -7,7 +7,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Error, Expr, Path, Result, Token, parenthesized};
 
 use crate::fragments::Ungroup;
-use crate::validate::Target;
+use crate::target::Target;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -57,7 +57,7 @@ impl Options {
                 return Err(input.error(format!("expected an option; {}", target.usage())));
             };
             input.call(Ident::parse_any)?;
-            target.check_key(&key, &options)?;
+            target.check_key(&key, options.has(&key.to_string()))?;
             options.parse_value(&key, input)?;
             options.keys.push(key);
             if !input.is_empty() {

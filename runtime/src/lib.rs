@@ -54,6 +54,8 @@ mod black_box;
 mod limits;
 mod os;
 
+mod optional_crates;
+
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
@@ -63,12 +65,13 @@ pub use annotate::details::Details;
 pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
 pub use annotate::ticket::{Entered, Ticket, bind, bind_each};
+pub use annotate::values::{Argument, Quantity};
 pub use measure::profile_function;
 pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};
 pub use opscope_format::Error;
 pub use opscope_format::chrome::TraceForm;
 pub use opscope_format::record::MarkerScope;
-pub(crate) use opscope_format::{Number, metric, text};
+pub(crate) use opscope_format::{Number, backports, metric, text};
 #[doc = include_str!("annotate/profile_op.md")]
 #[cfg(all(feature = "enable", not(opscope_off)))]
 pub use opscope_macros::profile_op;

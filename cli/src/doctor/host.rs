@@ -93,7 +93,7 @@ pub fn live_folder(folder: &Path) -> Check {
     let shown = folder.display();
     match record() {
         Err(error) => {
-            Check::new(NAME, Status::Failed, format!("cannot record into {shown}: {error:#}"))
+            Check::new(NAME, Status::Failed, format!("cannot record into {shown}: {error}"))
                 .with_remedy("choose a folder that you can write to, such as one under /dev/shm")
         }
         Ok(warnings) if !warnings.is_empty() => {

@@ -318,7 +318,7 @@ impl<R: Read + Seek> BlackBox<R> {
         (report.process, report.unfinished) = (Some(self.start().process.clone()), true);
         report.wall_ns = since(self.header[header::START]);
         let unfinished = self.open.iter().map(|it| it.describe(catalog, since(it.start)));
-        report.open = crate::report::open::nested(unfinished.collect());
+        report.open = crate::record::unfinished::nested(unfinished.collect());
         report.lost.events = self.dropped.saturating_add(self.header[header::OVERWRITTEN]);
         Ok(report)
     }

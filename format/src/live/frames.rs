@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use crate::limits::PLAIN_DEPTH;
 use crate::names::{Catalog, Name, OWN_DOMAIN};
+use crate::record::unfinished::{Unfinished, spelled};
 use crate::record::{Args, Details, Kind, NO_CALL, Span, Thread};
 use crate::report::OpenScope;
-use crate::report::open::{Unfinished, spelled};
 
 /// The words of one frame. Only those that are named here mean anything to a reader.
 pub const FRAME_WORDS: usize = 32;

@@ -178,7 +178,7 @@ impl ArgsWriter {
     pub fn clear(&mut self) {
         self.bytes.clear();
         if self.bytes.capacity() > 1024 {
-            std::hint::cold_path();
+            crate::backports::cold_path();
             self.bytes = Vec::new();
         }
         self.is_cut = false;
@@ -223,7 +223,7 @@ impl ArgsWriter {
             self.is_cut = true;
             return false;
         }
-        let key = &whole_key[..whole_key.floor_char_boundary(Self::KEY_BYTES)];
+        let key = crate::backports::start_of(whole_key, Self::KEY_BYTES);
         self.is_cut |= key.len() < whole_key.len();
         self.bytes.reserve(2 + key.len() + 8);
         self.bytes.extend_from_slice(&[kind, key.len() as u8]);
@@ -277,7 +277,7 @@ impl fmt::Write for LimitedText<'_> {
         let room = ArgsWriter::MOST_BYTES.saturating_sub(self.bytes.len());
         let room = if self.is_cut { 0 } else { room };
         self.is_cut |= text.len() > room;
-        self.bytes.extend_from_slice(&text.as_bytes()[..text.floor_char_boundary(room)]);
+        self.bytes.extend_from_slice(crate::backports::start_of(text, room).as_bytes());
         Ok(())
     }
 }

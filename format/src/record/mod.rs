@@ -7,8 +7,9 @@
 mod args;
 mod dictionary;
 mod span;
+pub mod unfinished;
 
-#[cfg(feature = "native")]
+#[cfg(feature = "recording")]
 pub(crate) use args::Entry;
 pub use args::{Args, ArgsWriter, Value};
 pub use dictionary::Dictionary;

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
+use super::fitting::fit;
 use crate::{terminal, text};
 
 /// The width when the output is not a terminal.
@@ -92,7 +93,7 @@ impl Grid {
         let Some(names) = self.columns.first().filter(|names| names.cells.len() > 1) else {
             return Ok(());
         };
-        let (widest_name, lines) = (names.width, names.cells.len());
+        let (widest_name, rows) = (names.width, names.cells.len());
         let mut left_out = Vec::new();
         while widest_name.min(ROOMY_NAME) + self.rest_width() > width {
             let ranked =
@@ -106,10 +107,18 @@ impl Grid {
             widest_name.min(width.saturating_sub(self.rest_width()).max(NARROWEST_NAME));
         self.widen_text(width.saturating_sub(self.columns[0].width + self.rest_width()));
         writeln!(f)?;
-        for line in 0..lines {
-            let cells = self.columns.iter().map(|column| column.cell(line));
-            writeln!(f, "{}", cells.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end())?;
-            if line == 0 {
+        let fitted = Vec::from_iter(self.columns.iter().map(|it| fit(&it.cells, it.width)));
+        for row in 0..rows {
+            let cells = self.columns.iter().zip(&fitted).map(|(column, fitted)| {
+                let cell = column.cells.get(row);
+                let lines = cell.and_then(|cell| fitted.get(cell.as_str()));
+                (column, lines.map_or(cell.map_or(&[][..], std::slice::from_ref), Vec::as_slice))
+            });
+            for line in 0..cells.clone().map(|(_, lines)| lines.len()).max().unwrap_or(0) {
+                let parts = cells.clone().map(|(column, lines)| column.padded(lines.get(line)));
+                writeln!(f, "{}", Vec::from_iter(parts).join(&" ".repeat(GAP)).trim_end())?;
+            }
+            if row == 0 {
                 writeln!(f, "{}", "-".repeat(self.columns[0].width + self.rest_width()))?;
             }
         }
@@ -121,26 +130,11 @@ impl Grid {
 }
 
 impl Column {
-    fn cell(&self, line: usize) -> String {
-        let cell = shortened(self.cells.get(line).map_or("", String::as_str), self.width);
-        let padding = " ".repeat(self.width.saturating_sub(cell.width()));
-        if self.is_text { cell + &padding } else { padding + &cell }
+    fn padded(&self, text: Option<&String>) -> String {
+        let text = text.map_or("", String::as_str);
+        let padding = " ".repeat(self.width.saturating_sub(text.width()));
+        if self.is_text { format!("{text}{padding}") } else { padding + text }
     }
-}
-
-/// Cuts out the middle: names tend to differ at their ends.
-fn shortened(text: &str, width: usize) -> String {
-    fn take(chars: impl Iterator<Item = char>, mut room: usize) -> Vec<char> {
-        let mut fits =
-            |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-        chars.take_while(|c| fits(c)).collect()
-    }
-    if text.width() <= width {
-        return text.to_owned();
-    }
-    let head = take(text.chars(), width / 2);
-    let tail = take(text.chars().rev(), width.saturating_sub(width / 2 + 1));
-    head.into_iter().chain(['…']).chain(tail.into_iter().rev()).collect()
 }
 
 /// Writes a blank line and a table, of which the first `texts` columns are not figures.

@@ -1,6 +1,7 @@
 //! The durations of a row's calls, in a form that merges exactly.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -91,8 +92,12 @@ impl Histogram {
         Self(new)
     }
 
+    pub(super) fn ranges(&self) -> impl Iterator<Item = (RangeInclusive<u64>, u64)> {
+        self.0.iter().map(|(&bucket, &calls)| (buckets::range::<BITS>(bucket), calls))
+    }
+
     fn pairs(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.0.iter().map(|(&bucket, &calls)| (*buckets::range::<BITS>(bucket).start(), calls))
+        self.ranges().map(|(range, calls)| (*range.start(), calls))
     }
 }
 

@@ -5,6 +5,7 @@ mod collected;
 mod csv;
 mod device_tables;
 pub mod editing;
+mod fitting;
 mod gpu;
 pub mod grid;
 mod histogram;

@@ -260,8 +260,19 @@ impl Report {
         self.rows.iter().find(|row| row.name == name)
     }
 
+    /// The first row with this name in this domain. A site that names no domain is in `"default"`.
+    /// There are several only where functions of two modules share a name, or a row is split.
+    pub fn row_in(&self, domain: &str, name: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.domain == domain && row.name == name)
+    }
+
     /// The first counter with this name, in any domain.
     pub fn counter(&self, name: &str) -> Option<&CounterRow> {
         self.counters.iter().find(|counter| counter.name == name)
+    }
+
+    /// The counter with this name in this domain.
+    pub fn counter_in(&self, domain: &str, name: &str) -> Option<&CounterRow> {
+        self.counters.iter().find(|counter| counter.domain == domain && counter.name == name)
     }
 }

@@ -1,5 +1,7 @@
 //! One operator's statistics.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
@@ -99,6 +101,17 @@ pub struct QueueWaits {
 }
 
 impl Row {
+    /// The sum of the durations of all its calls. Unlike in `total_ns`, a recursive call counts again.
+    pub fn sum_ns(&self) -> u64 {
+        self.sum_ns
+    }
+
+    /// Each range of nanoseconds that has calls, with their number, from the shortest to the longest.
+    /// A call may stand in a range that is up to 3% away from its duration.
+    pub fn histogram(&self) -> impl Iterator<Item = (RangeInclusive<u64>, u64)> {
+        self.histogram.ranges()
+    }
+
     /// What makes it the same row in another report.
     pub(crate) fn key(&self) -> (String, String, Option<String>, Option<String>) {
         (self.domain.clone(), self.name.clone(), self.module.clone(), self.variant.clone())

@@ -16,7 +16,7 @@ impl Report {
     /// println!("{}", opscope::report().tree());
     /// ```
     pub fn tree(&self) -> impl fmt::Display {
-        fmt::from_fn(move |f| {
+        crate::backports::display(move |f| {
             let (width, label, all_self_ns) =
                 (grid::width(f), super::labeller(self), super::all_self_ns(self));
             let paths = self.depth_first();

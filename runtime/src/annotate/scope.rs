@@ -35,7 +35,7 @@ impl Drop for Scope {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(&token) = self.token.get() {
-            std::hint::cold_path();
+            crate::backports::cold_path();
             local::close(token);
         }
     }
@@ -92,7 +92,7 @@ pub fn enter(site: &'static Site) -> Scope {
         IDLE => None,
         state => {
             // So that an idle site takes no jump. In an active one, the clock hides them.
-            std::hint::cold_path();
+            crate::backports::cold_path();
             open(site, state)
         }
     })
@@ -105,7 +105,7 @@ pub fn enter_with(site: &'static Site, mut describe: impl FnMut(&mut Details<'_>
         if site.state() == IDLE {
             return None;
         }
-        std::hint::cold_path();
+        crate::backports::cold_path();
         open_with_details(site, &mut describe)
     })
 }

@@ -7,19 +7,41 @@ use std::sync::Arc;
 use crate::Number;
 use opscope_format::record::Value;
 
-/// A value that a trace keeps as it is.
+/// A value that a trace keeps as it is: a number, a `bool` or text, or a reference or a smart pointer to one.
+///
+/// The trait is sealed. It is for the bounds of your own generic functions:
+///
+/// ```
+/// fn launch(shape: impl opscope::Argument, flops: impl opscope::Quantity + Copy) {
+///     opscope::profile_scope!("launch", args(shape), flops = flops);
+/// }
+/// launch("8x64", 1024);
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a number, a `bool` or text",
     label = "write `?` before this to record its `Debug` form, or `%` for `Display`"
 )]
-pub trait Argument {
-    /// The value.
+pub trait Argument: ToValue {}
+
+/// A counter's operand, or an amount of work: an integer or a float, or a reference to one.
+///
+/// The trait is sealed, as [`Argument`] is.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an integer or a float")]
+pub trait Quantity: ToNumber {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToValue + ?Sized> Argument for T {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToNumber> Quantity for T {}
+
+// The methods are in traits that users cannot name. So `use opscope::*` adds none to their numbers.
+
+pub trait ToValue {
     fn value(&self) -> Value<'_>;
 }
 
-/// A counter's operand, or an amount of work.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not an integer or a float")]
-pub trait Quantity {
+pub trait ToNumber {
     /// Integers beyond 64 signed bits saturate.
     fn number(self) -> Number;
     /// What is negative counts as nothing.
@@ -28,9 +50,8 @@ pub trait Quantity {
 
 macro_rules! integers {
     ($($integer:ty)*) => {$(
-        #[diagnostic::do_not_recommend]
         #[allow(clippy::unnecessary_fallible_conversions, irrefutable_let_patterns)]
-        impl Argument for $integer {
+        impl ToValue for $integer {
             #[inline]
             fn value(&self) -> Value<'_> {
                 let unsigned = || u64::try_from(*self).map_or(Value::Float(*self as f64), Value::Unsigned);
@@ -38,9 +59,8 @@ macro_rules! integers {
             }
         }
 
-        #[diagnostic::do_not_recommend]
         #[allow(clippy::unnecessary_fallible_conversions)]
-        impl Quantity for $integer {
+        impl ToNumber for $integer {
             #[inline]
             fn number(self) -> Number {
                 Number::Int(self.try_into().unwrap_or(if self > 0 { i64::MAX } else { i64::MIN }))
@@ -57,16 +77,14 @@ integers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
 macro_rules! floats {
     ($($float:ty)*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl Argument for $float {
+        impl ToValue for $float {
             #[inline]
             fn value(&self) -> Value<'_> {
                 Value::Float((*self).into())
             }
         }
 
-        #[diagnostic::do_not_recommend]
-        impl Quantity for $float {
+        impl ToNumber for $float {
             #[inline]
             fn number(self) -> Number {
                 Number::Float(self.into())
@@ -81,8 +99,7 @@ macro_rules! floats {
 }
 floats!(f32 f64);
 
-#[diagnostic::do_not_recommend]
-impl<T: Quantity + Copy> Quantity for &T {
+impl<T: ToNumber + Copy> ToNumber for &T {
     fn number(self) -> Number {
         (*self).number()
     }
@@ -92,8 +109,7 @@ impl<T: Quantity + Copy> Quantity for &T {
     }
 }
 
-#[diagnostic::do_not_recommend]
-impl Argument for bool {
+impl ToValue for bool {
     fn value(&self) -> Value<'_> {
         Value::Bool(*self)
     }
@@ -101,8 +117,7 @@ impl Argument for bool {
 
 macro_rules! texts {
     ($($text:ty),*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl Argument for $text {
+        impl ToValue for $text {
             fn value(&self) -> Value<'_> {
                 Value::Text(self)
             }
@@ -113,8 +128,7 @@ texts!(str, String, Cow<'_, str>);
 
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
-        #[diagnostic::do_not_recommend]
-        impl<T: Argument + ?Sized> Argument for $pointer {
+        impl<T: ToValue + ?Sized> ToValue for $pointer {
             fn value(&self) -> Value<'_> {
                 T::value(self)
             }
@@ -129,8 +143,7 @@ pub fn number(operand: impl Quantity) -> Number {
     operand.number()
 }
 
-#[diagnostic::do_not_recommend]
-impl Quantity for Number {
+impl ToNumber for Number {
     #[inline]
     fn number(self) -> Number {
         self

@@ -44,7 +44,8 @@ impl BlackBox {
         rate: Rate,
     ) -> io::Result<Arc<Self>> {
         // Readers find the file only when it is locked and has its header.
-        let draft = path.with_added_extension("draft");
+        let mut draft = path.to_owned();
+        draft.as_mut_os_string().push(".draft");
         let created = Self::create_as(&draft, path, start, ticks, rate);
         created.inspect_err(|_| _ = std::fs::remove_file(&draft))
     }

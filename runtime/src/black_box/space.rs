@@ -49,7 +49,7 @@ impl Space {
     pub(super) fn new(own: OwnFile, path: &Path) -> io::Result<(Self, Arc<Mapping>)> {
         let file = own.get().ok_or(io::ErrorKind::Interrupted)?;
         os::check_file_system(file)?;
-        file.try_lock()?;
+        os::try_lock_file(file)?;
         let first = Arc::new(append(file, Kind::Journal, 0, LEAST_WORDS)?);
         let space = Self {
             path: path.to_owned(),
@@ -115,7 +115,7 @@ impl Space {
             let file = File::options().read(true).write(true).open(&self.path)?;
             is_ours(file.metadata())?.then_some(()).ok_or_else(removed)?;
             // On most file systems the mappings still hold the first lock, and this fails.
-            let _ = file.try_lock();
+            let _ = os::try_lock_file(&file);
             self.file = Some(OwnFile::new(file));
         }
         self.file.as_ref().and_then(OwnFile::get).ok_or_else(removed)

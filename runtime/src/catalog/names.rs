@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use foldhash::fast::FixedState;
-
 use opscope_format::live::layout::Entry;
 pub(crate) use opscope_format::names::OWN_DOMAIN;
 pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
@@ -12,6 +10,7 @@ pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 use super::{Filter, Table};
 use crate::black_box::BlackBox;
 use crate::limits;
+use crate::optional_crates::FastState;
 use crate::os::{self, MayLock};
 
 const THREAD_DOMAIN: &str = "opscope thread";
@@ -87,7 +86,7 @@ impl NameId {
 }
 
 pub(crate) struct Index {
-    ids: HashMap<Name<'static>, NameId, FixedState>,
+    ids: HashMap<Name<'static>, NameId, FastState>,
     allowance: Allowance,
     label_bytes: [usize; 3],
     /// The running recording's, which is told of each new name.
@@ -126,7 +125,7 @@ pub(super) fn take_label(spent: &mut usize, limit: usize, name: &Name<'_>) -> bo
 
 static NAMES: Table<Name<'static>> = Table::new();
 static INDEX: Mutex<Index> = Mutex::new(Index {
-    ids: HashMap::with_hasher(FixedState::with_seed(0)),
+    ids: HashMap::with_hasher(FastState::with_seed(0)),
     allowance: Allowance { names: 0, bytes: 0 },
     label_bytes: [0; 3],
     black_box: None,
@@ -138,7 +137,7 @@ pub(crate) fn lock() -> os::Guard<'static, Index> {
 
 impl Index {
     fn find(&self, name: &Name<'_>) -> Option<NameId> {
-        let ids: &HashMap<Name<'_>, NameId, FixedState> = &self.ids;
+        let ids: &HashMap<Name<'_>, NameId, FastState> = &self.ids;
         ids.get(name).copied()
     }
 
@@ -214,7 +213,7 @@ pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
 
 /// Past the budget, threads go unnamed.
 pub(crate) fn thread(_: MayLock, name: &str) -> NameId {
-    let name = Name::plain(THREAD_DOMAIN, &name[..name.floor_char_boundary(limits::NAME_BYTES)]);
+    let name = Name::plain(THREAD_DOMAIN, crate::backports::start_of(name, limits::NAME_BYTES));
     label(Label::Thread, name).unwrap_or(NameId::NONE)
 }
 

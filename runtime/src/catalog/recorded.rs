@@ -6,13 +6,13 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
-use foldhash::quality::FixedState;
 use opscope_format::names as stored;
 
 use super::names::{self, Allowance};
 use super::paths::Path;
 use super::{IdMap, Name, NameId, PathId, Role, Table};
 use crate::black_box::BlackBox;
+use crate::optional_crates::QualityState;
 use crate::{limits, os};
 
 /// Added to the index of a recording's own name, which makes it an id that no lasting name has.
@@ -130,7 +130,7 @@ impl Catalog {
 
     /// The id of one of this recording's own names, or else the key that it would have.
     fn find(&self, index: &Index, name: &Name<'_>) -> Result<NameId, u64> {
-        let mut key = FixedState::default().hash_one(name);
+        let mut key = QualityState::default().hash_one(name);
         loop {
             match index.names.get(&key) {
                 None => return Err(key),

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use foldhash::fast::FixedState;
-
 use super::{Filter, IdMap, Name, NameId, Role, collisions, function_name, names};
+use crate::optional_crates::FastState;
 use crate::os::{self, MayLock};
 
 /// The site does nothing. Any state but these four is the id of its name.
@@ -142,7 +141,7 @@ static REACHED: Mutex<Reached> = Mutex::new(Reached {
     sites: Vec::new(),
     filter: None,
     is_watched: false,
-    made: IdMap::with_hasher(FixedState::with_seed(0)),
+    made: IdMap::with_hasher(FastState::with_seed(0)),
 });
 
 pub(crate) fn lock(_: MayLock) -> os::Guard<'static, Reached> {

@@ -26,7 +26,7 @@ impl Captures {
     }
 
     pub(super) fn end(&self) {
-        self.open.update(SeqCst, SeqCst, |open| open.saturating_sub(1));
+        let _ = self.open.fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1));
     }
 
     pub(super) fn is_any_open(&self) -> bool {

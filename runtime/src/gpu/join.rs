@@ -19,7 +19,7 @@ const KERNELS: &str = "gpu_kernel";
 
 pub(super) struct Joiner {
     lane: Lane,
-    names: HashMap<Box<[u8]>, NameId, foldhash::fast::FixedState>,
+    names: HashMap<Box<[u8]>, NameId, crate::optional_crates::FastState>,
     /// Without the busy times, which `devices` has.
     totals: GpuTotals,
     devices: BTreeMap<u64, BusyTime>,

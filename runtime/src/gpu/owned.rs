@@ -8,6 +8,7 @@ use crate::ledger::{self, Device};
 use crate::os;
 use crate::record::Busy;
 
+#[derive(Clone, Copy)]
 struct Block {
     context: Context,
     device: Device,
@@ -32,8 +33,11 @@ impl Owned {
     /// Frees a context's blocks in the ledger, with all that a pool has placed inside them.
     pub(super) fn free_all_of(&self, context: Context) {
         let busy = Busy::enter();
-        let blocks =
-            Vec::from_iter(os::lock(&self.0).extract_if(.., |_, it| it.context == context));
+        let mut blocks = Vec::new();
+        os::lock(&self.0).retain(|&address, &mut block| {
+            blocks.extend((block.context == context).then_some((address, block)));
+            block.context != context
+        });
         drop(busy);
         for &(address, Block { device, size, .. }) in &blocks {
             ledger::freed_range(device, address..address.saturating_add(size));

@@ -131,8 +131,8 @@ impl Stream {
 
     fn take_completed(&mut self, watch: &Watch) {
         let mut batch = Vec::new();
-        while let Some((start, end, launch)) =
-            self.pending.pop_front_if(|(_, end, _)| end.try_is_complete() != Ok(false))
+        while self.pending.front().is_some_and(|(_, end, _)| end.try_is_complete() != Ok(false))
+            && let Some((start, end, launch)) = self.pending.pop_front()
         {
             let Ok(milliseconds) = start.elapsed_ms(&end) else {
                 watch.dropped().fetch_add(1, Relaxed);

@@ -38,6 +38,8 @@ pub(crate) struct Options {
     pub(crate) teardown: bool,
     /// How often records are fetched for the trace.
     pub(crate) period: Duration,
+    /// Brings the recording's files up to date with the host's data.
+    pub(crate) save_outputs: fn(),
 }
 
 pub(crate) struct Watch {
@@ -311,8 +313,7 @@ pub(super) fn end_before_the_driver() {
         };
         drop(busy);
         if watch.begin_finish() {
-            // The finish reports any failure again.
-            let _ = crate::dump();
+            (watch.options.save_outputs)();
         }
         let _busy = Busy::enter();
         watch.end(false);

@@ -6,6 +6,7 @@
 mod book;
 mod device;
 mod holders;
+pub(crate) mod installed;
 mod lending;
 mod locks;
 mod pools;

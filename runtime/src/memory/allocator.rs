@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::ledger::installed::HAS_BEEN_CALLED;
 use crate::ledger::{self, Device};
 use crate::record::Busy;
 use crate::{ENABLED, os};
@@ -17,15 +18,6 @@ const RETRIES: usize = 4;
 
 /// The threshold of the allocator that has tracked a block, or the greatest value.
 static THRESHOLD: AtomicUsize = AtomicUsize::new(usize::MAX);
-
-/// Only zeroed allocations set this, so that the others are spared the check.
-static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
-
-/// Whether the program's allocations go through a [`TrackingAllocator`].
-pub(crate) fn is_installed() -> bool {
-    std::hint::black_box(vec![0_u8; 1]);
-    HAS_BEEN_CALLED.load(Relaxed)
-}
 
 /// The size from which the host's blocks are tracked, if any are. The ledger must be open, and the
 /// caller busy, so that the blocks with which it asks are entered nowhere.

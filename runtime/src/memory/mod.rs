@@ -28,7 +28,7 @@ mod pool;
 use std::marker::PhantomData;
 
 pub use allocator::TrackingAllocator;
-pub(crate) use allocator::{is_installed, tracking_threshold};
+pub(crate) use allocator::tracking_threshold;
 pub use pool::{Growing, Pool};
 
 use crate::annotate::Gated;

@@ -9,14 +9,15 @@ use std::path::Path;
 pub(crate) struct FileId(pub(crate) u64, pub(crate) u64);
 
 impl FileId {
+    #[cfg(unix)]
     pub(crate) fn of(status: &Metadata) -> Self {
-        cfg_select! {
-            unix => {
-                use std::os::unix::fs::MetadataExt;
-                Self(status.dev(), status.ino())
-            }
-            _ => Self(status.is_file().into(), 0),
-        }
+        use std::os::unix::fs::MetadataExt;
+        Self(status.dev(), status.ino())
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn of(status: &Metadata) -> Self {
+        Self(status.is_file().into(), 0)
     }
 
     pub(crate) fn at(path: &Path) -> Option<Self> {
@@ -26,10 +27,10 @@ impl FileId {
 
 /// False for a file that has been removed.
 pub(crate) fn has_name(status: &Metadata) -> bool {
-    cfg_select! {
-        unix => std::os::unix::fs::MetadataExt::nlink(status) > 0,
-        _ => status.is_file(),
-    }
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::nlink(status) > 0;
+    #[cfg(not(unix))]
+    status.is_file()
 }
 
 /// Makes a folder and any above it that are missing. One that exists keeps its permissions.

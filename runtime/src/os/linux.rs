@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_void};
 use std::time::{Duration, SystemTime};
 
-use once_cell::race::OnceBox;
+use crate::optional_crates::OnceBox;
 
 pub(crate) fn thread_id() -> u32 {
     // SAFETY: gettid takes no arguments and cannot fail.

@@ -2,6 +2,7 @@
 //!
 //! `--cfg opscope_portable` selects the portable module on Linux too, so that it can be tested.
 
+mod file_lock;
 mod files;
 mod handler;
 mod locks;
@@ -17,6 +18,7 @@ mod usage;
 
 use std::fmt::Display;
 
+pub(crate) use file_lock::*;
 pub(crate) use files::*;
 pub(crate) use handler::interrupts_allocator;
 pub(crate) use locks::*;

@@ -1,6 +1,6 @@
 //! Opens a file that no other recording is writing.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -159,13 +159,13 @@ impl Claimed {
 impl Drop for Claimed {
     fn drop(&mut self) {
         // Closing would not do: a child between its fork and its exec shares the lock.
-        os::lock(&self.file).get().map(File::unlock);
+        os::lock(&self.file).get().map(os::unlock_file);
     }
 }
 
 /// On a file system without locks, writing is better than refusing.
 fn lock(file: &File) -> bool {
-    !matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+    !os::try_lock_file(file).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {

@@ -46,7 +46,7 @@ impl Children {
             if slot.key == key {
                 return Some((index & mask, slot));
             }
-            std::hint::cold_path();
+            crate::backports::cold_path();
             if slot.lines.is_none() {
                 return Some((index & mask, slot));
             }

@@ -3,8 +3,9 @@
 
 use std::time::Instant;
 
-use once_cell::race::{OnceBool, OnceBox};
 use opscope_format::clock::{Anchor, Rate};
+
+use crate::optional_crates::OnceBox;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {
@@ -16,8 +17,8 @@ pub(crate) enum Clock {
 
 impl Clock {
     pub(crate) fn best() -> Self {
-        static IS_STEADY: OnceBool = OnceBool::new();
-        if IS_STEADY.get_or_init(has_steady_counter) {
+        static IS_STEADY: OnceBox<bool> = OnceBox::new();
+        if *IS_STEADY.get_or_init(|| Box::new(has_steady_counter())) {
             Self::Counter
         } else {
             Self::Called(monotonic_ns)
@@ -100,7 +101,10 @@ pub(super) fn counter() -> u64 {
 fn has_steady_counter() -> bool {
     use std::arch::x86_64::__cpuid;
     const POWER_LEAF: u32 = 0x8000_0007;
-    let invariant = __cpuid(0x8000_0000).eax >= POWER_LEAF && __cpuid(POWER_LEAF).edx & 1 << 8 != 0;
+    #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
+    // SAFETY: every x86-64 processor has the instruction.
+    let leaf = |number| unsafe { __cpuid(number) };
+    let invariant = leaf(0x8000_0000).eax >= POWER_LEAF && leaf(POWER_LEAF).edx & 1 << 8 != 0;
     invariant && crate::os::kernel_uses_tsc()
 }
 

@@ -77,7 +77,7 @@ impl Counter {
             self.mismatched.store(true, Relaxed);
         }
         let (mut new, mut time) = (0, 0);
-        self.bits.update(AcqRel, Relaxed, |old| {
+        crate::backports::update(&self.bits, AcqRel, |old| {
             (new, time) = (updated(self.decode(old), update, operand), now());
             new
         });

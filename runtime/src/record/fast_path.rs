@@ -131,7 +131,7 @@ impl Recorder {
             frame.is_with_work(token).then(|| self.stack.plain_timing(frame, end)).flatten();
         let close = |&timing: &_| self.try_count_top(timing).is_some();
         let Some(timing) = timing.filter(close) else {
-            std::hint::cold_path();
+            crate::backports::cold_path();
             self.close_in_general(token, Some(end));
             return;
         };

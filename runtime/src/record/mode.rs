@@ -93,15 +93,17 @@ pub(crate) fn set(flag: Flag, on: bool) {
 /// `recording` is from [`Mode::timing`].
 pub(super) fn set_recording(recording: Option<Mode>) {
     let pauses = |mode: u64| mode ^ Mode(mode).unpaused().0;
-    MODE.0.update(Relaxed, Relaxed, |mode| recording.map_or(0, |it| it.0) | pauses(mode));
+    crate::backports::update(&MODE.0, Relaxed, |mode| {
+        recording.map_or(0, |it| it.0) | pauses(mode)
+    });
 }
 
 /// Does nothing unless that recording is the running one.
 pub(super) fn set_tracing(epoch: Epoch, on: bool) {
     let changed = |mode: u64| mode & !TRACING | if on { TRACING } else { 0 };
-    let _ = MODE
-        .0
-        .try_update(Relaxed, Relaxed, |it| (Mode(it).epoch() == Some(epoch)).then(|| changed(it)));
+    let _ = MODE.0.fetch_update(Relaxed, Relaxed, |it| {
+        (Mode(it).epoch() == Some(epoch)).then(|| changed(it))
+    });
 }
 
 /// Makes every thread's sites record nothing, without taking a lock.

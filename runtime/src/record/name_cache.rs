@@ -2,9 +2,8 @@
 
 use std::hash::{BuildHasher, Hasher};
 
-use foldhash::fast::FixedState;
-
 use crate::catalog::NameId;
+use crate::optional_crates::FastState;
 
 /// At either limit the cache starts again.
 const MOST_SLOTS: usize = 1 << 17;
@@ -32,7 +31,7 @@ pub(super) struct NameCache {
 
 #[inline(always)]
 fn hash(asker: usize, text: &[u8]) -> u32 {
-    let mut hasher = FixedState::with_seed(asker as u64).build_hasher();
+    let mut hasher = FastState::with_seed(asker as u64).build_hasher();
     hasher.write(text);
     hasher.finish() as u32
 }

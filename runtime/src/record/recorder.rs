@@ -306,7 +306,7 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn note_cut(&self, args: &ArgsWriter) {
         if args.is_cut() {
-            std::hint::cold_path();
+            crate::backports::cold_path();
             self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
         }
     }

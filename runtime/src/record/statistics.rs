@@ -137,11 +137,11 @@ fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total:
 #[inline(always)]
 fn count_in(row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
     if duration < row.0[row::MIN].get() {
-        std::hint::cold_path();
+        crate::backports::cold_path();
         row.0[row::MIN].set(duration);
     }
     if duration > row.0[row::MAX].get() {
-        std::hint::cold_path();
+        crate::backports::cold_path();
         row.0[row::MAX].set(duration);
     }
     bucket.increment();

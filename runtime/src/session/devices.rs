@@ -38,6 +38,8 @@ impl Devices {
                         memory: config.gpu_memory,
                         teardown: config.gpu_teardown,
                         period: config.flush_period,
+                        // The finish reports any failure again.
+                        save_outputs: || drop(super::dump()),
                     };
                     Watch::start(recording, options)
                 },

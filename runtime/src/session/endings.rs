@@ -90,7 +90,9 @@ fn write_ring() {
 /// Stable Rust tells a panic that cannot unwind only by its message.
 fn will_abort(info: &PanicHookInfo<'_>) -> bool {
     let fatal = ["panic in a function that cannot unwind", "panic in a destructor during cleanup"];
-    cfg!(panic = "abort") || info.payload_as_str().is_some_and(|message| fatal.contains(&message))
+    let formatted = || info.payload().downcast_ref::<String>().map(String::as_str);
+    let message = info.payload().downcast_ref::<&str>().copied().or_else(formatted);
+    cfg!(panic = "abort") || message.is_some_and(|message| fatal.contains(&message))
 }
 
 /// Every global lock, held across a fork so that the child finds none of them taken.

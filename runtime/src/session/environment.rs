@@ -3,11 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use once_cell::race::OnceBox;
-
 use super::Config;
 use super::options::{self, Given, OPTIONS};
 use super::plan::Plan;
+use crate::optional_crates::OnceBox;
 use crate::{Error, os};
 
 /// The variables that name files. Any one of them asks for a recording.
@@ -18,7 +17,7 @@ static WORKING_DIRECTORY: OnceBox<PathBuf> = OnceBox::new();
 /// Makes relative paths in the variables mean what they mean now, however late they are read.
 pub fn keep_working_directory() {
     if let Some(folder) = asks_for_recording().then(std::env::current_dir).and_then(Result::ok) {
-        let _ = WORKING_DIRECTORY.set(Box::new(folder));
+        WORKING_DIRECTORY.get_or_init(|| Box::new(folder));
     }
 }
 

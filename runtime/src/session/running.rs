@@ -204,7 +204,7 @@ impl Session {
         // Only our allocator learns of a failure, and can give the reserve back.
         let has_outputs =
             self.folder.is_some() || outputs.file.is_some() || self.recording.has_trace();
-        if has_outputs && crate::memory::is_installed() {
+        if has_outputs && crate::ledger::installed::is_installed() {
             os::keep_reserve();
         }
         if self.folder.is_some() || outputs.file.as_ref().is_some_and(ReportFile::is_rewritable) {

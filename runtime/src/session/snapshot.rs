@@ -34,7 +34,7 @@ pub(super) fn report(
     report.counters = counter_rows(recording, totals);
     let age_ns = |scope: &Open| at.rate.ns(at.now.ticks.saturating_sub(scope.start));
     let unfinished = at.open.iter().map(|scope| scope.describe(catalog, age_ns(scope)));
-    report.open = opscope_format::report::open::nested(unfinished.collect());
+    report.open = opscope_format::record::unfinished::nested(unfinished.collect());
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
     report

@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use foldhash::quality::FixedState;
 use opscope_format::clock::Segment;
 use opscope_format::live::layout::Entry;
 use opscope_format::names::Catalog as _;
@@ -12,6 +11,7 @@ use opscope_format::record::{Record, Sink, Span};
 
 use super::calibration::Calibration;
 use crate::catalog::{Name, NameId, PathId, names, sites};
+use crate::optional_crates::QualityState;
 use crate::record::Recording;
 use crate::record::clock::Clock;
 
@@ -19,13 +19,13 @@ pub(super) struct Definitions {
     pub(super) calibration: Calibration,
     recording: Arc<Recording>,
     /// The names that the current file has, and the one that was asked for last.
-    names: HashSet<u32, FixedState>,
+    names: HashSet<u32, QualityState>,
     last_name: u32,
     /// By id: whether it has a path.
     paths: Vec<bool>,
     /// For each (domain, name): the first module seen, and whether there has been another. Texts go by
     /// their hashes.
-    modules: HashMap<u64, (u64, bool), FixedState>,
+    modules: HashMap<u64, (u64, bool), QualityState>,
     /// The last lasting name that `modules` has taken in, and how many of the recording's own.
     surveyed: (NameId, usize),
 }
@@ -146,9 +146,9 @@ impl Definitions {
             // A definition cannot change once written, so sites not yet reached count too.
             sites::listed().filter(|site| site.is_scope()).for_each(|site| _ = site.intern());
         }
-        let key = |name: Name<'_>| FixedState::default().hash_one((name.domain, name.name));
+        let key = |name: Name<'_>| QualityState::default().hash_one((name.domain, name.name));
         let mut survey = |other: Name<'_>| {
-            let module = FixedState::default().hash_one(other.module);
+            let module = QualityState::default().hash_one(other.module);
             let seen = self.modules.entry(key(other)).or_insert((module, false));
             seen.1 |= seen.0 != module;
         };

@@ -9,6 +9,7 @@ use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
 use opscope_format::live::layout::TraceEntry;
 use opscope_format::record::Encoder;
 
+use self::compressor::{Gzip, finish, gzip};
 use super::progress::Progress;
 use crate::output::{self, Claimed};
 use crate::{Error, os};
@@ -221,24 +222,29 @@ impl Write for Destination {
 }
 
 // A compiled-out build writes no trace, and so does not build the compressor.
-cfg_select! {
-    feature = "enable" => {
-        type Gzip = flate2::write::GzEncoder<Destination>;
+#[cfg(feature = "enable")]
+mod compressor {
+    use super::{Destination, io};
 
-        fn gzip(file: Destination) -> Gzip {
-            Gzip::new(file, flate2::Compression::fast())
-        }
+    pub(super) type Gzip = flate2::write::GzEncoder<Destination>;
 
-        fn finish(gzip: Gzip) -> io::Result<()> {
-            gzip.finish().map(drop)
-        }
+    pub(super) fn gzip(file: Destination) -> Gzip {
+        Gzip::new(file, flate2::Compression::fast())
     }
-    _ => {
-        type Gzip = Destination;
-        use std::convert::identity as gzip;
 
-        fn finish(mut gzip: Gzip) -> io::Result<()> {
-            gzip.flush()
-        }
+    pub(super) fn finish(gzip: Gzip) -> io::Result<()> {
+        gzip.finish().map(drop)
+    }
+}
+
+#[cfg(not(feature = "enable"))]
+mod compressor {
+    pub(super) use std::convert::identity as gzip;
+    use std::io::{self, Write};
+
+    pub(super) type Gzip = super::Destination;
+
+    pub(super) fn finish(mut gzip: Gzip) -> io::Result<()> {
+        gzip.flush()
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use tracing_core::Event;
 use tracing_core::field::{Field, Visit};
 
-use crate::annotate::values::Argument;
+use crate::annotate::values::ToValue;
 use opscope_format::record::{ArgsWriter, Value};
 
 pub(super) fn write_event(event: &Event<'_>, args: &mut ArgsWriter) {

@@ -12,9 +12,9 @@ use anyhow::Result;
 use opscope_format::clock::Rate;
 use opscope_format::live::frames;
 use opscope_format::names::{Catalog, IdMap};
+use opscope_format::record::unfinished::{self, Unfinished};
 use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Record, Span};
 use opscope_format::report::Report;
-use opscope_format::report::open::{self, Unfinished};
 use opscope_format::totals::GpuTotals;
 
 use super::calls::CallTable;
@@ -262,7 +262,7 @@ impl Replay {
         report.gpu = self.gpu.section(&self.dictionary, |_| watched_ns);
         report.counters = self.counters.into_rows();
         self.open.iter_mut().for_each(|it| it.scope.age_ns = rate.ns(it.scope.age_ns));
-        report.open = open::nested(self.open);
+        report.open = unfinished::nested(self.open);
         let counted = stored.filter(|stored| stored.lost.events == 0).map_or(0, |it| calls_in(&it));
         report.warnings.extend(missing_calls(calls_in(&report), counted));
         Ok(report)

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use opscope_format::record::Thread;
-use slab::Slab;
 
 use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
 use crate::Error;
 use crate::black_box::BlackBox;
+use crate::optional_crates::Slab;
 use crate::record::event::{Event, Scratch};
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
