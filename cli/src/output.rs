@@ -50,6 +50,12 @@ impl Output {
         self.path.is_some()
     }
 
+    /// Whether a second write takes the place of the first, as it does not in a pipe or a device.
+    pub fn can_be_rewritten(&self) -> bool {
+        let is_regular = |path| fs::symlink_metadata(path).ok().is_none_or(|it| it.is_file());
+        self.path.as_deref().is_some_and(is_regular)
+    }
+
     /// Not counting `.gz`.
     pub fn extension(&self) -> Option<String> {
         let name = self.path.as_ref()?.file_name()?.to_string_lossy().to_lowercase();
@@ -76,6 +82,13 @@ impl Output {
         };
         written.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
     }
+}
+
+pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {
+    output.write(|out| {
+        serde_json::to_writer(&mut *out, value)?;
+        Ok(writeln!(out)?)
+    })
 }
 
 fn to_file(path: &Path, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

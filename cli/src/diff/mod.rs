@@ -18,9 +18,8 @@ use opscope_format::report::cautions;
 use opscope_format::report::editing::rows_left_out;
 
 use crate::analysis;
-use crate::output::{Output, tell};
+use crate::output::{Output, tell, write_json};
 use crate::profile::{FolderAs, Profile, Reading, spell_alike};
-use crate::view::write_json;
 use compare::{Comparison, Gate, RISK};
 use figures::{Choice, Measure};
 

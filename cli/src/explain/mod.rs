@@ -8,6 +8,7 @@ mod endings;
 mod findings;
 mod gpus;
 mod graph;
+mod page;
 mod path;
 mod ranks;
 mod render;
@@ -25,19 +26,19 @@ use serde::Serialize;
 use crate::analysis::Collector;
 use crate::analysis::execution::Execution;
 use crate::input::{self, Content, Source};
-use crate::output::{Output, tell};
+use crate::output::{Output, tell, write_json};
 use crate::parts::{self, Part};
 use crate::profile::{FolderAs, Reading};
-use crate::view::write_json;
 use endings::Endings;
 use graph::Graph;
+pub use page::for_page;
 pub use track::WithCriticalPath;
 
 /// The version of `--format json`. Keys may be added within it.
 const VERSION: u32 = 1;
 
 /// Say where the wall time went: the critical path, threads, slow calls, idle GPUs and late ranks
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(after_help = "\
 Examples:
   opscope explain run.opscope
@@ -172,16 +173,7 @@ pub fn run(options: &Options) -> Result<()> {
     let output = Output::new(options.output.as_deref(), &options.files)?;
     let sources = options.reading.sources(&options.files, FolderAs::Traces)?;
     let sources = sources.into_iter().map(Source::rereadable).collect::<Result<Vec<_>>>()?;
-    let recording = |group: Vec<usize>| {
-        let parts = Vec::from_iter(group.into_iter().map(|index| &sources[index]));
-        Recording {
-            takes_native_as_json: !parts.iter().all(|it| it.is_native_file()),
-            keeps_exact_names: options.exact_names,
-            parts,
-        }
-    };
-    let groups = parts::by_recording(&Vec::from_iter(sources.iter().map(Part::peek)));
-    let explanation = explain(&Vec::from_iter(groups.into_iter().map(recording)), options)?;
+    let explanation = explain_sources(&sources, options)?;
 
     let is_json = output.extension().is_some_and(|extension| extension == "json");
     let is_json = options.format.map_or(is_json, |format| format == Format::Json);
@@ -192,6 +184,20 @@ pub fn run(options: &Options) -> Result<()> {
         true => write_json(&output, &explanation),
         false => output.display(render::text(&explanation, options.top), false),
     }
+}
+
+/// Each source must be one that can be read again.
+fn explain_sources(sources: &[Source], options: &Options) -> Result<Explanation> {
+    let recording = |group: Vec<usize>| {
+        let parts = Vec::from_iter(group.into_iter().map(|index| &sources[index]));
+        Recording {
+            takes_native_as_json: !parts.iter().all(|it| it.is_native_file()),
+            keeps_exact_names: options.exact_names,
+            parts,
+        }
+    };
+    let groups = parts::by_recording(&Vec::from_iter(sources.iter().map(Part::peek)));
+    explain(&Vec::from_iter(groups.into_iter().map(recording)), options)
 }
 
 /// One process among several: where to find it again, and what chooses it.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Explanation;
 use super::path::Within;
+use super::slowest::SlowCall;
 use crate::analysis::is_bookkeeping;
 
 /// Arguments as `m=2, n=3`.
@@ -17,6 +18,11 @@ pub fn spelled(args: &Map<String, Value>) -> String {
         other => format!("{key}={other}"),
     };
     Vec::from_iter(args.iter().filter(|(key, _)| !is_bookkeeping(key)).map(pair)).join(", ")
+}
+
+/// The child in which a call lost most time. A call that is no slower than the median has none.
+pub fn grew_most_in(call: &SlowCall) -> Option<&str> {
+    (call.elapsed_ns > call.median_elapsed_ns).then(|| call.main_cause().0.unwrap_or("[itself]"))
 }
 
 fn share(part: u64, whole: u64) -> String {
@@ -145,8 +151,7 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
 /// Each operator's slowest calls, and the slowest of those by child.
 fn write_slowest(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
     let lines = it.slowest.iter().map(|call| {
-        let cause = call.main_cause().0.unwrap_or("[itself]").to_owned();
-        let cause = if call.elapsed_ns > call.median_elapsed_ns { cause } else { String::new() };
+        let cause = grew_most_in(call).unwrap_or_default().to_owned();
         let [start, elapsed, median] =
             [call.start_ns, call.elapsed_ns, call.median_elapsed_ns].map(time);
         [call.name.clone(), cause, spelled(&call.args), start, elapsed, median]

@@ -1,8 +1,10 @@
 //! Where bytes come from.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Cursor, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
@@ -25,6 +27,8 @@ pub struct Source {
     path: Option<PathBuf>,
     copy: Option<NamedTempFile>,
     made: Option<Box<Open>>,
+    /// A pipe that is open already, with the bytes that were taken from it put back in front.
+    opened: Cell<Option<Box<dyn Read>>>,
 }
 
 impl Source {
@@ -32,12 +36,12 @@ impl Source {
     pub fn new(path: &Path) -> Self {
         let path = (path != Path::new("-")).then(|| path.to_owned());
         let name = path.as_ref().map_or("standard input".into(), |path| path.display().to_string());
-        Self { name, path, copy: None, made: None }
+        Self { name, path, copy: None, made: None, opened: Cell::default() }
     }
 
     /// `open` gives the same bytes each time.
     pub fn made(name: String, open: impl Fn() -> io::Result<Box<dyn Read>> + 'static) -> Self {
-        Self { name, path: None, copy: None, made: Some(Box::new(open)) }
+        Self { name, path: None, copy: None, made: Some(Box::new(open)), opened: Cell::default() }
     }
 
     pub fn is_rereadable(&self) -> bool {
@@ -63,8 +67,27 @@ impl Source {
         Ok(self)
     }
 
+    /// Keeps a pipe's bytes in memory, so that it can be opened again. A pipe of `most_bytes` or
+    /// more can still be opened once.
+    pub fn rereadable_if_under(self, most_bytes: u64) -> Result<Self> {
+        if self.is_rereadable() {
+            return Ok(self);
+        }
+        let (mut pipe, mut head) = (self.open().with_context(|| self.name.clone())?, Vec::new());
+        pipe.by_ref().take(most_bytes).read_to_end(&mut head).with_context(|| self.name.clone())?;
+        if (head.len() as u64) < most_bytes {
+            let all = Rc::<[u8]>::from(head);
+            return Ok(Self::made(self.name, move || Ok(Box::new(Cursor::new(Rc::clone(&all))))));
+        }
+        self.opened.set(Some(Box::new(Cursor::new(head).chain(pipe))));
+        Ok(self)
+    }
+
     /// The bytes as stored, with a progress bar where standard error is a terminal.
     pub fn open(&self) -> Result<Box<dyn Read>> {
+        if let Some(pipe) = self.opened.take() {
+            return Ok(pipe);
+        }
         if let Some(open) = &self.made {
             return Ok(open()?);
         }

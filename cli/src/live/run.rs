@@ -86,11 +86,10 @@ fn report(
     }
     let profile = folder.profile();
     let _ = io::stderr().write_all(view::table(&profile).to_string().as_bytes());
-    let written =
-        options.output.as_deref().map_or(Ok(()), |output| view::write_file(output, &profile, path));
-    written.and(
-        export.map_or(Ok(()), |export| export.write(folder::traces(&folder, Part::Whole), None)),
-    )
+    let traces = || folder::traces(&folder, Part::Whole);
+    let write = |output| view::write_file(output, &profile, path, traces);
+    let written = options.output.as_deref().map_or(Ok(()), write);
+    written.and(export.map_or(Ok(()), |export| export.write(traces(), None)))
 }
 
 #[cfg(unix)]

@@ -150,7 +150,11 @@ impl Server {
             };
         }
         let mut body = Vec::new();
-        match html::write(&mut body, &folder.profile(), &[&folder.path.to_string_lossy()]) {
+        let no_trace = anyhow::anyhow!(
+            "this page has only sums: take a trace with `opscope capture`, and give that to `opscope report`"
+        );
+        let name = folder.path.to_string_lossy();
+        match html::write(&mut body, &folder.profile(), &[&name], Err(&no_trace)) {
             Ok(()) => Answer { status: "200 OK", content_type: "text/html; charset=utf-8", body },
             Err(error) => Answer::refusal("500 Internal Server Error", &format!("{error:#}")),
         }

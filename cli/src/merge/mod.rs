@@ -15,9 +15,9 @@ use clap::Args;
 use opscope_format::report::cautions;
 
 use crate::input::Source;
-use crate::output::{Output, tell};
+use crate::output::{self, Output, tell};
 use crate::profile::{FolderAs, Profile, Reading};
-use crate::{ranks, view};
+use crate::ranks;
 pub use ids::Ids;
 pub use json::{warning_event, write_json};
 pub use timeline::{Events, Timeline, Trailer, VisitEvent, survey_all, visit_portable};
@@ -73,7 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
         [None, _] => {
             let profile = Profile::load_all(&sources, &Default::default())?;
             cautions(&profile.report).for_each(|caution| tell("warning", &caution));
-            view::write_json(&output, &profile)?;
+            output::write_json(&output, &profile)?;
             if !output.is_file() {
                 return Ok(());
             }

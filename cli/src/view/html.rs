@@ -3,25 +3,34 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use opscope_format::Report;
 use opscope_format::report::{all_calls, all_self_ns, cautions, labeller};
 use serde::Serialize;
+use serde_json::Value;
 
+use super::launches::{Launch, launches};
 use crate::analysis::Series;
 use crate::profile::Profile;
 use crate::ranks::{self, Lag};
 
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 12] = [
     include_str!("page/elements.js"),
+    include_str!("page/search.js"),
     include_str!("page/table.js"),
+    include_str!("page/tree.js"),
+    include_str!("page/frame.js"),
     include_str!("page/flame.js"),
+    include_str!("page/callers.js"),
+    include_str!("page/chart.js"),
     include_str!("page/memory.js"),
+    include_str!("page/explanation.js"),
+    include_str!("page/listings.js"),
     include_str!("page/main.js"),
 ];
 
 /// The lines of one table. A browser cannot open a page with very many more.
-const MOST_LINES: usize = 50_000;
+pub(super) const MOST_LINES: usize = 50_000;
 
 /// What the page's scripts are given.
 #[derive(Serialize)]
@@ -33,6 +42,9 @@ struct Data<'a> {
     report: Report,
     lags: Vec<Lag>,
     series: &'a [Series],
+    launches: Vec<Launch>,
+    explanation: Option<&'a Value>,
+    why_unexplained: Option<String>,
 }
 
 /// With no `<` in the data, no name can end its element or open a comment.
@@ -98,7 +110,13 @@ fn shown(whole: &Report, cautions: &mut Vec<String>) -> Report {
     report
 }
 
-pub fn write(out: &mut dyn Write, profile: &Profile, files: &[&str]) -> Result<()> {
+/// If there is no `explanation`, its error is shown in place of the findings.
+pub fn write(
+    out: &mut dyn Write,
+    profile: &Profile,
+    files: &[&str],
+    explanation: Result<&Value, &Error>,
+) -> Result<()> {
     let (whole, series) = (&profile.report, &profile.memory_series);
     let mut cautions = Vec::from_iter(cautions(whole));
     let report = shown(whole, &mut cautions);
@@ -109,7 +127,21 @@ pub fn write(out: &mut dyn Write, profile: &Profile, files: &[&str]) -> Result<(
         &mut cautions,
     );
     let (all_calls, all_self_ns) = (all_calls(whole) as f64, all_self_ns(whole));
-    let data = Data { files, cautions, all_calls, all_self_ns, report, lags, series };
+    let data = Data {
+        files,
+        cautions,
+        all_calls,
+        all_self_ns,
+        launches: report
+            .gpu
+            .as_ref()
+            .map_or_else(Vec::new, |gpu| launches(&whole.paths, &gpu.kernels)),
+        report,
+        lags,
+        series,
+        explanation: explanation.ok(),
+        why_unexplained: explanation.err().map(|error| format!("{error:#}")),
+    };
 
     const DATA: &str = "\0";
     let (style, script) = (include_str!("page/style.css"), SCRIPTS.join("\n"));

@@ -1,24 +1,29 @@
 //! `opscope report`.
 
+mod explanation;
 mod folded;
 pub mod html;
+mod launches;
 pub mod prometheus;
 mod select;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use opscope_format::Report;
 use opscope_format::filter::Filter;
 use opscope_format::report::{Column, Order};
 use opscope_format::report::{cautions, column_names};
+use serde_json::Value;
 
-use crate::output::{Output, tell};
+use crate::input::Source;
+use crate::output::{Output, tell, write_json};
 use crate::profile::{FolderAs, Profile, Reading};
 use crate::{analysis, ranks};
+use explanation::NO_TRACE;
 
 /// Show a report or a trace as a table, a tree, JSON, CSV, folded stacks, an HTML page or metrics
 #[derive(Args)]
@@ -104,7 +109,10 @@ pub fn run(options: &Options) -> Result<()> {
     let analysis =
         analysis::Options { from_events, split_by, keeps_exact_names: options.exact_names };
     let taken_as = if analysis.needs_events() { FolderAs::Traces } else { FolderAs::Report };
-    let sources = options.reading.sources(&options.files, taken_as)?;
+    let mut sources = options.reading.sources(&options.files, taken_as)?;
+    if format == Format::Html {
+        sources = explanation::keep_pipes(sources)?;
+    }
     let mut profile = Profile::load_all(&sources, &analysis)?;
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);
@@ -121,7 +129,15 @@ pub fn run(options: &Options) -> Result<()> {
         cautions(report).for_each(|caution| tell("warning", &caution));
     }
     let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
-    format.write(&output, &profile, &names, options.long, options.gpu)
+    let explain = || {
+        // A live folder was read as one report, which has no spans.
+        let has_folder = taken_as == FolderAs::Report && options.files.iter().any(|it| it.is_dir());
+        let traces =
+            has_folder.then(|| Reading::default().sources(&options.files, FolderAs::Traces));
+        let traces = traces.transpose()?;
+        explanation::of(traces.as_ref().unwrap_or(&sources), &profile.report, options.exact_names)
+    };
+    format.write(&output, &profile, &names, explain, options.long, options.gpu)
 }
 
 impl Format {
@@ -134,6 +150,7 @@ impl Format {
         output: &Output,
         profile: &Profile,
         names: &[&str],
+        explain: impl FnOnce() -> Result<Value>,
         is_long: bool,
         by_gpu: bool,
     ) -> Result<()> {
@@ -146,13 +163,29 @@ impl Format {
             Self::Json => write_json(output, profile),
             Self::Csv => write_text(report.to_csv()),
             Self::Folded => output.write(|out| folded::write(out, report, by_gpu)),
-            Self::Html => output.write(|out| html::write(out, profile, names)),
+            Self::Html => write_page(output, profile, names, explain),
             Self::Prometheus => write_text(
                 prometheus::Metrics::new(prometheus::MOST_SERIES)
                     .render([(report, true)].into_iter(), &[]),
             ),
         }
     }
+}
+
+fn write_page(
+    output: &Output,
+    profile: &Profile,
+    names: &[&str],
+    explain: impl FnOnce() -> Result<Value>,
+) -> Result<()> {
+    let write = |explained: &Result<Value>| {
+        output.write(|out| html::write(out, profile, names, explained.as_ref()))
+    };
+    // Explaining takes the most time and memory. If the command is killed in it, this page remains.
+    if output.can_be_rewritten() {
+        write(&Err(anyhow!("the command had not finished explaining the trace: run it again")))?;
+    }
+    write(&explain())
 }
 
 /// The report's tables, and that of its ranks.
@@ -164,9 +197,16 @@ pub fn table(profile: &Profile) -> impl fmt::Display {
 }
 
 /// Writes a live folder's profile in the form that the file's extension names.
-pub fn write_file(path: &Path, profile: &Profile, folder: &Path) -> Result<()> {
+/// Only a page needs the folder's `traces`.
+pub fn write_file(
+    path: &Path,
+    profile: &Profile,
+    folder: &Path,
+    traces: impl FnOnce() -> Vec<Source>,
+) -> Result<()> {
     let output = Output::new(Some(path), &[])?;
-    Format::of(&output).write(&output, profile, &[&folder.to_string_lossy()], false, false)
+    let explain = || explanation::of(&traces(), &profile.report, false);
+    Format::of(&output).write(&output, profile, &[&folder.to_string_lossy()], explain, false, false)
 }
 
 /// Reads a report, a trace or a live folder.
@@ -186,13 +226,6 @@ pub fn load(path: &Path) -> Result<Report> {
 /// If the report cannot be written as JSON.
 pub fn html_page(report: &Report) -> Result<String> {
     let mut page = Vec::new();
-    html::write(&mut page, &Profile::of(report.clone()), &["report"])?;
+    html::write(&mut page, &Profile::of(report.clone()), &["report"], Err(&anyhow!(NO_TRACE)))?;
     Ok(String::from_utf8(page)?)
-}
-
-pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {
-    output.write(|out| {
-        serde_json::to_writer(&mut *out, value)?;
-        Ok(writeln!(out)?)
-    })
 }

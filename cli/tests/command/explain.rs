@@ -209,7 +209,7 @@ async fn request(id: u64) {
     work("infer", MS);
 }
 
-fn serve() {
+pub fn serve() {
     for id in 0..9 {
         let (mut request, context) = (pin!(request(id)), &mut Context::from_waker(Waker::noop()));
         assert!(request.as_mut().poll(context).is_pending());
@@ -322,7 +322,7 @@ fn pytorchs_backward_thread_is_on_the_path() {
 }
 
 /// Three steps on a rank whose `compute` takes this long, while the slowest rank's takes 30 ms.
-fn rank(number: u32, compute_ms: u64, name: &str) -> Vec<u8> {
+pub fn rank(number: u32, compute_ms: u64, name: &str) -> Vec<u8> {
     let (_, trace) = record_as("t.json", clock::config(), || {
         for _ in 0..3 {
             work("compute", compute_ms * MS);

@@ -1,5 +1,6 @@
 //! The command, run as a user runs it.
 
+mod browser;
 mod call_ids;
 mod calls;
 mod diff;

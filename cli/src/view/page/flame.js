@@ -1,79 +1,111 @@
-// The flame graph. A frame is as wide as the self time in it and below it: totals would not fit,
-// since children on other threads can add up to more than their parent.
+// The flame graph.
 
-const FRAME_HEIGHT = 21;
+const FRAME_HEIGHT = 22;
 const NARROWEST_SHARE = 0.001;
+// So many of the largest matches are drawn however narrow they are.
+const MATCHES_DRAWN = 200;
 
-function frameColour(name) {
-  let hash = 7;
-  for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 9973;
-  return `hsl(${8 + (hash % 44)} ${78 + (hash % 13)}% ${66 + (hash % 11)}%)`;
-}
-
-function flameGraph(report) {
-  const root = { name: "all", children: [] };
-  const paths = [...report.paths];
-  const unattributed = report.gpu?.unattributed_ns;
-  if (unattributed) paths.push({ name: "(unattributed)", gpu_self_ns: unattributed });
-  const nodes = paths.map((path) => ({ ...path, children: [] }));
-  for (const node of nodes) (node.above = nodes[node.parent] ?? root).children.push(node);
-
-  const graph = html("div", { class: "flame" });
-  const detail = html("div", { class: "detail note" });
-  const reset = html("button", { id: "reset", onclick: () => zoom(root) }, "Reset zoom");
-  const measures = report.gpu ? [["Host", "self_ns"], ["GPU", "gpu_self_ns"]] : [];
-  const switches = measures.map(([name, key]) => html("button", { id: key, onclick: () => weigh(key) }, name));
-  let focus = root;
-
-  function weigh(key) {
-    root.weight = 0;
-    for (const node of nodes) node.weight = node.own = node[key] ?? 0;
-    for (let index = nodes.length; index--; ) nodes[index].above.weight += nodes[index].weight;
-    switches.forEach((button) => button.setAttribute("aria-pressed", button.id === key));
-    zoom(root);
-  }
+// Gives the section, and what the view of callers needs of it.
+function flameGraph(nodes, hasGpu) {
+  const root = nodes[0];
+  let [measure, zoomed, chosen, matches, frames] = ["host", root, null, [], new Map()];
 
   function describe(node) {
-    const calls = node.count ? `, ${figure(node.count)} calls` : "";
-    const own = node === root ? "" : `, ${time(node.own)} its own`;
-    return `${printable(node.name)}: ${time(node.weight)} (${percent(node.weight / (root.weight || 1))})${own}${calls}`;
+    refill(detail, html("b", {}, printable(node.name)), `: ${frameFigures(node, root, zoomed, measure)}`);
   }
 
-  function frame(node, depth, left, width) {
-    const colour = node === root ? "#c5cbd6" : frameColour(node.name);
-    return html("button", {
-      class: search.matches(node.name) ? "frame" : "frame dim",
-      style: `top: ${depth * FRAME_HEIGHT}px; left: ${100 * left}%; width: ${100 * width}%; background: ${colour}`,
-      title: describe(node),
-      onclick: () => zoom(node),
-      onmouseenter: () => (detail.textContent = describe(node)),
-    }, printable(node.name));
+  function setMeasure(next) {
+    weigh(nodes, (measure = next));
+    switches.forEach((button) => button.setAttribute("aria-pressed", button.id === measure));
+    if (!zoomed.weight) zoomed = root;
+    findMatches();
   }
 
-  function zoom(node) {
-    focus = node;
-    const trail = [];
-    for (let above = focus.above; above; above = above.above) trail.unshift(above);
-    graph.replaceChildren();
-    fill(graph, {}, trail.map((above, depth) => frame(above, depth, 0, 1)));
-    let deepest = 0;
-    for (const pending = [[focus, trail.length, 0, 1]]; pending.length; ) {
-      const [next, depth, left, width] = pending.pop();
-      graph.append(frame(next, depth, left, width));
-      deepest = Math.max(deepest, depth);
+  function findMatches() {
+    const isMatch = chosen ? isCallOf(chosen) : (node) => search.text && node.caller && search.matches(node.name);
+    const all = nodes.filter(isMatch);
+    const isInView = (node) => (measure === "gpu" ? node.weight : !node.isKernel && node.count != null);
+    matches = all.filter(isInView).sort((a, b) => b.weight - a.weight);
+    const [weight, others] = [weightOf(matches), all.length - matches.length];
+    const total = `${counted(matches.length, "frame")} marked: ${time(weight)}, ${percent(weight / (root.weight || 1))} of all ${MEASURES[measure]}.`;
+    found.textContent = chosen || search.text ? total + (others ? ` ${others} more in the ${measure === "gpu" ? "Host" : "GPU"} graph.` : "") : "";
+    nextMatch.hidden = !matches.length;
+    draw();
+  }
+
+  function draw() {
+    const marked = new Set(matches);
+    const wanted = new Set(matches.slice(0, MATCHES_DRAWN).flatMap((node) => [...callersOf(node), node]));
+    function place(node, depth, left, width) {
+      const isPlain = found.textContent && !marked.has(node);
+      const button = html("button", {
+        class: `frame${marked.has(node) ? " match" : isPlain ? " dim" : ""}`,
+        style: `top: ${depth * FRAME_HEIGHT}px; --left: ${100 * left}%; width: ${100 * width}%; --colour: ${frameColour(node)}`,
+        tabindex: node === zoomed ? 0 : -1,
+        onclick: () => zoom(node),
+        onmousemove: () => describe(node),
+        onfocus: () => describe(node),
+      }, printable(node.name));
+      frames.set(node, Object.assign(button, { node, depth }));
+    }
+
+    frames = new Map();
+    callersOf(zoomed).forEach((caller, depth) => place(caller, depth, 0, 1));
+    // Breadth first, so that the frames of one level follow each other from left to right.
+    const pending = [[zoomed, frames.size, 0, 1]];
+    for (const [node, depth, left, width] of pending) {
+      place(node, depth, left, width);
       let edge = left;
-      for (const child of next.children.sort((a, b) => b.weight - a.weight)) {
-        const share = child.weight / focus.weight;
-        if (share >= NARROWEST_SHARE) pending.push([child, depth + 1, edge, share]);
+      for (const child of node.children) {
+        const share = child.weight / (zoomed.weight || 1);
+        if (share >= NARROWEST_SHARE || wanted.has(child)) pending.push([child, depth + 1, edge, share]);
         edge += share;
       }
     }
-    graph.style.height = `${(deepest + 1) * FRAME_HEIGHT}px`;
-    detail.textContent = `${describe(focus)}. Click a frame to zoom.`;
-    reset.disabled = focus === root;
+    refill(graph, [...frames.values()]).style.height = `${(pending.at(-1)[1] + 1) * FRAME_HEIGHT}px`;
+    reset.disabled = zoomed === root;
+    describe(zoomed);
   }
 
-  search.listeners.push(() => zoom(focus));
-  weigh("self_ns");
-  return section("flame", "Flame graph", [...switches, reset], html("div", { class: "scroll" }, graph), detail);
+  // Drawing replaces the frames, so the focus is given to the new one.
+  function zoom(node, focused = node) {
+    zoomed = node;
+    draw();
+    (frames.get(focused) ?? frames.get(node)).focus();
+    return true;
+  }
+
+  function zoomToNextMatch() {
+    zoom(matches[(matches.indexOf(zoomed) + 1) % matches.length]);
+    nextMatch.focus();
+  }
+
+  // Marks an operator's frames in place of the search's, and gives them.
+  function mark(operator) {
+    [chosen, zoomed] = [operator, root];
+    const calls = operator ? nodes.filter(isCallOf(operator)) : [];
+    const isOnGpu = calls.some((node) => node.isKernel);
+    setMeasure(isOnGpu ? "gpu" : calls.length && !calls.some((node) => node.weight) ? "host" : measure);
+    frames.get(matches[0])?.scrollIntoView({ block: "nearest" });
+    return calls;
+  }
+
+  const beside = (frame, other) => (other?.depth === frame.depth ? other : null);
+  const graph = moveByArrows(html("div", { class: "flame" }), {
+    ArrowUp: ({ node }) => frames.get(node.caller),
+    ArrowDown: ({ node }) => node.children.map((child) => frames.get(child)).find(Boolean),
+    ArrowLeft: (frame) => beside(frame, frame.previousSibling),
+    ArrowRight: (frame) => beside(frame, frame.nextSibling),
+  });
+  const [detail, found] = [html("p", { class: "detail", role: "status" }), html("span", { class: "found", role: "status" })];
+  const nextMatch = html("button", { onclick: zoomToNextMatch }, "Zoom to next");
+  const reset = html("button", { onclick: () => zoom(root) }, "Reset zoom");
+  const measures = hasGpu ? [["Host", "host"], ["GPU", "gpu"]] : [];
+  const switches = measures.map(([name, id]) => html("button", { id, onclick: () => setMeasure(id) }, name));
+  const help = note("Click a frame or press Enter to zoom. The arrow keys move, and Escape zooms out.");
+  const element = section("flame", "Flame graph", [found, nextMatch, ...switches, reset], html("div", { class: "scroll" }, graph), detail, help);
+  onEscape(element, () => zoomed !== root && zoom(root, zoomed));
+  search.listeners.push(findMatches);
+  setMeasure("host");
+  return { element, mark, zoom };
 }

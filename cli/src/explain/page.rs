@@ -1,0 +1,31 @@
+//! An explanation for the HTML report.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::render::{grew_most_in, spelled};
+use super::{Options, explain_sources};
+use crate::input::Source;
+
+/// What `opscope explain -f json` gives, with at most `most_lines` in each table. Each slow call
+/// also has the two texts that the terminal's table shows for it.
+pub fn for_page(traces: &[Source], exact_names: bool, most_lines: usize) -> Result<Value> {
+    let mut it = explain_sources(traces, &Options { exact_names, ..Options::default() })?;
+    let lengths =
+        [it.critical_path.rows.len(), it.threads.len(), it.operators.len(), it.ranks.len()];
+    if lengths.iter().any(|&length| length > most_lines) {
+        it.critical_path.rows.truncate(most_lines);
+        it.threads.truncate(most_lines);
+        it.operators.truncate(most_lines);
+        it.ranks.truncate(most_lines);
+        it.warnings.push(format!(
+            "the tables behind the findings stop at {most_lines} lines: `opscope explain -f json` has all"
+        ));
+    }
+    let mut value = serde_json::to_value(&it)?;
+    for (index, call) in it.slowest.iter().enumerate() {
+        value["slowest"][index]["args"] = json!(spelled(&call.args));
+        value["slowest"][index]["grew_most_in"] = json!(grew_most_in(call));
+    }
+    Ok(value)
+}

@@ -1,0 +1,25 @@
+// The colour and the figures of one frame of the flame graph.
+
+const MEASURES = { host: "host time", gpu: "GPU time" };
+
+function frameColour({ name, caller, isKernel }) {
+  let hash = 7;
+  for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 9973;
+  if (isKernel) return `hsl(${150 + (hash % 44)} 50% ${64 + (hash % 11)}%)`;
+  return caller ? `hsl(${8 + (hash % 44)} ${78 + (hash % 13)}% ${66 + (hash % 11)}%)` : "#c5cbd6";
+}
+
+// A node's figures, each with what it is.
+function frameFigures(node, root, zoomed, measure) {
+  const shareOf = (whole) => percent(node.weight / (whole.weight || 1));
+  const where = node.isKernel ? "on the GPU" : measure === "gpu" ? "on the GPU, launched in and under it" : "in and under it on all threads";
+  const isZoomedAbove = ![root, node.caller].includes(zoomed) && callersOf(node).includes(zoomed);
+  return [
+    `${time(node.weight)} ${where}`,
+    node.caller?.caller && `${shareOf(node.caller)} of its caller ${printable(node.caller.name)}`,
+    isZoomedAbove && `${shareOf(zoomed)} of ${printable(zoomed.name)}`,
+    node.caller && `${shareOf(root)} of all ${MEASURES[measure]}`,
+    measure === "host" && node.caller && `${time(node.self_ns)} self`,
+    node.count && (node.isKernel ? counted(node.count, "run") : `${time(node.total_ns)} total in ${counted(node.count, "call")}, from entry to exit`),
+  ].filter(Boolean).join(" · ");
+}
