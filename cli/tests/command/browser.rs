@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::support::{is_root, tool};
 
+/// Without the cache, Back loads the page again, and the browser refills its search box.
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --disable-dev-shm-usage --remote-debugging-pipe \
     --disable-features=BackForwardCache";
@@ -41,7 +42,8 @@ impl Browser {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        let (answers, (sender, messages)) = (BufReader::new(process.stdout.take()?), channel());
+        let (answers, (sender, messages)) =
+            (BufReader::new(process.stdout.take().unwrap()), channel());
         std::thread::spawn(move || {
             let mut texts = answers.split(0).map_while(Result::ok);
             texts.try_for_each(|text| sender.send(serde_json::from_slice(&text).unwrap()))

@@ -202,6 +202,11 @@ fn the_keyboard_reaches_frames_figures_and_callers() {
     );
     page.click("named('button', 'Zoom to next')");
     page.shows("width('tiny')", json!(100));
+
+    folder.ok("report t.json --filter matmul -o filtered.html");
+    page.go_to(&folder.path("filtered.html"));
+    page.search("matmul");
+    page.shows("texts('.found')", json!(["2 frames marked: 40.0 ms, 40.0% of all host time."]));
 }
 
 #[test]

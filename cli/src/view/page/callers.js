@@ -2,6 +2,15 @@
 
 const TOP_LEVEL = "(top level)";
 
+// A long start that all the paths share is left out, so that what tells them apart is in view.
+function pathsTo(nodes) {
+  const paths = nodes.map((node) => callersOf(node).slice(1));
+  const shared = paths[0]?.filter((step, depth) => paths.every((path) => path[depth] === step)).length;
+  const skipped = shared > 3 ? shared - 1 : 0;
+  const spell = (path) => path.slice(skipped).map((step) => step.name).join(" › ");
+  return paths.map((path) => (skipped ? `… › ${spell(path)}` : spell(path) || TOP_LEVEL));
+}
+
 // Gives the function that shows an operator's callers.
 function callersView(flame) {
   const panel = html("div", { id: "callers", tabindex: -1, hidden: "" });
@@ -14,10 +23,8 @@ function callersView(flame) {
     if (!nodes.length && operator.variant) {
       return show({ domain: operator.domain, name: operator.name.slice(0, -` [${operator.variant}]`.length) });
     }
-    const calls = nodes.map((node) => {
-      const path = callersOf(node).slice(1).map((step) => step.name).join(" › ") || TOP_LEVEL;
-      return { node, path, caller: node.caller, count: node.count, total_ns: node.total_ns, gpu_ns: node.gpu_ns ?? 0 };
-    });
+    const paths = pathsTo(nodes);
+    const calls = nodes.map((node, index) => ({ gpu_ns: 0, ...node, node, path: paths[index] }));
     const all = sum(calls, (call) => call.total_ns) || 1;
     const figures = [
       ["Count", "count", figure], ["Total", "total_ns", time],

@@ -1,6 +1,7 @@
 // The flame graph.
 
 const FRAME_HEIGHT = 22;
+const CALLERS_IN_VIEW = 6;
 const NARROWEST_SHARE = 0.001;
 // So many of the largest matches are drawn however narrow they are.
 const MATCHES_DRAWN = 200;
@@ -27,10 +28,17 @@ function flameGraph(nodes, hasGpu) {
     const isInView = (node) => (measure === "gpu" ? node.weight : !node.isKernel && node.count != null);
     matches = all.filter(isInView).sort((a, b) => b.weight - a.weight);
     const [weight, others] = [weightOf(matches), all.length - matches.length];
-    const total = `${counted(matches.length, "frame")} marked: ${time(weight)}, ${percent(weight / (root.weight || 1))} of all ${MEASURES[measure]}.`;
-    found.textContent = chosen || search.text ? total + (others ? ` ${others} more in the ${measure === "gpu" ? "Host" : "GPU"} graph.` : "") : "";
+    const total = `${counted(matches.length, "frame")} marked: ${time(weight)}, ${shareOfRun(weight, root, measure)}.`;
+    const elsewhere = others ? ` ${others} more in the ${measure === "gpu" ? "Host" : "GPU"} graph.` : "";
+    found.textContent = chosen || search.text ? total + elsewhere : "";
     nextMatch.hidden = !matches.length;
     draw();
+    scrollTo(matches[0]);
+  }
+
+  // In a deep graph, this leaves room for a few of the node's callers and for what it calls.
+  function scrollTo(node) {
+    if (frames.has(node)) scroller.scrollTop = (frames.get(node).depth - CALLERS_IN_VIEW) * FRAME_HEIGHT;
   }
 
   function draw() {
@@ -71,6 +79,7 @@ function flameGraph(nodes, hasGpu) {
   function zoom(node, focused = node) {
     zoomed = node;
     draw();
+    scrollTo(node);
     (frames.get(focused) ?? frames.get(node)).focus();
     return true;
   }
@@ -86,7 +95,6 @@ function flameGraph(nodes, hasGpu) {
     const calls = operator ? nodes.filter(isCallOf(operator)) : [];
     const isOnGpu = calls.some((node) => node.isKernel);
     setMeasure(isOnGpu ? "gpu" : calls.length && !calls.some((node) => node.weight) ? "host" : measure);
-    frames.get(matches[0])?.scrollIntoView({ block: "nearest" });
     return calls;
   }
 
@@ -97,13 +105,14 @@ function flameGraph(nodes, hasGpu) {
     ArrowLeft: (frame) => beside(frame, frame.previousSibling),
     ArrowRight: (frame) => beside(frame, frame.nextSibling),
   });
+  const scroller = html("div", { class: "scroll" }, graph);
   const [detail, found] = [html("p", { class: "detail", role: "status" }), html("span", { class: "found", role: "status" })];
   const nextMatch = html("button", { onclick: zoomToNextMatch }, "Zoom to next");
   const reset = html("button", { onclick: () => zoom(root) }, "Reset zoom");
   const measures = hasGpu ? [["Host", "host"], ["GPU", "gpu"]] : [];
   const switches = measures.map(([name, id]) => html("button", { id, onclick: () => setMeasure(id) }, name));
   const help = note("Click a frame or press Enter to zoom. The arrow keys move, and Escape zooms out.");
-  const element = section("flame", "Flame graph", [found, nextMatch, ...switches, reset], html("div", { class: "scroll" }, graph), detail, help);
+  const element = section("flame", "Flame graph", [found, nextMatch, ...switches, reset], scroller, detail, help);
   onEscape(element, () => zoomed !== root && zoom(root, zoomed));
   search.listeners.push(findMatches);
   setMeasure("host");

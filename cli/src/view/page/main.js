@@ -17,7 +17,7 @@ function summary(report, calls) {
 function page({ files, cautions, report, lags, series, launches, explanation, why_unexplained, all_calls, all_self_ns }) {
   const title = printable(files.length > 1 ? `${files[0]} and ${files.length - 1} more` : files[0]);
   document.title = `${title} · opscope`;
-  const nodes = callTree(report, launches);
+  const nodes = callTree(report, launches, all_self_ns);
   const flame = flameGraph(nodes, Boolean(report.gpu));
   const showCallers = nodes.length > 1 ? callersView(flame) : null;
   fill(document.querySelector("main"), {}, [

@@ -1,8 +1,9 @@
 // The call tree, with each kernel as a leaf under the path that launched it.
 
 // Gives the nodes. The first is the root, and a caller comes before what it calls.
-function callTree({ paths, gpu }, launches) {
-  const root = { name: "all", children: [], host: 0, gpu: 0 };
+function callTree({ paths, gpu }, launches, allSelfNs) {
+  const wholeRun = { host: allSelfNs, gpu: sum(gpu?.kernels ?? [], (kernel) => kernel.total_ns) };
+  const root = { name: "all", children: [], host: 0, gpu: 0, wholeRun };
   const nodes = [root];
   function add(caller, fields) {
     const node = { host: 0, gpu: 0, ...fields, caller, children: [] };
