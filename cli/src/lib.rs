@@ -6,18 +6,24 @@ mod live;
 
 mod diff;
 mod doctor;
-mod explain;
-mod export;
 mod merge;
 mod view;
 
+mod explain;
+mod export;
+
+mod sources;
+
 mod folder;
+mod load;
 mod output;
 mod parts;
-mod profile;
-mod ranks;
 
 mod analysis;
+
+mod profile;
+
+mod ranks;
 
 mod input;
 

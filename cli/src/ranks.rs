@@ -11,8 +11,6 @@ use opscope_format::report::labeller;
 use opscope_format::report::units::time;
 use serde::{Deserialize, Serialize};
 
-use crate::profile::Profile;
-
 /// One of the reports that were merged. This is a stored format.
 #[derive(Serialize, Deserialize)]
 pub struct Rank {
@@ -75,9 +73,9 @@ pub struct Lag {
 
 /// For each row of the report, the greatest lead over the median first. An operator with GPU time
 /// has a second line for that.
-pub fn lags(profile: &Profile) -> Vec<Lag> {
+pub fn lags(report: &Report, ranks: &[Rank]) -> Vec<Lag> {
     let mut times: HashMap<_, Vec<(u64, Reverse<usize>)>> = HashMap::default();
-    for (index, rank) in profile.ranks.iter().enumerate() {
+    for (index, rank) in ranks.iter().enumerate() {
         for row in &rank.rows {
             for (on_gpu, ns) in [(false, Some(row.total_ns)), (true, row.gpu_ns)] {
                 let key = (&row.domain, &row.name, &row.module, &row.variant, on_gpu);
@@ -85,15 +83,15 @@ pub fn lags(profile: &Profile) -> Vec<Lag> {
             }
         }
     }
-    let (label, mut lags) = (labeller(&profile.report), Vec::new());
-    for (row, on_gpu) in profile.report.rows.iter().flat_map(|row| [(row, false), (row, true)]) {
+    let (label, mut lags) = (labeller(report), Vec::new());
+    for (row, on_gpu) in report.rows.iter().flat_map(|row| [(row, false), (row, true)]) {
         let mut times = times
             .remove(&(&row.domain, &row.name, &row.module, &row.variant, on_gpu))
             .unwrap_or_default();
         times.sort_unstable();
         let Some(&(slowest_ns, Reverse(index))) = times.last() else { continue };
-        let slowest = &profile.ranks[index];
-        let is_shared = profile.ranks.iter().filter(|other| other.rank == slowest.rank).count() > 1;
+        let slowest = &ranks[index];
+        let is_shared = ranks.iter().filter(|other| other.rank == slowest.rank).count() > 1;
         lags.push(Lag {
             name: label(&row.domain, &row.name, &row.module, &row.variant)
                 + if on_gpu { " [GPU]" } else { "" },
@@ -109,13 +107,13 @@ pub fn lags(profile: &Profile) -> Vec<Lag> {
 }
 
 /// Nothing, for a report that was not merged.
-pub fn table(profile: &Profile) -> impl fmt::Display {
+pub fn table(report: &Report, ranks: &[Rank]) -> impl fmt::Display {
     let line = |lag: Lag| {
         let lead = format!("+{}", time(lag.slowest_ns - lag.median_ns));
         let [slowest, median, fastest] = [lag.slowest_ns, lag.median_ns, lag.fastest_ns].map(time);
         [lag.name, lag.slowest, slowest, lead, median, fastest, lag.ranks.to_string()]
     };
-    let lines: Vec<_> = lags(profile).into_iter().map(line).collect();
+    let lines: Vec<_> = lags(report, ranks).into_iter().map(line).collect();
     let headings = ["By rank", "Slowest", "Its total", "Over median", "Median", "Fastest", "Ranks"];
     fmt::from_fn(move |f| write_table(f, headings, 2, &lines))
 }

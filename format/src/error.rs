@@ -86,3 +86,16 @@ impl Error {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outputs_cause_is_its_source() {
+        let error = Error::output(Path::new("a"), io::ErrorKind::StorageFull.into());
+        let source =
+            std::error::Error::source(&error).and_then(|it| it.downcast_ref::<io::Error>());
+        assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::StorageFull));
+    }
+}

@@ -37,7 +37,7 @@ pub fn async_function(site: &Site, signature: &mut Signature, body: &Block) -> T
     let bindings = signature.inputs.iter_mut().enumerate().map(bind_again);
     let body = in_braces_of(body, &prefixed(&quote!(#output #scope.give(#begin).await;), body));
     quote! {
-        let #scope = &#private::Handover::new();
+        let #scope = &#private::CallSlot::new();
         #scope.wrap(async move { #(#bindings)* #body }).await
     }
 }
@@ -117,7 +117,7 @@ pub fn wrap_returned_future(site: &Site, body: &mut Block) -> Option<TokenStream
     *future = Expr::Verbatim(quote!(#scope.wrap(#future)));
     let mut begin = site.call("begin_async", TokenStream::new());
     if !only_the_future {
-        begin = quote!(#private::Prelude::enter(#begin));
+        begin = quote!(#private::BeforeAsyncBlock::enter(#begin));
     }
     Some(quote!(let #scope = #begin;))
 }

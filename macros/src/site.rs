@@ -151,9 +151,10 @@ impl Site<'_> {
         let constants = name.chain(&self.options.domain);
         let constants = constants.filter(|text| string_literal(text).is_none());
         let details = self.details().into_iter();
+        // The constant has a name, because Rust 1.88 takes what only `const _` uses for dead code.
         // The branch never rejoins, or an `async fn` would keep what it borrows across each await.
         quote! {
-            { const _: &[#private::Text] = &[#(#constants),*]; }
+            { const __OPSCOPE_TEXTS: &[#private::Text] = &[#(#constants),*]; let _ = __OPSCOPE_TEXTS; }
             #(if false { #private::check_details(#details); #private::never() })*
         }
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, ValidAsZeroBits};
 
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::gpu::timers::{self, Timer};
 use crate::memory::{self, Device};
 use crate::{ENABLED, ledger};
@@ -42,7 +42,7 @@ pub fn name<T>(slice: &CudaSlice<T>, name: &str) -> bool {
 #[derive(Debug)]
 pub struct Tagged<T> {
     // First, so that it leaves the ledger before its address can be used again.
-    _entry: Gated<Entry>,
+    _entry: IfEnabled<Entry>,
     slice: CudaSlice<T>,
 }
 
@@ -67,7 +67,7 @@ impl<T> Tagged<T> {
             ledger::allocated(device, address, slice.num_bytes() as u64);
             memory::name(device, address, name).then(|| Entry(device, address))
         };
-        Self { _entry: Gated::new(enter), slice }
+        Self { _entry: IfEnabled::new(enter), slice }
     }
 }
 
@@ -114,7 +114,7 @@ impl<T> DerefMut for Tagged<T> {
 /// Ends the timing that [`time_stream`] began, when dropped.
 #[must_use = "the timing ends when this is dropped"]
 pub struct StreamTimer {
-    _timer: Gated<Timer>,
+    _timer: IfEnabled<Timer>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -133,7 +133,7 @@ pub struct StreamTimer {
 /// between kernels, and a few microseconds of their own.
 pub fn time_stream(stream: &Arc<CudaStream>) -> StreamTimer {
     StreamTimer {
-        _timer: Gated::new(|| crate::is_recording().then(|| timers::start(stream))?),
+        _timer: IfEnabled::new(|| crate::is_recording().then(|| timers::start(stream))?),
         on_this_thread: PhantomData,
     }
 }

@@ -13,7 +13,7 @@ pub use opscope_macros::site_off as site;
 
 pub use crate::annotate::async_scope::{begin_async, idle_async_scope};
 pub use crate::annotate::details::{Details, check_details, no_details};
-pub use crate::annotate::future::{Handover, Prelude};
+pub use crate::annotate::future::{BeforeAsyncBlock, CallSlot};
 pub use crate::annotate::point::{check_count, count, count_named, mark};
 pub use crate::annotate::scope::{enter, enter_with, idle_scope};
 pub use crate::annotate::values::{number, text};

@@ -254,3 +254,27 @@ fn a_run_time_name_goes_by_its_text_and_its_site_not_its_address() {
     });
     assert_eq!(counts(&report), [("a", 12), ("a", 12), ("b", 6), ("b", 6)]);
 }
+
+#[test]
+fn a_row_is_found_by_its_domain_and_gives_its_sum_and_histogram() {
+    fn nested(depth: u32) {
+        profile_scope!("read", domain = "disk");
+        advance(1000);
+        (depth > 0).then(|| nested(depth - 1));
+    }
+    let (report, _) = record_exactly(|| {
+        nested(1);
+        profile_scope!("read", domain = "net");
+        opscope::counter!("size", 1, domain = "disk");
+        opscope::counter!("size", 2, domain = "net");
+    });
+    let row = report.row_in("disk", "read").unwrap();
+    assert_eq!((row.total_ns, row.sum_ns()), (2000, 3000));
+    assert_eq!(row.histogram().count(), 2);
+    for ((range, calls), ns) in row.histogram().zip([1000, 2000]) {
+        assert!(calls == 1 && range.start().abs_diff(ns).max(range.end().abs_diff(ns)) < ns / 33);
+    }
+    assert_eq!(report.row_in("net", "read").unwrap().count, 1);
+    assert_eq!(report.counter_in("net", "size").unwrap().last, opscope::report::Number::Int(2));
+    assert!(report.row_in("default", "read").is_none());
+}

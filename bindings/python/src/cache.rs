@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 
-use crate::foreign::Kept;
+use crate::foreign::OwnedObject;
 
 const SLOT_BITS: u32 = 12;
 
@@ -17,7 +17,7 @@ struct Entry<V> {
     key: [usize; 2],
     value: V,
     /// While these live, no other object can have the addresses in the key.
-    _objects: [Option<Kept>; 2],
+    _objects: [Option<OwnedObject>; 2],
 }
 
 /// The address of an object, or zero for none.
@@ -52,7 +52,7 @@ impl<V: Copy> Cache<V> {
         objects: [Option<&Bound<'_, PyAny>>; 2],
         value: V,
     ) {
-        let entry = Entry { key, value, _objects: objects.map(|it| it.map(Kept::new)) };
+        let entry = Entry { key, value, _objects: objects.map(|it| it.map(OwnedObject::new)) };
         let Ok(mut slots) = self.0.try_lock() else { return };
         slots.resize_with(1 << SLOT_BITS, || None);
         let _pushed_out = slots[slot(key)].replace(entry);

@@ -90,16 +90,16 @@ impl Drop for Returned<'_> {
 
 /// A reference that Rust keeps beyond a call, and lets go of as [`Returned`] does. It must be dropped
 /// only by a thread that is attached to the interpreter, as a Python object's fields are.
-pub(crate) struct Kept(ManuallyDrop<Py<PyAny>>);
+pub(crate) struct OwnedObject(ManuallyDrop<Py<PyAny>>);
 
-impl Kept {
+impl OwnedObject {
     #[inline]
     pub(crate) fn new(object: &Bound<'_, PyAny>) -> Self {
         Self(ManuallyDrop::new(object.clone().unbind()))
     }
 }
 
-impl Deref for Kept {
+impl Deref for OwnedObject {
     type Target = Py<PyAny>;
 
     fn deref(&self) -> &Self::Target {
@@ -107,7 +107,7 @@ impl Deref for Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for OwnedObject {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the thread is attached, and this owns the reference, which is not used again.

@@ -13,7 +13,7 @@ use crate::blocks::Block;
 use crate::cache::{Cache, address};
 use crate::callbacks::Callback;
 use crate::convert::{OrRaise, Plain, Text, details};
-use crate::foreign::{self, Kept};
+use crate::foreign::{self, OwnedObject};
 use crate::objects::Domain;
 use crate::scopes::event_of;
 use crate::threads::introduce;
@@ -33,11 +33,11 @@ pub(crate) struct Scope(Mutex<Option<Given>>);
 /// What `__init__` was given.
 struct Given {
     event: Event,
-    name: Kept,
-    domain: Option<Kept>,
+    name: OwnedObject,
+    domain: Option<OwnedObject>,
     custom: bool,
     /// The arguments, the FLOPs and the bytes. They are read at each entry.
-    details: [Option<Kept>; 3],
+    details: [Option<OwnedObject>; 3],
 }
 
 type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -72,10 +72,10 @@ impl Scope {
     ) -> PyResult<()> {
         let given = Given {
             event: find_event(name, domain, custom)?,
-            name: Kept::new(name),
-            domain: domain.map(Kept::new),
+            name: OwnedObject::new(name),
+            domain: domain.map(OwnedObject::new),
             custom,
-            details: [args, flops, bytes].map(|it| it.map(Kept::new)),
+            details: [args, flops, bytes].map(|it| it.map(OwnedObject::new)),
         };
         let _earlier = lock(&self.0).replace(given);
         Ok(())
@@ -126,7 +126,7 @@ impl Scope {
 
     #[getter(_given)]
     fn arguments<'py>(&self, py: Python<'py>) -> Option<Arguments<'py>> {
-        let bound = |kept: &Option<Kept>| kept.as_ref().map(|it| it.bind(py).clone());
+        let bound = |kept: &Option<OwnedObject>| kept.as_ref().map(|it| it.bind(py).clone());
         lock(&self.0).as_ref().map(|it| {
             let [args, flops, bytes] = it.details.each_ref().map(bound);
             (it.name.bind(py).clone(), bound(&it.domain), it.custom, (args, flops, bytes))

@@ -49,14 +49,14 @@ struct Open {
     scopes: Vec<(u64, Scope)>,
     others: Vec<(u64, Guard)>,
     last: u64,
-    /// Once [`Sweeper`] has had its turn, nothing else frees the lists, so they keep no spare memory.
+    /// Once [`EndsGuardsAtThreadExit`] has had its turn, nothing else frees the lists, so they keep no spare memory.
     is_swept: bool,
 }
 
 /// Ends the thread's guards when the thread ends.
-struct Sweeper;
+struct EndsGuardsAtThreadExit;
 
-impl Drop for Sweeper {
+impl Drop for EndsGuardsAtThreadExit {
     fn drop(&mut self) {
         with_open(|open| {
             open.is_swept = true;
@@ -71,7 +71,7 @@ thread_local! {
         let open = Open { scopes: Vec::new(), others: Vec::new(), last: 0, is_swept: false };
         ManuallyDrop::new(RefCell::new(open))
     };
-    static SWEEPER: Sweeper = const { Sweeper };
+    static SWEEPER: EndsGuardsAtThreadExit = const { EndsGuardsAtThreadExit };
 }
 
 impl Open {

@@ -5,31 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use opscope_format::report::editing::merge_memory;
 use opscope_format::report::{self, DeviceMemory};
-use serde::Serialize;
 
 use crate::chrome::{Event, for_each_member, text, whole};
+use crate::profile::{Sample, Series};
 
 /// The periods that a series is cut into. Each keeps its highest sample and its last.
 const PERIODS: u64 = 1024;
 /// Later tags stay in the total alone.
 const TAGS: usize = 256;
-
-#[derive(Clone, Serialize)]
-pub struct Sample {
-    /// From the start of the trace.
-    pub ns: i64,
-    pub total: u64,
-    /// In the order of the series' tags.
-    pub tagged: Vec<u64>,
-}
-
-/// One device's memory in one process.
-#[derive(Clone, Serialize)]
-pub struct Series {
-    pub device: String,
-    pub tags: Vec<String>,
-    pub samples: Vec<Sample>,
-}
 
 /// An event names only the tags that changed, and threads' events are out of order in a file.
 struct Update {

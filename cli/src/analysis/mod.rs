@@ -28,7 +28,6 @@ pub use finish::{warns_of_loss, warns_of_missing_end};
 pub use guess::tools::{
     CRITICAL_PATH, anchor_unix_ns, grouped_name, is_bookkeeping, is_named_as_collective,
 };
-pub use memory::Series;
 pub use split::for_each_argument;
 
 /// Adds without wrapping.

@@ -19,7 +19,8 @@ use opscope_format::report::editing::rows_left_out;
 
 use crate::analysis;
 use crate::output::{Output, tell, write_json};
-use crate::profile::{FolderAs, Profile, Reading, spell_alike};
+use crate::profile::{Profile, spell_alike};
+use crate::sources::{FolderAs, Reading};
 use compare::{Comparison, Gate, RISK};
 use figures::{Choice, Measure};
 

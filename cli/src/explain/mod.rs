@@ -28,7 +28,7 @@ use crate::analysis::execution::Execution;
 use crate::input::{self, Content, Source};
 use crate::output::{Output, tell, write_json};
 use crate::parts::{self, Part};
-use crate::profile::{FolderAs, Reading};
+use crate::sources::{FolderAs, Reading};
 use endings::Endings;
 use graph::Graph;
 pub use page::for_page;

@@ -17,7 +17,7 @@ use crate::explain::WithCriticalPath;
 use crate::input::{Decoded, Source, decoded};
 use crate::merge::{Events, Timeline, survey_all, write_json};
 use crate::output::{Output, tell};
-use crate::profile::{FolderAs, Reading};
+use crate::sources::{FolderAs, Reading};
 use window::{Window, Windowed};
 
 /// Write traces as Chrome JSON, Perfetto protobuf or Parquet, whole or for a time window

@@ -20,7 +20,7 @@ use crate::view::prometheus::{self, Metrics};
 const MOST_CONNECTIONS: usize = 64;
 const REQUEST_BYTES: usize = 32 << 10;
 /// For a whole request, and for each piece of an answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// Serve a live folder's metrics to Prometheus, and its report to a browser
@@ -98,7 +98,7 @@ impl Answer {
 impl Server {
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         let (deadline, mut bytes, mut length) =
-            (Instant::now() + PATIENCE, vec![0; REQUEST_BYTES], 0);
+            (Instant::now() + TIMEOUT, vec![0; REQUEST_BYTES], 0);
         let (Answer { status, content_type, body }, wants_body) = loop {
             stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
             let more = stream.read(&mut bytes[length..])?;
@@ -113,7 +113,7 @@ impl Server {
                 _ => break (Answer::refusal("400 Bad Request", "this is no HTTP request"), true),
             }
         };
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
              Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",

@@ -16,8 +16,9 @@ use opscope_format::report::cautions;
 
 use crate::input::Source;
 use crate::output::{self, Output, tell};
-use crate::profile::{FolderAs, Profile, Reading};
+use crate::profile::Profile;
 use crate::ranks;
+use crate::sources::{FolderAs, Reading};
 pub use ids::Ids;
 pub use json::{warning_event, write_json};
 pub use timeline::{Events, Timeline, Trailer, VisitEvent, survey_all, visit_portable};
@@ -77,7 +78,7 @@ pub fn run(options: &Options) -> Result<()> {
             if !output.is_file() {
                 return Ok(());
             }
-            let table = ranks::table(&profile);
+            let table = ranks::table(&profile.report, &profile.ranks);
             Output::new(None, &[])?
                 .display(format_args!("opscope: merged {} reports\n{table}", names.len()), false)
         }

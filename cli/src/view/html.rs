@@ -10,8 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::launches::{Launch, launches};
-use crate::analysis::Series;
-use crate::profile::Profile;
+use crate::profile::{Profile, Series};
 use crate::ranks::{self, Lag};
 
 const SCRIPTS: [&str; 12] = [
@@ -121,7 +120,7 @@ pub fn write(
     let mut cautions = Vec::from_iter(cautions(whole));
     let report = shown(whole, &mut cautions);
     let lags = greatest(
-        &ranks::lags(profile),
+        &ranks::lags(&profile.report, &profile.ranks),
         "lines on ranks",
         |it| it.slowest_ns - it.median_ns,
         &mut cautions,

@@ -21,7 +21,8 @@ use serde_json::Value;
 
 use crate::input::Source;
 use crate::output::{Output, tell, write_json};
-use crate::profile::{FolderAs, Profile, Reading};
+use crate::profile::Profile;
+use crate::sources::{FolderAs, Reading};
 use crate::{analysis, ranks};
 use explanation::NO_TRACE;
 
@@ -190,7 +191,7 @@ fn write_page(
 
 /// The report's tables, and that of its ranks.
 pub fn table(profile: &Profile) -> impl fmt::Display {
-    let ranks = ranks::table(profile);
+    let ranks = ranks::table(&profile.report, &profile.ranks);
     fmt::from_fn(move |f| {
         fmt::Display::fmt(&profile.report, f).and_then(|()| fmt::Display::fmt(&ranks, f))
     })

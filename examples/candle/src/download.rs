@@ -8,7 +8,7 @@ use std::{env, io, process};
 use anyhow::{Context, Result, ensure};
 
 /// How long the server may send nothing.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Gives the folder that holds `files`.
 pub(crate) fn download(name: &str, files: &[&str]) -> Result<PathBuf> {
@@ -23,7 +23,7 @@ pub(crate) fn download(name: &str, files: &[&str]) -> Result<PathBuf> {
     for file in files.iter().filter(|file| !folder.join(file).exists()) {
         let url = format!("{}/{name}/resolve/main/{file}", endpoint.trim_end_matches('/'));
         eprintln!("Downloading {file} to {}", folder.display());
-        let agent = ureq::builder().timeout_read(PATIENCE).try_proxy_from_env(true).build();
+        let agent = ureq::builder().timeout_read(TIMEOUT).try_proxy_from_env(true).build();
         let mut body = agent.get(&url).call()?.into_reader();
         fs::create_dir_all(&folder)
             .and_then(|()| save_whole(&mut body, &folder.join(file)))

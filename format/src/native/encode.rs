@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use foldhash::fast::FixedState;
 
 use super::forms::FormsWriter;
-use super::varint::{Put, zigzag};
+use super::varint::{AppendEncoded, zigzag};
 use super::{block, file_header, kind, name_flag, packed};
 use crate::Number;
 use crate::names::{Catalog, ROOT};

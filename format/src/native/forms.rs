@@ -5,7 +5,7 @@
 //! columns.
 
 use super::packed::{self, Unpacker};
-use super::varint::{Cursor, Put, unzigzag, zigzag};
+use super::varint::{AppendEncoded, Cursor, unzigzag, zigzag};
 use crate::names::IdMap;
 use crate::record::{Args, Details, Entry, Span};
 

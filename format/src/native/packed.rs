@@ -3,7 +3,7 @@
 //! Varints would waste much of a byte on each of a span's three numbers, and LZ4 cannot win that
 //! back from times that never repeat.
 
-use super::varint::{Cursor, Put};
+use super::varint::{AppendEncoded, Cursor};
 
 /// Numbers in a group. An outlier widens only its own group, and a group fills whole bytes.
 const GROUP: usize = 32;

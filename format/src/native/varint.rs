@@ -1,7 +1,7 @@
 //! Numbers of seven bits to a byte, lowest first, and the texts and records built from them.
 
 /// Appends to a buffer.
-pub(super) trait Put {
+pub(super) trait AppendEncoded {
     fn number(&mut self, value: u64) -> &mut Self;
     /// Its length, and then itself.
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
@@ -12,7 +12,7 @@ pub(super) trait Put {
     fn record(&mut self, kind: u64, fill: impl FnOnce(&mut Self));
 }
 
-impl Put for Vec<u8> {
+impl AppendEncoded for Vec<u8> {
     #[inline(always)]
     fn number(&mut self, mut value: u64) -> &mut Self {
         while value >= 0x80 {

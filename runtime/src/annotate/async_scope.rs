@@ -4,11 +4,11 @@ use opscope_format::record::Kind;
 
 use super::details::{Details, with_details};
 use super::future::Profiled;
-use super::{Gated, scope::Scope};
+use super::{IfEnabled, scope::Scope};
 use crate::catalog::NameId;
 use crate::catalog::sites::{IDLE, Site};
 use crate::ledger::tags;
-use crate::record::{Activity, Busy, mirror};
+use crate::record::{Busy, SuspendableCall, vendor_scopes};
 
 /// One call that outlives a block: a future, or an operator that completes later. It is `Send`.
 /// [`async_scope!`](crate::async_scope) begins it, and dropping it ends it.
@@ -16,11 +16,11 @@ use crate::record::{Activity, Busy, mirror};
 /// Its row's times are those of its busy stretches, and `elapsed_ns` is from start to end.
 #[must_use = "the call ends when this is dropped"]
 pub struct AsyncScope {
-    call: Gated<Box<Call>>,
+    call: IfEnabled<Box<Call>>,
 }
 
 struct Call {
-    recorded: Option<Activity>,
+    recorded: Option<SuspendableCall>,
     /// Its name, if a vendor's tool is attached. Each stretch is a range there.
     shown: Option<NameId>,
     /// The memory tag under which it began.
@@ -32,14 +32,14 @@ struct Call {
 pub struct Stretch<'a> {
     scope: Scope,
     call: &'a mut AsyncScope,
-    _tag: Gated<tags::Pushed>,
+    _tag: IfEnabled<tags::Pushed>,
 }
 
 impl AsyncScope {
     /// Times this thread's work for the call, until the guard is dropped.
     #[inline]
     pub fn enter(&mut self) -> Stretch<'_> {
-        let tag = Gated::new(|| tags::restore(self.call.get()?.tag));
+        let tag = IfEnabled::new(|| tags::restore(self.call.get()?.tag));
         Stretch { scope: self.resume(), call: self, _tag: tag }
     }
 
@@ -53,7 +53,7 @@ impl AsyncScope {
     pub(super) fn resume(&self) -> Scope {
         fn resume(call: &Call) -> Option<crate::record::Token> {
             let mut busy = Busy::enter()?;
-            mirror::open(call.shown, || {
+            vendor_scopes::open(call.shown, || {
                 let activity = call.recorded.as_ref()?;
                 busy.recorder_of(activity.epoch)?.resume(activity)
             })
@@ -114,12 +114,12 @@ pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>))
         })
     }
     AsyncScope {
-        call: Gated::new(|| if site.state() == IDLE { None } else { begin(site, describe) }),
+        call: IfEnabled::new(|| if site.state() == IDLE { None } else { begin(site, describe) }),
     }
 }
 
 /// The call of a compiled-out site.
 #[inline(always)]
 pub fn idle_async_scope() -> AsyncScope {
-    AsyncScope { call: Gated::EMPTY }
+    AsyncScope { call: IfEnabled::EMPTY }
 }

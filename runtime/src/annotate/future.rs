@@ -54,13 +54,13 @@ fn timed_poll<F: Future>(
 }
 
 /// Times the code that a function runs before it returns an `async` block.
-pub struct Prelude {
+pub struct BeforeAsyncBlock {
     stretch: Scope,
     call: AsyncScope,
 }
 
 #[allow(missing_docs, reason = "only the macros call these")]
-impl Prelude {
+impl BeforeAsyncBlock {
     #[inline]
     pub fn enter(call: AsyncScope) -> Self {
         Self { stretch: call.resume(), call }
@@ -73,7 +73,7 @@ impl Prelude {
     }
 }
 
-impl Drop for Prelude {
+impl Drop for BeforeAsyncBlock {
     fn drop(&mut self) {
         self.call.suspend(&mut self.stretch);
     }
@@ -82,26 +82,26 @@ impl Drop for Prelude {
 /// Passes a call from inside a future out to its wrapper. The details of an `async fn` may use
 /// names that its argument patterns bind, and those exist only inside.
 #[derive(Default)]
-pub struct Handover(Mutex<Option<AsyncScope>>);
+pub struct CallSlot(Mutex<Option<AsyncScope>>);
 
 pin_project! {
     /// A future that begins its own call.
-    pub struct Receiving<'a, F> {
+    pub struct BeginsOwnCall<'a, F> {
         #[pin]
         future: F,
         call: AsyncScope,
-        handover: Option<&'a Handover>,
+        handover: Option<&'a CallSlot>,
     }
 }
 
 #[allow(missing_docs, reason = "only the macros call these")]
-impl Handover {
+impl CallSlot {
     pub fn new() -> Self {
         Self::default()
     }
 
-    pub fn wrap<F: Future>(&self, future: F) -> Receiving<'_, F> {
-        Receiving { future, call: idle_async_scope(), handover: Some(self) }
+    pub fn wrap<F: Future>(&self, future: F) -> BeginsOwnCall<'_, F> {
+        BeginsOwnCall { future, call: idle_async_scope(), handover: Some(self) }
     }
 
     /// Yields once, to the wrapper alone, which polls again at once.
@@ -114,7 +114,7 @@ impl Handover {
     }
 }
 
-impl<F: Future> Future for Receiving<'_, F> {
+impl<F: Future> Future for BeginsOwnCall<'_, F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {

@@ -5,11 +5,11 @@
 pub(crate) mod async_scope;
 pub(crate) mod details;
 pub(crate) mod future;
-mod gated;
+mod if_enabled;
 mod macros;
 pub(crate) mod point;
 pub(crate) mod scope;
 pub(crate) mod ticket;
 pub(crate) mod values;
 
-pub(crate) use gated::Gated;
+pub(crate) use if_enabled::IfEnabled;

@@ -5,7 +5,7 @@ use super::values::Quantity;
 use crate::catalog::sites::{IDLE, Site};
 use crate::catalog::{NameId, names};
 use crate::record::counters::{self, Update};
-use crate::record::{Busy, mirror};
+use crate::record::{Busy, vendor_scopes};
 use crate::{ENABLED, Number};
 use opscope_format::record::MarkerScope;
 
@@ -15,7 +15,7 @@ pub fn mark(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut 
     #[inline(never)]
     fn set(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
         with_details(site, describe, |call| {
-            mirror::mark(call.shown, scope);
+            vendor_scopes::mark(call.shown, scope);
             call.record(|recorder, name| recorder.is_timing().then(|| recorder.mark(name, scope)))
         });
     }
@@ -86,5 +86,5 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
         Some(recorder) => recorder.update_counter(id, counter, update, operand),
         None => _ = counter.apply(update, operand, || 0),
     }
-    mirror::count(id, counter);
+    vendor_scopes::count(id, counter);
 }

@@ -2,11 +2,11 @@
 
 use std::marker::PhantomData;
 
-use super::Gated;
+use super::IfEnabled;
 use super::details::{Described, Details, no_details, with_details};
 use crate::catalog::NameId;
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
-use crate::record::{Busy, Recorder, Token, local, mirror};
+use crate::record::{Busy, Recorder, Token, local, vendor_scopes};
 
 /// Ends its scope when dropped. It cannot leave its thread.
 ///
@@ -14,14 +14,14 @@ use crate::record::{Busy, Recorder, Token, local, mirror};
 #[derive(Debug)]
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope {
-    token: Gated<Token>,
+    token: IfEnabled<Token>,
     on_this_thread: PhantomData<*const ()>,
 }
 
 impl Scope {
     #[inline(always)]
     pub(crate) fn new(open: impl FnOnce() -> Option<Token>) -> Self {
-        Self { token: Gated::new(open), on_this_thread: PhantomData }
+        Self { token: IfEnabled::new(open), on_this_thread: PhantomData }
     }
 
     /// Ends the scope now, and gives the ticks that count for it if it is a poll.
@@ -43,7 +43,7 @@ impl Drop for Scope {
 
 #[inline]
 fn open_described(call: Described<'_>) -> Option<Token> {
-    mirror::open(call.shown, || call.record(Recorder::open))
+    vendor_scopes::open(call.shown, || call.record(Recorder::open))
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! Tickets, which carry a path across a queue.
 
-use super::Gated;
+use super::IfEnabled;
 use super::scope::Scope;
 use crate::catalog::NameId;
 use crate::ledger::tags;
@@ -26,8 +26,8 @@ use crate::{ENABLED, session};
 /// Under a [schedule](crate::Config::schedule), the work belongs to the step in which the ticket
 /// was made. For work that lasts many steps, such as a loader's thread, use [`bind`].
 pub struct Ticket {
-    contents: Gated<TicketContents>,
-    tag: Gated<NameId>,
+    contents: IfEnabled<TicketContents>,
+    tag: IfEnabled<NameId>,
 }
 
 /// Keeps a [`Ticket`]'s path and tag in force until it is dropped. It cannot leave its thread.
@@ -35,7 +35,7 @@ pub struct Ticket {
 #[must_use = "the ticket's path ends when this is dropped"]
 pub struct Entered {
     _path: Scope,
-    _tag: Gated<tags::Pushed>,
+    _tag: IfEnabled<tags::Pushed>,
 }
 
 impl Ticket {
@@ -62,9 +62,12 @@ impl Ticket {
             Some(busy.recorder()?.hand_off(step))
         }
         // With no recording there is nothing to fetch, and copying that would cost more than all the rest.
-        let contents =
-            if session::may_record() { Gated::new(|| hand_off(step)) } else { Gated::EMPTY };
-        Self { contents, tag: Gated::new(|| Some(tags::current())) }
+        let contents = if session::may_record() {
+            IfEnabled::new(|| hand_off(step))
+        } else {
+            IfEnabled::EMPTY
+        };
+        Self { contents, tag: IfEnabled::new(|| Some(tags::current())) }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
@@ -94,7 +97,7 @@ impl Ticket {
         fn take_over(contents: &mut TicketContents) -> Option<crate::record::Token> {
             Busy::enter()?.recorder_of(contents.epoch)?.take_over(contents)
         }
-        let tag = Gated::new(|| tags::restore(self.tag.take()?));
+        let tag = IfEnabled::new(|| tags::restore(self.tag.take()?));
         Entered { _path: Scope::new(|| take_over(self.contents.get_mut()?)), _tag: tag }
     }
 
@@ -108,8 +111,8 @@ impl Ticket {
     #[inline]
     fn again(&self, copy: fn(&TicketContents) -> TicketContents) -> Self {
         Self {
-            contents: Gated::new(|| self.contents.get().map(copy)),
-            tag: Gated::new(|| self.tag.get().copied()),
+            contents: IfEnabled::new(|| self.contents.get().map(copy)),
+            tag: IfEnabled::new(|| self.tag.get().copied()),
         }
     }
 }

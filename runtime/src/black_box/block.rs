@@ -22,10 +22,10 @@ const LINE_WORDS: usize = 8;
 /// Its words begin on a cache line, and never move.
 pub(crate) struct Block {
     words: NonNull<[AtomicU64]>,
-    home: Home,
+    home: Location,
 }
 
-enum Home {
+enum Location {
     Heap {
         _lines: Vec<CacheLine>,
     },
@@ -48,10 +48,13 @@ impl Block {
         else {
             let lines = Vec::from_iter((0..words / LINE_WORDS).map(|_| CacheLine::default()));
             let words = NonNull::slice_from_raw_parts(NonNull::from(&lines[..]).cast(), words);
-            return Self { words, home: Home::Heap { _lines: lines } };
+            return Self { words, home: Location::Heap { _lines: lines } };
         };
         let lender = (kind == Kind::Chunk).then(|| Arc::clone(black_box));
-        Self { words: NonNull::from(&place.words()[..words]), home: Home::Mapped(place, lender) }
+        Self {
+            words: NonNull::from(&place.words()[..words]),
+            home: Location::Mapped(place, lender),
+        }
     }
 
     /// Lets a reader of the black box see it. The store comes after all that has been put in it.
@@ -78,7 +81,7 @@ impl Deref for Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Home::Mapped(place, Some(black_box)) = &self.home
+        if let Location::Mapped(place, Some(black_box)) = &self.home
             && black_box.is_usable()
         {
             self.publish(Kind::Unused);

@@ -87,7 +87,7 @@ impl NameId {
 
 pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FastState>,
-    allowance: Allowance,
+    allowance: NameLimitsUsed,
     label_bytes: [usize; 3],
     /// The running recording's, which is told of each new name.
     black_box: Option<Arc<BlackBox>>,
@@ -95,12 +95,12 @@ pub(crate) struct Index {
 
 /// What has been taken of the limits on run-time names.
 #[derive(Default)]
-pub(super) struct Allowance {
+pub(super) struct NameLimitsUsed {
     names: usize,
     bytes: usize,
 }
 
-impl Allowance {
+impl NameLimitsUsed {
     /// Gives false, and takes nothing, if the name does not fit.
     pub(super) fn take(&mut self, name: &Name<'_>) -> bool {
         let bytes = name.name.len() + name.domain.len() + name.variant.map_or(0, str::len);
@@ -126,7 +126,7 @@ pub(super) fn take_label(spent: &mut usize, limit: usize, name: &Name<'_>) -> bo
 static NAMES: Table<Name<'static>> = Table::new();
 static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FastState::with_seed(0)),
-    allowance: Allowance { names: 0, bytes: 0 },
+    allowance: NameLimitsUsed { names: 0, bytes: 0 },
     label_bytes: [0; 3],
     black_box: None,
 });
@@ -179,7 +179,7 @@ pub(crate) fn lasting(_: MayLock, name: Name<'_>) -> NameId {
 /// Gives a new recording its full room for lasting names. The earlier ones cannot be freed, since
 /// the program may still hold their objects.
 pub(crate) fn renew_allowance() {
-    lock().allowance = Allowance::default();
+    lock().allowance = NameLimitsUsed::default();
 }
 
 /// Tells a black box of all the names so far, and of each new one until this is called again.

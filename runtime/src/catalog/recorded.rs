@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use opscope_format::names as stored;
 
-use super::names::{self, Allowance};
+use super::names::{self, NameLimitsUsed};
 use super::paths::Path;
 use super::{IdMap, Name, NameId, PathId, Role, Table};
 use crate::black_box::BlackBox;
@@ -48,7 +48,7 @@ pub(crate) struct Catalog {
 pub(super) struct Index {
     /// By a hash of the name. If that is another name's, by the next free number.
     names: IdMap<u64, NameId>,
-    allowance: Allowance,
+    allowance: NameLimitsUsed,
     variant_bytes: usize,
     pub(super) paths: IdMap<(PathId, NameId), PathId>,
     /// Those of them that have their callers.

@@ -127,7 +127,7 @@ impl Site {
 
 /// The sites that have been reached. The others learn their state on first use, so a site that
 /// the linker hid from `inventory` works like any other.
-pub(crate) struct Reached {
+pub(crate) struct ReachedSites {
     sites: Vec<&'static Site>,
     /// The filter of the running recording.
     filter: Option<Arc<Filter>>,
@@ -137,18 +137,18 @@ pub(crate) struct Reached {
     made: IdMap<(NameId, SiteKind), &'static Site>,
 }
 
-static REACHED: Mutex<Reached> = Mutex::new(Reached {
+static REACHED: Mutex<ReachedSites> = Mutex::new(ReachedSites {
     sites: Vec::new(),
     filter: None,
     is_watched: false,
     made: IdMap::with_hasher(FastState::with_seed(0)),
 });
 
-pub(crate) fn lock(_: MayLock) -> os::Guard<'static, Reached> {
+pub(crate) fn lock(_: MayLock) -> os::Guard<'static, ReachedSites> {
     os::lock(&REACHED)
 }
 
-impl Reached {
+impl ReachedSites {
     pub(crate) fn register(&mut self, site: &'static Site, is_watched: bool) {
         self.is_watched = is_watched;
         if site.state() == FRESH {

@@ -12,13 +12,13 @@ use super::launches::Launch;
 use crate::catalog::names::{self, Label};
 use crate::catalog::{Name, NameId, PathId};
 use crate::record::Recording;
-use crate::record::buffer::Lane;
+use crate::record::buffer::Producer;
 use crate::record::event::Event;
 
 const KERNELS: &str = "gpu_kernel";
 
 pub(super) struct Joiner {
-    lane: Lane,
+    producer: Producer,
     names: HashMap<Box<[u8]>, NameId, crate::optional_crates::FastState>,
     /// Without the busy times, which `devices` has.
     totals: GpuTotals,
@@ -34,7 +34,7 @@ pub(super) struct Joiner {
 impl Joiner {
     pub(super) fn new() -> Self {
         Self {
-            lane: Lane::new(Thread::NONE),
+            producer: Producer::new(Thread::NONE),
             names: HashMap::default(),
             totals: GpuTotals::default(),
             devices: BTreeMap::new(),
@@ -52,7 +52,7 @@ impl Joiner {
     ) {
         let all = batch.len();
         batch.retain(|(record, _)| record.is_valid());
-        recording.incidents.invalid_gpu_records.fetch_add((all - batch.len()) as u64, Relaxed);
+        recording.warning_counts.invalid_gpu_records.fetch_add((all - batch.len()) as u64, Relaxed);
         let last_end = batch.iter().map(|(record, _)| record.end).max().unwrap_or(0);
         self.greatest_lead_ns =
             self.greatest_lead_ns.max(last_end.saturating_sub(recording.clock.ns()));
@@ -79,9 +79,11 @@ impl Joiner {
                 self.totals.charge(work.name, work.owner, work.duration_ns);
                 self.devices.entry(work.device).or_default().add(record.start, record.end);
                 if recording.has_trace()
-                    && !self.lane.push(&recording.pool, &Event::gpu(&work, &mut Numbers::default()))
+                    && !self
+                        .producer
+                        .push(&recording.pool, &Event::gpu(&work, &mut Numbers::default()))
                 {
-                    recording.incidents.lost_events.fetch_add(1, Relaxed);
+                    recording.warning_counts.lost_events.fetch_add(1, Relaxed);
                 }
             }
         }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod captures;
+mod context_allocations;
 #[cfg(test)]
 mod declarations;
 mod decode;
@@ -14,7 +15,6 @@ mod join;
 mod launches;
 mod locate;
 pub(crate) mod meter;
-mod owned;
 #[cfg(feature = "cudarc")]
 pub(crate) mod timers;
 mod usage;

@@ -8,12 +8,12 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 
 use super::captures::Captures;
+use super::context_allocations::ContextAllocations;
 use super::decode::Record;
 use super::foreign::{self, Context, Subscription};
 use super::health::Health;
 use super::join::Joiner;
 use super::launches::{Launch, Launches};
-use super::owned::Owned;
 use crate::record::{Busy, Recorder, Recording};
 use crate::{limits, os};
 use opscope_format::report::units;
@@ -57,7 +57,7 @@ pub(crate) struct Watch {
     #[cfg(feature = "cudarc")]
     pub(super) timers: Mutex<super::timers::Timers>,
     pub(super) captures: Captures,
-    pub(super) owned: Owned,
+    pub(super) owned: ContextAllocations,
     pub(super) health: Health,
     /// Whether the next graph launch must be warned of.
     confuses_graphs: AtomicBool,
@@ -86,7 +86,7 @@ impl Watch {
             #[cfg(feature = "cudarc")]
             timers: Mutex::default(),
             captures: Captures::default(),
-            owned: Owned::default(),
+            owned: ContextAllocations::default(),
             health: Health::default(),
             confuses_graphs: AtomicBool::new(false),
             is_ending: AtomicBool::new(false),
@@ -233,7 +233,7 @@ impl Watch {
 
     /// The count of records that were dropped.
     pub(super) fn dropped(&self) -> &AtomicU64 {
-        &self.recording.incidents.dropped_gpu_records
+        &self.recording.warning_counts.dropped_gpu_records
     }
 
     pub(super) fn launched(&self, correlation: u32) {

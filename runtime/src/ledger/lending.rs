@@ -12,7 +12,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::book::Book;
+use super::device_ledger::DeviceLedger;
 use super::holders::Owner;
 use super::shard::{SHARDS, Shard, shard_index};
 use crate::os;
@@ -70,7 +70,7 @@ pub(super) struct Shards {
     /// Nothing for a shard that is lent, or that has never been used.
     in_book: Box<[Option<Box<Shard>>; SHARDS]>,
     lent: Vec<usize>,
-    /// The sum of what the lent shards were granted. The true total is at most `Book::live` plus this.
+    /// The sum of what the lent shards were granted. The true total is at most `DeviceLedger::live` plus this.
     granted: u64,
     changes_since_settled: u32,
 }
@@ -82,7 +82,7 @@ impl Shards {
     }
 }
 
-impl Book {
+impl DeviceLedger {
     /// The shard for an address, taken back if it was lent. Only the host has shards.
     #[inline]
     pub(super) fn shard(&mut self, address: u64) -> Option<&mut Shard> {
@@ -164,9 +164,9 @@ mod tests {
     }
 
     /// An empty book with a peak of 1,000 bytes, which has lent 500 to `FIRST` and 250 to `SECOND`.
-    fn book_with_two_loans() -> (Book, &'static Slots) {
+    fn book_with_two_loans() -> (DeviceLedger, &'static Slots) {
         let slots = Box::leak(Box::new([const { Slot::new() }; SHARDS]));
-        let mut book = Book::new(Device::Host, Some(Shards::new(slots)));
+        let mut book = DeviceLedger::new(Device::Host, Some(Shards::new(slots)));
         book.insert(FIRST, 1000, 1000, Source::Direct, owner(0));
         book.free(FIRST, true);
         book.free(SECOND, false);

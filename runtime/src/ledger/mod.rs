@@ -3,8 +3,8 @@
 //! It lasts for one recording, and has a book for each device behind one lock. Most of the host's
 //! allocations and frees do not take that lock: `lending` explains how.
 
-mod book;
 mod device;
+mod device_ledger;
 mod holders;
 pub(crate) mod installed;
 mod lending;
@@ -15,9 +15,9 @@ mod summary;
 pub(crate) mod tags;
 mod tally;
 
-pub(crate) use book::Source;
-use book::{Book, Failure};
 pub use device::Device;
+pub(crate) use device_ledger::Source;
+use device_ledger::{DeviceLedger, Failure};
 pub(crate) use holders::Owner;
 use holders::TagBytes;
 use lending::{HOST_SLOTS, Shards};
@@ -37,7 +37,7 @@ use opscope_format::record::{ArgsWriter, Value};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    books: Vec<Book>,
+    books: Vec<DeviceLedger>,
     /// The first few.
     failures: Vec<Failure>,
     failed: u64,
@@ -45,7 +45,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     #[inline]
-    fn book(&mut self, device: Device) -> &mut Book {
+    fn book(&mut self, device: Device) -> &mut DeviceLedger {
         let index = self.books.iter().position(|book| book.device == device);
         let index = index.unwrap_or_else(|| self.add_book(device));
         &mut self.books[index]
@@ -55,12 +55,12 @@ impl Ledger {
     fn add_book(&mut self, device: Device) -> usize {
         let index = self.books.partition_point(|book| book.device < device);
         let shards = (device == Device::Host).then(|| Shards::new(&HOST_SLOTS));
-        self.books.insert(index, Book::new(device, shards));
+        self.books.insert(index, DeviceLedger::new(device, shards));
         index
     }
 
     fn settle(&mut self) {
-        self.books.iter_mut().for_each(Book::settle);
+        self.books.iter_mut().for_each(DeviceLedger::settle);
     }
 }
 
@@ -76,7 +76,7 @@ struct Caller {
 }
 
 /// Changes a device's book for the current owner, and draws what has changed.
-fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
+fn change(device: Device, action: impl FnOnce(&mut DeviceLedger, Option<Owner>)) {
     change_unless(|_| false, device, |book, caller| action(book, caller.current_owner()));
 }
 
@@ -85,7 +85,7 @@ fn change(device: Device, action: impl FnOnce(&mut Book, Option<Owner>)) {
 fn change_unless(
     is_done: impl FnOnce(Caller) -> bool,
     device: Device,
-    action: impl FnOnce(&mut Book, Caller),
+    action: impl FnOnce(&mut DeviceLedger, Caller),
 ) {
     if !is_open() {
         return;
@@ -163,7 +163,7 @@ fn write_tags(args: &mut ArgsWriter, tags: impl IntoIterator<Item = TagBytes>) {
 
 /// What is live on each device: its name, its bytes, and those of its top-level tags.
 pub(crate) fn live_bytes() -> Vec<(NameId, u64, ArgsWriter)> {
-    let copy = |book: &Book| (book.device, book.live, book.holders.top_tags());
+    let copy = |book: &DeviceLedger| (book.device, book.live, book.holders.top_tags());
     let books: Option<Vec<_>> = with_ledger(|ledger| {
         ledger.settle();
         ledger.books.iter().map(copy).collect()
@@ -213,7 +213,7 @@ pub(crate) fn freed(device: Device, address: u64) {
 /// The device that has a block at `address`, among those of the CUDA driver.
 #[cfg(feature = "cuda")]
 pub(crate) fn driver_device(address: u64) -> Option<Device> {
-    let has_it = |book: &&Book| book.device != Device::Host && book.knows(address);
+    let has_it = |book: &&DeviceLedger| book.device != Device::Host && book.knows(address);
     with_ledger(|ledger| ledger.books.iter().find(has_it).map(|book| book.device))?
 }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::book::Book;
+use super::device_ledger::DeviceLedger;
 use super::{Device, Owner, Source, change};
 
 /// Releases remembered, so that the driver's frees that follow are not taken for unknown ones.
@@ -92,7 +92,7 @@ impl Backing {
     }
 }
 
-impl Book {
+impl DeviceLedger {
     /// Turns the direct block that holds `address`, if there is one, into backing. Gives its size.
     fn adopt(&mut self, address: u64) -> Option<u64> {
         let start = self.start_of_direct_block_around(address)?;

@@ -5,7 +5,7 @@
 
 use std::collections::hash_map::Entry;
 
-use super::book::{Block, Source};
+use super::device_ledger::{Block, Source};
 use super::holders::{HoldingChange, Owner};
 use crate::catalog::IdMap;
 use crate::limits;

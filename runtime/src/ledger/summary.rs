@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::book::{Book, Failure};
+use super::device_ledger::{DeviceLedger, Failure};
 use super::holders::Holding;
 use super::{Device, Owner, Source, tags, with_ledger};
 use crate::catalog::{Catalog, NameId, PathId};
@@ -44,7 +44,7 @@ fn failed_allocation(catalog: &Catalog, failure: &Failure, at_ns: u64) -> Failed
 }
 
 /// The figures are copied under the lock, and put into words after it.
-struct Copied {
+struct CopiedFigures {
     device: Device,
     figures: DeviceMemory,
     holdings: Vec<(Holding, u64)>,
@@ -53,14 +53,14 @@ struct Copied {
     has_too_many_holders: bool,
 }
 
-fn copy(book: &Book) -> Copied {
+fn copy(book: &DeviceLedger) -> CopiedFigures {
     let used = book.holders.holdings.iter().filter(|holding| holding.allocations > 0);
     let mut figures = DeviceMemory::default();
     (figures.live_bytes, figures.peak_bytes) = (book.live, book.peak);
     figures.pooled_bytes = book.pooled();
     figures.allocations = book.holders.holdings.iter().map(|holding| holding.allocations).sum();
     (figures.frees, figures.unknown_frees) = (book.frees, book.unknown_frees);
-    Copied {
+    CopiedFigures {
         device: book.device,
         figures,
         holdings: used
@@ -84,8 +84,14 @@ pub(crate) fn summary(
         (Vec::from_iter(ledger.books.iter().map(copy)), ledger.failures.clone(), ledger.failed)
     })?;
     let mut devices = Vec::new();
-    for Copied { device, mut figures, holdings, peak_time, was_undeclared, has_too_many_holders } in
-        books
+    for CopiedFigures {
+        device,
+        mut figures,
+        holdings,
+        peak_time,
+        was_undeclared,
+        has_too_many_holders,
+    } in books
     {
         if figures == DeviceMemory::default()
             && failures.iter().all(|failure| failure.device != device)

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::book::Book;
+use super::device_ledger::DeviceLedger;
 use super::{Device, with_ledger};
 use crate::ENABLED;
 
@@ -35,7 +35,7 @@ impl OpenTallies {
     }
 }
 
-impl Book {
+impl DeviceLedger {
     pub(super) fn begin_tally(&mut self, id: u64) {
         self.settle();
         self.tallies.peaks.push((id, self.live));

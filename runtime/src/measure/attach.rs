@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use super::crew::{Crew, Sourced};
+use super::collector_group::{CollectorGroup, ReadingWithSource};
 use super::{Covers, MetricCollector, Unavailable, collectors};
 use crate::metric::RowMetric;
 use crate::record::rules::{Probe, ProbeMaker};
@@ -83,7 +83,7 @@ impl ProbeMaker for Named {
 }
 
 /// Empty once a collector has panicked: the profiler never panics in its host.
-struct Attached(Option<Crew<'static>>);
+struct Attached(Option<CollectorGroup<'static>>);
 
 fn contained<R>(action: impl FnOnce() -> R) -> Option<R> {
     panic::catch_unwind(AssertUnwindSafe(action)).ok()
@@ -91,12 +91,12 @@ fn contained<R>(action: impl FnOnce() -> R) -> Option<R> {
 
 impl Attached {
     fn of(make: &dyn Fn() -> Collectors) -> Box<dyn Probe> {
-        Box::new(Self(contained(|| Crew::new(make(), &[]))))
+        Box::new(Self(contained(|| CollectorGroup::new(make(), &[]))))
     }
 
-    fn with<R>(&mut self, action: impl FnOnce(&mut Crew<'static>) -> R) -> Option<R> {
-        let crew = self.0.as_mut()?;
-        let outcome = contained(|| action(crew));
+    fn with<R>(&mut self, action: impl FnOnce(&mut CollectorGroup<'static>) -> R) -> Option<R> {
+        let group = self.0.as_mut()?;
+        let outcome = contained(|| action(group));
         if outcome.is_none() {
             drop(Self(self.0.take()));
         }
@@ -106,25 +106,26 @@ impl Attached {
 
 impl Probe for Attached {
     fn start(&mut self) {
-        self.with(Crew::start);
+        self.with(CollectorGroup::start);
     }
 
     fn synchronize(&mut self) {
-        self.with(Crew::synchronize);
+        self.with(CollectorGroup::synchronize);
     }
 
     fn stop(&mut self) {
-        self.with(Crew::stop);
+        self.with(CollectorGroup::stop);
     }
 
     fn read(&mut self) -> Vec<RowMetric> {
-        let read = |crew: &mut Crew<'static>| {
+        let read = |group: &mut CollectorGroup<'static>| {
             let mut readings = Vec::new();
-            crew.read(&mut readings);
-            let metrics = readings.into_iter().map(|Sourced { reading, device, covers }| {
-                RowMetric::of(reading, device.to_string(), covers)
-            });
-            let idle = crew.idle().map(|reason| Unavailable::new(reason, "check its `start`"));
+            group.read(&mut readings);
+            let metrics =
+                readings.into_iter().map(|ReadingWithSource { reading, device, covers }| {
+                    RowMetric::of(reading, device.to_string(), covers)
+                });
+            let idle = group.idle().map(|reason| Unavailable::new(reason, "check its `start`"));
             metrics.chain(idle.map(RowMetric::failed)).collect()
         };
         self.with(read).unwrap_or_else(|| {
@@ -135,7 +136,7 @@ impl Probe for Attached {
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        let crew = self.0.take();
-        contained(|| drop(crew));
+        let group = self.0.take();
+        contained(|| drop(group));
     }
 }

@@ -21,8 +21,8 @@
 
 mod attach;
 mod collector;
+mod collector_group;
 mod collectors;
-mod crew;
 mod options;
 mod run;
 

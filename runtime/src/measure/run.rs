@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use super::WALL_TIME;
-use super::crew::{Crew, Sourced};
+use super::collector_group::{CollectorGroup, ReadingWithSource};
 use super::{Covers, Device, Measurement, MetricCollector, Options, Reading, Value};
 use crate::Error;
 
@@ -90,7 +90,7 @@ fn run(
     let (mut calls, min_time) = options.pace(has_setup)?;
     let mut flusher = CacheFlusher::new(options.flush_bytes)?;
     let lent = collectors.iter_mut().map(|collector| Box::new(&mut **collector) as _);
-    let mut crew = Crew::new(lent.collect(), &options.devices);
+    let mut group = CollectorGroup::new(lent.collect(), &options.devices);
     // Warm-up goes in batches as a repeat does, so that it uses up no input.
     let mut warm_up = options.warm_up;
     while warm_up > 0 {
@@ -104,21 +104,25 @@ fn run(
         let (mut elapsed, mut readings) = (Duration::ZERO, Vec::new());
         prepared(&mut |make_calls| {
             flusher.flush();
-            crew.start();
+            group.start();
             let start = Instant::now();
             make_calls(calls);
-            crew.synchronize();
+            group.synchronize();
             elapsed = start.elapsed();
-            crew.stop();
+            group.stop();
             let reading = Reading::new(WALL_TIME, elapsed.into());
-            readings.push(Sourced { reading, device: Device::Host, covers: Covers::Elapsed });
-            crew.read(&mut readings);
+            readings.push(ReadingWithSource {
+                reading,
+                device: Device::Host,
+                covers: Covers::Elapsed,
+            });
+            group.read(&mut readings);
         });
         if elapsed < min_time && calls < MOST_CALLS {
             calls = raised(calls, elapsed, min_time);
             continue;
         }
-        let sourced = |it: Sourced| (it.reading, it.device.to_string(), it.covers);
+        let sourced = |it: ReadingWithSource| (it.reading, it.device.to_string(), it.covers);
         measurement.add_repeat(calls, readings.into_iter().map(sourced));
         shortest = shortest.min(elapsed);
         let done = measurement.calls.len();
@@ -126,7 +130,7 @@ fn run(
             std::thread::sleep(options.cool_down);
         }
     }
-    measurement.warnings.extend(crew.idle());
+    measurement.warnings.extend(group.idle());
     measurement.warnings.extend(too_short(shortest));
     measurement.derive();
     Ok(measurement)

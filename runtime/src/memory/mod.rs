@@ -31,7 +31,7 @@ pub use allocator::TrackingAllocator;
 pub(crate) use allocator::tracking_threshold;
 pub use pool::{Growing, Pool};
 
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::catalog::Catalog;
 use crate::catalog::NameId;
 pub use crate::ledger::Device;
@@ -45,7 +45,7 @@ use crate::{ENABLED, session};
 #[derive(Debug)]
 #[must_use = "the tag ends when this is dropped"]
 pub struct Tag {
-    _pushed: Gated<tags::Pushed>,
+    _pushed: IfEnabled<tags::Pushed>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -84,7 +84,7 @@ fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
         session::start_from_environment(busy.may_lock());
         tags::push(tags::nested(busy.may_lock(), outer, name))
     }
-    Tag { _pushed: Gated::new(|| push(outer(), name)), on_this_thread: PhantomData }
+    Tag { _pushed: IfEnabled::new(|| push(outer(), name)), on_this_thread: PhantomData }
 }
 
 /// Names or renames the block that begins at `address`, and moves it to the current tag if there

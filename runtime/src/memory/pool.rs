@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::record::Busy;
 use crate::{ENABLED, ledger, session};
 
@@ -36,7 +36,7 @@ pub struct Pool {
 #[must_use = "it covers only what is allocated before it is dropped"]
 pub struct Growing {
     pool: Pool,
-    outer: Gated<Option<Device>>,
+    outer: IfEnabled<Option<Device>>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -60,7 +60,7 @@ impl Pool {
     /// Call this before taking a block from the driver, so that it is not counted twice.
     #[inline]
     pub fn grow(self) -> Growing {
-        let outer = Gated::new(|| Some(ledger::set_growing(Some(self.device))));
+        let outer = IfEnabled::new(|| Some(ledger::set_growing(Some(self.device))));
         Growing { pool: self, outer, on_this_thread: PhantomData }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::handle::Handle;
 use super::{Counter, Event, Frame, Marker, Task};
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::catalog::names::DEFAULT_DOMAIN;
 use crate::catalog::sites::SiteKind;
 
@@ -21,14 +21,16 @@ use crate::catalog::sites::SiteKind;
 /// memory. Making one takes a lock: keep it where it is used often.
 #[derive(Clone, Debug)]
 pub struct Domain {
-    name: Gated<Arc<str>>,
+    name: IfEnabled<Arc<str>>,
 }
 
 impl Domain {
     /// An empty name stands for the default domain.
     #[inline]
     pub fn new(name: impl AsRef<str>) -> Self {
-        Self { name: Gated::new(|| Some(name.as_ref()).filter(|n| !n.is_empty()).map(Arc::from)) }
+        Self {
+            name: IfEnabled::new(|| Some(name.as_ref()).filter(|n| !n.is_empty()).map(Arc::from)),
+        }
     }
 
     /// Work that may overlap other work, and stop on another thread.
@@ -71,6 +73,6 @@ impl Domain {
 impl Default for Domain {
     #[inline]
     fn default() -> Self {
-        Self { name: Gated::EMPTY }
+        Self { name: IfEnabled::EMPTY }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::annotate::details::Details;
 use crate::catalog::sites::{self, IDLE, Site, SiteKind};
 use crate::record::Call;
 use crate::{ENABLED, session};
 
 #[derive(Clone, Copy)]
-pub(super) struct Handle(Gated<&'static Site>);
+pub(super) struct Handle(IfEnabled<&'static Site>);
 
 impl Handle {
     #[inline]
@@ -23,7 +23,7 @@ impl Handle {
             }
             Some(sites::lock(call.may_lock()).run_time(call.may_lock(), kind, domain, name))
         }
-        Self(Gated::new(|| find(kind, domain, name)))
+        Self(IfEnabled::new(|| find(kind, domain, name)))
     }
 
     #[inline(always)]

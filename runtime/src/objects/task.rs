@@ -3,11 +3,11 @@
 use opscope_format::record::Kind;
 
 use super::handle::{Handle, if_timed};
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::annotate::details::{Details, no_details, with_details};
 use crate::catalog::sites::Site;
-use crate::record::mirror::Interval;
-use crate::record::{Activity, Busy};
+use crate::record::vendor_scopes::Interval;
+use crate::record::{Busy, SuspendableCall};
 
 /// Work that may overlap other work, and stop on another thread.
 ///
@@ -74,11 +74,11 @@ impl Frame {
 /// ```
 #[must_use = "it stops when this is dropped"]
 pub struct Running {
-    run: Gated<Run>,
+    run: IfEnabled<Run>,
 }
 
 struct Run {
-    recorded: Option<Activity>,
+    recorded: Option<SuspendableCall>,
     _shown: Option<Box<Interval>>,
 }
 
@@ -95,7 +95,7 @@ impl Running {
                 })
             })
         }
-        Self { run: Gated::new(|| start(handle.active()?, describe)) }
+        Self { run: IfEnabled::new(|| start(handle.active()?, describe)) }
     }
 
     /// Stops it now.
@@ -106,7 +106,7 @@ impl Running {
 impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
-        fn stop(activity: Activity) -> Option<()> {
+        fn stop(activity: SuspendableCall) -> Option<()> {
             Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.stop(activity))
         }
         self.run.get_mut().and_then(|run| stop(run.recorded.take()?));

@@ -33,9 +33,9 @@ pub(crate) fn holds_any_lock() -> bool {
 }
 
 /// Counts one lock as held, from before it is taken until after it is released.
-struct Counted;
+struct HeldLockCount;
 
-impl Counted {
+impl HeldLockCount {
     #[inline]
     fn new() -> Self {
         HELD.with(|held| held.store(held.load(Relaxed) + 1, Relaxed));
@@ -44,7 +44,7 @@ impl Counted {
     }
 }
 
-impl Drop for Counted {
+impl Drop for HeldLockCount {
     #[inline]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
@@ -54,19 +54,19 @@ impl Drop for Counted {
 
 pub(crate) struct Guard<'a, T> {
     guard: MutexGuard<'a, T>,
-    _counted: Counted,
+    _counted: HeldLockCount,
 }
 
 /// Locks without regard to poison: the profiler never panics in its host.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> Guard<'_, T> {
-    let _counted = Counted::new();
+    let _counted = HeldLockCount::new();
     Guard { guard: mutex.lock().unwrap_or_else(PoisonError::into_inner), _counted }
 }
 
 /// Gives nothing if the lock is held, or is poisoned.
 pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<Guard<'_, T>> {
-    let _counted = Counted::new();
+    let _counted = HeldLockCount::new();
     Some(Guard { guard: mutex.try_lock().ok()?, _counted })
 }
 

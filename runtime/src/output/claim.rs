@@ -18,7 +18,7 @@ pub(crate) enum Overwrite {
 }
 
 /// An open output, locked and not yet truncated.
-pub(crate) struct Claimed {
+pub(crate) struct LockedOutput {
     file: Mutex<OwnFile>,
     pub(crate) id: FileId,
     pub(crate) path: PathBuf,
@@ -28,7 +28,7 @@ pub(crate) struct Claimed {
     pub(crate) is_seekable: bool,
 }
 
-impl Claimed {
+impl LockedOutput {
     /// Takes `wanted`, or else a suffixed name, which it says on stderr and in `warnings`.
     pub(crate) fn open(
         wanted: &Path,
@@ -156,7 +156,7 @@ impl Claimed {
     }
 }
 
-impl Drop for Claimed {
+impl Drop for LockedOutput {
     fn drop(&mut self) {
         // Closing would not do: a child between its fork and its exec shares the lock.
         os::lock(&self.file).get().map(os::unlock_file);

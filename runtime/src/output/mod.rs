@@ -4,6 +4,6 @@ mod claim;
 mod identity;
 mod stall;
 
-pub(crate) use claim::{Claimed, Overwrite};
+pub(crate) use claim::{LockedOutput, Overwrite};
 pub(crate) use identity::Identity;
 pub(crate) use stall::{StallTimer, stalled};

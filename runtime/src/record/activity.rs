@@ -7,7 +7,7 @@ use opscope_format::record::{Args, Details, Kind, NO_CALL};
 
 use super::event::Times;
 use super::mode::Epoch;
-use super::scopes::{Opening, Payload};
+use super::scopes::{Opening, WorkAndArguments};
 use super::statistics::Node;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
@@ -23,7 +23,7 @@ struct Detached {
     /// Its entry in the recording's list of what is open.
     listed: (usize, usize),
     /// Boxed, because most calls have none and a task is moved about whole.
-    payload: Option<Box<Payload>>,
+    payload: Option<Box<WorkAndArguments>>,
 }
 
 /// One call of a custom operator. Everything that it started holds a reference, and gives that
@@ -44,7 +44,7 @@ impl Call {
 }
 
 /// A call that runs in stretches, on any threads.
-pub(crate) struct Activity {
+pub(crate) struct SuspendableCall {
     pub(crate) epoch: Epoch,
     /// Ticks in its stretches so far.
     pub(crate) busy: u64,
@@ -119,14 +119,14 @@ impl Recorder {
         &mut self,
         node: Node,
         &Detached { start, began_on, id, parent, .. }: &Detached,
-        payload: Option<&Payload>,
+        payload: Option<&WorkAndArguments>,
         elapsed: u64,
         details: Details,
     ) {
         self.note_end_of(id);
         if elapsed >= self.statistics.min_ticks().get() {
-            let none = Payload::default();
-            let Payload { work, args, .. } = payload.unwrap_or(&none);
+            let none = WorkAndArguments::default();
+            let WorkAndArguments { work, args, .. } = payload.unwrap_or(&none);
             let began_on = if began_on == self.thread.id { 0 } else { began_on };
             let details = Details { call: id, parent, began_on, work: *work, ..details };
             self.note_cut(args);
@@ -175,21 +175,21 @@ impl Recorder {
 
     /// Begins a task or a future, with what has been put in `payload`.
     #[inline(always)]
-    pub(crate) fn begin(&mut self, name: NameId, kind: Kind) -> Activity {
+    pub(crate) fn begin(&mut self, name: NameId, kind: Kind) -> SuspendableCall {
         let (epoch, parent) = (self.epoch(), self.stack.path());
         let (Node { path, .. }, is_custom) = self.child(parent, name);
         if is_custom {
             let name = self.payload.body();
             let owner = self.begin_call(path);
             let timed = owner.as_ref().map(|_| Timed::Body);
-            return Activity { epoch, busy: 0, parent: path, name, timed, owner };
+            return SuspendableCall { epoch, busy: 0, parent: path, name, timed, owner };
         }
         let timed = self.is_timing().then(|| Timed::Plain(self.detach(path, kind)));
-        Activity { epoch, busy: 0, parent, name, timed, owner: self.owner() }
+        SuspendableCall { epoch, busy: 0, parent, name, timed, owner: self.owner() }
     }
 
     /// Opens one stretch of `activity` on this thread.
-    pub(crate) fn resume(&mut self, activity: &Activity) -> Option<Token> {
+    pub(crate) fn resume(&mut self, activity: &SuspendableCall) -> Option<Token> {
         let (node, _) = self.child(activity.parent, activity.name);
         self.payload.clear();
         let is_hidden = !self.is_timing();
@@ -208,7 +208,7 @@ impl Recorder {
 
     /// Ends an activity that had no stretches. It counts from start to end, with no self time.
     #[inline(always)]
-    pub(crate) fn stop(&mut self, activity: Activity) {
+    pub(crate) fn stop(&mut self, activity: SuspendableCall) {
         if let Some(Timed::Plain(detached)) = activity.timed {
             let (node, _) = self.child(activity.parent, activity.name);
             self.end_detached(node, detached, Details::of(Kind::Task));
@@ -218,7 +218,7 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn end(&mut self, activity: Activity) {
+    pub(crate) fn end(&mut self, activity: SuspendableCall) {
         let (node, _) = self.child(activity.parent, activity.name);
         let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {

@@ -28,14 +28,14 @@ pub(super) struct SharedCounterTotals {
     progress: AtomicU64,
     /// The index of the bank in use. It is stored with release, after that bank was emptied.
     in_use: AtomicUsize,
-    banks: [Bank; 2],
+    banks: [TotalsBuffer; 2],
     /// What readers have taken from the banks since the last reset. Its lock admits one reader at a time.
     taken: Mutex<CounterTotals>,
 }
 
 /// The two counts, the extremes as tags and bits, and the sum.
 #[derive(Default)]
-struct Bank {
+struct TotalsBuffer {
     words: [AtomicU64; 7],
 }
 
@@ -59,7 +59,7 @@ fn tag_and_bits(number: Number) -> (u64, u64) {
     }
 }
 
-impl Bank {
+impl TotalsBuffer {
     /// As [`CounterTotals::add_value`]. An integer after integers touches only the words that change.
     #[inline(always)]
     fn add(&self, value: Number) {

@@ -24,7 +24,7 @@ use super::{Recorder, Token};
 use crate::catalog::NameId;
 
 /// What the fast path leaves undone when it closes a plain scope.
-pub(super) enum Undone {
+pub(super) enum LeftToGeneralPath {
     Everything,
     /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
     Event,
@@ -42,16 +42,21 @@ impl Recorder {
 
     /// `token` is a plain frame's own, or matches no frame.
     #[inline(always)]
-    pub(super) fn try_close_plain(&mut self, token: Token, end: u64) -> Result<(), Undone> {
-        let frame =
-            Some(self.stack.top()).filter(|frame| frame.is(token)).ok_or(Undone::Everything)?;
-        let timing = self.stack.plain_timing(frame, end).ok_or(Undone::Everything)?;
-        self.try_count_top(timing).ok_or(Undone::Everything)?;
+    pub(super) fn try_close_plain(
+        &mut self,
+        token: Token,
+        end: u64,
+    ) -> Result<(), LeftToGeneralPath> {
+        let frame = Some(self.stack.top())
+            .filter(|frame| frame.is(token))
+            .ok_or(LeftToGeneralPath::Everything)?;
+        let timing = self.stack.plain_timing(frame, end).ok_or(LeftToGeneralPath::Everything)?;
+        self.try_count_top(timing).ok_or(LeftToGeneralPath::Everything)?;
         if timing.duration >= self.statistics.min_ticks().get() {
             // The statistics took the call, so its duration fits.
             let words =
                 event::short_span(frame.place.path().0, frame.start.get(), timing.duration as u32);
-            self.lane.try_push(words).ok_or(Undone::Event)?;
+            self.producer.try_push(words).ok_or(LeftToGeneralPath::Event)?;
         }
         self.stack.pop(timing.own);
         Ok(())
@@ -64,7 +69,7 @@ impl Recorder {
         unsafe { self.statistics.try_close(frame.place.lines(), || frame.before(), timing) }
     }
 
-    /// Completes [`Undone::Event`].
+    /// Completes [`LeftToGeneralPath::Event`].
     pub(super) fn emit_and_pop(&mut self, end: u64) {
         let frame = self.stack.top();
         let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);
@@ -250,8 +255,8 @@ impl Recorder {
         let end = self.clock().now();
         match self.try_close_plain(token.of_frame(), end) {
             Ok(()) => {}
-            Err(Undone::Everything) => _ = self.close_in_general(token, Some(end)),
-            Err(Undone::Event) => self.emit_and_pop(end),
+            Err(LeftToGeneralPath::Everything) => _ = self.close_in_general(token, Some(end)),
+            Err(LeftToGeneralPath::Event) => self.emit_and_pop(end),
         }
         0
     }

@@ -9,9 +9,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 
-use super::fast_path::Undone;
+use super::fast_path::LeftToGeneralPath;
 use super::mode::{Epoch, Mode};
-use super::{Recorder, Token, clock, mirror, recording};
+use super::{Recorder, Token, clock, recording, vendor_scopes};
 use crate::os::{self, MayLock};
 use crate::vendor;
 
@@ -81,8 +81,8 @@ extern "C" fn close_plain(token: Token) {
         |recorder| recorder.try_close_plain(token, end),
     ) {
         Some(Ok(())) | None => {}
-        Some(Err(Undone::Everything)) => close_at(token, end),
-        Some(Err(Undone::Event)) => emit_and_pop(end),
+        Some(Err(LeftToGeneralPath::Everything)) => close_at(token, end),
+        Some(Err(LeftToGeneralPath::Event)) => emit_and_pop(end),
     }
 }
 
@@ -95,7 +95,7 @@ pub(crate) fn close_stretch(token: Token) -> u64 {
 #[inline(always)]
 fn close_any(token: Token) -> u64 {
     if vendor::BUILT && token.is_shown() {
-        return mirror::close(token);
+        return vendor_scopes::close(token);
     }
     let Some(mut busy) = Busy::enter() else { return 0 };
     match busy.last_recorder() {

@@ -15,7 +15,6 @@ mod frame_values;
 mod frames_model;
 mod gaps;
 pub(crate) mod local;
-pub(crate) mod mirror;
 pub(crate) mod mode;
 mod name_cache;
 mod place;
@@ -28,8 +27,9 @@ mod stack;
 mod statistics;
 mod threads;
 mod tickets;
+pub(crate) mod vendor_scopes;
 
-pub(crate) use activity::Activity;
+pub(crate) use activity::SuspendableCall;
 pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};

@@ -8,7 +8,7 @@ use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
 use super::activity::Call;
 use super::bound_work::BoundWork;
-use super::buffer::Lane;
+use super::buffer::Producer;
 use super::call_ids::CallIds;
 use super::children::{Children, HIDDEN};
 use super::clock::Clock;
@@ -19,11 +19,11 @@ use super::mode::{Epoch, Mode};
 use super::name_cache::NameCache;
 use super::recording::may_allocate;
 use super::rules::ThreadRules;
-use super::scopes::{FrameDetails, Payload};
+use super::scopes::{FrameDetails, WorkAndArguments};
 use super::stack::Stack;
 use super::statistics::{Arena, Node};
-use super::threads::{Seat, SharedSeat};
-use super::tickets::Arrival;
+use super::threads::{SharedSeat, ThreadStorage};
+use super::tickets::EnteredTicket;
 use super::{Recording, counters};
 use crate::catalog::sites::{Site, SiteKind};
 use crate::catalog::{Budget, IdMap, NameId, PathId, Role, names};
@@ -53,9 +53,9 @@ pub(crate) struct Recorder {
     pub(super) stack: Stack,
     pub(super) children: Children,
     pub(super) statistics: Arena,
-    pub(super) lane: Lane,
+    pub(super) producer: Producer,
     /// The work and arguments of the next scope or marker.
-    pub(crate) payload: Payload,
+    pub(crate) payload: WorkAndArguments,
     /// One for each of the stack's frames, and one more. Only those that are not plain use theirs.
     pub(super) frame_details: Vec<FrameDetails>,
 
@@ -67,7 +67,7 @@ pub(crate) struct Recorder {
     clock: Clock,
     has_trace: bool,
     pub(super) thread: Thread,
-    pub(super) seat: Arc<SharedSeat>,
+    pub(super) storage: Arc<SharedSeat>,
     /// The custom operator that owns the work above a frame.
     pub(super) owners: FrameValues<Option<Arc<Call>>>,
     pub(super) call_ids: CallIds,
@@ -75,7 +75,7 @@ pub(crate) struct Recorder {
     pub(super) steps: FrameValues<bool>,
     pub(super) bound_work: FrameValues<BoundWork>,
     /// A ticket that no scope has claimed yet.
-    pub(super) arrival: Option<Arrival>,
+    pub(super) arrival: Option<EnteredTicket>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
     pub(super) names: NameCache,
     counters: IdMap<NameId, Arc<SharedCounterTotals>>,
@@ -88,7 +88,7 @@ impl Recorder {
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread =
             RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
-        let Seat { shared, statistics, stack } =
+        let ThreadStorage { shared, statistics, stack } =
             recording.threads.join(thread, recording.black_box.as_ref());
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
@@ -97,8 +97,8 @@ impl Recorder {
             stack,
             children: Children::new(),
             statistics,
-            lane: Lane::new(thread),
-            payload: Payload::default(),
+            producer: Producer::new(thread),
+            payload: WorkAndArguments::default(),
             frame_details: Vec::new(),
             epoch: recording.epoch,
             clock: recording.clock,
@@ -107,7 +107,7 @@ impl Recorder {
             recording,
             may_lock,
             thread,
-            seat: shared,
+            storage: shared,
             owners: FrameValues::default(),
             call_ids: CallIds::default(),
             steps: FrameValues::default(),
@@ -131,7 +131,7 @@ impl Recorder {
             u64::MAX
         });
         if !has_trace {
-            self.lane.close(&self.recording.pool);
+            self.producer.close(&self.recording.pool);
         }
         self.choose_path();
     }
@@ -227,7 +227,7 @@ impl Recorder {
     #[inline]
     fn note_overflow(&self, name: NameId) {
         if name == NameId::TOO_MANY_NAMES {
-            self.recording.incidents.names_overflowed.store(true, Relaxed);
+            self.recording.warning_counts.names_overflowed.store(true, Relaxed);
         }
     }
 
@@ -274,8 +274,8 @@ impl Recorder {
     /// Appends an event of at most `words` words, which `fill` writes and counts.
     #[inline(always)]
     fn write_event(&mut self, words: usize, fill: impl FnOnce(event::Slots<'_>) -> usize) {
-        if self.lane.has_room(words) || self.renew_chunk(words) {
-            self.lane.write(fill);
+        if self.producer.has_room(words) || self.renew_chunk(words) {
+            self.producer.write(fill);
         }
     }
 
@@ -286,9 +286,10 @@ impl Recorder {
             return false;
         }
         // A thread that is dropping events comes here for each, and must not make a system call for each.
-        let (pool, lane) = (&self.recording.pool, &mut self.lane);
-        let has_chunk =
-            !lane.would_get_none(pool) && !os::interrupts_allocator() && lane.renew(pool, words);
+        let (pool, producer) = (&self.recording.pool, &mut self.producer);
+        let has_chunk = !producer.would_get_none(pool)
+            && !os::interrupts_allocator()
+            && producer.renew(pool, words);
         match has_chunk {
             true => self.statistics.min_ticks().set(self.recording.min_ticks()),
             false => self.statistics.count_dropped_event(),
@@ -307,7 +308,7 @@ impl Recorder {
     pub(super) fn note_cut(&self, args: &ArgsWriter) {
         if args.is_cut() {
             crate::backports::cold_path();
-            self.recording.incidents.cut_arguments.fetch_add(1, Relaxed);
+            self.recording.warning_counts.cut_arguments.fetch_add(1, Relaxed);
         }
     }
 
@@ -325,9 +326,9 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn emit_top(&mut self, span: event::Times, details: &Details) {
         let words = event::most_span_words(Args::default()) + self.stack.top().arg_words().len();
-        if self.lane.has_room(words) || self.renew_chunk(words) {
+        if self.producer.has_room(words) || self.renew_chunk(words) {
             let args = self.stack.top().arg_words();
-            self.lane.write(
+            self.producer.write(
                 #[inline(always)]
                 |slots| event::encode_span_with_words(slots, span, details, args),
             );
@@ -340,9 +341,9 @@ impl Recorder {
         let args = &self.frame_details[depth].payload.args;
         self.note_cut(args);
         let words = event::most_span_words(args.args());
-        if self.lane.has_room(words) || self.renew_chunk(words) {
+        if self.producer.has_room(words) || self.renew_chunk(words) {
             let args = self.frame_details[depth].payload.args.args();
-            self.lane.write(
+            self.producer.write(
                 #[inline(always)]
                 |slots| event::encode_span(slots, span, details, args),
             );
@@ -421,7 +422,8 @@ impl Recorder {
     fn add_counter(&mut self, name: NameId, counter: &'static counters::Counter) {
         if may_allocate() {
             let new = || Arc::new(SharedCounterTotals::new(counter));
-            let totals = Arc::clone(os::lock(&self.seat.counters).entry(name).or_insert_with(new));
+            let totals =
+                Arc::clone(os::lock(&self.storage.counters).entry(name).or_insert_with(new));
             self.counters.insert(name, totals);
         }
     }
@@ -429,14 +431,14 @@ impl Recorder {
     /// For an update of a counter that was made past the limit on names, and so has no value.
     #[cold]
     pub(crate) fn note_ignored_update(&self) {
-        self.recording.incidents.ignored_updates.fetch_add(1, Relaxed);
+        self.recording.warning_counts.ignored_updates.fetch_add(1, Relaxed);
     }
 
     /// At the thread's end.
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.thread));
         let end = self.clock.now();
-        for open in self.seat.open_scopes() {
+        for open in self.storage.open_scopes() {
             if self.has_trace {
                 open.as_unfinished(end, |span| {
                     let times =
@@ -446,13 +448,13 @@ impl Recorder {
                         .for_each(|details| self.emit_span(times, details, span.args));
                 });
             }
-            self.recording.incidents.abandoned_scopes.fetch_add(1, Relaxed);
+            self.recording.warning_counts.abandoned_scopes.fetch_add(1, Relaxed);
         }
         while let Some(call) = self.owners.pop() {
             self.release(call);
         }
-        self.lane.close(&self.recording.pool);
-        let Self { recording, seat, statistics, stack, .. } = *self;
-        recording.threads.leave(Seat { shared: seat, statistics, stack });
+        self.producer.close(&self.recording.pool);
+        let Self { recording, storage, statistics, stack, .. } = *self;
+        recording.threads.leave(ThreadStorage { shared: storage, statistics, stack });
     }
 }

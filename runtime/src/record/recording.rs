@@ -58,7 +58,7 @@ pub(crate) struct Recording {
     /// The same in ticks, once the clock's rate is known well enough. Until then it is zero.
     settled_min_ticks: AtomicU64,
     pub(super) has_schedule: bool,
-    pub(crate) incidents: Incidents,
+    pub(crate) warning_counts: WarningCounts,
     /// The greatest call id that a thread has been given.
     pub(super) last_call_id: AtomicU64,
     pub(super) threads: Threads,
@@ -72,7 +72,7 @@ pub(super) struct Shard(pub(super) Mutex<Slab<Open>>);
 
 /// Rare things that the report warns of.
 #[derive(Default)]
-pub(crate) struct Incidents {
+pub(crate) struct WarningCounts {
     /// Events that could not be written.
     pub(crate) lost_events: AtomicU64,
     /// Records of GPU work that were dropped, and that had no usable times.
@@ -142,7 +142,7 @@ impl Recording {
             min_duration_ns,
             settled_min_ticks: AtomicU64::new(0),
             has_schedule,
-            incidents: Incidents::default(),
+            warning_counts: WarningCounts::default(),
             last_call_id: AtomicU64::new(NO_CALL),
             threads: Threads::default(),
             detached: Default::default(),
@@ -209,7 +209,7 @@ impl Recording {
     }
 
     pub(crate) fn lost_events(&self) -> u64 {
-        self.lost_in_buffer() + self.incidents.lost_events.load(Relaxed)
+        self.lost_in_buffer() + self.warning_counts.lost_events.load(Relaxed)
     }
 
     /// The part of those that found no room, or were overwritten.
@@ -221,14 +221,15 @@ impl Recording {
     pub(crate) fn lost(&self) -> Lost {
         let mut lost = Lost::default();
         lost.events = self.lost_events();
-        lost.gpu_records = self.incidents.dropped_gpu_records.load(Relaxed);
-        lost.invalid_gpu_records = self.incidents.invalid_gpu_records.load(Relaxed);
+        lost.gpu_records = self.warning_counts.dropped_gpu_records.load(Relaxed);
+        lost.invalid_gpu_records = self.warning_counts.invalid_gpu_records.load(Relaxed);
         lost
     }
 
     /// Oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
-        let mut open = Vec::from_iter(self.threads.seats().iter().flat_map(|it| it.open_scopes()));
+        let mut open =
+            Vec::from_iter(self.threads.all_storage().iter().flat_map(|it| it.open_scopes()));
         for shard in &self.detached {
             open.extend(os::lock(&shard.0).iter().map(|(_, open)| open.clone()));
         }

@@ -337,7 +337,7 @@ impl Recorder {
 
     fn add_metrics(&self, node: Node, metrics: &[RowMetric]) {
         let row = self.recording.catalog.path(node.path).row;
-        RowMetric::add_all(os::lock(&self.seat.metrics).entry(row).or_default(), metrics);
+        RowMetric::add_all(os::lock(&self.storage.metrics).entry(row).or_default(), metrics);
     }
 
     /// Where two rules give a metric of one name, the first counts.

@@ -28,14 +28,14 @@ pub fn general_path_uses() -> u64 {
 
 /// What a call brings besides its name.
 #[derive(Default)]
-pub(crate) struct Payload {
+pub(crate) struct WorkAndArguments {
     pub(crate) work: Work,
     pub(crate) args: ArgsWriter,
     /// For a custom operator: whether its body is Python code.
     pub(crate) is_python: bool,
 }
 
-impl Payload {
+impl WorkAndArguments {
     #[inline(always)]
     pub(crate) fn clear(&mut self) {
         self.work = Work::default();
@@ -86,7 +86,7 @@ impl Opening {
 /// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
-    pub(super) payload: Payload,
+    pub(super) payload: WorkAndArguments,
     pub(super) opening: Opening,
     pub(super) parent: u64,
     pub(super) queued: Option<Queued>,

@@ -36,11 +36,11 @@ impl GrowingBlock {
     fn new(
         black_box: Option<&Arc<BlackBox>>,
         kind: Kind,
-        seat: usize,
+        storage: usize,
         body_words: usize,
     ) -> Arc<Self> {
         let first = Block::new(black_box, kind, block::HEAD_WORDS + body_words);
-        first[block::SEAT].store(seat as u64, Relaxed);
+        first[block::SEAT].store(storage as u64, Relaxed);
         if kind == Kind::Frames {
             first[block::FRAME_WORDS].store(frames::FRAME_WORDS as u64, Relaxed);
         }
@@ -78,7 +78,7 @@ pub(super) struct SharedSeat {
     baseline: Mutex<Baseline>,
 }
 
-pub(super) struct Seat {
+pub(super) struct ThreadStorage {
     pub(super) shared: Arc<SharedSeat>,
     pub(super) statistics: Arena,
     pub(super) stack: Stack,
@@ -120,70 +120,70 @@ fn copy_or_take<T: Clone + Default>(shared: &Mutex<T>, take: bool) -> T {
 
 #[derive(Default)]
 pub(super) struct Threads {
-    seats: Mutex<Seats>,
+    all_storage: Mutex<AllThreadStorage>,
 }
 
 #[derive(Default)]
-struct Seats {
+struct AllThreadStorage {
     all: Vec<Arc<SharedSeat>>,
-    vacant: Vec<Seat>,
+    vacant: Vec<ThreadStorage>,
     /// How many have been made, or are being made.
     count: usize,
 }
 
 impl Threads {
-    pub(super) fn join(&self, thread: Thread, black_box: Option<&Arc<BlackBox>>) -> Seat {
-        let mut seats = os::lock(&self.seats);
-        let (vacant, number) = (seats.vacant.pop(), seats.count);
-        seats.count += usize::from(vacant.is_none());
-        drop(seats);
-        let seat = vacant.unwrap_or_else(|| self.add_seat(number, black_box));
-        seat.shared.frames.current()[block::THREAD].store(thread.to_word(), Relaxed);
-        seat
+    pub(super) fn join(&self, thread: Thread, black_box: Option<&Arc<BlackBox>>) -> ThreadStorage {
+        let mut all_storage = os::lock(&self.all_storage);
+        let (vacant, number) = (all_storage.vacant.pop(), all_storage.count);
+        all_storage.count += usize::from(vacant.is_none());
+        drop(all_storage);
+        let storage = vacant.unwrap_or_else(|| self.add_seat(number, black_box));
+        storage.shared.frames.current()[block::THREAD].store(thread.to_word(), Relaxed);
+        storage
     }
 
-    fn add_seat(&self, number: usize, black_box: Option<&Arc<BlackBox>>) -> Seat {
+    fn add_seat(&self, number: usize, black_box: Option<&Arc<BlackBox>>) -> ThreadStorage {
         let statistics = GrowingBlock::new(black_box, Kind::Statistics, number, Arena::FIRST_WORDS);
         let frames = GrowingBlock::new(black_box, Kind::Frames, number, Stack::FIRST_WORDS);
         let (arena, stack) = (Arena::new(&statistics), Stack::new(&frames));
         let (counters, metrics, baseline) = Default::default();
         let shared = Arc::new(SharedSeat { statistics, frames, counters, metrics, baseline });
-        os::lock(&self.seats).all.push(Arc::clone(&shared));
-        Seat { shared, statistics: arena, stack }
+        os::lock(&self.all_storage).all.push(Arc::clone(&shared));
+        ThreadStorage { shared, statistics: arena, stack }
     }
 
-    pub(super) fn leave(&self, mut seat: Seat) {
-        seat.stack.clear();
-        os::lock(&self.seats).vacant.push(seat);
+    pub(super) fn leave(&self, mut storage: ThreadStorage) {
+        storage.stack.clear();
+        os::lock(&self.all_storage).vacant.push(storage);
     }
 
-    pub(super) fn seats(&self) -> Vec<Arc<SharedSeat>> {
-        os::lock(&self.seats).all.clone()
+    pub(super) fn all_storage(&self) -> Vec<Arc<SharedSeat>> {
+        os::lock(&self.all_storage).all.clone()
     }
 
     /// The statistics since the last reset.
     pub(super) fn totals(&self, reset: bool) -> Totals {
         let mut totals = Totals::default();
-        self.seats().iter().for_each(|seat| seat.read(reset, &mut totals));
+        self.all_storage().iter().for_each(|storage| storage.read(reset, &mut totals));
         totals
     }
 
     /// Makes every thread take a look at the next scope that it closes.
     pub(super) fn announce_trace(&self) {
-        self.seats()
+        self.all_storage()
             .iter()
             .for_each(|it| it.statistics.current().body()[head::MIN_TICKS].store(0, Relaxed));
     }
 
     pub(super) fn dropped_events(&self) -> u64 {
-        let dropped = |seat: &Arc<SharedSeat>| {
-            seat.statistics.current().body()[head::DROPPED_EVENTS].load(Relaxed)
+        let dropped = |storage: &Arc<SharedSeat>| {
+            storage.statistics.current().body()[head::DROPPED_EVENTS].load(Relaxed)
         };
-        self.seats().iter().map(dropped).sum()
+        self.all_storage().iter().map(dropped).sum()
     }
 
     /// Frees what parked threads would otherwise keep alive after the finish.
     pub(super) fn release(&self) {
-        let _freed_after_the_lock = std::mem::take(&mut *os::lock(&self.seats));
+        let _freed_after_the_lock = std::mem::take(&mut *os::lock(&self.all_storage));
     }
 }

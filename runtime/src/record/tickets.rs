@@ -45,7 +45,7 @@ pub(crate) enum Step {
 }
 
 /// A ticket that has been entered. The first scope inside takes its arrow and its waits.
-pub(super) struct Arrival {
+pub(super) struct EnteredTicket {
     ticket: Token,
     queued: Queued,
 }
@@ -133,7 +133,7 @@ impl Recorder {
             let TicketContents { pusher, pushed, ready, released_by, released_on, .. } = *contents;
             let began = contents.clock.now();
             let queued = Queued { pusher, pushed, ready, began, released_by, released_on };
-            self.arrival = Some(Arrival { ticket, queued });
+            self.arrival = Some(EnteredTicket { ticket, queued });
         }
         self.run_call(Some(ticket), contents.parent);
         // Its scopes must claim its waits and name their parent, which a plain scope does not.

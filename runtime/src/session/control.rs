@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::lifecycle::{self, COMPILED_OUT, PATIENCE, Turn, Unclaimed};
+use super::lifecycle::{self, COMPILED_OUT, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
 use super::running::Session;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, Call};
@@ -51,7 +51,9 @@ impl Drop for Profiler {
 
 fn finish(epoch: Epoch) -> Result<Report, Error> {
     let call = Call::enter();
-    let Some(turn) = call.as_ref().and_then(|call| Turn::take(call.may_lock(), PATIENCE)) else {
+    let Some(turn) =
+        call.as_ref().and_then(|call| LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT))
+    else {
         return Ok(empty_report("the recording could not be finished from here, and goes on"));
     };
     let Some(mut finished) = turn.finish(|running| running == epoch) else {
@@ -63,7 +65,7 @@ fn finish(epoch: Epoch) -> Result<Report, Error> {
     };
     let Some(error) = finished.failure.take() else { return Ok(finished.report) };
     lifecycle::lock(turn.0).unclaimed =
-        Some(Unclaimed { failure: Some(copy_of(&error)), ..finished });
+        Some(UnclaimedReport { failure: Some(copy_of(&error)), ..finished });
     Err(error)
 }
 
@@ -227,7 +229,7 @@ fn snapshot(reset: bool) -> Report {
             let call = Call::enter()?;
             Some(lifecycle::lock(call.may_lock()).unclaimed.as_ref()?.report.clone())
         };
-        let why = match lifecycle::Turn::is_taken() {
+        let why = match lifecycle::LifecycleTurn::is_taken() {
             true => "no recording is running: another thread is starting or finishing one",
             false => "no recording is running",
         };

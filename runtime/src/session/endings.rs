@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use super::devices::ForkLocks;
-use super::lifecycle::{self, Lifecycle, PATIENCE, Turn};
+use super::lifecycle::{self, Lifecycle, LifecycleTurn, TURN_TIMEOUT};
 use super::periodic::PeriodicThread;
 use crate::catalog::{names, sites};
 use crate::os::{self, FilesForFork, Guard, MappingsForFork, MayLock};
@@ -43,7 +43,9 @@ pub(super) fn watch_exit_and_panics() {
 
 pub(crate) extern "C" fn finish_now() {
     match Busy::enter().filter(|_| !os::interrupts_allocator()) {
-        Some(busy) => Turn::take(busy.may_lock(), PATIENCE).iter().for_each(Turn::end_unattended),
+        Some(busy) => LifecycleTurn::take(busy.may_lock(), TURN_TIMEOUT)
+            .iter()
+            .for_each(LifecycleTurn::end_unattended),
         None => finish_on_another_thread(),
     }
 }
@@ -51,13 +53,13 @@ pub(crate) extern "C" fn finish_now() {
 /// A signal handler may have interrupted the profiler or the allocator, and then called `exit`. This
 /// thread may hold any of their locks. So it touches none, and waits only for a while.
 fn finish_on_another_thread() {
-    let is_over = || !super::is_recording() && !Turn::is_taken();
+    let is_over = || !super::is_recording() && !LifecycleTurn::is_taken();
     if is_over() {
         return;
     }
     FINISH_WANTED_IN.store(std::process::id(), Release);
     if !PeriodicThread::is_running() && !os::interrupts_allocator() {
-        let finish = || finish_if_wanted(Busy::for_good(), PATIENCE);
+        let finish = || finish_if_wanted(Busy::for_good(), TURN_TIMEOUT);
         let _ = os::with_signals_blocked(|| std::thread::Builder::new().spawn(finish));
     }
     for _ in 0..EXIT_WAIT_MS {
@@ -74,7 +76,7 @@ fn finish_on_another_thread() {
 /// For the profiler's own threads.
 pub(super) fn finish_if_wanted(may_lock: MayLock, patience: Duration) {
     if FINISH_WANTED_IN.load(Acquire) == std::process::id() {
-        Turn::take(may_lock, patience).iter().for_each(Turn::end_unattended);
+        LifecycleTurn::take(may_lock, patience).iter().for_each(LifecycleTurn::end_unattended);
     }
 }
 
@@ -106,7 +108,7 @@ struct Held {
 }
 
 type CatalogLocks = (
-    Guard<'static, sites::Reached>,
+    Guard<'static, sites::ReachedSites>,
     Guard<'static, names::Index>,
     Guard<'static, Option<Arc<Recording>>>,
 );

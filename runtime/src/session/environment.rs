@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::Config;
-use super::options::{self, Given, OPTIONS};
+use super::options::{self, GivenOption, OPTIONS};
 use super::plan::Plan;
 use crate::optional_crates::OnceBox;
 use crate::{Error, os};
@@ -42,8 +42,8 @@ pub(super) fn read() -> Result<Config, Error> {
     let mut config = Config::new();
     for (name, apply) in OPTIONS {
         if let Some(value) = &variable(name).map(|value| anchored(name, value)) {
-            config =
-                apply(config, Given { name, value }).map_err(|error| error.in_variable(name))?;
+            config = apply(config, GivenOption { name, value })
+                .map_err(|error| error.in_variable(name))?;
         }
     }
     // The program may yet add the trace that `dump_on` needs.

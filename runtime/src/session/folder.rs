@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use opscope_format::live::folder::{self, Request, Status};
 
-use crate::output::Claimed;
+use crate::output::LockedOutput;
 use crate::report::Process;
 use crate::{Error, Report, os};
 
@@ -48,7 +48,7 @@ impl Folder {
     fn put(&self, suffix: &str, text: &str) -> Result<(), Error> {
         let path = self.file(suffix);
         let put = || {
-            let mut draft = Claimed::create_private(&self.draft())?;
+            let mut draft = LockedOutput::create_private(&self.draft())?;
             os::without_write_signals(|| {
                 draft.with_file(|mut file| file.write_all(text.as_bytes()))
             })?;

@@ -1,7 +1,7 @@
 //! The one recording that a process can have, and how it starts and ends.
 //!
 //! A start or a finish may take seconds: it loads libraries, opens pipes and joins threads. So it
-//! holds no lock meanwhile, only the [`Turn`], which nothing but another start or finish needs. Every
+//! holds no lock meanwhile, only the [`LifecycleTurn`], which nothing but another start or finish needs. Every
 //! wait for that has an end, because the waiting thread may hold what the other one needs, as a
 //! library's constructor holds the loader's lock.
 //!
@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 use opscope_format::clock::Rate;
 use opscope_format::live::frames::Open;
 
-use super::lease::Private;
 use super::plan::Plan;
+use super::recording_in_use::PrivateRecording;
 use super::running::Session;
 use super::{Config, endings, environment};
 use crate::catalog::names;
@@ -33,21 +33,21 @@ pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
 };
 
 /// How long a site waits for the start that the variables ask for.
-const SITES_PATIENCE: Duration = Duration::from_secs(2);
+const SITES_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a start or a finish waits for another. That is longer than one with stalled outputs takes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const TURN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Lifecycle {
     pub(super) session: Option<Arc<Session>>,
-    pub(super) unclaimed: Option<Unclaimed>,
+    pub(super) unclaimed: Option<UnclaimedReport>,
     /// The last recording that was started for a measurement.
-    pub(super) private: Option<(Epoch, Weak<Private>)>,
+    pub(super) private: Option<(Epoch, Weak<PrivateRecording>)>,
     /// In a forked child: what its first site starts, in place of what the variables ask for.
     inherited: Option<Config>,
 }
 
 /// The report of a recording whose finish gave an error in its place, or had no caller.
-pub(super) struct Unclaimed {
+pub(super) struct UnclaimedReport {
     pub(super) epoch: Epoch,
     pub(super) report: Report,
     pub(super) failure: Option<Error>,
@@ -95,8 +95,8 @@ pub(crate) fn start_from_environment(may_lock: MayLock) {
         if lock(may_lock).inherited.is_none() && !environment::asks_for_recording() {
             return ENVIRONMENT_SEEN.store(true, Release);
         }
-        let patience = if HAS_SITE_GONE_ON.load(Relaxed) { Duration::ZERO } else { SITES_PATIENCE };
-        let Some(turn) = Turn::take(may_lock, patience) else {
+        let patience = if HAS_SITE_GONE_ON.load(Relaxed) { Duration::ZERO } else { SITES_TIMEOUT };
+        let Some(turn) = LifecycleTurn::take(may_lock, patience) else {
             return HAS_SITE_GONE_ON.store(true, Relaxed);
         };
         if !ENVIRONMENT_SEEN.load(Relaxed) {
@@ -124,7 +124,7 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
     let call = Call::enter().ok_or(Error::AlreadyRunning)?;
     let plan = Plan::new(config)?;
     endings::watch_forks();
-    let turn = Turn::take(call.may_lock(), PATIENCE).ok_or(Error::AlreadyRunning)?;
+    let turn = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT).ok_or(Error::AlreadyRunning)?;
     if session(call.may_lock()).is_some_and(|session| !session.is_automatic) {
         return Err(Error::AlreadyRunning);
     }
@@ -142,9 +142,9 @@ pub(super) fn hint_compiled_out() {
 }
 
 /// The right to start or to finish a recording, which one thread has at a time.
-pub(super) struct Turn(pub(super) MayLock);
+pub(super) struct LifecycleTurn(pub(super) MayLock);
 
-impl Turn {
+impl LifecycleTurn {
     pub(super) fn take(may_lock: MayLock, patience: Duration) -> Option<Self> {
         let began = Instant::now();
         while IS_TURN_TAKEN.swap(true, Acquire) {
@@ -192,7 +192,7 @@ impl Turn {
     ///
     /// A thread that is preempted while it closes a scope has counted the call and still shows it as
     /// open. Only short scopes close often enough for that, so they get a moment to end.
-    pub(super) fn finish(&self, is_meant: impl FnOnce(Epoch) -> bool) -> Option<Unclaimed> {
+    pub(super) fn finish(&self, is_meant: impl FnOnce(Epoch) -> bool) -> Option<UnclaimedReport> {
         const YOUNG_NS: u64 = 1_000_000_000;
         session(self.0).filter(|it| is_meant(it.recording.epoch))?;
         let session = lock(self.0).detach(self.0)?;
@@ -207,7 +207,7 @@ impl Turn {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (report, outcome) = session.finish();
-        Some(Unclaimed { epoch: recording.epoch, report, failure: outcome.err() })
+        Some(UnclaimedReport { epoch: recording.epoch, report, failure: outcome.err() })
     }
 
     /// Finishes the recording with no caller to take the report or an error.
@@ -219,7 +219,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for LifecycleTurn {
     fn drop(&mut self) {
         IS_TURN_TAKEN.store(false, Release);
     }

@@ -12,12 +12,12 @@ use crate::{Error, TraceForm};
 
 /// A value as it was given, and the name that it was given under.
 #[derive(Clone, Copy)]
-pub(super) struct Given<'a> {
+pub(super) struct GivenOption<'a> {
     pub(super) name: &'a str,
     pub(super) value: &'a OsStr,
 }
 
-type Apply = fn(Config, Given<'_>) -> Result<Config, Error>;
+type Apply = fn(Config, GivenOption<'_>) -> Result<Config, Error>;
 
 /// By their variables. An option's key is the rest of that name, in lower case.
 pub(super) const OPTIONS: [(&str, Apply); 18] = [
@@ -67,7 +67,7 @@ pub fn set_option(config: Config, key: &str, value: &OsStr) -> Result<Config, Er
         let keys = OPTIONS.map(|option| key_of(option.0)).join(", ");
         return Err(Error::setting("option", key, format_args!("one of {keys}")));
     };
-    apply(config, Given { name: key, value })
+    apply(config, GivenOption { name: key, value })
 }
 
 /// Reads a switch, as options do.
@@ -75,7 +75,7 @@ pub fn set_option(config: Config, key: &str, value: &OsStr) -> Result<Config, Er
 /// # Errors
 /// If it is none.
 pub fn parse_switch(name: &str, text: &str) -> Result<bool, Error> {
-    Given { name, value: text.as_ref() }.switch()
+    GivenOption { name, value: text.as_ref() }.switch()
 }
 
 /// Reads a time, as options do.
@@ -83,14 +83,14 @@ pub fn parse_switch(name: &str, text: &str) -> Result<bool, Error> {
 /// # Errors
 /// If it is none.
 pub fn parse_time(name: &str, text: &str) -> Result<Duration, Error> {
-    Given { name, value: text.as_ref() }.time(text)
+    GivenOption { name, value: text.as_ref() }.time(text)
 }
 
 fn globs(text: &str) -> Result<&str, Error> {
     Filter::parse(text).map(|_| text)
 }
 
-impl<'a> Given<'a> {
+impl<'a> GivenOption<'a> {
     fn refuse(self, expected: &str) -> Error {
         Error::setting(self.name, self.value.display(), expected)
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use opscope_format::report::grid::FILE_WIDTH;
 
 use crate::os::{self, FileId};
-use crate::output::{Claimed, Overwrite, StallTimer};
+use crate::output::{LockedOutput, Overwrite, StallTimer};
 use crate::{Error, Report};
 
 #[derive(Clone, Copy)]
@@ -47,13 +47,13 @@ impl Format {
 pub(super) enum ReportFile {
     Stderr,
     /// A pipe or a device, which gets one report, at the finish.
-    Stream(Claimed, Format),
+    Stream(LockedOutput, Format),
     Regular(RegularFile, Format),
 }
 
 /// Who a report is written for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Occasion {
+pub(super) enum ReportOccasion {
     Periodic,
     /// A dump or the finish.
     Asked,
@@ -68,7 +68,7 @@ impl ReportFile {
         if path == Path::new("-") {
             return Ok(Self::Stderr);
         }
-        let (format, first) = (Format::of(path)?, Claimed::open(path, overwrite, warnings)?);
+        let (format, first) = (Format::of(path)?, LockedOutput::open(path, overwrite, warnings)?);
         if !first.is_seekable {
             return Ok(Self::Stream(first, format));
         }
@@ -80,8 +80,9 @@ impl ReportFile {
     pub(super) fn begin(&mut self, empty: &Report) -> Result<(), Error> {
         let Self::Regular(file, format) = self else { return Ok(()) };
         // A failure here comes again at the next write, which has someone to tell.
-        let written =
-            os::without_write_signals(|| file.write(&format.render(empty), Occasion::Periodic));
+        let written = os::without_write_signals(|| {
+            file.write(&format.render(empty), ReportOccasion::Periodic)
+        });
         if written.is_err() || file.latest.is_some() { file.first.truncate(0) } else { Ok(()) }
     }
 
@@ -90,7 +91,7 @@ impl ReportFile {
         matches!(self, Self::Regular(..))
     }
 
-    pub(super) fn write(&mut self, report: &Report, occasion: Occasion) -> Result<(), Error> {
+    pub(super) fn write(&mut self, report: &Report, occasion: ReportOccasion) -> Result<(), Error> {
         os::without_write_signals(|| match self {
             Self::Stderr => {
                 os::write_to_stderr(report.to_string().as_bytes());
@@ -110,17 +111,17 @@ impl ReportFile {
 pub(super) struct RegularFile {
     /// The file that the path named at the start. The program may have it open, or have another link
     /// to it, so it gets each report that is asked for too.
-    first: Claimed,
+    first: LockedOutput,
     /// The path, after any symbolic links. A file that was reached through `/proc` may have none.
     target: Option<PathBuf>,
     /// The file that is there now, whose lock keeps the claim.
-    latest: Option<Claimed>,
+    latest: Option<LockedOutput>,
 }
 
 impl RegularFile {
-    fn write(&mut self, text: &str, occasion: Occasion) -> io::Result<()> {
+    fn write(&mut self, text: &str, occasion: ReportOccasion) -> io::Result<()> {
         match self.replace(text) {
-            Ok(()) if occasion == Occasion::Asked => _ = overwrite(&self.first, text),
+            Ok(()) if occasion == ReportOccasion::Asked => _ = overwrite(&self.first, text),
             // The folder is not ours to change, or the file is a mount of its own.
             Err(error) if cannot_be_replaced(error.kind()) => {
                 overwrite(self.latest.as_ref().unwrap_or(&self.first), text)?;
@@ -138,9 +139,11 @@ impl RegularFile {
         let draft = target.with_file_name(name);
         let ours = self.latest.as_ref().unwrap_or(&self.first).id;
         let replace = || {
-            let mut new = Claimed::create_private(&draft)?;
+            let mut new = LockedOutput::create_private(&draft)?;
             let earlier = target.metadata().ok();
-            if earlier.as_ref().is_some_and(|it| FileId::of(it) != ours && Claimed::is_held(target))
+            if earlier
+                .as_ref()
+                .is_some_and(|it| FileId::of(it) != ours && LockedOutput::is_held(target))
             {
                 return Err(io::Error::other("another recording has taken it"));
             }
@@ -171,7 +174,7 @@ fn cannot_be_replaced(kind: ErrorKind) -> bool {
     )
 }
 
-fn overwrite(claimed: &Claimed, text: &str) -> io::Result<()> {
+fn overwrite(claimed: &LockedOutput, text: &str) -> io::Result<()> {
     claimed.with_file(|mut file| {
         let written = file.rewind().and_then(|()| file.write_all(text.as_bytes()));
         // Part of a table, or of two, would pass for a whole one.
@@ -181,7 +184,7 @@ fn overwrite(claimed: &Claimed, text: &str) -> io::Result<()> {
 }
 
 /// Gives up on a pipe that takes no data.
-struct UntilStalled<'a>(&'a Claimed);
+struct UntilStalled<'a>(&'a LockedOutput);
 
 impl Write for UntilStalled<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

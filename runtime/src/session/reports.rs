@@ -9,7 +9,7 @@ use opscope_format::live::frames::Open;
 use opscope_format::totals::Totals;
 
 use super::period::Period;
-use super::report_file::{Occasion, ReportFile};
+use super::report_file::{ReportFile, ReportOccasion};
 use super::running::Session;
 use super::schedule::Schedule;
 use super::snapshot::{self, Moment};
@@ -117,14 +117,16 @@ impl Session {
         self.devices.flush();
         let traced = self.own_writer().map_or(Ok(()), |writer| writer.flush());
         let mut outputs = os::lock(&self.outputs);
-        traced.and(outputs.as_mut().map_or(Ok(()), |it| self.write_unfinished(it, Occasion::Asked)))
+        traced.and(
+            outputs.as_mut().map_or(Ok(()), |it| self.write_unfinished(it, ReportOccasion::Asked)),
+        )
     }
 
     /// `period` is roughly how long it will be until the next.
     pub(super) fn write_periodic_reports(&self, period: Duration) {
         if let Some(outputs) = &mut *os::lock(&self.outputs) {
             outputs.status.period_ns = period.as_nanos() as u64;
-            let failure = self.write_unfinished(outputs, Occasion::Periodic).err();
+            let failure = self.write_unfinished(outputs, ReportOccasion::Periodic).err();
             if !std::mem::replace(&mut outputs.is_failing, failure.is_some()) {
                 failure
                     .iter()
@@ -136,7 +138,7 @@ impl Session {
     fn write_unfinished(
         &self,
         outputs: &mut ReportOutputs,
-        occasion: Occasion,
+        occasion: ReportOccasion,
     ) -> Result<(), Error> {
         let has_file = outputs.file.as_ref().is_some_and(ReportFile::is_rewritable);
         if !has_file && self.folder.is_none() {

@@ -15,12 +15,12 @@ use super::folder::Folder;
 use super::period::{Period, Periods};
 use super::periodic::{self, PeriodicThread};
 use super::plan::Plan;
-use super::report_file::{Occasion, ReportFile};
+use super::report_file::{ReportFile, ReportOccasion};
 use super::reports::{ReportOutputs, warn_of_incomplete_trace};
 use super::traces::Tracing;
 use crate::black_box::BlackBox;
 use crate::catalog::names;
-use crate::output::{Claimed, Identity, Overwrite};
+use crate::output::{Identity, LockedOutput, Overwrite};
 use crate::record::buffer::Pool;
 use crate::record::clock::Clock;
 use crate::record::{Recording, Settings};
@@ -84,10 +84,13 @@ impl Files {
             };
         // Both are opened before either is emptied, so that a bad path costs no earlier result.
         let trace = match (&config.trace, &folder) {
-            (Some(path), _) => Some(Claimed::open(path, overwrite, &mut warnings)?),
+            (Some(path), _) => Some(LockedOutput::open(path, overwrite, &mut warnings)?),
             (None, Some(folder)) if config.on_full == OnFull::Ring || config.has_trace_in_dir => {
                 let path = folder.file(folder::TRACE);
-                Some(Claimed::create_private(&path).map_err(|cause| Error::output(&path, cause))?)
+                Some(
+                    LockedOutput::create_private(&path)
+                        .map_err(|cause| Error::output(&path, cause))?,
+                )
             }
             _ => None,
         };
@@ -303,7 +306,8 @@ impl Session {
         let outputs = os::lock(&self.outputs).take();
         if let Some(mut outputs) = outputs {
             in_folder = self.write_to_folder(&mut outputs, whole.as_ref().unwrap_or(&report));
-            in_file = outputs.file.map_or(Ok(()), |mut file| file.write(&report, Occasion::Asked));
+            in_file =
+                outputs.file.map_or(Ok(()), |mut file| file.write(&report, ReportOccasion::Asked));
         }
         self.release(in_folder.is_ok());
         (report, traced.and(in_file).and(in_folder))

@@ -76,10 +76,10 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             opscope_format::report::units::time(gap_ns)
         ));
     }
-    let incidents = &recording.incidents;
+    let warning_counts = &recording.warning_counts;
     let counted = [
         (
-            &incidents.cut_arguments,
+            &warning_counts.cut_arguments,
             format!(
                 "events had their arguments cut at {} KiB, or a key at {} bytes",
                 ArgsWriter::MOST_BYTES >> 10,
@@ -87,7 +87,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             ),
         ),
         (
-            &incidents.ignored_updates,
+            &warning_counts.ignored_updates,
             "updates were ignored, because their counters were made past the limits on run-time names".to_owned(),
         ),
         (
@@ -95,7 +95,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             "calls in signal handlers were left out, because the signal had interrupted the allocator and they needed memory".to_owned(),
         ),
         (
-            &incidents.abandoned_scopes,
+            &warning_counts.abandoned_scopes,
             "scopes were still open when their threads ended, and are in no row".to_owned(),
         ),
     ];
@@ -132,7 +132,8 @@ fn overflow_warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     let (catalog, mut warnings) = (&recording.catalog, Vec::new());
     let has_calls =
         |name: NameId| totals.rows.get(&name.0).is_some_and(|row| !row.histogram.is_empty());
-    if has_calls(NameId::TOO_MANY_NAMES) || recording.incidents.names_overflowed.load(Relaxed) {
+    if has_calls(NameId::TOO_MANY_NAMES) || recording.warning_counts.names_overflowed.load(Relaxed)
+    {
         warnings.push(format!(
             "names past the limits on run-time names ({} of them, {} KiB each, {} MiB in all) are charged to `{}`",
             limits::RUN_TIME_NAMES,

@@ -13,7 +13,7 @@ use opscope_format::live::folder::{MOST_CAPTURE_MS, Request};
 use super::plan::check_trace;
 use super::running::Session;
 use crate::catalog::NameId;
-use crate::output::{Claimed, Overwrite};
+use crate::output::{LockedOutput, Overwrite};
 use crate::record::{Recording, counters};
 use crate::trace::{Beginning, Ending, Layout, TraceFile, Writer};
 use crate::{Error, Number, ledger, os};
@@ -39,7 +39,7 @@ impl Session {
     fn open_trace(&self, path: &Path) -> Result<TraceFile, Error> {
         let (path, mut warnings) = (self.identity.fill("trace", path)?, Vec::new());
         check_trace(&path, self.config.layout, self.config.report.as_deref())?;
-        let claimed = Claimed::open(&path, Overwrite::Any, &mut warnings)?;
+        let claimed = LockedOutput::open(&path, Overwrite::Any, &mut warnings)?;
         os::lock(&self.warnings).extend(warnings);
         TraceFile::new(claimed, self.config.layout)
     }
@@ -182,7 +182,8 @@ impl Session {
         request: Request,
         path: &Path,
     ) -> Result<(), Error> {
-        let claimed = Claimed::create_private(path).map_err(|cause| Error::output(path, cause))?;
+        let claimed =
+            LockedOutput::create_private(path).map_err(|cause| Error::output(path, cause))?;
         let file = TraceFile::new(claimed, Layout::default())?;
         self.begin_in(file, None)?;
         let until = Instant::now() + Duration::from_millis(request.ms.min(MOST_CAPTURE_MS));

@@ -11,7 +11,7 @@ use opscope_format::record::Encoder;
 
 use self::compressor::{Gzip, finish, gzip};
 use super::progress::Progress;
-use crate::output::{self, Claimed};
+use crate::output::{self, LockedOutput};
 use crate::{Error, os};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,7 +49,7 @@ fn is_native(path: &Path) -> bool {
 }
 
 pub(crate) struct TraceFile {
-    claimed: Arc<Claimed>,
+    claimed: Arc<LockedOutput>,
     progress: Arc<Progress>,
     /// None for a native trace, which has nothing round its blocks.
     form: Option<TraceForm>,
@@ -63,7 +63,7 @@ pub(crate) struct TraceFile {
 
 impl TraceFile {
     /// Empties the file, or in append mode finds its last whole event.
-    pub(crate) fn new(claimed: Claimed, layout: Layout) -> Result<Self, Error> {
+    pub(crate) fn new(claimed: LockedOutput, layout: Layout) -> Result<Self, Error> {
         let extends = layout.append && claimed.is_seekable;
         let earlier = if extends {
             claimed.with_file(append::find_end).map_err(|cause| claimed.error(cause))?
@@ -206,7 +206,7 @@ impl TraceFile {
 
 /// Waits for a full pipe until the writer is told to give it up.
 struct Destination {
-    claimed: Arc<Claimed>,
+    claimed: Arc<LockedOutput>,
     progress: Arc<Progress>,
 }
 

@@ -87,7 +87,7 @@ impl Writer {
         }
         let Some(closed) = self.insist(Request::Close(Box::new(ending))) else {
             let unread = self.recording.pool.close();
-            self.recording.incidents.lost_events.fetch_add(unread, Relaxed);
+            self.recording.warning_counts.lost_events.fetch_add(unread, Relaxed);
             return Err(self.stalled());
         };
         if let Some(thread) = os::lock(&self.thread).take() {

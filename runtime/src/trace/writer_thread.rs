@@ -304,8 +304,12 @@ impl WriterThread {
     /// Tells the black box how far the file has come. All that the sink has taken must be in it.
     fn note_commit(&mut self) {
         if let Some(black_box) = &self.recording.black_box {
-            let loss_offset =
-                self.recording.incidents.lost_events.load(Relaxed).wrapping_sub(self.lost_before);
+            let loss_offset = self
+                .recording
+                .warning_counts
+                .lost_events
+                .load(Relaxed)
+                .wrapping_sub(self.lost_before);
             black_box.commit(Commit {
                 settled: self.definitions.calibration.settled,
                 loss_offset,
@@ -356,7 +360,7 @@ impl WriterThread {
             memory: Vec::new(),
         });
         self.lost_before = lost_before;
-        self.recording.incidents.lost_events.fetch_add(events, Relaxed);
+        self.recording.warning_counts.lost_events.fetch_add(events, Relaxed);
         Ok(())
     }
 
@@ -390,7 +394,7 @@ impl WriterThread {
 
     /// The loss is this file's, and the next one must not state it.
     fn lose(&mut self, events: u64) {
-        self.recording.incidents.lost_events.fetch_add(events, Relaxed);
+        self.recording.warning_counts.lost_events.fetch_add(events, Relaxed);
         self.lost_shown += events;
     }
 }

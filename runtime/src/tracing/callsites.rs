@@ -6,7 +6,7 @@ use tracing_core::Metadata;
 use wildmatch::WildMatch;
 
 use crate::catalog::names::DEFAULT_DOMAIN;
-use crate::catalog::sites::{self, Reached, Site, SiteKind};
+use crate::catalog::sites::{self, ReachedSites, Site, SiteKind};
 use crate::catalog::{NameId, Table};
 use crate::os::MayLock;
 use crate::record::Busy;
@@ -21,7 +21,7 @@ static SCOPES: Table<&'static Site> = Table::new();
 
 /// Gives the name by which [`scope`] finds the site.
 pub(super) fn make_scope(
-    sites: &mut Reached,
+    sites: &mut ReachedSites,
     may_lock: MayLock,
     domain: &str,
     name: &str,

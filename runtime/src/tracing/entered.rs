@@ -8,7 +8,7 @@ use crate::Scope;
 use crate::annotate::details::{Described, Details, with_details};
 use crate::annotate::scope::idle_scope;
 use crate::catalog::sites::Site;
-use crate::record::{Busy, Recorder, Token, mirror};
+use crate::record::{Busy, Recorder, Token, vendor_scopes};
 use opscope_format::record::ArgsWriter;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -116,7 +116,7 @@ pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
     let entry = || {
         let mut described = None;
         let open = |call: Described<'_>| {
-            mirror::open(call.shown, || {
+            vendor_scopes::open(call.shown, || {
                 described = call.record(Recorder::open_amendable);
                 described
             })

@@ -37,7 +37,7 @@ use self::entered::Key;
 use self::numbers::Numbers;
 use self::spans::Spans;
 use crate::MarkerScope;
-use crate::annotate::Gated;
+use crate::annotate::IfEnabled;
 use crate::annotate::point::mark;
 use crate::annotate::scope::enter;
 use crate::catalog::sites::IDLE;
@@ -52,7 +52,7 @@ pub fn layer() -> Layer {
         let (callsites, spans) = (Callsites::new(), Spans::new());
         Some(Box::new(State { callsites, spans, numbers: Numbers::default() }))
     };
-    Layer(Gated::new(make))
+    Layer(IfEnabled::new(make))
 }
 
 /// Turns spans into scopes, and events into markers.
@@ -60,7 +60,7 @@ pub fn layer() -> Layer {
 /// It wants every span, recording or not, and disables none. Narrow it with `with_filter`.
 /// Compiled out it does nothing, but the registry still keeps spans for it; to spare that too,
 /// install `opscope::ENABLED.then(opscope::tracing::layer)`.
-pub struct Layer(Gated<Box<State>>);
+pub struct Layer(IfEnabled<Box<State>>);
 
 struct State {
     callsites: Callsites,

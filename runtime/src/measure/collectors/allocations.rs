@@ -1,11 +1,11 @@
 //! Allocations, from the memory ledger.
 
-use super::Wanted;
+use super::WantedMetrics;
 use crate::ledger::{Tallied, Tally};
 use crate::measure::{Covers, Device, MetricCollector, Reading, Unavailable, Value};
 use crate::memory;
 use crate::record::Busy;
-use crate::session::Lease;
+use crate::session::RecordingInUse;
 
 pub(super) const NAMES: [&str; 3] = ["allocations", "allocated_bytes", "peak_bytes"];
 
@@ -17,13 +17,13 @@ pub(super) const NAMES: [&str; 3] = ["allocations", "allocated_bytes", "peak_byt
 /// starts one of its own that records no site.
 #[derive(Debug, Default)]
 pub struct Allocations {
-    wanted: Wanted,
-    lease: Option<Result<Lease, Unavailable>>,
-    accounts: Vec<Account>,
+    wanted: WantedMetrics,
+    in_use: Option<Result<RecordingInUse, Unavailable>>,
+    accounts: Vec<RunningTally>,
 }
 
 #[derive(Debug)]
-struct Account {
+struct RunningTally {
     device: Device,
     /// The size from which the device's own allocations reach the ledger, if any do.
     threshold: Result<usize, Unavailable>,
@@ -37,19 +37,19 @@ impl Allocations {
         Self::default()
     }
 
-    pub(super) fn of(wanted: Wanted) -> Self {
+    pub(super) fn of(wanted: WantedMetrics) -> Self {
         Self { wanted, ..Self::default() }
     }
 
-    fn account(&mut self, device: Device) -> Option<&mut Account> {
+    fn account(&mut self, device: Device) -> Option<&mut RunningTally> {
         self.accounts.iter_mut().find(|account| account.device == device)
     }
 
     /// The figures, and what they leave out.
     fn outcome(&mut self, device: Device) -> Result<(Tallied, Option<String>), Unavailable> {
-        Lease::check(&self.lease)?;
-        let account = self.account(device).ok_or_else(Lease::ended)?;
-        let tallied = account.ended.take().ok_or_else(Lease::ended)?;
+        RecordingInUse::check(&self.in_use)?;
+        let account = self.account(device).ok_or_else(RecordingInUse::ended)?;
+        let tallied = account.ended.take().ok_or_else(RecordingInUse::ended)?;
         let note = match &account.threshold {
             Ok(0 | 1) => None,
             Ok(threshold) => Some(format!("blocks under {threshold} bytes are not counted")),
@@ -76,10 +76,15 @@ fn threshold(device: Device) -> Result<usize, Unavailable> {
 
 impl MetricCollector for Allocations {
     fn init(&mut self, devices: &[Device]) {
-        self.lease = Some(Lease::take(devices.iter().any(|&device| device != Device::Host)));
+        self.in_use =
+            Some(RecordingInUse::take(devices.iter().any(|&device| device != Device::Host)));
         let _busy = crate::ENABLED.then(Busy::enter);
-        let account =
-            |&device| Account { device, threshold: threshold(device), running: None, ended: None };
+        let account = |&device| RunningTally {
+            device,
+            threshold: threshold(device),
+            running: None,
+            ended: None,
+        };
         self.accounts = devices.iter().map(account).collect();
     }
 
@@ -107,7 +112,7 @@ impl MetricCollector for Allocations {
     }
 
     fn finish(&mut self) {
-        self.lease = None;
+        self.in_use = None;
     }
 
     fn covers(&self) -> Covers {

@@ -1,8 +1,8 @@
 //! GPU time, from CUPTI's records.
 
-use super::Wanted;
+use super::WantedMetrics;
 use crate::measure::{Covers, Device, MetricCollector, Reading, Unavailable, Value};
-use crate::session::Lease;
+use crate::session::RecordingInUse;
 
 pub(super) const NAMES: [&str; 3] = ["gpu_time", "gpu_kernel_time", "gpu_kernels"];
 
@@ -14,8 +14,8 @@ pub(super) const NAMES: [&str; 3] = ["gpu_time", "gpu_kernel_time", "gpu_kernels
 /// the wall time includes the GPU's work. The default device is `cuda:0`.
 #[derive(Debug, Default)]
 pub struct GpuTime {
-    wanted: Wanted,
-    lease: Option<Result<Lease, Unavailable>>,
+    wanted: WantedMetrics,
+    in_use: Option<Result<RecordingInUse, Unavailable>>,
     meters: Vec<Meter>,
 }
 
@@ -36,7 +36,7 @@ impl GpuTime {
         Self::default()
     }
 
-    pub(super) fn of(wanted: Wanted) -> Self {
+    pub(super) fn of(wanted: WantedMetrics) -> Self {
         Self { wanted, ..Self::default() }
     }
 
@@ -45,8 +45,8 @@ impl GpuTime {
     }
 
     fn outcome(&mut self, device: Device) -> Result<[Value; 3], Unavailable> {
-        Lease::check(&self.lease)?;
-        let meter = self.meter(device).ok_or_else(Lease::ended)?;
+        RecordingInUse::check(&self.in_use)?;
+        let meter = self.meter(device).ok_or_else(RecordingInUse::ended)?;
         let (first, last) = (meter.first.clone()?, watch::sums(meter.ordinal)?);
         let gain = |index: usize| last[index].saturating_sub(first[index]) as f64;
         if gain(3) > 0.0 {
@@ -68,7 +68,7 @@ impl MetricCollector for GpuTime {
             _ => None,
         };
         self.meters = devices.iter().filter_map(meter).collect();
-        self.lease = (!self.meters.is_empty()).then(|| Lease::take(true));
+        self.in_use = (!self.meters.is_empty()).then(|| RecordingInUse::take(true));
     }
 
     fn synchronize(&mut self, device: Device) {
@@ -98,7 +98,7 @@ impl MetricCollector for GpuTime {
     }
 
     fn finish(&mut self) {
-        self.lease = None;
+        self.in_use = None;
     }
 
     fn default_device(&self) -> Device {

@@ -43,7 +43,8 @@ pub fn collectors(
 pub(super) fn covering(names: &[String], covers: Covers) -> Vec<Box<dyn MetricCollector>> {
     let among = |known: &[&str]| {
         let chosen = names.iter().filter(|name| known.contains(&name.as_str()));
-        Some(Wanted(Some(chosen.cloned().collect()))).filter(|wanted| wanted.0 != Some(Vec::new()))
+        Some(WantedMetrics(Some(chosen.cloned().collect())))
+            .filter(|wanted| wanted.0 != Some(Vec::new()))
     };
     let events: Vec<_> = names.iter().filter(|name| perf::knows(name)).cloned().collect();
     let built: [Option<Box<dyn MetricCollector>>; 4] = [
@@ -76,9 +77,9 @@ pub(super) fn checked<V: Iterator<Item = &'static str>>(
 
 /// The metrics that were asked for by name. The default is all that a collector has.
 #[derive(Debug, Default)]
-struct Wanted(Option<Vec<String>>);
+struct WantedMetrics(Option<Vec<String>>);
 
-impl Wanted {
+impl WantedMetrics {
     fn pick(&self, readings: impl IntoIterator<Item = Reading>) -> Vec<Reading> {
         let is_wanted = |it: &Reading| self.0.as_ref().is_none_or(|names| names.contains(&it.name));
         readings.into_iter().filter(is_wanted).collect()

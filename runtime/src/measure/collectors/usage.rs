@@ -1,6 +1,6 @@
 //! What the operating system counts for every thread.
 
-use super::Wanted;
+use super::WantedMetrics;
 use crate::measure::{Covers, Device, MetricCollector, Reading, Unavailable, Value};
 use crate::os;
 
@@ -11,7 +11,7 @@ pub(super) const NAMES: [&str; 4] = ["cpu_time", "page_faults", "context_switche
 /// It needs no permission, and costs two system calls at each end.
 #[derive(Debug)]
 pub struct Usage {
-    wanted: Wanted,
+    wanted: WantedMetrics,
     covers: Covers,
     first: Option<os::Usage>,
     last: Option<os::Usage>,
@@ -20,15 +20,15 @@ pub struct Usage {
 impl Usage {
     /// Covers every thread of the process, and so a pool that the function hands work to.
     pub fn process() -> Self {
-        Self::of(Wanted::default(), Covers::AllThreads)
+        Self::of(WantedMetrics::default(), Covers::AllThreads)
     }
 
     /// Covers the calling thread alone. It is available on Linux.
     pub fn calling_thread() -> Self {
-        Self::of(Wanted::default(), Covers::CallingThread)
+        Self::of(WantedMetrics::default(), Covers::CallingThread)
     }
 
-    pub(super) fn of(wanted: Wanted, covers: Covers) -> Self {
+    pub(super) fn of(wanted: WantedMetrics, covers: Covers) -> Self {
         Self { wanted, covers, first: None, last: None }
     }
 }

@@ -1,17 +1,17 @@
 //! Events on their way from the threads to the writer.
 //!
-//! Each thread fills a chunk through its [`Lane`], and trades full ones at the [`Pool`]. The
+//! Each thread fills a chunk through its [`Producer`], and trades full ones at the [`Pool`]. The
 //! writer reads the published part of every chunk, full or not.
 
 mod chunk;
-mod lane;
 #[cfg(all(test, opscope_loom))]
 mod model;
 mod pool;
+mod producer;
 
-pub(crate) use lane::Lane;
 pub use pool::OnFull;
 pub(crate) use pool::{Pool, Reader};
+pub(crate) use producer::Producer;
 
 /// One word of a chunk.
 pub(crate) type Word = sync::atomic::AtomicU64;

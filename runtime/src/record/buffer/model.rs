@@ -7,7 +7,7 @@ use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use opscope_format::live::layout::Kind;
 use opscope_format::record::Thread;
 
-use super::{Lane, OnFull, Pool, Reader, Word};
+use super::{OnFull, Pool, Producer, Reader, Word};
 use crate::black_box::BlackBox;
 use crate::record::event::{Event, short_span};
 
@@ -53,10 +53,10 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
             let (pool, done) = (Arc::clone(&pool), Arc::new(AtomicBool::new(false)));
             let finished = Arc::clone(&done);
             let thread = loom::thread::spawn(move || {
-                let mut lane = Lane::new(Thread { id, name: 0 });
+                let mut producer = Producer::new(Thread { id, name: 0 });
                 let dropped = (1..=events).filter(|&n| {
-                    lane.try_push(short_span(id, n, 7 * n as u32)).is_none()
-                        && !lane.push(&pool, &Event::span(id, n, 8 * n))
+                    producer.try_push(short_span(id, n, 7 * n as u32)).is_none()
+                        && !producer.push(&pool, &Event::span(id, n, 8 * n))
                 });
                 let dropped = dropped.count() as u64;
                 finished.store(true, SeqCst);

@@ -71,7 +71,7 @@ pub(crate) struct Pool {
 }
 
 /// A chunk that a thread is filling.
-pub(super) struct Loan {
+pub(super) struct OpenChunk {
     pub(super) chunk: Arc<Chunk>,
     /// Its place among the open chunks.
     key: usize,
@@ -140,17 +140,17 @@ impl Pool {
         self.lock().overwritten
     }
 
-    pub(super) fn hand_in(&self, loan: Loan) {
+    pub(super) fn hand_in(&self, loan: OpenChunk) {
         self.seal(&mut self.lock(), loan);
     }
 
     /// Takes a full chunk, and gives one with room for `words` if the policy allows.
     pub(super) fn exchange(
         &self,
-        full: Option<Loan>,
+        full: Option<OpenChunk>,
         words: usize,
         thread: Thread,
-    ) -> Option<Loan> {
+    ) -> Option<OpenChunk> {
         if full.is_none() && self.is_exhausted() {
             return None;
         }
@@ -208,10 +208,10 @@ impl Pool {
         state.has_stalled &= thread != Thread::NONE;
         state.serial += 1;
         chunk.assign(thread, state.serial);
-        Some(Loan { key: state.open.insert(Arc::clone(&chunk)), chunk })
+        Some(OpenChunk { key: state.open.insert(Arc::clone(&chunk)), chunk })
     }
 
-    fn seal(&self, state: &mut State, Loan { chunk, key }: Loan) {
+    fn seal(&self, state: &mut State, OpenChunk { chunk, key }: OpenChunk) {
         if state.closed {
             return;
         }

@@ -17,9 +17,9 @@ struct Block {
 
 /// By address. Each method is [`Busy`], so that the map's own memory is not counted as the program's.
 #[derive(Default)]
-pub(super) struct Owned(Mutex<BTreeMap<u64, Block>>);
+pub(super) struct ContextAllocations(Mutex<BTreeMap<u64, Block>>);
 
-impl Owned {
+impl ContextAllocations {
     pub(super) fn note(&self, context: Context, device: Device, address: u64, size: u64) {
         let _busy = Busy::enter();
         os::lock(&self.0).insert(address, Block { context, device, size });

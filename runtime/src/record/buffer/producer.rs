@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use opscope_format::record::Thread;
 
 use super::chunk::Position;
-use super::pool::{Loan, Pool};
+use super::pool::{OpenChunk, Pool};
 use crate::record::event::{self, Event, Slots};
 
-pub(crate) struct Lane {
-    loan: Option<Loan>,
+pub(crate) struct Producer {
+    loan: Option<OpenChunk>,
     position: Position,
     thread: Thread,
 }
 
-impl Lane {
+impl Producer {
     pub(crate) fn new(thread: Thread) -> Self {
         Self { loan: None, position: Position::FIRST, thread }
     }
@@ -35,9 +35,9 @@ impl Lane {
 
     #[inline(always)]
     pub(crate) fn has_room(&self, words: usize) -> bool {
-        self.loan
-            .as_ref()
-            .is_some_and(|Loan { chunk, .. }| self.position.words() + words <= chunk.words.len())
+        self.loan.as_ref().is_some_and(|OpenChunk { chunk, .. }| {
+            self.position.words() + words <= chunk.words.len()
+        })
     }
 
     pub(crate) fn would_get_none(&self, pool: &Pool) -> bool {
@@ -54,7 +54,7 @@ impl Lane {
     /// Appends an event that the chunk has room for. `fill` writes it, and gives the words that it took.
     #[inline(always)]
     pub(crate) fn write(&mut self, fill: impl FnOnce(Slots<'_>) -> usize) {
-        if let Some(Loan { chunk, .. }) = &self.loan {
+        if let Some(OpenChunk { chunk, .. }) = &self.loan {
             let free = chunk.words.get(self.position.words()..).unwrap_or_default();
             self.position = self.position.after_event(fill(free));
             chunk.publish_long(self.position);

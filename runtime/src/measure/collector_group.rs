@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use super::{Covers, Device, MetricCollector, Reading};
 
 /// Dropping it stops and finishes the collectors, so a panic leaves none running.
-pub(super) struct Crew<'a> {
+pub(super) struct CollectorGroup<'a> {
     collectors: Vec<Box<dyn MetricCollector + 'a>>,
     devices: Vec<Device>,
     initialised: usize,
@@ -15,13 +15,13 @@ pub(super) struct Crew<'a> {
 }
 
 /// A reading, and where it came from.
-pub(super) struct Sourced {
+pub(super) struct ReadingWithSource {
     pub(super) reading: Reading,
     pub(super) device: Device,
     pub(super) covers: Covers,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> CollectorGroup<'a> {
     pub(super) fn new(collectors: Vec<Box<dyn MetricCollector + 'a>>, named: &[Device]) -> Self {
         let mut wanted = named.to_vec();
         if named.is_empty() {
@@ -36,12 +36,12 @@ impl<'a> Crew<'a> {
         }
         // With all its room now, a start allocates nothing that a collector could count.
         let started = Vec::with_capacity(collectors.len() * devices.len());
-        let mut crew = Self { collectors, devices, initialised: 0, started, running: 0 };
-        for index in 0..crew.collectors.len() {
-            crew.collectors[index].init(&crew.devices);
-            crew.initialised += 1;
+        let mut group = Self { collectors, devices, initialised: 0, started, running: 0 };
+        for index in 0..group.collectors.len() {
+            group.collectors[index].init(&group.devices);
+            group.initialised += 1;
         }
-        crew
+        group
     }
 
     pub(super) fn start(&mut self) {
@@ -76,7 +76,7 @@ impl<'a> Crew<'a> {
     }
 
     /// Adds to `all`. A name that is there already for its device gets a number: `cpu_time#2`.
-    pub(super) fn read(&mut self, all: &mut Vec<Sourced>) {
+    pub(super) fn read(&mut self, all: &mut Vec<ReadingWithSource>) {
         for &(index, device) in &self.started {
             let collector = &mut self.collectors[index];
             for mut reading in collector.read(device) {
@@ -85,7 +85,7 @@ impl<'a> Crew<'a> {
                     number += 1;
                     reading.name = format!("{name}#{number}");
                 }
-                all.push(Sourced { reading, device, covers: collector.covers() });
+                all.push(ReadingWithSource { reading, device, covers: collector.covers() });
             }
         }
     }
@@ -101,7 +101,7 @@ impl<'a> Crew<'a> {
     }
 }
 
-impl Drop for Crew<'_> {
+impl Drop for CollectorGroup<'_> {
     /// One collector's panic neither keeps the others running nor aborts an unwinding thread.
     fn drop(&mut self) {
         let mut first_panic = None;

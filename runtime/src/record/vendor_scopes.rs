@@ -16,7 +16,7 @@ use crate::{limits, os};
 use opscope_format::record::MarkerScope;
 
 /// A scope that the tools have open.
-struct Shown {
+struct VendorScope {
     /// What its guard holds.
     token: Token,
     /// The recorder's frame for it.
@@ -27,11 +27,11 @@ struct Shown {
 thread_local! {
     /// It has no destructor, so that guards can be dropped in other thread-locals' destructors.
     /// Its memory is given back whenever it is empty.
-    static OPEN: Cell<ManuallyDrop<Vec<Shown>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
+    static OPEN: Cell<ManuallyDrop<Vec<VendorScope>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
     static IS_NAMED: Cell<bool> = const { Cell::new(false) };
 }
 
-fn with_open<R>(action: impl FnOnce(&mut Vec<Shown>) -> R) -> R {
+fn with_open<R>(action: impl FnOnce(&mut Vec<VendorScope>) -> R) -> R {
     let mut open = ManuallyDrop::into_inner(OPEN.take());
     let result = action(&mut open);
     if !open.is_empty() {
@@ -69,14 +69,14 @@ pub(crate) fn open(name: Option<NameId>, record: impl FnOnce() -> Option<Token>)
         let token = Token::shown_after(open.last().map(|shown| shown.token));
         open.reserve(1);
         each_tool(|tool| tool.push(name));
-        open.push(Shown { token, recorded: record(), name });
+        open.push(VendorScope { token, recorded: record(), name });
         Some(token)
     })
 }
 
 /// Gives the ticks that the scope adds to its call.
 pub(super) fn close(token: Token) -> u64 {
-    let find = |open: &mut Vec<Shown>| open.iter().rposition(|shown| shown.token == token);
+    let find = |open: &mut Vec<VendorScope>| open.iter().rposition(|shown| shown.token == token);
     let Some((index, recorded)) = with_open(|open| find(open).map(|at| (at, open[at].recorded)))
     else {
         return 0;

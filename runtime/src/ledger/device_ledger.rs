@@ -45,8 +45,8 @@ pub(super) struct Failure {
     pub(super) top: Vec<Holding>,
 }
 
-/// The figures leave out what lent shards have done, until [`Book::settle`] is called.
-pub(super) struct Book {
+/// The figures leave out what lent shards have done, until [`DeviceLedger::settle`] is called.
+pub(super) struct DeviceLedger {
     pub(super) device: Device,
     /// Every block that is not in a shard. Pools and the driver ask for these by range.
     pub(super) blocks: BTreeMap<u64, Block>,
@@ -70,7 +70,7 @@ pub(super) struct Book {
     pub(super) unknown_frees: u64,
 }
 
-impl Book {
+impl DeviceLedger {
     pub(super) fn new(device: Device, shards: Option<Shards>) -> Self {
         Self {
             device,

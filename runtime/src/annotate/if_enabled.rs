@@ -4,9 +4,9 @@ use crate::ENABLED;
 
 /// An `Option` that is zero-sized, and always empty, when profiling is compiled out.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Gated<T>([Option<T>; ENABLED as usize]);
+pub(crate) struct IfEnabled<T>([Option<T>; ENABLED as usize]);
 
-impl<T> Gated<T> {
+impl<T> IfEnabled<T> {
     pub(crate) const EMPTY: Self = Self([const { None }; ENABLED as usize]);
 
     /// Compiled out, `make` is not called.

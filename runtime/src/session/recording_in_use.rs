@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Config;
-use super::lifecycle::{self, PATIENCE, Turn};
+use super::lifecycle::{self, LifecycleTurn, TURN_TIMEOUT};
 use super::plan::Plan;
 use crate::ENABLED;
 use crate::metric::Unavailable;
@@ -12,15 +12,15 @@ use crate::record::{Busy, Call};
 
 /// The use of the program's recording, or else of a private one, which ends with its last lease.
 #[derive(Debug)]
-pub(crate) struct Lease {
+pub(crate) struct RecordingInUse {
     epoch: Epoch,
-    _private: Option<Arc<Private>>,
+    _private: Option<Arc<PrivateRecording>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Private(Epoch);
+pub(super) struct PrivateRecording(Epoch);
 
-impl Lease {
+impl RecordingInUse {
     /// A private recording gives way to the program's own `start`, as an automatic one does.
     pub(crate) fn take(watch_gpus: bool) -> Result<Self, Unavailable> {
         if !ENABLED {
@@ -37,7 +37,7 @@ impl Lease {
         };
         let may_lock = busy.may_lock();
         lifecycle::start_from_environment(may_lock);
-        let turn = Turn::take(may_lock, PATIENCE).ok_or_else(Self::ended)?;
+        let turn = LifecycleTurn::take(may_lock, TURN_TIMEOUT).ok_or_else(Self::ended)?;
         if let Some(epoch) = lifecycle::session(may_lock).map(|session| session.recording.epoch) {
             let private = lifecycle::lock(may_lock).private.clone().filter(|it| it.0 == epoch);
             match private.map(|(_, private)| private.upgrade()) {
@@ -53,15 +53,15 @@ impl Lease {
         lifecycle::lock(may_lock).unclaimed = unclaimed;
         let epoch =
             begun.map_err(|error| Unavailable::new(error.to_string(), "start a recording"))?;
-        let private = Arc::new(Private(epoch));
+        let private = Arc::new(PrivateRecording(epoch));
         lifecycle::lock(may_lock).private = Some((epoch, Arc::downgrade(&private)));
         Ok(Self { epoch, _private: Some(private) })
     }
 
     /// Whether a lease was granted, and its recording still runs.
-    pub(crate) fn check(lease: &Option<Result<Self, Unavailable>>) -> Result<(), Unavailable> {
-        match lease {
-            Some(Ok(lease)) if Mode::now().epoch() == Some(lease.epoch) => Ok(()),
+    pub(crate) fn check(in_use: &Option<Result<Self, Unavailable>>) -> Result<(), Unavailable> {
+        match in_use {
+            Some(Ok(in_use)) if Mode::now().epoch() == Some(in_use.epoch) => Ok(()),
             Some(Err(why)) => Err(why.clone()),
             _ => Err(Self::ended()),
         }
@@ -75,11 +75,11 @@ impl Lease {
     }
 }
 
-impl Drop for Private {
+impl Drop for PrivateRecording {
     fn drop(&mut self) {
         if ENABLED
             && let Some(call) = Call::enter()
-            && let Some(turn) = Turn::take(call.may_lock(), PATIENCE)
+            && let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT)
         {
             // It has no output that could fail, and nobody wants its report.
             turn.finish(|running| running == self.0);

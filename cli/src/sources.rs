@@ -1,0 +1,98 @@
+//! Turns the files and folders on a command line into sources of bytes.
+
+use std::hash::BuildHasher;
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+use same_file::{Handle, is_same_file};
+
+use crate::folder::{self, Folder};
+use crate::input::{self, Source};
+
+/// What a live folder is taken as.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum FolderAs {
+    /// One report, of all its recordings.
+    Report,
+    Traces,
+    TracesIfAny,
+}
+
+fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
+    let folder = Folder::read(path)?;
+    if taken_as != FolderAs::Report {
+        let traces = folder::traces(&folder, folder::Part::Whole);
+        if !traces.is_empty() {
+            return Ok(traces);
+        } else if taken_as == FolderAs::Traces {
+            bail!(
+                "{}: it has no trace: take one with `opscope capture`, or start the program with OPSCOPE_TRACE or OPSCOPE_ON_FULL=ring",
+                path.display()
+            );
+        }
+    }
+    let text: Rc<[u8]> = serde_json::to_vec(&folder.profile())?.into();
+    Ok(vec![Source::made(path.display().to_string(), move || {
+        Ok(Box::new(Cursor::new(Rc::clone(&text))))
+    })])
+}
+
+/// How every command reads its inputs.
+#[derive(clap::Args, Default)]
+pub(crate) struct Reading {
+    /// Refuse a trace that has a bad event or a bad byte, in place of leaving that out with a warning
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Reading {
+    /// The files and live folders named. None may be named twice.
+    pub(crate) fn sources(&self, paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+        let check = |source: Source| {
+            let source = source.rereadable()?;
+            source.open().and_then(input::check_strictly).with_context(|| source.name.clone())?;
+            Ok(source)
+        };
+        let sources = distinct_sources(paths, taken_as)?;
+        if self.strict { sources.into_iter().map(check).collect() } else { Ok(sources) }
+    }
+}
+
+/// The files and live folders named, of which at most one is standard input.
+fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+    if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
+        bail!("standard input, `-`, can be read only once");
+    }
+    let mut sources = Vec::new();
+    for path in paths {
+        match path.is_dir() && path.as_os_str() != "-" {
+            true => sources.extend(folder_sources(path, taken_as)?),
+            false => sources.push(Source::new(path)),
+        }
+    }
+    Ok(sources)
+}
+
+/// As [`sources`], for files that are added up: one named twice would double its figures.
+fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+    // By hash, since a handle keeps its file open, and there may be thousands.
+    let (hasher, mut seen) =
+        (foldhash::quality::FixedState::default(), foldhash::HashMap::default());
+    for path in
+        paths.iter().filter(|path| path.as_os_str() != "-" && (path.is_file() || path.is_dir()))
+    {
+        let Ok(handle) = Handle::from_path(path) else { continue };
+        if let Some(earlier) = seen.insert(hasher.hash_one(handle), path)
+            && is_same_file(earlier, path).unwrap_or(false)
+        {
+            bail!(
+                "{} and {} are the same file, which would count twice: name it once",
+                earlier.display(),
+                path.display()
+            );
+        }
+    }
+    sources(paths, taken_as)
+}
