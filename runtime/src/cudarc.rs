@@ -18,7 +18,7 @@ use crate::{ENABLED, ledger};
 fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
     let stream = slice.stream();
     let (address, read) = crate::gpu::unnoticed(stream.context(), || slice.device_ptr(stream));
-    // Dropping it would record a read that does not happen.
+    // Dropping the guard would record a read that does not happen.
     std::mem::forget(read);
     (Device::Cuda(slice.ordinal() as u16), address)
 }
@@ -41,7 +41,7 @@ pub fn name<T>(slice: &CudaSlice<T>, name: &str) -> bool {
 /// A `CudaSlice` that is in the ledger until it is dropped, with CUPTI or without.
 #[derive(Debug)]
 pub struct Tagged<T> {
-    // First, so that it leaves the ledger before its address can be used again.
+    // Declared first, so that the block leaves the ledger before the slice is freed and its address used again.
     _entry: IfEnabled<Entry>,
     slice: CudaSlice<T>,
 }

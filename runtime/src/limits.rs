@@ -2,8 +2,8 @@
 
 pub(crate) use opscope_format::limits::{PATH_DEPTH, PATHS, PLAIN_DEPTH, STACK_DEPTH};
 
-/// Distinct names that are not constants in the program: of a recording's own, and again of the
-/// lasting ones that objects and counters make from one start to the next.
+/// The most distinct names that are not constants in the program. The limit applies once to a recording's own
+/// names, and once to the process-wide names that objects and counters make from one start to the next.
 pub(crate) const RUN_TIME_NAMES: usize = 65_536;
 /// Bytes in one such name, and in all of them.
 pub(crate) const NAME_BYTES: usize = 128 << 10;
@@ -11,7 +11,7 @@ pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
 /// Bytes for the names of threads, of tags and buffers, and of kernels. Each name
 /// costs its length and 256 bytes.
 pub(crate) const LABEL_BYTES: [usize; 3] = [4 << 20, 16 << 20, 16 << 20];
-/// The same for a recording's variants.
+/// Bytes for a recording's variants, the argument values by which rows are split. They cost what a label costs.
 pub(crate) const VARIANT_BYTES: usize = 4 << 20;
 /// Calls with collectors that are open at once on one thread.
 pub(crate) const MEASURED_DEPTH: usize = 16;
@@ -19,14 +19,14 @@ pub(crate) const MEASURED_DEPTH: usize = 16;
 pub(crate) const TAG_DEPTH: usize = 64;
 /// Distinct (path, tag, buffer name) on one device.
 pub(crate) const HOLDERS: usize = 65_536;
-/// Holders that one shard of the host's blocks keeps track of by itself.
+/// The most holders that one shard of the host's blocks tracks while it is lent out. See `ledger::lending`.
 pub(crate) const HOLDERS_IN_SHARD: usize = 1024;
 /// Failed allocations that are kept in full.
 pub(crate) const FAILURES: usize = 16;
 /// Living `tracing` spans of one name that get a number.
 #[cfg(feature = "tracing")]
 pub(crate) const SPAN_NUMBERS: usize = 1024;
-/// Unfinished custom operators that one call keeps open above it.
+/// The longest chain of unfinished custom operators that a call keeps open as its callers.
 pub(crate) const CALL_DEPTH: u32 = 64;
 /// How long a dump or a finish waits for an output that takes no data.
 pub(crate) const STALL: std::time::Duration = std::time::Duration::from_secs(10);

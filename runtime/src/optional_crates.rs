@@ -1,4 +1,4 @@
-//! What only a recording needs from other crates.
+//! The types from other crates that only a recording needs.
 //!
 //! With `enable` off the recorder is still compiled, and never runs. It then gets the plain types
 //! below, so that a library's users do not build those crates.
@@ -18,7 +18,8 @@ mod plain {
 
     pub(crate) use opscope_format::names::{PlainState as FastState, PlainState as QualityState};
 
-    /// Unlike `once_cell`'s it can block, which matters only to a recording's forks and signal handlers.
+    /// Unlike `once_cell`'s `OnceBox`, this one can block. That matters only in forks and signal handlers during a
+    /// recording, and this build never records.
     pub(crate) struct OnceBox<T>(OnceLock<Box<T>>);
 
     impl<T> OnceBox<T> {

@@ -1,4 +1,5 @@
-//! What the macros' expansions and the bindings name. It is not part of the API, and changes with any release.
+//! The items that the macros' expansions and the bindings use. They are not part of the API, and may change in any
+//! release.
 
 pub use core::any::type_name;
 pub use core::module_path;
@@ -29,8 +30,8 @@ pub use opscope_format::record::MarkerScope;
 /// The type of a constant name.
 pub type Text = &'static str;
 
-/// For a language whose threads have names that the system does not know. It holds for the
-/// recordings that this thread has yet to join.
+/// Names this thread in the recordings that it has yet to join. It is for languages whose thread names the system
+/// does not know.
 pub fn name_this_thread(name: &str) {
     if crate::ENABLED
         && let Some(busy) = crate::record::Busy::enter()
@@ -39,7 +40,8 @@ pub fn name_this_thread(name: &str) {
     }
 }
 
-/// For the bindings' locks, which come before the runtime's: `before` runs before those are taken.
+/// Registers fork handlers for the bindings' locks. Those come first in the lock order, so `before` runs before the
+/// runtime takes its own locks.
 pub fn at_fork(before: extern "C" fn(), after: extern "C" fn()) {
     crate::session::watch_forks();
     crate::os::at_fork(before, after, after);

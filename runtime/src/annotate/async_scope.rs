@@ -71,7 +71,8 @@ impl AsyncScope {
 
     #[inline]
     pub(super) fn end(&mut self) {
-        /// The box was allocated inside the profiler, and so is freed there: the ledger has never seen it.
+        /// The box was allocated while the thread was `Busy`, so the ledger has never seen it. It must be freed the
+        /// same way.
         fn end(call: Box<Call>) -> Option<()> {
             let mut busy = Busy::enter()?;
             let activity = { call }.recorded?;

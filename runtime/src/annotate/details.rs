@@ -44,7 +44,7 @@ pub fn no_details(_: &mut Details<'_>) {}
 #[inline(always)]
 pub fn check_details(_: impl FnOnce(&mut Details<'_>)) {}
 
-/// The state of a site as the recorder sees it. It gets one now if this is its first use.
+/// A site's state, with `WATCHED` and `FRESH` read as `IDLE`. On its first use the site is registered first.
 #[inline]
 pub(super) fn state(site: &'static Site, busy: &Busy) -> u32 {
     if site.state() == FRESH && recording::may_allocate() {
@@ -64,7 +64,7 @@ pub(crate) struct Described<'a> {
 }
 
 impl Described<'_> {
-    /// Does nothing if there is no recording, or that leaves the call out.
+    /// Calls `record`, unless there is no recording or the filter leaves the call out.
     #[inline]
     pub(crate) fn record<R>(
         self,
@@ -75,7 +75,7 @@ impl Described<'_> {
 }
 
 impl<'a> Details<'a> {
-    /// For a recorder that is ready for details. `name` is the site's, if it has one.
+    /// Details for a recorder whose `is_ready_for_details` is true. `name` is the site's, if it has one.
     #[inline(always)]
     pub(super) fn of_ready(
         recorder: &'a mut Recorder,
@@ -105,7 +105,8 @@ impl<'a> Details<'a> {
     }
 }
 
-/// Evaluates a call's details and hands it to `take`, unless nothing wants it.
+/// Evaluates a call's details and passes the call to `take`, unless neither a recording nor a vendor's tool wants
+/// it.
 #[inline]
 pub(crate) fn with_details<R>(
     site: &'static Site,
@@ -237,7 +238,7 @@ impl Details<'_> {
         self.formatted(key, format_args!("{value}"));
     }
 
-    /// The arguments, if they go anywhere.
+    /// The writer for the call's arguments, if a trace or a split row needs them.
     #[cfg(feature = "tracing")]
     #[inline]
     pub(crate) fn traced_args(&mut self) -> Option<&mut opscope_format::record::ArgsWriter> {

@@ -14,7 +14,7 @@ pin_project! {
     /// A future whose polls are timed. See [`AsyncScope::wrap`].
     #[must_use = "futures do nothing unless they are awaited"]
     pub struct Profiled<F> {
-        // First, so that on cancellation the calls inside it end before this one.
+        // Declared first, so that on cancellation the calls inside the future end before this call.
         #[pin]
         future: F,
         call: AsyncScope,
@@ -79,8 +79,8 @@ impl Drop for BeforeAsyncBlock {
     }
 }
 
-/// Passes a call from inside a future out to its wrapper. The details of an `async fn` may use
-/// names that its argument patterns bind, and those exist only inside.
+/// Passes a call from inside a future out to its wrapper. The call must begin inside, because the details of an
+/// `async fn` may use names that its argument patterns bind, which exist only there.
 #[derive(Default)]
 pub struct CallSlot(Mutex<Option<AsyncScope>>);
 
@@ -104,7 +104,8 @@ impl CallSlot {
         BeginsOwnCall { future, call: idle_async_scope(), handover: Some(self) }
     }
 
-    /// Yields once, to the wrapper alone, which polls again at once.
+    /// Stores the call, and returns a future that is pending once. The wrapper then takes the call and polls again
+    /// at once, so the executor never sees that `Pending`.
     pub fn give(&self, call: AsyncScope) -> impl Future<Output = ()> + use<> {
         *os::lock(&self.0) = Some(call);
         let mut yielded = false;

@@ -60,7 +60,7 @@ pub fn check_count(_: &(impl AsRef<str> + ?Sized), _: impl Quantity) {}
 #[inline(never)]
 fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Number) {
     let Some(mut busy) = Busy::enter() else {
-        // Inside the profiler no lock may be taken, but a counter that exists stays right.
+        // Inside the profiler no lock may be taken, so no counter can be made. One that exists is still updated.
         site.id().and_then(counters::get).map(|counter| counter.apply(update, operand, || 0));
         return;
     };
@@ -78,7 +78,8 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
     };
     let recorder = recorder.filter(|recorder| recorder.is_timing());
     if id == NameId::TOO_MANY_NAMES {
-        // There is no room for its value, and one that it shared with others would be wrong for all.
+        // The name is past the limit, so the counter has no value of its own. A value shared by all such counters
+        // would be wrong for each.
         return recorder.into_iter().for_each(|recorder| recorder.note_ignored_update());
     }
     let counter = counters::get_or_create(id, operand);

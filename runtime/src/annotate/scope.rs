@@ -48,7 +48,7 @@ fn open_described(call: Described<'_>) -> Option<Token> {
 
 #[inline(never)]
 fn open(site: &'static Site, state: u32) -> Option<Token> {
-    /// For a scope on another clock, or directly under a ticket, or on the general path.
+    /// Opens a scope on another clock, or directly under a ticket, or on the general path.
     #[cold]
     #[inline(never)]
     fn open_otherwise(site: &'static Site) -> Option<Token> {
@@ -91,7 +91,8 @@ pub fn enter(site: &'static Site) -> Scope {
     Scope::new(|| match site.state() {
         IDLE => None,
         state => {
-            // So that an idle site takes no jump. In an active one, the clock hides them.
+            // Marked cold so that an idle site takes no jump. In an active site, reading the clock hides the jumps'
+            // cost.
             crate::backports::cold_path();
             open(site, state)
         }

@@ -20,8 +20,9 @@ use crate::{ENABLED, session};
 /// # worker.join().unwrap();
 /// ```
 ///
-/// The first scope inside gets an arrow from the push, and the two waits. A custom operator stays
-/// open until every ticket made inside it, and the guard from entering that, has been dropped.
+/// The first scope inside gets an arrow from the push, and two waits: for its dependencies and for a worker. A
+/// custom operator stays open until every ticket made inside it has been dropped, along with the guard from
+/// entering that ticket.
 ///
 /// Under a [schedule](crate::Config::schedule), the work belongs to the step in which the ticket
 /// was made. For work that lasts many steps, such as a loader's thread, use [`bind`].
@@ -46,7 +47,7 @@ impl Ticket {
         Self::in_step(Step::OfThePush)
     }
 
-    /// The ticket of [`bind`], whose work goes from step to step as the code here does.
+    /// The ticket that [`bind`] uses. Its work is not tied to the schedule's step in which the ticket was made.
     #[doc(hidden)]
     #[inline]
     pub fn for_binding() -> Self {
@@ -61,7 +62,8 @@ impl Ticket {
             session::start_from_environment(busy.may_lock());
             Some(busy.recorder()?.hand_off(step))
         }
-        // With no recording there is nothing to fetch, and copying that would cost more than all the rest.
+        // With no recording the call is skipped, since copying its large, empty result would cost more than all the
+        // rest.
         let contents = if session::may_record() {
             IfEnabled::new(|| hand_off(step))
         } else {

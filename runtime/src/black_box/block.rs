@@ -1,4 +1,4 @@
-//! A run of words that begins with a head, on the heap or in a black box.
+//! A block: an array of atomic words that begins with a header, on the heap or in a black box.
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
@@ -29,8 +29,9 @@ enum Location {
     Heap {
         _lines: Vec<CacheLine>,
     },
-    /// A chunk's place is given back when it is dropped. Other kinds keep theirs, so that a reader
-    /// always finds the newest block of a seat last, and never finds another in its place.
+    /// In the black box's file. A chunk's place is given back when it is dropped. Blocks of other kinds keep their
+    /// places, so a reader always finds a thread's newest block last, and never finds another block in an old one's
+    /// place.
     Mapped(Place, Option<Arc<BlackBox>>),
 }
 
@@ -40,7 +41,8 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
-    /// At least `words` words, the head included. They are zero, but in a chunk, which may have been used before.
+    /// Allocates at least `words` words, the header included. They are zero, except in a chunk, which may have been
+    /// used before.
     pub(crate) fn new(black_box: Option<&Arc<BlackBox>>, kind: Kind, words: usize) -> Self {
         let words = words.next_multiple_of(LINE_WORDS);
         let Some((black_box, place)) =
@@ -57,12 +59,13 @@ impl Block {
         }
     }
 
-    /// Lets a reader of the black box see it. The store comes after all that has been put in it.
+    /// Lets a reader of the black box see the block. The store is a release, so it comes after the block's
+    /// contents.
     pub(crate) fn publish(&self, kind: Kind) {
         self[block::KIND].store(kind as u64, Release);
     }
 
-    /// What follows the head.
+    /// The words after the header.
     #[inline(always)]
     pub(crate) fn body(&self) -> &[AtomicU64] {
         &self[block::HEAD_WORDS..]

@@ -22,16 +22,17 @@ use journal::Journal;
 use space::Space;
 
 pub(crate) struct BlackBox {
-    /// It begins with the header.
+    /// The mapping that begins with the file's header.
     first_mapping: Arc<Mapping>,
     /// Locked before `space`.
     journal: Mutex<Journal>,
     space: Mutex<Space>,
-    /// A forked child must leave both locks alone, since threads that are gone may hold them.
+    /// The process that made the box. A forked child must leave both locks alone, since threads that are gone may
+    /// hold them.
     pid: u32,
     is_closed: AtomicBool,
     path: PathBuf,
-    /// Why some block is on the heap.
+    /// Why the file could not grow, if it could not. Later blocks are then on the heap.
     failure: OnceLock<String>,
 }
 
@@ -43,7 +44,7 @@ impl BlackBox {
         ticks: u64,
         rate: Rate,
     ) -> io::Result<Arc<Self>> {
-        // Readers find the file only when it is locked and has its header.
+        // The file is made under another name, so that readers find it only once it is locked and has its header.
         let mut draft = path.to_owned();
         draft.as_mut_os_string().push(".draft");
         let created = Self::create_as(&draft, path, start, ticks, rate);
@@ -87,7 +88,7 @@ impl BlackBox {
         self.pid == std::process::id() && !self.is_closed.load(Relaxed)
     }
 
-    /// Shows that the process runs at this tick.
+    /// Stores the heartbeat, which shows that the process was running at `ticks`.
     pub(crate) fn beat(&self, ticks: u64, rate: Rate) {
         self.word(header::RATE).store(rate.0, Relaxed);
         self.word(header::HEARTBEAT).store(ticks, Relaxed);
@@ -110,7 +111,8 @@ impl BlackBox {
         self.word(header::COMMIT).load(Relaxed) + 1
     }
 
-    /// The last store puts it in force, together with the chunks' marks that carry its number.
+    /// Records how much of the trace file is written. The final store of the commit's number puts it in force,
+    /// together with the chunks' read positions that carry the same number.
     pub(crate) fn commit(&self, commit: Commit) {
         let number = self.next_commit();
         let places = header::commit_at(number)..;
@@ -125,8 +127,8 @@ impl BlackBox {
         self.failure.get().map(String::as_str)
     }
 
-    /// Lets go of the file, and removes it unless it is the only record of the calls. Threads that
-    /// still close scopes then write to private memory.
+    /// Lets go of the file, and removes it if `remove` is set. The caller keeps a file that is the only record of
+    /// the calls. Threads that still close scopes then write to private memory.
     pub(crate) fn close(&self, remove: bool) {
         self.is_closed.store(true, Relaxed);
         if remove {

@@ -13,7 +13,7 @@ use opscope_format::live::layout::{Kind, block, header};
 
 use crate::os::{self, FileId, MAPPING_BYTES, Mapping, OwnFile};
 
-/// A mapping is an eighth of the file, within these bounds. Making one holds a recording thread up.
+/// A new mapping is an eighth of the file's size, within these bounds. Making one holds a recording thread up.
 const LEAST_WORDS: usize = MAPPING_BYTES / 8;
 const MOST_WORDS: usize = (4 << 20) / 8;
 
@@ -33,14 +33,14 @@ pub(super) struct Space {
     path: PathBuf,
     id: FileId,
     mappings: Vec<Arc<Mapping>>,
-    /// What is left of the last of them.
+    /// The unused end of the last mapping.
     rest: Place,
-    /// The words in all of them.
+    /// The words in all the mappings.
     file_words: usize,
     /// Chunks that have been given back, by size.
     unused: BTreeMap<usize, Vec<Place>>,
-    /// Why the file could not grow for a chunk, and for another block. It is not tried again, since that
-    /// would slow every later one.
+    /// Why the file could not grow: for a block of another kind, and for a chunk. Growing is not tried again for
+    /// that kind, since it would slow every later block.
     failures: [Option<String>; 2],
 }
 
@@ -64,7 +64,7 @@ impl Space {
         Ok((space, first))
     }
 
-    /// `end` is the header's word for where the last block ends.
+    /// Finds room for a block of `words` words. `end` is the header's word for where the last block ends.
     pub(super) fn take(
         &mut self,
         kind: Kind,
@@ -73,7 +73,7 @@ impl Space {
     ) -> Result<Place, String> {
         let mut words = words;
         if kind == Kind::Chunk {
-            // Few sizes, so that a chunk which is given back is soon used again.
+            // Sizes are rounded to a few values, so that a chunk which is given back is soon used again.
             words = (words - block::HEAD_WORDS).next_power_of_two() + block::HEAD_WORDS;
             if let Some(place) = self.unused.get_mut(&words).and_then(Vec::pop) {
                 return Ok(place);
@@ -95,7 +95,8 @@ impl Space {
         Ok(self.cut(words, end))
     }
 
-    /// Makes the start of what is left a block. A reader can step over it from the moment that `end` moves.
+    /// Takes a block from the start of `rest`. Its size is stored before `end` moves, so a reader can always step
+    /// over it.
     fn cut(&mut self, words: usize, end: &AtomicU64) -> Place {
         let Place(mapping, rest) = &mut self.rest;
         let place = Place(Arc::clone(mapping), rest.start..rest.start + words);
@@ -105,7 +106,7 @@ impl Space {
         place
     }
 
-    /// Opens it again if the program has closed its descriptor.
+    /// The file, which is opened again if the program has closed its descriptor.
     pub(super) fn file(&mut self) -> io::Result<&File> {
         let removed = || io::Error::other("it has been removed");
         if self.file.as_ref().ok_or_else(removed)?.get().is_none() {
@@ -127,7 +128,7 @@ impl Space {
         if !os::has_name(&file.metadata()?) {
             return Err(io::Error::other("it has been removed"));
         }
-        // Several chunks at a time, or most of each mapping would be left over.
+        // Room is made for several chunks at a time, or most of each mapping would be left over.
         let least_words = if kind == Kind::Chunk && least_words < LEAST_WORDS {
             7 * least_words
         } else {
@@ -147,8 +148,9 @@ impl Space {
     }
 }
 
-/// It never fills the file system, on which the program may keep its shared memory. Chunks leave more
-/// free than other blocks do, so that the statistics still fit when the events no longer do.
+/// Adds a mapping to the file. It never fills the file system, on which the program may keep its shared memory.
+/// Chunks must leave more space free than other blocks, so that the statistics still fit when the events no longer
+/// do.
 fn append(file: &File, kind: Kind, at_word: usize, words: usize) -> io::Result<Mapping> {
     let (bytes, (free, all)) =
         ((words * 8).next_multiple_of(MAPPING_BYTES), os::free_and_all_bytes(file)?);

@@ -1,8 +1,8 @@
 //! Tells apart functions that have one default name in one module, such as the `B::from` of
 //! `impl From<u8> for B` and of `impl From<u16> for B`.
 //!
-//! They keep their name, and their modules say more. So they are shown as functions of one name in
-//! different modules are.
+//! The functions keep their name, and their module gets a suffix or a longer spelling. Reports then show them as
+//! they show functions of one name in different modules.
 
 use std::collections::HashSet;
 
@@ -18,7 +18,7 @@ struct Function {
     line: u32,
 }
 
-/// What stands for the site's module, if it collides with another site.
+/// The text to show in place of the site's module, if the site collides with another.
 pub(super) fn longer_module(site: &Site) -> Option<&'static str> {
     static MODULES: OnceBox<IdMap<usize, String>> = OnceBox::new();
     MODULES
@@ -57,7 +57,8 @@ fn survey() -> IdMap<usize, String> {
     modules
 }
 
-/// The shortest form in which they all differ. Copies of one line, as from a macro, stay one row.
+/// A module text for each function, in the first of three forms that tells the most of them apart. Functions from
+/// one source line, as from a macro, stay one row.
 fn told_apart(functions: &[Function]) -> Vec<String> {
     let forms: [fn(&Function) -> String; 3] = [
         |it| {
@@ -68,7 +69,7 @@ fn told_apart(functions: &[Function]) -> Vec<String> {
         |it| format!("{}, line {}", it.module, it.line),
     ];
     let texts = forms.map(|form| Vec::from_iter(functions.iter().map(form)));
-    // Of the forms that tell most apart, `max_by_key` gives the last.
+    // Among equally good forms, `max_by_key` returns the last, so the list is reversed.
     texts
         .into_iter()
         .rev()

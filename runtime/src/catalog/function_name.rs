@@ -4,7 +4,8 @@
 //! the method's body spells it out. That spelling is not promised: what is not understood leaves
 //! the bare name.
 
-/// `probe` is such a type name, for one `<model::Linear<_> as model::Layer>::forward::Here`.
+/// Puts the type's name before `function`. `probe` is the type name of an item in its body, such as
+/// `<model::Linear<_> as model::Layer>::forward::Here`.
 pub(super) fn qualify(function: &str, probe: &str) -> String {
     let owner = segments_before(function, probe).and_then(|segments| owner(&segments));
     owner.map_or_else(|| function.to_owned(), |owner| format!("{owner}::{function}"))
@@ -20,7 +21,7 @@ pub(super) fn implemented_trait(function: &str, probe: &str) -> Option<String> {
     (parts.len() == 2).then(|| shorten(parts[place]))
 }
 
-/// All that the function stands in, spelt out.
+/// The full path of the modules and the `impl` that enclose the function.
 pub(super) fn surroundings(function: &str, probe: &str) -> Option<String> {
     Some(segments_before(function, probe)?.join("::"))
 }

@@ -15,7 +15,7 @@ use crate::os::{self, MayLock};
 
 const THREAD_DOMAIN: &str = "opscope thread";
 
-/// Never zero, so that it can be an active site's state.
+/// The id of a name. No site's name has id zero, so the id can be an active site's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct NameId(pub(crate) u32);
 
@@ -34,7 +34,7 @@ pub(crate) struct Name<'a> {
     pub(crate) name: &'a str,
     /// Tells apart functions that have the same default name.
     pub(crate) module: Option<&'a str>,
-    /// The arguments that its row is split by.
+    /// For a row that is split by arguments: their keys and values, as text.
     pub(crate) variant: Option<&'a str>,
     pub(crate) role: Role,
 }
@@ -77,7 +77,8 @@ impl NameId {
     pub(crate) const BODY: Self = Self(4);
     pub(crate) const PYTHON_BODY: Self = Self(5);
 
-    /// For an id that is known not to be a recording's own. Any id can go to a `Catalog`.
+    /// Looks up a process-wide name. An id that may be a recording's own must go to `Catalog::name`, which takes
+    /// both kinds.
     #[inline]
     pub(crate) fn lasting(self) -> &'static Name<'static> {
         let built_in = || BUILT_IN.get(self.0 as usize).unwrap_or(&BUILT_IN[0]);
@@ -89,11 +90,11 @@ pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FastState>,
     allowance: NameLimitsUsed,
     label_bytes: [usize; 3],
-    /// The running recording's, which is told of each new name.
+    /// The running recording's black box, which is told of each new name.
     black_box: Option<Arc<BlackBox>>,
 }
 
-/// What has been taken of the limits on run-time names.
+/// How much of the limits on run-time names has been used.
 #[derive(Default)]
 pub(super) struct NameLimitsUsed {
     names: usize,
@@ -116,7 +117,7 @@ impl NameLimitsUsed {
 
 /// Adds a label's cost to `spent`, unless that would pass `limit`.
 pub(super) fn take_label(spent: &mut usize, limit: usize, name: &Name<'_>) -> bool {
-    // Each also costs its entries in a table and an index.
+    // The extra 256 bytes stand for the label's entries in the table and the index.
     let bytes = name.name.len() + name.variant.map_or(0, str::len);
     let fits = bytes <= limits::NAME_BYTES && *spent + bytes + 256 <= limit;
     *spent += if fits { bytes + 256 } else { 0 };

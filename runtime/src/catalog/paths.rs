@@ -10,7 +10,7 @@ use super::recorded::{Budget, Catalog, Index};
 use super::{Name, NameId, Role};
 use crate::{limits, os};
 
-/// It holds within one recording. A parent's id is smaller than its children's.
+/// The id of a path, valid within one recording. A parent's id is smaller than its children's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct PathId(pub(crate) u32);
 
@@ -37,8 +37,8 @@ const BUILT_IN: [Path; 3] =
 
 impl PathId {
     pub(crate) const ROOT: Self = Self(0);
-    /// Where the tree is cut, one of these stands for all the callers. Under it is one path for each
-    /// row, so rows stay exact.
+    /// Past the limit on the number of paths, or on their depth, a call goes under `TOO_MANY` or `TOO_DEEP` in
+    /// place of its real callers. Each has one child for each row, so rows stay exact.
     pub(crate) const TOO_MANY: Self = Self(1);
     pub(crate) const TOO_DEEP: Self = Self(2);
 
@@ -114,7 +114,8 @@ impl Catalog {
     /// The earlier path that `source` returns to, if it recurses.
     fn repeated(&self, parent: PathId, source: NameId) -> Option<PathId> {
         if self.name(source).role == Role::Custom {
-            // The owners are known even where the tree is cut, and they decide the rows' names.
+            // Custom operators are searched by owner, not by parent: the owners are known even under an overflow
+            // path, and they decide the rows' names.
             let outer = |&owner: &PathId| Some(self.path(owner).outer_owner);
             let owners = successors(Some(self.path(parent).owner), outer);
             let mut owners = owners.take_while(|&owner| owner != PathId::ROOT);
@@ -135,7 +136,8 @@ impl Catalog {
         let owner = self.name(self.path(above.owner).row);
         let name = format!("{}::{}", owner.name, own.name);
         let variant = if own.role == Role::Body { owner.variant } else { own.variant };
-        // Two different sites must not count one call twice in one row: the second keeps its domain.
+        // Two different sites could get the same row name here, and count one call twice. The inner one shows its
+        // domain in place of a module, which makes it another row.
         let clashes = own.role == Role::Plain
             && [above.source, NameId::BODY, NameId::PYTHON_BODY].iter().any(|&other| {
                 let other = self.name(other);

@@ -1,7 +1,7 @@
 //! What one recording has named: its paths, and the names that were made while it ran.
 //!
-//! Each recording starts with its full room. All of this is freed once it has finished, and each of
-//! its threads has ended or has joined another.
+//! Each recording starts with none of its limits used. The catalog is freed once the recording has finished, and
+//! each of its threads has ended or has joined another recording.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
@@ -40,18 +40,18 @@ pub(crate) struct Catalog {
     names: Table<OwnedName>,
     pub(super) paths: Table<Path>,
     pub(super) index: Mutex<Index>,
-    /// It is told of each new name and path.
+    /// The recording's black box, which is told of each new name and path.
     pub(super) black_box: Option<Arc<BlackBox>>,
 }
 
 #[derive(Default)]
 pub(super) struct Index {
-    /// By a hash of the name. If that is another name's, by the next free number.
+    /// The ids, by a hash of the name. If another name has that hash, the key is the next free number.
     names: IdMap<u64, NameId>,
     allowance: NameLimitsUsed,
     variant_bytes: usize,
     pub(super) paths: IdMap<(PathId, NameId), PathId>,
-    /// Those of them that have their callers.
+    /// How many paths are under their real callers, and not under an overflow path.
     pub(super) whole_paths: usize,
 }
 
@@ -140,7 +140,7 @@ impl Catalog {
         }
     }
 
-    /// The catalog as the stored forms look ids up.
+    /// The catalog behind the trait by which `opscope_format` looks up ids.
     pub(crate) fn stored(&self) -> Stored<'_> {
         Stored(self)
     }

@@ -18,12 +18,13 @@ pub(crate) const WATCHED: u32 = u32::MAX - 2;
 
 /// One annotation in the program.
 pub struct Site {
-    /// Publishes nothing but itself: a name's text is read through a table with its own ordering.
+    /// One of the four constants above, or the id of the site's name. It orders no other memory, so accesses are
+    /// relaxed: a name's text is read through a table with its own ordering.
     state: AtomicU32,
     /// The id of its name, once that has been needed.
     id: AtomicU32,
     pub(crate) kind: SiteKind,
-    /// Code, because each pointer in a static costs a relocation when the program starts.
+    /// A function and not data, because each pointer in a static costs a relocation when the program starts.
     pub(crate) source: fn() -> Source,
 }
 
@@ -111,7 +112,7 @@ impl Site {
     }
 
     fn apply(&self, filter: Option<&Filter>, is_watched: bool) {
-        // Interning is most of a first use, and an idle site needs no name unless it counts.
+        // Interning is most of the cost of a first use, and an idle site needs no name unless it is a counter.
         if filter.is_some() || is_watched || self.kind == SiteKind::Counter {
             self.id.store(self.intern().unwrap_or(NameId::NONE).0, Relaxed);
         }
@@ -167,7 +168,7 @@ impl ReachedSites {
     ) -> &'static Site {
         let id = names::lasting(may_lock, Name { role: kind.role(), ..Name::plain(domain, name) });
         self.made.entry((id, kind)).or_insert_with(|| {
-            // Its id holds its name and its domain.
+            // The source is empty, because the site's id gives its name and its domain.
             let source =
                 || Source { name: SiteName::RunTime, domain: "", module: "", file: "", line: 0 };
             Box::leak(Box::new(Site { id: AtomicU32::new(id.0), ..Site::new(kind, source) }))

@@ -29,18 +29,19 @@ mod system {
     }
 
     thread_local! {
-        /// Blocked signals with which this thread was found to be in no handler.
+        /// A signal mask with which this thread was found to be outside any handler.
         static USUAL_MASK: Cell<u64> = const { Cell::new(0) };
     }
 
     #[derive(Default)]
     struct Walk {
-        /// The frames since the last that a signal interrupted.
+        /// The number of stack frames walked since the last frame that a signal interrupted.
         since_signal: Option<usize>,
         is_in_allocator: bool,
     }
 
-    /// It makes a system call, so it belongs only where the caller is about to do something slow.
+    /// Whether this thread is in a handler that has interrupted the allocator. It makes a system call, so use it
+    /// only before something slow.
     #[cold]
     pub(crate) fn interrupts_allocator() -> bool {
         // A handler runs with its own signal blocked, so the stack needs a look only if the mask is new.
@@ -75,7 +76,7 @@ mod system {
         };
         walk.since_signal =
             if was_interrupted != 0 { Some(0) } else { walk.since_signal.map(|it| it + 1) };
-        // These hold the allocator's locks. A fork holds them all.
+        // These functions hold the allocator's locks. `fork` holds all of them.
         let entries = [
             libc::malloc as *const (),
             libc::calloc as *const (),

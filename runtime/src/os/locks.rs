@@ -1,9 +1,9 @@
-//! Locks that a thread can tell that it holds.
+//! Locks that are counted for each thread, so that a thread can tell whether it holds any.
 //!
-//! The program's code can run while a thread is inside the profiler: an allocator, a signal handler,
-//! or the expression of an argument. If that code calls opscope, the thread may already hold the lock
-//! that the call needs. So the locks that the public functions reach first are given only against a
-//! [`MayLock`]. The others lie behind a recorder or a session, which take one to get.
+//! The program's code can run while a thread is inside the profiler: an allocator, a signal handler, or the
+//! expression of an argument. If that code calls opscope, the thread may already hold the lock that the call needs.
+//! So the functions that take the outermost locks require a [`MayLock`]. The other locks are reached through a
+//! recorder or a session, and getting either of those needs a `MayLock` too.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -21,7 +21,7 @@ thread_local! {
 pub(crate) struct MayLock(PhantomData<*const ()>);
 
 impl MayLock {
-    /// For `Busy` alone, which has marked the thread.
+    /// Only `Busy` and its wrapper `Call` may call this, once the thread is marked as busy.
     #[inline]
     pub(crate) fn of_busy_thread() -> Self {
         Self(PhantomData)

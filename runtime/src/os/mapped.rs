@@ -65,7 +65,8 @@ impl MappingsForFork {
         super::try_lock(&SHARED).map(Self)
     }
 
-    /// Whatever the child goes on to do, it then cannot write to its parent's files, nor keep their locks.
+    /// Replaces every mapping with private memory, so that the child can neither write to its parent's files nor
+    /// keep their locks.
     pub(crate) fn detach_in_child(mut self) {
         self.0.drain(..).for_each(system::make_private);
     }
@@ -110,18 +111,18 @@ mod system {
         }
     }
 
-    /// Those of a file's file system. One that has no limit gives zeros.
+    /// The free and the total bytes of a file's file system. One that has no limit gives zeros.
     pub(crate) fn free_and_all_bytes(file: &File) -> io::Result<(u64, u64)> {
         status(file).map(|it| (it.f_bavail * it.f_bsize as u64, it.f_blocks * it.f_bsize as u64))
     }
 
-    /// Refuses a file, which is still empty, unless space that is reserved in it is sure to take every store.
+    /// Refuses a new, empty file unless its file system guarantees that stores to reserved space succeed.
     pub(crate) fn check_file_system(file: &File) -> io::Result<()> {
         let refusal = match status(file)?.f_type as u32 {
             TMPFS | EXT4 | XFS => return Ok(()),
             OVERLAY => {
-                // A container's folders lie on a file system that cannot be seen. If that is Btrfs, it
-                // takes this flag. If it only pretends to reserve space, `reserve` notices.
+                // The file system under a container's overlay cannot be seen. If it is Btrfs, it needs this flag.
+                // If it only pretends to reserve space, `reserve` notices.
                 // SAFETY: the request reads one integer.
                 unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &NO_COPY_ON_WRITE) };
                 return Ok(());
@@ -138,7 +139,7 @@ mod system {
         while unsafe { libc::fallocate(file.as_raw_fd(), 0, offset as i64, length as i64) } != 0 {
             let error = io::Error::last_os_error();
             if error.kind() != io::ErrorKind::Interrupted {
-                // A disk may have given all that it had left before it failed.
+                // The failed call may have taken all the space that was left, so the file is cut back.
                 let _ = file.set_len(offset);
                 return Err(error);
             }

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 
 use system::Fingerprint;
 
-/// Those that are open, for a forked child to close.
+/// The open `OwnFile`s, for a forked child to close.
 static OPEN: Mutex<Vec<Fingerprint>> = Mutex::new(Vec::new());
 
 pub(crate) struct OwnFile {
@@ -36,7 +36,8 @@ impl Drop for OwnFile {
     fn drop(&mut self) {
         let mut open = super::lock(&OPEN);
         let place = open.iter().position(|it| *it == self.fingerprint);
-        // The file may have been opened again under the same number, which is then its successor's.
+        // The file may have been opened again under the same descriptor. The descriptor then belongs to the newer
+        // `OwnFile`, and stays open.
         let removed = place.map(|place| open.swap_remove(place)).filter(|it| !open.contains(it));
         if removed.is_some_and(Fingerprint::holds) {
             // SAFETY: this is the file's last use.
@@ -64,8 +65,8 @@ mod system {
     use std::fs::File;
     use std::os::fd::{AsRawFd, FromRawFd};
 
-    /// A program is given the lowest free number. So one this high is seldom used again, which makes it
-    /// all but impossible that this happens between a check and the write after it.
+    /// Our descriptors are moved to this number or higher. A program is given the lowest free number, so it seldom
+    /// reuses one this high. That makes reuse between a check and the write after it all but impossible.
     const HIGH_DESCRIPTOR: c_int = 500;
 
     #[derive(Clone, Copy, PartialEq)]
@@ -91,8 +92,8 @@ mod system {
         }
     }
 
-    /// Tells our opening of a file from the program's opening of the same one. The mark is the signal
-    /// that asynchronous input would raise, which is never switched on.
+    /// Sets or reads the mark that tells our descriptor from one that the program has opened on the same file. The
+    /// mark is an unusual choice of signal for asynchronous I/O, which is never switched on.
     fn mark(descriptor: c_int, set: bool) -> c_int {
         const SET_SIGNAL: c_int = 10;
         const GET_SIGNAL: c_int = 11;

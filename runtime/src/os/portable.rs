@@ -15,7 +15,8 @@ pub(crate) fn thread_name() -> Option<String> {
     super::thread_name::rusts_thread_name()
 }
 
-/// Calls `callback` among this thread's destructors, unless its turn has already passed.
+/// Calls `callback` among this thread's thread-local destructors, unless the destructor used for that has already
+/// run.
 pub(crate) fn at_thread_exit(callback: fn()) {
     struct AtExit(Cell<fn()>);
     impl Drop for AtExit {

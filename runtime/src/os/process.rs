@@ -61,7 +61,8 @@ mod system {
             let result = write();
             libc::sigpending(&mut pending);
             for signal in SIGNALS {
-                // One that the host blocks itself may be the host's own.
+                // A pending signal is consumed, unless the host had blocked it itself: then it may be the host's
+                // own.
                 if libc::sigismember(&pending, signal) == 1 && libc::sigismember(&old, signal) == 0
                 {
                     libc::sigwait(&set_of(&[signal]), &mut 0);

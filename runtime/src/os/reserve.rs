@@ -6,14 +6,14 @@ use std::ffi::c_void;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// It is kept in pieces, so that some can be taken again when not all is free.
+/// The reserve is kept in pieces, so that part of it can be taken again when there is no room for all.
 #[cfg(unix)]
 const PIECE_BYTES: usize = 4 << 20;
 
 /// Whoever swaps a mapping out of here owns it.
 static PIECES: [AtomicPtr<c_void>; 8] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 8];
 
-/// Keeps as much as there is room for.
+/// Maps as many of the reserve's pieces as there is room for.
 pub(crate) fn keep_reserve() {
     #[cfg(unix)]
     for piece in PIECES.iter().filter(|piece| piece.load(Relaxed).is_null()) {
@@ -28,7 +28,7 @@ pub(crate) fn keep_reserve() {
     }
 }
 
-/// Gives false if there was none.
+/// Unmaps the reserve. Returns false if there was none.
 pub(crate) fn release_reserve() -> bool {
     PIECES.iter().filter(|piece| give_back(piece.swap(std::ptr::null_mut(), Relaxed))).count() > 0
 }

@@ -1,8 +1,8 @@
 //! The name that Rust has for this thread.
 
-/// `thread::current` panics in the last moments of a thread, which ends a process that is built to
-/// abort, and nothing says when those have come. A scope holds the thread's handle without that
-/// risk, and shows it only in its `Debug` form. If that form changes, this gives nothing.
+/// Reads the name from the `Debug` form of a `thread::Scope`, which holds the thread's handle. If that form
+/// changes, this returns `None`. `thread::current` cannot be used: it panics in the last moments of a thread, which
+/// ends a process that is built to abort, and nothing says when those moments have come.
 pub(super) fn rusts_thread_name() -> Option<String> {
     let text = std::thread::scope(|scope| format!("{scope:?}"));
     let mut chars = text.split_once("name: Some(\"")?.1.chars();

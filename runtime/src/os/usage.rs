@@ -11,7 +11,8 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    /// The clock is read last here and first at the end, so that it times little of this.
+    /// Reads the usage at the start of a measurement. The CPU clock is read last here and first in `at_end`, so
+    /// that it includes little of these calls.
     pub(crate) fn at_start(one_thread: bool) -> Option<Self> {
         let counts = counts(one_thread)?;
         Some(Self { cpu_ns: cpu_ns(one_thread)?, ..counts })
@@ -23,7 +24,7 @@ impl Usage {
     }
 }
 
-/// The times that `getrusage` gives can be a scheduler tick old.
+/// Reads the CPU clock, because the times that `getrusage` gives can be a scheduler tick old.
 #[cfg(unix)]
 fn cpu_ns(one_thread: bool) -> Option<u64> {
     let clock =

@@ -8,12 +8,12 @@ use std::sync::Mutex;
 use crate::os::{self, FileId, OwnFile};
 use crate::{Error, limits};
 
-/// Which files that nobody holds may be taken.
+/// Which existing files may be overwritten, among those that no recording has locked.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Overwrite {
     Any,
-    /// Not one that a relative with the same variables made: a child, since this process began,
-    /// or an ancestor that has finished its recording.
+    /// Any file except one that a related process with the same `OPSCOPE_*` variables may have written: a child,
+    /// since this process began, or an ancestor that has finished its recording.
     Older,
 }
 
@@ -22,14 +22,15 @@ pub(crate) struct LockedOutput {
     file: Mutex<OwnFile>,
     pub(crate) id: FileId,
     pub(crate) path: PathBuf,
-    /// The program may change its directory.
+    /// Kept because the program may change its working directory.
     pub(crate) absolute_path: PathBuf,
     /// False for a pipe or a device.
     pub(crate) is_seekable: bool,
 }
 
 impl LockedOutput {
-    /// Takes `wanted`, or else a suffixed name, which it says on stderr and in `warnings`.
+    /// Opens and locks `wanted`. If another recording has it, this uses a name with a suffix, and says so on stderr
+    /// and in `warnings`.
     pub(crate) fn open(
         wanted: &Path,
         overwrite: Overwrite,
@@ -158,12 +159,12 @@ impl LockedOutput {
 
 impl Drop for LockedOutput {
     fn drop(&mut self) {
-        // Closing would not do: a child between its fork and its exec shares the lock.
+        // Closing the file would not release the lock, which a child shares between its fork and its exec.
         os::lock(&self.file).get().map(os::unlock_file);
     }
 }
 
-/// On a file system without locks, writing is better than refusing.
+/// Returns false only if another holds the lock. On a file system without locks, writing is better than refusing.
 fn lock(file: &File) -> bool {
     !os::try_lock_file(file).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
@@ -174,7 +175,8 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
         return Ok(None);
     }
     let status = file.metadata()?;
-    // A recording that replaces its report unlocks the old file, which this may just have opened.
+    // Another recording may just have renamed a new report over this file, and unlocked the old one that was opened
+    // here.
     if FileId::at(path) != Some(FileId::of(&status)) {
         return Ok(None);
     }

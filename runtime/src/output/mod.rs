@@ -1,4 +1,4 @@
-//! Output files: their names, and the claim that keeps two writers out of one.
+//! Output files: their names, and the lock that keeps two recordings from writing one file.
 
 mod claim;
 mod identity;

@@ -1,4 +1,4 @@
-//! Calls that are on no thread's stack: futures, tasks, and custom operators from end to end.
+//! Calls that are on no thread's stack: futures, tasks, and whole calls of custom operators.
 
 use std::sync::Arc;
 
@@ -13,27 +13,27 @@ use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
 use crate::{limits, os};
 
-/// A call that has begun, and that any thread may end.
+/// A call that has begun and is on no stack, so any thread may end it.
 struct Detached {
     start: u64,
     /// The id of the thread on which it began.
     began_on: u32,
     id: u64,
     parent: u64,
-    /// Its entry in the recording's list of what is open.
+    /// The shard and the key of its entry in `Recording::detached`, the list of open calls.
     listed: (usize, usize),
-    /// Boxed, because most calls have none and a task is moved about whole.
+    /// Its work and arguments. They are boxed, because most calls have none and a task is moved by value.
     payload: Option<Box<WorkAndArguments>>,
 }
 
-/// One call of a custom operator. Everything that it started holds a reference, and gives that
-/// back through [`Recorder::release`]; the last to do so ends the call.
+/// One call of a custom operator. All work that the call started holds a reference to it, and gives the reference
+/// back through [`Recorder::release`]. Releasing the last reference ends the call.
 pub(super) struct Call {
     path: PathId,
     detached: Detached,
     outer: Option<Arc<Call>>,
     depth: u32,
-    /// Inside another call of the same path, which counts the time.
+    /// Whether it runs inside another call of the same path. If so, only the outer call's time is counted.
     is_recursive: bool,
 }
 
@@ -43,7 +43,7 @@ impl Call {
     }
 }
 
-/// A call that runs in stretches, on any threads.
+/// A future or a task. It may run in several stretches, such as a future's polls, each on any thread.
 pub(crate) struct SuspendableCall {
     pub(crate) epoch: Epoch,
     /// Ticks in its stretches so far.
@@ -57,7 +57,7 @@ pub(crate) struct SuspendableCall {
 
 enum Timed {
     Plain(Detached),
-    /// The owner is its own call.
+    /// The body of a custom operator. The `owner` field then holds the operator's own call.
     Body,
 }
 
@@ -90,12 +90,13 @@ impl Recorder {
         Detached { start, began_on, id, parent, listed: (shard, key), payload }
     }
 
-    /// Counts the call and draws it. If `details` states no time, it counts from start to end.
+    /// Counts the call and writes its span to the trace. If `details` states no time, the time from start to end is
+    /// counted.
     #[inline(always)]
     fn end_detached(&mut self, node: Node, detached: Detached, details: Details) {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         if details.kind == Kind::Future {
-            // First, so that a report which has the call has its latency too.
+            // The latency is added first, so that a report which counts the call has its latency too.
             self.statistics.add_latency(node, elapsed);
         }
         self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
@@ -111,7 +112,7 @@ impl Recorder {
         }
         self.check_if_slow(node, elapsed);
         let (shard, key) = detached.listed;
-        // Its arguments are freed once the lock has been released.
+        // The entry is kept in a variable so that its arguments are freed after the lock is released.
         let _listed = os::lock(&self.recording.detached[shard].0).try_remove(key);
     }
 
@@ -138,7 +139,7 @@ impl Recorder {
         }
     }
 
-    /// Gives nothing while paused.
+    /// Begins a call of the custom operator at `path`. Returns `None` while paused.
     pub(super) fn begin_call(&mut self, path: PathId) -> Option<Arc<Call>> {
         if !self.is_timing() {
             return None;
@@ -173,7 +174,7 @@ impl Recorder {
         }
     }
 
-    /// Begins a task or a future, with what has been put in `payload`.
+    /// Begins a task or a future, with the work and arguments in `self.payload`.
     #[inline(always)]
     pub(crate) fn begin(&mut self, name: NameId, kind: Kind) -> SuspendableCall {
         let (epoch, parent) = (self.epoch(), self.stack.path());
@@ -188,7 +189,7 @@ impl Recorder {
         SuspendableCall { epoch, busy: 0, parent, name, timed, owner: self.owner() }
     }
 
-    /// Opens one stretch of `activity` on this thread.
+    /// Opens a frame on this thread for one stretch of the call, such as a poll.
     pub(crate) fn resume(&mut self, activity: &SuspendableCall) -> Option<Token> {
         let (node, _) = self.child(activity.parent, activity.name);
         self.payload.clear();
@@ -206,7 +207,7 @@ impl Recorder {
         self.set_owner(token, activity.owner.clone())
     }
 
-    /// Ends an activity that had no stretches. It counts from start to end, with no self time.
+    /// Ends a task, which has no stretches. It counts from start to end, with no self time.
     #[inline(always)]
     pub(crate) fn stop(&mut self, activity: SuspendableCall) {
         if let Some(Timed::Plain(detached)) = activity.timed {

@@ -1,7 +1,7 @@
 //! The calls of a closure from `bind_each`, which are work even where they open no scope.
 //!
-//! Such a call has no row, and changes no row's self time or total. Its time counts for its path
-//! on all threads, and a trace has it as a span.
+//! Such a call has no row, and changes no row's self time or total. Its time is added to its path's time on all
+//! threads, and a trace shows it as a span.
 
 use opscope_format::record::{Args, Details, Kind, Queued};
 
@@ -17,15 +17,15 @@ pub(super) struct BoundWork {
     path: PathId,
     /// Where and when its closure was bound, and when this call began.
     origin: Queued,
-    /// The ticks under the thread's finished spans, at its beginning.
+    /// The value of `Stack::covered` when the call began.
     covered: u64,
     depth: usize,
-    /// Whether it runs directly inside a scope or another such call, which has its time already.
+    /// Whether it runs directly inside a scope or another bound call, which already counts its time.
     is_counted_outside: bool,
 }
 
 impl Recorder {
-    /// For the ticket's frame, which has just been opened.
+    /// Begins a bound call. `frame` is its ticket's frame, which has just been opened.
     pub(super) fn begin_bound_work(&mut self, frame: Token, mut origin: Queued) {
         let (depth, outer_work) = (self.stack.depth(), self.bound_work.current_frame());
         let counts = |frame: &super::stack::Frame| match frame.place() {
@@ -53,7 +53,7 @@ impl Recorder {
         let duration = self.clock().now().saturating_sub(origin.began);
         if !work.is_counted_outside {
             let own = duration.saturating_sub(self.stack.covered().wrapping_sub(work.covered));
-            // A wait that it ran in was no wait for that long.
+            // If the call ran inside a wait, the call's time is taken out of the wait's.
             self.stack.cover(own);
             if path != PathId::ROOT && !self.statistics.has_path(path) && may_allocate() {
                 self.node(path);

@@ -1,7 +1,7 @@
-//! The ids of calls that are not plain nested scopes, and which of them a thread is running.
+//! Call ids. Calls that are not plain nested scopes have one, and each thread tracks which call it is working for.
 //!
-//! A call that is on no stack always has one, by which open scopes are nested. Queued work has one
-//! only in a trace.
+//! A call that is on no stack always has an id, because the list of open scopes is nested by these ids. Work behind
+//! a ticket has one only while there is a trace.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +17,7 @@ const BATCH: u64 = 256;
 #[derive(Default)]
 pub(super) struct CallIds {
     unused: Range<u64>,
-    /// The frames that say which call the work above them belongs to.
+    /// For each frame that sets one, the id of the call that the work inside the frame belongs to.
     running: FrameValues<u64>,
     /// The call that ended last on this thread, and the stack's newest token at that moment.
     last_ended: (u64, u64),
@@ -33,7 +33,7 @@ impl Recorder {
         })
     }
 
-    /// The nearest call with an id that this thread's work stands under.
+    /// The id of the innermost call that this thread is working for, or `NO_CALL`.
     #[inline]
     pub(crate) fn running_call(&self) -> u64 {
         self.call_ids.running.current().copied().unwrap_or(NO_CALL)
@@ -59,7 +59,7 @@ impl Recorder {
         }
     }
 
-    /// The call that ended last, if this thread has opened nothing since. A scheduler releases an
+    /// The call that ended last on this thread, if the thread has opened no frame since. A scheduler releases an
     /// operator's dependants at that point, after the operator's own scope has closed.
     #[inline]
     pub(super) fn just_ended_call(&self) -> u64 {

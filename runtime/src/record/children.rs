@@ -1,21 +1,21 @@
-//! One thread's cache from (path, name) to the lines of the child path.
+//! One thread's cache from (parent path, name) to where the child path's statistics are in the thread's arena.
 
 use super::statistics::NodeLines;
 use crate::catalog::spread;
 
-/// Added to a name whose scopes the fast path must not find: a custom operator, or one that has
-/// collectors. No id is this large.
+/// A bit that is set in a name's cache key to hide the name from the fast path. It is used for custom operators,
+/// and for operators with collectors or a time limit. No name's id is this large.
 pub(super) const HIDDEN: u32 = 1 << 31;
 
-/// Past this many slots the cache starts again. It is enough for every path that a recording can
-/// have, so only names under the paths that are cut off can fill it.
+/// Past this many slots the cache is emptied. There is room for every path that a recording can have, so the cache
+/// fills only with names under the overflow paths.
 const MOST_SLOTS: usize = 1 << 20;
 /// Up to this many slots, the cache is kept sparse so that nearly every first probe hits.
 const SPARSE_SLOTS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Child {
-    /// The parent's key, with the name in its low half.
+    /// The parent's `PathId::key`, with the name's id in its low half.
     key: u64,
     /// The default in an empty slot.
     pub(super) lines: NodeLines,

@@ -39,13 +39,13 @@ impl Clock {
         if let Self::Called(now) = self { now() } else { monotonic_ns() }
     }
 
-    /// Its rate, as well as that can be known at once.
+    /// The clock's rate, as well as it can be known without waiting for a recording's anchors.
     pub(crate) fn rough_rate(self) -> Rate {
         if matches!(self, Self::Counter) { super::gaps::rough_rate() } else { Rate::ONE }
     }
 
-    /// The present moment. A recording takes its later ones from
-    /// [`Recording::anchor`](super::Recording::anchor), which allows for suspends.
+    /// Reads the present moment as an anchor: a pair of ticks and nanoseconds. A recording takes its later anchors
+    /// from [`Recording::anchor`](super::Recording::anchor), which allows for suspends.
     pub(crate) fn anchor(self) -> Anchor {
         if matches!(self, Self::Counter) {
             return read_both().0;
@@ -78,8 +78,8 @@ pub(super) fn counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// As with the time-stamp counter, no barrier comes first. A reading may then be a few instructions
-/// early, which costs less than waiting for those.
+/// Reads the virtual counter. As with the time-stamp counter, no barrier comes first. The reading may then be a few
+/// instructions early, which costs less than waiting for them to finish.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 pub(super) fn counter() -> u64 {

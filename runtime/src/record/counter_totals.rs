@@ -1,12 +1,13 @@
-//! One seat's totals for one counter, which a report reads and resets while the thread updates them.
+//! One thread's totals for one counter, which a report reads and resets while the thread updates them.
 //!
-//! There are two banks. The thread adds to one, and a reader switches it to the other and then empties
-//! the first. So the thread never waits, and needs no locked instruction but the one that changes the
+//! There are two buffers of totals. The thread adds to one. A reader switches the thread to the other buffer, and
+//! then empties the first. So the thread never waits, and its only locked instruction is the one that changes the
 //! counter's value.
 //!
-//! That instruction is also what keeps the two apart. The thread marks its update as begun, changes the
-//! value, and then looks which bank is in use. The reader switches the bank, rewrites the value, and
-//! then looks at the mark. Whichever of them reaches the value second sees what the other stored first.
+//! The same instruction synchronises the thread with the reader. The thread marks its update as begun, changes the
+//! counter's value, and then reads which buffer is in use. The reader switches buffers, adds zero to the counter's
+//! value, and then reads the thread's mark. Whichever side reaches the value second sees what the other side stored
+//! before.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,28 +19,30 @@ use opscope_format::totals::CounterTotals;
 use super::counters::{Counter, Update};
 use crate::{Number, os};
 
-/// How many milliseconds a reader waits for an update. One that a signal handler has interrupted, in
-/// order to exit, never ends, and the final report must still be made.
+/// How many milliseconds a reader waits for an update to end. If a signal handler interrupts an update and exits,
+/// the update never ends, and the final report must still be made.
 const MOST_WAITS: u32 = 200;
 
 pub(super) struct SharedCounterTotals {
     counter: &'static Counter,
-    /// Odd during an update. It is stored with release, so a reader that sees a new value also sees the banks.
+    /// Odd during an update. It is stored with release, so a reader that sees a new value also sees the buffers'
+    /// contents.
     progress: AtomicU64,
-    /// The index of the bank in use. It is stored with release, after that bank was emptied.
+    /// The index of the buffer in use. It is stored with release, after that buffer was emptied.
     in_use: AtomicUsize,
     banks: [TotalsBuffer; 2],
-    /// What readers have taken from the banks since the last reset. Its lock admits one reader at a time.
+    /// What readers have taken from the buffers since the last reset. Its lock admits one reader at a time.
     taken: Mutex<CounterTotals>,
 }
 
-/// The two counts, the extremes as tags and bits, and the sum.
+/// A `CounterTotals` as atomic words: the counts of updates and of non-finite values, the minimum and the maximum
+/// (each a type tag and its bits), and the sum.
 #[derive(Default)]
 struct TotalsBuffer {
     words: [AtomicU64; 7],
 }
 
-/// The tag of an extreme that is an integer. A counter's values are all of one type.
+/// The type tag of an integer minimum or maximum. A counter's values are all of one type.
 const INT: u64 = 1;
 
 #[inline(always)]
@@ -140,7 +143,7 @@ impl SharedCounterTotals {
 
     pub(super) fn read(&self, reset: bool) -> CounterTotals {
         let mut taken = os::lock(&self.taken);
-        // Both banks are emptied, because an earlier reader may have given up on one.
+        // Both buffers are emptied, because an earlier reader may have given up on one.
         let is_emptied = (0..2).all(|_| {
             let old = self.in_use.load(Relaxed);
             self.in_use.store(1 - old, Release);
@@ -153,7 +156,7 @@ impl SharedCounterTotals {
             is_free
         });
         if reset {
-            // What is still in a bank is left for a later report to have once.
+            // Totals that are still in a buffer stay there, so that a later report counts them exactly once.
             return std::mem::take(&mut taken);
         }
         let mut totals = *taken;

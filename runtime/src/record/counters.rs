@@ -59,7 +59,7 @@ impl Counter {
         if self.is_float { Number::Float(f64::from_bits(bits)) } else { Number::Int(bits as i64) }
     }
 
-    /// Takes a place in the order of updates, and changes nothing. `counter_totals` says why.
+    /// Adds zero to the value, to synchronise with the threads that update it. `counter_totals` says why.
     pub(super) fn synchronise(&self) {
         self.bits.fetch_add(0, AcqRel);
     }

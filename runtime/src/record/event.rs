@@ -10,7 +10,7 @@ use super::buffer::Word;
 use super::single_writer::SingleWriterU64;
 use crate::catalog::PathId;
 
-/// The free words of a chunk. There are as many as the event was said to need.
+/// The free words of a chunk. The caller has checked that the event fits in them.
 pub(crate) type Slots<'a> = &'a [Word];
 
 /// What every span has.
@@ -41,7 +41,7 @@ pub(super) fn encode_span(
         fixed[3 + numbers % Details::MOST_NUMBERS].store(number, Relaxed);
         (numbers, flags) = (numbers + 1, flags.or(Some(number)));
     });
-    // Flags of zero say nothing.
+    // The first number holds the flags. If they are zero there are no details, and no number is kept.
     let numbers = if flags == Some(0) { 0 } else { numbers };
     encode_round(&Event::span(span.path.0, span.start, span.end).with_args(args), slots, numbers)
 }
@@ -63,7 +63,7 @@ pub(super) fn encode_span_with_words(
     used + args.len()
 }
 
-/// Gives packed arguments as words, with their indices. The last is filled up with zeros.
+/// Passes `take` each word of the packed arguments, with its index. The last word is padded with zeros.
 #[inline(always)]
 pub(super) fn for_each_word(args: &[u8], mut take: impl FnMut(usize, u64)) {
     let (whole, rest) = args.as_chunks();
@@ -76,14 +76,15 @@ pub(super) fn for_each_word(args: &[u8], mut take: impl FnMut(usize, u64)) {
     }
 }
 
-/// Gives the words that it took.
+/// Writes an event, and returns the number of words that it took.
 #[inline(always)]
 pub(super) fn encode(event: &Event<'_>, slots: Slots<'_>) -> usize {
     slots.iter().skip(3).zip(event.numbers).for_each(|(slot, &word)| slot.store(word, Relaxed));
     encode_round(event, slots, event.numbers.len())
 }
 
-/// Writes all but the further numbers, of which so many are there already.
+/// Writes an event's first three words and its arguments. The caller has already written the `numbers` words that
+/// lie between them. Returns the event's length in words.
 #[inline(always)]
 fn encode_round(event: &Event<'_>, slots: Slots<'_>, numbers: usize) -> usize {
     let arg_words = event.args.len().div_ceil(8);

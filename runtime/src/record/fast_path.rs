@@ -1,14 +1,15 @@
 //! The fast path: scopes that have run on their path before, and that close in order.
 //!
-//! It takes no lock and has no read-modify-write instruction, but to get a new chunk or a new batch
-//! of call ids, or to count cut arguments. Where it would need more, it changes nothing and leaves
-//! the scope to the general path in `scopes`.
+//! The fast path takes no lock and has no read-modify-write instruction, except to get a new chunk or a new batch
+//! of call ids, or to count arguments that were cut short. When it cannot handle a scope, it changes nothing and
+//! leaves the scope to the general path in `scopes`.
 //!
-//! A plain scope has a name and nothing else. A scope with work holds that and its arguments in
-//! its frame. A described one may also have long arguments, a ticket's waits, an id and a parent.
+//! It handles three kinds of scope. A *plain* scope has a name and nothing else. A scope *with work* keeps its
+//! flops, bytes and short arguments in its frame. A *described* scope has a `FrameDetails` beside its frame, which
+//! may also hold long arguments, a ticket's waits, a call id and a parent.
 //!
-//! The arena's offsets are not checked here. They are sound because the cache of children and the
-//! stack get their lines only from the arena beside them, and stay with it for life.
+//! Offsets into the statistics arena are not checked here. They are sound because the cache of children and the
+//! stack get them only from the same recorder's arena, and are never used with another arena.
 #![allow(unsafe_code)]
 
 use opscope_format::live::frames::MOST_ARG_BYTES;
@@ -31,7 +32,8 @@ pub(super) enum LeftToGeneralPath {
 }
 
 impl Recorder {
-    /// `name` is the site's state, which matches nothing unless it is a name's id.
+    /// Opens a plain scope whose path is cached. `name` is the site's state: any state that is not a name's id
+    /// misses the cache.
     #[inline(always)]
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
         let child = self.children.get(self.stack.top().place.key(), name)?;
@@ -40,7 +42,7 @@ impl Recorder {
         self.stack.push_shallow(Place::Timed(node), before, |_, _| now())
     }
 
-    /// `token` is a plain frame's own, or matches no frame.
+    /// Closes the top frame if `token` is its plain token. A token with flags matches no frame.
     #[inline(always)]
     pub(super) fn try_close_plain(
         &mut self,
@@ -53,7 +55,7 @@ impl Recorder {
         let timing = self.stack.plain_timing(frame, end).ok_or(LeftToGeneralPath::Everything)?;
         self.try_count_top(timing).ok_or(LeftToGeneralPath::Everything)?;
         if timing.duration >= self.statistics.min_ticks().get() {
-            // The statistics took the call, so its duration fits.
+            // `try_count_top` accepts only durations of 32 bits, so the cast loses nothing.
             let words =
                 event::short_span(frame.place.path().0, frame.start.get(), timing.duration as u32);
             self.producer.try_push(words).ok_or(LeftToGeneralPath::Event)?;
@@ -79,8 +81,8 @@ impl Recorder {
         self.stack.pop(own);
     }
 
-    /// Whether a site's details need no more than to be put in `payload`: the recording is timing,
-    /// and splits no rows.
+    /// Whether a site's arguments can go straight into `self.payload`, with no further checks. That holds when the
+    /// recording is timing and splits no rows.
     #[inline(always)]
     pub(crate) fn is_ready_for_details(&self) -> bool {
         Mode::now() == self.details_mode
@@ -100,7 +102,7 @@ impl Recorder {
         }
     }
 
-    /// Opens a scope with this work, and the arguments in `payload`. The recorder is ready for details.
+    /// Opens a scope with this work, and the arguments in `self.payload`. `is_ready_for_details` must be true.
     #[inline(always)]
     pub(crate) fn open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
         self.try_open_with_work(name, work).or_else(|| self.open_with_any_work(name, work))
@@ -128,7 +130,7 @@ impl Recorder {
         self.try_open_described(name.0).or_else(|| self.open(name))
     }
 
-    /// Closes a frame whose token has work.
+    /// Closes a frame whose token has the `WITH_WORK` flag.
     #[inline(always)]
     pub(super) fn close_with_work(&mut self, token: Token) {
         let (end, frame) = (self.clock().now(), self.stack.top());
@@ -154,8 +156,8 @@ impl Recorder {
         self.emit_top(span, &details);
     }
 
-    /// Opens a scope with what has been put in `payload`. Under a ticket, it takes the ticket's waits
-    /// and names its call as the parent.
+    /// Opens a described scope, with the work and arguments in `self.payload`. Directly under a ticket, the scope
+    /// takes the ticket's waits, and its parent is the call that made the ticket.
     #[inline(never)]
     fn try_open_described(&mut self, name: u32) -> Option<Token> {
         let (depth, clock) = (self.stack.depth() + 1, self.clock());
@@ -184,8 +186,8 @@ impl Recorder {
         Some(token)
     }
 
-    /// Closes any frame that is not a plain one on the counter, and gives the ticks that it adds to
-    /// its call if it is a poll.
+    /// Closes a frame whose token has flags, or any frame that is a poll. For a poll it returns the ticks to add to
+    /// the call's busy time.
     #[inline(always)]
     pub(super) fn close(&mut self, token: Token) -> u64 {
         let (frame, clock) = (self.stack.top(), self.clock());
@@ -226,7 +228,7 @@ impl Recorder {
         0
     }
 
-    /// The rest of closing a described scope.
+    /// Records a closing described scope's queue waits and its span, and ends its call id.
     #[inline(always)]
     fn finish_described(&mut self, token: Token, duration: u64) {
         let depth = self.stack.depth();

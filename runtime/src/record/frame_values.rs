@@ -1,4 +1,5 @@
-//! Values that a few frames bring, and that hold for the work above them until they close.
+//! Values that are attached to a few of the stack's frames. Each applies to the work inside its frame, until the
+//! frame closes.
 
 use super::Token;
 
@@ -17,18 +18,18 @@ impl<T> FrameValues<T> {
         self.0.is_empty()
     }
 
-    /// That of the innermost frame that has one.
+    /// The value of the innermost frame that has one.
     #[inline]
     pub(super) fn current(&self) -> Option<&T> {
         self.0.last().map(|(_, value)| value)
     }
 
-    /// That frame.
+    /// The innermost frame that has a value.
     pub(super) fn current_frame(&self) -> Option<Token> {
         self.0.last().map(|&(frame, _)| frame)
     }
 
-    /// For the frame that has just been opened.
+    /// Attaches a value to the frame that has just been opened.
     #[inline]
     pub(super) fn push(&mut self, frame: Token, value: T) {
         self.0.push((frame, value));

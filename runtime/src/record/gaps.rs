@@ -1,9 +1,10 @@
 //! Keeps the processor's counter and the monotonic clock in step across a suspend.
 //!
-//! Ticks become nanoseconds at the rate between two anchors. If the counter runs on while the clock
-//! stands, that rate is wrong for every call of the recording. So each stretch between two anchors
-//! is held against the rate of a moment, and a stretch that disagrees is given the time that the
-//! counter says it took. Calls outside the gap then stay right, and those across it include it.
+//! An anchor is a reading of both clocks at one moment, and ticks become nanoseconds at the rate between two
+//! anchors. If the counter runs on while the monotonic clock stands, that rate is wrong for every call of the
+//! recording. So each interval between two anchors is compared with a rate measured over a few milliseconds at
+//! most. An interval that disagrees has a *gap*, and is given the time that the counter says it took. Calls outside
+//! the gap then stay right, and calls across it include it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,15 +12,15 @@ use opscope_format::clock::{Anchor, Rate};
 
 use super::clock::read_both;
 
-/// Fewer ticks than this hide no gap that matters.
+/// An interval of fewer ticks is not checked, since any gap in it is too small to matter.
 const SHORT_TICKS: u64 = 1 << 20;
-/// A stretch agrees if it is within one part in this many, or within `SLACK_NS`. That leaves room
-/// for the system's slewing of its clock, and for the error of the rate that it is held against.
+/// An interval agrees with the measured rate if it is within one part in this many, plus `SLACK_NS`. That leaves
+/// room for the system's slewing of its clock, and for the error of the measurement.
 const TOLERANCE: u64 = 500;
 const SLACK_NS: u64 = 50_000;
 
 pub(super) struct Gaps {
-    /// The end of the stretches that have been checked, as the clocks gave it.
+    /// The end of the last interval that was checked, without the gaps added.
     checked: Anchor,
     /// The time that the counter has run and the clock has not. It is negative for the reverse.
     pub(super) ns: i64,
@@ -43,7 +44,7 @@ impl Gaps {
     }
 }
 
-/// The process's last measurement of the rate, or zero. It publishes nothing else.
+/// The process's last measurement of the rate, or zero. It orders no other memory, so accesses are relaxed.
 static KNOWN: AtomicU64 = AtomicU64::new(0);
 
 /// The counter's rate to about 0.1%, for those who cannot wait for a recording's anchors to give a
@@ -57,7 +58,7 @@ pub(super) fn rough_rate() -> Rate {
 
 fn gap_ns(ticks: u64, ns: u64) -> i64 {
     let agrees = |rate: Rate| rate.ns(ticks).abs_diff(ns) <= ns / TOLERANCE + SLACK_NS;
-    // A rough rate is enough to confirm that all is well. Only a gap needs a fine one.
+    // A rough rate is enough to confirm that there is no gap. A precise one is measured only to size a gap.
     let mut rate = Rate(KNOWN.load(Relaxed));
     for readings in [2 * TOLERANCE, 40 * TOLERANCE] {
         if rate.0 != 0 && agrees(rate) {
@@ -69,8 +70,8 @@ fn gap_ns(ticks: u64, ns: u64) -> i64 {
     if agrees(rate) { 0 } else { (rate.ns(ticks) as i64).wrapping_sub(ns as i64) }
 }
 
-/// The rate now, over a time that is `readings` times as long as one reading of both clocks, and so
-/// to about one part in that many. It is the middle one of three, in case one of them holds a gap.
+/// Measures the rate over `readings` times as long as one reading of both clocks takes, and so to about one part in
+/// `readings`. It returns the median of three measurements, in case one of them spans a gap.
 fn measure_rate(readings: u64) -> Rate {
     const LONGEST_NS: u64 = 5_000_000;
     let mut rates = [(); 3].map(|()| {

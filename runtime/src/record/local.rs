@@ -1,6 +1,7 @@
 //! Each thread's recorder, and the guard that keeps the profiler from entering itself.
 //!
-//! The slot has no destructor, so it works in thread-local destructors and inside an allocator.
+//! The thread-local slot that holds them has no destructor, so it works in other thread-locals' destructors and
+//! inside an allocator.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -15,9 +16,10 @@ use super::{Recorder, Token, clock, recording, vendor_scopes};
 use crate::os::{self, MayLock};
 use crate::vendor;
 
-/// Its fields are atomics because a signal handler on this thread may use them at any moment. One that
-/// comes between the test of `is_busy` and its setting runs to its end first, and leaves `is_busy` as it was.
-/// So the recorder, which that handler may have replaced, is read only after the setting.
+/// A thread's recorder and its busy flag. The fields are atomics because a signal handler on this thread may use
+/// them at any moment. A handler that arrives between the test of `is_busy` and its setting runs to its end, and
+/// leaves `is_busy` as it was, but may have replaced the recorder. So `recorder` is read only after `is_busy` has
+/// been set.
 struct Slot {
     is_busy: AtomicBool,
     /// Null, or a leaked `Box` that this slot owns.
@@ -29,7 +31,8 @@ thread_local! {
     static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Opens a plain scope on the processor's counter, if all is ready for it. `state` is the site's.
+/// Opens a plain scope on the fast path, if the clock is the processor's counter and the recorder is up to date.
+/// `state` is the site's state.
 #[inline(always)]
 pub(crate) fn try_open(state: u32) -> Option<Token> {
     let mut busy = Busy::enter()?;
@@ -86,7 +89,7 @@ extern "C" fn close_plain(token: Token) {
     }
 }
 
-/// Closes any frame, and gives the ticks that it adds to its call.
+/// Closes any frame. For a poll, it returns the ticks to add to the call's busy time.
 #[inline(never)]
 pub(crate) fn close_stretch(token: Token) -> u64 {
     close_any(token)
@@ -117,14 +120,15 @@ pub(crate) struct Busy {
     on_this_thread: PhantomData<*const ()>,
 }
 
-/// A call of a public function that must also work in the evaluation of an argument, or in a collector.
+/// Held for the length of a public function that must work even while the thread is [`Busy`]: in the evaluation of
+/// an argument, or in a collector.
 pub(crate) struct Call {
     /// None if the thread was inside the profiler already.
     pub(crate) busy: Option<Busy>,
 }
 
 impl Call {
-    /// Gives nothing if the call has interrupted the profiler under a lock, as an allocator can.
+    /// Returns `None` if the thread holds one of the profiler's locks, as it may when the caller is an allocator.
     pub(crate) fn enter() -> Option<Self> {
         Some(Self { busy: Busy::enter() }).filter(|it| it.busy.is_some() || !os::holds_any_lock())
     }
@@ -152,7 +156,8 @@ impl Busy {
         MayLock::of_busy_thread()
     }
 
-    /// For the profiler's own threads, which never record.
+    /// Marks this thread as busy for the rest of its life. It is for the profiler's own threads, which never
+    /// record.
     pub(crate) fn for_good() -> MayLock {
         retire();
         std::mem::forget(Self::enter());
@@ -167,7 +172,7 @@ impl Busy {
     /// Takes the recorder out of the slot.
     fn take_recorder(&mut self) -> Option<Box<Recorder>> {
         let recorder = SLOT.with(|slot| slot.recorder.swap(ptr::null_mut(), Relaxed));
-        // SAFETY: the slot owned this box, and has just given it up. No loan of it outlives `&mut self`.
+        // SAFETY: the slot owned this box, and has just given it up. No borrow of it outlives `&mut self`.
         (!recorder.is_null()).then(|| unsafe { Box::from_raw(recorder) })
     }
 
@@ -184,11 +189,13 @@ impl Busy {
     /// The recorder that this thread has, whichever recording it belongs to.
     #[inline(always)]
     pub(crate) fn last_recorder(&mut self) -> Option<&mut Recorder> {
-        // SAFETY: the slot owns the box. Only the thread's one `Busy` reaches it, and this borrows that.
+        // SAFETY: the slot owns the box. Only the thread's one `Busy` reaches it, and the result borrows that
+        // `Busy`.
         unsafe { SLOT.with(|slot| slot.recorder.load(Relaxed)).as_mut() }
     }
 
-    /// As [`Self::recorder`], for something that must not leak into a later recording.
+    /// As [`Self::recorder`], but only if the running recording is `epoch`. So a call or a ticket never leaks into
+    /// a later recording.
     #[inline]
     pub(crate) fn recorder_of(&mut self, epoch: Epoch) -> Option<&mut Recorder> {
         self.recorder().filter(|recorder| recorder.epoch() == epoch)
@@ -211,7 +218,8 @@ impl Busy {
         Some(())
     }
 
-    /// In a forked child, where the recorder's locks may be held by threads that are gone.
+    /// Leaks the recorder. This is for a forked child, where the recorder's locks may be held by threads that are
+    /// gone.
     pub(crate) fn abandon_recorder(&mut self) {
         std::mem::forget(self.take_recorder());
     }

@@ -1,7 +1,7 @@
 //! One word that says which recording runs, whether it is paused, and whether it has a trace.
 //!
-//! It publishes nothing else, so every access is relaxed: a thread that sees a new epoch fetches
-//! the recording under a lock.
+//! The word orders no other memory, so every access is relaxed: a thread that sees a new epoch fetches the
+//! recording under a lock.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -19,7 +19,7 @@ pub(crate) enum Flag {
     Skipping = 2,
 }
 
-/// This flag belongs to the recording. The others outlast it.
+/// Set while there is a trace. This flag is cleared with the recording, while those in `Flag` outlast it.
 const TRACING: u64 = 4;
 const FLAG_BITS: u32 = 3;
 
@@ -69,7 +69,7 @@ impl Mode {
         self.0 & Flag::Skipping as u64 != 0
     }
 
-    /// The same, in a step that is skipped or recorded.
+    /// This mode, with `Flag::Skipping` set to `is_skipped`.
     pub(super) fn in_step(self, is_skipped: bool) -> Self {
         let flag = Flag::Skipping as u64;
         Self(if is_skipped { self.0 | flag } else { self.0 & !flag })
@@ -90,7 +90,7 @@ pub(crate) fn set(flag: Flag, on: bool) {
     }
 }
 
-/// `recording` is from [`Mode::timing`].
+/// Sets the running recording, and keeps the pause and skip flags. `recording` is from [`Mode::timing`].
 pub(super) fn set_recording(recording: Option<Mode>) {
     let pauses = |mode: u64| mode ^ Mode(mode).unpaused().0;
     crate::backports::update(&MODE.0, Relaxed, |mode| {
@@ -98,7 +98,7 @@ pub(super) fn set_recording(recording: Option<Mode>) {
     });
 }
 
-/// Does nothing unless that recording is the running one.
+/// Sets whether there is a trace. It does nothing unless the running recording is `epoch`.
 pub(super) fn set_tracing(epoch: Epoch, on: bool) {
     let changed = |mode: u64| mode & !TRACING | if on { TRACING } else { 0 };
     let _ = MODE.0.fetch_update(Relaxed, Relaxed, |it| {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hasher};
 use crate::catalog::NameId;
 use crate::optional_crates::FastState;
 
-/// At either limit the cache starts again.
+/// At either limit the cache is emptied.
 const MOST_SLOTS: usize = 1 << 17;
 const MOST_TEXT_BYTES: usize = 4 << 20;
 
@@ -21,8 +21,9 @@ struct Slot {
     id: u32,
 }
 
-/// Open addressing, at most half full. A text means different names to different askers: a site, by
-/// its address, or the name that the text is a variant of.
+/// A hash table with open addressing, at most half full. Its key is a text and an *asker*, because one text stands
+/// for different names in different places. The asker is a site's address, or an odd number made from the id of the
+/// name that the text is a variant of.
 pub(super) struct NameCache {
     slots: Box<[Slot]>,
     used: usize,
@@ -56,7 +57,7 @@ impl NameCache {
         }
     }
 
-    /// For a text that [`Self::get`] has not found. `asker` is not zero.
+    /// Adds a text that [`Self::get`] has not found. `asker` must not be zero.
     pub(super) fn insert(&mut self, asker: usize, text: &str, id: Option<NameId>) {
         if text.len() > MOST_TEXT_BYTES {
             return;

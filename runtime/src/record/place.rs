@@ -1,4 +1,4 @@
-//! What a frame stands for: a path, and for a timed frame where this thread counts it.
+//! What a frame stands for: a path and, if the frame is timed, where this thread keeps the path's statistics.
 
 use opscope_format::live::frames::{UNTIMED, WAITING};
 
@@ -27,15 +27,16 @@ impl Place {
     }
 }
 
-/// Set in the low half of a key, where no name's id reaches. The cache then has no child for it.
+/// A bit in the low half of a frame's key, above every name's id. While it is set, every look-up of a child in the
+/// cache misses, so the next scope cannot be opened as a plain one.
 const HIDES_CHILDREN: u64 = 1 << 30;
 
-/// A [`Place`] in a frame.
+/// A [`Place`] as it is stored in a frame.
 #[repr(C)]
 pub(super) struct PlaceCell {
     /// The path, shifted as in a key of the children's cache.
     key: SingleWriterU64,
-    /// A node's, whose high half is never zero; or `UNTIMED` or `WAITING`.
+    /// A timed frame's `NodeLines`, whose high half is never zero; or else `UNTIMED` or `WAITING`.
     lines: SingleWriterU64,
 }
 
@@ -66,13 +67,14 @@ impl PlaceCell {
         self.lines().node(self.path())
     }
 
-    /// Its lines alone.
+    /// The arena offsets of a frame that is known to be timed.
     #[inline(always)]
     pub(super) fn lines(&self) -> NodeLines {
         NodeLines::from_word(self.lines.get())
     }
 
-    /// While this is set, a scope that opens directly on the frame is not taken for a plain one.
+    /// Sets or clears `HIDES_CHILDREN`. A ticket's frame sets it, so that the scope that opens inside takes the
+    /// ticket's waits and parent.
     #[inline]
     pub(super) fn set_hides_children(&self, hides: bool) {
         self.key.set(self.path().key() | if hides { HIDES_CHILDREN } else { 0 });

@@ -31,7 +31,8 @@ use crate::os::{self, MayLock};
 use crate::{Number, vendor};
 
 thread_local! {
-    /// An allocator's sites run to a thread's very end, when asking for its name would panic.
+    /// The thread's id and name, kept after its recorder has been retired. An allocator's sites run until a
+    /// thread's very end, when asking for its name would panic.
     static RETIRED_AS: Cell<Option<Thread>> = const { Cell::new(None) };
     static GIVEN_NAME: Cell<Option<NameId>> = const { Cell::new(None) };
 }
@@ -42,13 +43,13 @@ pub(crate) fn name_this_thread(may_lock: MayLock, name: &str) {
 }
 
 pub(crate) struct Recorder {
-    /// The mode in which the fast path applies. It is never that in the work of a skipped step, or
-    /// under a vendor's tool.
+    /// The fast path applies while the global mode equals this. It is `Mode::NEVER` during work from a skipped
+    /// step, and when a vendor's tool is attached.
     pub(super) fast_mode: Mode,
-    /// The same, but never unless the clock is the processor's counter. One comparison then tells a
-    /// plain scope all that it needs to know.
+    /// As `fast_mode`, but `Mode::NEVER` unless the clock is the processor's counter. A plain scope then needs only
+    /// this one comparison.
     pub(super) counter_mode: Mode,
-    /// The same as `fast_mode`, but never if the recording splits rows by their arguments.
+    /// As `fast_mode`, but `Mode::NEVER` if the recording splits rows by their arguments.
     pub(super) details_mode: Mode,
     pub(super) stack: Stack,
     pub(super) children: Children,
@@ -56,25 +57,25 @@ pub(crate) struct Recorder {
     pub(super) producer: Producer,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: WorkAndArguments,
-    /// One for each of the stack's frames, and one more. Only those that are not plain use theirs.
+    /// One entry for each of the stack's frames, and one spare. Plain frames do not use their entries.
     pub(super) frame_details: Vec<FrameDetails>,
 
     pub(super) recording: Arc<Recording>,
-    /// A recorder is reached only through `Busy`.
+    /// The recorder may keep this proof, because it is reached only through `Busy`.
     pub(crate) may_lock: MayLock,
-    /// Copies of the recording's.
+    /// `epoch`, `clock` and `has_trace` are copies of the recording's.
     epoch: Epoch,
     clock: Clock,
     has_trace: bool,
     pub(super) thread: Thread,
     pub(super) storage: Arc<SharedSeat>,
-    /// The custom operator that owns the work above a frame.
+    /// For each frame that sets one, the call of the custom operator that owns the work inside the frame.
     pub(super) owners: FrameValues<Option<Arc<Call>>>,
     pub(super) call_ids: CallIds,
-    /// For tickets that bring their step: whether that was skipped.
+    /// For each entered ticket that carries its step of the schedule: whether that step was skipped.
     pub(super) steps: FrameValues<bool>,
     pub(super) bound_work: FrameValues<BoundWork>,
-    /// A ticket that no scope has claimed yet.
+    /// The entered ticket whose waits no scope has taken yet.
     pub(super) arrival: Option<EnteredTicket>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
     pub(super) names: NameCache,
@@ -121,8 +122,8 @@ impl Recorder {
         recorder
     }
 
-    /// Follows the beginning or the end of a trace. A thread learns of either when it next opens a scope,
-    /// and of a beginning also when it closes one.
+    /// Adjusts the recorder to the beginning or the end of a trace. A thread learns of either when it next opens a
+    /// scope, and of a beginning also when it closes one.
     pub(super) fn set_has_trace(&mut self, has_trace: bool) {
         self.has_trace = has_trace;
         self.statistics.min_ticks().set(if has_trace {
@@ -136,7 +137,8 @@ impl Recorder {
         self.choose_path();
     }
 
-    /// For a scope that closes. Says whether there is a trace.
+    /// Notices a trace that began while a scope was open, and returns whether there is a trace.
+    /// `Threads::announce_trace` signals a new trace by lowering `min_ticks`.
     #[inline]
     pub(super) fn follow_beginning_of_trace(&mut self) -> bool {
         if !self.has_trace && self.statistics.min_ticks().get() != u64::MAX {
@@ -216,14 +218,16 @@ impl Recorder {
             }
         });
         match id {
-            // It is not remembered, so that a name for each request cannot push the others out.
+            // An overflowed name is not cached, so that a program with a new name for each request cannot push the
+            // other names out.
             Some(NameId::TOO_MANY_NAMES) => self.note_overflow(NameId::TOO_MANY_NAMES),
             id => self.names.insert(asker, text, id),
         }
         id
     }
 
-    /// Markers have no row that would show it.
+    /// Flags the warning for too many names, if `name` is the overflow name. A marker has no row in which the
+    /// overflow would show.
     #[inline]
     fn note_overflow(&self, name: NameId) {
         if name == NameId::TOO_MANY_NAMES {
@@ -246,14 +250,16 @@ impl Recorder {
         Some(self.statistics.node_of(child.lines))
     }
 
-    /// Whether a call of `name` can be opened here. A first one on its path needs memory.
+    /// Whether a call of `name` can be opened now. The first call on a path allocates, which a signal handler may
+    /// be unable to do.
     #[inline]
     pub(super) fn can_open(&self, name: NameId) -> bool {
         let is_cached = |key| self.children.get(self.stack.path().key(), key).is_some();
         is_cached(name.0) || is_cached(name.0 | HIDDEN) || may_allocate()
     }
 
-    /// A child that the fast path does not find: it is new, a custom operator, or singled out by a rule.
+    /// Finds or makes a child that the fast path does not find: it is new, a custom operator, or matched by a rule
+    /// in `rules`.
     #[inline(never)]
     fn hidden_child(&mut self, parent: PathId, name: NameId) -> (Node, bool) {
         let is_custom = self.recording.catalog.name(name).role == Role::Custom;
@@ -279,13 +285,14 @@ impl Recorder {
         }
     }
 
-    /// Gives false if the event has to be dropped.
+    /// Gets a new chunk with room for `words`. Returns false if the event has to be dropped.
     #[cold]
     fn renew_chunk(&mut self, words: usize) -> bool {
         if !self.follow_beginning_of_trace() {
             return false;
         }
-        // A thread that is dropping events comes here for each, and must not make a system call for each.
+        // While events are being dropped, each one comes here. So the cheap check goes before the one that makes a
+        // system call.
         let (pool, producer) = (&self.recording.pool, &mut self.producer);
         let has_chunk = !producer.would_get_none(pool)
             && !os::interrupts_allocator()
@@ -312,7 +319,7 @@ impl Recorder {
         }
     }
 
-    /// Draws a span whose arguments no frame keeps.
+    /// Writes a span to the trace, with arguments that are not kept in a frame.
     #[inline(always)]
     pub(super) fn emit_span(&mut self, span: event::Times, details: &Details, args: Args<'_>) {
         self.write_event(
@@ -322,7 +329,7 @@ impl Recorder {
         );
     }
 
-    /// Draws the top frame, with the arguments that it holds itself.
+    /// Writes the top frame's span to the trace, with the arguments that the frame itself holds.
     #[inline(always)]
     pub(super) fn emit_top(&mut self, span: event::Times, details: &Details) {
         let words = event::most_span_words(Args::default()) + self.stack.top().arg_words().len();
@@ -335,7 +342,7 @@ impl Recorder {
         }
     }
 
-    /// Draws the frame at `depth`, with the arguments in its details.
+    /// Writes the span of the frame at `depth` to the trace, with the arguments in its `FrameDetails`.
     #[inline(always)]
     pub(super) fn emit_frame(&mut self, depth: usize, span: event::Times, details: &Details) {
         let args = &self.frame_details[depth].payload.args;
@@ -357,7 +364,7 @@ impl Recorder {
         }
     }
 
-    /// Draws a device's live bytes. The arguments in `payload` are those of its tags.
+    /// Writes a device's live bytes to the trace. The arguments in `self.payload` give the bytes of its tags.
     pub(crate) fn memory_changed(&mut self, device: NameId, time: u64, total: u64) {
         self.emit_with_payload(Event::memory(device.0, time, total));
     }
@@ -370,8 +377,8 @@ impl Recorder {
         self.payload.args = args;
     }
 
-    /// Changes a counter that this thread has changed before, if all is ready for that. `name` is the
-    /// site's state, which matches nothing unless it is a name's id.
+    /// The fast path for a counter that this thread has changed before. Otherwise it changes nothing and returns
+    /// `None`. `name` is the site's state: any state that is not a name's id matches no counter.
     #[inline(always)]
     pub(crate) fn try_update_counter(
         &mut self,
@@ -434,7 +441,8 @@ impl Recorder {
         self.recording.warning_counts.ignored_updates.fetch_add(1, Relaxed);
     }
 
-    /// At the thread's end.
+    /// Ends the recorder when its thread ends. Open scopes go to the trace as unfinished, and the thread's storage
+    /// is left for the next new thread.
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.thread));
         let end = self.clock.now();

@@ -55,14 +55,14 @@ pub(crate) struct Recording {
     pub(crate) has_slow_call: AtomicBool,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
-    /// The same in ticks, once the clock's rate is known well enough. Until then it is zero.
+    /// `min_duration_ns` in ticks, once the clock's rate is known well enough. Until then it is zero.
     settled_min_ticks: AtomicU64,
     pub(super) has_schedule: bool,
     pub(crate) warning_counts: WarningCounts,
     /// The greatest call id that a thread has been given.
     pub(super) last_call_id: AtomicU64,
     pub(super) threads: Threads,
-    /// What is open but on no stack. Sharded by thread.
+    /// The open calls that are on no stack, sharded by the thread that began them.
     pub(super) detached: [Shard; 16],
 }
 
@@ -75,11 +75,11 @@ pub(super) struct Shard(pub(super) Mutex<Slab<Open>>);
 pub(crate) struct WarningCounts {
     /// Events that could not be written.
     pub(crate) lost_events: AtomicU64,
-    /// Records of GPU work that were dropped, and that had no usable times.
+    /// Records of GPU work that were dropped. The next field counts records that had no usable times.
     pub(crate) dropped_gpu_records: AtomicU64,
     pub(crate) invalid_gpu_records: AtomicU64,
     pub(crate) cut_arguments: AtomicU64,
-    /// Run-time names that were past the limits.
+    /// Whether any run-time name was past the limits.
     pub(crate) names_overflowed: AtomicBool,
     /// Updates of counters that were made past those limits.
     pub(crate) ignored_updates: AtomicU64,
@@ -91,7 +91,8 @@ pub(crate) struct WarningCounts {
 /// since such a call may have no way to reach the recording.
 pub(crate) static SKIPPED_IN_HANDLERS: AtomicU64 = AtomicU64::new(0);
 
-/// For a call that is about to allocate for the first time. If it may not, it is counted as left out.
+/// Whether the caller may allocate. It may not in a signal handler that has interrupted the allocator, and the call
+/// is then counted as left out.
 #[cold]
 pub(crate) fn may_allocate() -> bool {
     let may = !os::interrupts_allocator();
@@ -157,7 +158,8 @@ impl Recording {
         self.has_trace.store(has_trace, Relaxed);
         mode::set_tracing(self.epoch, has_trace);
         if has_trace {
-            // A thread that sees the announcement must see the mode.
+            // A thread that sees its `min_ticks` lowered must also see the new mode. This pairs with the fence in
+            // `follow_beginning_of_trace`.
             std::sync::atomic::fence(Release);
             self.threads.announce_trace();
         }
@@ -179,7 +181,7 @@ impl Recording {
         }
     }
 
-    /// What the anchors so far have added to the system's clock.
+    /// The nanoseconds of suspends that the anchors so far have added to the system's clock.
     pub(crate) fn gap_ns(&self) -> i64 {
         os::lock(&self.gaps).ns
     }
@@ -189,7 +191,7 @@ impl Recording {
         if self.min_duration_ns == 0 {
             return 0;
         }
-        // An anchor may have to wait for a check of the clock, so it is taken only at first.
+        // Taking an anchor may have to wait for a check of the clock, so none is taken once the value is settled.
         if let settled @ 1.. = self.settled_min_ticks.load(Relaxed) {
             return settled;
         }
@@ -203,7 +205,7 @@ impl Recording {
         ticks - ticks / 64
     }
 
-    /// The threads' statistics since the last reset. Callers take turns.
+    /// The threads' statistics since the last reset. Only one thread may call this at a time.
     pub(crate) fn totals(&self, reset: bool) -> Totals {
         self.threads.totals(reset)
     }
@@ -212,7 +214,7 @@ impl Recording {
         self.lost_in_buffer() + self.warning_counts.lost_events.load(Relaxed)
     }
 
-    /// The part of those that found no room, or were overwritten.
+    /// The lost events that found no room in the buffer, or were overwritten there.
     pub(crate) fn lost_in_buffer(&self) -> u64 {
         self.pool.overwritten() + self.threads.dropped_events()
     }
@@ -226,7 +228,7 @@ impl Recording {
         lost
     }
 
-    /// Oldest first.
+    /// The scopes and calls that are open now, oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
         let mut open =
             Vec::from_iter(self.threads.all_storage().iter().flat_map(|it| it.open_scopes()));

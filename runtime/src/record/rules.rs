@@ -1,8 +1,8 @@
-//! Operators that a recording singles out: to split their rows, to run collectors around them, or to
-//! write the ring out when a call is slow.
+//! Rules that single out some operators: to split their rows, to run collectors around them, or to write the ring
+//! out when a call is slow.
 //!
-//! None slows another site's plain scope. Only sites with details have arguments, and the path of an
-//! operator with collectors or a time limit is cached under a key that the fast path never asks for.
+//! No rule slows another site's plain scope. Splitting needs arguments, which plain scopes do not have. The path of
+//! an operator with collectors or a time limit is cached under a key that the fast path never asks for.
 
 use std::fmt::{Debug, Write};
 use std::panic::RefUnwindSafe;
@@ -42,7 +42,7 @@ struct Rule<T> {
     filter: Filter,
     what: T,
     was_applied: AtomicBool,
-    /// Its argument was given to a call that had begun.
+    /// Whether the rule's argument was given to a call after the call had begun, too late to split its row.
     came_late: AtomicBool,
 }
 
@@ -81,10 +81,10 @@ fn among<T>(rules: &[Rule<T>], bits: RuleBits) -> impl Iterator<Item = (usize, &
 
 /// What a recording's options ask for.
 pub(crate) struct OperatorRules {
-    /// Each with the key of an argument.
+    /// The `split_by` rules, each with the key of an argument.
     splits: Vec<Rule<String>>,
     probes: Vec<Rule<Arc<dyn ProbeMaker>>>,
-    /// Each with the time past which a call is slow.
+    /// The `dump_on` rules, each with the time past which a call is slow.
     time_limits: Vec<Rule<Duration>>,
     has_too_many_variants: AtomicBool,
 }
@@ -142,14 +142,14 @@ impl OperatorRules {
     }
 }
 
-/// One thread's part.
+/// One thread's state for the rules: which of them match each name and path, and its collectors.
 pub(super) struct ThreadRules {
     given: Arc<OperatorRules>,
     splits: IdMap<NameId, RuleBits>,
     paths: IdMap<PathId, PathRules>,
-    /// By rule. Calls inside each other each need their own.
+    /// For each rule, the collectors that are not in use. Nested calls each need their own.
     idle: Vec<Vec<Box<dyn Probe>>>,
-    /// The lines of the rows whose calls are being measured.
+    /// The arena offsets of the rows that have a call being measured now.
     measured: Vec<u32>,
     variant: String,
 }
@@ -180,7 +180,8 @@ impl ThreadRules {
         *self.splits.entry(name).or_insert_with(|| matching(&self.given.splits, catalog.name(name)))
     }
 
-    /// A glob may name the site or the row. A custom operator is measured through its body.
+    /// The rules that match a path. A glob may match the site's name or the row's. A custom operator's rules apply
+    /// to its body.
     fn on_path(&mut self, catalog: &Catalog, path: PathId) -> PathRules {
         *self.paths.entry(path).or_insert_with(|| {
             let (path, OperatorRules { probes, time_limits, .. }) =
@@ -217,7 +218,7 @@ impl Recorder {
                 .is_some_and(|it| it.splits(&self.recording.catalog, name) != 0)
     }
 
-    /// The name of the row for the arguments in `payload`.
+    /// The name of the row for a call of `name`, split by the arguments in `self.payload`.
     pub(crate) fn variant_of(&mut self, name: NameId) -> NameId {
         let has_trace = self.has_trace();
         let Some(thread_rules) = self.thread_rules.as_deref_mut() else {
@@ -226,7 +227,8 @@ impl Recorder {
         let rules = thread_rules.splits(&self.recording.catalog, name);
         let ThreadRules { given, variant, .. } = thread_rules;
         variant.clear();
-        // In the rules' order: that of the arguments may differ from call to call.
+        // The variant lists the arguments in the rules' order, because their own order may differ from call to
+        // call.
         for (index, rule) in among(&given.splits, rules) {
             let mut arguments = self.payload.args.args().into_iter();
             let Some((key, value)) = arguments.find(|&(key, _)| key == rule.what) else {
@@ -243,7 +245,7 @@ impl Recorder {
         if variant.is_empty() {
             return name;
         }
-        // No site has an odd address.
+        // The cache's other askers are sites' addresses, which are even, so an odd number cannot clash with them.
         let (catalog, asker) = (&self.recording.catalog, 2 * name.0 as usize + 1);
         if let Some(Some(id)) = self.names.get(asker, variant) {
             return id;
@@ -258,7 +260,7 @@ impl Recorder {
         id
     }
 
-    /// Notes the arguments that a call of `name` would have been split by.
+    /// Flags the rules that would have split a call of `name`, had the `late` arguments come before it began.
     #[cfg(feature = "tracing")]
     pub(super) fn note_late_arguments(
         &mut self,
@@ -283,13 +285,14 @@ impl Recorder {
         self.rules_on(node).is_some_and(|it| it.probes != 0)
     }
 
-    /// Whether its calls must take the general path.
+    /// Whether a rule gives the node collectors or a time limit, so that its calls must take the general path.
     #[inline]
     pub(super) fn is_singled_out(&mut self, node: Node) -> bool {
         self.rules_on(node).is_some_and(|it| it.probes != 0 || it.time_limit.is_some())
     }
 
-    /// For a call that has ended, and has been drawn.
+    /// Asks for the ring to be written if the call passed its time limit. The call's span must already be in the
+    /// buffer.
     #[inline]
     pub(super) fn check_if_slow(&mut self, node: Node, ticks: u64) {
         if let Some(limit) = self.rules_on(node).and_then(|it| it.time_limit) {
@@ -313,7 +316,8 @@ impl Recorder {
         self.recording.note_slow_call();
     }
 
-    /// A call inside another of its row is not measured again, as its time is not counted again.
+    /// Starts the collectors for a call. A recursive call of the same row is not measured, just as its time is not
+    /// counted twice.
     #[cold]
     pub(super) fn start_probes(&mut self, node: Node) -> Option<Probes> {
         let thread_rules =
@@ -340,7 +344,8 @@ impl Recorder {
         RowMetric::add_all(os::lock(&self.storage.metrics).entry(row).or_default(), metrics);
     }
 
-    /// Where two rules give a metric of one name, the first counts.
+    /// Stops the collectors, and adds their metrics to the row. Where two rules give a metric of one name, the
+    /// first counts.
     #[cold]
     pub(super) fn stop_probes(&mut self, node: Node, Probes(mut probes): Probes) {
         probes.iter_mut().rev().for_each(|(_, probe)| probe.synchronize());
@@ -359,7 +364,7 @@ impl Recorder {
     }
 }
 
-/// Writes only once, so that threads go on sharing the cache line.
+/// Sets a flag. It stores only if the flag is clear, so that threads go on sharing the cache line.
 fn raise(flag: &AtomicBool) {
     if !flag.load(Relaxed) {
         flag.store(true, Relaxed);

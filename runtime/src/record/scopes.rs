@@ -26,7 +26,7 @@ pub fn general_path_uses() -> u64 {
     USES.get()
 }
 
-/// What a call brings besides its name.
+/// What a call has besides its name: its flops and bytes, and its arguments.
 #[derive(Default)]
 pub(crate) struct WorkAndArguments {
     pub(crate) work: Work,
@@ -66,14 +66,14 @@ impl WorkAndArguments {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Opening {
     pub(super) kind: Kind,
-    /// The id of the call that it is, or is a poll or the body of.
+    /// The id of the call that the frame is, or that it is a poll or the body of.
     pub(super) call: u64,
     /// Whether it is left out of the trace.
     pub(super) is_hidden: bool,
 }
 
 impl Opening {
-    /// What its frame holds, so that a list of open scopes can join a poll or a body to its call.
+    /// The value of the frame's `call` word, by which a list of open scopes joins a poll or a body to its call.
     fn call_word(self) -> u64 {
         match self.kind {
             Kind::Poll => self.call << 1 | 1,
@@ -96,7 +96,7 @@ pub(super) struct FrameDetails {
 }
 
 impl Recorder {
-    /// Opens a scope, with what has been put in `payload`.
+    /// Opens a scope, with the work and arguments in `self.payload`.
     #[inline(never)]
     pub(crate) fn open(&mut self, name: NameId) -> Option<Token> {
         USES.set(USES.get() + 1);
@@ -145,7 +145,7 @@ impl Recorder {
         }
     }
 
-    /// Opens a frame that has no row, and whose time is nobody's self time.
+    /// Opens a frame for a wait. It has no row, and its time is left out of its caller's self time.
     pub(crate) fn open_wait(&mut self) -> Option<Token> {
         let place = Place::Waiting(self.stack.path());
         let opening = Opening { kind: Kind::Wait, ..Opening::default() };
@@ -180,7 +180,7 @@ impl Recorder {
         parent: u64,
     ) -> Option<Token> {
         let depth = self.stack.depth() + 1;
-        // The deepest frame may find no room, and would then never stop its collectors.
+        // A frame past the depth limit is not pushed, so collectors started for it would never be stopped.
         let probed =
             place.node().filter(|&node| self.is_probed(node) && depth <= limits::STACK_DEPTH);
         let probes = probed.and_then(|node| self.start_probes(node));
@@ -211,7 +211,7 @@ impl Recorder {
             }
             if place.is_untimed() { 0 } else { clock.now() }
         });
-        // The first timed scope above a ticket must come to claim it, whatever lies between.
+        // The first timed scope inside a ticket must take the ticket's waits, even with other frames between them.
         if self.arrival.is_some() {
             self.stack.top().place.set_hides_children(true);
         }
@@ -222,7 +222,7 @@ impl Recorder {
         self.frame_details.resize_with(self.stack.frames().len() + 1, FrameDetails::default);
     }
 
-    /// At the limit, counts the call in the overflow row.
+    /// Makes the stack larger. At the depth limit it counts the call in the overflow row, and returns false.
     #[cold]
     fn grow_stack(&mut self) -> bool {
         if !may_allocate() {
@@ -240,7 +240,7 @@ impl Recorder {
         grown
     }
 
-    /// Makes `call` the owner of the work above the frame, until that closes.
+    /// Makes `call` the owner of the work inside the frame, until the frame closes.
     #[inline]
     pub(super) fn set_owner(
         &mut self,
@@ -256,7 +256,7 @@ impl Recorder {
         token
     }
 
-    /// Drops all that a frame has brought, once it is off the stack.
+    /// Drops what was attached to a frame that has been popped: its ticket, its call id and its owner.
     #[inline(always)]
     pub(super) fn leave_frame(&mut self, token: Token) {
         self.leave_ticket(token);
@@ -266,7 +266,8 @@ impl Recorder {
         }
     }
 
-    /// Gives the ticks that the frame adds to its call. A token of another recording does nothing.
+    /// Closes any frame, in any order. For a poll, it returns the ticks to add to the call's busy time. A token of
+    /// another recording does nothing.
     #[inline(never)]
     pub(super) fn close_in_general(&mut self, token: Token, end: Option<u64>) -> u64 {
         USES.set(USES.get() + 1);
@@ -278,7 +279,7 @@ impl Recorder {
         if !place.is_untimed() {
             let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
             if !token.is_described() {
-                // Its details are an earlier frame's.
+                // This frame stored no details, so the entry at its depth is left over from an earlier frame.
                 let (frame, kept) = (&self.stack.frames()[depth], &mut self.frame_details[depth]);
                 *kept = FrameDetails::default();
                 if token.has_work() {
@@ -314,7 +315,8 @@ impl Recorder {
         counted
     }
 
-    /// A recursive call that outlives this one takes over its collectors, as it does its time.
+    /// If a recursive call of the same row outlives the frame at `depth`, hands it the frame's collectors. `charge`
+    /// does the same for the frame's time.
     #[cold]
     fn pass_on_probes(&mut self, depth: usize) {
         let node_at = |recorder: &Self, depth: usize| recorder.stack.frames()[depth].place().node();

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-/// With a single writer it needs no read-modify-write instruction, and costs what a plain one does.
+/// An atomic with a single writer. It needs no read-modify-write instruction, and so costs what a plain integer
+/// does.
 #[derive(Default)]
 #[repr(transparent)]
 pub(crate) struct SingleWriterU64(AtomicU64);

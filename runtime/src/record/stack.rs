@@ -17,20 +17,20 @@ use crate::black_box::Block;
 use crate::catalog::PathId;
 use crate::limits;
 
-/// What a guard holds. Frames are numbered in sixteens, and each stack has a range of 2^36. The
-/// guard of a plain scope on the processor's counter holds just that number, and so one comparison
-/// sends it down the shortest way. Any other adds a flag.
+/// Identifies an open frame, and is what a scope's guard holds. Frame numbers are multiples of 16, which leaves the
+/// low four bits for flags, and each stack has its own range of 2^36 numbers. A plain scope on the processor's
+/// counter has no flag, so one test sends it to the fastest way of closing. Every other scope has a flag.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 #[repr(transparent)]
 pub(crate) struct Token(NonZeroU64);
 
 /// The frame is not plain: it has details, or is untimed.
 const DESCRIBED: u64 = 1;
-/// It is no frame's token, but the number of a scope that a vendor's tool sees.
+/// The token is not a frame's. It numbers an entry in `vendor_scopes`, for a scope that a vendor's tool sees.
 const SHOWN: u64 = 2;
-/// The frame is plain, on another clock.
+/// The frame is plain, but the clock is not the processor's counter.
 const OTHER_CLOCK: u64 = 4;
-/// The frame would be plain but for its work, which it holds itself, and its arguments.
+/// The frame is plain, except that it holds its own work and arguments.
 const WITH_WORK: u64 = 8;
 const STEP: u64 = 16;
 
@@ -57,7 +57,8 @@ impl Token {
         NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK | WITH_WORK)).map_or(self, Self)
     }
 
-    /// Differs from those of the thread's other shown scopes, of which `last` is the newest.
+    /// A new token for a scope that a vendor's tool sees. `last` is the token of the newest such scope that is open
+    /// on this thread.
     pub(super) fn shown_after(last: Option<Self>) -> Self {
         Self(
             last.map_or(NonZeroU64::MIN.saturating_add(SHOWN - 1), |last| {
@@ -87,7 +88,8 @@ impl Token {
     }
 }
 
-/// `opscope_format::live::frames` says how its first words are read.
+/// One open scope. Other threads and the command read some of its words, as `opscope_format::live::frames`
+/// describes.
 #[repr(C, align(64))]
 pub(super) struct Frame {
     token: AtomicU64,
@@ -98,13 +100,14 @@ pub(super) struct Frame {
     /// See [`TotalsBefore`].
     pub(super) path_total: SingleWriterU64,
     pub(super) row_total: SingleWriterU64,
-    /// The token of the call that `call` and the arguments were stored for.
+    /// The token for which `call` and `args` were stored. If it differs from `token`, they are an earlier frame's.
     describes: AtomicU64,
-    /// A [`ShortWork`], if its token has work.
+    /// `flops` and `bytes` are a [`ShortWork`], if the token has the `WITH_WORK` flag.
     flops: SingleWriterU64,
     bytes: SingleWriterU64,
     call: SingleWriterU64,
-    /// If its token has work, this is always its own, and all its arguments are here.
+    /// The length of the packed arguments. If the token has the `WITH_WORK` flag, this is never left over from an
+    /// earlier frame, and `args` holds all of them.
     arg_bytes: SingleWriterU64,
     args: [SingleWriterU64; frames::MOST_ARG_BYTES / 8],
 }
@@ -132,8 +135,8 @@ impl Frame {
         self.bytes.set(work.bytes);
     }
 
-    /// Stores what a list of open scopes shows, in a frame that is about to get this token. `call` is
-    /// the word of that name.
+    /// Stores what a list of open scopes shows, in a frame that is about to get `token`. `call` is from
+    /// `Opening::call_word`, or zero.
     #[inline(always)]
     pub(super) fn describe(&self, token: Token, call: u64, args: &[u8]) {
         self.arg_bytes.set(args.len() as u64);
@@ -196,21 +199,22 @@ impl Frame {
 #[derive(Clone, Copy)]
 pub(crate) struct Timing {
     pub(super) duration: u64,
-    /// Without the spans that ran inside.
+    /// The self time: the duration without the spans that ran inside.
     pub(super) own: u64,
 }
 
 pub(super) struct Stack {
     shared: Arc<GrowingBlock>,
-    /// Its current block.
+    /// The current block of `shared`.
     block: Arc<Block>,
-    /// That block's body. The first frame is the root, which is never closed.
+    /// The body of `block`. The first frame is the root, which is never closed.
     frames: *const [Frame],
     /// Always one of `frames`.
     top: *const Frame,
     /// The last of `frames` that the fast path may use.
     last_fast: *const Frame,
-    /// Ticks under finished spans. What it gains while a frame is open is not that frame's own.
+    /// The running sum of the self times of finished spans, in ticks. What it gains while a frame is open is the
+    /// time of that frame's children.
     covered: u64,
     last_token: u64,
 }
@@ -235,7 +239,7 @@ impl Stack {
         unsafe { &*self.frames }
     }
 
-    /// Takes off every frame, for the next thread.
+    /// Pops every frame, so that the next thread can use the stack.
     pub(super) fn clear(&mut self) {
         (0..self.depth()).for_each(|_| self.pop(0));
         self.top().place.set_hides_children(false);
@@ -257,12 +261,12 @@ impl Stack {
         self.top().place.path()
     }
 
-    /// The ticks under finished spans.
+    /// The running sum of the self times of finished spans, in ticks.
     pub(super) fn covered(&self) -> u64 {
         self.covered
     }
 
-    /// Adds the ticks of work that was no frame's.
+    /// Adds the self time of work that had no timed frame, so that enclosing frames leave it out of theirs.
     pub(super) fn cover(&mut self, own: u64) {
         self.covered = self.covered.wrapping_add(own);
     }
@@ -295,7 +299,8 @@ impl Stack {
         true
     }
 
-    /// Pushes if there is room, at a depth where a span needs no details. `now` may add to the frame.
+    /// Pushes a frame if there is room, and the depth is within `PLAIN_DEPTH`, where a span need not state its
+    /// depth. `now` returns the start time, and may first store more in the frame.
     #[inline(always)]
     pub(super) fn push_shallow(
         &mut self,
@@ -316,7 +321,8 @@ impl Stack {
         self.push_below(self.frames().as_ptr_range().end.wrapping_sub(1), place, before, now)
     }
 
-    /// `last` is one of `frames`. The clock is read last, so that the span holds little of this.
+    /// Pushes a frame unless `top` has reached `last`, which is one of `frames`. The clock is read last, so that
+    /// the span includes little of this work.
     #[inline(always)]
     fn push_below(
         &mut self,
@@ -358,10 +364,10 @@ impl Stack {
         Some(Timing { duration, own: duration.checked_sub(inner)? })
     }
 
-    /// Takes off the top frame. Its own time is now covered, as its children's already is.
+    /// Pops the top frame, and adds its self time `own` to `covered`, which already has its children's.
     #[inline(always)]
     pub(super) fn pop(&mut self, own: u64) {
-        // The root is the one frame up to `top` with no token.
+        // The root must not be popped. It is the only frame up to `top` with no token.
         if self.top().token.load(Relaxed) != 0 {
             self.top().vacate();
             self.covered = self.covered.wrapping_add(own);
@@ -385,8 +391,8 @@ impl Stack {
         &self.frames()[depth + 1..=self.depth()]
     }
 
-    /// As [`Self::timing`], for any frame. One that ends before a span that began inside it owns
-    /// only the time up to that span's start.
+    /// As [`Self::timing`], for any frame. If a span that began inside the frame is still open, the frame's self
+    /// time stops at that span's start.
     #[inline]
     pub(super) fn timing_at(&self, depth: usize, end: u64) -> Timing {
         let frame = &self.frames()[depth];

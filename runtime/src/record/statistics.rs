@@ -1,4 +1,5 @@
-//! The owning thread's side of its statistics. `opscope_format::live::arena` has their layout.
+//! A thread's statistics, as the thread itself writes them. They lie in an *arena* of 64-byte *lines*, which refer
+//! to each other by offset. `opscope_format::live::arena` has the layout.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const SPARE_LINES: usize = 8 * PAGE_LINES + row::LINES;
 #[repr(C, align(64))]
 struct Line([SingleWriterU64; LINE_WORDS]);
 
-/// A path, and where one arena keeps its figures and its row's.
+/// A path, with the offsets in one arena of the path's statistics and of its row's.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Node {
     pub(crate) path: PathId,
@@ -30,7 +31,7 @@ pub(crate) struct Node {
     pub(crate) row_at: u32,
 }
 
-/// A node without its path, in one word. The default is of no node.
+/// A node's two offsets in one word, without its path. The default value, zero, stands for no node.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct NodeLines(u64);
 
@@ -74,8 +75,9 @@ impl Node {
     }
 }
 
-/// A path's total and its row's when a call began, without the calls that were on no stack. The
-/// call's end overwrites whatever was added since, and so recursion counts once.
+/// The total times of a path and of its row when a call began, without the calls that were on no stack. When the
+/// call ends, the totals are set to these plus its duration. That overwrites what recursive calls added, so
+/// recursion counts once.
 #[derive(Clone, Copy)]
 pub(crate) struct TotalsBefore {
     pub(crate) path: u64,
@@ -104,9 +106,9 @@ impl ShortWork {
 
 pub(crate) struct Arena {
     shared: Arc<GrowingBlock>,
-    /// Its current block.
+    /// The current block of `shared`.
     block: Arc<Block>,
-    /// The start of that block's body.
+    /// The start of the body of `block`.
     words: *const SingleWriterU64,
     /// The lines that have been allocated.
     used: usize,
@@ -126,14 +128,14 @@ fn prefetch(_word: *const SingleWriterU64) {
     }
 }
 
-/// Sets a self time, and then the total that holds it.
+/// Sets a self time, and then publishes the total time that includes it.
 #[inline(always)]
 fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total: u64) {
     line.0[own].set(new_own);
     line.0[total].publish(new_total);
 }
 
-/// Counts a call. `sum` includes it.
+/// Counts a call in a row's minimum, maximum and histogram, and stores `sum`, which already includes the call.
 #[inline(always)]
 fn count_in(row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
     if duration < row.0[row::MIN].get() {
@@ -148,8 +150,8 @@ fn count_in(row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
     row.0[row::SUM].set(sum);
 }
 
-/// The fast path uses the unsafe methods, which neither allocate nor panic, and check no offset. Their
-/// `lines` must be **this arena's**: those of a node that [`Self::node`] gave, or else zero or one.
+/// The fast path uses the unsafe methods, which neither allocate nor panic, and check no offset. The offsets in
+/// their `lines` must be **this arena's**: those of a node that [`Self::node`] gave, or else zero or one.
 impl Arena {
     pub(super) const FIRST_WORDS: usize = 64 * LINE_WORDS;
 
@@ -167,8 +169,8 @@ impl Arena {
         }
     }
 
-    /// Shorter spans are not drawn. It is the greatest value when there is no trace. It lies here, and
-    /// not in the recorder, so that the beginning of a trace can lower it from another thread.
+    /// Spans shorter than this stay out of the trace. It is `u64::MAX` when there is no trace. It lies in the
+    /// arena, and not in the recorder, so that another thread can lower it when a trace begins.
     #[inline(always)]
     pub(crate) fn min_ticks(&self) -> &SingleWriterU64 {
         // SAFETY: every arena has line 0.
@@ -207,7 +209,7 @@ impl Arena {
         lines.node(PathId(self.line(lines.path_at()).0[path::ID_AND_NEXT].get() as u32))
     }
 
-    /// The same, with its totals.
+    /// As `node_of`, and also returns the path's and the row's totals, for a call that begins.
     ///
     /// # Safety
     /// The lines are a node's of this arena.
@@ -223,8 +225,9 @@ impl Arena {
         (node, TotalsBefore { path: line.0[path::TOTAL].get(), row: row.0[row::TOTAL].get() })
     }
 
-    /// Counts a call that has ended, and charges its time. `before` is read late, which spares the
-    /// compiler two registers. Gives nothing, having changed nothing, where the other methods are needed.
+    /// Counts a call that has ended, and charges its time. `before` is read late, which spares the compiler two
+    /// registers. It changes nothing and returns `None` if the duration needs a new histogram page, is over 32
+    /// bits, or overflows the sum.
     ///
     /// # Safety
     /// The lines are this arena's.
@@ -286,7 +289,7 @@ impl Arena {
         at
     }
 
-    /// Makes a line, which is otherwise ready, the head of a list.
+    /// Puts a line that is fully initialised at the head of one of the arena's linked lists.
     fn link(&self, list: usize, at: u32, word: usize, id: u32) {
         let head = &self.lines()[0].0[list];
         self.line(at).0[word].set(head.get() << 32 | u64::from(id));
@@ -294,7 +297,8 @@ impl Arena {
     }
 
     fn allocate(&mut self, count: usize) -> u32 {
-        // It grows early, so that there is room for a call that ends where nothing may be allocated.
+        // The arena grows before it is full, so that there is room for a call that ends in a signal handler that
+        // may not allocate.
         let room = self.lines().len() - self.used;
         if room < count || room < count + SPARE_LINES && !os::interrupts_allocator() {
             self.block = self.shared.grow_to(self.lines().len() * 3 / 2 * LINE_WORDS);
@@ -385,7 +389,7 @@ impl Arena {
         let (flops, bytes) = (&row.0[row::WORK], &row.0[row::WORK + 1]);
         let old = [flops.get(), bytes.get()];
         let new = [old[0].wrapping_add(work.flops), old[1].wrapping_add(work.bytes)];
-        // While a sum's top bit stays, its high word stays too.
+        // The high word of a sum changes only when the top bit of its low word does.
         if ((old[0] ^ new[0]) | (old[1] ^ new[1])) >> 63 == 0 {
             flops.set(new[0]);
             bytes.set(new[1]);
@@ -395,7 +399,8 @@ impl Arena {
         }
     }
 
-    /// Sums stop at 2^95, which is a thousand years at an exaflop a second.
+    /// Adds to a row's sum of flops (`which` is 0) or bytes (1), carrying into its high word. Sums stop at 2^95,
+    /// which is a thousand years at an exaflop a second.
     #[cold]
     fn add_carrying(&self, row_at: u32, which: usize, amount: u128) {
         let low = &self.line(row_at).0[row::WORK + which];

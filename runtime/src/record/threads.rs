@@ -1,10 +1,10 @@
 //! The threads of a recording, as a report sees them.
 //!
-//! Each thread sits in a seat, which holds its statistics and its stack. When the thread ends, the
-//! seat goes to the next new one with all that it has counted. So nothing has to be moved, and the
-//! seats are as many as the threads that have run at once.
+//! Each thread has a `ThreadStorage`, which holds its statistics and its stack. When the thread ends, its storage
+//! goes to the next new thread, with all that it has counted. So nothing has to be moved, and there are only as
+//! many storages as threads have run at once.
 //!
-//! A report may take long, so it holds the list of seats only to copy it. No thread waits for it.
+//! A report may take long, so it locks the list of storages only to copy it. No thread waits for a report.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -62,13 +62,13 @@ impl GrowingBlock {
         let pairs = new.iter().zip(old.iter()).skip(block::SEAT);
         pairs.for_each(|(new, old)| new.store(old.load(Relaxed), Relaxed));
         new.publish(self.kind);
-        // `old` keeps the block from being freed under the lock.
+        // `old` still refers to the replaced block, so that block is not freed under the lock.
         *os::lock(&self.current) = Arc::clone(&new);
         new
     }
 }
 
-/// The part of a seat that other threads read.
+/// The part of a [`ThreadStorage`] that other threads read.
 pub(super) struct SharedSeat {
     statistics: Arc<GrowingBlock>,
     frames: Arc<GrowingBlock>,
@@ -101,7 +101,8 @@ impl SharedSeat {
         for (name, metrics) in copy_or_take(&self.metrics, reset) {
             let row = into.rows.entry(name.0).or_default();
             if reset && !row.is_used() {
-                // Its call is about to be counted, and they belong to the report that has that.
+                // The call that gave these metrics has not been counted yet. They are put back for the report that
+                // counts it.
                 RowMetric::add_all(os::lock(&self.metrics).entry(name).or_default(), &metrics);
             } else {
                 RowMetric::add_all(&mut row.optional.metrics, &metrics);
@@ -127,7 +128,7 @@ pub(super) struct Threads {
 struct AllThreadStorage {
     all: Vec<Arc<SharedSeat>>,
     vacant: Vec<ThreadStorage>,
-    /// How many have been made, or are being made.
+    /// How many storages have been made, or are being made.
     count: usize,
 }
 
@@ -168,7 +169,7 @@ impl Threads {
         totals
     }
 
-    /// Makes every thread take a look at the next scope that it closes.
+    /// Lowers every thread's `min_ticks` to zero, so that each checks for a trace when it next closes a scope.
     pub(super) fn announce_trace(&self) {
         self.all_storage()
             .iter()

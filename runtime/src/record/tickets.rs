@@ -1,4 +1,5 @@
-//! Work that crosses a queue.
+//! Tickets, as the recorder sees them. A ticket carries a path from the code that pushes work to a queue, to the
+//! thread that runs the work.
 
 use std::sync::Arc;
 
@@ -18,15 +19,16 @@ pub(crate) struct TicketContents {
     owner: Option<Arc<Call>>,
     /// The call that was running at the push.
     parent: u64,
-    /// The call that had just ended at the push, which therefore did not release the work.
+    /// The call that had just ended at the push. It ended too early to be the one that released the work.
     ended_before: u64,
-    /// These five are those of [`Queued`].
+    /// This field and the next four become those of [`Queued`].
     pusher: Thread,
     pushed: u64,
     ready: u64,
     released_by: u64,
     released_on: u32,
-    /// Whether it has waits and an arrow, which one that was made while paused has not.
+    /// Whether the work gets queue waits and an arrow in the trace. It is false for a ticket made while paused, and
+    /// for a copy from `repeat`.
     is_timed: bool,
     /// Whether it is for one call of a closure from `bind_each`, and was not made while paused.
     is_bound_work: bool,
@@ -40,7 +42,8 @@ pub(crate) struct TicketContents {
 pub(crate) enum Step {
     /// The one in which it was pushed, however late it runs.
     OfThePush,
-    /// Whichever the pushing code follows: the work may be a thread that lasts for many steps.
+    /// The step that the pushing code itself is bound to, or else whichever is under way. The work may be a thread
+    /// that lasts for many steps.
     Inherited,
 }
 
@@ -58,13 +61,13 @@ impl TicketContents {
         }
     }
 
-    /// Whether the trace needs to know who makes it ready.
+    /// Whether a trace needs to know which call makes the work ready.
     #[inline]
     pub(crate) fn wants_releaser(&self) -> bool {
         self.has_trace && self.is_timed
     }
 
-    /// Whether a custom operator stays open until this is given back.
+    /// Whether the ticket keeps a custom operator's call open, until it is entered and left, or discarded.
     #[inline]
     pub(crate) fn has_owner(&self) -> bool {
         self.owner.is_some()
@@ -76,7 +79,7 @@ impl TicketContents {
         Self { owner: self.owner.clone(), is_timed: false, ..*self }
     }
 
-    /// The same, for a call that counts as work.
+    /// As `repeat`, for one call of a closure from `bind_each`.
     #[inline]
     pub(crate) fn for_bound_work(&self) -> Self {
         Self { is_bound_work: self.is_timed, ..self.repeat() }
@@ -110,8 +113,8 @@ impl Recorder {
         }
     }
 
-    /// Notes who has met the work's last dependency: the call that has ended on this thread since
-    /// the push, or else the one that is running, unless that made the push.
+    /// Notes which call met the work's last dependency. That is the call that has just ended on this thread, if it
+    /// ended after the push. Otherwise it is the running call, unless that call made the push.
     #[inline]
     pub(crate) fn note_releaser(&self, contents: &mut TicketContents) {
         let ended = Some(self.just_ended_call())
@@ -121,7 +124,8 @@ impl Recorder {
         contents.released_on = self.thread.id;
     }
 
-    /// Takes the owner out of `contents`, and leaves the rest.
+    /// Enters a ticket: pushes an untimed frame with its path. It takes the owner out of `contents`, and leaves the
+    /// other fields.
     #[inline(always)]
     pub(crate) fn take_over(&mut self, contents: &mut TicketContents) -> Option<Token> {
         self.arrival = None;
@@ -136,7 +140,8 @@ impl Recorder {
             self.arrival = Some(EnteredTicket { ticket, queued });
         }
         self.run_call(Some(ticket), contents.parent);
-        // Its scopes must claim its waits and name their parent, which a plain scope does not.
+        // Scopes inside the ticket must take its waits and name their parent. A plain scope does neither, so that
+        // path is blocked.
         if self.arrival.is_some() || contents.parent != NO_CALL {
             self.stack.top().place.set_hides_children(true);
         }
@@ -162,7 +167,8 @@ impl Recorder {
         self.release(contents.owner.take());
     }
 
-    /// For a timed frame that is about to open on one that hides its children.
+    /// Takes the entered ticket's waits, for a timed frame that is about to open on a frame with `HIDES_CHILDREN`
+    /// set.
     #[inline(always)]
     pub(super) fn claim_arrival(&mut self) -> Option<Queued> {
         if self.running_call() == NO_CALL {
@@ -171,7 +177,8 @@ impl Recorder {
         self.arrival.take().map(|arrival| arrival.queued)
     }
 
-    /// The same, for a scope. Gives its waits, its parent, and its id, which only the first has.
+    /// As `claim_arrival`, for a scope. Returns its waits, its parent and its call id. Only the first scope inside
+    /// a ticket gets waits and an id.
     #[inline(always)]
     pub(super) fn take_from_ticket(&mut self) -> (Option<Queued>, u64, u64) {
         let queued = self.claim_arrival();
@@ -179,7 +186,7 @@ impl Recorder {
         (queued, self.running_call(), call)
     }
 
-    /// Drops what the frame brought, if it is a ticket's.
+    /// Drops what a ticket attached to the frame that has closed, if that was a ticket's frame.
     #[inline(always)]
     pub(super) fn leave_ticket(&mut self, closed: Token) {
         self.arrival.take_if(|arrival| arrival.ticket == closed);
@@ -191,13 +198,13 @@ impl Recorder {
         }
     }
 
-    /// Whether the step is skipped, if the work that is running has brought its own.
+    /// Whether the running work's step is skipped, if its ticket carried a step.
     #[inline]
     pub(super) fn brought_step(&self) -> Option<bool> {
         self.steps.current().copied()
     }
 
-    /// Work that ends steps itself goes on in the next one.
+    /// Forgets the steps that tickets carried. Work that calls `step` itself then belongs to the step under way.
     pub(crate) fn follow_steps(&mut self) {
         self.steps.clear();
         self.choose_path();

@@ -1,4 +1,4 @@
-//! Shows calls to vendors' tools, beside the recorder or without one.
+//! Shows calls to vendors' tools, such as VTune and Nsight, whether or not a recording runs.
 //!
 //! Nothing begins while paused, and whatever began is ended. The caller of a function that begins
 //! something is [`Busy`](super::Busy).
@@ -44,7 +44,8 @@ fn each_tool(action: impl Fn(&dyn Tool)) {
     vendor::tools().for_each(|(_, tool)| action(tool));
 }
 
-/// The name, if the tools are to see it now. They learn the thread's name first.
+/// Returns the name if the tools are to see the call now. The first time on a thread, it tells them the thread's
+/// name.
 #[inline]
 fn showing(name: Option<NameId>) -> Option<NameId> {
     let name = name.filter(|_| vendor::BUILT && !Mode::now().is_paused())?;
@@ -56,7 +57,7 @@ fn showing(name: Option<NameId>) -> Option<NameId> {
     Some(name)
 }
 
-/// Opens a scope in the tools and then with `record`, so that their time stays out of its span.
+/// Opens a scope in the tools and then with `record`, so that the tools' time stays out of the recorded span.
 #[inline]
 pub(crate) fn open(name: Option<NameId>, record: impl FnOnce() -> Option<Token>) -> Option<Token> {
     let Some(name) = showing(name) else {
@@ -74,7 +75,8 @@ pub(crate) fn open(name: Option<NameId>, record: impl FnOnce() -> Option<Token>)
     })
 }
 
-/// Gives the ticks that the scope adds to its call.
+/// Closes a scope in the recorder and in the tools. For a poll, it returns the ticks to add to the call's busy
+/// time.
 pub(super) fn close(token: Token) -> u64 {
     let find = |open: &mut Vec<VendorScope>| open.iter().rposition(|shown| shown.token == token);
     let Some((index, recorded)) = with_open(|open| find(open).map(|at| (at, open[at].recorded)))
@@ -82,10 +84,11 @@ pub(super) fn close(token: Token) -> u64 {
         return 0;
     };
     let ticks = recorded.map_or(0, local::close_stretch);
-    // Freeing the list must not reach a site in the allocator.
+    // The list may be freed here, and any site in the allocator must then record nothing.
     let _busy = local::Busy::enter();
     with_open(|open| {
-        // A tool can close only its innermost range. Those inside this one go on as new ranges.
+        // A tool can close only its innermost range. So the ranges inside this one are closed too, and opened
+        // again.
         open[index..].iter().rev().for_each(|shown| each_tool(|tool| tool.pop(shown.name)));
         open.remove(index);
         open[index..].iter().for_each(|shown| each_tool(|tool| tool.push(shown.name)));

@@ -13,7 +13,7 @@ const SEGMENTS_PER_DOUBLING: usize = 1024;
 pub(super) struct Calibration {
     start: Anchor,
     timeline: Timeline,
-    /// The map is settled up to this tick.
+    /// The map can no longer change up to this tick.
     pub(super) settled: u64,
 }
 
@@ -50,7 +50,8 @@ impl Calibration {
         }
     }
 
-    /// Where the map has drifted, bends the part that nobody has seen so that it meets `now`.
+    /// Fixes the map up to `now`. If it has drifted from the monotonic clock, this returns two new segments: one
+    /// that steers the unused part of the map to meet `now`, and one that goes on from there.
     #[cold]
     fn settle(&mut self, now: Anchor) -> Option<[Segment; 2]> {
         let settled = self.settled;

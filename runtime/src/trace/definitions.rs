@@ -21,12 +21,13 @@ pub(super) struct Definitions {
     /// The names that the current file has, and the one that was asked for last.
     names: HashSet<u32, QualityState>,
     last_name: u32,
-    /// By id: whether it has a path.
+    /// For each path's id: whether the current file has defined it.
     paths: Vec<bool>,
-    /// For each (domain, name): the first module seen, and whether there has been another. Texts go by
-    /// their hashes.
+    /// For each (domain, name): the first module seen, and whether there has been another. All texts are stored as
+    /// hashes.
     modules: HashMap<u64, (u64, bool), QualityState>,
-    /// The last lasting name that `modules` has taken in, and how many of the recording's own.
+    /// How far `modules` has got: the last process-wide name that it includes, and the number of the recording's
+    /// own names.
     surveyed: (NameId, usize),
 }
 
@@ -65,7 +66,7 @@ impl Definitions {
         self.calibration.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
     }
 
-    /// For a span's threads, path and times.
+    /// Defines the threads' names, the path and the clock segments that a span needs.
     #[inline(always)]
     pub(super) fn before_span(&mut self, span: &Span<'_>, sink: &mut dyn Sink) {
         if let Some(queued) = span.details.and_then(|details| details.queued.as_ref()) {

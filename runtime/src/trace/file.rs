@@ -53,9 +53,10 @@ pub(crate) struct TraceFile {
     progress: Arc<Progress>,
     /// None for a native trace, which has nothing round its blocks.
     form: Option<TraceForm>,
-    /// Bytes before the tail.
+    /// The file's length without the tail, which is the text that closes the JSON.
     pub(super) length: u64,
-    /// Whether it had a name when it was opened. One that is reached through `/proc` may have none.
+    /// Whether the file had a directory entry when it was opened. One that is reached through `/proc` may have
+    /// none.
     had_name: bool,
     pub(super) earlier: Option<Earlier>,
     gzip: Option<Gzip>,
@@ -128,7 +129,7 @@ impl TraceFile {
             if self.had_name && !os::has_name(&status) {
                 return Err(io::Error::new(io::ErrorKind::NotFound, "it has been removed"));
             }
-            // If the cut came just before the last write, the file has its length and begins with zeros.
+            // If the file was cut just before our last write, it has the expected length, but begins with zeros.
             let mut first = [0];
             file.rewind().and_then(|()| file.read(&mut first))?;
             file.seek(SeekFrom::End(0))?;
@@ -182,7 +183,8 @@ impl TraceFile {
         })
     }
 
-    /// After a failed write. The old tail's place is still allocated, so a full disk takes it.
+    /// Restores the tail after a failed write. The old tail's space is still allocated, so this works on a full
+    /// disk.
     fn roll_back(&self) {
         let tail = if self.length == 0 { "" } else { self.tail() };
         let _ = self.claimed.truncate(self.length + tail.len() as u64);
@@ -204,7 +206,7 @@ impl TraceFile {
     }
 }
 
-/// Waits for a full pipe until the writer is told to give it up.
+/// Writes to the output. While a pipe is full it waits, until the writer thread is told to abandon the output.
 struct Destination {
     claimed: Arc<LockedOutput>,
     progress: Arc<Progress>,

@@ -1,8 +1,8 @@
-//! How the writer thread shows that its output still moves, and is told to give it up.
+//! How the writer thread shows that its output still takes data, and is told to abandon one that does not.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-/// Publishes nothing but itself, so every access is relaxed.
+/// These atomics order no other memory, so every access is relaxed.
 #[derive(Default)]
 pub(super) struct Progress {
     /// Grows with every write, so that a slow output can be told from a stalled one.

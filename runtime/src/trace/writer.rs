@@ -14,7 +14,7 @@ use crate::output::{self, StallTimer};
 use crate::record::Recording;
 use crate::{Error, limits, os};
 
-/// Steps that the thread gets to let go of a stalled pipe. A hung disk never lets it go.
+/// How many waits of `STALL_STEP` the thread gets to abandon a stalled pipe. On a hung disk it never returns.
 const STEPS_TO_ABANDON: u32 = 40;
 
 pub(crate) struct Writer {
@@ -53,14 +53,14 @@ impl Writer {
         os::lock(&self.status.restart_warning).clone()
     }
 
-    /// A stalled output is kept, since it may yet recover.
+    /// Writes all buffered events. A stalled output gives an error but is not abandoned, since it may yet recover.
     pub(crate) fn flush(&self) -> Result<(), Error> {
         // Requests must not pile up behind a stall.
         let reply = (!self.status.progress.is_stalled()).then(|| self.send(Request::Flush));
         reply.and_then(|reply| self.wait_for(&reply)).unwrap_or_else(|| Err(self.stalled()))
     }
 
-    /// For when no trace is being written.
+    /// Begins a trace file. No trace may be running.
     pub(crate) fn begin(&self, beginning: Beginning) -> Result<(), Error> {
         self.change(None, Some(beginning))
     }
@@ -108,7 +108,8 @@ impl Writer {
         reply
     }
 
-    /// Has the request served even if that means giving the output up.
+    /// Sends a request and waits for its reply. If the output stalls, the thread is told to abandon the output.
+    /// Returns `None` if even then no reply comes.
     fn insist(&self, request: Request) -> Option<Result<(), Error>> {
         let (reply, progress) = (self.send(request), &self.status.progress);
         self.wait_for(&reply).or_else(|| {
@@ -118,7 +119,7 @@ impl Writer {
         })
     }
 
-    /// Waits as long as the output moves.
+    /// Waits for the reply as long as the output takes data. Returns `None` once it has stalled.
     fn wait_for(&self, reply: &Reply) -> Option<Result<(), Error>> {
         let progress = &self.status.progress;
         let (mut seen, mut stall) = (progress.writes(), StallTimer::default());

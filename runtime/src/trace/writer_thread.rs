@@ -93,13 +93,16 @@ pub(super) struct WriterThread {
     recording: Arc<Recording>,
     pub(super) status: Arc<Status>,
     start: Start,
-    /// By the origins of the files that it has extended, so that it goes on alike in each.
+    /// For each appended file, by its origin time: the offset added to this recording's times. A file that is
+    /// appended to again gets at least the same offset.
     offsets_ns: BTreeMap<u64, u64>,
-    /// None after a failure, from when events are counted as lost.
+    /// `None` after a failure, from which point events are counted as lost.
     file: Option<TraceFile>,
-    /// How far the file has come. Between two traces its length is `COMPLETE`, and events are thrown away.
+    /// How much of the file has been written. Between two traces its length is `COMPLETE`, and events are thrown
+    /// away.
     commit: Commit,
-    /// The loss when this file began, and when it was last written there.
+    /// The recording's count of lost events when this file began. `lost_shown` is the count as last stated in the
+    /// file.
     lost_before: u64,
     lost_shown: u64,
     /// Events that the compressor has taken since its last flush.
@@ -165,7 +168,7 @@ impl WriterThread {
                 was_asked = true;
             }
             if self.is_between_traces() {
-                // A thread that has yet to see the end may be waiting for a chunk.
+                // A thread that has not yet seen that the trace has ended may be waiting for a chunk.
                 pool.drain(&mut self);
             }
             let is_due = time_left(flushed).is_zero();
@@ -179,7 +182,8 @@ impl WriterThread {
                 if is_due {
                     self.flush();
                 }
-                // The next caller may be days away. One that gave the output up has its error.
+                // The failure is printed now, since the next request may be days away. A caller that abandoned the
+                // output already has its error.
                 let is_news = was_working && !self.status.progress.is_abandoned();
                 if let Some(error) = self.status.failure().filter(|_| is_news) {
                     os::say(format_args!("{error}; the trace ends here, the statistics go on"));
@@ -200,13 +204,15 @@ impl WriterThread {
                 let outcome = match ending {
                     Some(mut ending) => {
                         if beginning.is_none() {
-                            // A scope that has ended since the list was made is drawn whole.
+                            // A scope that has ended since the list was made is written as a normal span, not as
+                            // unfinished.
                             let still_open = self.recording.open_scopes();
                             ending.open.retain(|it| {
                                 still_open.binary_search_by_key(&it.order(), Open::order).is_ok()
                             });
                             pool.drain(self);
-                            // The others must enclose the calls that have ended in them meanwhile.
+                            // The scopes that are still open must enclose the calls that have ended inside them
+                            // meanwhile.
                             if !ending.open.is_empty() {
                                 ending.time = ending.time.max(self.recording.clock.now());
                             }
@@ -301,7 +307,8 @@ impl WriterThread {
         least_ns > 0 && clock.ns(span.end).saturating_sub(clock.ns(span.start)) < least_ns
     }
 
-    /// Tells the black box how far the file has come. All that the sink has taken must be in it.
+    /// Tells the black box how much of the file is written. Everything that the sink has taken must be in the file
+    /// by now.
     fn note_commit(&mut self) {
         if let Some(black_box) = &self.recording.black_box {
             let loss_offset = self
@@ -343,7 +350,7 @@ impl WriterThread {
         };
         let Some(mut file) = self.file.take() else { return Ok(()) };
         file.empty()?;
-        // What the sink holds depends on definitions that are gone.
+        // The sink's pending output refers to definitions that were cut from the file, so it is counted as lost.
         self.sink.flush();
         let events = self.sink.output().events + std::mem::take(&mut self.unflushed);
         let warning = format!(
@@ -392,7 +399,8 @@ impl WriterThread {
         self.lose(unflushed);
     }
 
-    /// The loss is this file's, and the next one must not state it.
+    /// Counts events as lost. They are also counted as shown, so that the next file does not state this file's
+    /// loss.
     fn lose(&mut self, events: u64) {
         self.recording.warning_counts.lost_events.fetch_add(events, Relaxed);
         self.lost_shown += events;

@@ -1,4 +1,4 @@
-//! A run of records with one producer and one reader.
+//! A chunk: a buffer of events that one thread writes and the writer thread reads.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,11 +11,12 @@ use super::sync::atomic::AtomicU64;
 use crate::black_box::BlackBox;
 use crate::record::event::{self, Event, Scratch};
 
-/// About thirty plain spans, which take longer than a cache line does to come from any other core.
+/// How far ahead to prefetch. Writing this many words, about thirty plain spans, takes longer than fetching a cache
+/// line from any other core.
 const WORDS_AHEAD: usize = 64;
 
-/// A reused chunk was last read on the writer's core. Where that shares no cache with this one,
-/// waiting for each line in turn doubles the cost of a span.
+/// Prefetches a cache line for writing. A reused chunk was last read on the writer thread's core. If that core
+/// shares no cache with this one, waiting for each line in turn doubles the cost of a span.
 #[inline(always)]
 #[cfg_attr(target_arch = "x86_64", allow(unsafe_code))]
 fn claim_for_writing(_word: *const AtomicU64) {
@@ -26,7 +27,7 @@ fn claim_for_writing(_word: *const AtomicU64) {
     }
 }
 
-/// A place in a chunk: the events before it, and the words.
+/// A place in a chunk: the number of events before it in the high half, and of words in the low half.
 #[derive(Clone, Copy)]
 pub(super) struct Position(u64);
 
@@ -48,12 +49,13 @@ impl Position {
     }
 }
 
-/// Its head's `PUBLISHED` is stored with release after the words before it, which then stay as they
-/// are until reuse. The pool's lock orders the reader's marks with reuse. The other stores to the
-/// head are releases only so that they reach a black box in the order in which they are written.
+/// A chunk begins with a header. The header's `PUBLISHED` position is stored with release after the events before
+/// that position, which then do not change until the chunk is reused. The pool's lock orders the reader's stores of
+/// its own position with reuse. The other stores to the header are releases only so that they reach a black box in
+/// program order.
 pub(super) struct Chunk {
     pub(super) words: Block,
-    /// The words that it was asked to hold, after its head.
+    /// The capacity that was asked for, in words, not counting the header.
     pub(super) size: usize,
 }
 
@@ -85,7 +87,7 @@ impl Chunk {
         claim_for_writing(self.words.as_ptr().wrapping_add(position.words() + WORDS_AHEAD));
     }
 
-    /// After an event that may be longer than a cache line.
+    /// As `publish`, for an event that may be longer than a cache line. It prefetches one more line.
     #[inline(always)]
     pub(super) fn publish_long(&self, position: Position) {
         self.publish(position);
@@ -104,8 +106,8 @@ impl Chunk {
         to.events().saturating_sub(from.events())
     }
 
-    /// Hands over each event that has been published since the last call. To a reader of the black
-    /// box they stay unread until `commit` is made.
+    /// Passes `take` each event that has been published since the last call. A reader of the black box sees these
+    /// events as unread until the commit numbered `commit` has been made.
     pub(super) fn read(
         &self,
         commit: u64,
@@ -113,7 +115,8 @@ impl Chunk {
         mut take: impl FnMut(Thread, &Event<'_>),
     ) {
         let (from, to) = self.unread();
-        // A store to an idle thread's chunk would make a disk write it again and again.
+        // With nothing to read, store nothing: each store would dirty an idle thread's page in the black box, and
+        // make the disk write it again.
         let Some(unread @ [_, ..]) = self.words.get(from.words()..to.words()) else { return };
         let thread = Thread::from_word(self.words[block::THREAD].load(Relaxed));
         let mut words = unread.iter().map(|word| word.load(Relaxed));

@@ -76,7 +76,7 @@ fn check(on_full: OnFull, producers: u32, events: u64, records_per_chunk: usize)
                 kept += 1;
             });
         };
-        // The second resumes a chunk that the first has read in part.
+        // The second drain resumes a chunk that the first has read in part.
         drain();
         drain();
         while on_full == OnFull::Wait && !threads.iter().all(|(_, done)| done.load(SeqCst)) {

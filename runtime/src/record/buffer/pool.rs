@@ -43,18 +43,19 @@ impl FromStr for OnFull {
     }
 }
 
-/// Full chunks allowed whatever the budget. Without them, more threads than the budget has
-/// chunks would starve each other.
+/// This many full chunks are allowed even past the budget. Otherwise, with more threads than the budget has chunks,
+/// the threads would starve each other.
 const RESERVE: usize = if cfg!(opscope_loom) { 1 } else { 4 };
 
-/// Full chunks that are read for each commit to a black box. They cannot be used again before it.
+/// How many full chunks are read for each commit to a black box. They cannot be reused until that commit.
 const CHUNKS_IN_COMMIT: usize = 32;
 
 /// Takes the events out of a pool.
 pub(crate) trait Reader {
     fn take(&mut self, thread: Thread, event: &Event<'_>);
 
-    /// Called only where there is a black box: puts all that it has taken in the file, and commits that.
+    /// Writes every event taken so far to the trace file, and records the commit in the black box. It is called
+    /// only if there is a black box.
     fn commit(&mut self);
 }
 
@@ -62,7 +63,8 @@ pub(crate) struct Pool {
     state: Mutex<State>,
     room: Condvar,
     work: Condvar,
-    /// A hint that lets a dropping thread stay off the lock.
+    /// Whether the pool has no chunk to give. It is only a hint, which lets a thread that is dropping events skip
+    /// the lock.
     exhausted: AtomicBool,
     on_full: OnFull,
     budget_words: usize,
@@ -92,9 +94,9 @@ struct State {
     overwritten: u64,
     /// The chunks that have been lent out so far.
     serial: u64,
-    /// A thread waits only for a reader that exists.
+    /// Whether the reader has started. Until then, no thread waits for room.
     has_reader: bool,
-    /// Whether GPU work has waited too long for room, and has got none since.
+    /// Whether a wait for room for GPU events has timed out, and they have got no chunk since.
     has_stalled: bool,
     woken: bool,
     closed: bool,
@@ -183,7 +185,8 @@ impl Pool {
             }
             match self.on_full {
                 OnFull::Ring => self.overwrite_oldest(&mut state)?,
-                // GPU work is on no thread. Reports and the finish queue behind it, so it waits only so long.
+                // GPU events belong to no thread. Reports and the finish wait for them to be written, so this wait
+                // has a time limit.
                 OnFull::Wait if thread == Thread::NONE => {
                     if state.has_stalled {
                         return None;
@@ -217,7 +220,7 @@ impl Pool {
         }
         state.open.try_remove(key);
         state.sealed.push_back(chunk);
-        // Early enough that the writer finds the chunks still in the cache.
+        // The writer is woken early enough to find the chunks still in the cache.
         let backlog = (self.budget_words / self.chunk_words / 4).min(32);
         if self.on_full != OnFull::Ring && state.sealed.len() >= backlog {
             self.wake_locked(state);
@@ -242,7 +245,7 @@ impl Pool {
         }
     }
 
-    /// Hands over every event published before the call. There is one reader.
+    /// Passes `reader` every event published before the call. Only one thread may call this.
     pub(crate) fn drain(&self, reader: &mut impl Reader) {
         let mut state = self.lock();
         let mut sealed = std::mem::take(&mut state.sealed);

@@ -1,4 +1,4 @@
-//! The producer's end.
+//! A thread's end of the buffer: it appends events to the chunk that the thread has from the pool.
 
 use std::sync::atomic::Ordering::Relaxed;
 
