@@ -21,7 +21,7 @@ pub struct AsyncScope {
 
 struct Call {
     recorded: Option<SuspendableCall>,
-    /// Its name, if a vendor's tool is attached. Each stretch is a range there.
+    /// The call's name, if a vendor's tool is attached. The tool sees each stretch as a range.
     shown: Option<NameId>,
     /// The memory tag under which it began.
     tag: NameId,

@@ -19,7 +19,7 @@ struct CacheLine([AtomicU64; LINE_WORDS]);
 
 const LINE_WORDS: usize = 8;
 
-/// Its words begin on a cache line, and never move.
+/// The words begin on a cache line, and never move.
 pub(crate) struct Block {
     words: NonNull<[AtomicU64]>,
     home: Location,

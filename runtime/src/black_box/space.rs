@@ -28,7 +28,7 @@ impl Place {
 }
 
 pub(super) struct Space {
-    /// Its lock tells readers that the process exists.
+    /// The lock on this file tells readers that the process is alive.
     file: Option<OwnFile>,
     path: PathBuf,
     id: FileId,

@@ -72,7 +72,7 @@ impl Catalog {
 
     /// The path of `source` when it runs under `within`.
     pub(crate) fn child(&self, within: PathId, source: NameId) -> PathId {
-        // Sub-operators stand beside the body that pushed them, not under it.
+        // A custom operator's sub-operators are children of the operator, beside the body that pushed them.
         let in_body = self.name(self.path(within).source).role == Role::Body;
         let parent = if in_body { self.path(within).owner } else { within };
         let source = self.first_id(source);

@@ -35,7 +35,7 @@ pub(crate) enum Budget {
     OverflowVariant,
 }
 
-/// Names and paths are read without a lock. The lock is for adding one.
+/// One recording's names and paths. They are read without a lock, and added under the lock of `index`.
 pub(crate) struct Catalog {
     names: Table<OwnedName>,
     pub(super) paths: Table<Path>,

@@ -80,7 +80,8 @@ impl Site {
         self.state.load(Relaxed)
     }
 
-    /// The name of a site that has one of its own, and is active or a counter.
+    /// The id of the site's own name, if that has been interned: the site is or was active, is watched by a tool,
+    /// or is a counter.
     #[inline]
     pub(crate) fn id(&self) -> Option<NameId> {
         Some(NameId(self.id.load(Relaxed))).filter(|&id| id != NameId::NONE)
@@ -134,7 +135,8 @@ pub(crate) struct ReachedSites {
     filter: Option<Arc<Filter>>,
     /// Whether a vendor's tool is attached.
     is_watched: bool,
-    /// The sites of objects. They are never freed, and each recording allows only so many new ones.
+    /// The sites of objects. They are never freed, and the limit on run-time names bounds how many each recording
+    /// adds.
     made: IdMap<(NameId, SiteKind), &'static Site>,
 }
 

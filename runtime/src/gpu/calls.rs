@@ -12,18 +12,18 @@ pub(super) enum Call {
     LaunchGraph,
     BeginCapture,
     EndCapture,
-    /// Watched only to leave CUPTI from inside a callback, where that is safe.
+    /// Watched only so that CUPTI can be finalised from inside a callback, where that is safe.
     TearDown,
     /// The parameters begin with a place for the address, and the size.
     Allocate,
-    /// In a stream's order. Such memory belongs to no context.
+    /// An allocation in a stream's order. Such memory belongs to no context.
     AllocateOrdered,
     AllocatePinned,
     AllocatePitched,
     CreateArray,
     CreateArray3d,
     CreateMipmaps,
-    /// Virtual memory counts when it is mapped, but it is this call that fails for want of it.
+    /// Virtual memory is counted when it is mapped, but this is the call that fails when memory runs out.
     CreatePhysical,
     Map,
     Unmap,
@@ -59,8 +59,8 @@ macro_rules! calls {
     };
 }
 
-// A record takes the correlation id of the last call that was watched, so every call that can
-// cause a record is here.
+// CUPTI gives a record the correlation id of the last call that was watched. So every call that can cause a record
+// must be listed here.
 calls! {
     Launch {
         cuLaunch = 115, cuLaunchGrid = 116, cuLaunchGridAsync = 117, cuLaunchKernel = 307,

@@ -1,11 +1,13 @@
-//! Keeps our waits for a GPU apart from the program's stream captures, which they would ruin.
+//! Keeps opscope from waiting for a GPU while the program captures a stream into a graph. The wait would invalidate
+//! the capture.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use crate::limits;
 
-/// Each side raises its own count before it reads the other's, so one always sees the other.
+/// The numbers of open captures and of our waits. Each side raises its own count before it reads the other's, so at
+/// least one of them sees the other.
 #[derive(Default)]
 pub(super) struct Captures {
     open: AtomicU64,
@@ -16,7 +18,8 @@ pub(super) struct Captures {
 pub(super) struct NoCapture<'a>(&'a Captures);
 
 impl Captures {
-    /// At the entry of the driver's call.
+    /// Called on entry to the driver call that begins a capture. It first lets any wait of ours end, for up to
+    /// `STALL`.
     pub(super) fn begin(&self) {
         self.open.fetch_add(1, SeqCst);
         let began = Instant::now();
@@ -33,7 +36,7 @@ impl Captures {
         self.open.load(SeqCst) > 0
     }
 
-    /// Gives nothing if a stream is being captured.
+    /// Holds new captures back while the guard lives. Returns `None` if a stream is being captured already.
     pub(super) fn exclude(&self) -> Option<NoCapture<'_>> {
         self.waits.fetch_add(1, SeqCst);
         Some(NoCapture(self)).filter(|_| !self.is_any_open())

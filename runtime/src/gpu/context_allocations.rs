@@ -15,7 +15,8 @@ struct Block {
     size: u64,
 }
 
-/// By address. Each method is [`Busy`], so that the map's own memory is not counted as the program's.
+/// The blocks, by address. Each method marks the thread as [`Busy`], so that the map's own memory is not counted as
+/// the program's.
 #[derive(Default)]
 pub(super) struct ContextAllocations(Mutex<BTreeMap<u64, Block>>);
 

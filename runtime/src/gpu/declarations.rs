@@ -1,4 +1,4 @@
-//! Holds our declarations against NVIDIA's headers, by having a C compiler assert each one.
+//! Checks our declarations against NVIDIA's headers, by having a C compiler assert each one.
 
 use std::io::Write;
 use std::mem::offset_of;
@@ -43,7 +43,8 @@ const PROTOTYPES: [(&str, &str); 24] = [
     ("cuptiFinalize", "void"),
 ];
 
-/// The words of its parameters that each kind of call is read by, under any of their names.
+/// For each word that we read of a call's parameters, in order: the names that NVIDIA's headers may give that
+/// field.
 fn parameter_words(call: Call) -> &'static [&'static [&'static str]] {
     match call {
         Call::Allocate | Call::AllocateOrdered | Call::AllocatePinned => {
@@ -66,7 +67,7 @@ fn assertions(headers: &str) -> Vec<String> {
             fields.iter().map(|(field, at)| format!("offsetof({structure}, {field}) == {at}")),
         );
     };
-    // Each version's record is the one with the highest number.
+    // A header declares several revisions of a record. CUPTI uses the one with the highest number.
     let newest = |stem: &str| {
         (1..20)
             .rev()
@@ -214,7 +215,7 @@ fn compile(folder: &std::path::Path, mode: &str, source: &str) -> String {
 #[test]
 fn they_match_each_versions_headers() {
     let Some(folders) = std::env::var_os("OPSCOPE_TEST_CUDA_HEADERS") else {
-        // Past the test harness, which would hide it.
+        // `say` bypasses the test harness, which would capture the message.
         return crate::os::say(
             "skipped the check of CUPTI's declarations: OPSCOPE_TEST_CUDA_HEADERS is not set",
         );

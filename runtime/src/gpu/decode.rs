@@ -2,12 +2,12 @@
 
 pub(super) const MEMCPY: u32 = 1;
 pub(super) const MEMSET: u32 = 2;
-/// The plain kind would make kernels run one at a time.
+/// The non-concurrent kind of kernel record would make kernels run one at a time.
 pub(super) const CONCURRENT_KERNEL: u32 = 10;
 pub(super) const PEER_MEMCPY: u32 = 22;
 pub(super) const KINDS: [u32; 4] = [CONCURRENT_KERNEL, MEMCPY, MEMSET, PEER_MEMCPY];
 
-/// Offsets in every one of the four.
+/// `START` and `END` are at the same offsets in all four kinds of record.
 pub(super) const START: usize = 16;
 pub(super) const END: usize = 24;
 
@@ -75,8 +75,8 @@ pub(super) struct Record<'a> {
     pub(super) end: u64,
 }
 
-/// Reads the record at the start of `bytes`, if it is GPU work and is whole. `text` follows a
-/// pointer in it.
+/// Reads the record at the start of `bytes`, if it is GPU work and is whole. `text` returns the C string at an
+/// address in the record.
 pub(super) fn record<'a>(bytes: &[u8], text: impl FnOnce(usize) -> &'a [u8]) -> Option<Record<'a>> {
     let u32_at = |at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
     let u64_at = |at: usize| Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));

@@ -1,19 +1,20 @@
 //! Whether CUPTI is still giving us every record, and what the report says if it is not.
 //!
-//! Any tool can start tracing without subscribing. It then gets all the buffers, and we are not told.
-//! The only sign is that launches stop getting records. The atomics here order nothing else.
+//! Another tool can start tracing without subscribing. That tool then gets all the buffers, and we are not told.
+//! The only sign is that our launches stop getting records. The atomics here order no other memory.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::os;
 
-/// A copy of no bytes, or an empty graph, gives no record. This many in a row are no such accident.
+/// This many launches in a row with no record mean that records are being lost. A few are normal: a copy of no
+/// bytes, or an empty graph, gives none.
 const TOO_MANY_UNANSWERED: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// Launches that must give a record, since any record last came.
+    /// The launches that should give a record, counted since the last record arrived.
     unanswered: AtomicU64,
     has_records: AtomicBool,
     has_foreign_buffer: AtomicBool,
@@ -45,13 +46,14 @@ impl Health {
         self.unreadable.fetch_add(1, Relaxed);
     }
 
-    /// Gives the least number of records that were lost.
+    /// Adds the warning for a fatal error, and returns a lower bound on the records that were lost.
     pub(super) fn note_fatal_error(&self, cause: &str) -> u64 {
         self.warn(&format!("GPU data stops early: CUPTI has shut itself down ({cause})"));
         self.unanswered.swap(0, Relaxed).max(1)
     }
 
-    /// To be asked once all records have been fetched. Gives the launches that were lost.
+    /// Decides how many launches were lost, and whether another tool is tracing. Call it once all records have been
+    /// fetched.
     pub(super) fn judge_delivery(&self) -> Delivery {
         let unanswered = self.unanswered.swap(0, Relaxed);
         let is_diverted = unanswered >= TOO_MANY_UNANSWERED;

@@ -23,11 +23,13 @@ pub(super) struct Joiner {
     /// Without the busy times, which `devices` has.
     totals: GpuTotals,
     devices: BTreeMap<u64, BusyTime>,
-    /// For each device, how much later its last batch was drawn, and where that then ended.
+    /// For each device: by how much its last batch was shifted later in the trace, and where the shifted batch
+    /// ended.
     last_batches: BTreeMap<u64, (u64, u64)>,
     /// The most that a device's clock has been behind the host's.
     pub(super) greatest_skew_ns: u64,
-    /// The most by which work has ended after its record arrived.
+    /// The most by which a record's end time has been later than its arrival, which shows a device's clock that is
+    /// ahead.
     pub(super) greatest_lead_ns: u64,
 }
 
@@ -60,13 +62,15 @@ impl Joiner {
         let zero_ns = recording.start.ns as i64 - recording.gap_ns();
         batch.sort_by_key(|(record, _)| (record.device, record.start));
         for on_device in batch.chunk_by(|a, b| a.0.device == b.0.device) {
-            // Work cannot precede its launch. Moving the whole batch keeps its shape.
+            // Work cannot start before its launch. If it seems to, the whole batch is shifted later, which keeps
+            // the records' spacing.
             let lead = |(record, launch): &(Record<'_>, Option<Launch>)| {
                 Some(launch.as_ref()?.ns.saturating_sub(record.start))
             };
             let skew = on_device.iter().filter_map(lead).max().unwrap_or(0);
             self.greatest_skew_ns = self.greatest_skew_ns.max(skew);
-            // A batch of long-queued work shows no skew. It must still not overlap the one before.
+            // Work that was queued for long reveals no skew, but must still not overlap the shifted batch before
+            // it.
             let first = &on_device[0].0;
             let (last_skew, last_end) = self.last_batches.entry(first.device.into()).or_default();
             let skew = skew.max(last_end.saturating_sub(first.start).min(*last_skew));

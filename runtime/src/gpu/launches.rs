@@ -1,7 +1,7 @@
 //! Recent launches, by correlation id.
 //!
-//! None is taken out when its record comes: a graph's launch has many, and a captured one has
-//! none. Instead the older of two generations is dropped whole.
+//! A launch is not removed when its record arrives, because a graph's launch has many records and a captured launch
+//! has none. Instead there are two tables, and when the newer is full the older is dropped whole.
 
 use crate::catalog::{IdMap, PathId};
 use opscope_format::record::Thread;
@@ -12,7 +12,7 @@ const GENERATION: usize = 114_688;
 #[derive(Clone, Copy)]
 pub(super) struct Launch {
     pub(super) path: PathId,
-    /// The call with an id that was running.
+    /// The id of the call that the launching thread was working for, or `NO_CALL`.
     pub(super) call: u64,
     pub(super) thread: Thread,
     pub(super) ticks: u64,

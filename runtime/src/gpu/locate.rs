@@ -46,7 +46,8 @@ pub(super) fn candidates(driver_major: u32) -> Vec<PathBuf> {
     if let Some(own) = loaded.iter().find(|file| starts_with(file, "libcupti")) {
         return vec![own.to_path_buf()];
     }
-    // A later `import torch` gets any loaded library of the same name, so it must be torch's own.
+    // The running Python's own wheels come first. A later `import torch` would get any loaded library of the same
+    // name, so the one that we load must be torch's.
     let mut found = inside(&in_wheels(&running_pythons_packages(&loaded)));
     found.extend(names.iter().map(PathBuf::from).chain(inside(&other_folders())));
     found

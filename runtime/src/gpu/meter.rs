@@ -10,10 +10,10 @@ use crate::metric::Unavailable;
 use crate::record::Busy;
 use crate::{ENABLED, os};
 
-/// No pause or reset touches these.
+/// The sums since the recording began. Neither a pause nor a reset affects them.
 #[derive(Default)]
 pub(super) struct Meter {
-    /// The time of all work, that of the kernels, and their number.
+    /// For each device: the time of all work, the time of the kernels, and the number of kernels.
     devices: BTreeMap<u16, [u64; 3]>,
     invalid: u64,
 }
@@ -35,7 +35,7 @@ impl Meter {
     }
 }
 
-/// The watch, if it has CUPTI and `is_on`.
+/// The running recording's `Watch`, if it has CUPTI and `is_on` accepts it.
 fn watch(is_on: fn(&Watch) -> bool) -> Result<Arc<Watch>, Unavailable> {
     let watch = ENABLED.then(|| current().clone()).flatten().filter(|watch| is_on(watch));
     let watch = watch.ok_or_else(|| {

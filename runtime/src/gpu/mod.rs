@@ -1,7 +1,8 @@
 //! GPU time and allocations, from CUPTI.
 //!
-//! A callback on the launching thread notes each launch's path under its correlation id, and
-//! CUPTI's records are joined to that later. `foreign` is the only part that calls NVIDIA's code.
+//! CUPTI gives each launch a *correlation id*, and later delivers a record of the work with the same id. A callback
+//! on the launching thread notes the current path under that id, and the record is charged to that path. `foreign`
+//! is the only part that calls NVIDIA's code.
 
 mod calls;
 mod captures;

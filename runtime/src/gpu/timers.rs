@@ -16,11 +16,11 @@ use crate::catalog::IdMap;
 use crate::record::Busy;
 use crate::{limits, os};
 
-/// Pairs that wait for their GPU, on one stream. More are dropped and counted.
+/// The most pairs of events that may be waiting for the GPU on one stream. More are dropped and counted.
 const PENDING: usize = 4096;
-/// Streams remembered. Past it, the idle ones are forgotten.
+/// The most streams that are remembered. Past this number, the idle ones are forgotten.
 const STREAMS: usize = 1024;
-/// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+/// `CU_STREAM_PER_THREAD`, a handle that means a different stream on each thread.
 const PER_THREAD: usize = 2;
 
 /// A stream's work is cut at every start and end of a timer, and each piece goes to the innermost
@@ -31,7 +31,8 @@ struct Stream {
     running: Vec<(u64, Launch)>,
     last_cut: Option<Arc<CudaEvent>>,
     pending: VecDeque<(Arc<CudaEvent>, Arc<CudaEvent>, Launch)>,
-    /// Events give durations only: a piece is drawn from its launch, or from the end of the last.
+    /// Where the last piece ends in the trace. CUDA events give only durations, so a piece starts at its launch or
+    /// here, whichever is later.
     drawn_until: u64,
 }
 

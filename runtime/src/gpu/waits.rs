@@ -12,14 +12,15 @@ thread_local! {
     static OPEN: Cell<Option<Token>> = const { Cell::new(None) };
 }
 
-/// To be called at the entry of the call. opscope's own calls are made while busy, and get no mark.
+/// Opens a wait, on entry to a driver call. opscope's own driver calls are made while the thread is `Busy`, and get
+/// none.
 pub(super) fn begin(recording: &Recording) {
-    // CUPTI gives no exit for a call during which it was stopped.
+    // An earlier wait may still be open, since CUPTI makes no exit callback for a call during which it was stopped.
     end();
     OPEN.set(Busy::enter().and_then(|mut busy| busy.recorder_of(recording.epoch)?.open_wait()));
 }
 
-/// To be called at its exit, whether or not a recording still runs.
+/// Closes the wait, on exit from the driver call, whether or not a recording still runs.
 pub(super) fn end() {
     OPEN.take().into_iter().for_each(local::close);
 }

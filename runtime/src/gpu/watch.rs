@@ -1,4 +1,4 @@
-//! One recording's watch on the GPUs, from start to finish. CUPTI's callbacks arrive here.
+//! `Watch`: all the GPU state of one recording, from start to finish. CUPTI's callbacks arrive here.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
@@ -21,7 +21,8 @@ use opscope_format::totals::GpuTotals;
 
 /// Less than this between a device's clock and the host's is not worth a warning.
 const NOTABLE_SKEW_NS: u64 = 100_000;
-/// Records arrive late, so only a gross lead shows: that of another tool's clock, for one.
+/// A device's clock that is ahead of the host's by more than this gets a warning. Records arrive late, so only a
+/// large lead can be seen, as when another tool has set CUPTI's clock.
 const NOTABLE_LEAD_NS: u64 = 100_000_000;
 
 static CURRENT: Mutex<Option<Arc<Watch>>> = Mutex::new(None);
@@ -45,7 +46,7 @@ pub(crate) struct Options {
 pub(crate) struct Watch {
     pub(super) recording: Arc<Recording>,
     pub(super) options: Options,
-    /// It is locked for a flush, which may hang. So no callback and no report's warning needs it.
+    /// This lock is held during a flush, which may hang. So neither the callbacks nor `warn` take it.
     cupti: Mutex<Option<Subscription>>,
     pub(super) why_cupti_is_missing: OnceBox<String>,
     pub(super) has_cupti: AtomicBool,
@@ -59,12 +60,12 @@ pub(crate) struct Watch {
     pub(super) captures: Captures,
     pub(super) owned: ContextAllocations,
     pub(super) health: Health,
-    /// Whether the next graph launch must be warned of.
+    /// Whether the next graph launch must add the warning about wrong correlation ids.
     confuses_graphs: AtomicBool,
     /// Set while the host's outputs are saved, so that those reports do not call CUPTI.
     is_ending: AtomicBool,
     has_seen_context: AtomicBool,
-    /// CUPTI, from the end of the work until the outputs are written, if it is to be torn down.
+    /// If CUPTI is to be torn down, this holds the subscription from `finish` until `tear_down`.
     to_tear_down: Mutex<Option<Subscription>>,
     is_finished: Mutex<bool>,
 }
@@ -125,8 +126,8 @@ impl Watch {
         super::timers::collect(self);
     }
 
-    /// Gives whether the finish will call into a CUPTI that has been at work. That could crash or
-    /// hang, so the caller then saves the host's data first.
+    /// Marks the start of the finish, and returns whether it will call into a CUPTI that has seen GPU work. That
+    /// could crash or hang, so the caller then saves the host's data first.
     pub(crate) fn begin_finish(&self) -> bool {
         !self.is_ending.swap(true, Relaxed) && self.has_seen_context.load(Relaxed)
     }
@@ -177,8 +178,8 @@ impl Watch {
         *current() = None;
     }
 
-    /// Gives whether there are contexts, and all have fallen idle.
-    /// A kernel may never end, so another thread waits.
+    /// Waits for every context's work, and returns whether there are contexts and all are idle. A kernel may never
+    /// end, so another thread does the waiting, and this one gives up after `STALL`.
     fn wait_for_work(&self) -> bool {
         let warn = |why: &str| {
             self.health.warn(&format!("GPU work in flight at the finish is missing: {why}"))
@@ -237,11 +238,13 @@ impl Watch {
     }
 
     pub(super) fn launched(&self, correlation: u32) {
-        // Once the finish has begun, other threads' launches may well come too late for a record.
+        // Once the finish has begun, other threads' launches may come too late to get a record, so they are not
+        // counted as expecting one.
         if self.has_cupti.load(Relaxed) && !self.captures.is_any_open() {
             self.health.note_launch();
         }
-        // Inside the profiler, the launch is an argument's side effect: it shows as unattributed.
+        // If the thread is inside the profiler, the launch comes from evaluating an argument. It then shows as
+        // unattributed.
         if let Some(mut busy) = Busy::enter() {
             let launch =
                 busy.recorder_of(self.recording.epoch).and_then(|recorder| launch_now(recorder));
@@ -270,7 +273,8 @@ impl Watch {
         })
     }
 
-    /// No more callbacks come, so any context may end unseen, and must not be used again.
+    /// Handles CUPTI's fatal error. No more callbacks will come, so any context may be destroyed unseen, and none
+    /// may be used again.
     pub(super) fn cupti_failed(&self, cause: &str) {
         self.has_cupti.store(false, Relaxed);
         os::lock(&self.contexts).clear();
@@ -282,14 +286,14 @@ impl Watch {
         self.owned.free_all_of(context);
     }
 
-    /// The caller is [`Busy`].
+    /// Takes the records of a completed buffer. The calling thread must be [`Busy`].
     pub(super) fn completed(&self, records: &[Record<'_>]) {
         if !records.is_empty() {
             self.health.note_records();
         }
         os::lock(&self.meter).add(records);
         let mut batch = Vec::with_capacity(records.len());
-        // In short turns, since launching threads need the lock.
+        // The lock is released after every 64 records, since launching threads need it.
         for turn in records.chunks(64) {
             let launches = os::lock(&self.launches);
             batch.extend(turn.iter().filter_map(
@@ -303,8 +307,9 @@ impl Watch {
     }
 }
 
-/// To be called once the driver is in use. Exit handlers run newest first, so the recording's own
-/// may come after the driver's, when work in flight and the memory figures are gone.
+/// Registers an exit handler that ends the watch. Call it once the driver is in use. Exit handlers run newest
+/// first, so this one runs before the driver's. The recording's own handler may run after the driver's, when the
+/// work in flight and the memory figures are gone.
 pub(super) fn end_before_the_driver() {
     extern "C" fn at_exit() {
         // A thread that exits from inside the profiler may hold the watch's locks.
@@ -326,7 +331,7 @@ pub(super) fn end_before_the_driver() {
     }
 }
 
-/// Gives nothing while paused.
+/// Describes a launch by this thread at this moment. Returns `None` while paused.
 pub(super) fn launch_now(recorder: &Recorder) -> Option<Launch> {
     recorder.is_timing().then(|| {
         let (clock, path, thread) = (recorder.clock(), recorder.path(), recorder.thread());

@@ -29,8 +29,8 @@ pub(super) struct Block {
     pub(super) requested: u64,
     pub(super) actual: u64,
     pub(super) source: Source,
-    /// The book's peak number before this block was allocated. If the book's is greater now, the
-    /// block was live at the latest peak.
+    /// The device's `peak_number` before this block was allocated. If that number is greater now, the block was
+    /// live at the latest peak.
     pub(super) peak_number: u64,
 }
 
@@ -45,18 +45,20 @@ pub(super) struct Failure {
     pub(super) top: Vec<Holding>,
 }
 
-/// The figures leave out what lent shards have done, until [`DeviceLedger::settle`] is called.
+/// One device's part of the ledger. Its figures leave out the changes made in lent shards, until
+/// [`DeviceLedger::settle`] is called.
 pub(super) struct DeviceLedger {
     pub(super) device: Device,
-    /// Every block that is not in a shard. Pools and the driver ask for these by range.
+    /// Every block that is not in a shard, ordered by address, because pools and the driver look blocks up by
+    /// range.
     pub(super) blocks: BTreeMap<u64, Block>,
     /// The small blocks of the host's allocator. Other devices have none.
     pub(super) shards: Option<Shards>,
     pub(super) backing: Backing,
     pub(super) holders: Holders,
-    /// The indices of the top-level tags that the current change has moved.
+    /// The indices of the top-level tags whose bytes the current operation has changed.
     pub(super) changed_tags: [Option<usize>; 2],
-    /// Whether tags have moved and not been drawn in the trace, as in a pause.
+    /// Whether any tag's bytes have changed without being written to the trace, as in a pause.
     pub(super) has_undrawn_tags: bool,
     pub(super) live: u64,
     /// The part of `live` that pools have handed out.
@@ -91,7 +93,7 @@ impl DeviceLedger {
         }
     }
 
-    /// If this makes a new peak, the caller sets `peak_time`.
+    /// Enters a new block. If this makes a new peak, the caller sets `peak_time`.
     pub(super) fn insert(
         &mut self,
         address: u64,
@@ -100,7 +102,7 @@ impl DeviceLedger {
         source: Source,
         owner: Owner,
     ) {
-        // A block at this address was freed unseen.
+        // Any block that is still at this address must have been freed without our seeing it.
         self.remove(address);
         if actual > self.spare_bytes() {
             self.settle();
@@ -123,7 +125,7 @@ impl DeviceLedger {
         }
     }
 
-    /// Makes the total the peak. The book must be settled.
+    /// Makes the current total the peak. No shard may be lent: call `settle` first.
     pub(super) fn set_peak(&mut self) {
         self.peak = self.live;
         self.peak_number += 1;
@@ -186,7 +188,7 @@ impl DeviceLedger {
         Some(block)
     }
 
-    /// Moves a block, with its past, to the owner with this name and tag.
+    /// Moves a block to the owner with this name and tag. Its allocation and its part of the peak move too.
     pub(super) fn rename(&mut self, address: u64, tag: NameId, name: NameId) -> bool {
         let Some(mut block) = self.retract(address) else {
             return false;

@@ -1,4 +1,5 @@
-//! How much of one device's memory each owner holds, now and at the peak.
+//! How much of one device's memory each owner holds, now and at the peak. An owner is a path, a tag and a buffer's
+//! name.
 
 use std::cmp::Reverse;
 

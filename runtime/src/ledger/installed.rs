@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Only zeroed allocations set this, so that the others are spared the check.
+/// Whether a `TrackingAllocator` has been called. Only zeroed allocations set it, so that the others are spared the
+/// check.
 pub(crate) static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
 
 /// Makes a zeroed allocation, and sees whether a tracking allocator has noticed.

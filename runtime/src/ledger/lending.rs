@@ -1,13 +1,13 @@
 //! Lets threads allocate and free on the host without the ledger's lock, with the peak still exact.
 //!
-//! While the total stays below the peak, the order of different threads' changes does not matter.
-//! So the book lends a shard out to a slot with a lock of its own, and grants it an allowance: a
-//! part of the room between the total and the peak. The allowances never add up to more than that
-//! room, so nothing that is done on loan can make a new peak.
+//! While the total stays below the peak, the order of different threads' changes does not matter. So the host's
+//! `DeviceLedger` *lends* a shard: it moves the shard to a slot that has a lock of its own. It also grants the
+//! shard an *allowance*, a part of the room between the total and the peak. The allowances never add up to more
+//! than that room, so no allocation in a lent shard can make a new peak.
 //!
-//! The book takes every shard back, and applies its changes, before an allocation that might make
-//! a new peak and before anything reads a total. Only the holder of the ledger's lock can lend, so
-//! the figures are then exact until it lets go.
+//! The `DeviceLedger` *settles* before an allocation that might make a new peak, and before anything reads a total:
+//! it takes every shard back, and applies the shards' changes. Only the holder of the ledger's lock can lend, so
+//! the figures then stay exact until that lock is released.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,24 +17,24 @@ use super::holders::Owner;
 use super::shard::{SHARDS, Shard, shard_index};
 use crate::os;
 
-/// Changes that must pass without needing the exact total before shards are lent again. This
-/// spreads the cost of taking them back, and keeps them in the book while the peak is rising.
+/// How many changes must pass without needing the exact total before shards are lent again. This spreads the cost
+/// of taking them back, and keeps them from being lent while the peak is rising.
 const CHANGES_BEFORE_LENDING: u32 = 32;
-/// The greatest first allowance, so that some room is left for the other shards.
+/// The largest allowance that a shard is granted, so that some room is left for the other shards.
 const MOST_GRANTED: u64 = 1 << 20;
 
 /// Where a shard is while it is lent. Its lock comes after the ledger's.
 #[repr(align(128))]
 pub(super) struct Slot {
     shard: Mutex<Option<Box<Shard>>>,
-    /// Only a hint that saves locking an empty slot, so it is relaxed. A thread that reads a stale
-    /// value finds the slot empty, or goes to the book, which is always right.
+    /// Only a hint that saves locking an empty slot, so it is relaxed. A thread that reads a stale value finds the
+    /// slot empty, or takes the ledger's lock, which is always correct.
     is_filled: AtomicBool,
 }
 
 pub(super) type Slots = [Slot; SHARDS];
 
-/// The slots of the host's book.
+/// The slots for the host's shards.
 pub(super) static HOST_SLOTS: Slots = [const { Slot::new() }; SHARDS];
 
 impl Slot {
@@ -64,10 +64,10 @@ impl Slot {
     }
 }
 
-/// A book's shards, and its account of those that are lent.
+/// A device's shards, and its account of those that are lent.
 pub(super) struct Shards {
     slots: &'static Slots,
-    /// Nothing for a shard that is lent, or that has never been used.
+    /// The shards that are not lent. An entry is `None` if its shard is lent, or has never been used.
     in_book: Box<[Option<Box<Shard>>; SHARDS]>,
     lent: Vec<usize>,
     /// The sum of what the lent shards were granted. The true total is at most `DeviceLedger::live` plus this.
@@ -93,7 +93,7 @@ impl DeviceLedger {
         Some(self.shards.as_mut()?.in_book[index].get_or_insert_default())
     }
 
-    /// Takes every shard back, which makes all of the book's figures exact.
+    /// Takes every shard back, which makes all of this device's figures exact.
     #[inline]
     pub(super) fn settle(&mut self) {
         while let Some(&index) = self.shards.as_ref().and_then(|shards| shards.lent.last()) {
@@ -110,7 +110,8 @@ impl DeviceLedger {
         self.tallies.lowest_peak().min(self.peak).saturating_sub(self.live + granted)
     }
 
-    /// Counts a change at `address`, and lends its shard if enough have passed quietly.
+    /// Counts a change at `address`, and lends its shard if `CHANGES_BEFORE_LENDING` have passed since the last
+    /// `settle`.
     pub(super) fn lend_if_quiet(&mut self, address: u64, owner: Option<Owner>) {
         let granted = (self.spare_bytes() / 2).min(MOST_GRANTED);
         let Some(shards) = &mut self.shards else { return };
@@ -130,7 +131,7 @@ impl DeviceLedger {
         shards.slots[index].replace(Some(shard));
     }
 
-    /// Does nothing if the shard is not lent.
+    /// Takes a shard back from its slot, and applies its changes. It does nothing if the shard is not lent.
     fn take_back(&mut self, index: usize) {
         let Some(shards) = &mut self.shards else { return };
         let Some(position) = shards.lent.iter().rposition(|&lent| lent == index) else { return };
@@ -163,7 +164,8 @@ mod tests {
         Owner { name: NameId(number), ..Owner::new(PathId::TOO_MANY, NameId::NONE) }
     }
 
-    /// An empty book with a peak of 1,000 bytes, which has lent 500 to `FIRST` and 250 to `SECOND`.
+    /// An empty `DeviceLedger` with a peak of 1,000 bytes, which has granted 500 to `FIRST`'s shard and 250 to
+    /// `SECOND`'s.
     fn book_with_two_loans() -> (DeviceLedger, &'static Slots) {
         let slots = Box::leak(Box::new([const { Slot::new() }; SHARDS]));
         let mut book = DeviceLedger::new(Device::Host, Some(Shards::new(slots)));

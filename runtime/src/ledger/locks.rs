@@ -25,10 +25,10 @@ thread_local! {
     static IS_IN_LEDGER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Marks a thread that holds one of the locks, so that the ledger's own allocations and frees do
-/// not come back to it.
+/// Marks a thread that holds the ledger's lock or a slot's, so that the ledger's own allocations and frees do not
+/// enter the ledger again.
 struct InLedger {
-    /// Without it, an allocation under a lock would make a recorder, which takes other locks.
+    /// Without this, an allocation under the lock could make the thread's recorder, which takes other locks.
     _busy: Option<Busy>,
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct Locked {
     _in_ledger: InLedger,
 }
 
-/// Gives nothing to a thread that holds one of the locks.
+/// Locks the ledger. Returns `None` if this thread already holds the ledger's lock or a slot's.
 #[inline]
 pub(crate) fn lock() -> Option<Locked> {
     InLedger::enter().map(|_in_ledger| Locked { ledger: os::lock(&LEDGER.0), _in_ledger })
@@ -69,7 +69,7 @@ impl Locked {
 
 /// All of the ledger's locks, held across a fork.
 pub(crate) struct LockedForFork {
-    /// Even an empty slot is locked for a moment by a thread that has read a stale hint.
+    /// Every slot is locked, even an empty one: a thread that has read a stale `is_filled` locks it for a moment.
     slots: Vec<os::Guard<'static, Option<Box<Shard>>>>,
     ledger: Locked,
 }

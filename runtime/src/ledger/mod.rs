@@ -1,7 +1,7 @@
 //! The ledger: who owns each block of memory, on every device.
 //!
-//! It lasts for one recording, and has a book for each device behind one lock. Most of the host's
-//! allocations and frees do not take that lock: `lending` explains how.
+//! The ledger lasts for one recording, and has a `DeviceLedger` for each device, all behind one lock. Most of the
+//! host's allocations and frees do not take that lock: `lending` explains how.
 
 mod device;
 mod device_ledger;
@@ -38,7 +38,7 @@ use opscope_format::record::{ArgsWriter, Value};
 #[derive(Default)]
 pub(crate) struct Ledger {
     books: Vec<DeviceLedger>,
-    /// The first few.
+    /// The first few failed allocations, and the latest.
     failures: Vec<Failure>,
     failed: u64,
 }
@@ -67,15 +67,15 @@ impl Ledger {
 /// Who makes a change to the ledger.
 #[derive(Clone, Copy)]
 struct Caller {
-    /// Inside the profiler there is no owner.
+    /// `None` for the profiler's own allocations and frees, which have no owner.
     owner: Option<Owner>,
     /// The recording that the owner's path belongs to.
     epoch: Option<Epoch>,
-    /// Whether the change is drawn in the trace, which needs the exact total.
+    /// Whether the change is written to the trace, which needs the exact total.
     draws: bool,
 }
 
-/// Changes a device's book for the current owner, and draws what has changed.
+/// Changes a device's ledger for the current owner, and writes the new total to the trace if there is one.
 fn change(device: Device, action: impl FnOnce(&mut DeviceLedger, Option<Owner>)) {
     change_unless(|_| false, device, |book, caller| action(book, caller.current_owner()));
 }
@@ -112,7 +112,7 @@ fn change_unless(
         let had_undrawn_tags = std::mem::replace(&mut book.has_undrawn_tags, !caller.draws);
         let is_new_peak = book.peak_number != peak_number;
         let recorder = recorder.as_mut().filter(|_| caller.draws || is_new_peak)?;
-        // Read under the lock, so that the values are drawn in their order.
+        // The clock is read under the lock, so that the totals have their times in the right order.
         let now = recorder.clock().now();
         if is_new_peak {
             book.peak_time = now;
@@ -135,14 +135,15 @@ fn change_unless(
 }
 
 impl Caller {
-    /// For use under a lock of the ledger. A thread may have been held up on its way there until the
-    /// next recording, in which its path would be some other one.
+    /// The owner, unless its recording has ended. Call this under the ledger's lock or a slot's: a thread may have
+    /// been delayed on its way there until the next recording, in which its path's id means another path.
     #[inline]
     fn current_owner(self) -> Option<Owner> {
         self.owner.filter(|_| self.epoch == Mode::now().epoch())
     }
 
-    /// Makes a change on a lent shard, if the device has shards and the change is not drawn.
+    /// Tries a change on a lent shard. That is possible only on the host, and only if the change is not written to
+    /// the trace.
     #[inline]
     fn try_on_loan(
         self,
@@ -183,7 +184,7 @@ pub(crate) fn allocated(device: Device, address: u64, size: u64) {
     }
     let is_small = (1..REGION_BYTES).contains(&size);
     let is_done = |caller: Caller| {
-        // The profiler's own blocks are entered nowhere.
+        // The profiler's own blocks have no owner, and stay out of the ledger.
         let allocate = |shard: &mut Shard| {
             caller.current_owner().is_none_or(|owner| shard.allocate_on_loan(address, size, owner))
         };
@@ -246,7 +247,7 @@ pub(crate) fn failed(device: Device, size: u64) -> Option<u64> {
     let (number, live) = with_ledger(|ledger| {
         let failure = ledger.book(device).failure(size, owner, now);
         let live = failure.live;
-        // The last is kept too: of many, it is the one that ends a program.
+        // The latest failure is always kept, since it is the one that ends a program.
         ledger.failures.truncate(limits::FAILURES - 1);
         ledger.failures.push(failure);
         ledger.failed += 1;

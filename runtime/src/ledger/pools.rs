@@ -1,4 +1,5 @@
-//! Caching pools. What a pool hands out is live; the rest of its backing blocks is pooled.
+//! Caching pools. A pool takes large *backing* blocks from the driver or the allocator, and hands out pieces of
+//! them. The pieces count as live, and the rest of the backing counts as pooled.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -23,13 +24,13 @@ pub(super) fn is_growing(device: Device) -> bool {
     GROWING.get() == Some(device)
 }
 
-/// Blocks that do not overlap.
+/// The address ranges of one device's backing blocks. They do not overlap.
 #[derive(Default)]
 pub(super) struct Backing {
     ends: BTreeMap<u64, u64>,
     bytes: u64,
     recently_released: VecDeque<u64>,
-    /// A pool has cut up a block that was counted as live until then.
+    /// Whether a pool has taken a block without `Pool::grow`, so that the whole block counted as live for a while.
     pub(super) was_undeclared: bool,
 }
 
@@ -66,7 +67,7 @@ impl Backing {
         false
     }
 
-    /// Joins the range with those that it overlaps.
+    /// Adds a range, merged with any that it overlaps.
     fn add(&mut self, Range { mut start, mut end }: Range<u64>) {
         while let Some((&other, &other_end)) =
             self.ends.range(..end).next_back().filter(|&(_, &other_end)| other_end > start)
@@ -93,7 +94,8 @@ impl Backing {
 }
 
 impl DeviceLedger {
-    /// Turns the direct block that holds `address`, if there is one, into backing. Gives its size.
+    /// If a block from the driver or the host's allocator contains `address`, turns it into backing and returns its
+    /// size.
     fn adopt(&mut self, address: u64) -> Option<u64> {
         let start = self.start_of_direct_block_around(address)?;
         let block = self.retract(start)?;

@@ -1,4 +1,4 @@
-//! The host's small blocks, split by address so that threads can work on them apart.
+//! The host's small blocks, split by address into shards so that threads can work on them independently.
 //!
 //! Allocators give each thread memory from regions of its own, so a shard is mostly used by one
 //! thread. A block's address alone says which shard has it, whichever thread frees it.
@@ -39,14 +39,14 @@ impl From<SmallBlock> for Block {
     }
 }
 
-/// What a lent shard may do without the book, and what it has done that the book has yet to learn.
+/// What a lent shard may allocate, and the changes that it has made which its `DeviceLedger` has yet to apply.
 #[derive(Default)]
 pub(super) struct Loan {
     /// The allowance that the loan began with.
     pub(super) granted: u64,
     /// The bytes that may still be allocated. A free adds to it.
     pub(super) allowance: u64,
-    /// The book's peak number, which cannot move during a loan.
+    /// The device's `peak_number`, which cannot change while the shard is lent.
     pub(super) peak_number: u64,
     /// By the index of the holding.
     pub(super) changes: IdMap<u32, HoldingChange>,
@@ -58,7 +58,7 @@ pub(super) struct Loan {
 #[repr(align(128))]
 pub(super) struct Shard {
     blocks: IdMap<u64, SmallBlock>,
-    /// A copy of part of the book's index, for use during a loan.
+    /// A copy of part of `Holders::holding_indices`, for use while the shard is lent.
     holding_indices: IdMap<Owner, u32>,
     pub(super) loan: Loan,
 }
@@ -97,7 +97,7 @@ impl Shard {
         self.holding_indices.insert(owner, index);
     }
 
-    /// Enters a block smaller than a region. Gives false, and changes nothing, if that needs the book.
+    /// Enters a block smaller than a region. Returns false, and changes nothing, if that needs the ledger's lock.
     #[inline]
     pub(super) fn allocate_on_loan(&mut self, address: u64, size: u64, owner: Owner) -> bool {
         let loan = &mut self.loan;
@@ -112,7 +112,7 @@ impl Shard {
         true
     }
 
-    /// Frees a block. Gives false, and changes nothing, if that needs the book.
+    /// Frees a block. Returns false, and changes nothing, if that needs the ledger's lock.
     #[inline]
     pub(super) fn free_on_loan(&mut self, address: u64) -> bool {
         if self.loan.changes.len() >= limits::HOLDERS_IN_SHARD {

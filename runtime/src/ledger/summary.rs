@@ -43,7 +43,8 @@ fn failed_allocation(catalog: &Catalog, failure: &Failure, at_ns: u64) -> Failed
     failed
 }
 
-/// The figures are copied under the lock, and put into words after it.
+/// One device's figures. They are copied under the ledger's lock, and their names are looked up after it is
+/// released.
 struct CopiedFigures {
     device: Device,
     figures: DeviceMemory,
@@ -179,7 +180,7 @@ pub(crate) fn mxnet_csv(catalog: &Catalog, usage: Usage<'_>) -> String {
     rows.sort();
     let mut writer =
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
-    // Writing lines of one length to a vector cannot fail.
+    // Writing records with equal numbers of fields to a vector cannot fail.
     let _ = writer.write_record([
         "Attribute Name",
         "Requested Size",

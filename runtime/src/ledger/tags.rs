@@ -9,7 +9,7 @@ use crate::catalog::{Name, NameId};
 use crate::limits;
 use crate::os::MayLock;
 
-/// A slot whose guard was dropped before those above it.
+/// Marks a slot whose guard was dropped while later tags were still on the stack.
 const ENDED: NameId = NameId(u32::MAX);
 
 struct Stack {
@@ -44,7 +44,7 @@ pub(crate) fn nested(_: MayLock, outer: NameId, name: &str) -> NameId {
     } else {
         format!("{}:{name}", outer.lasting().name)
     };
-    // The place of a module holds its top-level tag.
+    // The name's `module` field is reused to hold the top-level tag.
     intern(Name { module: whole.split(':').next(), ..Name::plain("opscope tag", &whole) })
 }
 
@@ -72,7 +72,7 @@ pub(crate) struct Pushed {
     on_this_thread: PhantomData<*const ()>,
 }
 
-/// Past the limit, the tag outside stays in force.
+/// Pushes a tag. Past the limit on depth it is ignored, and the enclosing tag stays in force.
 #[inline]
 pub(crate) fn push(tag: NameId) -> Option<Pushed> {
     STACK.with(|stack| {

@@ -1,4 +1,5 @@
-//! What a device allocates between two moments. The report's peak is left as it is.
+//! Tallies: each counts what a device allocates between two moments, and has a peak of its own. The report's peak
+//! is not affected.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -6,10 +7,10 @@ use super::device_ledger::DeviceLedger;
 use super::{Device, with_ledger};
 use crate::ENABLED;
 
-/// What a book keeps for its tallies.
+/// What a `DeviceLedger` keeps for its tallies.
 #[derive(Default)]
 pub(super) struct OpenTallies {
-    /// Running totals since the book began.
+    /// `allocations` and `bytes` are running totals since the recording began.
     allocations: u64,
     bytes: u64,
     /// Each open tally's id, and the highest total since it began.
@@ -42,11 +43,11 @@ impl DeviceLedger {
     }
 }
 
-/// It must be ended, or the book follows its peak for the rest of the recording.
+/// An open tally. It must be ended, or the ledger tracks its peak for the rest of the recording.
 #[derive(Debug)]
 pub(crate) struct Tally {
     device: Device,
-    /// Unique among recordings, so that a later ledger does not know it.
+    /// Unique across recordings, so that a later recording's ledger never takes it for one of its own.
     id: u64,
     allocations: u64,
     bytes: u64,
@@ -57,7 +58,7 @@ pub(crate) struct Tally {
 pub(crate) struct Tallied {
     pub(crate) allocations: u64,
     pub(crate) bytes: u64,
-    /// Above what was live at the beginning.
+    /// The peak, less what was live when the tally began.
     pub(crate) peak: u64,
     /// Whether the recording has seen any block on the device.
     pub(crate) was_ever_fed: bool,

@@ -82,7 +82,8 @@ impl ProbeMaker for Named {
     }
 }
 
-/// Empty once a collector has panicked: the profiler never panics in its host.
+/// The collectors of one rule on one thread. It holds `None` once a collector has panicked, because the profiler
+/// never panics in its host.
 struct Attached(Option<CollectorGroup<'static>>);
 
 fn contained<R>(action: impl FnOnce() -> R) -> Option<R> {

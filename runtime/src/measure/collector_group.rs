@@ -9,7 +9,8 @@ pub(super) struct CollectorGroup<'a> {
     collectors: Vec<Box<dyn MetricCollector + 'a>>,
     devices: Vec<Device>,
     initialised: usize,
-    /// Those that took part in the last start, in its order. The first `running` are not stopped.
+    /// The collectors, by index, and the devices that took part in the last start, in its order. The first
+    /// `running` of them have not been stopped yet.
     started: Vec<(usize, Device)>,
     running: usize,
 }
@@ -34,7 +35,7 @@ impl<'a> CollectorGroup<'a> {
                 devices.push(device);
             }
         }
-        // With all its room now, a start allocates nothing that a collector could count.
+        // The full capacity is reserved now, so that `start` allocates nothing that a collector could count.
         let started = Vec::with_capacity(collectors.len() * devices.len());
         let mut group = Self { collectors, devices, initialised: 0, started, running: 0 };
         for index in 0..group.collectors.len() {

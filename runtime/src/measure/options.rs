@@ -98,7 +98,7 @@ impl Options {
         Self { devices: devices.into_iter().collect(), ..self }
     }
 
-    /// The first repeat's calls, and the least time of a repeat.
+    /// Checks the options. Returns the number of calls in the first repeat, and the least time of a repeat.
     pub(super) fn pace(&self, has_setup: bool) -> Result<(u64, Duration), Error> {
         let counts = [
             ("repeats", self.repeats == 0),

@@ -8,7 +8,7 @@ use super::collector_group::{CollectorGroup, ReadingWithSource};
 use super::{Covers, Device, Measurement, MetricCollector, Options, Reading, Value};
 use crate::Error;
 
-/// More than a minimum time can call for, unless the clock stands still.
+/// The limit on calls in a repeat. No minimum time needs this many, unless the clock stands still.
 const MOST_CALLS: u64 = 1 << 40;
 /// A repeat that is shorter than this many readings of the clock gets a warning.
 const CLOCK_READINGS: u32 = 20;
@@ -69,10 +69,11 @@ pub fn profile_with_setup<I, R>(
     run(&mut prepared, true, collectors, options)
 }
 
-/// Is given a way to call the function a number of times.
+/// Runs one repeat. Its argument calls the measured function a given number of times.
 type Repeat<'a> = &'a mut dyn FnMut(&mut dyn FnMut(u64));
 
-/// The only loop that is compiled for each function, which is inlined into it.
+/// This loop is the only code that is compiled again for each measured function, so that the function can be
+/// inlined into it.
 #[inline(always)]
 fn call<R>(count: u64, function: &mut impl FnMut() -> R) {
     for _ in 0..count {
@@ -91,7 +92,8 @@ fn run(
     let mut flusher = CacheFlusher::new(options.flush_bytes)?;
     let lent = collectors.iter_mut().map(|collector| Box::new(&mut **collector) as _);
     let mut group = CollectorGroup::new(lent.collect(), &options.devices);
-    // Warm-up goes in batches as a repeat does, so that it uses up no input.
+    // With a set-up step, the warm-up goes in batches no larger than a repeat, so that no input gets more calls
+    // than in a repeat.
     let mut warm_up = options.warm_up;
     while warm_up > 0 {
         let batch = if has_setup { calls.min(warm_up) } else { warm_up };
@@ -136,8 +138,8 @@ fn run(
     Ok(measurement)
 }
 
-/// Aims a fifth past the minimum, so that few later repeats fall short. A very short time is
-/// mostly the clock's own, so one step goes only so far.
+/// The number of calls for the next try. It aims a fifth past the minimum time, so that few later repeats fall
+/// short. A very short time is mostly the cost of reading the clock, so the number grows at most a hundredfold.
 fn raised(calls: u64, elapsed: Duration, min_time: Duration) -> u64 {
     let factor = (1.2 * min_time.div_duration_f64(elapsed)).min(100.0);
     ((calls as f64 * factor).ceil() as u64).clamp(calls + 1, MOST_CALLS)

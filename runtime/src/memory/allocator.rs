@@ -10,17 +10,18 @@ use crate::record::Busy;
 use crate::{ENABLED, os};
 use opscope_format::report::units;
 
-/// Failures that are written out at once. A program that survives more is probing for memory.
+/// For this many failed allocations, the outputs are written at once. A program that survives more is probing how
+/// much memory it can get.
 const URGENT_FAILURES: u64 = 3;
 
-/// How often the profiler's own allocation is tried with the reserve given back.
+/// How often one of the profiler's own allocations is retried after the reserve of address space has been released.
 const RETRIES: usize = 4;
 
-/// The threshold of the allocator that has tracked a block, or the greatest value.
+/// The lowest threshold of any allocator that has tracked a block, or `usize::MAX`.
 static THRESHOLD: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// The size from which the host's blocks are tracked, if any are. The ledger must be open, and the
-/// caller busy, so that the blocks with which it asks are entered nowhere.
+/// The size from which the host's blocks are tracked, if any are. It may make trial allocations to find out. The
+/// ledger must be open, and the thread `Busy`, so that those stay out of the ledger.
 pub(crate) fn tracking_threshold() -> Option<usize> {
     let known = || Some(THRESHOLD.load(Relaxed)).filter(|&size| size != usize::MAX);
     let ask = |power: u32| {
@@ -78,7 +79,8 @@ impl<A> TrackingAllocator<A> {
         block
     }
 
-    /// Before the block is given back, while no other thread can have its address.
+    /// Removes a block from the ledger. Call it before the block is freed, while no other thread can get its
+    /// address.
     #[inline(always)]
     fn leaving(&self, block: *mut u8, size: usize) {
         if self.tracks(size) {
@@ -87,20 +89,20 @@ impl<A> TrackingAllocator<A> {
     }
 }
 
-/// Rust's usual answer to a failed allocation is to abort, with no panic and no exit handler. So
-/// the outputs are written now, in the address space that was kept for this.
+/// Handles a failed allocation. Rust usually aborts next, with no panic and no exit handler. So the outputs are
+/// written now, in the address space that `os::keep_reserve` kept for this.
 #[cold]
 fn failed(size: usize, allocate: &dyn Fn() -> *mut u8) -> *mut u8 {
     let had_reserve = os::release_reserve();
     if Busy::enter().is_none() {
-        // The profiler's own allocation must not end the program. Another thread may be here too,
-        // and take the reserve again just before this one can use it.
+        // The profiler's own allocation must not end the program. It is retried several times, because another
+        // thread may be here too, and take the reserve again just before this one can use the space.
         let retry = |_| {
             os::release_reserve();
             Some(allocate()).filter(|block| !block.is_null())
         };
         let block = (0..RETRIES).find_map(retry).unwrap_or(std::ptr::null_mut());
-        // Less is kept each time, and what is left is still there for the report.
+        // The reserve is smaller each time, and what is left of it is still there for the report.
         if had_reserve {
             os::keep_reserve();
         }

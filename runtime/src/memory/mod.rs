@@ -87,8 +87,8 @@ fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
     Tag { _pushed: IfEnabled::new(|| push(outer(), name)), on_this_thread: PhantomData }
 }
 
-/// Names or renames the block that begins at `address`, and moves it to the current tag if there
-/// is one. Its past moves with it, so a buffer named after the peak has that name there too.
+/// Names or renames the block that begins at `address`, and moves it to the current tag if there is one. Its
+/// history moves with it, so a buffer that is named after the peak has that name among the holders at the peak too.
 ///
 /// ```
 /// # use opscope::memory::{self, Device};

@@ -18,7 +18,7 @@ impl Handle {
         fn find(kind: SiteKind, domain: &str, name: &str) -> Option<&'static Site> {
             let call = Call::enter()?;
             if call.busy.is_some() {
-                // It also makes the catalog's locks safe across a fork.
+                // This also registers the fork handlers, which make the catalog's locks safe across a fork.
                 session::start_from_environment(call.may_lock());
             }
             Some(sites::lock(call.may_lock()).run_time(call.may_lock(), kind, domain, name))

@@ -1,7 +1,7 @@
 //! Objects: annotations that are made at run time.
 //!
-//! Each is a handle to a site, which all objects of its kind, domain and name share. From there on
-//! it takes the same way through the recorder as a macro does.
+//! Each object is a handle to a site, which all objects of its kind, domain and name share. Its calls then go
+//! through the recorder just as a macro's do.
 
 mod domain;
 mod event;

@@ -25,7 +25,7 @@ impl Mapping {
     /// first, because a store that found no room would raise SIGBUS.
     pub(crate) fn append(file: &File, offset: u64, length: usize) -> io::Result<Self> {
         super::without_write_signals(|| system::reserve(file, offset, length))?;
-        // Under the lock, so that a fork finds every mapping in the list.
+        // The mapping is made under the lock, so that a fork finds every mapping in the list.
         let mut shared = super::lock(&SHARED);
         let start = system::map(file, offset, length)?;
         shared.push((start.addr().get(), length));

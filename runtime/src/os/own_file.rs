@@ -121,7 +121,7 @@ mod system {
     }
 
     pub(super) fn close(inherited: Fingerprint) {
-        // SAFETY: its owner is no longer in the list, and so will not close it again.
+        // SAFETY: the descriptor's `OwnFile` is no longer in the list, and so will not close it again.
         unsafe { libc::close(inherited.descriptor) };
     }
 }

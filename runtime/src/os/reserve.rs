@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 #[cfg(unix)]
 const PIECE_BYTES: usize = 4 << 20;
 
-/// Whoever swaps a mapping out of here owns it.
+/// The reserve's mappings. Whoever swaps one out of here owns it.
 static PIECES: [AtomicPtr<c_void>; 8] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 8];
 
 /// Maps as many of the reserve's pieces as there is room for.

@@ -5,7 +5,7 @@
 pub(crate) struct Usage {
     pub(crate) cpu_ns: u64,
     pub(crate) page_faults: u64,
-    /// Switches at which a thread had to wait.
+    /// Voluntary context switches, at which a thread had to wait.
     pub(crate) yields: u64,
     pub(crate) preemptions: u64,
 }

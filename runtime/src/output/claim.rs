@@ -190,7 +190,7 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
     Ok(is_free.then_some(file))
 }
 
-/// The process that wrote a trace or a JSON report: each names it near its start.
+/// The id of the process that wrote a trace or a JSON report. Both kinds of file have it near their start.
 fn author(path: &Path) -> Option<u64> {
     const HEAD_BYTES: u64 = 256;
     let mut head = Vec::new();

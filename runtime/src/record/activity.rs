@@ -147,7 +147,7 @@ impl Recorder {
         let mut outer = self.owner();
         let mut above = std::iter::successors(outer.as_deref(), |call| call.outer.as_deref());
         let is_recursive = above.any(|call| call.path == path);
-        // An operator that pushes itself for ever must not keep every earlier call open.
+        // The chain is capped, or an operator that pushes itself for ever would keep every earlier call open.
         if let Some(deepest) = outer.as_ref().filter(|call| call.depth >= limits::CALL_DEPTH) {
             outer = deepest.outer.clone();
         }

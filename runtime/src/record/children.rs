@@ -17,11 +17,11 @@ const SPARSE_SLOTS: usize = 1 << 13;
 pub(super) struct Child {
     /// The parent's `PathId::key`, with the name's id in its low half.
     key: u64,
-    /// The default in an empty slot.
+    /// The default value marks an empty slot.
     pub(super) lines: NodeLines,
 }
 
-/// Open addressing. It is never more than half full, so probes are short.
+/// A hash table with open addressing. It is never more than half full, so probes are short.
 pub(super) struct Children {
     slots: Box<[Child]>,
     used: usize,

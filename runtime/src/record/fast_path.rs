@@ -71,7 +71,7 @@ impl Recorder {
         unsafe { self.statistics.try_close(frame.place.lines(), || frame.before(), timing) }
     }
 
-    /// Completes [`LeftToGeneralPath::Event`].
+    /// Writes the event and pops the frame, after [`LeftToGeneralPath::Event`].
     pub(super) fn emit_and_pop(&mut self, end: u64) {
         let frame = self.stack.top();
         let (start, own) = (frame.start.get(), self.stack.timing(frame, end).own);

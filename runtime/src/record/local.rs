@@ -46,8 +46,8 @@ pub(crate) fn close(token: Token) {
     if token.has_flags() { close_flagged(token) } else { close_plain(token) }
 }
 
-// The functions that `close` leads to are `extern "C"`, and so cannot unwind. That spares each site a
-// landing pad, and lets one of them reach another by a plain jump.
+// The functions that `close` calls are `extern "C"`, and so cannot unwind. That spares each site a landing pad, and
+// lets one of these functions reach another by a plain jump.
 #[inline(never)]
 extern "C" fn close_flagged(token: Token) {
     if token.has_work() { close_with_work(token) } else { close_described(token) }

@@ -23,7 +23,7 @@ pub(crate) enum Flag {
 const TRACING: u64 = 4;
 const FLAG_BITS: u32 = 3;
 
-/// On a cache line of its own, because every span reads it.
+/// The mode's word, on a cache line of its own because every span reads it.
 #[repr(align(128))]
 struct Word(AtomicU64);
 

@@ -148,7 +148,7 @@ impl Recorder {
         self.has_trace
     }
 
-    /// The mode that this recorder is set up for.
+    /// The unpaused mode that this recorder is set up for.
     #[inline(always)]
     pub(super) fn timing_mode(&self) -> Mode {
         Mode::timing(self.epoch, self.has_trace)

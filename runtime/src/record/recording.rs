@@ -48,7 +48,7 @@ pub(crate) struct Recording {
     pub(crate) filter: Arc<Filter>,
     pub(crate) rules: Option<Arc<OperatorRules>>,
     pub(crate) black_box: Option<Arc<BlackBox>>,
-    /// It holds no memory until there is a trace.
+    /// The buffer of trace events. It holds no memory until there is a trace.
     pub(crate) pool: Pool,
     has_trace: AtomicBool,
     /// Whether a call has passed its time limit since the ring was last written for that reason.
@@ -186,7 +186,8 @@ impl Recording {
         os::lock(&self.gaps).ns
     }
 
-    /// Spans under this many ticks need not be buffered. It errs low: the writer decides exactly.
+    /// Spans under this many ticks need not be buffered. The value errs low, since the writer thread applies the
+    /// exact limit.
     pub(super) fn min_ticks(&self) -> u64 {
         if self.min_duration_ns == 0 {
             return 0;
@@ -239,7 +240,8 @@ impl Recording {
         open
     }
 
-    /// Frees what parked threads would otherwise keep alive after the finish.
+    /// Frees the threads' storage at the finish. Idle threads keep the recording alive, and would otherwise keep
+    /// all of it too.
     pub(crate) fn release(&self) {
         self.threads.release();
     }

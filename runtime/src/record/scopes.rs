@@ -353,7 +353,8 @@ impl Recorder {
         }
         self.statistics.add_work(node.lines(), &kept.payload.work);
         kept.queued.iter().for_each(|queued| self.statistics.add_queue_waits(node, queued));
-        // A recursive call that outlives this one takes over the time up to its own start.
+        // A recursive call that outlives this one will overwrite the totals when it ends. Its starting totals are
+        // set to include this call's time up to its own start.
         for later in self.stack.above(depth) {
             if later.place().node().is_some_and(|other| other.row_at == node.row_at) {
                 let lead = later.start.get().saturating_sub(frame.start.get());

@@ -41,7 +41,7 @@ impl NodeLines {
         self.0 == 0
     }
 
-    /// Its high half is never zero.
+    /// The offsets as a word. For a real node, the high half is never zero.
     #[inline(always)]
     pub(crate) fn to_word(self) -> u64 {
         self.0
@@ -245,7 +245,7 @@ impl Arena {
         // SAFETY: only a node's row has a page.
         let (path, row) =
             unsafe { (self.line_unchecked(lines.path_at()), self.line_unchecked(lines.row_at())) };
-        // The totals and the self times are at most the sum, so only that can overflow.
+        // The totals and the self times are at most the sum, so only the sum can overflow.
         let sum = row.0[row::SUM].get().checked_add(duration)?;
         let bucket_at = page_at as usize + bucket;
         path.0[path::LAST_BUCKET].set(bucket_at as u64);

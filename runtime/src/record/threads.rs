@@ -183,7 +183,8 @@ impl Threads {
         self.all_storage().iter().map(dropped).sum()
     }
 
-    /// Frees what parked threads would otherwise keep alive after the finish.
+    /// Frees the storage at the finish. Idle threads keep the recording alive, and would otherwise keep all of it
+    /// too.
     pub(super) fn release(&self) {
         let _freed_after_the_lock = std::mem::take(&mut *os::lock(&self.all_storage));
     }

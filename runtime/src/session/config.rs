@@ -25,10 +25,10 @@ pub struct Config {
     pub(super) layout: Layout,
     pub(super) report: Option<PathBuf>,
     pub(super) dir: Option<PathBuf>,
-    /// Whether the trace goes into the live folder. That of a ring does so anyway.
+    /// Whether the trace goes into the live folder. A ring's trace goes there anyway, if it has no path of its own.
     pub(super) has_trace_in_dir: bool,
     pub(super) filter: String,
-    /// Each with the globs of its operators.
+    /// `splits`, `probes` and `time_limits` pair each value with the globs of the operators that it applies to.
     pub(super) splits: Vec<(String, String)>,
     pub(super) probes: Vec<(String, Arc<dyn ProbeMaker>)>,
     pub(super) time_limits: Vec<(String, Duration)>,
@@ -235,7 +235,8 @@ impl Config {
         self.min_duration.as_nanos().try_into().unwrap_or(u64::MAX)
     }
 
-    /// A child has files of its own, calls no `step`, and cannot use its parent's GPU context.
+    /// The options for a forked child. A child has files of its own, calls no `step`, and cannot use its parent's
+    /// GPU context.
     pub(super) fn for_forked_child(self, folder: &Path) -> Self {
         let has_trace_in_dir = self.has_trace_in_dir || self.trace.is_some();
         let (dir, layout) = (Some(folder.to_owned()), Layout::default());

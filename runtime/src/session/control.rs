@@ -69,7 +69,7 @@ fn finish(epoch: Epoch) -> Result<Report, Error> {
     Err(error)
 }
 
-/// Only an output can fail at a finish.
+/// Copies a finish's error, which is always `Error::Output`.
 fn copy_of(error: &Error) -> Error {
     let Error::Output { path, cause, .. } = error else { return Error::NoRecording };
     let same = || std::io::Error::new(cause.kind(), cause.to_string());

@@ -1,4 +1,4 @@
-//! A recording's ledger and its watch on the GPUs.
+//! The parts of a session that follow devices: the memory ledger, and the `Watch` that gets GPU work from CUPTI.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ impl Devices {
                         memory: config.gpu_memory,
                         teardown: config.gpu_teardown,
                         period: config.flush_period,
-                        // The finish reports any failure again.
+                        // A failure is ignored here, because the finish reports it again.
                         save_outputs: || drop(super::dump()),
                     };
                     Watch::start(recording, options)
@@ -53,7 +53,8 @@ impl Devices {
         self.gpus.iter().for_each(|gpus| gpus.flush());
     }
 
-    /// Gives whether [`Self::finish`] will call foreign code that could crash or hang.
+    /// Marks the start of the finish. Returns whether [`Self::finish`] will call foreign code that could crash or
+    /// hang.
     pub(super) fn begin_finish(&self) -> bool {
         #[cfg(feature = "cuda")]
         if let Some(gpus) = &self.gpus {
@@ -68,7 +69,8 @@ impl Devices {
         self.gpus.iter().for_each(|gpus| gpus.finish());
     }
 
-    /// The last and riskiest step, for when all outputs have been written.
+    /// Detaches CUPTI, if that was asked for. It is the riskiest step, so it comes after all outputs have been
+    /// written.
     pub(super) fn tear_down(&self) {
         #[cfg(feature = "cuda")]
         self.gpus.iter().for_each(|gpus| gpus.tear_down());
@@ -116,7 +118,7 @@ pub(crate) fn driver_usage(device: Device) -> Option<Result<u64, String>> {
     }
 }
 
-/// The locks that a fork must find free. They come after all others.
+/// The locks of the GPU watch and the ledger, held across a fork. They come last in the lock order.
 pub(super) struct ForkLocks {
     ledger: Option<ledger::LockedForFork>,
     #[cfg(feature = "cuda")]
@@ -134,7 +136,7 @@ impl ForkLocks {
 
     #[cfg_attr(not(feature = "cuda"), expect(unused_mut))]
     pub(super) fn release_in_child(mut self) {
-        // Its threads are gone, and may have held its locks.
+        // The parent's watch is leaked. Its threads are gone, and may have held its locks.
         #[cfg(feature = "cuda")]
         std::mem::forget(self.watch.take());
         self.ledger.into_iter().for_each(ledger::LockedForFork::close_in_child);

@@ -15,10 +15,11 @@ use crate::catalog::{names, sites};
 use crate::os::{self, FilesForFork, Guard, MappingsForFork, MayLock};
 use crate::record::{Busy, Call, Recording, recording};
 
-/// How many milliseconds an exit from inside the profiler waits for another thread to finish for it.
+/// How many milliseconds a thread that exits from inside the profiler waits for another thread to finish the
+/// recording.
 const EXIT_WAIT_MS: u32 = 5000;
 
-/// The process in which an exit waits for that, or zero.
+/// The id of the process in which an exiting thread is waiting for another to finish the recording, or zero.
 static FINISH_WANTED_IN: AtomicU32 = AtomicU32::new(0);
 
 pub(super) fn watch_exit_and_panics() {
@@ -31,7 +32,7 @@ pub(super) fn watch_exit_and_panics() {
     if !std::thread::panicking() && !PANICS.swap(true, Relaxed) {
         let earlier = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            // First, because the earlier hook may end the process.
+            // The ring is written first, because the earlier hook may end the process.
             write_ring();
             earlier(info);
             if will_abort(info) {
@@ -50,8 +51,9 @@ pub(crate) extern "C" fn finish_now() {
     }
 }
 
-/// A signal handler may have interrupted the profiler or the allocator, and then called `exit`. This
-/// thread may hold any of their locks. So it touches none, and waits only for a while.
+/// Asks another thread to finish the recording. A signal handler may have interrupted the profiler or the
+/// allocator, and then called `exit`. This thread may then hold any of their locks, so it takes none, and waits
+/// only for a limited time.
 fn finish_on_another_thread() {
     let is_over = || !super::is_recording() && !LifecycleTurn::is_taken();
     if is_over() {
@@ -73,7 +75,7 @@ fn finish_on_another_thread() {
     os::without_write_signals(|| os::write_to_stderr(message));
 }
 
-/// For the profiler's own threads.
+/// Finishes the recording if an exiting thread has asked for that. Only the profiler's own threads call it.
 pub(super) fn finish_if_wanted(may_lock: MayLock, patience: Duration) {
     if FINISH_WANTED_IN.load(Acquire) == std::process::id() {
         LifecycleTurn::take(may_lock, patience).iter().for_each(LifecycleTurn::end_unattended);
@@ -89,7 +91,7 @@ fn write_ring() {
     }
 }
 
-/// Stable Rust tells a panic that cannot unwind only by its message.
+/// Whether this panic will abort the process. On stable Rust, only the message shows that a panic cannot unwind.
 fn will_abort(info: &PanicHookInfo<'_>) -> bool {
     let fatal = ["panic in a function that cannot unwind", "panic in a destructor during cleanup"];
     let formatted = || info.payload().downcast_ref::<String>().map(String::as_str);
@@ -114,7 +116,7 @@ type CatalogLocks = (
 );
 
 thread_local! {
-    /// Without a destructor, since a thread may fork while it ends.
+    /// It has no destructor, since a thread may fork while it ends.
     static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
 }
 

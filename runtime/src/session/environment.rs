@@ -46,17 +46,19 @@ pub(super) fn read() -> Result<Config, Error> {
                 .map_err(|error| error.in_variable(name))?;
         }
     }
-    // The program may yet add the trace that `dump_on` needs.
+    // Options are not checked against each other yet, since the program may still add the trace that `dump_on`
+    // needs.
     match Plan::check_each_option(&config) {
         Ok(_) => Ok(config),
         Err(error) => Err(blame_variable(error)),
     }
 }
 
-/// Makes an error that names an option name its variable.
+/// Rewrites an error about an option so that it names the option's environment variable.
 pub(super) fn blame_variable(error: Error) -> Error {
     let Error::InvalidSetting { setting, .. } = &error else { return error };
-    // Only `metrics` adds collectors here, and its own errors call each a metric.
+    // `OPSCOPE_METRICS` is the only variable that adds collectors, and its errors name the setting `collect` or
+    // `metric`.
     let key = if ["collect", "metric"].contains(&&**setting) { "metrics" } else { setting };
     match options::variable_of(key) {
         Some(variable) => error.in_variable(variable),

@@ -9,13 +9,13 @@ use crate::output::LockedOutput;
 use crate::report::Process;
 use crate::{Error, Report, os};
 
-/// A request is far shorter.
+/// The most bytes that are read of a request. A real one is far shorter.
 const REQUEST_BYTES: u64 = 1024;
 
 pub(super) struct Folder {
     /// Absolute, since the program may change its directory.
     pub(super) path: PathBuf,
-    /// What the names of the files begin with. No other recording has it, on any machine.
+    /// The prefix of this recording's file names. No other recording has it, on any machine.
     name: String,
 }
 
@@ -44,7 +44,8 @@ impl Folder {
         self.file(".draft")
     }
 
-    /// Makes a file appear whole. Callers take turns.
+    /// Writes a draft and renames it, so that the file appears whole. There is one draft name, so only one thread
+    /// may call this at a time.
     fn put(&self, suffix: &str, text: &str) -> Result<(), Error> {
         let path = self.file(suffix);
         let put = || {
@@ -68,7 +69,8 @@ impl Folder {
         !self.path.exists() && os::create_private_folder(&self.path).is_ok()
     }
 
-    /// Removes and gives the request that is waiting. Whatever else has that name is only removed.
+    /// Removes and returns the request that the command has left, if any. A file of that name that is not a valid,
+    /// trusted request is only removed.
     pub(super) fn take_request(&self) -> Option<Request> {
         let (path, mut text) = (self.file(folder::REQUEST), String::new());
         path.symlink_metadata().ok()?;
@@ -79,7 +81,7 @@ impl Folder {
         std::fs::remove_file(&path).ok().and(read).and_then(|_| Request::from_json(&text))
     }
 
-    /// If this fails too, the command that asked gives up by itself.
+    /// Writes the answer to a request. A failure is ignored, since the command that asked gives up by itself.
     pub(super) fn answer(&self, request: Request, outcome: Result<(), String>) {
         let _ = self.put(&request.answer_suffix(), &outcome.err().unwrap_or_default());
     }

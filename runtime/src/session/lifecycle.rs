@@ -1,8 +1,8 @@
 //! The one recording that a process can have, and how it starts and ends.
 //!
-//! A start or a finish may take seconds: it loads libraries, opens pipes and joins threads. So it
-//! holds no lock meanwhile, only the [`LifecycleTurn`], which nothing but another start or finish needs. Every
-//! wait for that has an end, because the waiting thread may hold what the other one needs, as a
+//! A start or a finish may take seconds: it loads libraries, opens pipes and joins threads. So it holds no lock
+//! meanwhile, only the [`LifecycleTurn`], which nothing but another start or finish needs. Every wait for the turn
+//! has a timeout, because the waiting thread may hold something that the turn's holder needs. For example, a
 //! library's constructor holds the loader's lock.
 //!
 //! Locks are taken in this order: lifecycle, sites, a recording's catalog, names, current recording.
@@ -32,9 +32,9 @@ pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
     "nothing is recorded, because profiling is compiled out: build with `--features opscope/enable`"
 };
 
-/// How long a site waits for the start that the variables ask for.
+/// How long a site waits while another thread starts the recording that the environment variables ask for.
 const SITES_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a start or a finish waits for another. That is longer than one with stalled outputs takes.
+/// How long a start or a finish waits for another. It is longer than a finish takes even with stalled outputs.
 pub(super) const TURN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Lifecycle {
@@ -46,7 +46,8 @@ pub(super) struct Lifecycle {
     inherited: Option<Config>,
 }
 
-/// The report of a recording whose finish gave an error in its place, or had no caller.
+/// The report of a recording whose finish returned an error, or had no caller to take it. `report` returns it until
+/// the next recording starts.
 pub(super) struct UnclaimedReport {
     pub(super) epoch: Epoch,
     pub(super) report: Report,
@@ -56,18 +57,19 @@ pub(super) struct UnclaimedReport {
 static LIFECYCLE: Mutex<Lifecycle> =
     Mutex::new(Lifecycle { session: None, unclaimed: None, private: None, inherited: None });
 
-/// The variables get one chance, and none after the program has started a recording itself.
+/// Set once the environment variables have had their one chance to start a recording, or the program has started
+/// one itself.
 static ENVIRONMENT_SEEN: AtomicBool = AtomicBool::new(false);
-/// Whether a thread has given up waiting for that start. No other then waits.
+/// Whether a site has timed out waiting for the variables' recording to start. Later sites then do not wait.
 static HAS_SITE_GONE_ON: AtomicBool = AtomicBool::new(false);
 static IS_TURN_TAKEN: AtomicBool = AtomicBool::new(false);
 
-/// It is held only for moments.
+/// Takes the lifecycle lock, which is never held across slow work.
 pub(super) fn lock(_: MayLock) -> Guard<'static, Lifecycle> {
     os::lock(&LIFECYCLE)
 }
 
-/// The running session. A child whose fork ran no handlers has its parent's, and must leave that alone.
+/// The running session. A child whose fork ran no handlers still has its parent's session, and gets `None`.
 pub(super) fn session(may_lock: MayLock) -> Option<Arc<Session>> {
     lock(may_lock).session.clone().filter(|it| it.start.process.pid == std::process::id())
 }
@@ -160,7 +162,8 @@ impl LifecycleTurn {
         IS_TURN_TAKEN.load(Acquire)
     }
 
-    /// Threads that find the variables seen go on to read the recording that was started.
+    /// Marks the variables as seen. The store is a release, so a thread that sees it also sees any recording that
+    /// was started.
     fn close_environment(&self) {
         lock(self.0).inherited = None;
         ENVIRONMENT_SEEN.store(true, Release);
@@ -190,8 +193,9 @@ impl LifecycleTurn {
 
     /// Stops the sites and finishes the running recording, if `is_meant` accepts its epoch.
     ///
-    /// A thread that is preempted while it closes a scope has counted the call and still shows it as
-    /// open. Only short scopes close often enough for that, so they get a moment to end.
+    /// A thread that is preempted while it closes a scope has counted the call and still shows it as open. Only
+    /// short scopes close often enough for this to be likely. So the finish waits up to 50 ms for other threads'
+    /// scopes that are under a second old.
     pub(super) fn finish(&self, is_meant: impl FnOnce(Epoch) -> bool) -> Option<UnclaimedReport> {
         const YOUNG_NS: u64 = 1_000_000_000;
         session(self.0).filter(|it| is_meant(it.recording.epoch))?;
@@ -242,16 +246,16 @@ impl Lifecycle {
             sites::lock(may_lock).forget_all();
             ENVIRONMENT_SEEN.store(false, Relaxed);
         }
-        // Its threads are gone and its files are the parent's, so none of it may ever be dropped.
+        // The session's threads are gone and its files are the parent's, so none of it may ever be dropped.
         std::mem::forget(session);
         names::set_black_box(None);
         self.unclaimed = None;
-        // So is any thread that was starting or finishing a recording.
+        // Any thread that was starting or finishing a recording is gone too.
         [&IS_TURN_TAKEN, &HAS_SITE_GONE_ON].into_iter().for_each(|flag| flag.store(false, Relaxed));
     }
 }
 
-/// For a child whose fork could take no lock. It records nothing.
+/// Switches recording off in a child whose fork could not take the locks.
 pub(super) fn switch_off_in_forked_child() {
     mode::switch_off();
     ENVIRONMENT_SEEN.store(true, Relaxed);

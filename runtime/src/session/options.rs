@@ -19,7 +19,8 @@ pub(super) struct GivenOption<'a> {
 
 type Apply = fn(Config, GivenOption<'_>) -> Result<Config, Error>;
 
-/// By their variables. An option's key is the rest of that name, in lower case.
+/// The options, each under the name of its variable. An option's key is that name without `OPSCOPE_`, in lower
+/// case.
 pub(super) const OPTIONS: [(&str, Apply); 18] = [
     ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
@@ -73,7 +74,7 @@ pub fn set_option(config: Config, key: &str, value: &OsStr) -> Result<Config, Er
 /// Reads a switch, as options do.
 ///
 /// # Errors
-/// If it is none.
+/// If the text is not a switch.
 pub fn parse_switch(name: &str, text: &str) -> Result<bool, Error> {
     GivenOption { name, value: text.as_ref() }.switch()
 }
@@ -81,7 +82,7 @@ pub fn parse_switch(name: &str, text: &str) -> Result<bool, Error> {
 /// Reads a time, as options do.
 ///
 /// # Errors
-/// If it is none.
+/// If the text is not a time.
 pub fn parse_time(name: &str, text: &str) -> Result<Duration, Error> {
     GivenOption { name, value: text.as_ref() }.time(text)
 }

@@ -1,7 +1,7 @@
 //! The stretches of time that reports cover.
 //!
-//! `take_report` ends the report's period, and `switch_trace` ends the trace file's. The threads
-//! keep only one baseline, so whichever resets them hands what it took to the other periods too.
+//! `take_report` ends the report's period, and `switch_trace` ends the trace file's. The threads' statistics can be
+//! reset only for all periods at once. So whichever call resets them adds what it took to every period.
 
 use opscope_format::totals::Totals;
 
@@ -13,7 +13,7 @@ pub(super) struct Period {
     pub(super) since_ns: u64,
     /// What the recording had lost by then.
     pub(super) lost_before: Lost,
-    /// Its statistics, apart from what the threads have counted since their last reset.
+    /// The period's statistics, apart from what the threads have counted since their last reset.
     pub(super) totals: Totals,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Periods {
     pub(super) trace: Option<Period>,
     /// The whole recording, which a live folder shows. None if there is no folder.
     pub(super) whole: Option<Period>,
-    /// Whether any has been ended, so that they differ.
+    /// Whether the threads' statistics have ever been reset. Until then all the periods are the same.
     pub(super) have_parted: bool,
 }
 
@@ -43,7 +43,7 @@ impl Periods {
 }
 
 impl Period {
-    /// The period so far, given what the threads hold.
+    /// The period so far, with `counted` added: what the threads have counted since their last reset.
     pub(super) fn with(&self, mut counted: Totals) -> Self {
         counted.add(&self.totals);
         Self { since_ns: self.since_ns, lost_before: self.lost_before.clone(), totals: counted }

@@ -15,13 +15,14 @@ use crate::record::Busy;
 
 /// The least time between two reports.
 pub(super) const PERIOD: Duration = Duration::from_secs(1);
-/// The wait after a report is at least this many times the CPU time that it took. That leaves a
-/// quarter of the thread's 1% of a core for the folder's chores.
+/// The wait after a report is at least this many times the CPU time that the report took. Reports then use at most
+/// 0.75% of a core. The rest of the thread's 1% is for the heartbeat and the checks for requests.
 const WAIT_FACTOR: u32 = 133;
-/// How often the thread looks for such an exit, and gives a live folder its heartbeat and a check for a request.
+/// How often the thread checks whether an exiting thread wants the recording finished. A live folder gets its
+/// heartbeat and a check for requests just as often.
 const BEAT: Duration = Duration::from_millis(100);
 
-/// The process in which there is one, or zero.
+/// The id of the process in which the periodic thread runs, or zero.
 static RUNS_IN: AtomicU32 = AtomicU32::new(0);
 
 pub(super) struct PeriodicThread {
@@ -67,7 +68,7 @@ fn run(session: &Weak<Session>, may_lock: MayLock, stopped: &Receiver<()>) {
         stopped.recv_timeout(due.saturating_duration_since(Instant::now()).min(BEAT))
     };
     while wait(due) == Err(RecvTimeoutError::Timeout) {
-        // It must not wait: a thread that has the turn may be waiting for this one to end.
+        // This must not wait for the `LifecycleTurn`: the thread that holds it may be waiting for this one to end.
         endings::finish_if_wanted(may_lock, Duration::ZERO);
         let Some(session) = session.upgrade().filter(|it| !it.is_finished()) else { return };
         session.serve_folder();
@@ -79,7 +80,7 @@ fn run(session: &Weak<Session>, may_lock: MayLock, stopped: &Receiver<()>) {
     }
 }
 
-/// The clock on the wall would count a time for which the process was stopped.
+/// The CPU time that `work` takes. Elapsed time would include any time for which the process was stopped.
 fn cpu_time_of(work: impl FnOnce()) -> Duration {
     let (began, before) = (Instant::now(), Usage::at_start(true));
     work();

@@ -40,7 +40,7 @@ pub(super) fn check_trace(
 
 /// A configuration that has been checked, and has touched no file.
 pub(super) struct Plan {
-    /// With its paths filled in.
+    /// The configuration, with the placeholders in its paths filled in.
     pub(super) config: Config,
     pub(super) as_given: Config,
     pub(super) filter: Filter,

@@ -1,4 +1,4 @@
-//! A recording for as long as a collector needs one.
+//! Keeps a recording running for as long as a collector needs one.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use crate::metric::Unavailable;
 use crate::record::mode::{Epoch, Mode};
 use crate::record::{Busy, Call};
 
-/// The use of the program's recording, or else of a private one, which ends with its last lease.
+/// A collector's hold on a recording. That is the program's recording if one runs. Otherwise it is a private one,
+/// which ends when its last `RecordingInUse` is dropped.
 #[derive(Debug)]
 pub(crate) struct RecordingInUse {
     epoch: Epoch,
@@ -21,7 +22,8 @@ pub(crate) struct RecordingInUse {
 pub(super) struct PrivateRecording(Epoch);
 
 impl RecordingInUse {
-    /// A private recording gives way to the program's own `start`, as an automatic one does.
+    /// Uses the running recording, or starts a private one. The program's own `start` ends a private recording, as
+    /// it ends one that the variables started.
     pub(crate) fn take(watch_gpus: bool) -> Result<Self, Unavailable> {
         if !ENABLED {
             let remedy = match cfg!(opscope_off) {
@@ -30,7 +32,8 @@ impl RecordingInUse {
             };
             return Err(Unavailable::new("it needs the recorder, which is compiled out", remedy));
         }
-        // Inside the profiler, it is for a collector that is attached to the recording.
+        // If the thread is inside the profiler already, the caller is a collector that is attached to the running
+        // recording.
         let Some(busy) = Busy::enter() else {
             let epoch = Mode::now().epoch().ok_or_else(Self::ended)?;
             return Ok(Self { epoch, _private: None });
@@ -43,7 +46,8 @@ impl RecordingInUse {
             match private.map(|(_, private)| private.upgrade()) {
                 None => return Ok(Self { epoch, _private: None }),
                 Some(Some(private)) => return Ok(Self { epoch, _private: Some(private) }),
-                // Its last lease is being dropped.
+                // The private recording's last user is being dropped. It is finished here, and a new one is
+                // started.
                 Some(None) => drop(turn.finish(|_| true)),
             }
         }
@@ -58,7 +62,7 @@ impl RecordingInUse {
         Ok(Self { epoch, _private: Some(private) })
     }
 
-    /// Whether a lease was granted, and its recording still runs.
+    /// Checks that `take` succeeded, and that its recording still runs.
     pub(crate) fn check(in_use: &Option<Result<Self, Unavailable>>) -> Result<(), Unavailable> {
         match in_use {
             Some(Ok(in_use)) if Mode::now().epoch() == Some(in_use.epoch) => Ok(()),
@@ -81,7 +85,7 @@ impl Drop for PrivateRecording {
             && let Some(call) = Call::enter()
             && let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT)
         {
-            // It has no output that could fail, and nobody wants its report.
+            // A private recording has no output that could fail, and nobody wants its report.
             turn.finish(|running| running == self.0);
         }
     }

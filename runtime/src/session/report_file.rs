@@ -51,7 +51,7 @@ pub(super) enum ReportFile {
     Regular(RegularFile, Format),
 }
 
-/// Who a report is written for.
+/// Why a report is being written.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ReportOccasion {
     Periodic,
@@ -79,7 +79,7 @@ impl ReportFile {
     /// Puts an empty report in place of an earlier run's, which must never be taken for this one's.
     pub(super) fn begin(&mut self, empty: &Report) -> Result<(), Error> {
         let Self::Regular(file, format) = self else { return Ok(()) };
-        // A failure here comes again at the next write, which has someone to tell.
+        // A failure is not reported here. It comes again at the next write, whose caller can report it.
         let written = os::without_write_signals(|| {
             file.write(&format.render(empty), ReportOccasion::Periodic)
         });
@@ -109,12 +109,12 @@ impl ReportFile {
 
 /// A file that is replaced whole, by renaming a new one over it.
 pub(super) struct RegularFile {
-    /// The file that the path named at the start. The program may have it open, or have another link
-    /// to it, so it gets each report that is asked for too.
+    /// The file that the path named at the start. The program may have it open, or have another link to it, so the
+    /// reports of a dump and of the finish are written to it too.
     first: LockedOutput,
     /// The path, after any symbolic links. A file that was reached through `/proc` may have none.
     target: Option<PathBuf>,
-    /// The file that is there now, whose lock keeps the claim.
+    /// The file that is at the path now. Its lock keeps other recordings from taking the path.
     latest: Option<LockedOutput>,
 }
 
@@ -122,7 +122,7 @@ impl RegularFile {
     fn write(&mut self, text: &str, occasion: ReportOccasion) -> io::Result<()> {
         match self.replace(text) {
             Ok(()) if occasion == ReportOccasion::Asked => _ = overwrite(&self.first, text),
-            // The folder is not ours to change, or the file is a mount of its own.
+            // We may not change the folder, or the file is a mount point. So the file is overwritten in place.
             Err(error) if cannot_be_replaced(error.kind()) => {
                 overwrite(self.latest.as_ref().unwrap_or(&self.first), text)?;
             }
@@ -135,7 +135,8 @@ impl RegularFile {
         let target = self.target.as_deref().filter(|_| cfg!(unix)).ok_or(ErrorKind::Unsupported)?;
         let mut name = std::ffi::OsString::from(".");
         name.extend([target.file_name().unwrap_or_default(), ".opscope-draft".as_ref()]);
-        // Only the holder of the claim uses this name, so one that a kill has left is simply taken over.
+        // Only the recording that has the report locked uses this name. So a draft left by a killed process is
+        // simply replaced.
         let draft = target.with_file_name(name);
         let ours = self.latest.as_ref().unwrap_or(&self.first).id;
         let replace = || {
@@ -177,7 +178,8 @@ fn cannot_be_replaced(kind: ErrorKind) -> bool {
 fn overwrite(claimed: &LockedOutput, text: &str) -> io::Result<()> {
     claimed.with_file(|mut file| {
         let written = file.rewind().and_then(|()| file.write_all(text.as_bytes()));
-        // Part of a table, or of two, would pass for a whole one.
+        // After a failure the file is emptied, because part of a table, or a mix of two, would pass for a whole
+        // one.
         let truncated = file.set_len(if written.is_ok() { text.len() as u64 } else { 0 });
         written.and(truncated)
     })

@@ -16,17 +16,18 @@ use super::snapshot::{self, Moment};
 use crate::report::Lost;
 use crate::{Error, Report, os};
 
-/// What is needed to write reports. The finish takes it, so that nothing can replace the final ones.
+/// What is needed to write reports. The finish takes it out of the session, so that nothing can replace the final
+/// reports.
 pub(super) struct ReportOutputs {
     pub(super) file: Option<ReportFile>,
     pub(super) status: Status,
-    /// The calls in the folder's last report.
+    /// The number of calls in the folder's last report.
     pub(super) calls: u64,
     /// Whether the last periodic report failed, and has said so.
     pub(super) is_failing: bool,
 }
 
-/// The program's report, and the whole recording's where `take_report` has made that another.
+/// The program's report, and the report of the whole recording if a reset may have made the two differ.
 pub(super) struct Reports {
     pub(super) own: Report,
     pub(super) whole: Option<Report>,
@@ -98,12 +99,12 @@ impl Session {
         report
     }
 
-    /// In the parent, just after a fork. It takes no lock, and does not allocate.
+    /// Called in the parent, just after a fork. It takes no lock, and does not allocate.
     pub(super) fn note_fork(&self) {
         self.has_unrecorded_child.store(self.for_children.is_none(), Relaxed);
     }
 
-    /// Says this on stderr and in later reports, unless it has been said.
+    /// Prints a warning on stderr and adds it to later reports, unless it has been given before.
     pub(super) fn warn_once(&self, warning: &str) {
         let mut warnings = os::lock(&self.warnings);
         if !warnings.iter().any(|known| known == warning) {
@@ -122,7 +123,7 @@ impl Session {
         )
     }
 
-    /// `period` is roughly how long it will be until the next.
+    /// `period` is roughly how long it will be until the next periodic report.
     pub(super) fn write_periodic_reports(&self, period: Duration) {
         if let Some(outputs) = &mut *os::lock(&self.outputs) {
             outputs.status.period_ns = period.as_nanos() as u64;
@@ -152,7 +153,8 @@ impl Session {
         written.and(self.write_to_folder(outputs, reports.whole.as_ref().unwrap_or(&reports.own)))
     }
 
-    /// Deals with what has happened to the folder, so that the next report can say it.
+    /// Makes the live folder again if it was removed, and notes any failure of the black box, so that the next
+    /// report warns of both.
     pub(super) fn check_folder(&self) {
         if let Some(folder) = self.folder.as_ref().filter(|folder| folder.restore()) {
             self.warn_once(&format!(

@@ -27,12 +27,12 @@ use crate::record::{Recording, Settings};
 use crate::trace::{Ending, TraceFile, Writer};
 use crate::{Error, OnFull, Report, os};
 
-/// Its locks are taken in this order: `is_finished`, `tracing`, `outputs`, `periods`.
+/// A recording with its outputs. Its locks are taken in this order: `is_finished`, `tracing`, `outputs`, `periods`.
 pub(super) struct Session {
     pub(super) recording: Arc<Recording>,
     /// Started by the variables or by a fork, not by the program.
     pub(super) is_automatic: bool,
-    /// With its paths filled in.
+    /// The configuration, with the placeholders in its paths filled in.
     pub(super) config: Config,
     /// What a forked child records with.
     pub(super) for_children: Option<Config>,
@@ -43,15 +43,16 @@ pub(super) struct Session {
     pub(super) start: Start,
     pub(super) devices: Devices,
     pub(super) folder: Option<Folder>,
-    /// It is started for the first trace, and stays.
+    /// The writer thread. It is started for the first trace, and runs until the finish.
     pub(super) writer: OnceLock<Writer>,
     pub(super) tracing: Mutex<Tracing>,
-    /// Whether `tracing` is `Own`, for those who must not wait for a switch.
+    /// Whether `tracing` is `Own`. It is for callers that must not wait for that lock, which `switch_trace` may
+    /// hold for long.
     pub(super) has_own_trace: AtomicBool,
     pub(super) latest_own_trace: Mutex<Option<PathBuf>>,
     pub(super) outputs: Mutex<Option<ReportOutputs>>,
     pub(super) warnings: Mutex<Vec<String>>,
-    /// Held while the statistics are read, so that each call is in one of two racing resets.
+    /// Locked while the statistics are read, so that when two resets race, each call is counted in exactly one.
     pub(super) periods: Mutex<Periods>,
     periodic_thread: Mutex<Option<PeriodicThread>>,
     is_finished: RwLock<bool>,
@@ -71,7 +72,7 @@ impl Files {
             (if is_automatic { Overwrite::Older } else { Overwrite::Any }, Vec::new());
         let folder =
             match config.dir.as_ref().map(|path| Folder::open(path, &start.process)).transpose() {
-                // With no caller to put it right, the other outputs are better than none.
+                // An automatic start has no caller to fix the error, and the other outputs are better than none.
                 Err(error)
                     if is_automatic && (config.trace.is_some() || config.report.is_some()) =>
                 {
@@ -82,7 +83,8 @@ impl Files {
                 }
                 opened => opened?,
             };
-        // Both are opened before either is emptied, so that a bad path costs no earlier result.
+        // The trace and the report are both opened before either is emptied, so that a bad path destroys no earlier
+        // result.
         let trace = match (&config.trace, &folder) {
             (Some(path), _) => Some(LockedOutput::open(path, overwrite, &mut warnings)?),
             (None, Some(folder)) if config.on_full == OnFull::Ring || config.has_trace_in_dir => {
@@ -103,7 +105,7 @@ impl Files {
         Ok(Self { folder, trace, report, warnings })
     }
 
-    /// The recording goes on without a black box that cannot be made.
+    /// Makes the live folder's black box. If that fails, it warns, and the recording goes on without one.
     fn create_black_box(
         &mut self,
         config: &Config,
@@ -136,7 +138,7 @@ impl Session {
         let mut files = Files::open(&config, is_automatic, &start)?;
 
         let clock = config.clock.map_or_else(Clock::best, Clock::Called);
-        // Opening a pipe may have taken seconds.
+        // The start time is taken only now, since opening a pipe may have taken seconds.
         let anchor = clock.anchor();
         start.process.start_unix_ns = os::unix_ns();
         let mut empty = Report::default();
@@ -204,7 +206,8 @@ impl Session {
         empty.warnings.clone_from(&os::lock(&self.warnings));
         // The first periodic report says so if this fails.
         let _ = self.write_to_folder(outputs, &empty);
-        // Only our allocator learns of a failure, and can give the reserve back.
+        // The reserve of address space is useful only with `TrackingAllocator`, which sees an allocation fail and
+        // releases the reserve.
         let has_outputs =
             self.folder.is_some() || outputs.file.is_some() || self.recording.has_trace();
         if has_outputs && crate::ledger::installed::is_installed() {
@@ -264,7 +267,7 @@ impl Session {
         periodic_thread.into_iter().for_each(PeriodicThread::stop);
         self.end_capture(&mut os::lock(&self.tracing));
         if self.devices.begin_finish() {
-            // Any failure comes again below.
+            // The host's data is saved before CUPTI is called. A failure here is reported by the writes below.
             let _ = self.dump();
         }
         self.devices.finish();
@@ -274,7 +277,7 @@ impl Session {
         let mut open = self.recording.open_scopes();
         let mut attempts = 0..100;
         let totals = loop {
-            // The close reports any failure again.
+            // A failure is ignored here, because closing the writer reports it again.
             let _ = self.own_writer().map(Writer::flush);
             let totals = self.totals(false);
             let before = std::mem::replace(&mut open, self.recording.open_scopes());
@@ -295,7 +298,7 @@ impl Session {
             Ending { time: at.now.ticks, rate: at.rate, report, open: open.clone() }
         });
         let traced = self.writer.get().map_or(Ok(()), |writer| writer.close(ending));
-        // Closing the trace may have lost more.
+        // Closing the trace may have lost more events.
         report.lost = periods.report.share_of(self.recording.lost());
         whole.iter_mut().for_each(|whole| whole.lost = self.recording.lost());
         drop(periods);

@@ -1,7 +1,8 @@
-//! A session's traces, which follow each other: the program's own, and those captured from outside.
+//! A session's traces, of which one runs at a time: the program's own, and *captures*, which the `opscope` command
+//! asks for through the live folder.
 //!
-//! A capture must not change the program. So it gives way to the program's `begin_trace`, and the
-//! program's other calls act as if there were no trace.
+//! A capture must not change how the program behaves. So the program's `begin_trace` ends it, and the program's
+//! other calls act as if there were no trace.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -67,7 +68,8 @@ impl Session {
         Ok(())
     }
 
-    /// `start` is the recording's first tick, for the trace that begins with it.
+    /// Begins a trace in `file`. `start` is the recording's first tick if the trace begins with the recording, and
+    /// otherwise `None`.
     fn begin_in(&self, file: TraceFile, start: Option<u64>) -> Result<(), Error> {
         self.devices.flush();
         let beginning =
@@ -86,7 +88,7 @@ impl Session {
         }
         let mut periods = os::lock(&self.periods);
         self.recording.set_has_trace(true);
-        // The file's report begins as close to its events as it can.
+        // The period of the file's report begins here, as close as possible to the file's first events.
         if start.is_none() {
             periods.add(&self.totals(true));
             periods
@@ -104,7 +106,7 @@ impl Session {
         let file = self.open_trace(path)?;
         *os::lock(&self.latest_own_trace) = file.absolute_path();
         self.devices.flush();
-        // The switch reports any failure again.
+        // A failure is ignored here, because the switch reports it again.
         let _ = writer.flush();
         let ending = Ending { open: Vec::new(), ..self.end_trace_period() };
         let beginning = beginning(&self.recording, file, ending.time);
@@ -134,7 +136,8 @@ impl Session {
         writer.end(ending)
     }
 
-    /// What the trace file that is being left ends with.
+    /// Ends the period of the current trace file, and returns the report and the open scopes that the file ends
+    /// with.
     fn end_trace_period(&self) -> Ending {
         let mut periods = os::lock(&self.periods);
         periods.add(&self.totals(true));
@@ -154,7 +157,8 @@ impl Session {
             let now = self.recording.anchor();
             black_box.beat(now.ticks, Rate::between(self.recording.start, now));
         }
-        // A switch may wait long for its file, and the heartbeat must go on meanwhile.
+        // `switch_trace` may hold this lock for long while it opens its file, and the heartbeat must go on
+        // meanwhile.
         let Some(mut tracing) = os::try_lock(&self.tracing) else { return };
         if matches!(*tracing, Tracing::Capture { until, .. } if Instant::now() >= until) {
             self.end_capture(&mut tracing);
@@ -204,7 +208,7 @@ impl Session {
     }
 }
 
-/// With the counters and the live memory that a new trace file begins with.
+/// What a new trace file begins with: the counters' values and the live memory.
 fn beginning(recording: &Recording, file: TraceFile, time: u64) -> Beginning {
     let is_shown = |&(name, value): &(NameId, Number)| {
         value.as_f64().is_finite()

@@ -5,8 +5,8 @@
 
 use opscope_format::clock::{Anchor, Rate, Segment, Timeline};
 
-/// Drift from the monotonic clock that is left alone. It doubles as segments pile up, which
-/// bounds their number.
+/// Drift from the monotonic clock up to this much is not corrected. The tolerance doubles with every
+/// `SEGMENTS_PER_DOUBLING` segments, which bounds their number.
 const TOLERANCE_NS: u64 = 500;
 const SEGMENTS_PER_DOUBLING: usize = 1024;
 

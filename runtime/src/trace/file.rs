@@ -51,7 +51,7 @@ fn is_native(path: &Path) -> bool {
 pub(crate) struct TraceFile {
     claimed: Arc<LockedOutput>,
     progress: Arc<Progress>,
-    /// None for a native trace, which has nothing round its blocks.
+    /// The form of a JSON trace. It is `None` for a native trace, which has no head or tail round its blocks.
     form: Option<TraceForm>,
     /// The file's length without the tail, which is the text that closes the JSON.
     pub(super) length: u64,
@@ -158,7 +158,7 @@ impl TraceFile {
         self.form.map_or("", chrome::tail)
     }
 
-    /// Adds whole events, and leaves `events` in any state.
+    /// Appends whole events. It may change the contents of `events`.
     pub(super) fn write(&mut self, events: &mut Vec<u8>) -> io::Result<()> {
         if let Some(form) = self.form.filter(|_| self.length == 0) {
             events.splice(..1, chrome::head(form).bytes());

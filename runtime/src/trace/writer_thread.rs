@@ -377,7 +377,7 @@ impl WriterThread {
         let file = self.file.as_mut().filter(|_| !output.bytes.is_empty());
         let written = file.map_or(Ok(()), |file| file.write(&mut output.bytes));
         output.bytes.clear();
-        // A long report must not keep its memory.
+        // The buffer shrinks again after a long report.
         output.bytes.shrink_to(2 * BATCH_BYTES);
         let events = std::mem::take(&mut output.events);
         written.unwrap_or_else(|cause| self.fail(cause));

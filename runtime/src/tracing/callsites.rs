@@ -16,10 +16,11 @@ const SLOTS: usize = 4096;
 /// A callsite that finds this many slots taken is looked up by name, under a lock, at each use.
 const PROBES: usize = 16;
 
-/// By the id of the name, which unlike a reference fits in an atomic integer.
+/// The spans' sites, by the id of their name. A span stores that id, because unlike a reference it fits in an
+/// atomic integer.
 static SCOPES: Table<&'static Site> = Table::new();
 
-/// Gives the name by which [`scope`] finds the site.
+/// Finds or makes a scope's site, and returns the id by which [`scope`] finds it.
 pub(super) fn make_scope(
     sites: &mut ReachedSites,
     may_lock: MayLock,
@@ -39,7 +40,7 @@ pub(super) fn scope(name: NameId) -> Option<&'static Site> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Callsite {
-    /// Of its metadata, which is static.
+    /// The address of the callsite's metadata, which is static.
     address: usize,
     pub(super) site: &'static Site,
     pub(super) name: NameId,
@@ -79,7 +80,7 @@ impl Callsites {
     fn add(&self, metadata: &Metadata<'_>, address: usize) -> Option<Callsite> {
         let busy = Busy::enter()?;
         let may_lock = busy.may_lock();
-        // It also makes the catalog's locks safe across a fork.
+        // This also registers the fork handlers, which make the catalog's locks safe across a fork.
         session::start_from_environment(may_lock);
         let domain = Some(metadata.target()).filter(|it| !it.is_empty()).unwrap_or(DEFAULT_DOMAIN);
         let mut sites = sites::lock(may_lock);

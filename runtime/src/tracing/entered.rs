@@ -20,13 +20,13 @@ pub(super) struct Key {
 struct Entry {
     key: Key,
     scope: Scope,
-    /// The recorder's frame, if that has the span's fields.
+    /// The token of the recorder's frame, if the frame holds the span's fields as its arguments.
     described: Option<Token>,
 }
 
 struct Stack {
     entries: ManuallyDrop<Vec<Entry>>,
-    /// From now on the memory is given back whenever the stack is empty.
+    /// Once this is set, the vector's memory is freed whenever the stack is empty.
     is_thread_ending: bool,
 }
 
@@ -40,7 +40,8 @@ thread_local! {
     static AT_THREAD_END: AtThreadEnd = const { AtThreadEnd };
 }
 
-/// Gives nothing to a span that an allocator enters while the stack grows. Its exit gets the same.
+/// Returns `None` if the stack is in use, as when an allocator enters a span while the stack grows. That span's
+/// exit is then skipped in the same way.
 #[inline(always)]
 fn with_stack<R>(action: impl FnOnce(&mut Stack) -> Option<R>) -> Option<R> {
     STACK.with(|stack| action(&mut *stack.try_borrow_mut().ok()?))
@@ -72,7 +73,7 @@ impl Stack {
         }
     }
 
-    /// Room is made first, so that the span holds none of that time.
+    /// The vector grows before the scope opens, so that the span does not include that time.
     #[inline(always)]
     fn push(&mut self, entry: impl FnOnce() -> Entry) -> Option<()> {
         if self.entries.len() == self.entries.capacity() {
@@ -88,7 +89,7 @@ pub(super) fn open(key: Key, enter: impl FnOnce() -> Scope) {
     with_stack(|stack| stack.push(|| Entry { key, scope: enter(), described: None }));
 }
 
-/// Notes an entry that is not recorded, lest its exit end an outer entry of the same span.
+/// Pushes an entry that is not recorded. Without one, its exit would end an outer entry of the same span.
 #[inline]
 pub(super) fn skip(key: Key) {
     with_stack(|stack| {
@@ -97,7 +98,7 @@ pub(super) fn skip(key: Key) {
     });
 }
 
-/// Whether arguments would go anywhere.
+/// Whether a trace or a split row needs the site's arguments.
 #[inline]
 pub(super) fn wants_args(site: &Site) -> bool {
     let wants = |recorder: &mut crate::record::Recorder| {

@@ -9,7 +9,7 @@ use crate::{limits, os};
 
 #[derive(Clone, Copy)]
 pub(super) struct Number {
-    /// The name without it.
+    /// The span's name without the number.
     pub(super) family: NameId,
     pub(super) index: u32,
 }

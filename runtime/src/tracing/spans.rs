@@ -1,7 +1,7 @@
 //! What the layer keeps about each living span.
 //!
-//! The registry's extensions cost a span an allocation, and each entry four atomic updates. So
-//! spans stand in a table of the layer's own, and only those that find no room go there.
+//! The registry's extensions cost an allocation for each span, and four atomic updates each time it is entered. So
+//! the layer keeps spans in a table of its own, and uses the extensions only for those that find no room there.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -25,12 +25,12 @@ const PROBES: usize = 4;
 /// No span has this id.
 const FREE: u64 = 0;
 
-/// It is filled before the span's handle exists, and whatever hands that to another thread orders
-/// the reads. So its atomics are relaxed.
+/// One span's name and fields. They are set before the span's handle exists, and whatever passes the handle to
+/// another thread orders that thread's reads. So the atomics are relaxed.
 #[derive(Default)]
 pub(super) struct Span {
     name: AtomicU32,
-    /// The name that it has a number of, if any.
+    /// For a numbered span, its name without the number. Otherwise `NameId::NONE`.
     family: AtomicU32,
     index: AtomicU32,
     has_fields: AtomicBool,
@@ -50,7 +50,7 @@ impl Span {
         callsites::scope(NameId(self.name.load(Relaxed)))
     }
 
-    /// Whether it declares any, with a value yet or not.
+    /// Whether the span declares any field, with a value yet or not.
     #[inline]
     pub(super) fn has_fields(&self) -> bool {
         self.has_fields.load(Relaxed)
@@ -91,8 +91,8 @@ impl Spans {
         Self((0..SLOTS).map(|_| Slot::default()).collect())
     }
 
-    /// The top bits of the registry's ids count the reuses of its own slot. Leaving them out
-    /// keeps a thread's short spans in one cache line; nothing else depends on it.
+    /// The slots in which a span may be. The top bits of the registry's ids count how often the registry has reused
+    /// an entry. Leaving them out keeps a thread's short spans in one cache line; nothing else depends on it.
     #[inline]
     fn probe(&self, id: &Id) -> impl Iterator<Item = &Slot> {
         let first = spread(id.into_u64() & (u64::MAX >> 16));
@@ -141,7 +141,7 @@ impl Spans {
         }
     }
 
-    /// Gives the number that the span had.
+    /// Removes a span, and returns its number if it had one.
     #[inline]
     pub(super) fn remove<S>(&self, id: &Id, context: &Context<'_, S>) -> Option<Number>
     where

@@ -25,7 +25,8 @@ pub(super) unsafe extern "C" fn request(
     most_records: *mut usize,
 ) {
     let _busy = Busy::enter();
-    // Nothing drains a forked child's buffers, or those of a session that outlasts the recording.
+    // Nothing would read the buffers in a forked child, or when CUPTI goes on tracing after the recording has
+    // ended. So the request is declined.
     let (address, bytes) = match !cupti::is_in_forked_child() && current().is_some() {
         true => {
             let words = Box::into_raw(vec![0_u64; BUFFER_WORDS].into_boxed_slice());
@@ -51,13 +52,13 @@ pub(super) unsafe extern "C" fn complete(
     let (_busy, watch) = (Busy::enter(), current().clone());
     let is_ours = os::lock(&LENT).remove(&buffer.addr());
     if let Some(watch) = watch {
-        // SAFETY: CUPTI has given the buffer back, with so many bytes of records.
+        // SAFETY: CUPTI has given the buffer back, with `valid` bytes of records.
         unsafe { read(&watch, context, stream, buffer, valid) };
         watch.health.note_buffer(is_ours);
     }
     if is_ours {
         let words = std::ptr::slice_from_raw_parts_mut(buffer.cast::<u64>(), BUFFER_WORDS);
-        // SAFETY: it is a box that `request` gave away, and it has just left the list.
+        // SAFETY: the buffer is a box that `request` leaked, and it has just been removed from `LENT`.
         drop(unsafe { Box::from_raw(words) });
     }
 }
@@ -84,7 +85,7 @@ unsafe fn read(watch: &Watch, context: Context, stream: u32, buffer: *mut u8, va
             records.extend(decode::record(rest, text));
         }
     };
-    // A record of unknown length hides those after it.
+    // CUPTI cannot step past a record of unknown length, so the records after it are lost.
     if status != NO_MORE_RECORDS && valid > 0 {
         watch.health.note_unreadable_record();
         dropped += 1;

@@ -1,4 +1,4 @@
-//! What CUPTI calls on the program's threads, round the driver's calls.
+//! The callbacks that CUPTI makes on the program's threads, before and after the driver's calls.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -17,7 +17,7 @@ pub(in crate::gpu) const STATE_DOMAIN: u32 = 6;
 pub(in crate::gpu) const FATAL_ERROR: u32 = 1;
 pub(in crate::gpu) const ENTER: u32 = 0;
 pub(in crate::gpu) const OUT_OF_MEMORY: u32 = 2;
-/// The errors with which a capture ends all the same.
+/// The two errors with which `cuStreamEndCapture` still ends the capture.
 pub(in crate::gpu) const CAPTURE_INVALIDATED: u32 = 901;
 pub(in crate::gpu) const CAPTURE_UNJOINED: u32 = 904;
 
@@ -80,7 +80,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
     }
 }
 
-/// CUPTI finalises itself after this. The message must be null or a C string.
+/// Handles a fatal error, after which CUPTI finalises itself. `data.message` must be null or a C string.
 unsafe fn on_fatal_error(data: &StateData) {
     HAS_SHUT_DOWN.store(true, Relaxed);
     let (_busy, watch) = (Busy::enter(), current().clone());
@@ -103,7 +103,7 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
     if blocks && !is_entry {
         waits::end();
     }
-    // SAFETY: at the exit, it points to the call's result.
+    // SAFETY: at the call's exit, `status` points to the call's result.
     let status = if is_entry { 0 } else { unsafe { data.status.as_ref() }.copied().unwrap_or(0) };
     let is_launch = matches!(call, Call::Launch | Call::HostCopy | Call::LaunchGraph);
     // A free counts at its entry, before another thread can be given the address.

@@ -1,4 +1,4 @@
-//! Taking CUPTI, and giving it back.
+//! Loading CUPTI, subscribing to it, and unsubscribing.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
@@ -18,7 +18,8 @@ use crate::record::clock::Clock;
 pub(in crate::gpu) const TAKEN: u32 = 39;
 pub(in crate::gpu) const FLUSH_FORCED: u32 = 1;
 pub(in crate::gpu) const BUFFER_PER_THREAD: u32 = 9;
-/// `cuptiGetVersion` of 11.8, 12.6, 13.0, 13.1 Update 1 and 14.0. Every one between the first and 13.0 is of CUDA 12.
+/// These five constants are what `cuptiGetVersion` returns for CUDA 11.8, 12.6, 13.0, 13.1 Update 1 and 14.0. Every
+/// value between those of 11.8 and 13.0 belongs to CUDA 12.
 const OLDEST_VERSION: u32 = 18;
 const FIRST_TO_RESTART_WITH_GRAPHS: u32 = 24;
 const FIRST_OF_CUDA_13: u32 = 130_000;
@@ -52,7 +53,8 @@ pub(super) static CUPTI: OnceBox<(Cupti, u32)> = OnceBox::new();
 
 /// The process that first subscribed. A forked child has CUPTI's state without its threads.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-/// Set in such a child once it records, so that the parent's callbacks do not feed its watch.
+/// Set when a forked child of `OWNER` starts to record, so that the callbacks that it inherited do not feed its
+/// `Watch`.
 pub(super) static IS_INHERITED: AtomicBool = AtomicBool::new(false);
 /// Whether CUPTI has finalised itself after a fatal error. The subscription has then gone with it.
 pub(super) static HAS_SHUT_DOWN: AtomicBool = AtomicBool::new(false);
@@ -73,7 +75,7 @@ fn load() -> Result<Box<(Cupti, u32)>, String> {
         match Cupti::load(&path).and_then(|cupti| Ok((cupti.usable_version(&path, driver)?, cupti)))
         {
             Ok((version, cupti)) => return Ok(Box::new((cupti, version))),
-            // Most bare names are simply not there.
+            // A bare file name that the loader does not find is normal, and not worth reporting.
             Err(cause) if path.components().count() == 1 && cause.contains("No such file") => {}
             Err(cause) => refusal = refusal.or(Some(cause)),
         }
@@ -134,7 +136,8 @@ pub(in crate::gpu) struct Subscription {
     version: u32,
     handle: usize,
     has_activity: bool,
-    /// Whether graph launches may get the wrong correlation ids, as they do from an old CUPTI's second session on.
+    /// Whether graph launches may get the wrong correlation ids. Before 13.1 Update 1, CUPTI does that in every
+    /// tracing session of a process but the first.
     pub(in crate::gpu) confuses_graphs: bool,
 }
 
@@ -148,7 +151,8 @@ impl Subscription {
             return Err("this process was forked from one that had used CUPTI".to_owned());
         }
         let mut handle = 0;
-        // First, since it tells whether another tool is there before anything of its is changed.
+        // Subscribing comes first. It fails if another tool has CUPTI, before we have changed any of that tool's
+        // settings.
         // SAFETY: `handle` is writable, and the callback is a plain function.
         let status = unsafe {
             (cupti.cuptiSubscribe)(&mut handle, callbacks::on_call, std::ptr::null_mut())
@@ -239,14 +243,15 @@ impl Subscription {
         self.flush(true);
     }
 
-    /// Lets go. Given a context that has just been `idle`, it also tears down what CUPTI put into
-    /// the driver, which would go on slowing launches.
+    /// Unsubscribes. If `idle` is a context whose work has just ended, it also tries to finalise CUPTI, whose hooks
+    /// in the driver would otherwise go on slowing launches.
     pub(in crate::gpu) fn close(self, idle: Option<Context>) {
         if HAS_SHUT_DOWN.load(Relaxed) {
             return;
         }
         self.watch(false, |_| true);
-        // Older versions can crash when they start again beside a graph, even one made in between.
+        // Older versions can crash if CUPTI is started again while a CUDA graph exists, even one made after the
+        // teardown.
         if let Some(context) = idle.filter(|_| self.version >= FIRST_TO_RESTART_WITH_GRAPHS)
             && self.tear_down(context)
         {
@@ -256,8 +261,9 @@ impl Subscription {
         unsafe { (self.cupti.cuptiUnsubscribe)(self.handle) };
     }
 
-    /// That is safe beside other threads' calls only at the exit of a driver call. This one waits
-    /// for nothing, since other threads may have launched or begun a capture by now.
+    /// Finalises CUPTI, and returns whether that worked. While other threads use CUDA, this is safe only in the
+    /// exit callback of a driver call. The call made here is `cuCtxGetCurrent`, which waits for nothing, since
+    /// other threads may have launched work or begun a capture by now.
     fn tear_down(&self, context: Context) -> bool {
         self.watch(true, |call| call == Call::TearDown);
         TEAR_DOWN.set(true);

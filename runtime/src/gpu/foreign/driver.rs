@@ -43,7 +43,7 @@ pub(super) fn major_version() -> Result<u32, String> {
 /// Makes `context` this thread's for one call. It fails once the driver has shut down.
 pub(super) fn inside<R>(context: Context, call: impl FnOnce(&Driver) -> R) -> Option<R> {
     let driver = DRIVER.get()?;
-    // SAFETY: the context came from the driver, and is forgotten when that begins to destroy it.
+    // SAFETY: the context came from the driver, and we forget a context when the driver begins to destroy it.
     let result = (unsafe { (driver.cuCtxPushCurrent_v2)(context) } == 0).then(|| call(driver))?;
     // SAFETY: the output is writable.
     unsafe { (driver.cuCtxPopCurrent_v2)(&mut Context(0)) };
@@ -63,9 +63,9 @@ pub(in crate::gpu) fn synchronize(context: Context) -> bool {
     inside(context, |driver| unsafe { (driver.cuCtxSynchronize)() }) == Some(0)
 }
 
-/// Makes cudarc's calls on `context` without the program's noticing. Left alone, they change the
-/// thread's context, use up the error that cudarc keeps for the program's next call, and ruin a
-/// capture on any stream by asking about an event.
+/// Runs cudarc's calls on `context` with no effect that the program could notice. Otherwise they would change the
+/// thread's current context, consume the error that cudarc keeps for the program's next call, and invalidate a
+/// capture on any stream by querying an event.
 #[cfg(feature = "cudarc")]
 pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl FnOnce() -> R) -> R {
     let Ok(driver) = driver() else {
@@ -88,8 +88,8 @@ pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl Fn
     result
 }
 
-/// That of the instance under MIG. It is in NVML's spelling, but for the prefix.
-/// Gives nothing unless GPUs are watched and the driver is initialised.
+/// A device's UUID, which under MIG is the instance's. It is spelt as in NVML, without the `GPU-` or `MIG-` prefix.
+/// Returns `None` unless GPUs are watched and the driver is initialised.
 pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
     let (driver, mut device, mut uuid) = (DRIVER.get()?, 0, [0; 16]);
     // SAFETY: both outputs are writable.

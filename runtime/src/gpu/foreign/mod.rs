@@ -1,7 +1,7 @@
 //! Every call into NVIDIA's libraries, and every callback out of them.
 //!
-//! The libraries are loaded at run time and never unloaded. The test in `declarations` holds the
-//! layouts and numbers here against NVIDIA's headers.
+//! The libraries are loaded at run time and never unloaded. The test in `declarations` checks the layouts and
+//! numbers here against NVIDIA's headers.
 #![allow(unsafe_code)]
 
 pub(super) mod buffers;

@@ -5,7 +5,7 @@ use crate::gpu::Watch;
 use crate::gpu::calls::Call;
 use crate::ledger::{self, Device};
 
-/// `CUDA_ARRAY_DESCRIPTOR`, with one extent, and `CUDA_ARRAY3D_DESCRIPTOR`, with two.
+/// `CUDA_ARRAY_DESCRIPTOR`, with one extent after the width, and `CUDA_ARRAY3D_DESCRIPTOR`, with two.
 #[repr(C)]
 pub(in crate::gpu) struct Array<const MORE: usize> {
     width: usize,
@@ -15,7 +15,8 @@ pub(in crate::gpu) struct Array<const MORE: usize> {
 }
 
 impl<const MORE: usize> Array<MORE> {
-    /// Without the driver's padding. Compressed and planar formats count a byte a channel.
+    /// The array's bytes, without the driver's padding. Compressed and planar formats count one byte for each
+    /// channel.
     fn size(&self, levels: u32) -> u64 {
         let channel_bytes = match self.format {
             0x02 | 0x09 | 0x10 => 2,
@@ -32,8 +33,8 @@ impl<const MORE: usize> Array<MORE> {
     }
 }
 
-/// `parameters` must be those of `call`, each of which takes one word here. If it `succeeded`,
-/// its outputs must be set; if not, it must have failed for want of memory.
+/// Enters an allocation or a free in the ledger. `parameters` must be those of `call`, each of which takes one word
+/// here. If the call `succeeded`, its outputs must be set; if not, it must have run out of memory.
 pub(super) unsafe fn enter_in_ledger(
     watch: &Watch,
     call: Call,
@@ -80,7 +81,7 @@ pub(super) unsafe fn enter_in_ledger(
     ledger::allocated(device, address, size);
     let extent = match call {
         Call::AllocateOrdered | Call::Map => return,
-        // An array is known by a handle, which is no address of its memory.
+        // An array is known by a handle, not by an address, so the range to free later covers only the handle.
         Call::CreateArray | Call::CreateArray3d | Call::CreateMipmaps => 1,
         _ => size,
     };

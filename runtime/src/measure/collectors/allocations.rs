@@ -25,7 +25,7 @@ pub struct Allocations {
 #[derive(Debug)]
 struct RunningTally {
     device: Device,
-    /// The size from which the device's own allocations reach the ledger, if any do.
+    /// The smallest allocation on the device that reaches the ledger, or why none does.
     threshold: Result<usize, Unavailable>,
     running: Option<Tally>,
     ended: Option<Tallied>,
@@ -45,7 +45,7 @@ impl Allocations {
         self.accounts.iter_mut().find(|account| account.device == device)
     }
 
-    /// The figures, and what they leave out.
+    /// The figures, and a note on what they leave out.
     fn outcome(&mut self, device: Device) -> Result<(Tallied, Option<String>), Unavailable> {
         RecordingInUse::check(&self.in_use)?;
         let account = self.account(device).ok_or_else(RecordingInUse::ended)?;

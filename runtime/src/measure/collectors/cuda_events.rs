@@ -45,7 +45,8 @@ impl CudaEvents {
         Ok([event().map_err(failed)?, event().map_err(failed)?])
     }
 
-    /// An event would become part of a graph that is being captured, and a wait would ruin it.
+    /// Fails if the stream is being captured. An event would become part of the graph, and a wait would invalidate
+    /// the capture.
     fn check_live(&self) -> Result<(), Unavailable> {
         match self.stream.capture_status().map_err(failed)? {
             CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
@@ -72,7 +73,7 @@ fn failed(error: DriverError) -> Unavailable {
 impl MetricCollector for CudaEvents {
     fn synchronize(&mut self, device: Device) {
         if self.is_running {
-            // The second event goes before the wait, whose length is not the stream's time.
+            // The second event is recorded before the wait, so that the stream's time does not include the wait.
             self.try_with(|this, [_, end]| {
                 this.check_live()?;
                 end.record(&this.stream).and_then(|()| end.synchronize()).map_err(failed)

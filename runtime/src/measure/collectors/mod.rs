@@ -39,7 +39,7 @@ pub fn collectors(
     Ok(covering(&checked(names, metric_names)?, Covers::AllThreads))
 }
 
-/// The most exact come last, and so run closest to the function.
+/// Makes the collectors for these metrics. The most exact come last, and so start and stop closest to the function.
 pub(super) fn covering(names: &[String], covers: Covers) -> Vec<Box<dyn MetricCollector>> {
     let among = |known: &[&str]| {
         let chosen = names.iter().filter(|name| known.contains(&name.as_str()));

@@ -67,7 +67,7 @@ impl Chunk {
         Self { words, size }
     }
 
-    /// Empties a chunk that nobody else holds. `serial` is greater than any given before.
+    /// Empties a chunk that nobody else holds, and gives it to `thread`. `serial` is greater than any given before.
     pub(super) fn assign(&self, thread: Thread, serial: u64) {
         let first = Position::FIRST.0;
         let stores = [

@@ -82,17 +82,17 @@ pub(super) struct OpenChunk {
 #[derive(Default)]
 struct State {
     free: Vec<Arc<Chunk>>,
-    /// Being filled.
+    /// The chunks that threads are filling.
     open: Slab<Arc<Chunk>>,
-    /// Full, oldest first.
+    /// The full chunks, oldest first.
     sealed: VecDeque<Arc<Chunk>>,
-    /// Sealed chunks that the reader has taken.
+    /// The number of sealed chunks that the reader has taken.
     being_read: usize,
-    /// The events in them, which are lost if the reader hangs.
+    /// The events in the chunks being read, which are lost if the reader hangs.
     events_being_read: u64,
     allocated_words: usize,
     overwritten: u64,
-    /// The chunks that have been lent out so far.
+    /// How many times a chunk has been given to a thread.
     serial: u64,
     /// Whether the reader has started. Until then, no thread waits for room.
     has_reader: bool,
@@ -228,7 +228,7 @@ impl Pool {
     }
 
     fn overwrite_oldest(&self, state: &mut State) -> Option<()> {
-        // The reader may still hold a chunk that was open when it began.
+        // A chunk that the reader holds is skipped. It may hold one that was still open when it began to read.
         let oldest = state.sealed.iter_mut().position(|chunk| Arc::get_mut(chunk).is_some())?;
         let chunk = state.sealed.remove(oldest)?;
         state.overwritten += chunk.unread_events();

@@ -24,7 +24,7 @@ impl Producer {
     pub(crate) fn try_push(&mut self, record: [u64; 2]) -> Option<()> {
         let chunk = &*self.loan.as_ref()?.chunk;
         let at = self.position.words();
-        // No iterator is used: one that the compiler leaves as a call costs a tenth of the span.
+        // No iterator is used: if the compiler did not inline it, the call would cost a tenth of the span.
         let [first, second] = chunk.words.get(at..at + 2)? else { return None };
         first.store(record[0], Relaxed);
         second.store(record[1], Relaxed);

@@ -8,8 +8,8 @@ use perf_event::events::Software;
 
 use super::{Count, Covers, Event, MIGRATIONS, SOFTWARE, Unavailable};
 
-/// Listings of the threads. One that starts meanwhile may be missed or counted twice, so the
-/// counters are opened again until the list holds still.
+/// How often the threads are listed at most. A thread that starts while the counters are being opened may be missed
+/// or counted twice, so they are opened again until no new thread appears.
 const ATTEMPTS: usize = 8;
 
 #[derive(Debug)]
@@ -17,7 +17,8 @@ pub(super) struct Counter {
     event: Event,
     /// One for each thread, the calling thread's last.
     threads: Vec<perf_event::Counter>,
-    /// The kernel's sums at the last reading. It cannot reset the times.
+    /// The kernel's sums at the last reading. They are subtracted from the next, since the kernel cannot reset a
+    /// counter's times.
     taken: Count,
     failure: Option<io::Error>,
 }
@@ -26,7 +27,7 @@ impl Counter {
     pub(super) fn open(event: Event, covers: Covers) -> Result<Self, Unavailable> {
         let mut builder = Builder::new(Software::DUMMY);
         (builder.attrs_mut().type_, builder.attrs_mut().config) = (event.0, event.1);
-        // Migrations happen in the kernel, and without it would read as zero.
+        // Migrations happen in the kernel, and would read as zero if kernel events were excluded.
         builder.exclude_kernel(event != MIGRATIONS).inherit(covers == Covers::AllThreads);
         let others = || if covers == Covers::AllThreads { other_threads() } else { Ok(Vec::new()) };
         let why = |error| explain(event, &error);

@@ -25,7 +25,7 @@ const INSTRUCTIONS: Event = Event(HARDWARE, 1);
 const TASK_CLOCK: Event = Event(SOFTWARE, 1);
 const MIGRATIONS: Event = Event(SOFTWARE, 4);
 
-/// A metric is one event, or the first of two over the second.
+/// A metric is one event, or the ratio of two.
 const METRICS: &[(&str, &[Event])] = &[
     ("cycles", &[CYCLES]),
     ("instructions", &[INSTRUCTIONS]),
@@ -147,7 +147,8 @@ impl MetricCollector for PerfCounters {
     }
 }
 
-/// The events seen, the time for which the counter was wanted, and the part in which it ran.
+/// A counter's reading: the events seen, the time for which it was enabled, and the part of that time in which it
+/// really counted.
 #[derive(Clone, Copy, Debug, Default)]
 struct Count {
     events: u64,
