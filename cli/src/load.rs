@@ -54,7 +54,7 @@ impl Profile {
     /// Reads the traces of one recording as one, since a span's calls may be in an earlier file.
     fn load_parts(parts: &[&Source], options: &Options) -> Result<Self> {
         let are_native = parts.iter().all(|part| part.is_native_file());
-        // A finished trace holds its report, and its spans then need neither time nor memory.
+        // A finished trace holds its report, so first try reading that and skipping the spans.
         if are_native && !options.needs_events() {
             let (collector, warnings) = collect(parts, Collector::for_stored_reports())?;
             if collector.has_stored_reports() {

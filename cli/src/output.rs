@@ -56,7 +56,7 @@ impl Output {
         self.path.as_deref().is_some_and(is_regular)
     }
 
-    /// Not counting `.gz`.
+    /// The file's extension in lower case, not counting `.gz`.
     pub fn extension(&self) -> Option<String> {
         let name = self.path.as_ref()?.file_name()?.to_string_lossy().to_lowercase();
         Some(name.trim_end_matches(".gz").rsplit_once('.')?.1.to_owned())
@@ -122,7 +122,8 @@ impl std::fmt::Display for Closed {
     }
 }
 
-/// Keeps its first failure, which the code in between might blame on an input.
+/// A writer that remembers its first error. The code that is writing might otherwise report that error as a fault of an
+/// input.
 struct Watched<W> {
     out: W,
     failure: Option<io::Error>,

@@ -40,7 +40,7 @@ impl Part {
         self.recording.2
     }
 
-    /// Errors are left to the reading proper.
+    /// Reads the part from a source's first event. Errors are ignored here, and reported when the file is read in full.
     pub fn peek(source: &Source) -> Option<Self> {
         struct First(Option<Option<Part>>);
         impl Visitor for First {
@@ -58,7 +58,8 @@ impl Part {
     }
 }
 
-/// The files' indices, by recording and then by time. A copy of a part stands apart from it.
+/// Groups the files' indices by recording, and sorts each group by time. A second copy of a part goes in a separate
+/// group.
 pub fn by_recording(parts: &[Option<Part>]) -> Vec<Vec<usize>> {
     let mut copies: HashMap<_, usize> = HashMap::default();
     let mut groups = group(parts.iter().map(|part| {

@@ -73,8 +73,8 @@ impl Profile {
     }
 }
 
-/// A report keeps a function's module beside its name; an older trace has it in the name, and only where
-/// names collide. This gives the rows of traces their modules from the reports beside them.
+/// Makes rows' names agree across reports. A report keeps a function's module beside its name; an older trace has it in
+/// the name, and only where names collide. So a report whose rows have no modules takes them from the other reports.
 pub(crate) fn spell_alike(reports: &mut [&mut Report]) {
     let mut spellings = foldhash::HashMap::default();
     for row in reports.iter().flat_map(|report| &report.rows) {

@@ -106,7 +106,7 @@ pub fn lags(report: &Report, ranks: &[Rank]) -> Vec<Lag> {
     lags
 }
 
-/// Nothing, for a report that was not merged.
+/// The table of ranks. It is empty for a report that was not merged.
 pub fn table(report: &Report, ranks: &[Rank]) -> impl fmt::Display {
     let line = |lag: Lag| {
         let lead = format!("+{}", time(lag.slowest_ns - lag.median_ns));

@@ -77,7 +77,7 @@ fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
 
 /// As [`sources`], for files that are added up: one named twice would double its figures.
 fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
-    // By hash, since a handle keeps its file open, and there may be thousands.
+    // Only a hash of each handle is kept, since a handle keeps its file open and there may be thousands.
     let (hasher, mut seen) =
         (foldhash::quality::FixedState::default(), foldhash::HashMap::default());
     for path in

@@ -42,7 +42,7 @@ use crate::{Context, Error, Outcome};
 #[must_use = "dropping a completion fails its operator"]
 pub struct Completion {
     context: Context,
-    /// Taken when it is used.
+    /// `None` once the completion has been used.
     ticket: Option<Ticket>,
     call: Option<Arc<Mutex<AsyncScope>>>,
     result: Option<Result<(), Error>>,
@@ -76,7 +76,7 @@ impl Completion {
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        // The operator's row must be whole before a waiter wakes.
+        // End the call first, so that the operator is fully recorded before any waiter wakes.
         (self.call, self.ticket) = (None, None);
         let running = &self.context.0;
         let abandoned = || Err(Error::Abandoned { operator: running.op.label.to_string() });

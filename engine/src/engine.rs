@@ -93,7 +93,8 @@ impl Threaded {
 
 impl Drop for Threaded {
     fn drop(&mut self) {
-        // The workers may be waiting for an operator that this thread is inside.
+        // If this thread is inside one of the engine's operators, the workers may be waiting for it, so waiting for
+        // them could deadlock.
         if running::innermost_of(&self.0).is_none() {
             self.0.close();
         }

@@ -39,7 +39,8 @@ pub(crate) fn start_deferred(
             let _scope = open_scope(&context.0.op);
             return start(context, Completion::new(context, None));
         };
-        // Only this thread locks it. The completion shares it so that the later of the two ends it.
+        // Only this thread locks the scope. The completion shares it, so that the scope ends when both this code and
+        // the completion are done.
         let shared = Arc::new(Mutex::new(call));
         let mut call = lock(&shared);
         let _busy = call.enter();
@@ -56,7 +57,7 @@ fn execute(
     let context = Context(Running::new(scheduler, claim.task, op));
     let _entered = ticket.enter();
     let _inside = context.0.enter();
-    // Dropping unused code runs the user's destructors, so that is inside `capture` too.
+    // Code that is skipped is still dropped, which runs the user's destructors. So that happens inside `capture` too.
     capture(&context.0.op.label, || match refusal {
         _ if claim.skipped => Ok(()),
         Some(refusal) => Err(refusal as _),

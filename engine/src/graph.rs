@@ -30,7 +30,7 @@ pub(crate) struct Fault {
 
 pub(crate) type Poison = Option<Arc<Fault>>;
 
-/// Who has one variable, and who is next.
+/// The tasks that hold one variable, and those that wait for it.
 #[derive(Default)]
 struct Queue {
     holders: usize,
@@ -62,7 +62,7 @@ pub(crate) struct Graph {
     pub(crate) barriers: Vec<TaskId>,
     /// Operators that a worker could start now, here or in any graph below.
     pub(crate) ready: BTreeSet<TaskId>,
-    /// Sleeping waiters that would run one of them.
+    /// The number of sleeping waiters that would run one of the `ready` operators.
     pub(crate) helpers: usize,
 }
 
@@ -111,8 +111,8 @@ impl Graph {
         fault
     }
 
-    /// An operator that was pushed after `fault` was raised, and is skipped for it all the same,
-    /// is news to the program. Serials decide this, so that timing cannot.
+    /// Notes that `task` was skipped because of `fault`. If the task was pushed after a wait had raised the fault, the
+    /// fault must be reported again. Serials are compared, so that the outcome does not depend on timing.
     pub(crate) fn note_skip(&mut self, task: TaskId, fault: &Arc<Fault>) {
         if task.serial > fault.raised_at.load(Relaxed) {
             self.unreported.insert(fault.origin, Arc::clone(fault));
@@ -128,8 +128,8 @@ impl Graph {
         Err(fault.error.clone())
     }
 
-    /// Clears the failures of the operators pushed before `wait`, and gives the first of them
-    /// that was never raised. Those that another thread has pushed since are for its own wait.
+    /// Clears the failures of the operators pushed before `wait`, and returns the first of them that was never raised.
+    /// Failures of operators that another thread has pushed since are left for that thread's wait.
     pub(crate) fn raise_all(&mut self, wait: TaskId) -> Result<(), Error> {
         self.queues.retain(|_, queue| {
             queue.poison.take_if(|fault| fault.origin < wait.serial);

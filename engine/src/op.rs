@@ -33,8 +33,8 @@ impl Op {
         Self(Description { label, accesses: Accesses::new(), flops: 0, bytes: 0 })
     }
 
-    /// An operator with no row of its own, for code that has one: a `#[profile_op]` function
-    /// that runs inside it is counted once, under the path that pushed it.
+    /// An operator with no row of its own, for code that is annotated already. A `#[profile_op]` function that runs
+    /// inside it is counted once, under the path that pushed it.
     #[track_caller]
     pub fn unnamed() -> Self {
         Self::labelled(Label::Unnamed(Location::caller()))
@@ -97,7 +97,7 @@ impl Op {
     }
 
     fn with(mut self, code: Code) -> Operator {
-        // Of the declarations of one variable the strongest sorts first, and is kept.
+        // If a variable is declared several times, a write sorts before a read, and is the one kept.
         self.0.accesses.sort_unstable_by_key(|access| (access.var.id, Reverse(access.mode)));
         self.0.accesses.dedup_by_key(|access| access.var.id);
         Operator { op: self.0, code }

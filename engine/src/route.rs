@@ -36,7 +36,7 @@ pub struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// Into the engine's operator that this thread is running, if there is one.
+    /// A route into the engine's operator that this thread is running, or to the top level if there is none.
     pub(crate) fn here(scheduler: &'a Arc<Scheduler>) -> Self {
         Self { scheduler, parent: running::innermost_of(scheduler) }
     }

@@ -15,10 +15,10 @@ pub(crate) struct Running {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) task: TaskId,
     pub(crate) op: Description,
-    /// Marks its local variables.
+    /// The id that the operator's local variables have as their `maker`.
     pub(crate) id: u64,
-    /// Until it pushes, its accesses have nothing to wait for and skip the scheduler's lock.
-    /// Relaxed is enough: only a push that happened before an access has to be seen by it.
+    /// Whether the operator has pushed a sub-operator. Until it does, its accesses have nothing to wait for and skip
+    /// the scheduler's lock. Relaxed ordering is enough: an access only has to see a push that happened before it.
     pub(crate) has_pushed: AtomicBool,
     borrows: Mutex<Accesses>,
 }
@@ -66,8 +66,8 @@ impl Running {
         })
     }
 
-    /// Whether a sub-operator may have these variables. Borrows are checked here, at the push,
-    /// because by the time that it runs the answer would depend on the engine and on luck.
+    /// Checks that a sub-operator may use these variables. Borrows are checked here, at the push, because by the time
+    /// that the sub-operator runs, the result would depend on the engine and on timing.
     pub(crate) fn check_sub_operator(&self, accesses: &[Access]) -> Result<(), Error> {
         let borrows = lock(&self.borrows);
         accesses.iter().try_for_each(|access| {

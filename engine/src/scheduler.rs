@@ -18,7 +18,7 @@ struct State {
     tasks: Tasks<Code>,
     /// Calls of `work` that were given to the pool and have not returned.
     pool_jobs: usize,
-    /// Those of them that have not begun.
+    /// How many of `pool_jobs` have not begun.
     pool_jobs_not_begun: usize,
     /// Whether a thread waits for `pool_jobs` to reach zero.
     closing: bool,
@@ -48,7 +48,7 @@ impl Scheduler {
             state.tasks.add_pooled(parent, job, code);
             return self.unlock(state);
         }
-        // To its parent a sub-operator that runs inline is a wait, as it is on a worker.
+        // While a sub-operator runs inline, its parent is recorded as waiting, just as when it runs on a worker.
         let _waiting = parent.map(|_| opscope::waiting());
         let mut state = lock(&self.state);
         let task = state.tasks.add(parent, Role::Inline, &job.op.accesses);
@@ -97,9 +97,9 @@ impl Scheduler {
         lock(&self.state)
     }
 
-    /// Inside an operator the waiter runs that operator's ready descendants, so it needs no
-    /// other worker. It runs nothing else: an unrelated operator could keep it from going on long after its
-    /// turn had come.
+    /// Blocks until it is `task`'s turn. Inside an operator, the waiting thread runs that operator's ready descendants,
+    /// so it needs no other worker. It runs nothing else, because an unrelated operator could keep it busy long after
+    /// its turn had come.
     fn block_until_turn(self: &Arc<Self>, parent: Option<TaskId>, task: TaskId) {
         let _waiting = opscope::waiting();
         let helps = parent.is_some();
@@ -155,7 +155,8 @@ impl Scheduler {
 
     /// One job of the pool: it runs ready operators until there are none.
     fn work(self: &Arc<Self>) {
-        // An operator that blocks in rayon may be handed this job, and must get its thread back.
+        // rayon may run this job on the thread of an operator that is blocked in rayon. That operator needs its thread
+        // back, so the job then runs only one operator.
         let borrowed_thread = CURRENT_OPERATOR.get() != 0;
         let mut state = lock(&self.state);
         state.pool_jobs_not_begun -= 1;

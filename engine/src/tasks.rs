@@ -14,7 +14,8 @@ use crate::graph::{Graph, Poison, TaskId};
 pub(crate) struct Job {
     pub(crate) op: Description,
     pub(crate) ticket: Ticket,
-    /// Why its parent may not push it. It fails with this in its turn, like any other failure.
+    /// The error if its parent was not allowed to push it. The operator fails with this error when its turn comes, like
+    /// any other failure.
     pub(crate) refusal: Option<Box<Error>>,
 }
 
@@ -42,9 +43,9 @@ struct Task<Code> {
     role: Role,
     parent: Option<TaskId>,
     accesses: Accesses,
-    /// Variables, or for a barrier siblings, that it still waits for.
+    /// The number of variables that the task still waits for. For a barrier, the number of earlier siblings.
     unmet: usize,
-    /// Its code, and its completion if it has one, while they have not ended.
+    /// How many of the task's parts have not ended: its code, and its completion if it has one.
     open_parts: u8,
     /// The earliest poison on its variables, for which it is skipped.
     inherited: Poison,
@@ -65,14 +66,14 @@ impl<Code> Task<Code> {
     }
 }
 
-/// An operator that a thread has taken upon itself.
+/// An operator that a thread has taken in order to run it.
 pub(crate) struct Claim {
     pub(crate) task: TaskId,
     pub(crate) job: Job,
     pub(crate) skipped: bool,
 }
 
-/// It only keeps each operator's `Code`, and so need not know what that is.
+/// The unfinished tasks of one engine. It is generic over `Code`, because it only stores each operator's code.
 pub(crate) struct Tasks<Code> {
     slab: Slab<Task<Code>>,
     root: Graph,
@@ -189,7 +190,8 @@ impl<Code> Tasks<Code> {
     pub(crate) fn end(&mut self, id: TaskId, part: Part, result: Result<(), Error>) {
         let task = &mut self.slab[id.slot];
         task.open_parts -= 1;
-        // Code that fails drops its completion, and the failure is the better explanation.
+        // Code that fails also drops its completion, which reports `Abandoned`. The code's own error is more useful, so
+        // it wins.
         if result.is_err() && (part == Part::Code || task.failure.is_none()) {
             task.failure = result.err();
         }

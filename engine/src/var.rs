@@ -15,7 +15,8 @@ pub struct Var<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     key: Key,
-    /// Never waited for. The schedule keeps users apart, and the lock proves it without `unsafe`.
+    /// This lock is never waited for. The scheduler already keeps conflicting users apart, and the lock only avoids the
+    /// need for `unsafe`.
     value: RwLock<T>,
 }
 

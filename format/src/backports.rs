@@ -1,4 +1,4 @@
-//! What the standard library has only in later versions than Rust 1.88.
+//! Replacements for standard library functions that Rust 1.88 does not have yet.
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 #[inline]
 pub fn cold_path() {}
 
-/// The start of `text`: at most so many bytes, and whole characters.
+/// The longest prefix of `text` that is at most `bytes` long and ends between characters.
 pub fn start_of(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// One moment, on both scales.
+/// One moment, in both ticks and nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Anchor {
     /// The recording's clock.
@@ -45,12 +45,12 @@ impl Rate {
 pub struct Segment {
     /// Where it begins.
     pub from: Anchor,
-    /// How it goes on.
+    /// The clock's rate within the segment.
     pub rate: Rate,
 }
 
 impl Segment {
-    /// The time of a tick. One before the segment gets the time of its beginning.
+    /// The time of a tick. A tick before the segment gets the time at which the segment begins.
     #[inline]
     pub fn ns(&self, ticks: u64) -> u64 {
         self.from.ns.saturating_add(self.rate.ns(ticks.saturating_sub(self.from.ticks)))
@@ -60,7 +60,7 @@ impl Segment {
 /// The segments of a recording, which together give the time of any tick.
 #[derive(Clone, Debug)]
 pub struct Timeline {
-    /// By their first ticks.
+    /// All segments but the last, keyed by their first tick.
     earlier: BTreeMap<u64, Segment>,
     /// The one that begins last, which nearly every event needs.
     last: Segment,

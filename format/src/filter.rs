@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use crate::Error;
 
-/// A build that records nothing checks its filters' syntax, and has no names to match them with.
+/// A stand-in for builds that record nothing. They check a filter's syntax, but never match names against it.
 #[cfg(not(feature = "recording"))]
 #[derive(Debug)]
 struct WildMatch;
@@ -58,13 +58,13 @@ impl Filter {
 
     /// Whether the name passes.
     pub fn accepts(&self, domain: &str, name: &str) -> bool {
-        // Every plain glob is tried, so that each learns whether it is of use.
+        // Every including glob is tried, even after one matches, so that `warnings` knows which have never matched.
         let included = self.include.iter().filter(|glob| glob.matches(domain, name)).count();
         (self.include.is_empty() || included > 0)
             && !self.exclude.iter().any(|glob| glob.matches(domain, name))
     }
 
-    /// One for each plain glob that has matched nothing.
+    /// A warning for each including glob that has matched nothing.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let unused = self.include.iter().filter(|glob| !glob.has_matched.load(Relaxed));
         unused.map(|Glob { text, .. }| {
@@ -73,7 +73,8 @@ impl Filter {
     }
 }
 
-/// For globs that may have been copied from a row.
+/// A hint to append to a message, if `globs` contain `::` and so may have been copied from the name of a custom
+/// operator's row.
 pub fn prefix_hint(globs: &str) -> &'static str {
     match globs.contains("::") {
         true => "; names are matched without the prefix that a custom operator gives them",

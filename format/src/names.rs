@@ -16,7 +16,7 @@ pub const ROOT: u32 = 0;
 /// A map for ids and other keys that are hashed on a hot path.
 #[cfg(feature = "recording")]
 pub type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
-/// A build that records nothing has no hot path.
+/// A map for ids. A build that records nothing has no hot path, so it uses the standard hasher.
 #[cfg(not(feature = "recording"))]
 pub type IdMap<K, V> = std::collections::HashMap<K, V, PlainState>;
 
@@ -88,7 +88,8 @@ pub trait Catalog {
 /// Folds recursion, which would otherwise make paths without end. `a/a` is `a`, and `a/b/a/b` is
 /// `a/b`; but `seq/block/seq` stays, because no step in it has been taken before.
 ///
-/// `step` gives a path's parent, source and owner. The root is path 0.
+/// Returns the existing path that a call of `source` under `parent` folds into, if there is one. `step` gives a path's
+/// parent, its source (the name that was called) and the custom operator that owns it. The root is path 0.
 pub fn fold(
     parent: u32,
     source: u32,

@@ -67,7 +67,8 @@ pub fn conditional_annotation(attribute: &Attribute) -> Option<TokenStream> {
     names_the_macro(tokens.collect()).then_some(condition)
 }
 
-/// The block's annotation, for a member whose own has a condition that only the compiler can test.
+/// The attribute that gives a member its block's annotation when `condition` is false. It is for a member whose own
+/// annotation is under a `cfg_attr`, which only the compiler can evaluate.
 pub fn annotation_unless(condition: &TokenStream, outer: &Options) -> Option<Attribute> {
     let (runtime, domain) = (runtime_path(outer), outer.domain.iter());
     (!outer.has("skip")).then(|| {

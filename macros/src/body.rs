@@ -1,4 +1,4 @@
-//! Puts statements into a function's body without changing what its own mean.
+//! Adds statements to a function's body without changing the meaning of the body's own statements.
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -7,8 +7,8 @@ use syn::{Block, Stmt};
 /// `prefix`, and then the statements of `body`.
 pub fn prefixed(prefix: &TokenStream, body: &Block) -> TokenStream {
     let statements = &body.stmts;
-    // A body's items keep a block of their own, where they neither shadow a name in the prefix nor
-    // trip `items_after_statements`. Any other block might trip `unused_braces`.
+    // A body that declares items stays in a block of its own, so that they neither shadow a name in the prefix nor
+    // trigger `items_after_statements`. Other bodies are inlined, because an extra block might trigger `unused_braces`.
     if statements.iter().any(|statement| matches!(statement, Stmt::Item(_))) {
         quote!(#prefix #body)
     } else {

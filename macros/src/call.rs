@@ -134,7 +134,8 @@ fn parse_update(name: &Expr, input: ParseStream) -> Result<Update> {
 fn counter(site: Site, name: &Expr, (operation, value): Update, build: Build) -> TokenStream {
     let private = site.private.clone();
     let (name, update) = (borrowed(name), quote!(#private::Update::#operation));
-    // Converted apart from the call, so that a wrong type gives the same error on and off.
+    // The values are converted outside the call, so that a wrong type gives the same error whether or not profiling is
+    // compiled in.
     let (name, value) = (quote!(#private::text(#name)), quote!(#private::number(#value)));
     match (build, &site.naming) {
         (Build::On, Naming::Constant) => {

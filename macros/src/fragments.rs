@@ -12,7 +12,7 @@ use syn::{Expr, Type};
 
 const SHIELD: &str = "__opscope_shield";
 
-/// Runs `expand` on the streams, with the input of each macro call in them out of its reach.
+/// Runs `expand` on the streams, with the input of each macro call in them hidden from the parser.
 pub fn preserving<const N: usize>(
     streams: [TokenStream; N],
     expand: impl FnOnce([TokenStream; N]) -> TokenStream,
@@ -64,7 +64,8 @@ fn shield(tokens: TokenStream) -> TokenStream {
     tokens.iter().enumerate().map(shielded).collect()
 }
 
-/// The fragments whose groups the parser looks through: `x @ $pattern`, and `dyn A + B`.
+/// Whether a fragment needs parentheses because the parser ignores its invisible group, as in `x @ $pattern` and
+/// `dyn A + B`.
 fn needs_parentheses(before: Option<&TokenTree>, fragment: &Group) -> bool {
     matches!(before, Some(TokenTree::Punct(punct)) if punct.as_char() == '@')
         || match syn::parse2(fragment.stream()) {

@@ -40,7 +40,7 @@ pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, 
         let (guard, enter) = (hidden("guard"), site.enter());
         prefixed(&quote!(let #guard = #enter;), body)
     };
-    // Through one import, so that a wrong path to the runtime is one error.
+    // The runtime is reached through one import, so that a wrong path to it gives only one error.
     let statements = quote!(use #runtime::__private as __opscope; #statements);
     body.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
 }

@@ -19,8 +19,8 @@ pub fn async_function(site: &Site, signature: &mut Signature, body: &Block) -> T
     let output = output_hint(private, &signature.output);
     let captures: Option<Vec<_>> = signature.inputs.iter().rev().map(capture).collect();
     if let Some(captures) = captures {
-        // A future drops its captures in the order of their first mention. Binding them again, as
-        // below, would store each of them once more.
+        // A future drops its captures in the order of their first mention, so mentioning them in reverse is enough.
+        // Binding them again, as the general case below does, would store each of them twice.
         let body = in_braces_of(body, &prefixed(&quote!(#(#captures)* #output), body));
         // A variable that has been borrowed takes room in the future until its block ends, even if
         // it has been moved. So the arguments that the details borrow end with this block.
@@ -42,7 +42,7 @@ pub fn async_function(site: &Site, signature: &mut Signature, body: &Block) -> T
     }
 }
 
-/// A mention that moves the whole argument into the future, or nothing if it is a pattern.
+/// A statement that mentions the argument, and so moves all of it into the future. `None` if the argument is a pattern.
 fn capture(input: &FnArg) -> Option<TokenStream> {
     let (attributes, name) = match input {
         FnArg::Receiver(receiver) => (&receiver.attrs, receiver.self_token.to_token_stream()),
@@ -72,7 +72,7 @@ fn plain_name(pattern: &Pat) -> Option<&Ident> {
     }
 }
 
-/// For a statement that uses the argument `name`, which has these attributes.
+/// The attributes for a generated statement that uses the argument `name`, given the argument's own `attributes`.
 fn statement_attributes(attributes: &[Attribute], name: &str) -> TokenStream {
     let conditions = attributes.iter().filter(|attribute| attribute.path().is_ident("cfg"));
     let is_marked_unused = name.starts_with('_') && !name.starts_with("__");

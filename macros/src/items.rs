@@ -84,7 +84,7 @@ impl Walk {
                     if let Item::Fn(f) = member {
                         self.member(&options, &mut f.attrs, &mut f.sig, Some(&mut f.block));
                     } else if let Item::Use(import) = member {
-                        // Its users are the attributes that this walk takes off.
+                        // The import may become unused, because this walk removes the attributes that use it.
                         if names_the_macro(import.tree.to_token_stream()) {
                             import.attrs.push(parse_quote!(#[allow(unused_imports)]));
                         }

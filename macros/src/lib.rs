@@ -1,7 +1,7 @@
 //! The procedural macros of `opscope`, which documents and re-exports them.
 //!
-//! Each macro has two entry points, and the runtime re-exports the one that fits its own build.
-//! Both parse and validate alike, so a misuse gives the same error on and off.
+//! Each macro has two entry points, and the runtime re-exports the one that fits its own build. Both parse and validate
+//! alike, so a misuse gives the same error whether or not profiling is compiled in.
 
 mod attributes;
 mod body;

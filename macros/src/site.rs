@@ -82,7 +82,7 @@ impl Site<'_> {
         })
     }
 
-    /// A name or a domain. A wrong one gives the error that it gives in `check`.
+    /// The tokens for a constant name or domain. An invalid one gives the same error here as in `check`.
     fn constant(&self, text: &syn::Expr) -> TokenStream {
         let private = &self.private;
         match string_literal(text) {
@@ -151,8 +151,8 @@ impl Site<'_> {
         let constants = name.chain(&self.options.domain);
         let constants = constants.filter(|text| string_literal(text).is_none());
         let details = self.details().into_iter();
-        // The constant has a name, because Rust 1.88 takes what only `const _` uses for dead code.
-        // The branch never rejoins, or an `async fn` would keep what it borrows across each await.
+        // The constant has a name, because Rust 1.88 reports items that only a `const _` uses as dead code. The
+        // `if false` branch diverges, or else an `async fn` would keep what the branch borrows across each await.
         quote! {
             { const __OPSCOPE_TEXTS: &[#private::Text] = &[#(#constants),*]; let _ = __OPSCOPE_TEXTS; }
             #(if false { #private::check_details(#details); #private::never() })*

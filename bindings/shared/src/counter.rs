@@ -1,4 +1,4 @@
-//! Counters for languages in which an update's type is easily not the counter's.
+//! Counters for C and Python, where it is easy to update an integer counter with a float, or the reverse.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -26,7 +26,8 @@ impl Counter {
         self.counter.value()
     }
 
-    /// Sets it, unless it would stay an integer zero, which then leaves its type open.
+    /// Sets the counter's initial value. An integer zero on a counter that already reads as one changes nothing, so
+    /// that a later update can still choose the type.
     pub fn initialize(&self, value: Number) -> Result {
         if matches!((value, self.value()), (Int(0), Int(0))) { Ok(()) } else { self.set(value) }
     }
@@ -56,7 +57,8 @@ impl Counter {
             (Float(_), Int(operand)) => apply(Float(operand as f64)),
             (Int(0), Float(first)) if !has_type => {
                 apply(operand);
-                // Another object of this name may have left it an integer at zero.
+                // Another object with this name may have made the counter an integer at zero, and the float has then
+                // been rounded.
                 if let (Int(rounded), Err(error)) = (self.value(), whole(first)) {
                     if rounded != 0 {
                         self.counter.set(0);
@@ -76,7 +78,7 @@ impl Counter {
 
 fn whole(value: f64) -> Result<i64> {
     let fits = value.fract() == 0.0 && (i64::MIN as f64..i64::MAX as f64).contains(&value);
-    // Compiled out, every counter reads as an integer, and no update is at fault.
+    // With profiling compiled out, every counter reads as an integer, so no update is refused.
     if fits || !opscope::ENABLED {
         return Ok(value as i64);
     }

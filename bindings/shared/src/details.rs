@@ -1,4 +1,4 @@
-//! A call's arguments and work, once they have left the other language.
+//! A call's arguments and work, copied out of C or Python.
 
 use crate::{Error, Result};
 
@@ -31,7 +31,8 @@ impl Details {
         })
     }
 
-    /// Refuses an amount that the recorder would take for 0, or for its greatest.
+    /// Checks an amount of work. A negative, NaN or huge amount is refused, because the recorder would clamp it to 0 or
+    /// to its maximum.
     #[inline]
     pub fn work(what: &str, amount: f64) -> Result<f64> {
         if (0.0..u128::MAX as f64).contains(&amount) {

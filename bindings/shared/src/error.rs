@@ -23,7 +23,7 @@ pub enum Error {
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl Error {
-    /// An argument's name, its value, and what it may be.
+    /// The error for an invalid argument, from its name, its value and what is expected.
     #[cold]
     pub fn invalid(what: &str, value: impl Debug, expected: impl Display) -> Self {
         Self::Value(format!("invalid {what} {value:?}: expected {expected}"))

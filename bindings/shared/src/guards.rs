@@ -1,4 +1,5 @@
-//! Guards that cannot leave their thread, kept on it and known elsewhere by a number.
+//! Guards that must stay on their thread. Each is stored in a thread-local list, and the caller refers to it by a
+//! number.
 
 use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
@@ -10,7 +11,7 @@ use self_cell::{MutBorrow, self_cell};
 
 use crate::{Error, Result};
 
-/// What ends when it is dropped on its thread, besides a scope.
+/// A guard other than a scope. It ends when it is dropped on its thread.
 #[allow(missing_docs)]
 pub enum Guard {
     Ticket(Entered),
@@ -20,7 +21,7 @@ pub enum Guard {
 }
 
 self_cell!(
-    /// A call that is in one of its busy stretches.
+    /// An async call that has been entered on this thread, and counts as busy until it is suspended.
     pub struct Resumed {
         owner: MutBorrow<AsyncScope>,
         #[covariant]
@@ -49,7 +50,8 @@ struct Open {
     scopes: Vec<(u64, Scope)>,
     others: Vec<(u64, Guard)>,
     last: u64,
-    /// Once [`EndsGuardsAtThreadExit`] has had its turn, nothing else frees the lists, so they keep no spare memory.
+    /// Whether [`EndsGuardsAtThreadExit`] has been dropped. Nothing frees the lists after that, so they are shrunk on
+    /// each removal.
     is_swept: bool,
 }
 
@@ -66,7 +68,7 @@ impl Drop for EndsGuardsAtThreadExit {
 }
 
 thread_local! {
-    /// Without a destructor, so that the program's own destructors and exit handlers can use it.
+    /// It has no destructor, so that the program's own destructors and exit handlers can use it.
     static OPEN: ManuallyDrop<RefCell<Open>> = const {
         let open = Open { scopes: Vec::new(), others: Vec::new(), last: 0, is_swept: false };
         ManuallyDrop::new(RefCell::new(open))
@@ -93,7 +95,8 @@ const NOT_OPEN: Error = Error::State(
      another thread, where it stays open. Use a task for work that ends on another thread",
 );
 
-/// `action` must not reach the recorder, whose allocations may come back here.
+/// Runs `action` on this thread's guards. `action` must not call the recorder, whose allocations may re-enter this
+/// function.
 #[inline(always)]
 fn with_open<R>(action: impl FnOnce(&mut Open) -> R) -> Option<R> {
     OPEN.with(|open| open.try_borrow_mut().ok().map(|mut open| action(&mut open)))
@@ -169,7 +172,7 @@ pub fn take(number: u64, is_right_kind: impl Fn(&Guard) -> bool) -> Result<Guard
     taken.flatten().ok_or(NOT_OPEN)
 }
 
-/// Ends a pool's growing, which has given it this block.
+/// Ends the `Growing` guard with this number, and records the block that the pool obtained by growing.
 pub fn reserved(number: u64, address: u64, size: u64) -> Result {
     let wrong = |_| Error::State("this is not a pool's growing that is open on this thread");
     if let Guard::Growing(growing) =

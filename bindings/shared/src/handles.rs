@@ -56,7 +56,7 @@ const INDEX_BITS: u32 = if usize::BITS > 32 { 28 } else { 20 };
 const GENERATION: usize = 1 << INDEX_BITS;
 
 static SLOTS: boxcar::Vec<Slot> = boxcar::Vec::new();
-/// The handles that free slots will have next. It is locked while a handle is made, and before any slot.
+/// The next handle of each free slot. This lock is held while a handle is made, and is taken before any slot's lock.
 static FREE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// Every lock here, held across a fork. The child then finds each free, and each object whole.
@@ -93,8 +93,9 @@ impl Drop for Inside {
     }
 }
 
-/// The earlier this is called, the better: handlers that the program registers later run before ours,
-/// so a fork takes the program's locks first, as its other threads do.
+/// Registers the handlers that hold this module's locks across a fork. Call it as early as possible. Handlers that the
+/// program registers later run before ours, so a fork then takes the program's locks first, in the same order as its
+/// other threads.
 pub fn watch_forks() {
     extern "C" fn before() {
         let Ok(inside) = Inside::enter() else { return };
@@ -179,7 +180,8 @@ pub fn event(handle: usize) -> Result<Event> {
         })
     }
     let read = |slot: &Slot| {
-        // A handle that still stands after the load stood before it, so the event is its own.
+        // The handle is checked after the event is loaded. If it is still valid then, it was valid during the load, so
+        // the event belongs to it.
         let event = slot.event.get()?.load();
         (slot.event_handle.load(Acquire) == handle && handle != 0).then_some(event)
     };

@@ -19,7 +19,8 @@ pub struct PerProcess<T> {
 }
 
 impl<T: Default> PerProcess<T> {
-    /// `inherit` makes a child's value from its parent's, where that was not in use at the fork.
+    /// `inherit` makes a child's value from its parent's. If the parent's was locked at the fork, the child gets the
+    /// default.
     pub const fn new(inherit: fn(&T) -> T) -> Self {
         Self { values: boxcar::Vec::new(), newest: AtomicUsize::new(usize::MAX), inherit }
     }
@@ -27,7 +28,7 @@ impl<T: Default> PerProcess<T> {
     /// Locks this process's value.
     pub fn lock(&self) -> MutexGuard<'_, T> {
         let pid = std::process::id();
-        // Racing threads may each add one. The exchange picks among them.
+        // Racing threads may each push a value. The compare-exchange decides which one they all use.
         let mut newest = self.newest.load(Acquire);
         loop {
             let current = (newest != usize::MAX).then(|| &self.values[newest]);

@@ -54,7 +54,8 @@ impl Domain {
     }
 }
 
-/// Markers are in no report, but MXNet's layouts have an empty section for their categories.
+/// The markers' categories, each with whether it has been marked. Markers are in no report, but MXNet's layouts show an
+/// empty section for each such category.
 static MARKED: boxcar::Vec<(String, AtomicBool)> = boxcar::Vec::new();
 
 /// The categories that have been marked since the last call.

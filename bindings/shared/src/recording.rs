@@ -42,8 +42,8 @@ pub(crate) struct Finished {
     pub(crate) written: Result,
 }
 
-/// The runtime runs one recording at a time. Yet there may be a profiler of each kind here, since
-/// the end of the process finishes a recording without telling the owner.
+/// The profilers that the bindings have started. The runtime runs one recording at a time, but both kinds may be
+/// present here, because the end of the process finishes a recording without telling the owner.
 #[derive(Default)]
 pub(crate) struct Owner {
     native_recording: Option<(RecordingId, Profiler)>,
@@ -55,10 +55,10 @@ pub(crate) struct Owner {
 
 static OWNER: PerProcess<Owner> = PerProcess::new(|_| Owner::default());
 
-/// Outside the lock, so that a pause never waits.
+/// The state that `set_paused` was last given. It is outside the owner's lock, so that a pause never waits.
 static IS_PAUSED: AtomicBool = AtomicBool::new(false);
 
-/// Gives a layer the owner, for steps between which no native start or finish may come.
+/// Locks the owner for a layer, so that no native start or finish can come between the layer's steps.
 pub(crate) fn lock_owner() -> MutexGuard<'static, Owner> {
     OWNER.lock()
 }
@@ -169,7 +169,7 @@ fn unowned_report() -> Report {
 /// The running recording's report, or else the last finished one's.
 pub fn latest_report(reset: bool) -> Report {
     let report = if reset { opscope::take_report() } else { opscope::report() };
-    // Whatever recording the runtime still has a report of is the newest.
+    // If the runtime still has a recording's report, that recording is the newest.
     if report.process.is_some() {
         return report;
     }

@@ -1,8 +1,8 @@
 //! Every call of a trace, with its path, its self time and its parent.
 //!
-//! Those are known only once the whole trace has been read, and arguments are too large to keep
-//! until then. So the trace is read twice: the first pass fills a [`CallTable`], and the second
-//! joins that to each event.
+//! Paths, self times and parents are known only once the whole trace has been read, and arguments are too large to keep
+//! until then. So the trace is read twice: the first pass fills a [`CallTable`], and the second joins the table to each
+//! event.
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -25,7 +25,7 @@ pub(super) enum CallKind {
     Gpu,
 }
 
-/// What the first pass finds out about an event. Other calls go by the numbers of their events.
+/// What the first pass finds out about an event. `parent` and `released_by` are the numbers of other events.
 #[derive(Clone, Copy)]
 pub(super) struct Call {
     /// None if the event is not a call.
@@ -55,14 +55,14 @@ impl CallTable {
         &mut self.calls[number as usize]
     }
 
-    /// Makes an event a call, and gives that.
+    /// Marks the event `number` as a call, and returns its entry.
     pub fn add(&mut self, number: u32, kind: CallKind, duration_ns: u64) -> &mut Call {
         let call = self.get(number);
         (call.kind, call.duration_ns) = (Some(kind), duration_ns);
         call
     }
 
-    /// The id that a row has, if the event is a call.
+    /// The id that the event has in `CallRow::call`, if the event is a call.
     fn id(&self, number: u32) -> Option<u64> {
         self.calls.get(number as usize)?.kind.map(|_| u64::from(number) + 1)
     }
@@ -103,8 +103,8 @@ pub struct CallRow<'a> {
     pub args: Option<&'a str>,
 }
 
-/// `parts` can be read twice, and are one file or the files of one recording, in order. `visit`
-/// gets the index of a call's part too. Gives the warnings.
+/// Calls `visit` with each call and the index of its part, and returns the warnings. `parts` are one file, or the files
+/// of one recording in order. They must be readable twice.
 pub fn for_each_call(
     parts: &[&Source],
     visit: &mut dyn FnMut(usize, &CallRow<'_>) -> Result<()>,

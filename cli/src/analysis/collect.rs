@@ -71,7 +71,7 @@ pub struct Collector {
     /// Whether `opscope merge` wrote the trace, and the processes that it has joined to another tool's trace.
     pub(super) is_merged: bool,
     shared_processes: Vec<u32>,
-    /// The events so far. The one in hand has the number `number`, and is of `process`.
+    /// The number of events so far. `number` and `process` belong to the event that is being read.
     pub(super) events: u32,
     pub(super) number: u32,
     pub(super) process: u32,
@@ -84,12 +84,12 @@ pub struct Collector {
     pub(super) replays: Vec<Replay>,
     pub(super) own_json: OwnJson,
     pub(super) guess: Guess,
-    /// Those of other tools.
+    /// The counters of other tools' traces.
     pub(super) counters: Counters,
     pub(super) memory: Memory,
     pub(super) samples: u64,
     pub(super) warnings: Vec<String>,
-    /// PyTorch's, from beside the events.
+    /// The rank that a PyTorch trace stores next to its list of events.
     pub(super) rank: Option<u32>,
 }
 
@@ -107,7 +107,8 @@ impl Visitor for Collector {
         let phase = event.phase()?;
         let track = self.enter_thread(&text(event.pid)?, &text(event.tid)?)?;
         let (process, is_own) = (self.process, self.recordings.is_own(self.process));
-        // Only guessing can nest two tools' spans. An execution nests all spans by their times anyway.
+        // In a process that has two tools' spans, opscope's go to `Guess` too, because only `Guess` can nest them with
+        // the other tool's. An execution does not need that, since it nests all spans by their times.
         let is_shared = self.shared_processes.contains(&process);
         let is_guessed = is_shared && event.path.is_some() && self.execution.is_none();
         let is_own = is_own && (!is_shared || is_from_opscope(event, phase));
@@ -132,7 +133,7 @@ impl Visitor for Collector {
                 "opscope_merge" => self.is_merged = true,
                 "opscope_shared" => self.shared_processes.push(process),
                 "process_name" => self.guess.name_process(process, &text(event.arg("name"))?),
-                // Its figures lack the other tool's spans.
+                // The stored report lacks the other tool's spans, so it is ignored.
                 "opscope_report" if is_shared && self.execution.is_none() => {}
                 name => self.own_metadata(event, name)?,
             },
@@ -167,8 +168,8 @@ impl Collector {
         collector
     }
 
-    /// For a recording whose parts are not all native. JSON has neither a native file's ticks nor its
-    /// ids of names, so the two kinds can share a replay only in JSON's terms.
+    /// A collector for a recording whose parts are not all native. JSON has neither a native file's ticks nor its ids
+    /// of names, so the native parts are converted to JSON events in order to share a replay with the others.
     pub fn for_json_parts(options: &Options) -> Self {
         Self { takes_native_as_json: true, ..Self::new(options) }
     }
@@ -193,7 +194,7 @@ impl Collector {
         Ok(())
     }
 
-    /// Makes a thread's process the one in hand, and gives the thread's track.
+    /// Makes the thread's process the current one, and returns the thread's track.
     #[inline]
     pub(super) fn enter_thread(&mut self, pid: &str, tid: &str) -> Result<u32> {
         let track = self.thread_ids.id(pid, tid)?;
@@ -206,8 +207,8 @@ impl Collector {
         Ok(track)
     }
 
-    /// Begins a recording of the process in hand, or a later part of one, and gives the index of its
-    /// replay. On the file's timeline the recording began at `zero`, and this part at `start`.
+    /// Begins a recording of the current process, or a later part of one, and returns the index of its replay. On the
+    /// file's timeline the recording began at `zero`, and this part at `start`.
     pub(super) fn begin_recording(&mut self, identity: Process, zero: i64, start: i64) -> usize {
         let replay =
             self.recordings.begin(self.process, identity, (zero, start), self.replays.len());

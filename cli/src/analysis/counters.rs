@@ -31,8 +31,8 @@ pub fn number(value: Json<'_>) -> Option<Number> {
 }
 
 impl Counters {
-    /// Takes another tool's `C` event. Each argument is a series, and adds its key to the name
-    /// unless that says nothing.
+    /// Takes another tool's `C` event. Each argument is a counter of its own, named after the event and the key. The
+    /// key is left out if it is `value` or repeats the event's name.
     pub fn update(&mut self, event: &Event<'_>, time: i64) -> Result<()> {
         let (category, name) = (text(event.cat)?, text(event.name)?);
         // An id tells apart counters of one name.
@@ -53,7 +53,7 @@ impl Counters {
         outcome
     }
 
-    /// A value that is not an update is one that stood when a file began.
+    /// Adds a value. `is_update` is false for the value that a counter already had when a file began.
     pub fn add(
         &mut self,
         domain: &str,

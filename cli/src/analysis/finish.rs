@@ -13,7 +13,7 @@ use crate::chrome::LONGEST_SPAN_NS;
 use crate::input::{CUT_SHORT, LEFT_OUT};
 use crate::profile::{Profile, spell_alike};
 
-/// Open scopes listed. The warning counts them all.
+/// The most open scopes that are listed. The warning counts them all.
 pub const OPEN_LISTED: usize = 10_000;
 
 const NOT_FINISHED: &str = "recordings that were not finished, whose latest events may be missing";
@@ -23,7 +23,7 @@ pub fn warns_of_missing_end(warnings: &[String]) -> bool {
     warnings.iter().any(|it| it.contains(NOT_FINISHED) || it.contains(CUT_SHORT))
 }
 
-/// Whether it says that the trace lacks events.
+/// Whether a report's warnings say that the trace lacks events.
 pub fn warns_of_loss(warnings: &[String]) -> bool {
     warnings
         .iter()
@@ -31,7 +31,7 @@ pub fn warns_of_loss(warnings: &[String]) -> bool {
 }
 
 impl Collector {
-    /// `warnings` are the reader's.
+    /// Makes the profile. `warnings` are those from reading the file.
     pub fn finish(self, warnings: Vec<String>) -> Result<Profile> {
         self.finish_with_calls(warnings).map(|(profile, _)| profile)
     }
@@ -65,7 +65,7 @@ impl Collector {
             self.memory.finish(self.recordings.start().unwrap_or(first), &self.recordings.lanes());
         let has_guesses = others.is_some() || guessed.report != Report::default();
         let is_one_stored_report = is_stored == [true] && !has_guesses;
-        // First, so that its tree keeps its order.
+        // The guessed report goes first, so that merging keeps the order of its tree.
         reports.splice(..0, has_guesses.then_some(guessed.report));
         let mut report = side_by_side(reports);
         if !is_one_stored_report {
@@ -77,7 +77,8 @@ impl Collector {
         Ok((Profile { memory_series, rank: self.rank, ..Profile::of(report) }, self.calls))
     }
 
-    /// What figures from the events lack. `is_recomputed` goes by replay.
+    /// Warnings about what is missing from figures that were computed from events. `is_recomputed` takes the index of a
+    /// replay.
     pub(super) fn warnings_on_events(
         &mut self,
         gaps: Gaps,
@@ -110,7 +111,7 @@ impl Collector {
 fn side_by_side(mut reports: Vec<Report>) -> Report {
     spell_alike(&mut Vec::from_iter(&mut reports));
     let merged = reports.into_iter().reduce(|mut merged, mut other| {
-        // Or a copy of a recording would pass for a later part of it.
+        // Otherwise `merge` would take a copy of a recording for a later part of it.
         other.process = None;
         merged.merge(&other);
         merged

@@ -11,10 +11,11 @@ use crate::profile::{Sample, Series};
 
 /// The periods that a series is cut into. Each keeps its highest sample and its last.
 const PERIODS: u64 = 1024;
-/// Later tags stay in the total alone.
+/// The most tags in one series. The bytes of further tags count only in the total.
 const TAGS: usize = 256;
 
-/// An event names only the tags that changed, and threads' events are out of order in a file.
+/// One change to a device's memory. Updates are kept and sorted later, because an event names only the tags that
+/// changed, and threads' events are out of order in a file.
 struct Update {
     ns: i64,
     order: u32,
@@ -30,7 +31,7 @@ const NO_TAG: u32 = u32::MAX;
 struct History {
     tags: Vec<String>,
     updates: Vec<Update>,
-    /// The latest time at which PyTorch gave its pool's spare bytes, and those.
+    /// The time of PyTorch's latest report of the unused bytes in its pool, and those bytes.
     pooled: Option<(i64, u64)>,
 }
 
@@ -45,7 +46,7 @@ impl History {
         if index < TAGS { index as u32 } else { NO_TAG }
     }
 
-    /// Takes each rise for an allocation, and each fall for a free.
+    /// A memory section computed from the updates. Each rise counts as an allocation, and each fall as a free.
     fn summary(&self, name: &str, start: i64) -> report::Memory {
         let (mut memory, mut device) = (report::Memory::default(), DeviceMemory::default());
         device.device = name.to_owned();
@@ -98,7 +99,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Gives false for a counter of anything else.
+    /// Takes a counter event if it is a memory counter. Returns false for any other.
     pub fn counter(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<bool> {
         let (category, name) = (text(event.cat)?, text(event.name)?);
         let Some(device) = name
@@ -154,14 +155,16 @@ impl Memory {
         Ok(())
     }
 
-    /// `recording` is a process and a start. Each part of a recording sums up those before it.
+    /// Keeps the latest memory section of a recording, since each part's section includes the earlier parts.
+    /// `recording` is a process and a start time.
     pub fn section(&mut self, section: report::Memory, recording: (u32, u64), time: i64) {
         if self.sections.get(&recording).is_none_or(|&(known, _)| known <= time) {
             self.sections.insert(recording, (time, section));
         }
     }
 
-    /// A process with no section gets one from its updates. `lanes` goes by process.
+    /// The merged memory section, and each device's series. A process with no stored section gets one computed from its
+    /// updates. `lanes` is from `Recordings::lanes`.
     pub fn finish(
         self,
         start: i64,

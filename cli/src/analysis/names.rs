@@ -9,7 +9,7 @@ use crate::limits;
 pub struct Names {
     ids: HashMap<Box<[u8]>, u32>,
     bytes: usize,
-    /// The pair last looked up, joined by a byte that is in no UTF-8.
+    /// The pair last looked up, joined by the byte 0xff, which never occurs in UTF-8.
     key: Vec<u8>,
 }
 

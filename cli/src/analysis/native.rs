@@ -33,7 +33,8 @@ struct Feed<'a> {
     replay: usize,
     /// The last tick at which a span has ended, which stands for the end of an unfinished file.
     latest: u64,
-    /// The start of the file's first recording by the wall clock, and the current one's on the timeline.
+    /// The wall-clock start of the file's first recording. `zero` is where the current recording starts on the
+    /// timeline.
     first_unix_ns: Option<u64>,
     zero: i64,
     failure: Option<Error>,

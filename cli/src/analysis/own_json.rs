@@ -32,13 +32,13 @@ impl OwnJson {
     }
 }
 
-/// A slice, as far as its first event tells it.
+/// A slice whose first event has been read, and whose end is not set yet.
 enum Begun {
     Span { thread: Thread, path: u32, start: u64, details: Box<Details>, args: ArgsWriter },
     Gpu(GpuWork),
 }
 
-/// The keys that opscope adds to a span.
+/// Reads a span's details from the keys that opscope adds to its `args`.
 pub fn details(event: &Event<'_>, start: u64) -> Details {
     let mut details = Details::default();
     let (mut is_poll, mut is_body, mut off_stack) = (false, false, None);
@@ -200,7 +200,7 @@ impl Collector {
         self.give(&Record::Path(id("id"), Path { parent: id("parent"), name }), self.number)
     }
 
-    /// Gives nothing for an older trace's span.
+    /// Reads the first event of a span or of GPU work. Returns `None` for an older trace's span.
     fn begun(&mut self, event: &Event<'_>, track: u32, start: i64) -> Result<Option<Begun>> {
         let start = self.ticks(start);
         let Some(path) = event.path.and_then(whole) else {
@@ -279,7 +279,7 @@ impl Collector {
         let domain = text(event.cat)?;
         let domain = if domain.is_empty() { DEFAULT_DOMAIN } else { &domain };
         let name = self.name_id(Name::plain(domain, &text(event.name)?), false)?;
-        // A file begins with the counters' standing values, on no thread.
+        // A file begins with the values that the counters already had. Those events are on thread 0.
         let thread = if text(event.tid)? == "0" { Thread::NONE } else { thread(track) };
         let counter = Counter { thread, name, time: self.ticks(time), value };
         self.give(&Record::Counter(counter), self.number).map(|()| true)
@@ -290,7 +290,7 @@ impl Collector {
         let names = &mut self.own_json.names;
         let id = 1 + match (name.module, name.variant) {
             (None, None) => names.id(name.domain, name.name)?,
-            // No domain of a plain name is empty.
+            // The empty domain cannot collide with a plain name, whose domain is never empty.
             _ => names.id("", &format!("{name:?}"))?,
         };
         self.give(&Record::Name { id, name, is_ambiguous }, self.number).map(|()| id)
@@ -307,7 +307,7 @@ impl Collector {
     }
 }
 
-/// Zero would stand for no thread.
+/// The thread for a track. Its id is one more than the track, because zero means no thread.
 fn thread(track: u32) -> Thread {
     Thread { id: track + 1, name: 0 }
 }

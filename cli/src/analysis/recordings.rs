@@ -20,11 +20,11 @@ struct Recording {
     zero: i64,
     start: i64,
     end: Option<i64>,
-    /// The latest time in it, which stands for the end of one that has none.
+    /// The latest time seen in the recording. It is used as the end if the recording has none.
     reached: i64,
     lost: u64,
     lost_gpu_records: u64,
-    /// The spans that began before it did, and the first of their starts.
+    /// The number of spans that began before this part did, and the earliest of their starts.
     carried_over: (u64, i64),
 }
 
@@ -63,13 +63,13 @@ impl Recordings {
         self.latest(process).map_or(0, |recording| recording.replay)
     }
 
-    /// When that began, on the file's timeline.
+    /// When the process's latest recording began, on the file's timeline.
     #[inline]
     pub fn zero(&self, process: u32) -> i64 {
         self.latest(process).map_or(0, |recording| recording.zero)
     }
 
-    /// Whether that is being read from a part after its first.
+    /// Whether the part being read is a later part of the process's recording, and not its first.
     #[inline]
     pub fn is_later_part(&self, process: u32) -> bool {
         self.latest(process).is_some_and(|recording| recording.start > recording.zero)
@@ -84,7 +84,8 @@ impl Recordings {
         self.by_process.get_mut(process as usize)?.last_mut()
     }
 
-    /// Gives the index of its replay, which is `new_replay` unless it is a part of a known recording.
+    /// Adds a recording, and returns the index of its replay. That is `new_replay`, unless this is a part of a known
+    /// recording.
     pub fn begin(
         &mut self,
         process: u32,
@@ -142,7 +143,8 @@ impl Recordings {
         }
     }
 
-    /// Tells the process's latest recording from its others, in all its parts.
+    /// The wall-clock start of the process's latest recording. All its parts share this value, so it identifies the
+    /// recording.
     pub fn start_unix_ns(&self, process: u32) -> u64 {
         self.latest(process).map_or(0, |recording| recording.identity.start_unix_ns)
     }
@@ -173,15 +175,15 @@ impl Recordings {
         self.all().map(|part| part.lost).fold(0, u64::saturating_add)
     }
 
-    /// The length of the parts that share each replay.
+    /// For each replay, the total length of its recording's parts.
     pub fn replay_lengths_ns(&self) -> Vec<u64> {
         let mut lengths = vec![0; self.replays.len()];
         self.all().for_each(|part| add(&mut lengths[part.replay], part.length_ns()));
         lengths
     }
 
-    /// The lane of each process. Runs of one host and rank that follow each other share a lane,
-    /// which has the number of the first.
+    /// The lane of each process. A lane is a series of processes with one host and rank that ran one after another, and
+    /// has the number of the first of them.
     pub fn lanes(&self) -> BTreeMap<u32, u32> {
         let run = |(list, process): (&Vec<Recording>, u32)| {
             let start = list.iter().map(|one| one.start).min()?;
@@ -201,7 +203,7 @@ impl Recordings {
         runs.into_iter().map(place).collect()
     }
 
-    /// A lane's recordings add up, and lanes run side by side.
+    /// The wall time of the longest lane. The recordings within a lane add up, while lanes run side by side.
     pub fn wall_ns(&self) -> Option<u64> {
         let mut lengths: BTreeMap<u32, u64> = BTreeMap::new();
         for (process, lane) in self.lanes() {
@@ -210,8 +212,8 @@ impl Recordings {
         lengths.into_values().max()
     }
 
-    /// What the figures lack where they come from events, as counts with their descriptions.
-    /// `is_recomputed` goes by replay: a stored report speaks for itself.
+    /// What is missing from figures that were computed from events, as counts with their descriptions. `is_recomputed`
+    /// takes the index of a replay. Other replays are skipped, because a stored report has its own warnings.
     pub fn gaps(&self, is_recomputed: impl Fn(usize) -> bool) -> [(u64, &'static str); 3] {
         let sum = |count: fn(&Recording) -> u64| {
             let recomputed = self.all().filter(|part| is_recomputed(part.replay));
@@ -227,7 +229,7 @@ impl Recordings {
         ]
     }
 
-    /// The spans of each part that reaches back into one that is missing.
+    /// Counts the spans that were carried over into a part from an earlier part that is missing from the input.
     fn carried_from_missing_parts(&self, is_recomputed: impl Fn(usize) -> bool) -> u64 {
         let mut count = 0;
         for list in &self.by_process {
@@ -255,7 +257,7 @@ impl Recordings {
         self.all().filter(|recording| recording.end.is_none()).count()
     }
 
-    /// Unless there are several.
+    /// The process that was recorded, unless there are several.
     pub fn process(&self) -> Option<Process> {
         let first = &self.all().next()?.identity;
         self.all().all(|other| other.identity.pid == first.pid).then(|| first.clone())

@@ -9,7 +9,7 @@ use crate::chrome::{Json, Raw, for_each_member, text};
 
 #[derive(Default)]
 pub struct Splitter {
-    /// Each with whether any call has had it.
+    /// The keys to split by, each with whether any call has had it.
     keys: Vec<(String, bool)>,
 }
 

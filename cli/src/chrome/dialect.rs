@@ -1,5 +1,5 @@
-//! Where writers and viewers part from plain JSON: Python writes bare `NaN` and `Infinity`, and
-//! Perfetto misreads a string that ends in `\\`.
+//! Where other tools depart from plain JSON: Python writes bare `NaN` and `Infinity`, and Perfetto misreads a string
+//! that ends in `\\`.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -7,8 +7,8 @@ use std::ops::Range;
 pub const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 const BACKSLASH: &str = r"\\";
 
-/// Each escaped backslash, and each bare number that is not finite, even one that the end of the
-/// text cuts. The text begins outside a string.
+/// The range of each escaped backslash and of each bare `NaN` or `Infinity`, even one that is cut off by the end of the
+/// text. The text must begin outside a string.
 fn oddities(text: &str) -> impl Iterator<Item = Range<usize>> {
     let (bytes, mut at, mut in_string) = (text.as_bytes(), 0, false);
     std::iter::from_fn(move || {
@@ -38,8 +38,8 @@ fn oddities(text: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// With an empty array for each number that is not finite, so that a strict parser finds lengths
-/// and faults where they are in `text`.
+/// Replaces each bare `NaN` or `Infinity` with an empty array of the same length. A strict parser then accepts the
+/// text, and reports positions that are right for `text`.
 pub fn masked(text: &str) -> String {
     let (mut masked, mut copied) = (String::with_capacity(text.len()), 0);
     for range in oddities(text).filter(|range| &text[range.clone()] != BACKSLASH) {

@@ -55,7 +55,8 @@ pub enum Phase {
 }
 
 impl<'a> Event<'a> {
-    /// The event that `text` begins with, and its length. Gives nothing if that takes a full parse.
+    /// The event that `text` begins with, and its length. Returns `None` if the fast scanner cannot read it, so that it
+    /// needs a full parse.
     #[inline]
     pub fn scan(text: &'a str) -> Option<(Self, usize)> {
         let (mut event, mut is_plain) = (Self::default(), true);
@@ -114,8 +115,8 @@ impl<'a> Event<'a> {
         })
     }
 
-    /// Whether the event has all that its phase needs. Every reader of a file leaves out the same
-    /// events by this, so that they all number the rest alike.
+    /// Checks that the event has all that its phase needs. Every reader of a file skips the events that fail this
+    /// check, so all readers give the other events the same numbers.
     #[inline]
     pub fn check(&self) -> Result<()> {
         for string in [self.name, self.cat, self.pid, self.tid] {
@@ -223,7 +224,7 @@ pub fn whole(value: Json<'_>) -> Option<u64> {
     value.parse().ok().or_else(|| super::scaled(&value, 0)?.try_into().ok())
 }
 
-/// Does nothing for what is not an object.
+/// Calls `visit` with each key and value of `object`. Does nothing if it is not an object.
 #[inline]
 pub fn for_each_member<'a>(object: Raw<'a>, mut visit: impl FnMut(&str, Json<'a>)) {
     members(object.map_or("", Json::get), |key, value| {

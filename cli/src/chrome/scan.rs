@@ -1,6 +1,6 @@
 //! The hot path: finds the members of a JSON object, and checks its syntax, without decoding.
 //!
-//! It only says yes or no. What it refuses goes to `serde_json`, which names the fault.
+//! The scanner gives no error messages. Text that it rejects goes to `serde_json`, which says what is wrong.
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -47,7 +47,7 @@ fn mark(bytes: &[u8], at: usize, wanted: u8) -> Option<usize> {
     (*bytes.get(at)? == wanted).then_some(at + 1)
 }
 
-/// `visit` gets the ends of a key, and those of its value.
+/// `visit` gets the start and the end of each key, and then those of its value.
 #[inline(always)]
 fn object(
     bytes: &[u8],

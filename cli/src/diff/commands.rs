@@ -11,7 +11,7 @@ use super::compare::{Comparison, Gate};
 use crate::folder::{Folder, NOTHING_RECORDED};
 use crate::progress;
 
-/// The first look at the figures comes after this many runs a side, and each later one after twice as many.
+/// The runs are first compared after this many on each side, and again each time that number has doubled.
 const FIRST_LOOK: usize = 5;
 /// How much of a failed command's standard error is shown.
 const ERROR_BYTES: u64 = 2000;
@@ -21,14 +21,16 @@ pub struct Limits {
     pub time: Duration,
 }
 
-/// `compare` gives the answer so far. Gives the runs, and the gate that they must be judged by.
+/// Runs the commands in turn. `compare` judges the runs so far. Returns the runs, and the gate that they must be judged
+/// by.
 pub fn run_in_turn(
     commands: &[String],
     limits: &Limits,
     gate: Gate,
     compare: impl Fn(&mut [Side; 2], &Gate) -> Result<Comparison>,
 ) -> Result<([Side; 2], Gate)> {
-    // Each look is another chance for noise, so they share the risk. The last is at the limit.
+    // Each comparison is another chance for noise to look like a change, so the risk is divided among them. The last
+    // comparison is at the limit on runs.
     let looks =
         Vec::from_iter((0..32).map(|it| FIRST_LOOK << it).take_while(|&runs| runs < limits.runs));
     let gate = Gate { risk: gate.risk / (looks.len() + 1) as f64, ..gate };
@@ -37,7 +39,7 @@ pub fn run_in_turn(
     let (bar, began) =
         (progress::show(Some(2 * limits.runs as u64), template, "runs".into()), Instant::now());
     for round in 1..=limits.runs {
-        // Whichever goes second may find a warmer machine, so they take turns at that.
+        // The command that runs second may find a warmer machine, so the order alternates.
         for side in if round % 2 == 1 { [0, 1] } else { [1, 0] } {
             bar.tick();
             let name = format!("run {round} of the {} command", ["old", "new"][side]);

@@ -9,7 +9,7 @@ use super::figures::{Choice, Figures, Runs, Sample, Samples, Unit};
 use super::noise::{Model, median};
 
 const LEAST_TIME_FLOOR_NS: u64 = 100_000;
-/// The default floor is the baseline's time over this.
+/// The default floor is the baseline's time divided by this.
 const TIME_FLOOR_PARTS: u64 = 200;
 /// The chance that noise alone makes any row read as slower.
 pub const RISK: f64 = 0.05;
@@ -17,7 +17,8 @@ pub const RISK: f64 = 0.05;
 const SAME_PERCENT: f64 = 5.0;
 /// With one run a side, a row that differs by less than one part in this many is the same.
 const SAME_PARTS: u128 = 200;
-/// Stray calls are excused for this much time, or for that of the whole baseline if it is more.
+/// The most time that is attributed to stray calls, which are a row's few outliers. If the whole baseline took longer
+/// than this, its time is the limit.
 const LONG_STALL_NS: u64 = 100_000_000;
 /// A median comes from a histogram, so two that are alike may be a bucket apart.
 const MEDIAN_STEP: f64 = 1.05;
@@ -33,7 +34,7 @@ pub struct Gate {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// For memory these are more and less.
+    /// For memory, `Slower` means more and `Faster` means less.
     Slower,
     Faster,
     Same,
@@ -56,24 +57,25 @@ pub struct Change {
     /// The least and the greatest change that the runs allow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval_percent: Option<[f64; 2]>,
-    /// The gain over the whole run. It ranks rows, and is held against the floor.
+    /// The gain over the whole run. Rows are ranked by it, and it is compared with the floor.
     #[serde(skip)]
     weight: i128,
-    /// What each run had, and the greater of the two sides' sums.
+    /// The row's value in each old run and each new run. `size` is the greater of the two sides' median sums.
     #[serde(skip)]
     values: [Vec<u64>; 2],
     #[serde(skip)]
     size: u64,
-    /// What each run would have had with only median calls. It is empty unless all runs know that.
+    /// The row's value in each run if every call had taken the median time. It is empty unless that is known for all
+    /// runs.
     #[serde(skip)]
     typical: [Vec<u64>; 2],
-    /// The part of the weight that is in a few calls.
+    /// The part of `weight` that comes from a few outlying calls.
     #[serde(skip)]
     stray: u64,
 }
 
 impl Change {
-    /// For amounts per call, the weight is what the new calls would have saved.
+    /// When amounts are per call, `weight` is the time that the new calls would have saved at the old time per call.
     fn new((name, domain): (String, String), samples: &Samples, is_per_call: bool) -> Self {
         let middle = |of: fn(Sample) -> Option<u64>| {
             samples.each_ref().map(|side| {
@@ -121,7 +123,7 @@ impl Change {
         i128::from(self.new.unwrap_or(0)) - i128::from(self.old.unwrap_or(0))
     }
 
-    /// Whether this share of its gain is over both the threshold and the floor.
+    /// Whether the gain, multiplied by `share`, is over both the threshold `percent` and the floor.
     fn is_over(&self, share: f64, percent: Option<f64>, floor: u64) -> bool {
         let is_over =
             |percent| self.gain() as f64 * share * 100.0 > self.old.unwrap_or(0) as f64 * percent;
@@ -130,7 +132,7 @@ impl Change {
 
     fn judge_one_run(&mut self, percent: Option<f64>, floor: u64) {
         let steady_share = (1.0 - self.stray as f64 / self.weight.max(1) as f64).max(0.0);
-        // A row that was not there has no calls to be held against.
+        // A new row has no old calls to compare with, so its stray calls are not excused.
         self.fails =
             self.is_over(if self.old.is_some() { steady_share } else { 1.0 }, percent, floor);
         let is_same = self.old.is_some() == self.new.is_some()
@@ -143,8 +145,9 @@ impl Change {
         };
     }
 
-    /// A busy machine swells a sum far more than it moves the median call, so a shift of that call can
-    /// prove a change that the sums leave in doubt. It never disproves one, which may be in the tail.
+    /// The interval for the ratio of new to old. A busy machine inflates a sum far more than it moves the median call,
+    /// so a shift in the median can prove a change that the sums leave in doubt. The median never disproves a change,
+    /// because the change may be in the slowest calls.
     fn interval(&self, model: &Model, risk: f64) -> Option<[f64; 2]> {
         let Some([least, most]) = model.interval(&self.typical, risk / 2.0) else {
             return model.interval(&self.values, risk);
@@ -159,7 +162,8 @@ impl Change {
 
     fn judge(&mut self, model: &Model, risk: f64, percent: Option<f64>, floor: u64) {
         let (old, new) = (self.old.unwrap_or(0).max(1) as f64, self.new.unwrap_or(0).max(1) as f64);
-        // Per call, a row that one side lacks has no values there. Its size speaks for it.
+        // When amounts are per call, a row that one side lacks has no values there, and so no interval. It is then
+        // judged by its size alone.
         let [low, high] = self.interval(model, risk).unwrap_or([new / old; 2]);
         let [low, high] =
             [low.min(new / old), high.max(new / old)].map(|ratio| 100.0 * (ratio - 1.0));
@@ -280,8 +284,9 @@ impl Comparison {
     }
 }
 
-/// Many rows give noise many chances, so the risk is divided among those that are over their floors.
-/// Most of it goes by their size, so that a hundred small rows do not blind the gate to a large one.
+/// Gives each row its verdict. Each row is another chance for noise to look like a change, so the risk is divided among
+/// the rows that are over their floors. Most of the risk is divided in proportion to size, so that a hundred small rows
+/// do not hide a change in a large one.
 fn judge(sections: &mut [Section], runs: [usize; 2], gate: &Gate) {
     let size = |section: &Section, change: &Change| match section.unit {
         Unit::Ns if change.size > section.floor => change.size as f64,

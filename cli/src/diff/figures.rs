@@ -53,7 +53,8 @@ impl Sample {
         Self { amount, calls: Some(row.count), stray: stray.min(amount), typical: 0 }
     }
 
-    /// The histogram is of whole calls, so its median speaks only for an amount that is all of them.
+    /// The histogram holds whole calls' durations, so `typical` is known only if `amount` is the sum of those
+    /// durations.
     fn on_host(row: &Row, amount: u64) -> Self {
         let typical = if amount == sum_ns(row) { row.p50_ns.saturating_mul(row.count) } else { 0 };
         Self { typical, ..Self::of_row(row, amount, stray_ns(row)) }
@@ -77,7 +78,7 @@ pub struct Figures {
     pub title: String,
     pub unit: Unit,
     pub is_per_call: bool,
-    /// The time in the baseline that the default floor is a part of.
+    /// The baseline's time, from which the default floor is computed.
     pub baseline_ns: u64,
     pub rows: Rows,
     /// All rows together, where they add up.
@@ -171,7 +172,7 @@ impl<'a> Runs<'a> {
         rows
     }
 
-    /// The same for each row that is wanted, under its own name.
+    /// Gathers what `of` gives for each row that passes the filter, keyed by the row's name and domain.
     fn of_rows(&self, of: impl Fn(&Row) -> Option<Sample>) -> Rows {
         self.gather(|report| {
             self.wanted(report)
@@ -214,8 +215,9 @@ impl<'a> Runs<'a> {
         Figures { all: if has_sum { all } else { Rows::new() }, ..table }
     }
 
-    /// Self time cannot show that a call waited longer. So tasks, callers that wait and futures have
-    /// tables of their own. There they are judged, yet cannot outrank the operator that made them slower.
+    /// The tables of time on the host. Self time cannot show that a call waited longer, so tasks, callers that wait and
+    /// futures have tables of their own. There they are still judged, but cannot outrank the operator that made them
+    /// slower.
     fn on_host(&self) -> Vec<Figures> {
         let by = self.choice.by;
         let own = |row: &Row| Sample::on_host(row, row.self_ns);

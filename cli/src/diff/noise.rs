@@ -1,24 +1,25 @@
 //! The ratio of a new figure to an old one, with an interval, from several runs on each side.
 //!
-//! Noise is taken to scale a figure, so all is done on logarithms. Each bound is the tighter of two.
-//! Welch's t interval needs few runs, but one wild run ruins it. The interval of Mann and Whitney's
-//! rank test takes no notice of such a run, but is endless for fewer than about five a side.
+//! Noise is assumed to be multiplicative, so the calculation uses logarithms. Each bound is the tighter of those from
+//! two methods. Welch's t interval needs few runs, but one wild run ruins it. The interval of Mann and Whitney's rank
+//! test takes no notice of such a run, but is unbounded with fewer than about five runs a side.
 
 use distrs::StudentsT;
 
 /// Past this many pairs of runs, the t interval is good enough alone.
 const MOST_PAIRS: usize = 1600;
 
-/// The lower one of two in the middle.
+/// The median. Of two middle values, it is the lower.
 pub fn median(mut values: Vec<u64>) -> Option<u64> {
     values.sort_unstable();
     values.get(values.len().saturating_sub(1) / 2).copied()
 }
 
-/// Gives intervals for one pair of numbers of runs.
+/// Computes intervals for a given number of old runs and of new runs.
 pub struct Model {
     runs: [usize; 2],
-    /// With no change: the chance that in at most so many pairs of runs the new one is the less.
+    /// Entry `k` is the chance, if nothing has changed, that the new run is the smaller in at most `k` pairs of an old
+    /// and a new run.
     rank_chances: Vec<f64>,
 }
 
@@ -79,8 +80,9 @@ fn t_interval(logs: &[Vec<f64>; 2], risk: f64) -> Option<[f64; 2]> {
     Some([means[1] - means[0] - margin, means[1] - means[0] + margin])
 }
 
-/// Every order of the runs is as likely. The orders with each count of such pairs are the coefficients
-/// of a Gaussian binomial, which is built up one factor at a time.
+/// The cumulative distribution of Mann and Whitney's U, for `Model::rank_chances`. With no change, every ordering of
+/// the runs is equally likely. The number of orderings with each value of U is a coefficient of a Gaussian binomial,
+/// which is built up here one factor at a time.
 fn rank_chances([old, new]: [usize; 2]) -> Vec<f64> {
     let mut orders = vec![0i128; old * new + 1];
     orders[0] = 1;

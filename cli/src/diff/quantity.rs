@@ -12,7 +12,7 @@ fn in_units(text: &str, units: &[(&str, f64)]) -> Option<u64> {
     Some((number * scale.or((number == 0.0).then_some(0.0))?).round() as u64)
 }
 
-/// A bare number below one might be meant as a share, so it is refused.
+/// Parses a percentage. A bare number between 0 and 1 might be meant as a fraction, so it is refused.
 pub fn percent(text: &str) -> Result<f64, &'static str> {
     match split(text) {
         Some((number, "%")) => Ok(number),

@@ -56,7 +56,7 @@ fn interval([low, high]: [f64; 2]) -> String {
     }
 }
 
-/// What stands under a table.
+/// The note under a table, on the rows that it does not show.
 fn left_out(section: &Section) -> Option<String> {
     let same = section.rows.iter().filter(|change| change.verdict == Verdict::Same).count();
     match (section.omitted, same) {
@@ -71,7 +71,7 @@ fn left_out(section: &Section) -> Option<String> {
     }
 }
 
-/// A row that did not change has no line. The sum has one wherever a row does.
+/// The table's lines. A row that did not change has none. The sum has a line if anything changed.
 fn lines(section: &Section) -> Vec<[String; COLUMNS]> {
     let line = |change: &Change| {
         let shown =
@@ -117,7 +117,7 @@ fn listed(names: impl Iterator<Item = String>) -> String {
     names.join(", ")
 }
 
-/// A word and its reason, under `--fail-above`.
+/// `failed` or `passed`, with the reason. `None` without `--fail-above`.
 pub fn verdict(comparison: &Comparison) -> Option<(&'static str, String)> {
     let percent = comparison.fail_above_percent?;
     let changes = || comparison.sections.iter().flat_map(Section::changes);
@@ -175,7 +175,7 @@ pub fn table(comparison: &Comparison) -> impl fmt::Display {
     })
 }
 
-/// A code span: in one, no text is markup, a link or a mention.
+/// Wraps `text` in a Markdown code span, so that none of it is read as markup, a link or a mention.
 fn code(text: &str, in_table: bool) -> String {
     let text = printable(text);
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);

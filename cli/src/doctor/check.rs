@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Ok,
-    /// The machine lacks it. opscope works without it, and says what is missing.
+    /// The machine lacks the feature. opscope works without it, and says what is missing.
     Absent,
-    /// The machine has it, and opscope's figures from it would be missing or wrong.
+    /// The machine has the feature, but opscope's figures from it would be missing or wrong.
     Failed,
 }
 

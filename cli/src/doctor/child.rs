@@ -45,7 +45,7 @@ fn start(this_command: &[OsString]) -> io::Result<Child> {
         .args(["doctor", "--as-child"])
         .stdin(Stdio::null())
         .stdout(Stdio::piped());
-    // The others would make the child record into the user's own files.
+    // Other `OPSCOPE_` variables would make the child record into the user's own files.
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"OPSCOPE_") && name != "OPSCOPE_CUPTI_PATH" {
             command.env_remove(name);

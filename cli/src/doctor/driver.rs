@@ -93,7 +93,7 @@ pub struct Graph(Handle);
 
 pub enum Found {
     Gpu(Box<Gpu>),
-    /// With the reason.
+    /// There is no GPU, for this reason.
     Nothing(&'static str),
 }
 

@@ -1,4 +1,4 @@
-//! Gives the GPU work of known length and size, and holds the report against that.
+//! Gives the GPU work of known length and size, and checks that the report matches.
 
 use std::time::Instant;
 
@@ -36,7 +36,7 @@ pub fn check_all(send: &mut impl FnMut(Check)) {
     }
 }
 
-/// Gives the reason if the rest cannot be checked.
+/// Runs the checks in order. Returns the reason if it has to stop before the last.
 fn check_until_stopped(send: &mut impl FnMut(Check)) -> Option<&'static str> {
     let gpu = match Gpu::open() {
         Ok(Found::Gpu(gpu)) => gpu,
@@ -221,11 +221,13 @@ fn second_recording(gpu: &Gpu, first: Profiler) -> Result<String> {
     let mut warnings = whole(first.finish()?)?.warnings;
     let (second, graph) = (start()?, gpu.capture(|| gpu.launch(MS))?);
     launch_long_kernel(gpu)?;
-    // Some versions of CUPTI now give this to the wrong launcher, and the report then warns.
+    // In a second recording, some versions of CUPTI attribute this replay to the wrong launcher, and the report then
+    // warns.
     gpu.replay(&graph)?;
     let report = whole(second.finish()?)?;
     let time = launched(&report, "producer", 1, 20 * MS)?;
-    // What is left is no failure, but the user's reports will have it too. NVML has a check of its own.
+    // The remaining warnings are not failures, but are shown because the user's reports will have them too. NVML's are
+    // left to its own check.
     warnings.extend(report.warnings);
     warnings.retain(|it| !it.contains("untracked"));
     let notes = String::from_iter(warnings.iter().map(|it| format!("; note that {it}")));

@@ -32,7 +32,7 @@ pub fn clock() -> Check {
     }
 }
 
-/// Holds one span against the system's clock, and gives the cost of an empty one.
+/// Checks one span against the system's clock, and returns the cost of an empty span.
 fn time_spans() -> Result<u128> {
     const SPANS: u32 = 10_000;
     let (profiler, outside) = (Config::new().gpu(false).start()?, Instant::now());

@@ -70,8 +70,8 @@ pub fn run(options: &Options, this_command: &[OsString]) -> Result<u8> {
     Ok(u8::from(checks.iter().any(|it| it.status == Status::Failed)))
 }
 
-/// The checks' scopes are made at run time. The macros' would be listed as unreached in the reports of
-/// each program that has this library in it, as the Python package does.
+/// Makes a scope for a check at run time. A macro's site would be listed as unreached in the reports of every program
+/// that links this library, as the Python package does.
 fn event(name: &str) -> opscope::Event {
     opscope::Domain::default().event(name)
 }

@@ -17,7 +17,7 @@ struct Finder<'a> {
     takes_native_as_json: bool,
 }
 
-/// `parts` and `takes_native_as_json` are those of the first reading.
+/// Fills in the arguments of `calls`. `parts` and `takes_native_as_json` must be the same as in the first reading.
 pub fn fill(calls: &mut [SlowCall], parts: &[&Source], takes_native_as_json: bool) -> Result<()> {
     let Some(last) = calls.iter().map(|call| call.number).max() else { return Ok(()) };
     let mut finder = Finder { calls, next: 0, last, takes_native_as_json };

@@ -1,5 +1,5 @@
-//! The work that a wait may have been for. A trace does not say what ended a wait, so this finds
-//! what ended last before it did.
+//! Finds the work that a wait was probably waiting for. A trace does not say what ended a wait, so this looks for the
+//! work that ended last before the wait did.
 
 use std::cell::{Cell, OnceCell};
 
@@ -9,15 +9,16 @@ use crate::analysis::execution::{NONE, Role};
 
 pub struct Endings<'a> {
     graph: &'a Graph,
-    /// By track: the work that it started, directly or through other work, in the order of their ends.
+    /// For each track: the work that it started, directly or through other work, sorted by end.
     by_track: Vec<Vec<u32>>,
-    /// The same for each span that started work, and for the future that this span is in.
+    /// Pairs of a span and work that it started, sorted by that span and then by the work's end. Work is also listed
+    /// under the future that the starting span runs in.
     by_span: Vec<(u32, u32)>,
     has_started_work: Vec<bool>,
-    /// All that has finished on a track, in the same order. Only a guess needs it.
+    /// All finished work on any track, sorted by end. It is built on first use, because only a guess needs it.
     all: OnceCell<Vec<u32>>,
-    /// How many more stretches the paths of single calls may follow outside those calls. Without a
-    /// limit, each of many calls that wait at once would go over the same work again.
+    /// How many more stretches the walks of `--within` may follow outside their own calls. Without a limit, each of
+    /// many calls that wait at once would go over the same work again.
     pub detours_left: Cell<usize>,
 }
 
@@ -63,7 +64,7 @@ impl<'a> Endings<'a> {
         Self { graph, by_track, by_span, has_started_work, all: OnceCell::new(), detours_left }
     }
 
-    /// The last of `work` to end after `from` and by `to`, that is not on the track `but`.
+    /// The last of `work` to end after `from` and no later than `to`, ignoring work on the track `but`.
     fn latest<T>(
         &self,
         work: &[T],
@@ -79,12 +80,13 @@ impl<'a> Endings<'a> {
         latest_first.take_while(|&it| end(it) > from).find(is_elsewhere)
     }
 
-    /// Among the work that `pusher` started.
+    /// As `latest`, among the work that the track `pusher` started.
     pub fn of_track(&self, pusher: u32, between: (i64, i64), but: u32) -> Option<u32> {
         self.latest(self.by_track.get(pusher as usize)?, |&it| it, between, but)
     }
 
-    /// Among the work that a span started. Says too whether all of that work had ended by then.
+    /// As `latest`, among the work that the span `starter` started. Also returns whether all of that work had ended by
+    /// the end of `between`.
     #[inline]
     pub fn of_span(&self, starter: u32, between: (i64, i64), but: u32) -> Option<(u32, bool)> {
         self.has_started_work[starter as usize].then_some(())?;
@@ -94,7 +96,7 @@ impl<'a> Endings<'a> {
         Some((latest, self.graph.span(work.last()?.1).end <= between.1))
     }
 
-    /// Among all work, wherever it came from.
+    /// As `latest`, among all work, wherever it came from.
     pub fn of_any(&self, between: (i64, i64), but: u32) -> Option<u32> {
         let graph = self.graph;
         let is_work = |&it: &u32| {

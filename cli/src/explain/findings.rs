@@ -15,7 +15,8 @@ use super::threads::Workers;
 use super::walk::Gap;
 use crate::analysis::execution::Role;
 
-/// A finding needs this part of the wall time at stake, unless it is the path's greatest share.
+/// A finding is shown only if it concerns at least 1 / `LEAST_PARTS` of the wall time, or is the greatest share of the
+/// critical path.
 const LEAST_PARTS: u64 = 20;
 const SHARES_NAMED: usize = 3;
 /// Kernels' names run to hundreds of characters. The tables have more of them, and JSON has all.
@@ -34,14 +35,15 @@ pub struct Traits {
     pub is_own: bool,
     pub has_marked_waits: bool,
     pub workers: Option<Workers>,
-    /// The name of futures that stand under nothing, as a service's requests do.
+    /// The name of futures that have no parent, such as a service's requests. It is set only if there are at least two.
     pub request: Option<String>,
 }
 
 impl Traits {
     pub fn of(graph: &Graph) -> Self {
         let has_marked_waits = graph.labels.iter().any(|label| label.role.is_wait());
-        // In other tools' traces, a second thread that takes work only stands in for the first.
+        // In other tools' traces, a second thread that takes work runs while the first one blocks, so it is not a
+        // worker.
         let workers = super::threads::workers(graph).filter(|_| graph.is_own);
         let mut requests = graph
             .indices()
@@ -66,7 +68,7 @@ fn share(part: u64, whole: u64) -> String {
     percent(part as f64 / whole.max(1) as f64)
 }
 
-/// The greatest time at stake first.
+/// The findings, sorted by the wall time that each concerns, greatest first.
 pub fn findings(it: &Explanation, traits: &Traits) -> Vec<Finding> {
     let path = &it.critical_path;
     let measured = path.rows.iter().filter(|row| row.gap != Some(Gap::BeforeFirstGpuWork));
@@ -80,7 +82,8 @@ pub fn findings(it: &Explanation, traits: &Traits) -> Vec<Finding> {
         .chain(it.ranks.first().map(of_ranks));
     let stake = it.within.as_ref().map_or(it.wall_ns, |within| within.covered_ns);
     all.extend(others.filter(|finding| finding.ns > 0 && finding.ns >= stake / LEAST_PARTS));
-    // One slow call in a long run is a small part of it, and still what its user wants to know of.
+    // One slow call is a small part of a long run, but the user still wants to know of it. So slow calls are added
+    // after the filter above.
     let slowest = it.slowest.chunk_by(|a, b| (&a.name, &a.domain) == (&b.name, &b.domain));
     all.extend(slowest.filter_map(|calls| of_slow_call(&calls[0], stake)));
     all.sort_by_key(|finding| Reverse(finding.ns));
@@ -91,7 +94,8 @@ fn on_path(it: &Explanation, row: &Share) -> Finding {
     let length_ns = it.critical_path.length_ns;
     let (whose, ns) = match &it.within {
         Some(within) => {
-            // Calls that overlap queue behind each other. That adds to each, and not to the wall time.
+            // Calls that overlap queue behind each other. That time counts in each call's path, but does not add to the
+            // wall time.
             let is_queued = row.gap == Some(Gap::BehindOtherWork);
             let overlap_ns =
                 if is_queued { length_ns.saturating_sub(within.covered_ns) } else { 0 };

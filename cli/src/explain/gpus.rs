@@ -21,10 +21,11 @@ pub struct GpuTimes {
     pub idle_ns: u64,
     pub compute_ns: u64,
     pub exposed_communication_ns: u64,
-    /// The part of the idle time that was ended by work which was launched during it.
+    /// The idle time in gaps whose next work was launched only after the gap began, so that the GPU was waiting for the
+    /// host.
     pub starved_ns: u64,
     pub streams: Vec<StreamWait>,
-    /// Greatest first. They add up to the idle time.
+    /// What the host was doing while the GPU was idle, greatest first. The shares add up to the idle time.
     pub idle_by: Vec<IdleShare>,
 }
 
@@ -97,8 +98,8 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<GpuTimes> {
     devices.into_iter().map(|(ordinal, device)| device.describe(graph, ordinal, process)).collect()
 }
 
-/// Divides a time among what a thread was doing. A launch counts for the operator that made it. While
-/// a worker has nothing to do, the thread that is about to give it work stands in, if `may_pass_on`.
+/// Charges an interval to whatever `thread` was doing in it. A launch counts for the operator that made it. If
+/// `may_pass_on`, time in which a worker is idle is charged to what the thread that next gives it work was doing.
 fn divide(
     graph: &Graph,
     thread: u32,

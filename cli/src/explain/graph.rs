@@ -9,15 +9,16 @@ use crate::analysis::execution::{Execution, Label, NONE, Operator, Origin, Role,
 /// Spans that begin or end at one moment are looked at up to this many. Only a coarse or an injected
 /// clock has more than a few.
 pub const MOST_TIES: usize = 64;
-/// Marks an origin that a span shares with the one before it under the same ticket, and a mark that opens a span.
+/// In `Span::origin`, this bit marks an origin that is shared with the previous span under the same ticket. In a
+/// `Mark`, it means that the owner begins there.
 const FLAG: u32 = 1 << 31;
 
-/// A moment from which a track does something else, until its next mark.
+/// A moment at which the innermost open span of a track changes. That span is the mark's *owner*.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 pub struct Mark {
     time: i64,
-    /// One more than the index of its owner, with [`FLAG`] if that begins here.
+    /// One more than the index of the owner, or zero for none. [`FLAG`] is set if the owner begins here.
     packed: u32,
 }
 
@@ -44,10 +45,11 @@ impl Mark {
 #[derive(Clone, Copy)]
 pub struct Poll {
     pub span: u32,
-    /// The same future's poll before it, and the poll that it runs inside.
+    /// The same future's previous poll. `outer` is the poll that this one runs inside.
     pub previous: Option<u32>,
     pub outer: Option<u32>,
-    /// The poll inside it of the future that its own had been waiting for. Of several, the last to end.
+    /// The poll, inside this one, of the future that this poll's future had been waiting for. Of several such futures,
+    /// the last to end is chosen.
     pub awaited: Option<u32>,
 }
 
@@ -60,8 +62,8 @@ pub struct Graph {
     polls: Vec<Poll>,
     /// By the number of a call: its span, and its last poll.
     calls: Vec<(u32, Option<u32>)>,
-    /// By track: whether it is another tool's thread that stays in one nest of spans while others work.
-    /// A tracer of Python's stacks shows each sleeping thread so.
+    /// For each track: whether it is dormant. A dormant track is a thread of another tool's trace that stays inside one
+    /// set of nested spans while other threads work. Tracers of Python's stacks show each sleeping thread that way.
     is_dormant: Vec<bool>,
     /// Every span, each after its parent.
     pub top_down: Vec<u32>,
@@ -150,12 +152,12 @@ impl Graph {
         above.take(MOST_TIES).find(|&it| self.role(it).is_call())
     }
 
-    /// Where the work came from that this span is the first of.
+    /// Where a span's work came from, if the span is the first of that work.
     pub fn origin(&self, span: u32) -> Option<&Origin> {
         self.origins.get(self.span(span).origin as usize).filter(|it| it.pusher != NONE)
     }
 
-    /// The same for any span of that work that is not inside another.
+    /// As `origin`, but also for the later outermost spans under the same ticket.
     pub fn shared_origin(&self, span: u32) -> Option<&Origin> {
         self.origins.get((self.span(span).origin & !FLAG) as usize).filter(|it| it.pusher != NONE)
     }
@@ -228,7 +230,7 @@ impl Graph {
         }
     }
 
-    /// Makes the marks, and puts each span under the one round it.
+    /// Makes the marks, and sets each span's parent to the span that encloses it.
     fn sweep(&mut self) {
         let mut stacks = vec![vec![Level::default()]; self.tracks.len()];
         for index in self.indices() {
@@ -259,7 +261,7 @@ impl Graph {
         }
     }
 
-    /// Takes off the spans that have ended by `time`. One that has ended beneath another needs no mark.
+    /// Pops the spans that have ended by `time`. A span that ended while a later one was on top of it needs no mark.
     fn close_until(&mut self, stack: &mut Vec<Level>, track: usize, time: i64) {
         let spans = &self.execution.spans;
         let end = |level: &Level| level.span.map(|it| spans[it as usize].end);
@@ -270,7 +272,8 @@ impl Graph {
         }
     }
 
-    /// Only the first scope under a ticket has an arrow. A later one has the same path above it.
+    /// Gives `span` the origin of its previous sibling, if both ran under one ticket. Only the first scope under a
+    /// ticket has an arrow. A later one is recognised by having the same parent path.
     fn share_ticket(&mut self, span: u32, sibling: Option<u32>) {
         let Some(sibling) = sibling.filter(|&it| self.span(it).origin != NONE) else { return };
         let [path, siblings] = [span, sibling].map(|it| self.label(it).paths[1]);
@@ -326,7 +329,7 @@ impl Graph {
         found.unwrap_or(NONE)
     }
 
-    /// Cuts any loop of parents, which only a made-up file can have.
+    /// Fills `top_down`. It also breaks any cycle of parents, which only a made-up file can have.
     fn order_top_down(&mut self) {
         #[derive(Clone, Copy, PartialEq)]
         enum State {

@@ -122,7 +122,8 @@ impl Union {
     }
 }
 
-/// Runs `first` on another thread while this one runs `second`, or after it if there can be no thread.
+/// Runs `first` on another thread while this thread runs `second`. If no thread can be spawned, runs `first`
+/// afterwards.
 fn side_by_side<R>(first: impl FnOnce() + Send, second: impl FnOnce() -> R) -> R {
     let mut first = Some(first);
     let mut run_first = || first.take().into_iter().for_each(|it| it());
@@ -200,7 +201,7 @@ fn explain_sources(sources: &[Source], options: &Options) -> Result<Explanation>
     explain(&Vec::from_iter(groups.into_iter().map(recording)), options)
 }
 
-/// One process among several: where to find it again, and what chooses it.
+/// One process among several: where to find it again, and the figures by which `choose` picks one.
 struct Candidate {
     recording: usize,
     place: usize,
@@ -294,7 +295,8 @@ fn explain_process(
     let (within, slowest) = (find(&options.within)?, find(&options.slowest)?);
     it.wall_ns = graph.wall_ns();
     it.slowest = slowest::find(graph, slowest.as_deref().or(within.as_deref()));
-    // Reading again takes almost no memory, so it can run beside the analyses that take most.
+    // Reading the trace again for arguments takes almost no memory, so it can run beside the analyses that take the
+    // most.
     let analyse = || {
         it.operators = threads::parallelism(graph);
         let endings = Endings::new(graph);

@@ -16,14 +16,14 @@ const CALLS_LISTED: usize = 10_000;
 #[derive(Default, Serialize)]
 pub struct CriticalPath {
     pub length_ns: u64,
-    /// Greatest first. They add up to the length.
+    /// The shares of the path, greatest first. They add up to its length.
     pub rows: Vec<Share>,
-    /// How often the path went by times alone, where the trace has no link.
+    /// How often the walk had to guess a link from times alone, because the trace has none.
     pub guessed_links: u64,
     /// The scope that the path ends in, if that had not ended with the trace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ends_in_open: Option<String>,
-    /// The scope that has blocked longest for work under it with no mark, and that time.
+    /// The scope that blocked longest for work under it without marking a wait, and how long it blocked.
     #[serde(skip)]
     pub unmarked_wait: Option<(String, u64)>,
 }
@@ -33,9 +33,9 @@ pub struct Share {
     pub name: String,
     pub domain: String,
     pub ns: u64,
-    /// The part of that in which it was blocked or suspended, for nothing that the trace shows.
+    /// The part of `ns` in which it was blocked or suspended, with no cause that the trace shows.
     pub waiting_ns: u64,
-    /// The caller under which most of that time was spent, if there is one.
+    /// The caller under which most of `ns` was spent, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mostly_under: Option<String>,
     #[serde(skip)]
@@ -50,7 +50,7 @@ pub struct Within {
     /// The sums of the calls' own times, and of their times until the last work under them had ended.
     pub elapsed_ns: u64,
     pub end_to_end_ns: u64,
-    /// The time in which any of them was under way. It is less than that sum where they overlap.
+    /// The time in which any of the calls was under way. It is less than `end_to_end_ns` where they overlap.
     pub covered_ns: u64,
     pub median_end_to_end_ns: u64,
     pub max_end_to_end_ns: u64,
@@ -74,7 +74,7 @@ enum Row {
 /// Sums a path's stretches.
 struct Shares<'a> {
     graph: &'a Graph,
-    /// By row and by the caller's operator: all the time, and the waiting.
+    /// Keyed by the row and the caller's operator: the total time, and the part of it spent waiting.
     sums: IdMap<(Row, u32), [u64; 2]>,
     guesses: u64,
     unmarked_waits: IdMap<u32, u64>,
@@ -177,8 +177,8 @@ fn can_end_path(graph: &Graph, span: u32) -> bool {
         && !graph.is_on_dormant_thread(span)
 }
 
-/// The last span to finish. If the recording went on for long after that, as in a hang, it is the
-/// last to begin of those that never did.
+/// The span at which the critical path ends, which is the last to finish. If the recording went on for long after that,
+/// as in a hang, it is instead the unfinished span that began last.
 fn last_span(graph: &Graph) -> Option<u32> {
     let rank = |&span: &u32| (can_end_path(graph, span), graph.span(span).end, Reverse(span));
     let last = graph.indices().max_by_key(rank)?;
@@ -191,7 +191,7 @@ fn last_span(graph: &Graph) -> Option<u32> {
     graph.indices().rfind(is_stuck).or(Some(last))
 }
 
-/// Gives `steps` the path of the whole execution, and gives the span that it ends in.
+/// Passes the critical path of the whole execution to `steps`, and returns the span that it ends in.
 pub fn walk_whole(graph: &Graph, endings: &Endings<'_>, steps: &mut impl Steps) -> Option<u32> {
     last_span(graph).inspect(|&last| _ = Walk::whole(graph, endings, steps, last))
 }
@@ -205,7 +205,8 @@ pub fn whole(graph: &Graph, endings: &Endings<'_>) -> CriticalPath {
     }
 }
 
-/// `is_wanted` goes by operator. A call inside another of them is only a part of that one.
+/// The critical paths of the calls of the wanted operators. `is_wanted` is indexed by operator. A wanted call inside
+/// another counts only as a part of the outer one.
 pub fn within(
     (graph, endings): (&Graph, &Endings<'_>),
     name: &str,

@@ -1,7 +1,8 @@
 //! Which rank the others wait for.
 //!
-//! Ranks meet in a collective, and leave it together. So the rank whose call was shortest came last,
-//! and what the others took beyond that was a wait for it. This needs no common clock.
+//! All ranks leave a collective together. So the rank whose call was shortest arrived last, and the extra time in the
+//! others' calls was spent waiting for that rank. An operator in which this happens is a *meeting*. This needs no
+//! common clock.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -19,14 +20,16 @@ type Key = (String, String);
 /// What is kept of one process, so that only one graph is in memory at a time.
 pub struct Summary {
     title: String,
-    /// Two ways to put its times beside another's: by the wall clock, and from its own start.
+    /// Two offsets for comparing its times with another process's: one aligns the wall clocks, and the other the
+    /// starts.
     offsets: [i64; 2],
     operators: BTreeMap<Key, Calls>,
 }
 
 #[derive(Default)]
 struct Calls {
-    /// The starts and the ends, if they are few enough to be a meeting's.
+    /// The start and the end of each call. It is empty for an operator that has over `MOST_UNNAMED_CALLS` calls and is
+    /// not a known collective.
     times: Vec<(i64, i64)>,
     /// Its self time on the host, or its time on a GPU.
     busy_ns: u64,
@@ -43,14 +46,15 @@ pub struct Meeting {
     pub name: String,
     pub domain: String,
     pub count: u64,
-    /// Whether some rank has more calls than that, as when another was killed. The first calls were paired.
+    /// Whether some rank has more than `count` calls, as when another was killed. Only the first `count` were paired.
     pub has_unpaired_calls: bool,
     /// The rank that the others waited for most, and the calls in which it came last.
     pub last: String,
     pub last_in: u64,
-    /// The mean wait of the others in those calls, summed over the calls.
+    /// The other ranks' mean wait in each call in which `last` came last, summed over those calls.
     pub wait_ns: u64,
-    /// The operator in which that rank spent most time beyond the median of the others, and that time.
+    /// The operator in which `last` spent the most time beyond the median of the other ranks. `slow_by_ns` is that
+    /// excess.
     pub slow_in: Option<String>,
     pub slow_by_ns: u64,
     #[serde(skip)]
@@ -89,7 +93,7 @@ impl Summary {
     }
 }
 
-/// The calls that every rank has.
+/// The number of calls that every rank has.
 fn paired(calls: &[&Calls]) -> usize {
     calls.iter().map(|it| it.times.len()).min().unwrap_or(0)
 }
@@ -109,7 +113,7 @@ fn end_together(calls: &[&Calls], offsets: &[i64]) -> bool {
     5 * spread(|it| it.1) < spread(|it| it.0)
 }
 
-/// The longest wait first.
+/// The operators in which ranks waited for each other, the longest wait first.
 pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
     let [first, _, ..] = ranks else { return Vec::new() };
     let offsets = [0, 1].map(|way| Vec::from_iter(ranks.iter().map(|rank| rank.offsets[way])));
@@ -160,7 +164,8 @@ fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<
     })
 }
 
-/// Leaves out collectives, in which this rank may have waited itself.
+/// The operator in which the rank `last` exceeds the others' median by most, and the excess. Collectives are left out,
+/// because that rank may have waited in them itself.
 fn slowest_operator(ranks: &[Summary], last: usize) -> Option<(String, u64)> {
     let lead = |(key, calls): (&Key, &Calls)| {
         let others = ranks.iter().enumerate().filter(|&(index, _)| index != last);

@@ -148,7 +148,7 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
     )
 }
 
-/// Each operator's slowest calls, and the slowest of those by child.
+/// Writes each operator's slowest calls, and then the children of the slowest call of all.
 fn write_slowest(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
     let lines = it.slowest.iter().map(|call| {
         let cause = grew_most_in(call).unwrap_or_default().to_owned();

@@ -14,7 +14,7 @@ use crate::analysis::execution::Role;
 const OPERATORS_CHOSEN: usize = 3;
 const CALLS_OF_CHOSEN: usize = 3;
 const CALLS_OF_NAMED: usize = 5;
-/// These stand for the marked waits directly in a call, and for its closures from `bind_each`.
+/// The names of two rows among a call's children: its marked waits, and its closures from `bind_each`.
 const WAITS: &str = "[waiting]";
 const BOUND_WORK: &str = "[bound work]";
 
@@ -25,7 +25,7 @@ pub struct SlowCall {
     /// From the start of the recording.
     pub start_ns: u64,
     pub elapsed_ns: u64,
-    /// The part of that in which none of its children ran. For a future it includes its own awaits.
+    /// The part of `elapsed_ns` in which none of its children ran. For a future it includes its own awaits.
     pub self_ns: u64,
     pub args: Map<String, Value>,
     /// Greatest first.
@@ -48,7 +48,7 @@ pub struct Child {
     pub domain: String,
     pub ns: u64,
     pub count: u64,
-    /// The same under the median call.
+    /// This operator's time under the median call.
     pub median_ns: u64,
 }
 
@@ -100,17 +100,18 @@ impl Tail {
 /// The time directly under one call.
 #[derive(Default)]
 struct Inside {
-    /// By operator, or by the name for a part of the call: the time and the calls.
+    /// The time and the number of calls of each child. The key is an operator, or else `WAITS` or `BOUND_WORK`.
     children: IdMap<Result<u32, &'static str>, (u64, u64)>,
     covered: Union,
 }
 
-/// `named` goes by operator. Without it, those are chosen whose slowest calls are furthest from their median.
+/// The slowest calls of the operators that `named` marks, by index. Without `named`, the operators are those whose
+/// slowest calls are furthest from their median.
 pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
     let most = if named.is_some() { CALLS_OF_NAMED } else { CALLS_OF_CHOSEN };
     let mut calls = calls_by_operator(graph);
     if let Some(named) = named {
-        // Variants of one operator are held against one median.
+        // All variants of the named operator are compared with one median.
         calls = vec![calls.into_iter().zip(named).filter(|it| *it.1).flat_map(|it| it.0).collect()];
     }
     let mut tails =
@@ -181,7 +182,7 @@ fn children(graph: &Graph, slow: &Inside, median: &Inside) -> Vec<Child> {
         Child { name: name.to_owned(), domain: domain.to_owned(), ns, count, median_ns }
     };
     let mut children = Vec::from_iter(slow.children.iter().map(describe));
-    // A wait lasts a little longer than the work that it is for, and says less.
+    // Waits are listed last. A wait lasts a little longer than the work that it waits for, but is less informative.
     children
         .sort_by(|a, b| (a.name == WAITS, b.ns, &a.name).cmp(&(b.name == WAITS, a.ns, &b.name)));
     children
@@ -193,7 +194,7 @@ impl SlowCall {
         let gain = |it: &Child| it.ns.saturating_sub(it.median_ns);
         let own = self.self_ns.saturating_sub(self.median_self_ns);
         let greatest = self.children.iter().map(gain).fold(own, u64::max);
-        // A call that waited for a slow child has grown in both.
+        // If a call waited for a slow child, both its waits and that child have grown. Prefer the child.
         let named =
             self.children.iter().filter(|it| it.name != WAITS && gain(it) > own.max(greatest / 2));
         let child = named.max_by_key(|it| gain(it));

@@ -22,7 +22,8 @@ pub struct ThreadTimes {
 /// The threads that ran work from other threads, between the first push and the end of the last work.
 #[derive(Clone, Copy)]
 pub struct Workers {
-    /// The most that were between their first span and their last at once, and all of them.
+    /// The most workers that were alive at once, where a worker lives from its first span to its last. `threads` counts
+    /// all workers.
     pub count: u64,
     pub threads: u64,
     pub window_ns: u64,
@@ -40,7 +41,7 @@ pub struct Parallelism {
     pub end_to_end_ns: u64,
     /// The busy time in it and under it, on all threads.
     pub busy_ns: u64,
-    /// That over `end_to_end_ns`: the mean number of threads that worked for it.
+    /// `busy_ns` divided by `end_to_end_ns`: the mean number of threads that worked for it.
     pub parallelism: f64,
 }
 
@@ -80,7 +81,7 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<ThreadTimes> {
     times
 }
 
-/// Gives nothing unless work went to other threads. Threads that follow each other count as one.
+/// Returns `None` unless work went to other threads. Threads that run one after another count as one worker.
 pub fn workers(graph: &Graph) -> Option<Workers> {
     let (mut is_worker, mut window) = (vec![false; graph.tracks.len()], None);
     for span in graph.indices().filter(|&it| !graph.role(it).is_on_gpu()) {

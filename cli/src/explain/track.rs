@@ -23,7 +23,7 @@ pub struct WithCriticalPath<'a> {
 
 struct Path {
     graph: Graph,
-    /// The last first.
+    /// The path's stretches, from the last to the first.
     stretches: Stretches,
 }
 

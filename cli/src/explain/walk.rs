@@ -1,8 +1,9 @@
 //! Finds a critical path by walking back from its end.
 //!
-//! At each moment the walk is on one track, and charges the time to what ran there. It moves to
-//! another track where that held this one up: at the start of queued work, at the end of a wait, and
-//! between a future's polls. So every moment is charged once, and the shares add up to the length.
+//! At each moment the walk is on one track, and charges the time to what ran there. A *stretch* is the time between two
+//! marks of a track. The walk moves to another track wherever work there delayed the current track: at the start of
+//! queued work, at the end of a wait, and between a future's polls. So every moment is charged once, and the shares add
+//! up to the length.
 
 use super::endings::Endings;
 use super::graph::{Graph, MOST_TIES, Mark, Poll};
@@ -10,9 +11,9 @@ use crate::analysis::execution::{NONE, Origin, Role};
 
 /// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
 const WAKING_NS: u64 = 1_000_000;
-/// A thread or a stream that takes up its next work within this long has gone straight on.
+/// A thread or a stream that starts its next work within this time is considered not to have waited in between.
 const STRAIGHT_ON_NS: u64 = 20_000;
-/// The tracks that are looked at for the one that began a thread.
+/// How many of the earliest spans are examined to find the thread that spawned another.
 const MOST_SPAWNERS: usize = 16;
 
 /// Time on a path that belongs to no span.
@@ -20,7 +21,7 @@ const MOST_SPAWNERS: usize = 16;
 pub enum Gap {
     /// From work being ready, or its worker being free, until it began.
     Scheduling,
-    /// The same on a GPU.
+    /// As `Scheduling`, for work on a GPU.
     Launching,
     /// A long time from the first launch until its work began. The GPU may have had work from before the trace.
     BeforeFirstGpuWork,
@@ -55,10 +56,10 @@ pub enum Holder {
 pub trait Steps {
     fn charge(&mut self, holder: Holder, from: i64, to: i64);
 
-    /// The walk has gone by times alone, where the trace has no link.
+    /// The walk has guessed a link from times alone, because the trace has none.
     fn note_guess(&mut self) {}
 
-    /// A scope has blocked for work under it, with no mark of that.
+    /// A scope blocked until work under it ended, without marking a wait.
     fn note_unmarked_wait(&mut self, _scope: u32, _ns: u64) {}
 }
 
@@ -72,7 +73,7 @@ pub struct Subtree<'a> {
 /// Where the walk goes next. The time until then has been charged.
 #[derive(Clone, Copy)]
 enum Next {
-    /// The stretch of a track that follows so many of its marks.
+    /// The stretch of `track` that follows its first `marks` marks.
     Stretch {
         track: u32,
         marks: usize,
@@ -91,7 +92,8 @@ pub struct Walk<'a, S> {
     /// The walk stops at `floor`. All that is after `now` has been charged.
     floor: i64,
     now: i64,
-    /// Moves since time last passed. Spans of no length could otherwise send the walk round for ever.
+    /// The walk's moves since it last went back in time. They are limited, because spans of zero length could otherwise
+    /// make it loop for ever.
     moves_in_place: usize,
 }
 
@@ -155,7 +157,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         self.subtree.is_none_or(|it| it.calls[span as usize] == it.call)
     }
 
-    /// The marks of a track before this moment, and the first few at it.
+    /// The number of a track's marks before `now`, and its marks up to and including the first few at `now`.
     fn marks_before(&self, track: u32) -> (usize, &'a [Mark]) {
         let marks = self.graph.marks.get(track as usize).map_or(&[][..], Vec::as_slice);
         let before = marks.partition_point(|mark| mark.time() < self.now);
@@ -163,7 +165,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         (before, &marks[..before + ties.count()])
     }
 
-    /// What a track was doing up to this moment. If nothing, a span of no length may have run then.
+    /// The stretch of a track that ends at `now`. If the track was idle, a span of zero length that ran at `now` is
+    /// taken instead.
     fn on(&self, track: u32) -> Next {
         let (before, marks) = self.marks_before(track);
         let is_idle = marks[..before].last().is_none_or(|mark| mark.owner().is_none());
@@ -182,7 +185,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         Next::Stretch { track, marks: closing.unwrap_or(before), is_linked: false }
     }
 
-    /// `is_linked` says that the walk has come here along a link, and not to the end of a wait.
+    /// Charges the stretch that follows the first `count` marks of `track`, and says where to go next. `is_linked`
+    /// means that the walk came here by a link in the trace, and not by looking for the cause of a wait.
     #[inline]
     fn stretch(&mut self, track: u32, count: usize, is_linked: bool) -> Next {
         let graph = self.graph;
@@ -216,7 +220,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         opened.and_then(|span| self.before_opening(span, count - 1)).unwrap_or(earlier)
     }
 
-    /// A worker says that other work is ready just after its own scope has closed.
+    /// Whether the track ended queued work just before `now`. A worker marks other work as ready just after its own
+    /// scope has closed, so such a gap counts as scheduling.
     fn has_just_ended_queued_work(&self, track: u32, count: usize) -> bool {
         let [.., running, end] = self.graph.marks[track as usize][..count] else { return false };
         let was_queued = running.owner().is_some_and(|it| self.graph.shared_origin(it).is_some());
@@ -227,8 +232,9 @@ impl<'a, S: Steps> Walk<'a, S> {
         self.now.abs_diff(self.graph.span(cause).end) <= WAKING_NS.max(self.now.abs_diff(from) / 2)
     }
 
-    /// Whether work with no link to a wait may be what it was for: it ended just before the wait did, and
-    /// its track was at work for much of that. A timer in the background is neither.
+    /// Whether a wait was probably for `cause`, although the trace does not link them. `cause` must have ended just
+    /// before the wait did, and its track must have been busy for at least half of the wait. These tests rule out a
+    /// timer in the background.
     fn is_likely(&self, cause: u32, from: i64) -> bool {
         const SAMPLES: u64 = 16;
         let (span, ns) =
@@ -241,12 +247,12 @@ impl<'a, S: Steps> Walk<'a, S> {
             && at_work.count() as u64 >= SAMPLES / 2
     }
 
-    /// Whether a span ended in the last of so many parts of the stretch.
+    /// Whether `cause` ended in the last 1 / `parts` of the time from `from` to `now`.
     fn is_in_last_part(&self, cause: u32, from: i64, parts: u64) -> bool {
         self.now.abs_diff(self.graph.span(cause).end) <= self.now.abs_diff(from) / parts
     }
 
-    /// Moves to the work elsewhere that a stretch was waiting for, if it was.
+    /// If a stretch was waiting for work on another track, moves the walk to that work.
     #[inline]
     fn follow_cause(
         &mut self,
@@ -286,7 +292,9 @@ impl<'a, S: Steps> Walk<'a, S> {
         self.move_to_cause(cause, holder, from)
     }
 
-    /// `holder` has waited since `from`. One call's path follows other work only as far back as that.
+    /// Charges `holder`, which has waited since `from`, back to the end of `cause`, and moves the walk there. If
+    /// `cause` is outside the call that is being explained, the walk follows it only back to `from`, and `None` is
+    /// returned.
     fn move_to_cause(&mut self, cause: u32, holder: Holder, from: i64) -> Option<Next> {
         self.may_move()?;
         self.charge(holder, self.graph.span(cause).end);
@@ -308,8 +316,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         None
     }
 
-    /// Nothing earlier ran on this track, and nothing says where its first span came from. It is taken
-    /// to have been begun by the oldest thread that had a span open, or else by the last work to end.
+    /// Where the walk goes from the start of a track whose first span has no origin. The thread is assumed to have been
+    /// spawned by the oldest thread that had a span open then, or else by the last work to end.
     fn before_track(&mut self, track: u32) -> Option<Next> {
         if self.subtree.is_some() {
             self.charge(Holder::Gap(Gap::Untraced), self.floor);
@@ -338,8 +346,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         Some(next)
     }
 
-    /// Where the walk goes from the start of a span, unless that is on along its track. `count` is the
-    /// number of the track's marks before the span's own.
+    /// Where the walk goes from the start of a span. `None` means that it continues along the same track. `count` is
+    /// the number of the track's marks before the span's own.
     #[inline]
     fn before_opening(&mut self, span: u32, count: usize) -> Option<Next> {
         let graph = self.graph;
@@ -351,7 +359,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         let future = graph.whole(span).filter(|_| outer.is_none_or(|it| !self.is_inside(it)))?;
         let suspended = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
         let marks = &graph.marks[graph.span(span).track as usize][..count];
-        // An executor that came straight from another task is what held this one up.
+        // If the executor came straight from another task, that task is what delayed this poll.
         let is_straight_on = marks.last().is_some_and(|last| {
             let limit = STRAIGHT_ON_NS.min(self.now.abs_diff(suspended) / 100);
             last.time() > suspended && self.now.abs_diff(last.time()) <= limit
@@ -382,7 +390,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         previous.map_or_else(|| self.on(graph.span(future).track), Next::End)
     }
 
-    /// Queued work began when it was ready and its worker was free. The later of the two held it up.
+    /// Where the walk goes from the start of queued work. The work could begin once it was ready and its worker was
+    /// free, so the walk follows whichever happened later.
     fn before_queued(&mut self, span: u32, origin: Origin, count: usize) -> Option<Next> {
         let (graph, track) = (self.graph, self.graph.span(span).track);
         let (marks, ready) = (&graph.marks[track as usize][..count], origin.ready.min(self.now));
@@ -409,7 +418,8 @@ impl<'a, S: Steps> Walk<'a, S> {
         let round = marks.last().and_then(|mark| mark.owner());
         let is_in_scope = round.is_some_and(|it| !graph.role(it).is_wait());
         if let Some(free) = free.filter(|&free| free > ready || releaser == track) {
-            // Work that its own pusher runs, with no queue between, is simply nested.
+            // Work that runs directly inside a scope of the thread that pushed it is treated as an ordinary nested
+            // call.
             if is_in_scope && (origin.pusher == track || self.subtree.is_none()) {
                 return None;
             }
@@ -438,8 +448,9 @@ impl<'a, S: Steps> Walk<'a, S> {
         owners.any(|span| self.is_inside(span))
     }
 
-    /// Work that began long after it could have, and just after earlier work from its pusher had ended,
-    /// was waiting for that. Streams wait for each other so, and engines that never call `ready`.
+    /// Guesses a dependency that the trace does not record. Work that began long after it could have, and just after
+    /// earlier work from the same pusher ended, is assumed to have waited for that work. This is how waits between
+    /// streams appear, and those of engines that never call `ready`.
     fn unstated_dependency(
         &mut self,
         span: u32,

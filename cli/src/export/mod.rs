@@ -133,7 +133,7 @@ impl Export {
     }
 }
 
-/// Native files may follow each other. The recording that began first must come first.
+/// Concatenates native files, which the format allows. The recording that began first must come first.
 fn join_native(
     out: &mut dyn Write,
     timeline: &Timeline<'_>,

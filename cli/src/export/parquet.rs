@@ -41,11 +41,11 @@ const SCHEMA: &str = "message call {
 }";
 const COLUMNS: usize = 16;
 
-/// A row group is held in memory until it reaches one of these.
+/// A row group is held in memory until it has this many rows, or `GROUP_TEXT_BYTES` of text.
 const GROUP_ROWS: usize = 1 << 17;
 const GROUP_TEXT_BYTES: usize = 64 << 20;
 
-/// Gives the warnings.
+/// Writes the table, and returns the warnings.
 pub fn write(
     out: &mut dyn Write,
     timeline: &Timeline<'_>,
@@ -53,7 +53,7 @@ pub fn write(
     window: Option<Window>,
 ) -> Result<Vec<String>> {
     let (mut table, mut ids, mut warnings) = (Table::new(out)?, Ids::default(), Vec::new());
-    // Each recording counts its calls from one, so it is given the numbers after those before it.
+    // Each recording numbers its calls from 1, so its numbers are shifted past those of the recordings before it.
     let mut last_call = 0;
     let recordings = timeline.recordings();
     for files in recordings.iter().progress_with(progress::count("recordings", recordings.len())) {
@@ -109,7 +109,8 @@ pub fn write(
     Ok(warnings)
 }
 
-/// A row may name a call that comes after it, so the calls that stay are found in a pass before.
+/// The calls that overlap the window. They are found in a pass of their own, because a row may refer to a call that
+/// comes after it.
 fn calls_in_window(
     parts: &[&Source],
     window: Window,
@@ -136,7 +137,7 @@ enum Cell<'a> {
     Text(Option<&'a str>),
 }
 
-/// One column of the row group in hand. It has either integers or texts.
+/// One column of the current row group. It has either integers or texts.
 #[derive(Default)]
 struct Column {
     integers: Vec<i64>,
@@ -147,8 +148,8 @@ struct Column {
 
 struct Table<'a> {
     out: &'a mut dyn Write,
-    /// It needs an output that can be sent to another thread. So it writes to a vector, which is
-    /// emptied into `out` after each row group.
+    /// The Parquet writer needs an output that is `Send`. So it writes to a vector, which is emptied into `out` after
+    /// each row group.
     writer: SerializedFileWriter<Vec<u8>>,
     columns: [Column; COLUMNS],
     /// Texts are cut from this, to save an allocation for each.

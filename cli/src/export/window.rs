@@ -1,6 +1,6 @@
 //! Keeps the events of a time window.
 //!
-//! Whether an event stays may depend on a later one: on its pair's end, or its arrow's other end. So
+//! Whether an event is kept may depend on a later event, such as the end of its pair or the other end of its arrow. So
 //! a first pass decides for every event, and a second one copies.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,8 @@ use super::outline::{Outline, OutlineBuilder};
 use crate::chrome::{Event, Micros, Phase, for_each_member, text};
 use crate::merge::{Events, Trailer, VisitEvent, visit_portable, warning_event};
 
-/// Metadata that sums up a whole recording, and so would say more than a window holds.
+/// Metadata events that summarise a whole recording. They are left out, because they would count calls from outside the
+/// window.
 const SUMMARIES: [&str; 2] = ["opscope_report", "opscope_memory"];
 
 /// In nanoseconds. It includes `from`, and not `to`. An open side is the least or greatest time.
@@ -25,7 +26,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// There is none without either limit.
+    /// Returns `None` if neither limit is given.
     pub fn new(from: Option<u64>, to: Option<u64>) -> Result<Option<Self>> {
         let signed = |ns: u64| i64::try_from(ns).unwrap_or(i64::MAX);
         let window = Self { from: from.map_or(i64::MIN, signed), to: to.map_or(i64::MAX, signed) };
@@ -76,7 +77,8 @@ impl fmt::Display for Window {
 struct EarlierValues {
     /// The time and the number of its latest event.
     latest: Option<(i64, u32)>,
-    /// One event need not have all the keys, so each has its own time, and its value's text.
+    /// The time and the text of each key's latest value. An event need not have all the keys, so their times can
+    /// differ.
     by_key: BTreeMap<String, (i64, String)>,
 }
 
@@ -108,7 +110,8 @@ pub struct Windowed<'a> {
     window: Window,
     /// By the events' numbers.
     is_kept: Vec<bool>,
-    /// Each counter's last event before the window is moved to its start, with these arguments.
+    /// Each counter's last event before the window is moved to the window's start. This has the new arguments of those
+    /// events, by number.
     moved_counters: HashMap<u32, Box<RawValue>>,
     /// The events that are ends of arrows which stay.
     arrow_ends: HashSet<u32>,
@@ -157,7 +160,7 @@ impl<'a> Windowed<'a> {
         Ok(Self { events, start, window, is_kept, moved_counters, arrow_ends, warnings })
     }
 
-    /// The text that an event which stays must be changed to, if any.
+    /// The new text of an event that is kept, if it has to change.
     fn changed(&self, source: &str, number: u32) -> Result<Option<String>> {
         let counter_args = self.moved_counters.get(&number);
         let loses_arrow = source.contains("\"bind_id\"") && !self.arrow_ends.contains(&number);
@@ -175,8 +178,8 @@ impl<'a> Windowed<'a> {
     }
 }
 
-/// A pair stays whole or not at all, and a flow stays only if all of its slices do. Gives the
-/// events of those flows.
+/// Marks in `is_kept` the events of the slices that overlap `bounds`. A begin and its end are kept together, and a flow
+/// is kept only if all of its slices are. Returns the events of the flows that are kept.
 fn keep_slices_and_arrows(outline: &Outline, bounds: Window, is_kept: &mut [bool]) -> HashSet<u32> {
     for slice in &outline.slices {
         is_kept[slice.event as usize] = bounds.overlaps(slice.start, slice.end);

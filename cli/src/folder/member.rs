@@ -1,4 +1,4 @@
-//! One recording in a live folder. Its files are read as a stranger's: they may be damaged, or changing.
+//! One recording in a live folder. Its files are not trusted: they may be damaged, or changing.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -17,7 +17,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Running,
-    /// It exists, and its heartbeat has stopped, as under SIGSTOP or a debugger.
+    /// The process exists, but its heartbeat has stopped, as under SIGSTOP or a debugger.
     Stopped,
     Finished,
     /// It has ended without finishing its recording.
@@ -38,7 +38,7 @@ impl State {
 
 #[derive(Clone)]
 pub struct Member {
-    /// The path of its files, without their endings.
+    /// The path that its files share, without their suffixes.
     stem: PathBuf,
     pub process: Process,
     pub state: State,
@@ -46,7 +46,7 @@ pub struct Member {
     pub report: Report,
     /// Whether the host's figures are up to the moment, and not those of a periodic report.
     pub is_exact: bool,
-    /// How much older than those the other figures are.
+    /// How much older the periodic report's figures are than the host's exact ones.
     pub report_lag_ns: u64,
     /// Whether reading it again could give nothing new.
     pub is_final: bool,
@@ -56,7 +56,7 @@ pub fn unix_ns() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 
-/// Gives nothing if there is no such file. A pipe would block, and so is refused.
+/// Opens a regular file, or returns `None` if it does not exist. A pipe would block, and so is refused.
 pub(super) fn open_regular(path: &Path) -> Result<Option<File>> {
     let opened = match path.metadata() {
         Ok(status) if !status.is_file() => bail!("it is not a regular file"),
@@ -88,13 +88,13 @@ impl Member {
     pub(super) fn read(folder: &Path, name: &str) -> Result<Self> {
         let [report_path, box_path] =
             [REPORT, BLACK_BOX].map(|it| folder.join(format!("{name}{it}")));
-        // The report comes first, so that the box has all of its calls.
+        // The report is read first, so that the black box has every call that the report has.
         let mut periodic = read_report(&report_path);
         let is_final =
             |it: &Result<_>| matches!(it, Ok(Some((Report { unfinished: false, .. }, _))));
         let mut black_box = (!is_final(&periodic)).then(|| read_black_box(&box_path)).flatten();
         if !is_final(&periodic) && black_box.as_ref().is_none_or(|(_, is_alive)| !is_alive) {
-            // It may have finished meanwhile, or have written one more report before it died.
+            // The process may have finished meanwhile, or have written one more report before it died.
             periodic = read_report(&report_path);
             black_box = black_box.filter(|_| !is_final(&periodic));
         }
@@ -128,7 +128,8 @@ impl Member {
             bail!(faults.join("; "));
         }
         report.warnings.extend(faults);
-        // Making a report holds the heartbeat up, and a slow one makes the period long.
+        // Making a report delays the heartbeat. A slow report also lengthens the period, so the allowance grows with
+        // the period.
         let is_late = match heartbeat_unix_ns {
             Some(beat) => unix_ns().saturating_sub(beat) > SECOND_NS + status.period_ns / 20,
             None => {
@@ -145,7 +146,8 @@ impl Member {
         };
         let (process, report_lag_ns) =
             (report.process.clone().unwrap_or_default(), report.wall_ns - periodic_wall_ns);
-        // A daemon that closes all descriptors may be without its lock until its next heartbeat.
+        // A daemon that closes all its descriptors loses its lock until its next heartbeat. So a process is not finally
+        // dead until its heartbeat is late too.
         let is_final = state == State::Finished || state == State::Died && is_late;
         Ok(Self {
             is_final,
@@ -159,7 +161,7 @@ impl Member {
         })
     }
 
-    /// Its file that has this ending.
+    /// The path of the recording's file with this suffix.
     pub fn file(&self, suffix: &str) -> PathBuf {
         let mut path = self.stem.clone().into_os_string();
         path.push(suffix);

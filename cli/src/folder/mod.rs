@@ -25,7 +25,8 @@ const NAMED: usize = 5;
 /// What has been read of a folder. It can be brought up to date again and again.
 pub struct Folder {
     pub path: PathBuf,
-    /// By their files' names. One whose files are removed stays, so that no count falls.
+    /// Keyed by the name that a recording's files share. A recording whose files are removed stays here, so that no
+    /// count falls.
     members: BTreeMap<String, Arc<Member>>,
     /// What could not be read at all, the last time.
     pub faults: Vec<String>,
@@ -109,7 +110,7 @@ impl Folder {
     }
 }
 
-/// Says which figures are older than the others, for each state that processes are in.
+/// Warnings that say which figures are out of date, grouped by the state of the processes.
 fn staleness(members: &[Arc<Member>]) -> Vec<String> {
     let mut groups = BTreeMap::<_, Vec<&Member>>::new();
     for member in members {

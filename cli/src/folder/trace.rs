@@ -29,7 +29,7 @@ pub enum Part {
     Capture,
 }
 
-/// One for each recording that has that part. What is missing is said on stderr.
+/// A trace for each recording that has the wanted `part`. Anything that is missing is reported on stderr.
 pub fn traces(folder: &Folder, part: Part) -> Vec<Source> {
     folder.faults.iter().for_each(|fault| tell("warning", fault));
     folder.members().iter().filter_map(|member| member.trace(part)).collect()
@@ -48,7 +48,7 @@ impl Member {
             if !is_capture {
                 path = latest.path;
             }
-            // A capture that was cut short is all that a program with no trace of its own has.
+            // If the program has no trace of its own, an interrupted capture serves as its whole trace.
             let is_wanted = match part {
                 Part::Whole => !is_capture || path.is_none(),
                 Part::Ring => latest.is_ring && !is_capture,
@@ -78,8 +78,9 @@ impl Member {
         tell("warning", &format!("{}: {warning}", self.label()));
     }
 
-    /// The folder may have been copied, or be mounted elsewhere in another container. So a file of the
-    /// same name in it comes first. Either must be this process's, and not a later run's.
+    /// Finds the trace file that the process recorded as `path`. The live folder may have been copied, or be mounted
+    /// elsewhere in another container, so a file of the same name in the folder is tried first. The file must have been
+    /// written by this recording, and not by a later run.
     fn locate(&self, path: &str) -> Result<PathBuf> {
         let beside = self.file("").with_file_name(Path::new(path).file_name().unwrap_or_default());
         let found =
@@ -128,7 +129,7 @@ impl Member {
         if written.is_none() {
             sink.record(&Record::Start(&start));
         }
-        // The recording's report is that of a trace only if the two began together.
+        // The recording's report describes the trace only if the trace began when the recording did.
         let extent = if trace.from_ns == 0 && part == Part::Whole {
             Extent::Whole(&self.report)
         } else {
@@ -174,7 +175,7 @@ impl Written {
         Ok(written)
     }
 
-    /// Also says whether it is compressed.
+    /// Opens the file, and says whether it is compressed.
     fn open_file(&self) -> io::Result<(File, bool)> {
         let (mut file, mut head) = (File::open(&self.path)?, [0; native::MAGIC.len()]);
         file.read_exact(&mut head).and_then(|()| file.rewind())?;

@@ -1,4 +1,4 @@
-//! What a trace's bad events and bad bytes cost, and where reading goes on after one.
+//! Counts a trace's bad events and bad bytes, and finds where reading can resume after them.
 
 use anyhow::Error;
 
@@ -61,10 +61,10 @@ pub fn begins_with_event(text: &str) -> bool {
     Event::scan(text).is_some_and(|(event, _)| event.ph.is_some())
 }
 
-/// The length of the bad text that `text` begins with, which is one object, or else all up to a good
-/// event or to what seems the end of the list. Gives nothing if its end is not in `text` yet.
+/// The length of the bad text at the start of `text`. The bad text is one object, or else everything up to a good event
+/// or to what looks like the end of the list. Returns `None` if that end is not in `text` yet.
 ///
-/// Quotes may be what is damaged. So a good event is looked for everywhere, even inside what seems a string.
+/// The damage may be to a quote. So a good event is looked for everywhere, even inside what looks like a string.
 pub fn length_of_bad(text: &str) -> Option<usize> {
     let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
     let next_mark = |after: usize| text[after..].trim_start().bytes().next();
@@ -90,7 +90,7 @@ pub fn length_of_bad(text: &str) -> Option<usize> {
     None
 }
 
-/// With the replacement character for each control code inside a string, and the number of those.
+/// Replaces each control code inside a string with U+FFFD. Returns the new text, and the number of codes replaced.
 pub fn without_control_codes(object: &str) -> (String, u64) {
     let (mut in_string, mut is_escaped, mut replaced) = (false, false, 0);
     let mend = |character: char| {

@@ -11,7 +11,7 @@ use super::window::{NotJson, Refusal, Window, first, first_length};
 use crate::chrome::{Event, masked, write_portable};
 use crate::limits;
 
-/// Keys beside the events that hold timings of their own, in other formats.
+/// Top-level keys that hold timings in other formats. They are not read, and cause a warning.
 const UNREAD: [&str; 3] = ["samples", "systemTraceEvents", "powerTraceAsString"];
 
 /// How the warning on a trace with no end begins.
@@ -25,7 +25,7 @@ pub trait Visitor {
     /// A key beside `traceEvents`, and its value's text.
     fn member(&mut self, _key: &str, _value: &str) {}
 
-    /// All of a native trace. Unless the visitor knows better, it gets that as Chrome's events.
+    /// Takes a whole native trace. By default its records are converted to Chrome's events, and passed to `event`.
     fn native(&mut self, reader: &mut NativeReader<'_>) -> Result<()> {
         native::as_events(reader, self)
     }
@@ -38,13 +38,14 @@ pub trait Visitor {
 
 /// What a file turned out to be.
 pub enum Content {
-    /// With the warnings that reading gave.
+    /// A trace, with the warnings from reading it.
     Trace(Vec<String>),
-    /// With its text.
+    /// A report, with its text.
     Report(String),
 }
 
-/// A bad event costs that event, and a bad byte that byte. The warnings count them.
+/// Reads a trace or a report. In a trace, a bad event is skipped and a bad byte is replaced, and the warnings count
+/// both.
 pub fn read(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Content> {
     read_as(bytes, visitor, false)
 }
@@ -81,7 +82,7 @@ fn read_as(bytes: impl Read, visitor: &mut impl Visitor, is_strict: bool) -> Res
         None => bail!("it is empty"),
     };
     let Object::Trace { is_whole } = reader.rest_after(first_part)? else {
-        // A report has no part that could be left out.
+        // Nothing in a report can be skipped, so a bad byte in one is an error.
         let damage = reader.window.damage.first_replaced.take();
         return damage.map_or_else(|| Ok(Content::Report(reader.window.text().to_owned())), Err);
     };
@@ -91,10 +92,11 @@ fn read_as(bytes: impl Read, visitor: &mut impl Visitor, is_strict: bool) -> Res
     Ok(Content::Trace(reader.warnings))
 }
 
-/// The event that `text` begins with, for a parser that knows only finite numbers.
+/// The event at the start of `text`, with each bare `NaN` and `Infinity` put in quotes so that a strict parser accepts
+/// it.
 #[cold]
 fn made_strict(text: &str, length: usize) -> Result<String, Refusal> {
-    // Any other fault is reported where it is in the file.
+    // Parse the masked text first, so that any other error is reported at its true position in the file.
     first::<Event<'_>>(&masked(&text[..length]))?;
     let mut strict = Vec::new();
     write_portable(&mut strict, &text[..length]).map_err(|error| Refusal::Meaning(error.into()))?;
@@ -117,8 +119,8 @@ struct Reader<'a, V> {
 
 /// The methods that give a `bool` say whether they reached the end of what they read.
 impl<V: Visitor> Reader<'_, V> {
-    /// Bad text may stand beside the list of events, or make that seem to end early. Either way,
-    /// reading goes on at the next good event.
+    /// Reads the rest of the file after `part`. Bad text may lie outside the list of events, or make the list seem to
+    /// end early. Either way, reading resumes at the next good event.
     fn rest_after(&mut self, mut part: Result<Object>) -> Result<Object> {
         loop {
             let cause = match part {
@@ -192,10 +194,10 @@ impl<V: Visitor> Reader<'_, V> {
                     }
                 }
             };
-            // Writers close a list that has a comma after each event with `{}`.
+            // Some writers put a comma after every event, and so end the list with an empty `{}`, which is ignored.
             if event.ph.is_some() || !text[1..text.len() - 1].trim().is_empty() {
                 if let Err(cause) = event.check() {
-                    // It is passed only once its position has been taken.
+                    // Consume nothing yet, so that the error below gets the position of the event's start.
                     return Ok((Some((cause, length)), 0));
                 }
                 self.has_events = true;
@@ -225,7 +227,7 @@ impl<V: Visitor> Reader<'_, V> {
         Ok(())
     }
 
-    /// Passes text that is not JSON. An event whose only fault is control codes in its strings is kept.
+    /// Skips text that is not JSON. An event whose only fault is control codes in its strings is kept.
     #[cold]
     fn bad_text(&mut self, cause: Error) -> Result<bool> {
         if self.is_strict {
@@ -258,7 +260,7 @@ impl<V: Visitor> Reader<'_, V> {
             if !self.event()? {
                 return Ok(false);
             }
-            // Whatever stands in place of a comma is the next event's to deal with.
+            // If something other than a comma follows, the next call of `event` treats it as bad text.
             match self.is_strict {
                 true => self.separator(b']')?,
                 false => _ = self.window.skip(b',')?,

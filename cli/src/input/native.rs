@@ -1,4 +1,4 @@
-//! A native trace as Chrome's events, for the code that copies or converts those.
+//! Converts a native trace to Chrome's events, for the commands that work on such events.
 
 use std::io::Read;
 

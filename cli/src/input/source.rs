@@ -39,7 +39,7 @@ impl Source {
         Self { name, path, copy: None, made: None, opened: Cell::default() }
     }
 
-    /// `open` gives the same bytes each time.
+    /// A source whose bytes the command has made. `open` must give the same bytes each time.
     pub fn made(name: String, open: impl Fn() -> io::Result<Box<dyn Read>> + 'static) -> Self {
         Self { name, path: None, copy: None, made: Some(Box::new(open)), opened: Cell::default() }
     }
@@ -126,7 +126,7 @@ fn peek<R: Read>(mut bytes: R) -> io::Result<Peeked<R>> {
 /// A file's bytes, after any decompression.
 pub enum Decoded<'a> {
     Native(Box<dyn Read + 'a>),
-    /// UTF-8 with no byte-order mark, whatever the first bytes say that it was.
+    /// Text, converted to UTF-8 with no byte-order mark, whichever encoding the file had.
     Text(Box<dyn Read + 'a>),
 }
 
@@ -138,7 +138,8 @@ pub fn decoded<'a>(bytes: impl Read + 'a) -> Result<Decoded<'a>> {
     let mut plain = peek(plain).context("the gzip data is damaged")?;
     let head = plain.get_mut().0;
     let (mark, unit): (_, Option<fn(_) -> _>) = match head.get_ref()[..] {
-        // Even a file that is cut within its first bytes is known by them.
+        // A prefix of the magic bytes is enough, so that a native file that is cut short within them is still
+        // recognised.
         ref first @ [_, ..] if MAGIC.starts_with(first) => {
             return Ok(Decoded::Native(Box::new(plain)));
         }

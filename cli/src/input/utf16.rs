@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 pub struct Utf16<R> {
     bytes: R,
     unit: fn([u8; 2]) -> u16,
-    /// The first half of a pair whose second is in the next block.
+    /// The first half of a surrogate pair whose second half is in the next block.
     held: Option<u16>,
     ready: Cursor<Vec<u8>>,
 }

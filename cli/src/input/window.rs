@@ -37,11 +37,13 @@ pub struct Window<'a> {
     text: String,
     /// How much of `text` has been used.
     used: usize,
-    /// The start of a character that the last block ended in.
+    /// The first bytes of a character that the last block ended in the middle of.
     partial: Vec<u8>,
-    /// The lines before `text`, and the bytes of its first line that are before it.
+    /// The position of the start of `text`: the number of lines before it, and the number of bytes before it on its
+    /// line.
     dropped: (u64, u64),
-    /// Whether used text is kept, as it is until the file proves not to be a report.
+    /// Whether text is kept after it has been used. A report is parsed as a whole, so this holds until the file proves
+    /// not to be a report.
     pub keeps_all: bool,
     /// Whether compressed data, or a character, ended early.
     pub is_cut: bool,
@@ -49,7 +51,8 @@ pub struct Window<'a> {
     /// What went wrong just after `text`. It is raised once the text before it has been read.
     fault: Option<String>,
     pub damage: Damage,
-    /// The last offset whose place was worked out, and that place. Faults come in order.
+    /// The last offset whose line and column were computed, with that line and column. Errors come in order, so the
+    /// next computation can start from there.
     known_place: Cell<(usize, (u64, u64))>,
 }
 
@@ -131,7 +134,8 @@ impl<'a> Window<'a> {
         Ok(true)
     }
 
-    /// Moves the bytes that have been read to the text, but for a character that they end inside.
+    /// Decodes the bytes in `partial`, and appends them to `text`. An incomplete character at the end stays in
+    /// `partial`.
     fn decode(&mut self) {
         let mut bytes = std::mem::take(&mut self.partial);
         let mut rest = &bytes[..];
@@ -160,8 +164,8 @@ impl<'a> Window<'a> {
         self.partial = bytes;
     }
 
-    /// Passes the bad text that comes next, and gives it. It may last until the file ends.
-    /// `cause` is the error if it is longer than any event.
+    /// Skips the bad text that comes next, and returns it. It may last until the file ends. `cause` is returned as the
+    /// error if the bad text is longer than any event may be.
     pub fn pass_bad_text(&mut self, cause: &Error) -> Result<&str> {
         let length = loop {
             let rest = &self.text[self.used..];
@@ -176,7 +180,7 @@ impl<'a> Window<'a> {
         Ok(&self.text[self.used - length..self.used])
     }
 
-    /// Passes everything up to the next good event, or to the end. Gives the bad events that it passed.
+    /// Skips everything up to the next good event, or to the end. Returns the number of bad events that were skipped.
     pub fn pass_to_event(&mut self) -> Result<u64> {
         self.keeps_all = false;
         let mut passed = 0;
@@ -208,7 +212,7 @@ impl<'a> Window<'a> {
         }
     }
 
-    /// Passes `byte`, which is ASCII, if it is next.
+    /// Skips `byte`, which is ASCII, if it is next.
     #[inline]
     pub fn skip(&mut self, byte: u8) -> Result<bool> {
         let is_next = self.peek()? == Some(byte);
@@ -223,7 +227,7 @@ impl<'a> Window<'a> {
         Ok(self.text[self.used..].starts_with(prefix))
     }
 
-    /// Passes so many bytes, which the caller has seen.
+    /// Skips `length` bytes, which the caller has seen.
     pub fn pass(&mut self, length: usize) {
         self.used += length;
     }
@@ -243,8 +247,8 @@ impl<'a> Window<'a> {
         NotJson(format!("{position}: expected {expected}, found `{found}`")).into()
     }
 
-    /// Offers the unused text to `take`, which gives the length that it used, and offers more
-    /// while it runs out. Gives nothing if the file ends first.
+    /// Parses one value. `take` is given the unused text, and returns the value and the length that it used. If the
+    /// text ends too early, more is read and `take` is called again. Returns `None` if the file ends first.
     #[inline]
     pub fn value<T>(
         &mut self,
@@ -262,7 +266,8 @@ impl<'a> Window<'a> {
                 Err(Refusal::Meaning(cause)) => return Err(self.error(cause)),
                 Err(Refusal::Syntax(error)) => {
                     let end = offset_after(offered, &error);
-                    // A number that stops at its sign or its point is called invalid.
+                    // `serde_json` reports a number that is cut off after its sign or its point as invalid, and not as
+                    // the end of the input.
                     let stops_in_number =
                         end >= offered.len() && offered.ends_with(['-', '+', '.', 'e', 'E']);
                     if !error.is_eof() && !stops_in_number {
@@ -310,7 +315,8 @@ pub fn first<'a, T: Deserialize<'a>>(text: &'a str) -> Result<(T, usize), Refusa
 /// The length of the first value in `text`, which may hold numbers that are not finite.
 pub fn first_length(text: &str) -> Result<usize, Refusal> {
     let length = |text: &str| first(text).map(|(IgnoredAny, length)| length);
-    // Masking copies all the text, which a fault in each of many events must not cause.
+    // Masking copies all of the text, which would be slow in a file with many bad events. So it is done only if the
+    // error may be at a `NaN` or an `Infinity`.
     let may_be_number = |error: &serde_json::Error| {
         let found = text.as_bytes().get(offset_after(text, error).saturating_sub(1)..);
         let begins = |word: &str| word.bytes().zip(found.unwrap_or_default()).all(|(a, b)| a == *b);

@@ -59,7 +59,7 @@ pub fn run(options: &Options) -> Result<u8> {
         Ok(status) => status,
         Err(error) => {
             tell("error", &format!("cannot run {}: {error}", options.command[0].display()));
-            // As a shell does.
+            // These are the statuses that a shell would give.
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
         }
     };
@@ -111,13 +111,15 @@ mod signals {
 
     /// Passes signals on to the program until it ends, and gives its status as a shell does.
     pub fn run(command: &mut Command) -> io::Result<u8> {
-        // A handler here would undo `nohup` for the program, which inherits only what is ignored.
+        // Signals that are ignored here get no handler. The program inherits an ignored signal but not a handler, so a
+        // handler would undo `nohup` for it.
         let ignored = ignored_signals();
         let wanted = PASSED_ON.into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
         let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted.chain([SIGCHLD]))?;
         let mut child = command.spawn()?;
         loop {
-            // Until this has reaped the program, its id cannot be another process's.
+            // Until this call has reaped the program, its id cannot be reused, so it is safe to send signals to that
+            // id.
             if let Some(status) = child.try_wait()? {
                 // From here on, the user can end a report or an export that takes too long.
                 for signal in
@@ -131,7 +133,7 @@ mod signals {
                 return Ok(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8);
             }
             for info in signals.wait() {
-                // A terminal has sent these two to the program already.
+                // When these two are typed at a terminal, the terminal has already sent them to the program.
                 let is_typed =
                     info.si_code == FROM_KERNEL && [SIGINT, SIGQUIT].contains(&info.si_signo);
                 if let Some(signal) = Signal::from_named_raw(info.si_signo)
@@ -143,7 +145,7 @@ mod signals {
         }
     }
 
-    /// A bit for each, where the system says.
+    /// A bit mask of the signals that this process ignores. It is zero if the system does not say.
     fn ignored_signals() -> u64 {
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

@@ -17,7 +17,8 @@ use crate::folder::{Folder, Member, State};
 
 /// Rates and percentiles are over this long.
 const WINDOW: Duration = Duration::from_secs(5);
-/// Ranks that work in step are in different short scopes all the time. So only older scopes are compared.
+/// Only scopes at least this old are compared between ranks. Ranks that work in step are still in different short
+/// scopes all the time.
 const SETTLED_NS: u64 = 1_000_000_000;
 /// A table's blank line, heading and rule.
 const TABLE_HEAD: usize = 3;
@@ -127,7 +128,7 @@ impl History {
     }
 }
 
-/// Deals the lines to the tables in turn, until each has what it wants.
+/// Shares `height` lines among the tables, one at a time, until each has what it wants or none is left.
 fn share_out<const N: usize>(wanted: [usize; N], height: usize) -> [usize; N] {
     let mut given = wanted.map(|lines| lines.min(1));
     let mut left = height.saturating_sub(given.iter().sum::<usize>() * (TABLE_HEAD + 1));
@@ -152,7 +153,8 @@ fn rate(calls_a_second: f64) -> String {
     metric(calls_a_second, "").trim_end().to_owned()
 }
 
-/// The scopes that have long been open on the thread that has most of those, outermost first.
+/// Where a process is: the names of its long-open scopes, outermost first. They are the main thread's if it has any,
+/// and otherwise those of the thread that has the most.
 fn whereabouts(member: &Member) -> String {
     let mut threads = BTreeMap::<_, Vec<&str>>::new();
     for scope in member.report.open.iter().filter(|it| it.age_ns >= SETTLED_NS) {
@@ -165,8 +167,8 @@ fn whereabouts(member: &Member) -> String {
         .join("/")
 }
 
-/// Says of each process whether it is a rank that is not where most ranks are. Of the processes of
-/// one rank, the oldest stands for it.
+/// For each process: whether it is a rank whose place differs from that of most ranks. If a rank has several processes,
+/// only the oldest counts.
 fn apart(members: &[Arc<Member>], places: &[String]) -> Vec<bool> {
     let mut leaders = BTreeMap::new();
     for (index, member) in members.iter().enumerate().filter(|(_, it)| it.state.is_alive()) {
@@ -181,7 +183,7 @@ fn apart(members: &[Arc<Member>], places: &[String]) -> Vec<bool> {
     is_apart
 }
 
-/// Those that need attention come first.
+/// The lines of the table of processes. Processes that need attention come first.
 fn processes(members: &[Arc<Member>], recent: &[Recent]) -> Vec<[String; 4]> {
     let places = Vec::from_iter(members.iter().map(|it| whereabouts(it)));
     let lines = members.iter().zip(recent).zip(&places).zip(apart(members, &places));
@@ -235,7 +237,7 @@ fn operators(recent: &[Recent]) -> Vec<[String; 7]> {
     all.rows.iter().map(line).collect()
 }
 
-/// Of the processes that are alive, or of all if none is.
+/// The processes that are alive, or all of them if none is.
 fn of_interest(members: &[Arc<Member>]) -> impl Iterator<Item = &Arc<Member>> {
     let is_any_alive = members.iter().any(|it| it.state.is_alive());
     members.iter().filter(move |it| it.state.is_alive() || !is_any_alive)

@@ -19,7 +19,7 @@ use crate::view::prometheus::{self, Metrics};
 /// More connections than this are closed at once.
 const MOST_CONNECTIONS: usize = 64;
 const REQUEST_BYTES: usize = 32 << 10;
-/// For a whole request, and for each piece of an answer.
+/// The time allowed for reading a whole request, and for each write of an answer.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -75,13 +75,13 @@ pub fn run(options: &Options) -> Result<()> {
                 Ok(stream) if open.load(Relaxed) < MOST_CONNECTIONS => {
                     open.fetch_add(1, Relaxed);
                     scope.spawn(move || {
-                        // A client that goes away is its own concern.
+                        // An error here, such as a client that has gone away, affects only that connection.
                         let _ = server.serve(stream);
                         open.fetch_sub(1, Relaxed);
                     });
                 }
                 Ok(_) => {}
-                // Such as no descriptor to spare.
+                // Accepting can fail for a while, for example when the process has no file descriptor left.
                 Err(_) => std::thread::sleep(Duration::from_millis(100)),
             }
         }
@@ -161,7 +161,8 @@ impl Server {
     }
 }
 
-/// A web page can point a name of its own at the loopback address, and would then be allowed to read from it.
+/// Whether a `Host` header is `localhost` or an IP address. This guards against DNS rebinding, in which a web page
+/// points a name of its own at the loopback address and is then allowed to read from it.
 fn is_local_name(host: &str) -> bool {
     let has_port = |&(_, port): &(&str, &str)| port.bytes().all(|byte| byte.is_ascii_digit());
     let name = host.rsplit_once(':').filter(has_port).map_or(host, |(name, _)| name);

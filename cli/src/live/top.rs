@@ -51,7 +51,7 @@ pub fn run(options: &Options) -> Result<()> {
     Output::new(None, &[])?.display(history.screen(PRINTED_LINES), false)
 }
 
-/// Gives the terminal back as it was, when it is dropped.
+/// Restores the terminal when it is dropped.
 struct FullScreen;
 
 impl FullScreen {

@@ -10,14 +10,14 @@ const FIRST_MADE_UP: u32 = (1 << 22) + 1;
 
 #[derive(Default)]
 pub struct Ids {
-    /// The process and thread ids that some file has kept.
+    /// The process and thread ids that some file has kept unchanged.
     taken: HashSet<u32>,
     made_up: u32,
     /// This file's processes and threads, which share one space as they do on Linux.
     tasks: HashMap<Box<str>, u32>,
     /// This file's arrows, async slices and launches, by a hash of their ids.
     links: HashMap<u64, u32>,
-    /// Whether this file goes on with the recording of the one before, and so with its tasks.
+    /// Whether this file continues the previous file's recording, and so shares its processes and threads.
     pub is_continued: bool,
 }
 
@@ -35,10 +35,11 @@ impl Ids {
         FIRST_MADE_UP.wrapping_add(*made_up)
     }
 
-    /// Keeps an id that is free, and that viewers can show: they read 32 bits, and no strings.
+    /// The merged id of a process or a thread. The id is kept if it is free and viewers can show it: they read 32 bits,
+    /// and no strings. Otherwise a new one is made up.
     pub fn task(&mut self, id: &str) -> u32 {
-        // MXNet gives a slice its thread's long id, which is how its repeats are known. So such an
-        // id becomes the same number as either, in whichever part it is seen first.
+        // MXNet uses a thread's long id as the async id of its duplicate slices, which is how those are recognised. So
+        // a long id must become the same number whether it appears as a thread or as a link.
         if id.len() > 10 {
             return self.link(id);
         }

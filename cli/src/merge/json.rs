@@ -8,7 +8,7 @@ use serde_json::json;
 use super::timeline::{Events, visit_portable};
 use crate::chrome::write_portable;
 
-/// Gives the warnings, which the trace holds too.
+/// Writes the trace, and returns the warnings, which the trace holds too.
 pub fn write_json(out: &mut dyn Write, events: &dyn Events) -> Result<Vec<String>> {
     out.write_all(if events.has_members() { b"{\"traceEvents\":[" } else { b"[" })?;
     let mut separator = "\n";

@@ -1,5 +1,5 @@
-//! The second pass: each event is copied as it stands, but for its time, its ids and what a
-//! viewer would misread.
+//! The second pass of a merge. It copies each event unchanged, except for its time, its ids and anything that a viewer
+//! would misread.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -26,7 +26,7 @@ pub struct Rewriter<'a> {
     shift: i64,
     /// Added to the names of another tool's processes.
     label: Option<&'a str>,
-    /// By new id.
+    /// The processes' names, by their new ids.
     process_names: BTreeMap<u32, String>,
     edits: Vec<(Range<usize>, Replacement)>,
 }
@@ -49,7 +49,8 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// A process that is shared with opscope keeps the name that it has there.
+    /// Writes the names of another tool's processes, each with the file's label. The process `shared` is skipped, and
+    /// keeps the name that opscope's trace gave it.
     pub fn name_processes(self, shared: Option<u32>) -> Result<()> {
         for (pid, name) in self.process_names.iter().filter(|(pid, _)| Some(**pid) != shared) {
             let args = json!({"name": format!("{name} ({})", self.label.unwrap_or_default())});
@@ -61,7 +62,7 @@ impl<'a> Rewriter<'a> {
         Ok(())
     }
 
-    /// Gives false for an event that is not to be copied.
+    /// Fills `edits` with the replacements for an event. Returns false for an event that is not to be copied.
     fn plan(&mut self, event: &Event<'_>, source: &str, pid: u32) -> Result<bool> {
         let (phase, edits) = (event.phase()?, &mut self.edits);
         let mut replace = |old: Json<'_>, new| {
@@ -83,7 +84,7 @@ impl<'a> Rewriter<'a> {
         }
         if let Some(ts) = event.ts {
             let time = match phase {
-                // Names often carry a time of zero, whatever the clock.
+                // Metadata events often have a time of zero, whatever the clock, so their new time is clamped.
                 Phase::Metadata => event.time().unwrap_or(0).saturating_add(self.shift).max(0),
                 _ => event
                     .time()?
@@ -98,8 +99,8 @@ impl<'a> Rewriter<'a> {
         for tid in tids.filter(|&tid| whole(tid) != Some(0)) {
             replace(tid, Replacement::Id(self.ids.task(&text(Some(tid))?)));
         }
-        // A counter's id is part of its name, and a local id is kept apart by its process,
-        // unless an earlier file shares that.
+        // Two kinds of id need no replacing. A counter's id is part of its name. A local id is unique within its
+        // process, which is enough unless an earlier file has the same process.
         let mut links = Vec::from_iter(event.id.filter(|_| phase != Phase::Counter));
         links.extend(event.bind_id);
         for_each_member(event.id2, |key, id| {
@@ -129,7 +130,7 @@ impl Visitor for Rewriter<'_> {
         self.edits.sort_unstable_by_key(|(range, _)| range.start);
         let out = &mut self.text;
         out.clear();
-        // Events with no process would all fall into one.
+        // An event with no `pid` is given one, or such events from all files would fall into one process.
         let is_homeless = event.pid.is_none() && !source.contains("\"pid\"");
         let (mut copied, end) = (0, source.len() - usize::from(is_homeless));
         for (range, replacement) in &self.edits {

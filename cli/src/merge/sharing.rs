@@ -2,8 +2,8 @@
 
 use super::survey::Survey;
 
-/// For each file of another tool, the index of opscope's file whose process it has.
-/// `last_time` reads one of opscope's files to its end, and is asked only about those that could match.
+/// For each file of another tool, the index of opscope's file that recorded the same process, if there is one.
+/// `last_time` reads one of opscope's files to its end, so it is called only for files that could match.
 pub fn partners(
     surveys: &[Survey],
     mut last_time: impl FnMut(usize) -> Option<i64>,

@@ -13,12 +13,12 @@ const SINCE_1970_NS: i64 = 1_000_000_000_000_000_000;
 
 #[derive(Default)]
 pub struct Survey {
-    /// The wall-clock time at which the file's own is zero.
+    /// The wall-clock time at which the file's timeline is zero.
     anchor_unix_ns: Option<i64>,
     first_time: Option<i64>,
-    /// Whether opscope wrote it. Such a file counts from its own start, and says so at once.
+    /// Whether opscope wrote it. Such a file's first event gives its start, so the survey can stop there.
     pub is_own: bool,
-    /// Whether it is to be read to its end all the same.
+    /// Whether to read to the end even if opscope wrote the file.
     reads_all: bool,
     pub last_time: Option<i64>,
     /// For another tool's trace: its host if it names one, and the processes that have spans.
@@ -82,7 +82,8 @@ impl Survey {
         self.first_time.unwrap_or(0)
     }
 
-    /// MXNet's times, and those of older PyTorch, are the wall clock's already.
+    /// The wall-clock time at which the file begins. The times of MXNet and of older PyTorch are wall-clock times
+    /// already.
     pub fn start_unix_ns(&self) -> Option<i64> {
         match self.first_time() {
             first @ SINCE_1970_NS.. => Some(first),
@@ -90,7 +91,8 @@ impl Survey {
         }
     }
 
-    /// What to add to its processes' names. opscope's have their rank already.
+    /// The label to add to the names of the file's processes. opscope's own files need none, as their names include the
+    /// rank.
     pub fn label(&self, file: &str) -> Option<String> {
         (!self.is_own).then(|| self.rank.map_or(file.to_owned(), |rank| format!("rank {rank}")))
     }

@@ -135,7 +135,7 @@ impl<'a> Timeline<'a> {
             progress::count("files", self.names.len()),
         );
         for parts in self.recordings().into_iter().filter(|parts| partners[parts[0]].is_none()) {
-            // Another tool's trace of the same process goes on with its ids, as a later part does.
+            // Another tool's trace of the same process shares the recording's ids, as a later part of it does.
             let guests = (0..partners.len())
                 .filter(|&it| partners[it].is_some_and(|own| parts.contains(&own)));
             let (guests, part) = (Vec::from_iter(guests), self.surveys[parts[0]].part.as_ref());

@@ -13,7 +13,8 @@ use crate::input::Source;
 
 pub const NO_TRACE: &str = "they need a trace: record one with OPSCOPE_TRACE=run.opscope, and run `opscope report run.opscope -o report.html`";
 
-/// `explain` holds every span, so this many take it a few seconds and up to 700 MB.
+/// The most spans for which a page runs `explain`. It holds every span, so this many take it a few seconds and up to
+/// 700 MB.
 const MOST_SPANS: u128 = 5_000_000;
 /// A pipe is kept in memory, because a temporary file could fail half-way and lose what was read.
 const MOST_PIPED_BYTES: u64 = 64 << 20;

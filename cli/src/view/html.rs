@@ -46,7 +46,7 @@ struct Data<'a> {
     why_unexplained: Option<String>,
 }
 
-/// With no `<` in the data, no name can end its element or open a comment.
+/// A writer that escapes every `<`, so that no name in the data can end the `script` element or open a comment.
 struct Escaping<'a>(&'a mut dyn Write);
 
 impl Write for Escaping<'_> {

@@ -24,7 +24,8 @@ fn joined(paths: &[PathRow], path: &PathRow) -> String {
     names.join("/")
 }
 
-/// Leaves out a launcher that two paths read as, because the report does not say how they share it.
+/// Matches each kernel's launchers to paths. A launcher whose text matches two paths is left out, because the report
+/// does not say how its time is divided between them.
 pub fn launches(paths: &[PathRow], kernels: &[Kernel]) -> Vec<Launch> {
     let mut places = HashMap::default();
     for (index, path) in paths.iter().enumerate().filter(|(_, it)| it.gpu_self_ns > Some(0)) {

@@ -125,7 +125,8 @@ pub fn run(options: &Options) -> Result<()> {
     {
         tell("warning", "no row is left after --filter and --top");
     }
-    // Tables end with the warnings; other forms are not read at once.
+    // A table on standard output ends with the warnings. Other outputs may not be read at once, so their warnings go to
+    // stderr.
     if output.is_file() || !matches!(format, Format::Table | Format::Tree) {
         cautions(report).for_each(|caution| tell("warning", &caution));
     }
@@ -182,7 +183,8 @@ fn write_page(
     let write = |explained: &Result<Value>| {
         output.write(|out| html::write(out, profile, names, explained.as_ref()))
     };
-    // Explaining takes the most time and memory. If the command is killed in it, this page remains.
+    // Explaining takes the most time and memory. So a page without findings is written first, and remains if the
+    // command is killed.
     if output.can_be_rewritten() {
         write(&Err(anyhow!("the command had not finished explaining the trace: run it again")))?;
     }

@@ -25,7 +25,7 @@ const LABEL_CHARS: usize = 200;
 /// A metric's name, its help, whether its figure is in nanoseconds, and that figure.
 type Sum = (&'static str, &'static str, bool, fn(&Row) -> Option<u128>);
 
-/// The first is the histogram's.
+/// The sums that each operator has. The first is the histogram's `_sum`.
 const SUMS: [Sum; 5] = [
     (
         "opscope_call_duration_seconds",
@@ -87,19 +87,21 @@ impl Counters {
         *self.sums[0].get_or_insert(0) += u128::from(elapsed_ns);
     }
 
-    /// Prometheus takes any fall for a restart. A slightly better rate of the clock could cause one.
+    /// Raises each counter to its value in `now`, and never lowers one. Prometheus takes any decrease for a restart,
+    /// and a small correction to the clock's rate could cause a decrease.
     fn raise_to(&mut self, now: &Self) {
         self.calls.iter_mut().zip(now.calls).for_each(|(old, new)| *old = new.max(*old));
         self.sums.iter_mut().zip(now.sums).for_each(|(old, new)| *old = new.max(*old));
     }
 }
 
-/// Remembers what it has shown. So no counter falls, and an operator keeps its place under the cap.
+/// Renders the metrics, and remembers what it has shown. So no counter decreases, and an operator that has its own
+/// series keeps them when the cap is reached.
 pub struct Metrics {
     most_series: usize,
     /// By their labels.
     operators: BTreeMap<String, Counters>,
-    /// Each of these takes the place of one more operator.
+    /// The histograms of futures' latencies. Each counts against the cap as much as one more operator.
     latencies: BTreeMap<String, Counters>,
     lost_events: u64,
 }
@@ -154,7 +156,8 @@ impl Metrics {
         Self { most_series: most_series as usize, operators, latencies, lost_events: 0 }
     }
 
-    /// Each report comes with whether its gauges still hold. `states` counts the processes.
+    /// Each report comes with whether its process is alive, and so whether its gauges are still valid. `states` counts
+    /// the processes in each state.
     pub fn render<'a>(
         &mut self,
         reports: impl Iterator<Item = (&'a Report, bool)> + Clone,
@@ -316,7 +319,8 @@ fn write_gauges<'a>(
                 *live = live.saturating_add(holder.live_bytes);
             }
         }
-        // Two processes' values of a counter may not add up, as with a loss. So each has its own series.
+        // It may make no sense to add two processes' values of a counter, such as a training loss. So each process has
+        // its own series.
         for it in &report.counters {
             counters.insert(
                 labels([

@@ -45,7 +45,8 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
     had_rows && report.rows.is_empty() && report.counters.is_empty()
 }
 
-/// `--split-by` adds arguments to a row's variant and leaves its paths whole. This takes them off.
+/// The key under which a row appears in the call tree. `--split-by` adds arguments to a row's variant but does not
+/// split its paths, so those arguments are removed again.
 fn as_in_tree(mut row: Key, in_tree: &HashSet<Key>) -> Key {
     while !in_tree.contains(&row)
         && let Some(variant) = row.3.take()

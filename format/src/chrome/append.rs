@@ -15,7 +15,7 @@ const TAIL_BYTES: u64 = 8 << 20;
 pub struct Earlier {
     /// Its outer shape, which an appended recording must keep.
     pub form: TraceForm,
-    /// Up to the end of the last whole event.
+    /// The file's length up to the end of its last whole event.
     pub length: u64,
     /// The wall-clock time from which the file counts.
     pub origin_unix_ns: u64,
@@ -23,8 +23,9 @@ pub struct Earlier {
 }
 
 impl Earlier {
-    /// Where a recording that began at `start_unix_ns` goes. Its part from `from_ns` on is never
-    /// before what is there, even if the wall clock has been set back.
+    /// The offset in the file's timeline of a recording that began at `start_unix_ns`. The offset is large enough that
+    /// the recording's events from `from_ns` on come after the file's last event, even if the wall clock has been set
+    /// back.
     pub fn offset_ns(&self, start_unix_ns: u64, from_ns: u64) -> u64 {
         start_unix_ns
             .saturating_sub(self.origin_unix_ns)
@@ -54,7 +55,8 @@ pub fn find_end(file: &File) -> io::Result<Option<Earlier>> {
     let origin_unix_ns = first.and_then(|(first, _)| first["args"]["start_unix_ns"].as_u64());
     let (form, origin_unix_ns) = form.zip(origin_unix_ns).ok_or_else(foreign)?;
 
-    // A writer that was killed within a long report has left a line that fills the usual tail.
+    // A writer that was killed while writing a long report leaves one line longer than `TAIL_BYTES`, so the second
+    // attempt reads more.
     for tail_bytes in [TAIL_BYTES, TAIL_BYTES + crate::limits::REPORT_BYTES as u64] {
         let tail = read(file, size.saturating_sub(tail_bytes), tail_bytes)?;
         if let Some((length, last_event_ns)) = last_whole_event(&tail, size) {
@@ -73,7 +75,8 @@ fn last_whole_event(tail: &[u8], size: u64) -> Option<(u64, u64)> {
             let (_, latest_ns) = found.get_or_insert((line_start + length, 0));
             let micros = |key: &str| event[key].as_f64().unwrap_or(0.0);
             *latest_ns = (((micros("ts") + micros("dur")) * 1000.0).round() as u64).max(*latest_ns);
-            // Without this mark the writer was killed, and the last event need not be the latest.
+            // A finished trace ends with this event, which has the latest time. If it is missing, the writer was
+            // killed, and an earlier line may have a later time.
             if event["ph"] == "M" && event["name"] == "opscope_end" {
                 break;
             }

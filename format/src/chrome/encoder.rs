@@ -1,4 +1,5 @@
-//! Records to Chrome's events, one to a line. Each begins with the comma that follows the last.
+//! Encodes records as Chrome's events, one to a line. Each event begins with the comma that separates it from the one
+//! before.
 
 use super::gpu_tracks::GpuTracks;
 use super::json::Json;
@@ -11,7 +12,7 @@ use crate::record::{
 };
 use crate::report::Memory;
 
-/// The threads remembered as named. Past it, they are named again.
+/// The most threads that `named` remembers. Past this limit it is cleared, and threads' names are written again.
 const NAMED_THREADS: usize = 4096;
 
 /// Turns records into Chrome's JSON events.
@@ -26,7 +27,7 @@ pub struct ChromeEncoder {
     pub(super) dictionary: Dictionary,
     /// The start of a span's JSON for each path, escaped once.
     pub(super) path_labels: IdMap<u32, Snippet>,
-    /// The same for each name, for events that have no path.
+    /// The start of an event's JSON for each name, for events that have no path.
     name_labels: IdMap<u32, Snippet>,
     /// The threads whose names have been written, by id.
     named: IdMap<u32, Thread>,
@@ -68,16 +69,16 @@ impl ChromeEncoder {
     /// For a file that holds `length` bytes already, and whose zero is `offset_ns` before the start
     /// of this recording.
     pub fn extending(length: u64, offset_ns: u64) -> Self {
-        // Every id so far took more than a byte of the file.
+        // Every id in the file takes more than a byte, so no id so far is greater than the file's length.
         Self { offset_ns, last_id: length, ..Self::default() }
     }
 
-    /// Goes on with a file that has had this start, and holds `length` bytes.
+    /// An encoder that continues a file which already holds the record `start`, and is `length` bytes long.
     pub fn continuing(start: &Start, length: u64, offset_ns: u64) -> Self {
         Self { pid: start.process.pid, ..Self::extending(length, offset_ns) }
     }
 
-    /// Moves the recording that begins next to this long after the file's zero.
+    /// Places the start of the next recording `offset_ns` after time zero of the file.
     pub fn set_offset_ns(&mut self, offset_ns: u64) {
         self.offset_ns = offset_ns;
     }
@@ -166,8 +167,11 @@ impl ChromeEncoder {
         .raw("}}");
     }
 
-    /// Both ends come from one record, so none dangles. An end needs a slice on its thread: the
-    /// tail always gets an instant named `cause`, and so does a head that is not `nested` there.
+    /// Draws an arrow from the thread `from` at the tick `at` to the current thread at `start`.
+    ///
+    /// Both ends come from one record, so an arrow never lacks an end. Viewers attach each end to a slice on its
+    /// thread. So the tail always gets an instant event named `cause`, and the head gets one named `start` unless its
+    /// span is `nested` on the thread.
     pub(super) fn arrow(
         &mut self,
         (from, at): (Thread, u64),
@@ -196,7 +200,7 @@ impl ChromeEncoder {
         self.position.write(out, ns)
     }
 
-    /// Writes a metadata event up to the inside of its `args`.
+    /// Writes the start of a metadata event, up to and including the opening brace of its `args`.
     pub(super) fn metadata(&mut self, name: &str, tid: u32, ns: u64) -> &mut Vec<u8> {
         let out = self.out.bytes.raw(",\n{\"name\":\"").raw(name);
         out.raw("\",\"ph\":\"M\",\"pid\":").integer(self.pid).raw(",\"tid\":").integer(tid);
@@ -210,7 +214,7 @@ impl ChromeEncoder {
         out.serialized(value).raw("}");
     }
 
-    /// `,\n{"name":…,"cat":…`, and `,"variant":…` if its row is split.
+    /// The start of an event with this name: `,\n{"name":…,"cat":…`, and `,"variant":…` if its row is split.
     pub(super) fn label(dictionary: &Dictionary, id: u32) -> Vec<u8> {
         let (name, mut label) = (dictionary.name(id), Vec::new());
         label.raw(",\n{\"name\":").text(&dictionary.shown(id)).raw(",\"cat\":").text(name.domain);
@@ -220,7 +224,7 @@ impl ChromeEncoder {
         label
     }
 
-    /// Writes an event up to its time.
+    /// Writes the start of an event, up to and including its timestamp.
     pub(super) fn open_named(&mut self, name: u32, phase: &str, ns: u64) -> &mut Vec<u8> {
         let make = || Snippet::of(&Self::label(&self.dictionary, name));
         self.name_labels.entry(name).or_insert_with(make).append_to(&mut self.out.bytes);
@@ -237,7 +241,7 @@ impl ChromeEncoder {
         self.last_id
     }
 
-    /// The time of a tick in the file.
+    /// The time of a tick on the file's timeline.
     #[inline]
     pub(super) fn ns(&self, ticks: u64) -> u64 {
         self.in_file(self.dictionary.timeline.ns(ticks))
@@ -248,7 +252,7 @@ impl ChromeEncoder {
         since_start_ns.saturating_add(self.offset_ns)
     }
 
-    /// Makes the next events a thread's, and writes its name if that is new.
+    /// Puts the following events on `thread`, and writes the thread's name if it has not been written yet.
     #[inline]
     pub(super) fn switch_to(&mut self, thread: Thread) {
         if self.thread != Some(thread) {

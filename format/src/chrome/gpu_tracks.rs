@@ -4,12 +4,13 @@ use crate::names::IdMap;
 
 /// Above any real thread id.
 const FIRST_ID: u32 = 1 << 30;
-/// Streams remembered. Past it, they get new tracks.
+/// The most streams whose tracks are remembered. Past this limit all are forgotten, and streams get new tracks.
 const STREAMS: usize = 4096;
-/// Tracks for one stream. What overlaps still more is drawn as async slices.
+/// The most tracks for one stream. Work that overlaps a slice on each of them is drawn as an async slice.
 const TRACKS: usize = 16;
 
-/// Work on one stream can overlap, in a graph for one, and slices on one track must not.
+/// Assigns GPU work to tracks. Work on one stream can overlap, for example in a CUDA graph, but slices on one track
+/// must not, so a stream may need several tracks.
 #[derive(Default)]
 pub(super) struct GpuTracks {
     /// For each (device, stream), each track's id and the end of its last slice.
@@ -19,7 +20,7 @@ pub(super) struct GpuTracks {
 
 pub(super) struct Track {
     pub(super) id: u32,
-    /// Given when the track is new.
+    /// The track's name, if the track is new and its name must be written.
     pub(super) name: Option<String>,
     pub(super) is_free: bool,
 }

@@ -26,7 +26,7 @@ pub(super) trait Json {
     fn text(&mut self, text: &str) -> &mut Self;
     fn serialized(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self;
     fn integer(&mut self, value: impl itoa::Integer) -> &mut Self;
-    /// What is not finite becomes text, since JSON has no such numbers.
+    /// Writes infinities and NaN as strings, since JSON has no such numbers.
     fn float(&mut self, value: f64) -> &mut Self;
     /// Microseconds, with three decimals.
     fn micros(&mut self, ns: u64) -> &mut Self;

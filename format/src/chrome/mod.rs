@@ -34,7 +34,7 @@ pub fn head(form: TraceForm) -> &'static str {
     }
 }
 
-/// The text after them.
+/// The text after a trace's events.
 pub fn tail(form: TraceForm) -> &'static str {
     match form {
         TraceForm::Array => "\n]\n",

@@ -1,4 +1,5 @@
-//! `,"pid":…,"tid":…,"ts":…`, of which most events share all but the last digits.
+//! Writes an event's `,"pid":…,"tid":…,"ts":…`. The text is cached, because consecutive events usually differ only in
+//! its last digits.
 
 use super::json::Json;
 use super::snippet::Snippet;
@@ -7,9 +8,9 @@ const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(super) struct Position {
-    /// Up to the time.
+    /// The text up to and including `"ts":`.
     thread: Vec<u8>,
-    /// With the digits of `millisecond`, if there is one.
+    /// `thread` followed by the digits of `millisecond`. It is valid only while `millisecond` is set.
     text: Snippet,
     millisecond: Option<u64>,
 }
@@ -37,7 +38,7 @@ impl Position {
         let start = out.len();
         out.extend_from_slice(&self.thread);
         out.micros(ns);
-        // In the first millisecond the digits have no fixed place.
+        // Times in the first millisecond have no leading zeros, so their text cannot be reused.
         self.millisecond = Some(ns / MILLISECOND).filter(|&millisecond| millisecond > 0);
         if self.millisecond.is_some() {
             self.text.set(&out[start..out.len() - "000.000".len()]);

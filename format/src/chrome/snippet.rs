@@ -1,6 +1,7 @@
 //! Text that is written again and again.
 
-/// Copies of this fixed size are a few instructions, where one of any size is a call.
+/// Text is copied in blocks of this size: a copy of a fixed size takes a few instructions, while one of variable size
+/// calls `memcpy`.
 const BLOCK: usize = 32;
 
 #[derive(Clone, Default)]

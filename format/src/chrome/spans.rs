@@ -57,7 +57,7 @@ impl ChromeEncoder {
         }
     }
 
-    /// Writes a span's event up to its time.
+    /// Writes the start of a span's event, up to and including its timestamp.
     #[inline(always)]
     fn open_span(&mut self, span: &Span<'_>, phase: &str, ns: u64) -> &mut Vec<u8> {
         let (out, dictionary) = (&mut self.out.bytes, &self.dictionary);
@@ -78,7 +78,8 @@ impl ChromeEncoder {
     pub(super) fn close_with(&mut self, name: u32, args: Args<'_>, details: Option<&Details>) {
         let mut members = Members { out: &mut self.out.bytes, is_open: false };
         for (key, value) in args {
-            // A reader tells GPU work by its category and this key.
+            // Readers recognise GPU work by a `gpu_` category together with a `stream` key, so a program's own `stream`
+            // key in such a domain must be escaped.
             let passes_for_gpu_work =
                 key == "stream" && self.dictionary.name(name).domain.starts_with("gpu_");
             let out = match keys::ALL.contains(&key) || passes_for_gpu_work {
@@ -100,7 +101,7 @@ impl ChromeEncoder {
     }
 }
 
-/// The members of `args`, which is opened by the first of them.
+/// Writes the members of `args`. The object is opened only when its first member is written.
 struct Members<'a> {
     out: &'a mut Vec<u8>,
     is_open: bool,
@@ -111,7 +112,7 @@ impl Members<'_> {
         self.out.raw(if std::mem::replace(&mut self.is_open, true) { "," } else { ",\"args\":{" })
     }
 
-    /// For a key that needs no escapes.
+    /// Writes the key of the next member. The key must need no escapes.
     fn key(&mut self, key: &str) -> &mut Vec<u8> {
         self.next().raw("\"").raw(key).raw("\":")
     }

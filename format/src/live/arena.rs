@@ -11,9 +11,9 @@
 //! a page    4 lines   a histogram's 32 buckets for one power of two
 //! ```
 //!
-//! The writer stores a self time before the total that holds it, and a reader loads them the other way
-//! round. So a reading may have some self time early, which it then counts in the total too, but
-//! never late. No reading finds more self time than total since an earlier one.
+//! The writer stores a call's self time before its total, and a reader loads the total first. So a reader may see a
+//! call's self time without its total, but never the total without the self time. The reader adds such early self time
+//! to the total too. Between two readings, self time therefore never grows by more than the total.
 
 #![allow(missing_docs)]
 
@@ -23,9 +23,9 @@ use crate::totals::BUCKET_BITS;
 pub mod head {
     pub const PATHS: usize = 0;
     pub const ROWS: usize = 1;
-    /// The events that found no room in the buffer.
+    /// The number of events that found no room in the buffer.
     pub const DROPPED_EVENTS: usize = 2;
-    /// Shorter spans are not drawn. It means nothing to a reader.
+    /// Spans shorter than this many ticks are left out of the trace. Only the recorder uses this word.
     pub const MIN_TICKS: usize = 3;
 }
 
@@ -35,10 +35,10 @@ pub mod path {
     pub const ID_AND_NEXT: usize = 0;
     pub const COUNT: usize = 2;
     pub const SELF: usize = 3;
-    /// Without the time of calls that were on no stack, which is the next word.
+    /// The total time of calls on a thread's stack. The time of other calls is in the next word, `DETACHED`.
     pub const TOTAL: usize = 4;
     pub const DETACHED: usize = 5;
-    /// Where the bucket is that its last call fell in. It is only a hint for the processor's cache.
+    /// The location of the histogram bucket that the path's last call fell in. It is only a hint for prefetching.
     pub const LAST_BUCKET: usize = 6;
     /// Time in closures from `bind_each` that is no scope's self time.
     pub const BOUND: usize = 7;
@@ -62,15 +62,16 @@ pub mod row {
     /// The extremes that resets have taken out of `MIN` and `MAX`. Only a reader writes them.
     pub const EARLIER_MIN: usize = 48;
     pub const EARLIER_MAX: usize = 49;
-    /// For a future, the offset of a second row, which is in no list. It counts the calls from start
-    /// to end. It is stored with release, once that row is ready.
+    /// For a future, the offset of a second row that counts each call's time from start to end. That row is in no list.
+    /// The offset is stored with release ordering, once the row is ready.
     pub const LATENCY: usize = 50;
 }
 
 /// The words of a row's second line.
 pub mod optional {
-    /// The bits from the 63rd up of the flops, and in the high half those of the bytes. The low word
-    /// has the 63rd bit too, which lets a reader join the two even if it sees only one change.
+    /// Bits 63 and up of the sum of flops, and in the high half the same bits of the sum of bytes. Bit 63 is also in
+    /// the word that holds the low 64 bits. The overlap lets a reader join the two words correctly even if it sees an
+    /// update to only one of them.
     pub const HIGH_WORK: usize = 0;
     pub const DETACHED: usize = 1;
     pub const FUTURES: usize = 2;
@@ -115,7 +116,8 @@ pub fn directory_entry(page: usize) -> (usize, usize) {
     (row::DIRECTORY + page / 2, page % 2 * 32)
 }
 
-/// The whole of a sum of work. `low` may be newer than `high`, by less than 2^63.
+/// Joins the two words of a sum of flops or bytes. `low` may have been read after it grew past `high`, by less than
+/// 2^63.
 pub fn join_work(high: u32, low: u64) -> u128 {
     let from = u128::from(high) << 63;
     from + u128::from(low.wrapping_sub(from as u64))

@@ -36,7 +36,7 @@ pub enum BoxError {
     /// This part of it makes no sense.
     #[error("it is damaged in {0}")]
     Damaged(&'static str),
-    /// The process ran out of room for it.
+    /// The process ran out of room in the black box.
     #[error("there was no room for all of it")]
     Incomplete,
 }
@@ -54,12 +54,12 @@ pub(super) struct Block {
     pub(super) head: [u64; block::HEAD_WORDS],
 }
 
-/// Each seat's last block.
+/// The last of `blocks` for each thread's storage. A later block replaces an earlier one.
 fn latest(blocks: Vec<Block>) -> impl Iterator<Item = Block> {
     BTreeMap::from_iter(blocks.into_iter().map(|it| (it.head[block::SEAT], it))).into_values()
 }
 
-/// The file, by words.
+/// Reads the file in 64-bit words.
 pub(super) struct Words<R>(R);
 
 impl<R: Read + Seek> Words<R> {
@@ -148,12 +148,13 @@ impl Journal {
             }
             let words = file.get::<u64>(it.at + block::HEAD_WORDS as u64, length)?;
             text.extend(words.into_iter().flat_map(u64::to_le_bytes));
-            // If a later block has been begun since this one's head was read, its text must wait.
+            // This block was not full when its head was read. It may have filled up since, so reading a later block
+            // could leave a gap in the text.
             if length < room {
                 break;
             }
         }
-        // A last line without its end was being written.
+        // A last line with no newline was still being written, and is ignored.
         let lines =
             text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
         let entries = lines.map(serde_json::from_slice).collect::<Result<Vec<Entry>, _>>();
@@ -199,7 +200,7 @@ impl Journal {
             }
         }
         let is_sound = matches!(entries.first()?, Entry::Start { .. });
-        // A report spells a name out for each of its paths.
+        // A report repeats a name for each of its paths, so the limit counts the name once for each path.
         (is_sound && name_bytes <= limits::READ_NAME_BYTES).then_some(journal)
     }
 
@@ -249,7 +250,8 @@ impl<R: Read + Seek> BlackBox<R> {
             dropped = dropped.wrapping_add(words[arena::head::DROPPED_EVENTS].load(Relaxed));
         }
         let open = file.open_scopes()?;
-        // These come last, so that they cover all that the figures above refer to.
+        // The journal and the header are read last, so that they define every name and path that the statistics and the
+        // open scopes refer to.
         let (journal, header) = (Journal::read(&mut file), file.array::<{ header::WORDS }>(0)?);
         if header[header::MISSING_KINDS] & 1 << Kind::Journal as u64 != 0 {
             return Err(BoxError::Incomplete);
@@ -272,7 +274,7 @@ impl<R: Read + Seek> BlackBox<R> {
         Ok(Self { file, header, journal, open, dropped, now, totals })
     }
 
-    /// Whose recording it is.
+    /// The process and the program that made the recording.
     pub fn start(&self) -> &Start {
         &self.journal.start
     }
@@ -282,7 +284,7 @@ impl<R: Read + Seek> BlackBox<R> {
         self.header[header::HEARTBEAT_UNIX_NS]
     }
 
-    /// The trace that the process was writing, unless it had ended that.
+    /// The trace that the process was writing, or `None` if it had ended its last trace.
     pub fn open_trace(&self) -> Option<&TraceEntry> {
         self.latest_trace().filter(|_| self.commit().length != Commit::COMPLETE)
     }
@@ -297,10 +299,11 @@ impl<R: Read + Seek> BlackBox<R> {
         words.copied().map(Commit::from_words).unwrap_or_default()
     }
 
-    /// The events that the open trace lacks.
+    /// The number of events that the open trace lacks.
     pub(super) fn lost_events(&self) -> u64 {
         let lost = self.dropped.wrapping_add(self.header[header::OVERWRITTEN]);
-        // The drops were read before the commit, which may have taken later ones into account.
+        // The count of dropped events was read before the commit. The commit's offset may allow for later drops, so the
+        // sum can be negative.
         (lost.wrapping_add(self.commit().loss_offset) as i64).max(0) as u64
     }
 

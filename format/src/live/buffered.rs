@@ -14,16 +14,16 @@ use crate::record::{End, Record, Sink, Start, Thread};
 /// How often the chunks are read again if the process writes to its trace meanwhile.
 const ATTEMPTS: usize = 10;
 
-/// The unwritten events of one moment.
+/// The events that had not reached the trace file at one moment.
 pub struct Buffered<'a, R> {
     black_box: &'a BlackBox<R>,
-    /// In the order in which they were begun.
+    /// Each chunk's thread and unwritten words, in the order in which the chunks were begun.
     chunks: Vec<(Thread, Vec<u64>)>,
     /// The trace that they belong to.
     pub trace: TraceEntry,
-    /// What that file held when they were read.
+    /// How much the trace file held when the chunks were read.
     pub commit: Commit,
-    /// Whether they could not all be read, because the box had no room or the process kept writing.
+    /// Whether some events could not be read, because the black box had no room or the process kept writing.
     pub is_partial: bool,
 }
 
@@ -32,12 +32,12 @@ pub struct Buffered<'a, R> {
 pub enum Extent<'a> {
     /// The whole recording, with this report.
     Whole(&'a Report),
-    /// Some of it, so that no report fits it.
+    /// Only a part of the recording, so no report is stored with it.
     Part,
 }
 
 impl<R: Read + Seek> BlackBox<R> {
-    /// Gives nothing if no trace was being written.
+    /// Reads the events that have not reached the trace file. Returns `None` if no trace was being written.
     ///
     /// # Errors
     /// If the chunks are damaged.
@@ -45,7 +45,8 @@ impl<R: Read + Seek> BlackBox<R> {
         let mut chunks = None;
         for _ in 0..ATTEMPTS {
             let [number] = self.file.array(header::COMMIT as u64)?;
-            // A scope that ends after this is among the chunks, or else there has been a commit.
+            // The open scopes are read before the chunks. A scope that ends after this line is then found in the
+            // chunks, or else the commit's number changes and the loop tries again.
             self.open = self.file.open_scopes()?;
             let read = self.unread_chunks(number);
             self.header = self.file.array(0)?;
@@ -67,7 +68,8 @@ impl<R: Read + Seek> BlackBox<R> {
         blocks.retain(|it| it.head[block::SERIAL] != 0);
         blocks.sort_by_key(|it| it.head[block::SERIAL]);
         let mut chunks = Vec::new();
-        // The newest come first, so that a ring that is still turning takes only the oldest away.
+        // The newest chunks are read first, so that a ring buffer that is still being written overwrites only the
+        // oldest before they are read.
         for Block { at, head: listed } in blocks.into_iter().rev() {
             let head: [u64; block::HEAD_WORDS] = self.file.array(at)?;
             let mark =
@@ -92,7 +94,8 @@ impl<R: Read + Seek> Buffered<'_, R> {
         Start { from_ns: self.trace.from_ns, ..self.black_box.start().clone() }
     }
 
-    /// The trace's own map of ticks as far as that is fixed, and the box's rate from there on.
+    /// The map from ticks to nanoseconds: the trace file's own up to the tick `settled`, and the black box's rate from
+    /// there on.
     fn timeline(&self) -> Timeline {
         let (mut timeline, settled) = (Timeline::default(), self.commit.settled);
         let segments = self.black_box.journal.segments.iter();
@@ -104,8 +107,8 @@ impl<R: Read + Seek> Buffered<'_, R> {
         timeline
     }
 
-    /// Gives the sink the definitions, the events and the scopes that were open. It has had the
-    /// [start](Self::start). Gives the number of chunks that were damaged.
+    /// Gives the sink the definitions, the events and the scopes that were open. The sink must already have been given
+    /// the [start](Self::start). Returns the number of damaged chunks.
     pub fn replay(&self, sink: &mut dyn Sink, extent: Extent<'_>) -> usize {
         let (black_box, timeline) = (self.black_box, self.timeline());
         timeline.segments().for_each(|&segment| sink.record(&Record::Clock(segment)));
@@ -119,7 +122,8 @@ impl<R: Read + Seek> Buffered<'_, R> {
             let duration_ns = match record {
                 Record::Span(span) => {
                     now = now.max(span.end);
-                    // A thread that was stopped while it closed a scope has drawn it, and still has its frame.
+                    // A thread that was stopped while closing a scope may have written the span but not yet freed the
+                    // frame. Such a scope must not also appear as unfinished.
                     if span.end > span.start && span.start <= latest_start {
                         open.remove(&(span.start, Some(span.thread), span.path));
                     }

@@ -23,7 +23,7 @@ use crate::record::{
 /// What an event is, and so what its id and its third word hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Tag {
-    /// A path, and the end. Its further numbers are its [`Details`], if it has any.
+    /// A span: a path, and the end time. Its further numbers are its [`Details`], if it has any.
     Span,
     /// A name, and the value.
     IntCounter,
@@ -32,7 +32,7 @@ enum Tag {
     Marker,
     /// A device's name, and its live bytes. The arguments are its tags' bytes.
     Memory,
-    /// All is in its further numbers.
+    /// GPU work. All of its fields are in the further numbers.
     Gpu,
 }
 

@@ -4,15 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Report;
 
-/// Ends the name of a report, which has a [`Status`].
+/// The suffix of the report's file. That report includes a [`Status`].
 pub const REPORT: &str = ".live.json";
-/// Ends the name of a black box. Its process holds a lock on it for as long as it lives.
+/// The suffix of the black box's file. The process holds a lock on this file for as long as it lives.
 pub const BLACK_BOX: &str = ".box";
-/// Ends the name of a trace that was given no path.
+/// The suffix of a trace that was given no path.
 pub const TRACE: &str = ".opscope";
-/// Ends the name of a [`Request`].
+/// The suffix of a file that holds a [`Request`].
 pub const REQUEST: &str = ".request";
-/// Stands in the names of a capture's files, before the request's id.
+/// The part of a capture's file names that comes just before the request's id.
 pub const CAPTURE: &str = ".capture-";
 
 /// The longest capture.
@@ -26,7 +26,7 @@ pub struct Status {
     pub program: String,
     /// When the report was made.
     pub written_unix_ns: u64,
-    /// How long after that the next is due.
+    /// The time from this report until the next is due.
     pub period_ns: u64,
     /// When a report last had more calls than the one before it.
     pub progress_unix_ns: u64,
@@ -41,7 +41,7 @@ impl Status {
         format!("{},\"live\":{status}}}\n", report.strip_suffix('}').unwrap_or_default())
     }
 
-    /// The status in such a text. It is the default if there is none.
+    /// Reads the status from the text of a report. Returns the default if the text has none.
     pub fn of_report(text: &str) -> Self {
         #[derive(Deserialize)]
         struct WithStatus {
@@ -66,12 +66,12 @@ impl Request {
         serde_json::from_str(text).ok()
     }
 
-    /// Ends the name of the trace.
+    /// The suffix of the captured trace's file.
     pub fn trace_suffix(self) -> String {
         format!("{CAPTURE}{}{TRACE}", self.id)
     }
 
-    /// Ends the name of the file that appears when the capture is over. It is empty, or says what went wrong.
+    /// The suffix of the file that appears when the capture is over. That file is empty, or says what went wrong.
     pub fn answer_suffix(self) -> String {
         format!("{CAPTURE}{}.answer", self.id)
     }

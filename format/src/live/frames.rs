@@ -11,8 +11,9 @@ use crate::report::OpenScope;
 
 /// The words of one frame. Only those that are named here mean anything to a reader.
 pub const FRAME_WORDS: usize = 32;
-/// Differs from that of every other call, and is zero in a frame that is not open. It is stored last,
-/// with release, and zeroed first: a reader that sees it twice has a whole frame.
+/// A number that is unique to the call, or zero if the frame is not open. The owner stores it last, with release
+/// ordering, when it opens the frame, and zeroes it first when it closes the frame. So a reader that loads the same
+/// token before and after the other words has read a consistent frame.
 pub const TOKEN: usize = 0;
 /// The path, in the high half.
 pub const PATH: usize = 1;
@@ -20,15 +21,16 @@ pub const PATH: usize = 1;
 pub const LINES: usize = 2;
 /// The tick at which it was opened.
 pub const START: usize = 3;
-/// Holds the frame's token if the three fields below are its own, and not an earlier frame's.
+/// Equals the frame's token if `CALL`, `ARG_BYTES` and `ARGS` were written for this call. Otherwise those words are
+/// left over from an earlier call.
 pub const DESCRIBES: usize = 7;
-/// The id of the call that it is a poll or the body of, times two, plus one for a poll.
+/// If the frame is a poll or a body: twice the id of the call that it belongs to, plus one for a poll.
 pub const CALL: usize = 10;
-/// The length of its packed arguments, and then as many of their bytes as there is room for.
+/// The full length of the packed arguments. The frame holds only as many of their bytes as fit.
 pub const ARG_BYTES: usize = 11;
-/// Where those bytes begin.
+/// The first word of the packed arguments.
 pub const ARGS: usize = 12;
-/// That room.
+/// The most bytes of arguments that fit in a frame.
 pub const MOST_ARG_BYTES: usize = 8 * (FRAME_WORDS - ARGS);
 
 /// The frame only sets the path.
@@ -53,7 +55,7 @@ pub struct Open {
     pub args: Box<[u8]>,
 }
 
-/// An atomic word. The model of the tokens' protocol has a kind of its own.
+/// An atomic word. It is a trait so that the loom model of the frames' tokens can supply its own atomics.
 #[allow(missing_docs)]
 pub trait Word {
     fn load(&self, order: Ordering) -> u64;
@@ -84,15 +86,16 @@ pub fn occupy(token: &impl Word, value: u64) {
     token.store(value, Release);
 }
 
-/// The store comes after the call's statistics, and the fence keeps it before the next call's words.
+/// Marks a frame as closed. The release store orders this after the call's statistics, and the fence orders it before
+/// the words of the next call that uses the frame.
 #[inline(always)]
 pub fn vacate<W: Word>(token: &W) {
     token.store(0, Release);
     W::fence(Release);
 }
 
-/// The timed frames that are open, outermost first. Their thread may be running. `width` is the
-/// block's word of that name.
+/// The timed frames that are open, outermost first. Their thread may be running. `width` is the number of words in a
+/// frame, from the head of the block.
 pub fn read<W: Word>(words: &[W], width: u64, thread: Thread) -> impl Iterator<Item = Open> {
     let frames = words.chunks_exact(width.clamp(16, 1 << 10) as usize).zip(0..).skip(1);
     let open = frames.map_while(move |(frame, depth)| {
@@ -122,12 +125,13 @@ impl Open {
         scopes.sort_unstable_by_key(Self::order);
     }
 
-    /// What that sorts by.
+    /// The key by which `sort` orders scopes.
     pub fn order(&self) -> impl Ord + use<> {
         (self.start, self.thread, self.depth, self.path, self.call)
     }
 
-    /// Gives `take` its span, for when it will never end: cut off at `end`, and marked.
+    /// Calls `take` with a span for this scope, cut off at `end` and marked as unfinished. It is for a scope that will
+    /// never end.
     pub fn as_unfinished<R>(&self, end: u64, take: impl FnOnce(Span<'_>) -> R) -> R {
         let (&Self { path, start, .. }, details) = (self, &self.details());
         let (thread, end) = (self.thread.unwrap_or(Thread::NONE), end.max(start));
@@ -140,7 +144,7 @@ impl Open {
         Details { is_unfinished: true, depth, call, parent, ..Details::of(kind) }
     }
 
-    /// As a report lists it.
+    /// Describes this scope for a report's list of open scopes.
     pub fn describe(&self, catalog: &impl Catalog, age_ns: u64) -> Unfinished {
         self.as_unfinished(self.start, |span| describe(&span, catalog, age_ns))
     }

@@ -31,10 +31,11 @@ pub mod header {
     pub const OVERWRITTEN: usize = 8;
     /// The number of the last [`Commit`](super::Commit).
     pub const COMMIT: usize = 9;
-    /// How many there are.
+    /// The number of words in the header.
     pub const WORDS: usize = 32;
 
-    /// Where a commit lies. They take turns in two places, so the last is whole while the next is written.
+    /// The first word of the commit with this number. Commits alternate between two places, so the last one stays
+    /// intact while the next is written.
     pub fn commit_at(number: u64) -> usize {
         16 + 8 * (number % 2) as usize
     }
@@ -46,7 +47,8 @@ pub mod block {
     pub const SIZE: usize = 0;
     /// A [`Kind`](super::Kind). It is stored last, when the block is ready to be read.
     pub const KIND: usize = 1;
-    /// Of statistics and frames: the seat that they belong to. A later block replaces an earlier one.
+    /// Of statistics and frames: the number of the thread's storage that they belong to. A later block with the same
+    /// kind and number replaces an earlier one.
     pub const SEAT: usize = 2;
     /// Of a journal: the words of text in it.
     pub const LENGTH: usize = 2;
@@ -60,11 +62,11 @@ pub mod block {
     pub const PUBLISHED: usize = 4;
     /// Of a chunk: how far the writer has read, in the same form.
     pub const READ: usize = 5;
-    /// The commit with which `READ` comes into force.
+    /// Of a chunk: the number of the commit from which `READ` is valid.
     pub const READ_COMMIT: usize = 6;
-    /// What holds until then.
+    /// Of a chunk: the value to use in place of `READ` before that commit.
     pub const READ_BEFORE: usize = 7;
-    /// How many there are.
+    /// The number of words in a block's head.
     pub const HEAD_WORDS: usize = 8;
 }
 
@@ -84,25 +86,25 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// By their numbers.
+    /// Every kind, indexed by its number.
     pub const ALL: [Self; 5] =
         [Self::Unused, Self::Journal, Self::Statistics, Self::Frames, Self::Chunk];
 }
 
-/// How far the trace file and the chunks had come at one moment. The file up to `length`, and the
-/// chunks from their marks on, together hold each event once.
+/// How far the writer had come at one moment. The trace file up to `length`, and the chunks from their read positions
+/// on, together hold each event once.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Commit {
     /// Which of the journal's traces is being written, from 1.
     pub trace: u64,
-    /// The bytes in it, before compression, or [`Self::COMPLETE`].
+    /// The bytes in that trace before compression, or [`Self::COMPLETE`].
     pub length: u64,
     /// The events in those bytes.
     pub events: u64,
-    /// The tick up to which the file has fixed the map to nanoseconds.
+    /// The tick up to which the trace file's map from ticks to nanoseconds can no longer change.
     pub settled: u64,
-    /// Added to the events that threads have dropped and the ring has overwritten, with wrapping,
-    /// this gives the file's loss.
+    /// The number of events that the file has lost is the wrapping sum of this offset, the events that threads have
+    /// dropped, and those that the ring buffer has overwritten.
     pub loss_offset: u64,
 }
 
@@ -133,7 +135,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// Its line, which spaces fill up to a whole number of words.
+    /// The entry as a line of JSON, padded with spaces to a whole number of words.
     pub fn to_line(&self) -> String {
         let text = serde_json::to_string(self).unwrap_or_default();
         let spaces = " ".repeat(7 - text.len() % 8);
@@ -148,7 +150,7 @@ pub struct TraceEntry {
     pub path: Option<String>,
     /// The text that closes it, if it is JSON.
     pub json_tail: Option<String>,
-    /// From the start of the recording to its own.
+    /// The time from the start of the recording to the start of this trace.
     pub from_ns: u64,
     /// What it adds to each time, because it extends an earlier recording's file.
     pub offset_ns: u64,

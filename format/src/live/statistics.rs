@@ -13,8 +13,8 @@ use crate::names::IdMap;
 use crate::record::Work;
 use crate::totals::{BUCKET_BITS, OptionalTotals, PathTotals, RowTotals, Totals};
 
-/// What has been reported already. The owner's sums cannot be zeroed from outside, so a reset moves
-/// this instead.
+/// The totals that have been reported already. Only the owning thread may write an arena's sums, so a reset advances
+/// this baseline instead of zeroing them.
 #[derive(Default)]
 pub struct Baseline {
     paths: IdMap<u32, PathTotals>,
@@ -31,20 +31,20 @@ struct Reported {
 enum Reading {
     SinceReset,
     AndReset,
-    /// From the start, with the extremes that resets have put aside.
+    /// Everything since the start, including the minimum and maximum that resets have saved.
     Whole,
 }
 
 type RowWords = [AtomicU64; row::LINES * LINE_WORDS];
 
-/// Adds to `into` what has happened since `baseline`, and moves that if `reset`.
+/// Adds to `into` what has happened since `baseline`. With `reset`, also advances the baseline to now.
 pub fn read(words: &[AtomicU64], baseline: &mut Baseline, reset: bool, into: &mut Totals) {
     let reading = if reset { Reading::AndReset } else { Reading::SinceReset };
     let is_sound = read_as(words, baseline, reading, into).is_some();
     debug_assert!(is_sound, "the recorder's own arena is sound");
 }
 
-/// Adds all that has ever happened. Gives nothing if the arena is damaged.
+/// Adds everything since the start of the recording to `into`. Returns `None` if the arena is damaged.
 pub(super) fn read_whole(words: &[AtomicU64], into: &mut Totals) -> Option<()> {
     read_as(words, &mut Baseline::default(), Reading::Whole, into)
 }
@@ -83,7 +83,8 @@ fn read_as(
                 row_since(lines, histogram, &nothing, reading).totals;
             (new.totals.optional.latencies, new.totals.optional.most_latency) = (histogram, max);
         }
-        // The waits of a scope that is still open belong to the report that has its row.
+        // A row with no calls or time yet may hold the waits of a scope that is still open. A reset leaves those for
+        // the later report in which the row appears.
         if new.totals.is_used() {
             into.rows.entry(id).or_default().add(&new.totals);
             if reset {
@@ -103,7 +104,8 @@ fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<(u32, &[
     let mut at = words.first_chunk::<LINE_WORDS>()?[list].load(Acquire) as usize;
     let (mut entries, mut before) = (Vec::new(), words);
     while at != 0 {
-        // Each entry lies wholly before the one that was added after it, so the list cannot loop.
+        // Each entry lies wholly before the one that was added after it. Checking this ensures that a damaged list
+        // cannot loop.
         let rest;
         (before, rest) = before.split_at_checked(at)?;
         let entry = rest.first_chunk::<N>()?;
@@ -114,12 +116,12 @@ fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<(u32, &[
     Some(entries)
 }
 
-/// The self time and the total that have come since those `before`.
+/// The self time and the total since `before`, which holds an earlier self time and total.
 fn times_since([total, own, detached]: [u64; 3], before: [u64; 2]) -> [u64; 2] {
     let total = total.saturating_add(detached);
     let own = own.saturating_sub(before[0]);
-    // Self time is ahead where a call ends during the reading, or has outlived the one of its name
-    // round it. The excess is counted in the total now, and taken off later readings.
+    // Self time can exceed the total if a call ends during the reading, or has outlived an enclosing call of the same
+    // name. The excess is counted in the total now, and taken off later readings.
     [own, total.saturating_sub(before[1]).max(own)]
 }
 
@@ -147,7 +149,7 @@ fn row_since(
                 Reading::SinceReset => first(word),
                 Reading::Whole => pick(first(word), first(earlier)),
                 Reading::AndReset => {
-                    // Once before the swap too, in case the process is killed just after it.
+                    // Save the value before the swap as well, in case the process is killed just after the swap.
                     put_aside(first(word));
                     let value = words[word].swap(fresh, Relaxed);
                     put_aside(value);
@@ -180,7 +182,8 @@ fn row_since(
     Reported { totals: RowTotals { histogram, total, own, sum, min, max, optional }, futures }
 }
 
-/// `room` is how many more pages the arena could hold. Damage could otherwise make all rows share theirs.
+/// The row's calls since `before`, by bucket. `room` is how many more pages the arena could hold. Without that bound, a
+/// damaged arena could make every row read the same pages.
 fn histogram_since(
     words: &[AtomicU64],
     row: &RowWords,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Covers, Unavailable, Value};
 use crate::metric::{Reading, least_share};
 
-/// What one function came to. It prints as a table.
+/// The results of measuring one function. It prints as a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Measurement {
@@ -31,7 +31,8 @@ pub struct Metric {
     /// Whose work it includes.
     #[serde(default)]
     pub covers: Covers,
-    /// One for each repeat that had it. Durations, counts and sizes are per call, but for peaks.
+    /// One for each repeat in which the metric was read. Durations, counts and sizes are per call, unless they are
+    /// peaks.
     pub samples: Vec<Value>,
     /// Over the samples, if they are numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,7 +103,7 @@ impl Measurement {
         self.metrics.iter().find(|metric| metric.name == name)
     }
 
-    /// That metric's mean, if it has one. Durations are in nanoseconds.
+    /// The mean of the first metric with this name, if it has one. Durations are in nanoseconds.
     pub fn mean(&self, name: &str) -> Option<f64> {
         Some(self.metric(name)?.statistics?.mean)
     }
@@ -146,7 +147,8 @@ impl Measurement {
         }
     }
 
-    /// A metric that failed in one repeat has no figures: the others would be a biased sample.
+    /// Computes each metric's statistics. A metric that failed in any repeat gets none, because the remaining repeats
+    /// would be a biased sample.
     #[doc(hidden)]
     pub fn derive(&mut self) {
         for metric in &mut self.metrics {

@@ -67,7 +67,7 @@ impl fmt::Display for Comparison {
 }
 
 impl Metric {
-    /// Whether the two can stand in one line.
+    /// Whether the two metrics can share a line of the comparison table.
     fn is_like(&self, other: &Self) -> bool {
         let units = self.samples.first().zip(other.samples.first());
         (&self.name, &self.device, self.covers) == (&other.name, &other.device, other.covers)

@@ -1,4 +1,4 @@
-//! What a collector reads. The recorder, the report and `measure` all speak of these.
+//! The metrics that collectors read. The recorder, the report and `measure` all use these types.
 
 mod row;
 
@@ -62,7 +62,7 @@ impl Value {
         }
     }
 
-    /// Whether two calls have twice as much as one.
+    /// Whether the values of several calls can be summed, as durations can and ratios cannot.
     pub(crate) fn adds_up(&self) -> bool {
         matches!(self, Self::Duration(_) | Self::Count(_) | Self::Bytes(_))
     }
@@ -104,7 +104,7 @@ pub struct Unavailable {
 }
 
 impl Unavailable {
-    /// Each is a clause, without a capital or a full stop.
+    /// `reason` and `remedy` are each a clause, without a capital or a full stop.
     pub fn new(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { reason: reason.into(), remedy: remedy.into() }
     }
@@ -114,7 +114,7 @@ impl Unavailable {
     }
 }
 
-/// What one metric came to between a collector's start and its stop.
+/// The value of one metric between a collector's start and its stop.
 ///
 /// ```
 /// use opscope::measure::{Reading, Unavailable, Value};
@@ -162,8 +162,8 @@ impl Reading {
         Self { is_peak: true, ..self }
     }
 
-    /// Marks an estimate, scaled up from the `share` of the time in which it was counted. A share
-    /// of 1 marks nothing.
+    /// Marks the reading as an estimate, scaled up from the `share` of the time in which it was counted. With a share
+    /// of 1 the reading is exact, and is not marked.
     pub fn scaled_from(self, share: f64) -> Self {
         Self { counted_share: (share < 1.0).then(|| share.max(0.0)), ..self }
     }
@@ -174,7 +174,7 @@ impl Reading {
     }
 }
 
-/// The smaller of two shares, where none stands for all of the time.
+/// The smaller of two counted shares. `None` means that the metric was counted all of the time.
 pub(crate) fn least_share(left: Option<f64>, right: Option<f64>) -> Option<f64> {
     left.into_iter().chain(right).reduce(f64::min)
 }

@@ -6,7 +6,7 @@ use super::{Covers, Reading, Unavailable, Value, least_share};
 use crate::limits;
 
 const VARIES: &str = "(varies)";
-/// Stands for metrics whose names could not be learnt.
+/// The name used when collectors failed before giving the names of their metrics.
 const UNNAMED: &str = "collectors";
 
 /// What an attached collector counted in an operator's calls.
@@ -31,7 +31,7 @@ pub struct RowMetric {
     /// The readings that gave no value.
     #[serde(default)]
     pub missed: u64,
-    /// Why the first of those gave none.
+    /// Why the first missed reading gave no value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<Unavailable>,
     /// For an estimate: the least share of a call in which it was counted.

@@ -20,14 +20,15 @@ use crate::{Number, Report};
 /// The bits of a span's flags that hold its kind.
 const KIND_BITS: u64 = 0xf;
 
-/// What is remembered from one block to the next. Blocks repeat their definitions, and the sink
-/// gets each once.
+/// The decoder's state that lasts from one block to the next. Blocks repeat their definitions, but the sink gets each
+/// definition only once.
 #[derive(Default)]
 pub(super) struct Decoder {
     /// Whether spans are passed over.
     pub(super) skips_spans: bool,
     start: Option<Start>,
-    /// How far each file's events have been read, by its process, its recording's start and its own.
+    /// How many events have been read from each file. The key is the process id, the start of the recording and the
+    /// start of the file.
     reached: HashMap<(u32, u64, u64), u64>,
     /// Whether a block's events had been read already.
     pub(super) has_repeat: bool,
@@ -56,12 +57,12 @@ struct InBlock {
 impl Decoder {
     /// Whether the file has defined more than a reader is willing to remember.
     pub(super) fn is_over_limits(&self) -> bool {
-        // A name and a path for each, and the clock.
+        // The limit is doubled to allow for a path for each name, and for the clock's segments.
         self.definitions.0 > 2 * limits::READ_NAMES || self.definitions.1 > limits::READ_NAME_BYTES
     }
 
-    /// Gives nothing if the block is malformed. The records before the fault have then been taken.
-    /// `events` are the places of its events in their file.
+    /// Decodes a block's records into `sink`. `events` is the range of the block's events within their file. Returns
+    /// `None` if the block is malformed; the sink has then received the records before the fault.
     pub(super) fn block(
         &mut self,
         records: &[u8],
@@ -116,8 +117,8 @@ impl Decoder {
                 let path = Path { parent: id.checked_sub(body.id()?)?, name: body.id()? };
                 let is_new = self.paths.insert(id);
                 if is_new {
-                    // A report spells a name out for each of its paths, so each counts it again.
-                    // A name that has not come by now stays undefined.
+                    // A report repeats a name for each of its paths, so each path counts the name's bytes again. A name
+                    // that has not been defined by now stays undefined.
                     bytes += *self.names.entry(path.name).or_default();
                 }
                 is_new.then_some(Record::Path(id, path))
@@ -250,7 +251,8 @@ impl Decoder {
             }
             kind::REPORT => {
                 let (offset, piece) = (body.number()?, body.bytes()?);
-                // After a missing piece none fits, and the end record finds the text short.
+                // If a piece is missing, no later piece's offset matches. The end record then finds that the text is
+                // too short.
                 if offset == self.report.len() as u64
                     && self.report.len() + piece.len() <= limits::REPORT_BYTES
                 {

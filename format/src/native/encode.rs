@@ -11,7 +11,8 @@ use crate::Number;
 use crate::names::{Catalog, ROOT};
 use crate::record::{Dictionary, Encoded, Encoder, End, Record, Sink, Span, Start, Thread};
 
-/// Where a block is closed. Larger ones repeat fewer definitions; smaller ones lose less to a cut.
+/// The sizes at which a block is closed. Larger blocks repeat fewer definitions; smaller ones lose less when a file is
+/// cut short.
 const BLOCK_EVENTS: u32 = 8192;
 const BLOCK_BYTES: usize = 1 << 20;
 
@@ -25,7 +26,7 @@ pub struct NativeEncoder {
     /// The events in the blocks so far.
     events_before: u64,
     block: OpenBlock,
-    /// The records of the block that is being closed. It is kept for its memory.
+    /// The records of the block that is being closed. The buffer is kept so that its allocation is reused.
     records: Vec<u8>,
 }
 
@@ -42,7 +43,7 @@ struct OpenBlock {
     spans: Columns,
     /// All other records.
     others: Vec<u8>,
-    /// The time of the last of those. The next is stored as its difference from this.
+    /// The time of the last marker, counter or memory record. The next one stores its time as a difference from this.
     last_time: u64,
 }
 
@@ -99,7 +100,7 @@ impl Sink for NativeEncoder {
 }
 
 impl NativeEncoder {
-    /// Goes on with a file that has had this start, and holds so many events.
+    /// An encoder that continues a file which already holds the record `start` and `events` events.
     pub fn continuing(start: &Start, events: u64) -> Self {
         let mut encoder = Self::default();
         encoder.start(start);
@@ -133,7 +134,7 @@ impl NativeEncoder {
         }
     }
 
-    /// Gives the span's step from the new run's base.
+    /// Starts a new run at `span`. Returns the ticks from the run's base to the span's end, which is zero.
     #[cold]
     fn begin_run(&mut self, span: &Span<'_>) -> u64 {
         self.use_name(span.thread.name);
@@ -225,11 +226,12 @@ impl NativeEncoder {
             out.number(process.pid.into()).number(process.rank.map_or(0, |it| u64::from(it) + 1));
             out.number(process.start_unix_ns).number(*from_ns).text(&process.host).text(program);
         });
-        // So that even a file with no events says whose it is.
+        // Write a block now, so that even a file with no events names its process.
         self.close_block();
     }
 
-    /// The report begins a block, so that damage does not take both it and events.
+    /// Writes the report and the end record. The report starts a new block, so that one damaged block cannot lose both
+    /// the report and events.
     fn end(&mut self, end: &End<'_>) {
         self.flush();
         let text = end.report.map(|report| report.to_json()).unwrap_or_default();
@@ -328,7 +330,8 @@ impl Columns {
         self.last_end = 0;
         if !self.runs.is_empty() {
             let Self { runs, paths, gaps, durations, form_numbers, forms, .. } = self;
-            // A column's last group is filled up with its least number, which must not read as a form.
+            // Packing pads a column's last group with the group's least number. Give every span an entry, so that the
+            // padding is not read as a form's number.
             if !form_numbers.is_empty() {
                 form_numbers.resize(paths.len(), 0);
             }

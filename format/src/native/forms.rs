@@ -18,7 +18,8 @@ pub(super) struct FormsWriter {
     forms: Vec<Gathered>,
     /// Indices in `forms`, by flags and keys.
     known: IdMap<(u64, Vec<u8>), usize>,
-    /// By a path's low bits: the form that its last span had, and so probably the next.
+    /// The form of each path's last span, indexed by the low bits of the path's id. The path's next span probably has
+    /// the same form.
     guesses: [u16; 32],
     /// Roughly the bytes that all of them take before they are packed.
     pub(super) bytes: usize,
@@ -29,13 +30,13 @@ struct Gathered {
     /// Each argument's type, the length of its key, and the key.
     keys: Vec<u8>,
     spans: usize,
-    /// Span by span: the arguments' values, and then the details' fields.
+    /// For each span in turn: the values of its arguments, and then the fields of its details.
     numbers: Vec<u64>,
     texts: Vec<u8>,
 }
 
 impl FormsWriter {
-    /// Gives the number of the span's form, which counts from 1.
+    /// Adds a span's details and arguments. Returns the number of its form, which counts from 1.
     #[inline]
     pub(super) fn add(&mut self, span: &Span<'_>) -> u64 {
         let (mut fields, mut count) = ([0; Details::MOST_NUMBERS], 0);
@@ -106,14 +107,14 @@ impl Gathered {
         fits
     }
 
-    /// Stops, and gives nothing, where the keys differ.
+    /// Appends the values of `args`. Returns `None` as soon as a key differs from this form's.
     #[inline(always)]
     fn add_values(&mut self, mut args: Args<'_>) -> Option<()> {
         let mut keys = &self.keys[..];
         while let Some(entry) = Entry::take(&mut args.0) {
             let known;
             (known, keys) = keys.split_at_checked(entry.head.len())?;
-            // Keys are short, and a loop compares them sooner than a call does.
+            // Keys are short, so a loop compares them faster than a call to `memcmp`.
             for (a, b) in known.iter().zip(entry.head) {
                 (a == b).then_some(())?;
             }
@@ -131,10 +132,10 @@ pub(super) struct Form<'a> {
     pub(super) flags: u64,
     keys: &'a [u8],
     spans: usize,
-    /// Column by column.
+    /// The numbers of the form's spans, one column after another.
     numbers: Vec<u64>,
     texts: &'a [u8],
-    /// The spans that have been read.
+    /// The number of spans that have been read.
     given: usize,
 }
 

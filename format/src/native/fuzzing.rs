@@ -1,5 +1,5 @@
-//! Takes a file apart and puts one together, with sound checksums round any records. Random damage
-//! never gets past a checksum, so a fuzzer needs these to reach the decoder.
+//! Splits a file into its blocks' records, and builds a file with valid checksums from any records. Random damage never
+//! gets past a checksum, so a fuzzer needs these functions to reach the decoder.
 
 use super::block::{self, Header};
 use super::{HEADER_BYTES, file_header};

@@ -42,7 +42,7 @@ pub(super) struct Unpacker<'a> {
     /// What follows the groups that have been unpacked.
     pub(super) rest: Cursor<'a>,
     group: [u64; GROUP],
-    /// The numbers of `group` that have been given.
+    /// How many numbers of `group` have been returned.
     given: usize,
 }
 

@@ -57,12 +57,13 @@ struct Damage {
     /// The first few damaged ranges of bytes.
     listed: Vec<(u64, u64)>,
     places: u64,
-    /// Where the last one ends.
+    /// The offset at which the last damaged range ends.
     end: u64,
     lost_events: u64,
-    /// Whether no sound header has come since damage, so that what it held is not known.
+    /// Whether the reader has found no valid header since the last damage, and so cannot tell how many events that
+    /// damage lost.
     is_uncounted: bool,
-    /// Where the block begins that the file ends in, and its events if its header is whole.
+    /// If the file ends inside a block: the block's offset, and its number of events if its header is complete.
     cut: Option<(u64, Option<u32>)>,
 }
 
@@ -171,7 +172,7 @@ impl<R: Read> Reader<R> {
         Ok(self.unused())
     }
 
-    /// Passes a file's header, if one is next. Files may follow each other, as in a pipe.
+    /// Skips a file's header, if one comes next. Files may follow each other, as in a pipe.
     fn file_header(&mut self) -> Result<bool, ReadError> {
         let header = self.fill(HEADER_BYTES)?.get(..HEADER_BYTES);
         let version = header.and_then(|header| header.strip_prefix(&MAGIC)?.first_chunk().copied());
@@ -197,7 +198,7 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// Passes `least` bytes, and then those that cannot begin a header.
+    /// Skips `least` bytes as damaged, and then every byte that cannot begin a header.
     fn skip_damage(&mut self, least: usize) {
         let (from, rest) = (self.position(), &self.unused()[least..]);
         let could_begin = |&byte: &u8| byte == block::MARKER[0] || byte == MAGIC[0];
@@ -205,7 +206,7 @@ impl<R: Read> Reader<R> {
         self.damage.note(from, self.position());
     }
 
-    /// Gives false if the block was lost whole.
+    /// Reads the block that has this header. Returns false if the whole block was lost.
     fn block(&mut self, header: Header, sink: &mut impl Sink) -> Result<bool, ReadError> {
         let (start, damage) = (self.position(), &mut self.damage);
         let missed = header.events_before.saturating_sub(self.expected_events);
@@ -217,7 +218,7 @@ impl<R: Read> Reader<R> {
         let rest = &self.buffer[self.used..];
         let stored = rest.get(block::HEADER_BYTES..length);
         if !stored.is_some_and(|stored| header.unpack(stored, &mut self.records)) {
-            // Bytes may be missing from it, so the next block is looked for inside it too.
+            // Bytes may be missing from this block, so the next block may begin before this one's stated end.
             let has_next = || rest[1..].windows(block::MARKER.len()).any(|it| it == block::MARKER);
             if stored.is_none() && !has_next() {
                 self.damage.cut = Some((start, Some(header.events)));
@@ -242,8 +243,8 @@ impl<R: Read> Reader<R> {
         if self.decoder.is_over_limits() { Err(ReadError::TooManyNames) } else { Ok(true) }
     }
 
-    /// Its header has told what it held, so nothing up to its `end` is uncounted. If it was cut short,
-    /// the next block or the next file begins before that.
+    /// Skips to `end`, the stated end of a damaged block. The block's header gave its number of events, so these bytes
+    /// add no uncounted loss. Stops early at the next block or file, in case this block was cut short.
     fn pass_rest_of_damaged_block(&mut self, end: u64) -> io::Result<()> {
         while self.position() < end
             && !self.fill(block::HEADER_BYTES)?.is_empty()

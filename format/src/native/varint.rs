@@ -3,7 +3,7 @@
 /// Appends to a buffer.
 pub(super) trait AppendEncoded {
     fn number(&mut self, value: u64) -> &mut Self;
-    /// Its length, and then itself.
+    /// Appends the length of `bytes`, and then the bytes.
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self;
     fn text(&mut self, text: &str) -> &mut Self;
     /// A length, and the bytes that `fill` appends.

@@ -45,8 +45,8 @@ impl Args<'_> {
         self.0.first().is_none_or(|&kind| kind == 0)
     }
 
-    /// Sound arguments from the `first` bytes of some that were `length` long. A text that those
-    /// bytes end in gets an ellipsis, and so does the list if more arguments followed.
+    /// Builds valid packed arguments from `first`, a prefix of packed arguments that were `length` bytes long. A text
+    /// that is cut off gets an ellipsis, and so does the list if more arguments followed.
     pub fn shortened(first: &[u8], length: usize) -> Box<[u8]> {
         if first.len() >= length {
             return first.into();
@@ -83,7 +83,7 @@ pub(crate) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Takes the first of `bytes`.
+    /// Removes the first argument from `bytes`, and returns it.
     #[inline(always)]
     pub(crate) fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let &[1..=TEXT, key_length] = bytes.first_chunk()? else { return None };
@@ -197,11 +197,11 @@ impl ArgsWriter {
         self.entry(key, kind, word);
     }
 
-    /// Gives false if there is no room.
+    /// Appends an argument's type, key and value. Returns false if there is no room.
     #[inline(always)]
     fn entry(&mut self, key: &str, kind: u8, word: u64) -> bool {
         const SHORT_KEY: usize = 22;
-        // A site's key is a constant, so this comes to one check for room and a few stores.
+        // A site's key is a constant, so once inlined this compiles to one check for room and a few stores.
         let (length, used) = (2 + key.len() + 8, self.bytes.len());
         if key.len() > SHORT_KEY
             || self.bytes.capacity() - used < length
@@ -256,7 +256,7 @@ impl ArgsWriter {
         self.is_cut |= more.is_cut;
     }
 
-    /// Adds `newer`, in place of the arguments that have its keys.
+    /// Adds the arguments of `newer`, replacing any that have the same keys.
     pub fn update(&mut self, newer: &Self) {
         let older = std::mem::take(self);
         let is_kept = |key: &str| newer.args().into_iter().all(|(other, _)| other != key);
@@ -272,7 +272,7 @@ struct LimitedText<'a> {
 }
 
 impl fmt::Write for LimitedText<'_> {
-    /// Never fails: a formatter might unwrap the error.
+    /// Never fails, even at the limit, because a program's formatter might unwrap the error.
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = ArgsWriter::MOST_BYTES.saturating_sub(self.bytes.len());
         let room = if self.is_cut { 0 } else { room };

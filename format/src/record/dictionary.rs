@@ -22,7 +22,7 @@ struct OwnedName {
 #[derive(Debug, Default)]
 pub struct Dictionary {
     names: IdMap<u32, OwnedName>,
-    /// Each with its number of steps.
+    /// Each path, with its depth.
     paths: IdMap<u32, (Path, u16)>,
     /// The map from ticks to nanoseconds.
     pub timeline: Timeline,
@@ -43,8 +43,8 @@ impl Dictionary {
                 });
             }
             Record::Path(id, path) if id != ROOT => {
-                // A parent that no writer could have given becomes the root. So every walk up the
-                // tree is short and ends, whatever the file says.
+                // A path whose parent is undefined, too deep or has no smaller id is put under the root. So every walk
+                // up the tree is short and ends, whatever the file says.
                 let above = self.paths.get(&path.parent).map(|&(_, steps)| steps);
                 let entry = match above.filter(|&steps| path.parent < id && steps < PATH_DEPTH) {
                     Some(steps) => (path, steps + 1),

@@ -72,7 +72,8 @@ pub enum Record<'a> {
     Memory(Memory<'a>),
     /// A kernel, a copy or a memset.
     Gpu(GpuWork),
-    /// The events that this file has lost so far. It is kept by a file that is never finished.
+    /// The number of events that this file has lost so far. With this record, even a file that is never finished
+    /// reports its loss.
     Loss {
         /// When they were counted.
         time: u64,
@@ -84,7 +85,7 @@ pub enum Record<'a> {
 }
 
 impl Record<'_> {
-    /// Whether the program caused it, so that its absence would be a loss.
+    /// Whether this is one of the program's events, which count as lost if they are dropped.
     #[inline]
     pub fn is_event(&self) -> bool {
         match self {
@@ -97,7 +98,7 @@ impl Record<'_> {
     }
 }
 
-/// Whose recording a file holds.
+/// Identifies the process and the recording that a file comes from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
     /// The process, and the wall clock at the start of the recording.
@@ -115,7 +116,7 @@ pub struct End<'a> {
     pub time: u64,
     /// The rate at which the report turned ticks into nanoseconds.
     pub rate: Rate,
-    /// The exact figures for the time that this file covers. Damage may have taken them.
+    /// The exact figures for the time that this file covers. `None` if there are none, for example because of damage.
     pub report: Option<&'a Report>,
 }
 
@@ -187,7 +188,7 @@ pub struct Marker<'a> {
 /// A counter's new value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Counter {
-    /// Who changed it. With [`Thread::NONE`] it is the value that stood when the file began.
+    /// The thread that changed it. [`Thread::NONE`] marks the value that the counter had when the file began.
     pub thread: Thread,
     /// The id of its name.
     pub name: u32,
@@ -200,7 +201,7 @@ pub struct Counter {
 /// A change in a device's live memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Memory<'a> {
-    /// Who changed it. With [`Thread::NONE`] it is what was live when the file began.
+    /// The thread that changed it. [`Thread::NONE`] marks the memory that was live when the file began.
     pub thread: Thread,
     /// The id of the device's name.
     pub device: u32,
@@ -238,7 +239,7 @@ pub struct GpuWork {
 /// How large a piece of GPU work was.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum GpuSize {
-    /// It is the time between two CUDA events.
+    /// The work was timed between two CUDA events, so its size is not known.
     #[default]
     Unknown,
     /// The bytes of a copy or a memset.

@@ -10,7 +10,7 @@ pub const NO_CALL: u64 = 0;
 pub struct Span<'a> {
     /// The thread on which it ended.
     pub thread: Thread,
-    /// The id of its path. For a wait, that of the scope that waits.
+    /// The id of its path. A wait has the path of the scope that waits.
     pub path: u32,
     /// When it began.
     pub start: u64,
@@ -28,11 +28,11 @@ pub enum Kind {
     /// One call, on its thread's stack.
     #[default]
     Scope,
-    /// One stretch of a future. It has time, but the future is the call.
+    /// One poll of a future. Its time counts for the future's row, but it is not counted as a call.
     Poll,
     /// A custom operator's own code. Its self time is its total too.
     Body,
-    /// One stretch of an [`AsyncBody`](Self::AsyncBody).
+    /// One poll of an [`AsyncBody`](Self::AsyncBody).
     BodyPoll,
     /// A marked wait, which is nobody's self time.
     Wait,
@@ -50,7 +50,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// By the numbers that stand for them in stored forms.
+    /// Every kind, indexed by the number that stored forms use for it.
     pub const ALL: [Self; 10] = [
         Self::Scope,
         Self::Poll,
@@ -64,7 +64,7 @@ impl Kind {
         Self::Bound,
     ];
 
-    /// What a trace calls such a span, unless that is the name of its path.
+    /// The fixed name that a trace gives spans of this kind. `None` if they are named after their path.
     #[inline]
     pub fn own_name(self) -> Option<&'static str> {
         match self {
@@ -112,7 +112,7 @@ pub struct Queued {
     pub began: u64,
     /// The call that met its last dependency, or [`NO_CALL`].
     pub released_by: u64,
-    /// The id of the thread that said that it was ready, or zero if none did.
+    /// The id of the thread that marked the work as ready, or zero if none did.
     pub released_on: u32,
 }
 
@@ -123,7 +123,7 @@ impl Queued {
         self.ready.saturating_sub(self.pushed)
     }
 
-    /// Ticks from then until a worker took it up.
+    /// Ticks from when its dependencies were met until a worker took it up.
     #[inline]
     pub fn worker_wait(&self) -> u64 {
         self.began.saturating_sub(self.ready)
@@ -139,24 +139,24 @@ pub struct Details {
     pub is_unfinished: bool,
     /// It ended before a scope that began inside it.
     pub overlaps: bool,
-    /// It is a custom operator inside another call of its path, which counts the time.
+    /// It is a custom operator inside another call with the same path. The outer call counts the time.
     pub is_recursive: bool,
     /// Its place on its thread's stack, from 1, where that is past
     /// [`PLAIN_DEPTH`](crate::limits::PLAIN_DEPTH). Otherwise zero.
     pub depth: u32,
-    /// Its self time, for a body, and for a scope that overlaps or is deep. For a future, the time
-    /// in its polls.
+    /// A time that readers cannot compute from nesting: the self time of a body, or of a scope that overlaps or is
+    /// deep; or the time in a future's polls.
     pub stated_time: Option<u64>,
-    /// The id of the call that it is, or that it is a poll or the body of; or [`NO_CALL`].
+    /// The span's call id, or [`NO_CALL`]. A poll or a body has the id of the call that it belongs to.
     pub call: u64,
     /// The nearest call with an id that it stands under, or [`NO_CALL`]. A scope that simply nests
     /// in another has none.
     pub parent: u64,
-    /// The id of the thread on which it began, where that is another. Otherwise zero.
+    /// The id of the thread on which it began, if it ended on a different thread. Otherwise zero.
     pub began_on: u32,
     /// For the first scope of work that came through a queue.
     pub queued: Option<Queued>,
-    /// What it declared.
+    /// The flops and bytes that the call declared.
     pub work: Work,
 }
 

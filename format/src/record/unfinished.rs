@@ -1,4 +1,4 @@
-//! Turns the scopes that a recording has open into a report's, and finds which stands inside which.
+//! Turns a recording's open scopes into a report's list of them, and finds each one's parent.
 
 use super::{Args, Details, Kind, NO_CALL};
 use crate::names::IdMap;
@@ -6,7 +6,7 @@ use crate::report::OpenScope;
 
 /// An open scope, as a recording knows it.
 pub struct Unfinished {
-    /// What a report lists, but for its parent.
+    /// The report's entry for the scope, with no parent set yet.
     pub scope: OpenScope,
     /// Its kind and its ids.
     pub details: Details,
@@ -39,7 +39,7 @@ pub fn nested(unfinished: Vec<Unfinished>) -> Vec<OpenScope> {
             (listed.thread, listed.thread_id, place) = (scope.thread, scope.thread_id, future);
             listed.parent = listed.parent.or(outer);
         } else {
-            // A custom operator begins just before its body, and stands where that was opened.
+            // A custom operator begins just before its body, so its parent is the scope in which the body was opened.
             if let Some(operator) = whole {
                 scopes[operator].parent = outer.or(scopes[operator].parent);
             }

@@ -40,10 +40,11 @@ impl Report {
             .map(|(row, _)| ((row.domain.clone(), row.name.clone()), ()))
             .collect();
         for (row, (_, ns)) in self.rows.iter_mut().zip(in_tree) {
-            // A row that was split after the recording has no paths of its own.
+            // A row that the command split after the recording has no paths of its own, so its time on all threads is
+            // unknown.
             let is_known = is_split.is_empty()
                 || !is_split.contains_key(&(row.domain.clone(), row.name.clone()));
-            // Each path's time was rounded down by itself.
+            // Each path's time was rounded down separately, so their sum can be less than the row's self time.
             row.all_threads_ns = is_known.then_some(ns.max(row.self_ns));
         }
     }

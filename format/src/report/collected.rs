@@ -16,7 +16,7 @@ impl Row {
         self.metrics.iter().find(|metric| metric.is_like(other))
     }
 
-    /// Its cell in the CSV's column for such a metric.
+    /// The row's cell in the CSV column of the metric `column`.
     pub(super) fn exact_metric(&self, column: &RowMetric) -> Option<String> {
         self.metric_like(column)?.value.as_ref().map(values::exact)
     }
@@ -27,7 +27,7 @@ impl RowMetric {
         values::label(&self.name, &self.device)
     }
 
-    /// The prefix keeps it apart from the report's own columns.
+    /// The heading of the metric's CSV column. The prefix keeps it apart from the report's own columns.
     pub(super) fn csv_heading(&self) -> String {
         spreadsheet_safe(&format!("metric:{}", self.label()))
     }

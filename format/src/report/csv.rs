@@ -37,7 +37,7 @@ const OPERATOR: &[Field<Row>] = &[
     ("bytes_per_s", |row| given(row.bytes_per_s?)),
 ];
 
-/// These stand last, so that a script which counts columns finds the others where they have always been.
+/// These columns come last, so that a script which counts columns finds the others where they have always been.
 const OPERATOR_LAST: &[Field<Row>] = &[
     ("all_threads_ns", |row| given(row.all_threads_ns?)),
     ("p999_ns", |row| given(row.p999_ns)),
@@ -48,7 +48,7 @@ const OPERATOR_LAST: &[Field<Row>] = &[
     ("latency_max_ns", |row| given(row.latency.as_ref()?.max_ns)),
 ];
 
-/// Those of the columns above that a kernel has.
+/// The columns of `OPERATOR` that a kernel's line has.
 const KERNEL_COLUMNS: [&str; 5] = ["count", "total_ns", "min_ns", "max_ns", "bytes"];
 
 const COUNTER: &[Field<CounterRow>] = &[
@@ -73,7 +73,7 @@ struct Line<'a> {
     self_percent: Option<f64>,
     counter: Option<&'a CounterRow>,
     holder: Option<&'a Holder>,
-    /// Of an open scope. It stands in the column `elapsed_ns`.
+    /// The age of an open scope. It is written in the column `elapsed_ns`.
     age_ns: Option<u64>,
 }
 
@@ -164,7 +164,7 @@ impl Report {
                 );
             }
         }
-        // A finished report's CSV has only the kinds of line that it has always had.
+        // Only an unfinished report lists open scopes, so that a finished report's CSV gains no new kind of line.
         for (_, scope) in
             super::open::depth_first(&self.open).into_iter().filter(|_| self.unfinished)
         {

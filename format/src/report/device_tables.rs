@@ -120,7 +120,7 @@ fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fm
             .iter()
             .filter(|holder| holder.at_peak_bytes.max(holder.live_bytes) > 0)
             .collect();
-        // What grew after the peak must not fall off the end.
+        // Sort by the larger of the two sizes, so that a holder that grew after the peak is among those shown.
         all.sort_by_key(|holder| Reverse(holder.at_peak_bytes.max(holder.live_bytes)));
         let holders = all.iter().take(shown(f));
         let share = |holder: &&Holder| {

@@ -8,7 +8,7 @@ use super::model::LeftOut;
 use super::{Latency, Memory, Report, Row};
 use crate::names::IdMap;
 
-/// Counts `calls` calls of `ns` each. Total and self time are the caller's to add.
+/// Counts `calls` calls of `ns` each. The caller must add their total and self time.
 #[inline]
 pub fn add_calls(row: &mut Row, ns: u64, calls: u64) {
     row.min_ns = if row.count == 0 { ns } else { row.min_ns.min(ns) };
@@ -54,12 +54,12 @@ pub fn rows_left_out(report: &Report) -> u64 {
     report.left_out.rows
 }
 
-/// The time by which a row's few longest calls stand out from the rest.
+/// The time by which a row's few longest calls, its *stray* calls, exceed the longest of the others.
 pub fn stray_ns(row: &Row) -> u64 {
     row.histogram.stray_ns(row.max_ns)
 }
 
-/// The same for futures from start to end.
+/// As `stray_ns`, for futures' times from start to end.
 pub fn stray_latency_ns(latency: &Latency) -> u64 {
     latency.histogram.stray_ns(latency.max_ns)
 }
@@ -99,8 +99,8 @@ pub fn rows_since(later: &Report, earlier: &Report) -> Vec<Row> {
     later.rows.iter().map(since).filter(|row| row.count > 0).collect()
 }
 
-/// Brings a periodic report up to date with `exact`, which has the host's calls and the scopes on
-/// its threads. Gives nothing if that has fewer calls, which only damage can cause.
+/// Updates a periodic report with `exact`, a black box's report of the host's calls and of the scopes open on its
+/// threads. Returns `None` if `exact` has fewer calls in any row, which only damage can cause.
 pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
     let counts: IdMap<_, _> = exact.rows.iter().map(|row| (row.key(), row.count)).collect();
     if periodic.rows.iter().any(|row| counts.get(&row.key()).copied().unwrap_or(0) < row.count) {
@@ -119,8 +119,8 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
     report.lost.events = periodic.lost.events.max(exact.lost.events);
-    // A black box has a future's poll and not its arguments. A poll that is older than the periodic
-    // report is of the future that this found on its thread.
+    // A black box holds a future's current poll, but not the future's arguments. If the poll began before the periodic
+    // report was made, that report lists the same future on the same thread, with its arguments.
     let since_ns = exact.wall_ns.saturating_sub(periodic.wall_ns);
     for scope in report.open.iter_mut().filter(|it| it.args.is_none() && it.age_ns > since_ns) {
         let mut same = periodic
@@ -129,7 +129,8 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
             .filter(|it| (it.thread_id, &it.name) == (scope.thread_id, &scope.name));
         scope.args = same.next().filter(|_| same.next().is_none()).and_then(|it| it.args.clone());
     }
-    // These may have ended since, so they keep the ages that they are known to have reached.
+    // Scopes that are on no thread come from the periodic report. They may have ended since, so their ages are not
+    // advanced.
     super::open::extend(&mut report.open, &periodic.open, |scope| scope.thread.is_none());
     let rows = exact.rows.iter().map(|row| &row.name);
     let reached: HashSet<_> = rows.chain(exact.open.iter().map(|scope| &scope.name)).collect();

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// The lines that stand for each text that is wider than `width`.
+/// The lines to show in place of each text that is wider than `width`.
 ///
-/// Such a text loses its middle, since names tend to differ at their ends. There are two exceptions,
-/// and each may take more than one line. A name that has several variants, as `gemm [m=2]` may, stays
-/// whole. Texts that would read alike keep the part in which they differ.
+/// Such a text loses its middle, since names tend to differ at their ends. There are two exceptions, and each may take
+/// more than one line. A name that has several variants, as `gemm [m=2]` may, stays whole. Texts that would look the
+/// same once shortened keep the part in which they differ.
 pub(super) fn fit(texts: &[String], width: usize) -> HashMap<&str, Vec<String>> {
     let distinct = BTreeSet::from_iter(texts.iter().map(String::as_str));
     let mut variants = HashMap::<&str, usize>::new();
@@ -34,12 +34,12 @@ pub(super) fn fit(texts: &[String], width: usize) -> HashMap<&str, Vec<String>> 
     fitted
 }
 
-/// The command's own variants follow a `[`, and so do the shapes in other tools' names.
+/// The name without its variant. Both opscope's variants and the shapes in other tools' names follow ` [`.
 fn without_variant(text: &str) -> &str {
     text.split_once(" [").map_or(text, |(name, _)| name).trim_start()
 }
 
-/// The bytes that so many of these characters take as fit in `room` columns.
+/// The length in bytes of as many of `chars` as fit in `room` columns.
 fn bytes_within(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
     let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|it| room = it).is_some();
     chars.take_while(fits).map(char::len_utf8).sum()
@@ -51,7 +51,8 @@ fn without_middle(text: &str, width: usize) -> String {
     format!("{}…{}", &text[..head], &text[text.len() - tail..])
 }
 
-/// The start of one of the sorted texts in `group`, and the words in which it first differs from each other.
+/// Shortens `group[index]` to its start and the words in which it first differs from each other text. `group` must be
+/// sorted.
 fn differing_part(group: &[&str], index: usize, width: usize) -> String {
     let shared = |a: &str, b: &str| -> usize {
         a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
@@ -59,7 +60,8 @@ fn differing_part(group: &[&str], index: usize, width: usize) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let text = group[index];
     let neighbours = [index.wrapping_sub(1), index + 1].into_iter().filter_map(|it| group.get(it));
-    // In a sorted list the two ends share least, and neighbours most.
+    // In a sorted list, the first and last texts have the shortest common prefix, and a text has its longest with a
+    // neighbour.
     let first = shared(group[0], group[group.len() - 1]);
     let last = neighbours.map(|other| shared(text, other)).max().unwrap_or(first);
 
@@ -73,7 +75,7 @@ fn differing_part(group: &[&str], index: usize, width: usize) -> String {
     beginning + &text[start..end] + if end < text.len() { "…" } else { "" }
 }
 
-/// Breaks a text after spaces where it can. Lines after the first are set in.
+/// Breaks a text into lines, after spaces where it can. Lines after the first are indented.
 fn wrapped(text: &str, width: usize) -> Vec<String> {
     let (mut lines, mut rest, mut indent) = (Vec::new(), text, "");
     while let Some(first) = rest.chars().next() {

@@ -14,7 +14,7 @@ use super::merge_by_key;
 pub struct Gpu {
     /// Kernels, copies and memsets, by descending total.
     pub kernels: Vec<Kernel>,
-    /// Those that did any work.
+    /// The devices that did any work.
     pub devices: Vec<GpuDevice>,
     /// The time of work that was launched outside any scope, or whose launch was not seen.
     pub unattributed_ns: u64,
@@ -53,7 +53,7 @@ pub struct Launcher {
     pub name: String,
     /// Its domain.
     pub domain: String,
-    /// The names from the top of the call tree down to it, joined by `/`. A split row's has its variant.
+    /// The operator's call path, as names joined by `/`. The name of a split row includes its variant.
     pub path: String,
     /// The runs.
     pub count: u64,
@@ -72,7 +72,7 @@ pub struct GpuDevice {
     pub busy_ns: u64,
     /// The time for which it was watched, pauses included.
     pub watched_ns: u64,
-    /// The first over the second.
+    /// `busy_ns` divided by `watched_ns`.
     pub busy_share: f64,
 }
 
@@ -93,7 +93,7 @@ impl Kernel {
         self.add_launchers(&other.launchers);
     }
 
-    /// Launchers that read alike become one.
+    /// Adds launchers, merging those that have the same path and domain.
     pub(crate) fn add_launchers(&mut self, launchers: &[Launcher]) {
         let key = |it: &Launcher| (it.path.clone(), it.domain.clone());
         merge_by_key(&mut self.launchers, launchers, key, |sum, more| {

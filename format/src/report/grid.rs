@@ -9,7 +9,8 @@ use crate::{terminal, text};
 
 /// The width when the output is not a terminal.
 pub const FILE_WIDTH: usize = 160;
-/// Names are cut to this before columns are left out, and to the second figure after.
+/// When a table is too wide, names are first cut to this width. Then columns are left out, and last names are cut as
+/// far as `NARROWEST_NAME`.
 const ROOMY_NAME: usize = 32;
 const NARROWEST_NAME: usize = 12;
 const GAP: usize = 2;
@@ -25,7 +26,7 @@ struct Column {
     cells: Vec<String>,
     width: usize,
     is_text: bool,
-    /// The highest is left out first, and zero never.
+    /// When the table is too wide, the column with the highest value is left out first. Zero means never.
     expendability: u8,
 }
 

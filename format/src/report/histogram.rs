@@ -30,7 +30,7 @@ impl Histogram {
         [500, 900, 990, 999].map(|thousandths| self.quantile(thousandths))
     }
 
-    /// The least duration that so many thousandths of the calls do not exceed.
+    /// The least duration that `thousandths` / 1000 of the calls do not exceed.
     fn quantile(&self, thousandths: u16) -> Option<u64> {
         let calls: u128 = self.0.values().map(|&count| u128::from(count)).sum();
         let (rank, mut seen) = ((calls * u128::from(thousandths)).div_ceil(1000), 0);
@@ -41,13 +41,15 @@ impl Histogram {
         Some(buckets::middle::<BITS>(bucket))
     }
 
-    /// The time of the longest tenth of the calls, and at most 20, beyond that of the longest other call.
-    /// With under five calls there is none: nothing says which are the usual ones.
+    /// The time by which the outliers exceed the longest of the other calls, summed. The outliers are the longest tenth
+    /// of the calls, and at most 20. With under five calls the result is zero, because there are too few to tell which
+    /// are usual.
     pub(super) fn stray_ns(&self, max_ns: u64) -> u64 {
         let calls = self.0.values().copied().fold(0, u64::saturating_add);
         let (mut left, mut strays, mut ns) = ((calls.saturating_add(5) / 10).min(20), 0u128, 0u128);
         for (index, (&bucket, &calls)) in self.0.iter().rev().enumerate() {
-            // A bucket's middle would leave a little of one very long call unexplained.
+            // Use the exact maximum for a single longest call: its bucket's middle would leave part of its time
+            // uncounted.
             let each = u128::from(if index == 0 && calls == 1 {
                 max_ns
             } else {
@@ -71,8 +73,8 @@ impl Histogram {
 
     /// The calls that have come since `earlier`.
     ///
-    /// The two may have been converted from ticks at slightly different rates. Old calls then stand
-    /// in a neighbouring bucket, so what one bucket has lost is taken from its neighbours' gains.
+    /// The two may have been converted from ticks at slightly different rates. An old call may then have moved to a
+    /// neighbouring bucket, so a count that one bucket has lost is subtracted from its neighbours' gains.
     pub(super) fn since(&self, earlier: &Self) -> Self {
         let (mut new, mut moved) = (self.0.clone(), Vec::new());
         let take = |new: &mut BTreeMap<usize, u64>, bucket: usize, calls: u64| {

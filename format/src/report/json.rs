@@ -35,7 +35,8 @@ impl Report {
         for row in report.rows.iter_mut().filter(|row| row.sum_ns == 0) {
             row.sum_ns = row.mean_ns.saturating_mul(row.count);
         }
-        // The first release stored neither of these figures, but all that they follow from.
+        // The first release stored neither the 99.9th percentile nor the time on all threads. Both can be computed from
+        // what it did store.
         for row in report.rows.iter_mut().filter(|row| row.p999_ns == 0) {
             [.., row.p999_ns] = row.percentiles();
         }

@@ -25,7 +25,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    /// Counts calls of this length. The longest call is the caller's to note.
+    /// Counts `calls` calls of `ns` each. The caller must update `max_ns`.
     pub(crate) fn add_calls(&mut self, ns: u64, calls: u64) {
         self.count = self.count.saturating_add(calls);
         self.histogram.add(ns, calls);

@@ -19,7 +19,8 @@ pub struct Memory {
     pub failed_allocations: u64,
     /// The first fifteen of them, and the last.
     pub failures: Vec<FailedAllocation>,
-    /// In a snapshot, what makes its figures incomplete. A report has these among its own.
+    /// In a snapshot, what makes its figures incomplete. In a report, these are among the report's own warnings
+    /// instead.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -44,11 +45,11 @@ pub struct DeviceMemory {
     pub untracked_bytes: Option<u64>,
     /// Blocks allocated.
     pub allocations: u64,
-    /// Those of them that were freed.
+    /// How many of the allocated blocks were freed.
     pub frees: u64,
     /// Frees of other blocks, such as those from before the recording.
     pub unknown_frees: u64,
-    /// By descending size at the peak, and then now.
+    /// By descending size at the peak, and then by descending live size.
     pub holders: Vec<Holder>,
 }
 
@@ -67,7 +68,7 @@ pub struct Holder {
     pub name: Option<String>,
     /// What it holds now.
     pub live_bytes: u64,
-    /// The part of that which it asked for.
+    /// The part of `live_bytes` that it asked for, before rounding.
     pub requested_bytes: u64,
     /// The blocks that it holds now.
     pub live_blocks: u64,
@@ -97,9 +98,9 @@ pub struct FailedAllocation {
     pub at_ns: u64,
     /// What was live on the device then.
     pub live_bytes: u64,
-    /// And pooled.
+    /// What was pooled on the device then.
     pub pooled_bytes: u64,
-    /// The five that held most then.
+    /// The five holders with the most live bytes then.
     pub top_holders: Vec<Holder>,
 }
 
@@ -121,7 +122,7 @@ pub struct Change {
     pub holder: Holder,
     /// The live bytes that it has gained.
     pub bytes: i64,
-    /// And the blocks.
+    /// The live blocks that it has gained.
     pub blocks: i64,
 }
 
@@ -158,7 +159,7 @@ impl DeviceMemory {
         self.holders.iter().filter(move |holder| holder.tag.as_deref().is_some_and(is_under))
     }
 
-    /// Also joins holders that read alike.
+    /// Sorts the holders, and merges those that have the same path, tag and name.
     #[doc(hidden)]
     pub fn sort_holders(&mut self) {
         let holders = std::mem::take(&mut self.holders);
@@ -224,7 +225,7 @@ impl Memory {
         Growth { changes }
     }
 
-    /// Peaks add up, as those of processes that run side by side may.
+    /// Adds the memory of another process. Peaks are summed, because processes that run side by side may peak together.
     pub(crate) fn merge(&mut self, other: &Self) {
         merge_by_key(
             &mut self.devices,

@@ -9,7 +9,7 @@ pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
     pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
 }
 
-/// The sum of those that are there.
+/// The sum of `left` and `right`, or whichever of them is present.
 pub(super) fn either<T>(left: Option<T>, right: Option<T>, add: impl Fn(T, T) -> T) -> Option<T> {
     left.into_iter().chain(right).reduce(add)
 }
@@ -56,7 +56,8 @@ impl Report {
         add([(&mut self.wall_ns, other.wall_ns)]);
         self.open.clone_from(&other.open);
         self.unfinished = other.unfinished;
-        // A reset leaves the ledger alone, so its counts only grow.
+        // Keep the later memory section. A reset does not clear memory's counts, so the later section has the higher
+        // counts.
         let changes = |memory: &Memory| {
             let counts =
                 memory.devices.iter().flat_map(|device| [device.allocations, device.frees]);

@@ -83,12 +83,12 @@ impl LeftOut {
     }
 }
 
-/// How a report is being shown. It is not stored, and two reports are equal whatever theirs are.
+/// How a report is being shown. It is not stored, and is ignored when reports are compared.
 #[derive(Clone, Debug)]
 pub(crate) struct View {
     /// Rows that are left out.
     pub(super) hidden: Vec<Row>,
-    /// The tree from before any rows were left out, if a split operator's total needs that.
+    /// The call tree from before any rows were left out. It is kept only if there are split rows, whose totals need it.
     pub(super) whole_tree: Option<Vec<PathRow>>,
     /// The last sort.
     pub(super) order: (Column, Order),
@@ -172,7 +172,7 @@ pub struct PathRow {
     /// The time of the GPU work launched in it, and under it on any thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_ns: Option<u64>,
-    /// The part of that which it launched itself.
+    /// The part of `gpu_ns` that it launched itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_self_ns: Option<u64>,
 }

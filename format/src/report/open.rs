@@ -33,8 +33,8 @@ pub fn depth_first(scopes: &[OpenScope]) -> Vec<(usize, &OpenScope)> {
     for (index, scope) in scopes.iter().enumerate().rev() {
         scope.parent.and_then(|parent| children.get_mut(parent)).unwrap_or(&mut roots).push(index);
     }
-    // Two futures can each stand inside the other, and no root then leads to them. So every scope
-    // gets a turn as a root, after the true ones.
+    // Two futures can each be the other's parent, and no root then leads to them. So after the true roots, every scope
+    // that is not yet listed is treated as a root.
     let mut pending = Vec::from_iter((0..scopes.len()).rev().chain(roots).map(|index| (0, index)));
     let (mut order, mut is_listed) = (Vec::new(), vec![false; scopes.len()]);
     while let Some((depth, index)) = pending.pop() {
@@ -46,7 +46,7 @@ pub fn depth_first(scopes: &[OpenScope]) -> Vec<(usize, &OpenScope)> {
     order
 }
 
-/// Its name, set in by its depth.
+/// The scope's name, indented by its depth.
 pub fn indented((depth, scope): (usize, &OpenScope)) -> String {
     const DEEPEST: usize = 12;
     "  ".repeat(depth.min(DEEPEST)) + &scope.name

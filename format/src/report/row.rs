@@ -51,13 +51,13 @@ pub struct Row {
     /// The time of the GPU work launched in it, and under it on any thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_ns: Option<u64>,
-    /// The part of that which it launched itself.
+    /// The part of `gpu_ns` that it launched itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_self_ns: Option<u64>,
     /// For futures and operators that complete later: from start to end, over all calls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elapsed_ns: Option<u64>,
-    /// For the same calls: how that time was spread.
+    /// For futures and operators that complete later: the distribution of their times from start to end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latency: Option<Latency>,
     /// Time in waits that were marked with `waiting`.
@@ -81,7 +81,7 @@ pub struct Row {
     /// What attached collectors counted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<RowMetric>,
-    /// Over every call, recursive ones included.
+    /// The sum of the durations of all calls, recursive ones included.
     #[serde(default)]
     pub(crate) sum_ns: u64,
     #[serde(default)]
@@ -96,7 +96,7 @@ pub struct QueueWaits {
     pub count: u64,
     /// From the push until the dependencies were met.
     pub dependency_wait_ns: u64,
-    /// From then until a thread began the call.
+    /// From when the dependencies were met until a thread began the call.
     pub worker_wait_ns: u64,
 }
 
@@ -112,12 +112,12 @@ impl Row {
         self.histogram.ranges()
     }
 
-    /// What makes it the same row in another report.
+    /// The fields that identify the row across reports.
     pub(crate) fn key(&self) -> (String, String, Option<String>, Option<String>) {
         (self.domain.clone(), self.name.clone(), self.module.clone(), self.variant.clone())
     }
 
-    /// The 50th, 90th, 99th and 99.9th.
+    /// The 50th, 90th, 99th and 99.9th percentiles.
     pub(super) fn percentiles(&self) -> [u64; 4] {
         let within = |ns: Option<u64>| ns.unwrap_or(self.mean_ns).min(self.max_ns).max(self.min_ns);
         self.histogram.percentiles().map(within)
@@ -128,7 +128,8 @@ impl Row {
         self.mean_ns = self.sum_ns.checked_div(self.count).unwrap_or(0);
         [self.p50_ns, self.p90_ns, self.p99_ns, self.p999_ns] = self.percentiles();
         self.latency.iter_mut().for_each(Latency::derive);
-        // An operator that only launches its work has done none of it when it returns.
+        // An operator that only launches its work returns before the work is done, so rates prefer GPU time or elapsed
+        // time.
         let ns = self.gpu_ns.filter(|&ns| ns > 0).or(self.elapsed_ns).unwrap_or(self.sum_ns);
         let rate = |amount: Option<u128>| {
             amount.filter(|_| ns > 0).map(|amount| amount as f64 * 1e9 / ns as f64)

@@ -66,9 +66,9 @@ impl Report {
         totals
     }
 
-    /// One part may call another, and the sum of their totals then counts that time twice. The
-    /// tree shows this: an operator's total is at most that of its outermost paths. The tree can
-    /// lack paths, so it is believed only where it has all the calls.
+    /// Corrects the totals of split operators. One part may call another, and the sum of the parts then counts that
+    /// time twice. So an operator's total is capped at the total of its outermost paths in the call tree. The tree can
+    /// lack paths, so the cap applies only if the tree has all of the operator's calls.
     fn count_recursion_once(&self, totals: &mut HashMap<Operator<'_>, Row>) {
         let paths = self.view.whole_tree.as_ref().unwrap_or(&self.paths);
         let operator_at = |index: usize| {
@@ -97,7 +97,7 @@ impl Report {
             if let Some(&(calls, total_ns, gpu_ns, all_threads_ns)) = in_tree.get(operator)
                 && calls == total.count
             {
-                // Work under it on other threads can make its self time the greater.
+                // With work under the operator on other threads, its self time can exceed the outermost paths' total.
                 total.total_ns = total.total_ns.min(total_ns.max(total.self_ns));
                 total.gpu_ns = total.gpu_ns.map(|ns| ns.min(gpu_ns));
                 total.all_threads_ns = Some(all_threads_ns.max(total.self_ns));

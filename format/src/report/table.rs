@@ -8,7 +8,7 @@ use super::split::Line;
 use super::{Column, Latency, QueueWaits, Report, Row, open, units};
 use crate::names::DEFAULT_DOMAIN;
 
-/// Open scopes shown: a deep stack on each of many threads would bury the rest.
+/// The most open scopes that are shown. A deep stack on each of many threads would bury the rest of the report.
 const OPEN_SHOWN: usize = 50;
 
 const NO_CALLS: &str = "Nothing was timed. opscope times what is annotated: mark a function with `profile_op` or a block with a scope, or call `opscope.torch.annotate(model)` for a PyTorch model. If you have, see whether a filter, a pause or the schedule left it out.";
@@ -54,7 +54,7 @@ impl fmt::Display for Report {
     }
 }
 
-/// Blank cells, and so no column, where every domain is the default.
+/// The cells of a Domain column. If every domain is the default they are all blank, so the column is left out.
 pub(super) fn domains<'a>(
     domains: impl Iterator<Item = &'a String> + Clone,
 ) -> impl Iterator<Item = String> {
@@ -66,12 +66,12 @@ fn optional<T>(value: Option<T>, show: impl Fn(T) -> String) -> String {
     value.map(show).unwrap_or_default()
 }
 
-/// A sum of times, for each call.
+/// Formats the mean time per call, given the sum `ns`.
 fn each(ns: Option<u64>, calls: u64) -> String {
     optional(ns.map(|ns| ns / calls.max(1)), units::time)
 }
 
-/// What shares of self time are shares of. Never zero.
+/// The self time of all rows, hidden ones included, which is the divisor for shares of self time. Never zero.
 pub fn all_self_ns(report: &Report) -> f64 {
     let times = report.rows.iter().map(|row| row.self_ns).chain([report.left_out.self_ns]);
     times.map(|ns| ns as f64).sum::<f64>().max(1.0)
@@ -159,7 +159,7 @@ impl Report {
         grid
     }
 
-    /// A report of the first release has only the futures' means.
+    /// The table of latencies. For a report from the first release, it shows only counts and means.
     fn latencies(&self) -> Grid {
         let (rows, mut grid) =
             self.section("Latency, start to end", |row| row.elapsed_ns.is_some());

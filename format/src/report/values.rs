@@ -64,10 +64,10 @@ pub(crate) fn exact(value: &Value) -> String {
     }
 }
 
-/// What must be said of metrics beside their values. Those with one remark share a sentence.
+/// The remarks that are printed below a table of metrics. Metrics that have the same remark share one sentence.
 #[derive(Default)]
 pub(crate) struct Remarks {
-    /// Each with the labels of its metrics. None stands for the remark on estimates.
+    /// Each remark, with the labels of the metrics that it applies to. `None` stands for the remark on estimates.
     remarks: Vec<(Option<String>, Vec<String>)>,
     least_share: Option<f64>,
 }

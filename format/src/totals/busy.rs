@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Separate intervals remembered. Older ones are kept as a sum.
+/// The most separate intervals that are remembered. Older ones are kept only as a sum.
 const REMEMBERED: usize = 32_768;
 
 /// The length of a union of intervals, in bounded memory. It is exact unless an interval comes
@@ -10,7 +10,7 @@ const REMEMBERED: usize = 32_768;
 #[derive(Default)]
 pub struct BusyTime {
     ends: BTreeMap<u64, u64>,
-    /// The end of what has been forgotten, and the idle time in that.
+    /// The end of the intervals that have been forgotten. `forgotten_idle` is the idle time between those intervals.
     horizon: u64,
     forgotten_idle: u64,
     /// The length so far.
@@ -21,7 +21,7 @@ impl BusyTime {
     /// Adds an interval.
     pub fn add(&mut self, mut start: u64, mut end: u64) {
         if start < self.horizon {
-            // Where the gaps lay is no longer known, so it is taken to fill them.
+            // The gaps between forgotten intervals are no longer known, so assume that this interval fills them.
             let filled = (end.min(self.horizon) - start).min(self.forgotten_idle);
             (self.ns, self.forgotten_idle, start) =
                 (self.ns + filled, self.forgotten_idle - filled, self.horizon);

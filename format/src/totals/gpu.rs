@@ -12,7 +12,7 @@ const OTHER_PATHS: u32 = u32::MAX;
 /// The GPU work of some stretch of time.
 #[derive(Clone, Default)]
 pub struct GpuTotals {
-    /// By the id of a name. Only their figures are filled in.
+    /// Keyed by the id of the kernel's name. Only the figures are filled in, not the name or the launchers.
     kernels: IdMap<u32, Kernel>,
     /// The time of the work that each path launched itself. The root has what is unattributed.
     pub launched_ns: IdMap<u32, u64>,
@@ -88,7 +88,8 @@ impl GpuTotals {
         }
     }
 
-    /// Work counts in the total of each path above its owner, and once for each of their rows.
+    /// The GPU time of each path and row. Work counts in the total of the path that launched it and of each path above,
+    /// and once for each distinct row among those paths.
     pub fn times(&self, catalog: &impl Catalog) -> GpuTimes {
         let mut times = GpuTimes::default();
         for (&owner, &ns) in &self.launched_ns {
@@ -104,7 +105,8 @@ impl GpuTotals {
         times
     }
 
-    /// The report's section, if anything ran. `watched_ns` goes by a device's ordinal.
+    /// The report's GPU section, if anything ran. `watched_ns` gives the time for which the device with an ordinal was
+    /// watched.
     pub fn section(&self, catalog: &impl Catalog, watched_ns: impl Fn(u64) -> u64) -> Option<Gpu> {
         let mut launchers = IdMap::<u32, Vec<Launcher>>::default();
         for (&(name, owner), &(count, total_ns)) in &self.launchers {

@@ -19,7 +19,7 @@ impl Totals {
             row(catalog.name(*name), totals, gpu.rows.get(name), rate)
         };
         let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
-        // Two ids can read alike, and are then one row.
+        // Two ids can stand for the same name, and their rows are then merged.
         let rows = Vec::from_iter(names.into_iter().map(describe));
         merge_by_key(&mut report.rows, &rows, Row::key, Row::merge);
         report.derive_all_threads();

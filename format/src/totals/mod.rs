@@ -78,7 +78,7 @@ pub struct RowTotals {
     pub own: u64,
     /// Their time, recursive calls included.
     pub sum: u64,
-    /// The shortest, or the greatest number if there is none.
+    /// The shortest call, or `u64::MAX` if there is none.
     pub min: u64,
     /// The longest.
     pub max: u64,
@@ -125,7 +125,7 @@ pub struct OptionalTotals {
     pub work: Work,
     /// From start to end, for calls that are timed poll by poll.
     pub elapsed: Option<u64>,
-    /// Those calls by the bucket of that time.
+    /// A histogram of the times that `elapsed` sums, as calls by bucket.
     pub latencies: BTreeMap<usize, u64>,
     /// The longest of them.
     pub most_latency: u64,

@@ -22,7 +22,7 @@ impl Figures {
         Self { count, total: last / 1e3, min: min / 1e3, max: max / 1e3, sum: None }
     }
 
-    /// For a counter, MXNet's is half its range.
+    /// The average. For a counter, MXNet defines it as half of the range.
     pub(super) fn average(&self) -> f64 {
         self.sum.map_or((self.max - self.min) / 2.0, |sum| sum / self.count as f64)
     }

@@ -73,7 +73,7 @@ impl Layout {
     }
 }
 
-/// Keeps a name on its line, and from steering a terminal.
+/// Escapes control codes and direction overrides, so that a name stays on its line and cannot control a terminal.
 pub(super) fn printable(text: &str) -> String {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

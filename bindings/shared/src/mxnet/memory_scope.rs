@@ -22,7 +22,7 @@ pub fn scope(name: &str, append: bool) -> (Tag, String) {
 /// Gives this thread a tag that stays until the next call.
 pub fn set_scope(whole: &str) -> Result {
     thread_local!(static GUARD: Cell<u64> = const { Cell::new(0) });
-    // First, so that the new tag takes its place on the stack. There may be none.
+    // End the previous tag first, if there is one, so that the new tag replaces it on the stack.
     let _ = guards::end(GUARD.get());
     guards::hold(Guard::Tag(scope(whole, false).0)).map(|guard| GUARD.set(guard))
 }

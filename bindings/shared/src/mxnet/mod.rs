@@ -1,7 +1,7 @@
-//! MXNet's profiler, as a layer on the owner of the process's recording.
+//! MXNet's profiler, as a layer on top of `recording`, which owns the process's recording.
 //!
-//! `run` starts a recording or resumes it, `stop` pauses it, and a final dump or new settings
-//! finish it. So does a native start, unless this layer is running and writing a trace. The
+//! `run` starts a recording or resumes it, `stop` pauses it, and a final dump or new settings finish it. Starting a
+//! recording through opscope's own interface also finishes it, unless this layer is running and writing a trace. The
 //! aggregates outlive recordings.
 
 mod aggregates;
@@ -75,7 +75,7 @@ pub fn dump(finished: bool) -> Result {
         let written = state.finish(owner);
         written.and(listed).and(state.keep_counting(owner))
     });
-    // Without the locks, so that a slow disk holds up no other call.
+    // The flush happens after the locks are released, so that a slow disk holds up no other call.
     if needs_flush {
         opscope::dump()?;
     }
@@ -84,7 +84,7 @@ pub fn dump(finished: bool) -> Result {
 
 /// The aggregates as text, which is empty if they are off.
 pub fn dumps(reset: bool, layout: Layout) -> Result<String> {
-    // Without the locks, so that a slow disk holds up no other call.
+    // The flush happens before the locks are taken, so that a slow disk holds up no other call.
     opscope::dump()?;
     let aggregates = with_state(|state, owner| state.aggregates(owner, reset));
     Ok(aggregates.map(|aggregates| layout.render(&aggregates)).unwrap_or_default())

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const KEYS: &str = "filename, aggregate_stats, continuous_dump, dump_period, profile_all, \
     profile_symbolic, profile_imperative, profile_api, profile_memory, profile_process, \
     gpu_memory_profile_filename_prefix, report";
-/// opscope's options for what MXNet has no key.
+/// opscope's own options, for settings that MXNet has no key for.
 const OWN_KEYS: [&str; 8] = [
     "filter",
     "buffer_mb",
@@ -30,7 +30,7 @@ pub(super) struct Settings {
     /// Has what [`OWN_KEYS`] gave.
     base: Config,
     filename: OsString,
-    /// Apart from `base`, since a recording with no trace would empty the file.
+    /// The report's path. It is kept out of `base`, since a recording with no trace would otherwise empty the file.
     pub(super) report: Option<OsString>,
     pub(super) csv_prefix: OsString,
     pub(super) aggregate: bool,
@@ -38,11 +38,11 @@ pub(super) struct Settings {
     /// The period of continuous dumps, if they are on.
     period: Option<Duration>,
     pub(super) append: bool,
-    /// Whether the program asked for GPU data in so many words.
+    /// Whether the program explicitly asked for GPU data.
     pub(super) wants_gpu: bool,
 }
 
-/// Those of a program that never calls `set_config`.
+/// The settings of a program that never calls `set_config`.
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -59,7 +59,7 @@ impl Default for Settings {
     }
 }
 
-/// Only the worker, which is this process, can be steered.
+/// Checks MXNet's `profile_process`. Only `worker`, which means this process, is supported.
 pub fn check_process(process: &str) -> Result {
     if process == "worker" {
         return Ok(());
@@ -115,7 +115,7 @@ impl Settings {
         Ok(())
     }
 
-    /// For statistics alone.
+    /// The configuration for a recording that keeps statistics and no trace.
     pub(super) fn untraced(&self) -> Config {
         if self.memory { self.base.clone() } else { self.base.clone().gpu_memory(false) }
     }
@@ -125,8 +125,8 @@ impl Settings {
         self.append || self.period.is_some()
     }
 
-    /// A native trace cannot be extended, so a run that would extend one gets a file of its own:
-    /// `a.opscope` is followed by `a.run2.opscope`. An explicit `append` is the runtime's to refuse.
+    /// A native trace cannot be extended, so a run that would extend one gets a file of its own: `a.opscope` is
+    /// followed by `a.run2.opscope`. An explicit `append` is passed on, and the runtime refuses it.
     pub(super) fn separate_file(&self, earlier_runs: u64) -> Option<PathBuf> {
         let path = Path::new(&self.filename);
         let is_native = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("opscope"));

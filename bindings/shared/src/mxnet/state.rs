@@ -22,9 +22,10 @@ pub(super) struct State {
     traces_started: u64,
     /// The aggregates of the recordings that have finished.
     finished_aggregates: Aggregates,
-    /// When the last of those began, which tells its report from another's.
+    /// The start time of the last finished recording. It tells that recording's report from another's.
     last_finished_start_ns: Option<u64>,
-    /// When a recording began that was reset after its end. The runtime cannot reset such a one.
+    /// The start time of a recording whose aggregates were reset after it had finished. The runtime cannot reset a
+    /// finished recording, so its report is ignored from then on.
     late_reset_start_ns: Option<u64>,
     /// The running recording's memory at the last reset.
     memory_at_reset: Memory,
@@ -152,8 +153,8 @@ impl State {
             .then_some(report)
     }
 
-    /// The aggregates so far, which include a recording that something else started. Without such a
-    /// one, it gives nothing if they are off.
+    /// The aggregates so far, including those of a recording that was started outside this layer. Returns `None` if
+    /// aggregates are off and there is no such recording.
     pub(super) fn aggregates(&mut self, owner: &Owner, reset: bool) -> Option<Aggregates> {
         let left_at_exit = self.report_left_at_exit();
         let is_foreign =
@@ -217,7 +218,7 @@ impl State {
         }
     }
 
-    /// A process that has had no GPU memory gets no file.
+    /// Writes MXNet's CSV of GPU memory. A process that has had no GPU memory gets no file.
     pub(super) fn write_gpu_memory(&self) -> Result {
         if !self.settings.memory {
             return Ok(());

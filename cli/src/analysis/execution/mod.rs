@@ -1,7 +1,7 @@
 //! What ran when, and where it came from: the input of `opscope explain`.
 //!
-//! A report sums spans as they come, and an execution keeps each one. The collector fills it in place
-//! of a replay, through `own`, and in place of a guessed tree, through `guess::execution`.
+//! A report sums spans as they come, and an execution keeps each one. The collector fills an execution instead of
+//! building a report: `own` adds opscope's spans, and `guess::execution` adds other tools'.
 
 mod own;
 mod split;
@@ -27,7 +27,7 @@ pub enum Role {
     Wait,
     /// One call of a closure from `bind_each`. Its operator is the one that bound it.
     Bound,
-    /// One stretch of a future, or of an async custom operator.
+    /// One poll of a future, or of an async custom operator.
     Poll,
     /// A custom operator's own code.
     Body,
@@ -67,12 +67,12 @@ pub struct Operator {
     pub domain: String,
 }
 
-/// What many spans share.
+/// The properties that many spans have in common, stored once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Label {
     pub operator: u32,
     pub role: Role,
-    /// The stored path under which its children stand, and that under which it stands itself. Both are
+    /// The stored path that the span's children have as their parent, and then the span's own parent path. Both are
     /// [`NONE`] where the trace stores no paths.
     pub paths: [u32; 2],
     pub is_unfinished: bool,
@@ -110,7 +110,7 @@ pub struct Span {
     /// The number of its event, by which a second reading finds its arguments.
     pub number: u32,
     pub origin: u32,
-    /// The same number for a call on no stack, and for its polls or its body.
+    /// A number that a call on no stack shares with its polls or its body.
     pub call: u32,
     /// The span that it stands under. It is [`NONE`] until a graph has been made.
     pub parent: u32,
@@ -134,7 +134,7 @@ pub struct Origin {
     pub pushed: i64,
     pub ready: i64,
     pub pusher: u32,
-    /// [`NONE`] if nobody said that it was ready.
+    /// The track that marked the work as ready, or [`NONE`] if none did.
     pub releaser: u32,
 }
 
@@ -183,7 +183,7 @@ pub(super) enum TrackKey {
     Async(u32),
 }
 
-/// All the processes of some files, until they are told apart.
+/// Collects the spans of all processes in some files. They are split into one execution per process at the end.
 #[derive(Default)]
 pub struct Builder {
     pub(super) all: Execution,
@@ -209,7 +209,8 @@ impl Builder {
         })
     }
 
-    /// A listed thread gets its name and its process once all events are in.
+    /// The index of the track with this key, which is added if it is new. A `Listed` track gets its name and its
+    /// process only after all events have been read.
     #[inline]
     pub(super) fn track(&mut self, key: TrackKey) -> u32 {
         if let Some(&known) = self.track_ids.get(&key) {

@@ -94,8 +94,8 @@ impl Builder {
     #[cold]
     fn own_label(&mut self, path: u32, kind: Kind, source: Source<'_>) -> Result<Label> {
         let (step, parent) = (source.dictionary.path(path), |it| source.dictionary.path(it).parent);
-        // A custom operator's children stand beside its body. A wait and bound work have the path of
-        // the scope that they belong to.
+        // A custom operator's children have the operator's path as their parent, not its body's. A wait and bound work
+        // have the path of the scope that they belong to.
         let (role, paths) = match kind {
             Kind::Scope => (Role::Scope, [path, step.parent]),
             Kind::Poll => (Role::Poll, [path, step.parent]),
@@ -119,7 +119,7 @@ impl Builder {
             span.details.map_or((Kind::Scope, false), |it| (it.kind, it.is_unfinished));
         let is_counted = !matches!(kind, Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound);
         self.own.ended_calls += u64::from(is_counted && !is_unfinished);
-        // Its polls stand for it, and belong to its operator.
+        // An async body is not kept: its polls cover its time, and are given to its operator.
         self.own.has_last = kind != Kind::AsyncBody;
         if !self.own.has_last {
             return Ok(());
@@ -143,7 +143,8 @@ impl Builder {
             }
             if let Some(queued) = &details.queued {
                 let releaser = other(queued.released_on);
-                // In JSON, bound work has no arrow, and other work's arrow has yet to come.
+                // In JSON the pusher is known only from an arrow. Bound work has none, so its releaser is used. Other
+                // work's arrow comes later, in `note_arrow`.
                 let pusher = if kind == Kind::Bound { releaser } else { other(queued.pusher.id) };
                 let [pushed, ready] = [queued.pushed, queued.ready].map(|it| source.time(it));
                 kept.origin = self.origin(Origin { pushed, ready, pusher, releaser });
@@ -193,7 +194,8 @@ impl Builder {
                 let ready = time.saturating_add_unsigned(origin.ready.abs_diff(origin.pushed));
                 *origin = Origin { pushed: time, ready, pusher, ..*origin };
             }
-            // An older trace's span is not among these, and its arrow must not go to another.
+            // Only GPU work gets a new origin here. An older trace's spans go to `Guess`, and their arrows must not be
+            // attached to whichever span was kept last.
             None if self.all.labels[self.all.spans[last].label as usize].role.is_on_gpu() => {
                 self.all.spans[last].origin = self.origin(Origin::at(pusher, time));
             }

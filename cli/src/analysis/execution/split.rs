@@ -19,7 +19,8 @@ impl Collector {
         collector
     }
 
-    /// One for each process that has spans, and the warnings. `warnings` are the reader's.
+    /// Returns an execution for each process that has spans, and the warnings. `warnings` are those from reading the
+    /// file.
     pub fn into_executions(
         mut self,
         mut warnings: Vec<String>,
@@ -44,7 +45,8 @@ impl Collector {
         Ok((executions.into_values().collect(), warnings))
     }
 
-    /// Names the listed threads, and gives each track's member: the process whose execution it is in.
+    /// Names the `Listed` threads, and returns each track's member, which is the process whose execution the track
+    /// belongs to.
     ///
     /// Other tools give each device a process id of its own. So all of their processes are one member,
     /// [`NONE`], unless the file was merged from several.
@@ -90,7 +92,8 @@ impl Collector {
     }
 }
 
-/// `members` goes by track. A span on no track is the first member's.
+/// Splits `all` into an execution for each member. `members` is indexed by track. A span on no track goes to the first
+/// member.
 fn split(all: Execution, members: &[u32]) -> BTreeMap<u32, Execution> {
     let first = members.first().copied().unwrap_or(NONE);
     if members.iter().all(|&member| member == first) {

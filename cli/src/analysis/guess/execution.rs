@@ -10,7 +10,8 @@ use super::{Gaps, Guess, tools};
 use crate::analysis::execution::{Builder, Label, NONE, Operator, Origin, Role, Span, TrackKey};
 
 impl Guess {
-    /// `last` is the latest time in the trace, and `process_of` goes by thread.
+    /// Moves the spans into `builder`. `last` is the latest time in the trace, and `process_of` gives a thread's
+    /// process.
     pub(in crate::analysis) fn fill_execution(
         &mut self,
         builder: &mut Builder,
@@ -20,9 +21,9 @@ impl Guess {
         let gaps = self.join_pairs()?;
         let (first, mut labels) = (builder.all.spans.len(), HashMap::default());
         let pushes = HashMap::from_iter(self.pushes.iter().map(|push| (push.number, push)));
-        // Some tools give every span an async id. Those ids are then all that there is to go by.
+        // Some tools give every span an async id. In such a trace the ids serve as tracks, in place of threads.
         let has_threads = self.spans.iter().any(|span| !span.is_async());
-        // Taken from the back, so that these give up their memory as the execution grows.
+        // Spans are popped from the back, so that their memory can be freed as the execution grows.
         while let Some(span) = self.spans.pop() {
             let is_on_id = span.is_async();
             let key = (span.row, span.kind as u8, is_on_id);
@@ -72,7 +73,8 @@ impl Guess {
     }
 }
 
-/// The host's spans are those from `first` on.
+/// Adds the GPU work, and links each piece to its launch. The host's spans are those in `builder` from the index
+/// `first` on.
 fn add_gpu_work(gpu: &mut Gpu, builder: &mut Builder, first: usize) -> Result<()> {
     let mut work = gpu.kept_work().peekable();
     let host = builder.all.spans.iter().zip(0..).skip(first).filter(|_| work.peek().is_some());
@@ -100,8 +102,9 @@ fn add_gpu_work(gpu: &mut Gpu, builder: &mut Builder, first: usize) -> Result<()
     Ok(())
 }
 
-/// PyTorch runs the backward pass of a GPU on a thread of its own, while the caller blocks. The trace
-/// does not name that caller, so it is taken to be the process's thread that has most other spans.
+/// Links PyTorch's backward pass to its caller. PyTorch runs a GPU's backward pass on a thread of its own, while the
+/// caller blocks. The trace does not name the caller, so it is assumed to be the thread with the most spans among the
+/// process's other threads.
 fn link_backward_pass(builder: &mut Builder, first: usize) {
     let all = &mut builder.all;
     let is_step = |span: &Span| all.labels[span.label as usize].blocks_origin;

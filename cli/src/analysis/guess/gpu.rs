@@ -20,7 +20,7 @@ use crate::chrome::{Event, Json, for_each_member, text, whole};
 /// PyTorch's ids for a call into CUDA and for an operator. Zero stands for none.
 type Links = [u64; 2];
 
-/// What a piece of work says of itself.
+/// The arguments of an event for GPU work.
 #[derive(Clone, Copy, Default)]
 struct WorkArgs<'a> {
     device: u64,
@@ -52,17 +52,19 @@ type StreamKey = (u64, u32, Option<u64>);
 #[derive(Default)]
 pub struct Gpu {
     kernel_ids: Names,
-    /// The domain and the name of each.
+    /// The domain and the name of each kernel, indexed by its id in `kernel_ids`.
     kernels: Vec<(&'static str, String)>,
     totals: GpuTotals,
     /// The starts and ends of work.
     runs: BTreeMap<StreamKey, Vec<(u64, u64)>>,
-    /// Work that gives only its launcher's name, and the number of the span that was found for each.
+    /// Work whose event gives only its launcher's name. `found_by_name` maps such work's event number to that of the
+    /// span that was found to be its launcher.
     by_name: Vec<ByName>,
     found_by_name: HashMap<u32, u32>,
-    /// Each piece of work with its time, its number and its name's id.
+    /// For each piece of work: its links, its duration, its event's number and the id of its name.
     linked: Vec<(Links, u64, u32, u32)>,
-    /// For each kind of link, the spans' ids with their numbers.
+    /// For each of the two ids in `Links`: the host spans that have one, as pairs of the id and the span's event
+    /// number.
     callers: [Vec<(u64, u32)>; 2],
     /// Present if each piece of work is wanted, in place of the sums.
     pub kept: Option<Vec<Kept>>,
@@ -72,7 +74,7 @@ struct ByName {
     name: Box<str>,
     start: i64,
     site: Site,
-    /// The row of an operator that the trace may show only by this work.
+    /// The row to add a call to, if no span on the host has the launcher's name.
     row: Option<u32>,
 }
 
@@ -86,7 +88,7 @@ pub struct Kept {
     links: Links,
 }
 
-/// Set in the id of a kernel's name. The id of a row's name is its index.
+/// A bit that marks an id as that of a kernel's name. An id without it is the index of a row.
 const KERNEL: u32 = 1 << 31;
 
 /// The guessed tree with its rows, and the kernels' names.
@@ -112,7 +114,7 @@ impl Catalog for Guessed<'_> {
 }
 
 impl Gpu {
-    /// Gives false for a span on the host.
+    /// Takes the event if it is GPU work. Returns false for a span on the host.
     #[inline]
     pub fn work(
         &mut self,
@@ -154,7 +156,7 @@ impl Gpu {
         };
         let row = Some(row).filter(|_| domain == "gpu_kernel");
         self.by_name.push(ByName { name: name.into(), start: times.0, site, row });
-        // Its streams are processes of their own, and are all one device's.
+        // TensorFlow shows each stream as a process. Dropping the process makes them count as one device.
         self.add(
             WorkArgs { device, stream, ..WorkArgs::default() },
             (domain, name),
@@ -163,8 +165,9 @@ impl Gpu {
         )
     }
 
-    /// Gives work that names its launcher to the last span of that name to begin before it, or else
-    /// the first. An operator with no span on the host gets a call of no length for each piece of work.
+    /// Finds the launcher of each piece of work that gives only its launcher's name. The launcher is the last span of
+    /// that name to begin before the work, or else the first span of that name. An operator with no span on the host
+    /// gets a call of zero length for each piece of work.
     pub fn find_launchers(&mut self, spans: &mut Vec<Span>, rows: &[Row]) {
         let mut starts: HashMap<&str, Vec<(i64, u32)>> =
             self.by_name.iter().map(|it| (&*it.name, Vec::new())).collect();
@@ -188,8 +191,8 @@ impl Gpu {
         }
     }
 
-    /// The pieces of work that end after later work on their stream has. With a programmatic launch a
-    /// kernel begins before the last has ended, but cannot end before it.
+    /// Counts the pieces of work that end after later work on their stream has ended, which is impossible. With a
+    /// programmatic launch a kernel may begin before the previous one has ended, but it cannot end first.
     pub fn overruns(&mut self) -> u64 {
         const ROUNDING_NS: u64 = 2000;
         let mut count = 0;
@@ -226,7 +229,7 @@ impl Gpu {
         Ok(())
     }
 
-    /// Notes a span that work may refer to, and says whether it is a call into CUDA.
+    /// Notes a host span that GPU work may refer to, and says whether it is a call into CUDA.
     #[inline]
     pub fn caller(&mut self, event: &Event<'_>, category: &str, number: u32) -> bool {
         let link = match category {
@@ -239,7 +242,7 @@ impl Gpu {
         link == 0
     }
 
-    /// The number of the span that launched some work. The callers have been sorted.
+    /// The event number of the span that launched some work. `callers` must already be sorted.
     fn caller_of(&self, links: Links, work: u32) -> Option<u32> {
         let linked = self.callers.iter().zip(links).find_map(|(callers, link)| {
             Some(callers[callers.binary_search_by_key(&link, |&(id, _)| id).ok()?].1)
@@ -256,8 +259,8 @@ impl Gpu {
         })
     }
 
-    /// Charges the rows and the paths. `span_paths` goes by the spans' numbers, and
-    /// `watched_ns` by process.
+    /// Adds GPU time to the rows and the paths, and returns the report's GPU section. `span_paths` is indexed by a
+    /// span's event number, and `watched_ns` takes a process.
     pub fn charge(
         mut self,
         span_paths: &[u32],
@@ -304,7 +307,8 @@ impl Gpu {
     }
 }
 
-/// The time in which any of these ran. In order of time, the sum is exact at any number.
+/// The time in which any of `runs` was running. They are sorted first, which keeps `BusyTime` exact however many there
+/// are.
 pub fn busy_ns(mut runs: Vec<(u64, u64)>) -> u64 {
     runs.sort_unstable();
     let mut busy = BusyTime::default();

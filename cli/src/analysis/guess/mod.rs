@@ -52,16 +52,16 @@ pub struct Site {
 pub struct Guess {
     rows: Rows,
     spans: Vec<Span>,
-    /// Begins and ends on threads, and async ones.
+    /// The begin and end events: first those on threads, and then the async ones.
     marks: [Vec<Mark>; 2],
     pushes: Vec<Push>,
     halves: Halves,
     gpu: Gpu,
     processes: HashMap<u32, tools::Process>,
-    /// The rows of ranges, which have no self time.
+    /// The rows of MXNet's frames, tasks and events, which have no self time. See `tools::begins_range`.
     ranges: HashSet<u32>,
     pub keeps_exact_names: bool,
-    /// One more than the greatest number of an event that it has kept.
+    /// One more than the greatest number of any event that has been kept.
     numbers: usize,
 }
 
@@ -80,7 +80,7 @@ pub struct Gaps {
 }
 
 impl Guess {
-    /// Gives the times that the event covers, if it is part of a span.
+    /// Takes an event. Returns the times that it covers, if it is part of a span.
     #[inline]
     pub fn take(
         &mut self,
@@ -178,7 +178,8 @@ impl Guess {
                 .filter(|it| !matches!(it, tools::Process::Named(_)))
                 .cloned()
         {
-            // The process for all streams is used only where a file has no other.
+            // TensorFlow's process for all streams repeats the kernels of the others. It is used only if the device has
+            // no process for a single stream.
             let has_streams = |all: u64| {
                 self.processes.values().any(|it| matches!(*it, tools::Process::Stream { device, domain: "gpu_kernel", .. } if device == all))
             };
@@ -265,7 +266,8 @@ impl Guess {
         Ok(Gaps { unended, stray_ends, overruns: self.gpu.overruns() })
     }
 
-    /// `last` is the latest time in the trace, and `watched_ns` goes by process.
+    /// Guesses the call tree and makes the report. `last` is the latest time in the trace, and `watched_ns` takes a
+    /// process.
     pub fn finish(
         mut self,
         threads: &[Thread],
@@ -279,7 +281,8 @@ impl Guess {
 
         let mut tree = Tree::new(self.rows.id(OWN_DOMAIN, "[overflow: paths]")?);
         let (sizes, rows) = ((self.numbers, threads.len()), &mut self.rows);
-        // Guesses come first in the table, so its paths have the indices of the tree's.
+        // Guessed calls are added to the table before any replay's, so the table's paths can follow the tree's
+        // numbering.
         let span_paths =
             sweep::run(self.spans, self.pushes, sizes, rows, &mut tree, calls.as_deref_mut())?;
         report.gpu =

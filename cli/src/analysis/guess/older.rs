@@ -1,5 +1,5 @@
-//! The spans of traces that opscope wrote before it stored paths. Their kinds show in their
-//! arguments, and their arrows say under what queued work stands.
+//! The spans of traces that opscope wrote before it stored paths. A span's kind is inferred from its arguments, and the
+//! parent of queued work from its arrow.
 
 use std::collections::BTreeMap;
 
@@ -24,12 +24,13 @@ pub struct Halves {
     arrows: HashMap<(u32, String), Arrow>,
 }
 
-/// Its ends may come in either order.
+/// An arrow, whose two events may come in either order.
 #[derive(Default)]
 struct Arrow {
     /// The time and the track of the push.
     tail: Option<(i64, u32)>,
-    /// The number of the span there. GPU work has none, and nor has a span with a stored path.
+    /// Set once the arrow's end has been seen. It holds the number of the span that the arrow points to, or `None` if
+    /// that is GPU work or a span with a stored path.
     head: Option<Option<u32>>,
 }
 
@@ -85,7 +86,7 @@ impl Guess {
         Ok(times)
     }
 
-    /// Gives false for an end whose begin has not been seen.
+    /// Takes the end of an async slice. Returns false if its begin has not been seen.
     pub(super) fn older_end(&mut self, event: &Event<'_>, site: Site) -> Result<bool> {
         let key = (site.process, event.async_id()?.0.into_owned());
         let Some((span, details)) = self.halves.slices.remove(&key) else { return Ok(false) };
@@ -130,7 +131,8 @@ impl Guess {
         });
     }
 
-    /// Counts the calls whose time is not their span's. The sweep counts the rest.
+    /// Keeps a span of an older trace. Bodies and futures are counted here, because their time is not their span's
+    /// duration. `sweep` counts the other calls.
     #[inline]
     pub(super) fn older_span(&mut self, mut span: Span, details: &Details, is_async: bool) {
         if details.is_unfinished && is_async {

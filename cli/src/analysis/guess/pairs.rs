@@ -16,7 +16,7 @@ pub struct Mark {
     /// A thread, or a hash of an async id with its category and scope.
     key: u64,
     time: i64,
-    /// Its place in the file, above two bits: `may_be_twin` and `is_end`.
+    /// The event's number, shifted left by two. Bit 1 is `may_be_twin`, and bit 0 is `is_end`.
     order: u32,
     row: u32,
 }
@@ -40,7 +40,7 @@ pub fn join(
     rows: &[Row],
     spans: &mut Vec<Span>,
 ) -> Result<u64> {
-    // Taken from the back, so that the marks give up their memory as the spans grow.
+    // Marks are popped from the back, so that their memory can be freed as the spans grow.
     marks.sort_unstable_by_key(|mark| Reverse((mark.key, mark.time, mark.order)));
     let (mut open, mut strays, mut async_track) = (Vec::<Mark>::new(), 0, FIRST_ASYNC_TRACK);
     while let Some(mut mark) = marks.pop() {
@@ -88,7 +88,7 @@ pub fn join(
     Ok(strays)
 }
 
-/// An end may leave out the name and the category, and has no variant.
+/// Whether `end` can close `begin`. An end may leave out the name and the category, and has no variant.
 fn matches(rows: &[Row], begin: &Mark, end: &Mark) -> bool {
     let (opened, closed) = (&rows[begin.row as usize], &rows[end.row as usize]);
     begin.row == end.row
@@ -97,8 +97,9 @@ fn matches(rows: &[Row], begin: &Mark, end: &Mark) -> bool {
             && [DEFAULT_DOMAIN, &opened.domain].contains(&&*closed.domain))
 }
 
-/// MXNet writes an operator as `B` and `E` on its device, and again just inside those as an async
-/// slice whose id is the thread's. Its own table counts the first.
+/// Removes twins, which are MXNet's duplicates of its operators. MXNet writes an operator as `B` and `E` on its device,
+/// and again just inside those as an async slice whose id is the thread's. MXNet's own table counts the first, so the
+/// async slice is dropped.
 pub fn drop_twins(spans: &mut Vec<Span>) {
     let has = |is_async| spans.iter().any(|span| span.may_be_twin && span.is_async() == is_async);
     if !has(true) || !has(false) {

@@ -1,4 +1,4 @@
-//! What is kept of each event. These sizes are the reader's memory.
+//! What is kept of each event. These types make up most of the reader's memory, so they are kept small.
 
 use opscope_format::report::Row;
 
@@ -8,14 +8,14 @@ use crate::analysis::names::Names;
 pub enum Kind {
     /// A call on a thread's stack.
     Call,
-    /// One stretch of a call that is counted elsewhere.
+    /// One poll of a future. The call is counted by the future's `Completion`.
     Poll,
-    /// A custom operator's own code, or a stretch of that: its total is its self time.
+    /// A custom operator's own code, and one poll of such code. For both, the total is the self time.
     Body,
     BodyPoll,
-    /// Nobody's self time.
+    /// A marked wait, which is no scope's self time.
     Wait,
-    /// It has children, but no time.
+    /// A span that never ended. It can have children, but its time is not counted.
     Unfinished,
     /// A call into CUDA, whose kernels belong to its caller.
     Launch,
@@ -34,14 +34,14 @@ pub struct Span {
     pub row: u32,
     /// A thread, or from `FIRST_ASYNC_TRACK` up an async id.
     pub track: u32,
-    /// The number of its first event. Of two with the same times, the lesser `rank` is outside.
+    /// The number of its first event. Of two spans with the same times, the one with the lesser `rank()` is the outer.
     pub number: u32,
     pub kind: Kind,
     /// Whether it was written when it ended, and so after its children.
     pub is_written_last: bool,
     /// Whether it came through a queue, with an arrow from its push.
     pub was_pushed: bool,
-    /// Whether it has the form in which MXNet repeats an operator, or that of the original.
+    /// Whether it could be one of a pair of MXNet's duplicates. See `pairs::drop_twins`.
     pub may_be_twin: bool,
 }
 
@@ -80,9 +80,9 @@ pub struct Push {
 #[derive(Default)]
 pub struct Rows {
     names: Names,
-    /// By the number of the row that is not split, and the variant.
+    /// Ids for pairs of an unsplit row's index and a variant.
     variants: Names,
-    /// The rows of `names`, and of `variants`.
+    /// The index in `all` for each id in `names`, and for each id in `variants`.
     places: [Vec<u32>; 2],
     pub all: Vec<Row>,
 }

@@ -28,32 +28,32 @@ struct Frame {
     number: u32,
     end: i64,
     kind: Kind,
-    /// For a wait, those of the span that waits.
+    /// The span's row and path. A wait has those of the span that waits.
     row: Option<u32>,
     path: u32,
     inside: Place,
 }
 
-/// Where a span stands.
+/// A position in the call tree, under which a span begins.
 #[derive(Clone, Copy, Default)]
 struct Place {
     parent: u32,
-    /// The custom operators whose calls are open above it, as a node of `Sweep::owners`. The path
-    /// does not say, where it has been folded.
+    /// The custom operators whose calls are open above the span, as a node of `Sweep::owners`. The path alone does not
+    /// tell, because recursion in it is folded.
     owners: u32,
 }
 
 #[derive(Default)]
 struct Lane {
     stack: Vec<Frame>,
-    /// Self time has been charged up to here.
+    /// The time up to which self time has been charged on this thread or async id.
     cursor: i64,
     /// How far each row's total, and each path's, has been charged.
     rows_until: HashMap<u32, i64>,
     paths_until: HashMap<u32, i64>,
 }
 
-/// The part of `span` that is later than what `key` has been charged.
+/// The part of `span` that has not been charged to `key` yet. Marks that part as charged.
 #[inline]
 fn uncharged(until: &mut HashMap<u32, i64>, key: u32, span: &Span) -> u64 {
     let until = until.entry(key).or_insert(i64::MIN);
@@ -65,7 +65,8 @@ fn uncharged(until: &mut HashMap<u32, i64>, key: u32, span: &Span) -> u64 {
 /// A custom operator, and its body.
 #[derive(Default)]
 struct Operator {
-    /// The times and numbers of the calls whose bodies have not begun. Only a body shows the caller.
+    /// The durations and event numbers of the calls whose bodies have not begun. A call's path is known only once its
+    /// body begins, because only the body is on a thread.
     waiting: VecDeque<(u64, u32)>,
     polled_body: Option<(u32, u32)>,
 }
@@ -73,13 +74,14 @@ struct Operator {
 pub struct Sweep<'a> {
     rows: &'a mut Rows,
     tree: &'a mut Tree,
-    /// By a span's number: the path that owns its GPU work. Until it begins, that of its push.
+    /// Indexed by a span's number: the path that owns its GPU work. Until a queued span begins, this holds the path
+    /// from which it was pushed.
     paths: Vec<u32>,
-    /// The owners of the spans that custom operators have pushed, until they begin.
+    /// The `Place::owners` of each span that was pushed under a custom operator, kept until the span begins.
     pushed: HashMap<u32, u32>,
-    /// Chains of operators' paths.
+    /// A tree of the paths of custom operators that are open inside each other. See `Place::owners`.
     owners: Tree,
-    /// Where each row last ran.
+    /// The path on which each row last ran.
     last_paths: Vec<u32>,
     operators: HashMap<u32, Operator>,
     calls: Option<&'a mut CallTable>,
@@ -109,12 +111,12 @@ pub fn run(
         if let Some((calls, kind)) = calls.as_mut().zip(call_kind(span.kind)) {
             calls.add(span.number, kind, span.duration());
         }
-        // It is counted on the path where it was last polled, so it is taken at its end.
+        // A future is counted on the path where it was last polled, so it is sorted by its end.
         if span.kind == Kind::Completion {
             span.start = span.end;
         }
     }
-    // Threads go together, since pushes link them; then each async id goes alone.
+    // All threads are swept together, since pushes link them. Then each async id is swept on its own.
     spans.sort_unstable_by_key(|span| {
         let group = if span.is_async() { span.track } else { 0 };
         (group, span.start, span.kind != Kind::Operator, Reverse(span.end), span.rank())
@@ -217,7 +219,7 @@ impl Sweep<'_> {
                     .waiting
                     .push_back((span.duration(), span.number));
             }
-            // Under a custom operator, a task looks like one, but has no body.
+            // A task under a custom operator has the kind `Operator` too. It is told apart by having no body.
             Kind::Task | Kind::Operator => {
                 add_calls(self.rows.get(span.row), span.duration(), 1);
                 let round = lane.stack.iter().rfind(|frame| frame.end >= span.end);
@@ -240,7 +242,7 @@ impl Sweep<'_> {
             _ => {
                 self.advance(lane, span.start);
                 if lane.stack.last().is_some_and(|top| top.end < span.end) {
-                    // Overlapping spans leave ended ones beneath the top.
+                    // Where spans overlap, some below the top of the stack may have ended already.
                     lane.stack.retain(|frame| frame.end > span.start);
                 }
                 if lane.stack.len() >= STACK_DEPTH {
@@ -298,7 +300,7 @@ impl Sweep<'_> {
         Frame { number: span.number, end, kind, row: Some(row), path, inside }
     }
 
-    /// Gives the body's path, and the place of sub-operators, which is beside it.
+    /// Returns the body's path, and the place for its sub-operators. They are children of the operator, as the body is.
     fn open_body(&mut self, body: &Span, Place { parent, owners }: Place) -> (u32, Place) {
         let Some(row) = self.rows.operator_of(body.row) else {
             let path = self.tree.child(parent, body.row, false);
@@ -334,7 +336,8 @@ impl Sweep<'_> {
                 let path = self.tree.child(ROOT, row, true);
                 self.charge_detached(row, path, call);
             }
-            // A body runs once for each call. A trace does not say which polls made up which.
+            // A body runs once for each call. The trace does not say which polls belong to which call, so each call
+            // gets the mean.
             if let Some((body, path)) = operator.polled_body {
                 let calls = self.rows.get(row).count;
                 let body = self.rows.get(body);

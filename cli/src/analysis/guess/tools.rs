@@ -25,17 +25,19 @@ const CUPTI_OVERHEADS: [&str; 8] = [
 pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
     let pid = || event.pid.map_or("", Json::get).trim_matches('"');
     match category {
-        // Kineto's `output_json.cpp` puts each profiler's own span in a process of this name. A merge
-        // gives that process a number, so its argument tells too.
+        // Kineto's `output_json.cpp` puts the profiler's own span in a process called `Spans`. `opscope merge`
+        // renumbers that process, so the span is also recognised by its argument and its name.
         "Trace" => {
             pid() == "Spans"
                 || event.arg("Op count").is_some()
                 || name.starts_with("PyTorch Profiler")
                 || name.starts_with("__cupti_profiler__")
         }
-        // An annotation's shadow on the GPU, and the device's record of a synchronising call.
+        // The GPU's copy of an annotation, the device's record of a synchronising call, and the track of a critical
+        // path.
         "gpu_user_annotation" | "cuda_sync" | CRITICAL_PATH => true,
-        // CUPTI's own overhead lies inside the host's calls. Kineto puts it in no process, until a merge does.
+        // CUPTI's own overhead lies inside the host's calls. Kineto gives it the process id -1, which `opscope merge`
+        // replaces.
         "overhead" => {
             pid() == "-1"
                 || event.tid.is_some_and(|tid| tid.get() == "0") && CUPTI_OVERHEADS.contains(&name)
@@ -84,7 +86,8 @@ fn last_word(text: &str) -> &str {
     &text[stem.len()..]
 }
 
-/// The wall clock at the zero of a file's times, if this key beside its events gives that: PyTorch's, or viztracer's.
+/// The wall-clock time at which a file's timeline starts, if `key` is the top-level key in which PyTorch or viztracer
+/// stores it.
 pub fn anchor_unix_ns(key: &str, value: &str) -> Option<i64> {
     const KEY: &str = "baseTimeNanoseconds";
     match key {
@@ -96,8 +99,8 @@ pub fn anchor_unix_ns(key: &str, value: &str) -> Option<i64> {
     }
 }
 
-/// The name of a device, from its number in PyTorch's `DeviceType`. Kernels do not say what make their
-/// GPU is, and are all counted as `cuda`. So the memory of HIP's and XPU's devices is named so too.
+/// The name of a device, from its number in PyTorch's `DeviceType`. A kernel's event does not give its GPU's vendor, so
+/// all kernels are counted under `cuda`. The memory of HIP and XPU devices gets that name too, to match.
 pub fn pytorch_device(kind: u64, id: &str) -> String {
     match kind {
         0 => "host".to_owned(),
@@ -109,11 +112,11 @@ pub fn pytorch_device(kind: u64, id: &str) -> String {
 /// What is known of a made-up process from its name.
 #[derive(Clone, PartialEq)]
 pub enum Process {
-    /// TensorFlow's `timeline.py` makes one for each stream of a GPU, and one for its copies.
+    /// TensorFlow's `timeline.py` makes a process for each stream of a GPU, and one for the GPU's copies.
     Stream { device: u64, stream: u64, domain: &'static str },
-    /// It makes one more that has the kernels of all the streams again.
+    /// TensorFlow also makes a process that repeats the kernels of all the streams.
     AllStreams { device: u64 },
-    /// MXNet makes one for each category, and names it so.
+    /// Any other name. MXNet makes a process for each category, and names it after the category.
     Named(String),
 }
 
@@ -197,12 +200,13 @@ pub fn is_synchronising(name: &str) -> bool {
     name.contains("Synchronize")
 }
 
-/// Whether a call into CUDA or HIP is a copy. One that returns only after its copy has waited for it.
+/// Whether a call into CUDA or HIP is a copy. If such a call returns only after the copy has ended, it counts as a
+/// wait.
 pub fn is_copy(name: &str) -> bool {
     name.contains("Memcpy")
 }
 
-/// Whether it is the span that PyTorch's autograd engine puts round each step of a backward pass.
+/// Whether a span with this name is the one that PyTorch's autograd engine puts round each step of a backward pass.
 pub fn is_backward_step(name: &str) -> bool {
     name.starts_with("autograd::engine::evaluate_function")
 }

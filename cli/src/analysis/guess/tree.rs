@@ -8,7 +8,7 @@ use opscope_format::report::{PathRow, Row};
 use crate::analysis::calls::NONE;
 
 pub const ROOT: u32 = opscope_format::names::ROOT;
-/// Takes what the limits leave no room for.
+/// The path `[overflow: paths]`, which takes the calls that are past the limits on paths.
 const OVERFLOW: u32 = 1;
 
 pub struct Node {
@@ -37,7 +37,8 @@ impl Tree {
         &mut self.nodes[path as usize]
     }
 
-    /// An earlier path, not a new one, where `row` recurses.
+    /// The path of `row` under `parent`, which is added if it is new. If `row` recurses, this is an existing path
+    /// further up.
     #[inline]
     pub fn child(&mut self, parent: u32, row: u32, is_custom: bool) -> u32 {
         self.children
@@ -76,12 +77,12 @@ impl Tree {
         self.ancestry(path).map(|path| self.nodes[path as usize].row)
     }
 
-    /// With the index of its row in place of a name's id.
+    /// The path's parent and name, with the index of its row in place of a name's id.
     pub fn path(&self, path: u32) -> Path {
         Path { parent: self.nodes[path as usize].parent, name: self.nodes[path as usize].row }
     }
 
-    /// Where [`Self::names`] has a path.
+    /// The index of a path in the result of [`Self::names`].
     pub fn table_index(path: u32) -> u32 {
         path.checked_sub(1).unwrap_or(NONE)
     }

@@ -1,8 +1,8 @@
 //! The figures of one of opscope's recordings, from its records.
 //!
-//! It counts as the recorder does, in ticks and by stored path, so with nothing dropped the report
-//! is the live one. What a span gives alone is counted as it comes. What depends on nesting, which
-//! is self time and the totals of recursive calls, is left to `nesting` at the end.
+//! It counts as the recorder does, in ticks and by stored path, so with nothing dropped the report is the live one.
+//! Figures that need only the span itself are counted as each span is read. Self time and the totals of recursive calls
+//! depend on nesting, so `nesting` computes them at the end.
 
 mod nesting;
 mod parents;
@@ -40,12 +40,14 @@ pub struct Replay {
     stated_times: IdMap<u32, u64>,
     /// Present if the caller wants each call's parent, or rows are split.
     links: Option<Links>,
-    /// Where rows are split: the variant of each call with an id, and the spans that wait for it.
+    /// Where rows are split: the variant of each call that has an id. `waiting` holds polls and bodies until their
+    /// call's variant is known.
     variants: IdMap<u64, String>,
     waiting: Vec<(u32, Span<'static>, Details)>,
     /// Unfinished spans. Their ages are in ticks.
     open: Vec<Unfinished>,
-    /// The text in those, which a native trace gives only once however often it is used.
+    /// The bytes of text in `open`. They need a limit, because a native trace stores a name once however often it is
+    /// used.
     open_bytes: usize,
     /// The system's ids of the threads that have open scopes, where the records have other ids.
     pub system_ids: IdMap<u32, Option<u32>>,
@@ -53,7 +55,7 @@ pub struct Replay {
     gpu: GpuTotals,
     gpu_runs: IdMap<u64, Vec<(u64, u64)>>,
     rate: Option<Rate>,
-    /// The files that hold parts of the recording, and the reports that they end with.
+    /// The number of files that hold parts of the recording. `stored` has the reports that those files end with.
     parts: usize,
     stored: Vec<Report>,
 }
@@ -218,7 +220,7 @@ impl Replay {
 
     fn gpu_work(&mut self, work: &GpuWork, number: u32) {
         self.gpu.add_run(work.name, work.duration_ns, work.bytes());
-        // An owner that the trace does not define owns nothing.
+        // If the trace does not define the owner's path, the work is unattributed.
         let is_known = self.dictionary.path(work.owner).name != 0;
         let work = &GpuWork { owner: if is_known { work.owner } else { 0 }, ..*work };
         self.gpu.charge(work.name, work.owner, work.duration_ns);
@@ -273,8 +275,8 @@ fn calls_in(report: &Report) -> u64 {
     report.rows.iter().map(|row| row.count).fold(0, u64::saturating_add)
 }
 
-/// For a trace that has dropped no events, which have a warning of their own. Nothing else in it says
-/// that it has left out short spans.
+/// A warning if the events hold fewer calls than the stored report counts. This is the only sign that `min_duration`
+/// has left out short spans. Use it only for a trace that dropped no events, since drops have a warning of their own.
 pub fn missing_calls(found: u64, counted: u64) -> Option<String> {
     (found < counted).then(|| {
         format!(

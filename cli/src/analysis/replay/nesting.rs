@@ -14,13 +14,14 @@ use super::parents::Linker;
 use super::tally::{SLOT_BITS, Slot, Tally};
 use crate::analysis::add;
 
-/// What is kept of a span that was on a thread's stack. This size is the replay's memory.
+/// What is kept of a span that was on a thread's stack. Frames make up most of the replay's memory.
 #[derive(Clone, Copy)]
 pub struct Frame {
     pub start: u64,
     pub end: u64,
     pub number: u32,
-    /// Its slot, with its kind above that, and whether it states its self time in the top bit.
+    /// The slot in the low `SLOT_BITS` bits, and the kind above them. The top bit is set if the span stores its self
+    /// time.
     packed: u32,
 }
 
@@ -47,10 +48,10 @@ impl Frame {
     }
 }
 
-/// A frame that may hold frames which have yet to be taken.
+/// A frame on the walk's stack. Frames that ran inside it may still be to come.
 pub struct Holding {
     pub frame: Frame,
-    /// The self times of all that has been found inside it.
+    /// The sum of the self times of the frames found inside it so far.
     inside: u64,
 }
 
@@ -79,7 +80,7 @@ pub fn walk(
     if !frames.is_sorted_by_key(|frame| frame.end) {
         frames.sort_unstable_by_key(|frame| (frame.end, Reverse(frame.start), frame.number));
     }
-    // By ascending start.
+    // The stack is kept sorted by ascending start.
     let mut stack: Vec<Holding> = Vec::new();
     linker.iter_mut().for_each(|linker| linker.begin_thread(thread));
     for frame in frames.into_iter().rev() {
@@ -103,7 +104,7 @@ pub fn walk(
         ensure!(stack.len() <= STACK_DEPTH, "spans nest past the limit of {STACK_DEPTH}");
         let holding = Holding { frame, inside: 0 };
         match stack.last() {
-            // Its guard was dropped before that of a scope which began inside it.
+            // This frame's guard was dropped before the guard of a scope that began inside it.
             Some(top) if top.frame.start > frame.start => {
                 stack.insert(stack.partition_point(|it| it.frame.start <= frame.start), holding)
             }
@@ -117,7 +118,8 @@ pub fn walk(
     Ok(())
 }
 
-/// Charges the self time of a frame that holds nothing more, and tells the frame round it.
+/// Charges the self time of a frame whose inner frames have all been seen, and adds its time to the enclosing frame's
+/// `inside`.
 #[inline]
 fn close(
     Holding { frame, inside }: Holding,
@@ -128,7 +130,7 @@ fn close(
 ) {
     let duration = frame.end - frame.start;
     let stated = (frame.packed >> 31 == 1).then(|| stated_times.get(&frame.number)).flatten();
-    // Work from `bind_each` takes its time from a wait round it, and nothing from a scope.
+    // The time of a closure from `bind_each` is subtracted from an enclosing wait, but not from an enclosing scope.
     let is_bound = frame.kind() == Kind::Bound;
     let is_counted_outside =
         is_bound && stack.last().is_some_and(|outer| outer.frame.kind() != Kind::Wait);
@@ -147,7 +149,8 @@ fn close(
         return;
     }
     if frame.kind() == Kind::Wait {
-        // A wait has its waiter's path. Where rows are split, only the waiter knows its row.
+        // A wait has the path of the scope that waits. Where rows are split, the path does not give the row, so that
+        // scope's frame is needed.
         let is_waiter = |outer: &Frame| {
             let is_on_its_path = tally.path_id(outer.slot()) == tally.path_id(frame.slot());
             is_on_its_path && outer.kind().own_name().is_none() && outer.end >= frame.end

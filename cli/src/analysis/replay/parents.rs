@@ -1,8 +1,9 @@
-//! Finds the very call that each call stands under.
+//! Finds the parent of each call: the individual call that it ran under.
 //!
-//! A path says which operator that is, and a call id names it only if it has an id. A plain scope is
-//! found by asking what was open on a thread at a moment: where a future began, where work was
-//! pushed, or where a kernel was launched. `nesting` passes each such moment with its stack.
+//! A path gives only the parent's operator, and a call id identifies the parent only if the parent has an id. A plain
+//! scope is found by looking at what was open on a thread at some moment: when a future began, when work was pushed, or
+//! when a kernel was launched. Each such moment is a *question*, which is answered when `nesting` reaches that moment
+//! with the thread's stack.
 
 use opscope_format::names::{Catalog, IdMap, ROOT};
 use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Span};
@@ -13,7 +14,7 @@ use super::tally::Tally;
 use crate::analysis::add;
 use crate::analysis::calls::{CallKind, CallTable, NONE};
 
-/// A span or a piece of GPU work. Other events go by their numbers.
+/// A span or a piece of GPU work, identified by its event's number.
 #[derive(Clone, Copy)]
 struct Item {
     number: u32,
@@ -31,17 +32,17 @@ struct Ids {
     released_by: u64,
 }
 
-/// What the records say about who stands under whom.
+/// What the records say about each call's parent.
 #[derive(Default)]
 pub struct Links {
     /// The calls that are no frames: those on no stack, and GPU work.
     items: Vec<Item>,
     last_item: Option<Item>,
     ids: IdMap<u32, Ids>,
-    /// The event that stands for each call id, and the polled body of each custom operator.
+    /// The event number of the call with each id. `bodies` has that of each custom operator's async body.
     calls: IdMap<u64, u32>,
     bodies: IdMap<u64, u32>,
-    /// By thread: the moments to ask about, each with who asks.
+    /// For each thread: the moments at which to look at its stack, each with the item whose parent is sought.
     questions: IdMap<u32, Vec<(u64, Item)>>,
 }
 
@@ -88,14 +89,14 @@ impl Links {
         }
     }
 
-    /// For the last span or GPU work.
+    /// Notes the thread and the time at which the last span or GPU work began, was pushed or was launched.
     pub fn note_origin(&mut self, thread: u32, time: u64) {
         if let Some(item) = self.last_item {
             self.questions.entry(thread).or_default().push((time, item));
         }
     }
 
-    /// A table needs nanoseconds, so it may be given only if the ticks are nanoseconds.
+    /// Makes a linker. A `table` holds nanoseconds, so one may be given only if the ticks are nanoseconds.
     pub fn linker<'a>(
         self,
         table: Option<&'a mut CallTable>,
@@ -116,7 +117,7 @@ pub struct Linker<'a> {
     /// The last tick that [`Self::answer_early`] has been given on this thread.
     answered_early: Option<u64>,
     table: Option<&'a mut CallTable>,
-    /// Where the table has each path.
+    /// The index in the table's paths for each path id.
     table_paths: IdMap<u32, u32>,
     gpu: &'a mut GpuTimes,
     dictionary: &'a Dictionary,
@@ -129,7 +130,8 @@ impl Linker<'_> {
         self.answered_early = None;
     }
 
-    /// Answers for the moments after `time`, or for all. `stack` has the frames that end after them.
+    /// Answers the pending questions about moments after `time`, or all of them if it is `None`. `stack` has the frames
+    /// that end after those moments.
     #[inline]
     pub fn answer_after(&mut self, time: Option<u64>, stack: &[Holding], tally: &Tally) {
         while let Some((at, item)) = self.pending.pop_if(|&mut (at, _)| Some(at) > time) {
@@ -141,8 +143,9 @@ impl Linker<'_> {
         }
     }
 
-    /// The frames that begin at `time` leave the stack before those that end then have come. So the
-    /// questions about that tick are put to them first, and stay pending.
+    /// Tries the questions about the tick `time` against the frames that begin at that tick. Those frames leave the
+    /// stack before the frames that end at that tick are pushed. The questions stay pending, so the latter are tried
+    /// too.
     pub fn answer_early(&mut self, time: u64, stack: &[Holding], tally: &Tally) {
         if self.answered_early.replace(time) != Some(time) {
             let open = &stack[..stack.partition_point(|it| it.frame.start <= time)];
@@ -165,7 +168,8 @@ impl Linker<'_> {
         if let Some((table, charged)) = self.table.as_mut().zip(charged) {
             add(&mut table.get(charged).self_ns, own);
         }
-        // Queued work stands under its push, whatever its worker had open.
+        // Only a scope with no id gets its parent here. The parent of queued work is the scope that pushed it, whatever
+        // its worker had open.
         if kind == Kind::Scope && self.ids(number).call == NO_CALL {
             self.adopt(item, frame.start, outside, tally);
         }
@@ -194,7 +198,8 @@ impl Linker<'_> {
         self.links.ids.get(&number).copied().unwrap_or_default()
     }
 
-    /// The event of the call that a span is, or is a poll or the body of.
+    /// The event number of the call that a span belongs to. That is the span's own number, unless it is a poll or a
+    /// body.
     fn call_of(&self, number: u32, kind: Kind) -> Option<u32> {
         match kind {
             Kind::Poll | Kind::Body | Kind::BodyPoll => {
@@ -205,7 +210,7 @@ impl Linker<'_> {
         }
     }
 
-    /// Gives false if there is no table.
+    /// Adds the item to the table of calls. Returns false if there is no table.
     fn add_row(&mut self, item: Item) -> bool {
         let Some(table) = &mut self.table else { return false };
         let ancestry = self.dictionary.ancestry(item.path);
@@ -246,7 +251,8 @@ impl Linker<'_> {
             else {
                 continue;
             };
-            // A frame that begins or ends at that very tick may be beside the item, or even under it.
+            // A frame that begins or ends at exactly that tick may be the item's sibling or even its child, so a
+            // mismatch there does not end the search.
             let is_tied = at == frame.start || at == frame.end;
             let agrees = self.paths_agree(item, tally.path_id(frame.slot()), frame.kind())
                 && ids_agree(&open[..=index]);
@@ -269,7 +275,7 @@ impl Linker<'_> {
             _ => path,
         };
         let (path, outer) = (path_of(item.path, kind), path_of(frame_path, frame_kind));
-        // Recursion is folded, so the path may also be one that the parent's has passed through.
+        // Recursion is folded, so the item's path may also be the frame's path or one of its ancestors.
         self.dictionary.path(path).parent == outer
             || self.dictionary.ancestry(outer).any(|above| above == path)
     }

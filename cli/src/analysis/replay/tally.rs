@@ -43,13 +43,14 @@ const PAGE: usize = 1 << BUCKET_BITS;
 pub struct Tally {
     pub slots: Vec<Slot>,
     pub paths: Vec<Entry<PathTotals>>,
-    /// Their histograms are kept apart until the end, in a form that is quicker to add to.
+    /// The rows. Their histograms are kept in `pages` until the end, where they are quicker to add to.
     pub rows: Vec<Entry<RowTotals>>,
-    /// Calls by bucket. A file has fewer events than these can count.
+    /// Calls by bucket. A file has too few events to overflow a `u32`.
     pages: Vec<[u32; PAGE]>,
     /// Indices in `pages`, by a row's index and a power of two.
     page_places: IdMap<(u32, u32), u32>,
-    /// Indices, by the id of a path, by the id of a name, and by a path's id with a split row's.
+    /// The slot of each path id. Below it: the index in `rows` of each name id, and the slot of each pair of a path id
+    /// and a split row's name id.
     path_slots: IdMap<u32, u32>,
     row_places: IdMap<u32, u32>,
     split_slots: IdMap<(u32, u32), u32>,
@@ -87,7 +88,7 @@ impl Tally {
         let whole = self.slot(path, names);
         let Name { domain, name, module, .. } = names.name(names.path(path).name);
         let operator = format!("{domain:?}{name:?}{module:?}");
-        // A recording's own ids count up from 1, so these count down.
+        // A recording's own name ids count up from 1, so the ids of split rows count down from the top.
         let id = u32::MAX - self.split_names.id(&operator, variant)?;
         if let Some(&slot) = self.split_slots.get(&(path, id)) {
             return Ok(slot);
@@ -100,7 +101,8 @@ impl Tally {
             ..Name::plain(&domain, &name)
         };
         names.learn(&Record::Name { id, name, is_ambiguous: false });
-        // Half of the indices are left for paths, of which a reader takes far fewer.
+        // Split rows may use only half of the slots. The rest are left for paths, which the reader's limits keep far
+        // fewer.
         ensure!(
             self.slots.len() >> (SLOT_BITS - 1) == 0,
             "the arguments have too many values to split by"

@@ -47,12 +47,11 @@ pub struct Arrow {
     pub flow: u32,
     /// Indices into the outline's slices: where it starts, and where it points.
     pub slices: [u32; 2],
-    /// The numbers of the events that say so.
+    /// The numbers of the events at the arrow's two ends.
     pub events: [u32; 2],
 }
 
-/// Adds the arrows to the outline, whose slices must be sorted. Gives the number of points that
-/// are in none.
+/// Adds the arrows to the outline, whose slices must be sorted. Returns the number of points that are in no arrow.
 pub fn join(mut points: Vec<FlowPoint>, outline: &mut Outline) -> u64 {
     points.sort_unstable_by_key(|point| (point.time, point.event));
     let threads = outline.names.threads.len();
@@ -94,7 +93,7 @@ fn bind_to_enclosing(points: &mut [FlowPoint], slices: &[Slice], threads: usize)
     let mut stacks = vec![Vec::<(&Slice, u32)>::new(); threads];
     let mut coming = slices.iter().zip(0..).filter(|(slice, _)| slice.is_on_thread()).peekable();
     for point in points.iter_mut().filter(|point| point.binding == Binding::Enclosing) {
-        // Several instants may have one time. Each is written just before the point that means it.
+        // Several instants may have the same time. Each is written just before the point that refers to it.
         let has_begun = |(slice, _): &(&Slice, u32)| match slice.kind {
             Kind::ThreadInstant => (slice.start, slice.event) < (point.time, point.event),
             _ => slice.start <= point.time,

@@ -33,7 +33,7 @@ pub type Arguments = Option<std::num::NonZeroU32>;
 pub enum Kind {
     /// An `X` event, or a `B` with its `E`.
     Span,
-    /// An `X` event that opscope wrote. It does so when the span ends, so children come first.
+    /// An `X` event that opscope wrote. opscope writes a span when it ends, so children come before their parents.
     OwnSpan,
     ThreadInstant,
     ProcessInstant,
@@ -53,7 +53,7 @@ pub struct Slice {
     pub label: u32,
     /// The number of its first event, counted over the whole timeline.
     pub event: u32,
-    /// Those of its first event, and of its last if it has two.
+    /// The arguments of its first event, and of its last if it has two.
     pub arguments: [Arguments; 2],
 }
 
@@ -109,7 +109,7 @@ pub struct Outline {
     /// The numbers of each begin event and its end event.
     pub pairs: Vec<[u32; 2]>,
     pub arrows: Vec<Arrow>,
-    /// They count the events that are in no slice and no arrow.
+    /// Warnings that count the events that are in no slice and no arrow.
     pub warnings: Vec<String>,
 }
 
@@ -231,7 +231,8 @@ impl OutlineBuilder {
         Ok(())
     }
 
-    /// An id holds within its category and `scope`, and a local one also within its process.
+    /// A hash of the event's id. An id is unique only within its category and `scope`, and a local id only within its
+    /// process too.
     fn id_hash(&mut self, event: &Event<'_>, scope: Raw<'_>) -> Result<u64> {
         let (id, is_local) = event.async_id()?;
         let process = is_local.then_some(self.names.process(event)?);

@@ -93,7 +93,7 @@ pub fn join(mut marks: Vec<Mark>, is_async: bool, outline: &mut Outline) -> u64 
     lone_ends
 }
 
-/// An end may leave out the name and the category.
+/// Whether `end` can close `begin`. An end may leave out the name and the category.
 fn closes(names: &Names, begin: &Mark, end: &Mark) -> bool {
     let [opened, closed] = [begin, end].map(|mark| names.labels[mark.label as usize]);
     let is_empty = |id| names.strings.get(id).is_empty();

@@ -1,7 +1,7 @@
 //! Events' arguments, as Perfetto's debug annotations.
 //!
-//! They can be any size, and are needed in another order than they are read in. So they wait in a
-//! temporary file, and a slice holds only their place in it.
+//! Arguments can be of any size, and are written in a different order than they are read. So they are kept in a
+//! temporary file, and a slice holds only their offset in that file.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
@@ -15,7 +15,7 @@ use crate::chrome::{Json, Raw, for_each_member, text};
 use crate::export::outline::Arguments;
 use crate::export::strings::Strings;
 
-/// Records begin at multiples of this, so that 32 bits can say where.
+/// Records begin at multiples of this, so that an offset fits in 32 bits.
 const ALIGNMENT: u64 = 16;
 /// A value that is nested deeper is kept as its JSON text. Protobuf readers limit their recursion.
 const DEPTH: usize = 32;

@@ -3,7 +3,7 @@
 
 use prost::{Enumeration, Message};
 
-/// A file is one of these. Several of them, one after another, read as one.
+/// A whole trace file. Several `Trace` messages that are concatenated read as one.
 #[derive(Message)]
 pub struct Trace {
     #[prost(message, optional, tag = "1")]

@@ -1,8 +1,8 @@
 //! Writes Perfetto's protobuf.
 //!
-//! It has a packet for each begin and each end, and slices with equal times nest in the order of
-//! their packets. So the events are first read into an outline, and then written in order of time.
-//! That order also makes the differences between times small, which are what a packet stores.
+//! The format has a packet for each begin and each end, and slices with equal times nest in the order of their packets.
+//! So the events are first read into an outline, and then written in order of time. A packet stores its time as a
+//! difference from the previous one, and that order also keeps the differences small.
 
 mod arguments;
 mod counters;
@@ -32,7 +32,7 @@ use tracks::{Place, Titles, Tracks};
 /// How many slices are written between two updates of the progress bar.
 const PROGRESS_STEP: usize = 1 << 16;
 
-/// Gives the warnings.
+/// Writes the trace, and returns the warnings.
 pub fn write(out: &mut dyn Write, events: &dyn Events) -> Result<Vec<String>> {
     let (mut builder, mut arguments) = (OutlineBuilder::default(), ArgumentWriter::new()?);
     let (mut counters, mut titles, mut left_out) = (Counters::default(), Titles::default(), 0);
@@ -103,11 +103,11 @@ struct ArrowEnd {
     arrow: u32,
 }
 
-/// Perfetto draws an arrow from the first packet that names it to the second. If the slice that
-/// it points to begins first, that slice's end packet names it. If the slice also ends first, or
-/// never ends, the arrow can only be turned round.
+/// Chooses the packets that carry each arrow. Perfetto draws an arrow from the first packet that has its id to the
+/// second. If the target slice begins before the source does, the id goes on the target's end packet. If the target
+/// also ends before the source begins, or never ends, the arrow has to be reversed.
 ///
-/// Gives the ends in order of their slices, and the number of arrows that were turned round.
+/// Gives the ends in order of their slices, and the number of arrows that were reversed.
 fn place_arrows(outline: &Outline) -> (Vec<ArrowEnd>, u64) {
     let (mut ends, mut reversed) = (Vec::new(), 0);
     for (found, arrow) in outline.arrows.iter().zip(0..) {
@@ -177,7 +177,7 @@ impl EventWriter<'_> {
         let (slice, names) = (&self.outline.slices[index as usize], &self.outline.names);
         self.write_ends_until(slice.start)?;
         let place = self.tracks.open(slice, &mut self.packets)?;
-        // Perfetto makes the same of an instant as of a Chrome span with no length.
+        // Perfetto shows an instant just as it shows a Chrome span of zero length.
         let is_instant = slice.start == slice.end;
         let kind = if is_instant { EventType::Instant } else { EventType::SliceBegin };
         let mut event = new_event(kind, place.uuid);

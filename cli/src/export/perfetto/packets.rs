@@ -20,7 +20,7 @@ const DELTA_CLOCK: u32 = 64;
 pub struct PacketWriter<'a> {
     out: &'a mut dyn Write,
     batch: Vec<u8>,
-    /// That of the last event. The next one stores only the difference.
+    /// The time of the last event. The next event stores only its difference from this.
     time: i64,
 }
 

@@ -15,7 +15,8 @@ use super::packets::PacketWriter;
 use crate::chrome::{Event, text};
 use crate::export::outline::{Kind, Names, Outline, Slice};
 
-/// Perfetto drops slices past a depth of 512. The rest of that is left to instants.
+/// The deepest that spans nest on one track. Perfetto drops slices past a depth of 512, and the remaining levels are
+/// left for instants.
 const DEPTH: usize = 500;
 /// Ids from here on are made up for those that Perfetto cannot hold, one for each distinct spelling.
 const FIRST_MADE_UP_ID: i32 = i32::MAX - crate::limits::NAMES as i32;
@@ -79,7 +80,7 @@ pub struct Tracks<'a> {
     uuids: HashMap<Owner, u64>,
     /// The track, and the ends of the open slices on it, innermost last.
     stacks: HashMap<StackKey, (u64, Vec<i64>)>,
-    /// By parent track and name.
+    /// The lanes for each parent track and name.
     lanes: HashMap<(u64, u32), Lanes>,
 }
 
