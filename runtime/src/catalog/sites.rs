@@ -18,12 +18,13 @@ pub(crate) const WATCHED: u32 = u32::MAX - 2;
 
 /// One annotation in the program.
 pub struct Site {
-    /// Publishes nothing but itself: a name's text is read through a table with its own ordering.
+    /// One of the four constants above, or the id of the site's name. It orders no other memory, so accesses are
+    /// relaxed: a name's text is read through a table with its own ordering.
     state: AtomicU32,
     /// The id of its name, once that has been needed.
     id: AtomicU32,
     pub(crate) kind: SiteKind,
-    /// Code, because each pointer in a static costs a relocation when the program starts.
+    /// A function and not data, because each pointer in a static costs a relocation when the program starts.
     pub(crate) source: fn() -> Source,
 }
 
@@ -79,7 +80,8 @@ impl Site {
         self.state.load(Relaxed)
     }
 
-    /// The name of a site that has one of its own, and is active or a counter.
+    /// The id of the site's own name, if that has been interned: the site is or was active, is watched by a tool,
+    /// or is a counter.
     #[inline]
     pub(crate) fn id(&self) -> Option<NameId> {
         Some(NameId(self.id.load(Relaxed))).filter(|&id| id != NameId::NONE)
@@ -111,7 +113,7 @@ impl Site {
     }
 
     fn apply(&self, filter: Option<&Filter>, is_watched: bool) {
-        // Interning is most of a first use, and an idle site needs no name unless it counts.
+        // Interning is most of the cost of a first use, and an idle site needs no name unless it is a counter.
         if filter.is_some() || is_watched || self.kind == SiteKind::Counter {
             self.id.store(self.intern().unwrap_or(NameId::NONE).0, Relaxed);
         }
@@ -133,7 +135,8 @@ pub(crate) struct ReachedSites {
     filter: Option<Arc<Filter>>,
     /// Whether a vendor's tool is attached.
     is_watched: bool,
-    /// The sites of objects. They are never freed, and each recording allows only so many new ones.
+    /// The sites of objects. They are never freed, and the limit on run-time names bounds how many each recording
+    /// adds.
     made: IdMap<(NameId, SiteKind), &'static Site>,
 }
 
@@ -167,7 +170,7 @@ impl ReachedSites {
     ) -> &'static Site {
         let id = names::lasting(may_lock, Name { role: kind.role(), ..Name::plain(domain, name) });
         self.made.entry((id, kind)).or_insert_with(|| {
-            // Its id holds its name and its domain.
+            // The source is empty, because the site's id gives its name and its domain.
             let source =
                 || Source { name: SiteName::RunTime, domain: "", module: "", file: "", line: 0 };
             Box::leak(Box::new(Site { id: AtomicU32::new(id.0), ..Site::new(kind, source) }))

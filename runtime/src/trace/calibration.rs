@@ -5,15 +5,15 @@
 
 use opscope_format::clock::{Anchor, Rate, Segment, Timeline};
 
-/// Drift from the monotonic clock that is left alone. It doubles as segments pile up, which
-/// bounds their number.
+/// Drift from the monotonic clock up to this much is not corrected. The tolerance doubles with every
+/// `SEGMENTS_PER_DOUBLING` segments, which bounds their number.
 const TOLERANCE_NS: u64 = 500;
 const SEGMENTS_PER_DOUBLING: usize = 1024;
 
 pub(super) struct Calibration {
     start: Anchor,
     timeline: Timeline,
-    /// The map is settled up to this tick.
+    /// The map can no longer change up to this tick.
     pub(super) settled: u64,
 }
 
@@ -50,7 +50,8 @@ impl Calibration {
         }
     }
 
-    /// Where the map has drifted, bends the part that nobody has seen so that it meets `now`.
+    /// Fixes the map up to `now`. If it has drifted from the monotonic clock, this returns two new segments: one
+    /// that steers the unused part of the map to meet `now`, and one that goes on from there.
     #[cold]
     fn settle(&mut self, now: Anchor) -> Option<[Segment; 2]> {
         let settled = self.settled;
