@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::analysis::{Collector, Options};
 use crate::input::{self, Content, Source};
 use crate::parts::{self, Part};
-use crate::profile::{Profile, spell_alike};
+use crate::profile::{Profile, unify_module_names};
 use crate::ranks::Rank;
 
 impl Profile {
@@ -80,7 +80,9 @@ impl Profile {
             let parts: Vec<_> = group.into_iter().map(|index| &sources[index]).collect();
             loaded.push((Self::load_parts(&parts, options)?, &*parts[0].name));
         }
-        spell_alike(&mut loaded.iter_mut().map(|(it, _)| &mut it.report).collect::<Vec<_>>());
+        unify_module_names(
+            &mut loaded.iter_mut().map(|(it, _)| &mut it.report).collect::<Vec<_>>(),
+        );
         let groups = parts::group(loaded.iter().map(|(profile, _)| {
             let process = profile.report.process.as_ref()?;
             Some((&process.host, process.pid, process.rank, process.start_unix_ns))

@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use opscope_format::report::grid::FILE_WIDTH;
 use same_file::Handle;
-
-/// The width of tables in a file, whatever the terminal's.
-const FILE_WIDTH: usize = 160;
 
 pub struct Output {
     /// None for standard output.
@@ -124,12 +122,12 @@ impl std::fmt::Display for Closed {
 
 /// A writer that remembers its first error. The code that is writing might otherwise report that error as a fault of an
 /// input.
-struct Watched<W> {
+struct FirstErrorWriter<W> {
     out: W,
     failure: Option<io::Error>,
 }
 
-impl<W> Watched<W> {
+impl<W> FirstErrorWriter<W> {
     fn note<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
         result.map_err(|error| match error.kind() {
             io::ErrorKind::Interrupted => error,
@@ -138,7 +136,7 @@ impl<W> Watched<W> {
     }
 }
 
-impl<W: Write> Write for Watched<W> {
+impl<W: Write> Write for FirstErrorWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let result = self.out.write(bytes);
         self.note(result)
@@ -156,7 +154,7 @@ fn buffered(
     is_gzip: bool,
     content: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let mut watched = Watched { out, failure: None };
+    let mut watched = FirstErrorWriter { out, failure: None };
     let fill = |out: &mut dyn Write| {
         let mut buffer = BufWriter::with_capacity(1 << 16, out);
         content(&mut buffer)?;

@@ -75,7 +75,7 @@ impl Profile {
 
 /// Makes rows' names agree across reports. A report keeps a function's module beside its name; an older trace has it in
 /// the name, and only where names collide. So a report whose rows have no modules takes them from the other reports.
-pub(crate) fn spell_alike(reports: &mut [&mut Report]) {
+pub(crate) fn unify_module_names(reports: &mut [&mut Report]) {
     let mut spellings = foldhash::HashMap::default();
     for row in reports.iter().flat_map(|report| &report.rows) {
         let Some(module) = &row.module else { continue };

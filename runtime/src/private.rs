@@ -26,6 +26,7 @@ pub use crate::session::{
     failure_of_last_finish, keep_working_directory, parse_switch, parse_time, set_option,
 };
 pub use opscope_format::record::MarkerScope;
+pub use opscope_format::text::printable;
 
 /// The type of a constant name.
 pub type Text = &'static str;

@@ -175,7 +175,7 @@ class _OpenScopes:
     def __init__(self, run: _Run) -> None:
         self.run = run
         self._place: Place = ()
-        self._scopes: list[_native.Held] = []
+        self._scopes: list[_native.GuardSlot] = []
         is_elsewhere = run.thread != get_ident()
         self._ticket = run.ticket.enter() if is_elsewhere and run.ticket else None
 
@@ -254,7 +254,7 @@ def run_backward(
     run = _Run()
     is_nested = run.thread in _open or any(it.thread == run.thread for it in _runs.copy())
     on_devices = [it for it in roots if not getattr(it, "is_cpu", True)]
-    held: list[_native.Held] = []
+    held: list[_native.GuardSlot] = []
     hooks = []
     try:
         _runs.append(run)

@@ -18,15 +18,15 @@ use crate::convert::OrRaise;
 use crate::foreign;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Held>()?;
+    module.add_class::<GuardSlot>()?;
     module.add_class::<Block>()
 }
 
 /// One of this thread's guards.
 #[pyclass(module = "opscope", frozen)]
-pub(crate) struct Held(AtomicU64);
+pub(crate) struct GuardSlot(AtomicU64);
 
-impl Held {
+impl GuardSlot {
     #[inline]
     pub(crate) fn new(number: opscope_bindings::Result<u64>) -> PyResult<Self> {
         number.map(|number| Self(number.into())).or_raise()
@@ -42,13 +42,13 @@ impl Held {
 }
 
 #[pymethods]
-impl Held {
+impl GuardSlot {
     fn end(&self) -> PyResult<()> {
         guards::end(self.take()).or_raise()
     }
 }
 
-impl Drop for Held {
+impl Drop for GuardSlot {
     #[inline]
     fn drop(&mut self) {
         if let number @ 1.. = self.take() {
@@ -104,7 +104,7 @@ impl Block {
     }
 
     #[setter(_held)]
-    fn hold(&self, held: &Bound<'_, Held>) {
+    fn hold(&self, held: &Bound<'_, GuardSlot>) {
         self.keep_guard(held.get().take());
     }
 

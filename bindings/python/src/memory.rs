@@ -6,7 +6,7 @@ use opscope_bindings::options;
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::blocks::Held;
+use crate::blocks::GuardSlot;
 use crate::convert::{OrRaise, Plain, Text};
 use crate::foreign;
 use crate::threads::introduce;
@@ -17,9 +17,9 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn begin_tag(name: Text) -> PyResult<Held> {
+fn begin_tag(name: Text) -> PyResult<GuardSlot> {
     introduce();
-    Held::new(guards::hold(Guard::Tag(memory::tag(&name))))
+    GuardSlot::new(guards::hold(Guard::Tag(memory::tag(&name))))
 }
 
 #[pyfunction]

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
-use crate::blocks::Held;
+use crate::blocks::GuardSlot;
 use crate::convert::{OrRaise, Plain, Text, options};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -67,7 +67,7 @@ fn mx_start_if_asked(py: Python<'_>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn mx_scope(name: Text, append: bool) -> PyResult<(Held, String)> {
+fn mx_scope(name: Text, append: bool) -> PyResult<(GuardSlot, String)> {
     let (tag, whole) = mxnet::scope(&name, append);
-    Ok((Held::new(guards::hold(Guard::Tag(tag)))?, whole))
+    Ok((GuardSlot::new(guards::hold(Guard::Tag(tag)))?, whole))
 }

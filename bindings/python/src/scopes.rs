@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::add_functions;
-use crate::blocks::Held;
+use crate::blocks::GuardSlot;
 use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
@@ -23,9 +23,9 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 #[pyfunction]
-fn begin_wait() -> PyResult<Held> {
+fn begin_wait() -> PyResult<GuardSlot> {
     introduce();
-    Held::new(guards::hold_scope(opscope::waiting()))
+    GuardSlot::new(guards::hold_scope(opscope::waiting()))
 }
 
 #[pyfunction]
@@ -59,15 +59,15 @@ impl Site {
         &self.given
     }
 
-    fn enter(&self) -> PyResult<Held> {
+    fn enter(&self) -> PyResult<GuardSlot> {
         introduce();
-        Held::new(guards::hold_scope(self.event.enter()))
+        GuardSlot::new(guards::hold_scope(self.event.enter()))
     }
 
-    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Held> {
+    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<GuardSlot> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        Held::new(guards::hold_scope(self.event.enter_with(|call| details.describe(call))))
+        GuardSlot::new(guards::hold_scope(self.event.enter_with(|call| details.describe(call))))
     }
 
     fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
@@ -126,9 +126,9 @@ impl Ticket {
         Self { later: first.repeat(), first: Mutex::new(Some(first)) }
     }
 
-    fn enter(&self) -> PyResult<Held> {
+    fn enter(&self) -> PyResult<GuardSlot> {
         introduce();
         let ticket = lock(&self.first).take().unwrap_or_else(|| self.later.repeat());
-        Held::new(guards::hold(Guard::Ticket(ticket.enter())))
+        GuardSlot::new(guards::hold(Guard::Ticket(ticket.enter())))
     }
 }

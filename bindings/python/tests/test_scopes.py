@@ -209,7 +209,7 @@ def test_a_report_prints_sorts_merges_and_gives_flat_rows():
 
 
 def test_any_text_stays_text(strict, awkward_names):
-    given = [*awkward_names, "nul\0here", "lone \udcff"]
+    given = [*awkward_names, "nul\0here", "right\u200fto left", "lone \udcff"]
     profiler.set_config(aggregate_stats=True)
     profiler.set_state("run")
     for index, name in enumerate(given, 1):
@@ -234,7 +234,7 @@ def test_any_text_stays_text(strict, awkward_names):
     assert {it["tag"] for it in report.memory} == set(names)
     assert all(stats[name[:255]][name]["Count"] == 1 for name in names)
     assert stats["d"]["loss"]["Total"] is None
-    assert not any(control in table + str(report) for control in "\0\x1b")
+    assert not any(control in table + str(report) for control in "\0\x1b\u200f")
     assert '"quoted"' in next(
         row
         for row in csv.reader(io.StringIO(report.to_csv().replace("\0", "")))

@@ -46,11 +46,11 @@ struct Slot {
     /// without the lock. It is stored last, with release.
     event_handle: AtomicUsize,
     event: OnceLock<AtomicCell<Event>>,
-    held: Mutex<Held>,
+    held: Mutex<SlotContents>,
 }
 
 /// A slot's handle, and its object until that is destroyed.
-type Held = (usize, Option<Object>);
+type SlotContents = (usize, Option<Object>);
 
 const INDEX_BITS: u32 = if usize::BITS > 32 { 28 } else { 20 };
 const GENERATION: usize = 1 << INDEX_BITS;
@@ -60,7 +60,8 @@ static SLOTS: boxcar::Vec<Slot> = boxcar::Vec::new();
 static FREE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 /// Every lock here, held across a fork. The child then finds each free, and each object whole.
-type HeldForFork = (Vec<MutexGuard<'static, Held>>, MutexGuard<'static, Vec<usize>>, Inside);
+type HeldForFork =
+    (Vec<MutexGuard<'static, SlotContents>>, MutexGuard<'static, Vec<usize>>, LockMarker);
 
 thread_local! {
     /// Without a destructor, since a thread may fork while it ends.
@@ -71,9 +72,9 @@ thread_local! {
 
 /// Marks this thread while it may hold a lock here. A signal handler, an exit from one, or the program's
 /// allocator can call in meanwhile, and must not wait for that lock.
-struct Inside;
+struct LockMarker;
 
-impl Inside {
+impl LockMarker {
     #[inline]
     fn enter() -> Result<Self> {
         if IS_INSIDE.with(|it| it.load(Relaxed)) {
@@ -85,7 +86,7 @@ impl Inside {
     }
 }
 
-impl Drop for Inside {
+impl Drop for LockMarker {
     #[inline]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
@@ -98,7 +99,7 @@ impl Drop for Inside {
 /// other threads.
 pub fn watch_forks() {
     extern "C" fn before() {
-        let Ok(inside) = Inside::enter() else { return };
+        let Ok(inside) = LockMarker::enter() else { return };
         let free = lock(&FREE);
         let slots = SLOTS.iter().map(|(_, slot)| lock(&slot.held)).collect();
         HELD_FOR_FORK.set(Some(ManuallyDrop::new((slots, free, inside))));
@@ -120,7 +121,7 @@ fn slot(handle: usize) -> Option<&'static Slot> {
 /// Gives the object a handle, which is never zero.
 pub fn create(object: Object) -> Result<usize> {
     watch_forks();
-    let _inside = Inside::enter()?;
+    let _inside = LockMarker::enter()?;
     let mut free = lock(&FREE);
     let handle = match free.pop() {
         Some(handle) => handle,
@@ -149,7 +150,7 @@ fn with_slot<R>(
     if handle == 0 {
         return Err(Error::State("the handle is null"));
     }
-    let _inside = Inside::enter()?;
+    let _inside = LockMarker::enter()?;
     match slot(handle).map(|slot| (slot, lock(&slot.held))) {
         Some((slot, mut held)) if held.0 == handle && held.1.is_some() => action(slot, &mut held.1),
         _ => Err(Error::State("the handle has been destroyed, or was never one")),
@@ -196,7 +197,7 @@ pub fn destroy(handle: usize) -> Result<Option<Object>> {
     })?;
     // A slot whose generations have run out is not used again.
     if let Some(next) = handle.checked_add(GENERATION).filter(|_| object.is_some()) {
-        let _inside = Inside::enter()?;
+        let _inside = LockMarker::enter()?;
         lock(&FREE).push(next);
     }
     Ok(object)

@@ -7,7 +7,7 @@ use opscope_format::report::Process;
 use super::calls::{CallTable, ThreadFacts};
 use super::counters::Counters;
 use super::execution;
-use super::guess::{Guess, Site};
+use super::guess::{EventPosition, Guess};
 use super::memory::Memory;
 use super::names::Names;
 use super::own_json::OwnJson;
@@ -139,9 +139,9 @@ impl Visitor for Collector {
             },
             Phase::Sample => self.samples += 1,
             _ => {
-                let site = Site { process, track, number: self.number, is_own };
+                let position = EventPosition { process, track, number: self.number, is_own };
                 if let Some((start, end)) =
-                    self.guess.take(event, phase, site, &mut self.splitter)?
+                    self.guess.take(event, phase, position, &mut self.splitter)?
                 {
                     self.reach(start, end, phase == Phase::Complete);
                 }

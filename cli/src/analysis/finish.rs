@@ -11,7 +11,7 @@ use super::guess::Gaps;
 use super::recordings::{LOST_EVENTS, LOST_GPU_RECORDS};
 use crate::chrome::LONGEST_SPAN_NS;
 use crate::input::{CUT_SHORT, LEFT_OUT};
-use crate::profile::{Profile, spell_alike};
+use crate::profile::{Profile, unify_module_names};
 
 /// The most open scopes that are listed. The warning counts them all.
 pub const OPEN_LISTED: usize = 10_000;
@@ -109,7 +109,7 @@ impl Collector {
 
 /// Adds up the rows, trees, counters and GPU work of the recordings in one trace.
 fn side_by_side(mut reports: Vec<Report>) -> Report {
-    spell_alike(&mut Vec::from_iter(&mut reports));
+    unify_module_names(&mut Vec::from_iter(&mut reports));
     let merged = reports.into_iter().reduce(|mut merged, mut other| {
         // Otherwise `merge` would take a copy of a recording for a later part of it.
         other.process = None;

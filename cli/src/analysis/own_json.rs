@@ -22,7 +22,7 @@ use crate::chrome::{Event, Json, Phase, for_each_member, text, whole};
 pub struct OwnJson {
     names: Names,
     /// Async slices that wait for their ends, by process and id, each with its event's number.
-    begun: BTreeMap<(u32, String), (Begun, u32)>,
+    begun: BTreeMap<(u32, String), (OpenSlice, u32)>,
 }
 
 impl OwnJson {
@@ -33,7 +33,7 @@ impl OwnJson {
 }
 
 /// A slice whose first event has been read, and whose end is not set yet.
-enum Begun {
+enum OpenSlice {
     Span { thread: Thread, path: u32, start: u64, details: Box<Details>, args: ArgsWriter },
     Gpu(GpuWork),
 }
@@ -201,10 +201,10 @@ impl Collector {
     }
 
     /// Reads the first event of a span or of GPU work. Returns `None` for an older trace's span.
-    fn begun(&mut self, event: &Event<'_>, track: u32, start: i64) -> Result<Option<Begun>> {
+    fn begun(&mut self, event: &Event<'_>, track: u32, start: i64) -> Result<Option<OpenSlice>> {
         let start = self.ticks(start);
         let Some(path) = event.path.and_then(whole) else {
-            return Ok(self.gpu_work(event, start)?.map(Begun::Gpu));
+            return Ok(self.gpu_work(event, start)?.map(OpenSlice::Gpu));
         };
         let (mut details, mut thread) = (details(event, start), thread(track));
         details.kind = own_kind(event).unwrap_or(details.kind);
@@ -229,7 +229,7 @@ impl Collector {
             false => self.splitter.pack(event.args, true),
         };
         let details = Box::new(details);
-        Ok(Some(Begun::Span { thread, path: path as u32, start, details, args }))
+        Ok(Some(OpenSlice::Span { thread, path: path as u32, start, details, args }))
     }
 
     fn gpu_work(&mut self, event: &Event<'_>, start_ns: u64) -> Result<Option<GpuWork>> {
@@ -252,15 +252,15 @@ impl Collector {
         Ok(Some(work))
     }
 
-    fn end_slice(&mut self, begun: Begun, number: u32, end: i64) -> Result<()> {
+    fn end_slice(&mut self, begun: OpenSlice, number: u32, end: i64) -> Result<()> {
         let (zero, end_ticks) = (self.recordings.zero(self.process), self.ticks(end));
         match begun {
-            Begun::Span { thread, path, start, details, args } => {
+            OpenSlice::Span { thread, path, start, details, args } => {
                 self.reach(zero.saturating_add_unsigned(start), end, details.kind.is_on_stack());
                 let (end, details, args) = (end_ticks.max(start), Some(&*details), args.args());
                 self.give(&Record::Span(Span { thread, path, start, end, details, args }), number)
             }
-            Begun::Gpu(work) => {
+            OpenSlice::Gpu(work) => {
                 self.reach(zero.saturating_add_unsigned(work.start_ns), end, false);
                 let duration_ns = end_ticks.saturating_sub(work.start_ns);
                 self.give(&Record::Gpu(GpuWork { duration_ns, ..work }), number)

@@ -19,7 +19,7 @@ use opscope_format::report::editing::rows_left_out;
 
 use crate::analysis;
 use crate::output::{Output, tell, write_json};
-use crate::profile::{Profile, spell_alike};
+use crate::profile::{Profile, unify_module_names};
 use crate::sources::{FolderAs, Reading};
 use compare::{Comparison, Gate, RISK};
 use figures::{Choice, Measure};
@@ -127,7 +127,7 @@ impl Side {
 }
 
 fn compare(sides: &mut [Side; 2], choice: &Choice<'_>, gate: &Gate) -> Result<Comparison> {
-    spell_alike(&mut Vec::from_iter(sides.iter_mut().flat_map(|side| &mut side.reports)));
+    unify_module_names(&mut Vec::from_iter(sides.iter_mut().flat_map(|side| &mut side.reports)));
     let mut comparison = Comparison::new(sides.each_ref().map(|side| &*side.reports), choice, gate);
     comparison.files = sides.each_ref().map(|side| side.title.clone());
     if comparison.has_one_run_each() {

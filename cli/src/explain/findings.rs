@@ -31,7 +31,7 @@ pub struct Finding {
 }
 
 /// What the advice needs to know of the explained process, besides the figures.
-pub struct Traits {
+pub struct ProcessProperties {
     pub is_own: bool,
     pub has_marked_waits: bool,
     pub workers: Option<Workers>,
@@ -39,7 +39,7 @@ pub struct Traits {
     pub request: Option<String>,
 }
 
-impl Traits {
+impl ProcessProperties {
     pub fn of(graph: &Graph) -> Self {
         let has_marked_waits = graph.labels.iter().any(|label| label.role.is_wait());
         // In other tools' traces, a second thread that takes work runs while the first one blocks, so it is not a
@@ -69,7 +69,7 @@ fn share(part: u64, whole: u64) -> String {
 }
 
 /// The findings, sorted by the wall time that each concerns, greatest first.
-pub fn findings(it: &Explanation, traits: &Traits) -> Vec<Finding> {
+pub fn findings(it: &Explanation, traits: &ProcessProperties) -> Vec<Finding> {
     let path = &it.critical_path;
     let measured = path.rows.iter().filter(|row| row.gap != Some(Gap::BeforeFirstGpuWork));
     let mut shares = Vec::from_iter(measured.take(SHARES_NAMED + 1).map(|row| on_path(it, row)));
@@ -251,7 +251,7 @@ fn of_ranks(meeting: &Meeting) -> Finding {
 }
 
 /// What the trace lacks, and how to get it.
-pub fn advice(it: &Explanation, traits: &Traits, processes: usize) -> Vec<String> {
+pub fn advice(it: &Explanation, traits: &ProcessProperties, processes: usize) -> Vec<String> {
     let (path, mut advice) = (&it.critical_path, Vec::new());
     let is_large = |ns: u64| ns > path.length_ns / 10;
     let threads = it.threads.iter().filter(|thread| thread.process == it.process).count();

@@ -44,7 +44,7 @@ pub struct IdleShare {
 
 /// What the host was doing.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Doing {
+enum HostActivity {
     Operator(u32),
     Nothing,
     Unknown,
@@ -59,7 +59,7 @@ struct Device {
     starved_ns: u64,
     /// Each stream's work so far, and its wait for the host.
     streams: BTreeMap<u64, (Union, u64)>,
-    idle_by: IdMap<Doing, u64>,
+    idle_by: IdMap<HostActivity, u64>,
 }
 
 pub fn times(graph: &Graph, process: Option<&str>) -> Vec<GpuTimes> {
@@ -81,7 +81,7 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<GpuTimes> {
             let mut charge = |doing, ns| *device.idle_by.entry(doing).or_default() += ns;
             match origin {
                 Some(origin) => divide(graph, origin.pusher, (end, span.start), true, &mut charge),
-                None => charge(Doing::Unknown, span.start.abs_diff(end)),
+                None => charge(HostActivity::Unknown, span.start.abs_diff(end)),
             }
         }
         let (on_stream, host_wait_ns) = device.streams.entry(stream).or_default();
@@ -105,7 +105,7 @@ fn divide(
     thread: u32,
     (mut from, until): (i64, i64),
     may_pass_on: bool,
-    charge: &mut dyn FnMut(Doing, u64),
+    charge: &mut dyn FnMut(HostActivity, u64),
 ) {
     let marks = &graph.marks[thread as usize];
     let mut next = marks.partition_point(|mark| mark.time() <= from);
@@ -118,10 +118,10 @@ fn divide(
             || Some(graph.origin(marks.get(next)?.owner()?)?.pusher).filter(|_| may_pass_on);
         match (owner, pusher()) {
             (Some(span), _) => {
-                charge(Doing::Operator(graph.label(span).operator), to.abs_diff(from))
+                charge(HostActivity::Operator(graph.label(span).operator), to.abs_diff(from))
             }
             (None, Some(pusher)) => divide(graph, pusher, (from, to), false, charge),
-            (None, None) => charge(Doing::Nothing, to.abs_diff(from)),
+            (None, None) => charge(HostActivity::Nothing, to.abs_diff(from)),
         }
         (from, next) = (to, next + 1);
     }
@@ -129,13 +129,13 @@ fn divide(
 
 impl Device {
     fn describe(self, graph: &Graph, ordinal: u64, process: Option<&str>) -> GpuTimes {
-        let share = |(doing, ns): (Doing, u64)| {
+        let share = |(doing, ns): (HostActivity, u64)| {
             let (name, domain) = match doing {
-                Doing::Operator(id) => {
+                HostActivity::Operator(id) => {
                     (&*graph.operators[id as usize].name, &*graph.operators[id as usize].domain)
                 }
-                Doing::Nothing => (Gap::Untraced.name(), OWN_DOMAIN),
-                Doing::Unknown => (UNSEEN_LAUNCH, OWN_DOMAIN),
+                HostActivity::Nothing => (Gap::Untraced.name(), OWN_DOMAIN),
+                HostActivity::Unknown => (UNSEEN_LAUNCH, OWN_DOMAIN),
             };
             IdleShare { name: name.to_owned(), domain: domain.to_owned(), ns }
         };

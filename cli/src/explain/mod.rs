@@ -256,7 +256,7 @@ fn explain(recordings: &[Recording<'_>], options: &Options) -> Result<Explanatio
     };
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || recordings.len() > 1);
-    let traits = findings::Traits::of(&graph);
+    let traits = findings::ProcessProperties::of(&graph);
     explain_process(&mut it, &graph, recording, options)?;
     it.findings = findings::findings(&it, &traits);
     it.advice = findings::advice(&it, &traits, candidates.len());

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::endings::Endings;
 use super::graph::Graph;
-use super::walk::{Gap, Holder, Steps, Subtree, Walk};
+use super::walk::{ChargedTo, Gap, Steps, Subtree, Walk};
 use crate::analysis::execution::{NONE, Role};
 
 /// The calls that `--within` lists one by one. All of them count in the sums.
@@ -82,11 +82,11 @@ struct Shares<'a> {
 
 impl Steps for Shares<'_> {
     #[inline]
-    fn charge(&mut self, holder: Holder, from: i64, to: i64) {
+    fn charge(&mut self, holder: ChargedTo, from: i64, to: i64) {
         let (graph, ns) = (self.graph, to.abs_diff(from));
         let key = match holder {
-            Holder::Gap(gap) => (Row::Gap(gap), NONE),
-            Holder::Running(span) | Holder::Waiting(span) => {
+            ChargedTo::Gap(gap) => (Row::Gap(gap), NONE),
+            ChargedTo::Running(span) | ChargedTo::Waiting(span) => {
                 let operator = graph.label(span).operator;
                 let callers = std::iter::successors(graph.caller(span), |&it| graph.caller(it));
                 let is_other = |&it: &u32| {
@@ -96,7 +96,7 @@ impl Steps for Shares<'_> {
                 (Row::Operator(operator), caller.map_or(NONE, |it| graph.label(it).operator))
             }
         };
-        let waiting_ns = if matches!(holder, Holder::Waiting(_)) { ns } else { 0 };
+        let waiting_ns = if matches!(holder, ChargedTo::Waiting(_)) { ns } else { 0 };
         add(self.sums.entry(key).or_default(), [ns, waiting_ns]);
     }
 

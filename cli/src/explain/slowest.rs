@@ -99,7 +99,7 @@ impl Tail {
 
 /// The time directly under one call.
 #[derive(Default)]
-struct Inside {
+struct TimeUnderCall {
     /// The time and the number of calls of each child. The key is an operator, or else `WAITS` or `BOUND_WORK`.
     children: IdMap<Result<u32, &'static str>, (u64, u64)>,
     covered: Union,
@@ -130,7 +130,7 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
     tails.sort_by_key(longest);
 
     let shown = tails.iter().flat_map(|tail| tail.slowest.iter().chain([&tail.median]));
-    let mut insides = IdMap::from_iter(shown.map(|&call| (call, Inside::default())));
+    let mut insides = IdMap::from_iter(shown.map(|&call| (call, TimeUnderCall::default())));
     for span in graph.indices() {
         let (label, &child) = (graph.label(span), graph.span(span));
         let is_child = label.role.is_call() || matches!(label.role, Role::Wait | Role::Bound);
@@ -173,7 +173,7 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
     calls.map(|(call, tail)| describe(call, tail)).collect()
 }
 
-fn children(graph: &Graph, slow: &Inside, median: &Inside) -> Vec<Child> {
+fn children(graph: &Graph, slow: &TimeUnderCall, median: &TimeUnderCall) -> Vec<Child> {
     let describe = |(key, &(ns, count)): (&Result<u32, &'static str>, &(u64, u64))| {
         let operator = key.map(|it| &graph.operators[it as usize]);
         let (name, domain) =

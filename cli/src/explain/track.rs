@@ -6,7 +6,7 @@ use serde_json::json;
 use super::endings::Endings;
 use super::graph::Graph;
 use super::path::walk_whole;
-use super::walk::{Holder, Steps};
+use super::walk::{ChargedTo, Steps};
 use crate::analysis::{CRITICAL_PATH, Collector};
 use crate::chrome::{Event, Micros};
 use crate::input::Visitor;
@@ -28,10 +28,10 @@ struct Path {
 }
 
 #[derive(Default)]
-struct Stretches(Vec<(Holder, i64, i64)>);
+struct Stretches(Vec<(ChargedTo, i64, i64)>);
 
 impl Steps for Stretches {
-    fn charge(&mut self, holder: Holder, from: i64, to: i64) {
+    fn charge(&mut self, holder: ChargedTo, from: i64, to: i64) {
         match self.0.last_mut() {
             Some((later, start, _)) if *later == holder => *start = from,
             _ => self.0.push((holder, from, to)),
@@ -70,10 +70,10 @@ impl Events for WithCriticalPath<'_> {
         for (Path { graph, stretches }, tid) in tracks {
             for &(holder, from, to) in stretches.0.iter().rev() {
                 let (name, args) = match holder {
-                    Holder::Gap(gap) => (gap.name(), json!({})),
-                    Holder::Running(span) | Holder::Waiting(span) => {
+                    ChargedTo::Gap(gap) => (gap.name(), json!({})),
+                    ChargedTo::Running(span) | ChargedTo::Waiting(span) => {
                         let track = graph.tracks.get(graph.span(span).track as usize);
-                        let is_waiting = matches!(holder, Holder::Waiting(_));
+                        let is_waiting = matches!(holder, ChargedTo::Waiting(_));
                         let args = json!({"on": track.map(|it| &it.name), "waiting": is_waiting});
                         (&*graph.operator(span).name, args)
                     }

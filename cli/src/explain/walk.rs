@@ -45,7 +45,7 @@ impl Gap {
 
 /// What a stretch of the path is charged to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Holder {
+pub enum ChargedTo {
     Running(u32),
     /// A wait, or a future that is suspended.
     Waiting(u32),
@@ -54,7 +54,7 @@ pub enum Holder {
 
 /// Takes a path's stretches, from its end to its start.
 pub trait Steps {
-    fn charge(&mut self, holder: Holder, from: i64, to: i64);
+    fn charge(&mut self, holder: ChargedTo, from: i64, to: i64);
 
     /// The walk has guessed a link from times alone, because the trace has none.
     fn note_guess(&mut self) {}
@@ -116,10 +116,10 @@ impl<'a, S: Steps> Walk<'a, S> {
         let subtree = Some(subtree);
         let mut walk = Self { graph, endings, steps, subtree, floor, now: end, moves_in_place: 0 };
         if let Some(last) = last {
-            walk.charge(Holder::Waiting(call), graph.span(last).end);
+            walk.charge(ChargedTo::Waiting(call), graph.span(last).end);
             walk.run(Next::End(last));
         }
-        walk.charge(Holder::Waiting(call), floor);
+        walk.charge(ChargedTo::Waiting(call), floor);
     }
 
     fn run(&mut self, mut next: Next) -> i64 {
@@ -139,7 +139,7 @@ impl<'a, S: Steps> Walk<'a, S> {
     }
 
     #[inline]
-    fn charge(&mut self, holder: Holder, from: i64) {
+    fn charge(&mut self, holder: ChargedTo, from: i64) {
         let from = from.max(self.floor);
         if from < self.now {
             self.steps.charge(holder, from, self.now);
@@ -193,16 +193,16 @@ impl<'a, S: Steps> Walk<'a, S> {
         let mark = count.checked_sub(1).map(|last| graph.marks[track as usize][last]);
         let (from, owner) = mark.map_or((self.floor, None), |it| (it.time(), it.owner()));
         let holder = match owner {
-            Some(span) if graph.role(span).is_wait() => Holder::Waiting(span),
-            Some(span) => Holder::Running(span),
+            Some(span) if graph.role(span).is_wait() => ChargedTo::Waiting(span),
+            Some(span) => ChargedTo::Running(span),
             None if is_linked && self.has_just_ended_queued_work(track, count) => {
-                Holder::Gap(Gap::Scheduling)
+                ChargedTo::Gap(Gap::Scheduling)
             }
-            None => Holder::Gap(Gap::Untraced),
+            None => ChargedTo::Gap(Gap::Untraced),
         };
         // A thread that has just run a job inside its wait was most likely waiting for that job.
         let may_guess = match holder {
-            Holder::Waiting(_) => {
+            ChargedTo::Waiting(_) => {
                 mark.is_some_and(Mark::opens) || self.now.abs_diff(from) > WAKING_NS
             }
             _ => !(is_linked && mark.is_some()) && self.now.abs_diff(from) > STRAIGHT_ON_NS,
@@ -257,13 +257,13 @@ impl<'a, S: Steps> Walk<'a, S> {
     fn follow_cause(
         &mut self,
         track: u32,
-        holder: Holder,
+        holder: ChargedTo,
         from: i64,
         may_guess: bool,
     ) -> Option<Next> {
         let (endings, between) = (self.endings, (from, self.now));
         let (cause, holder) = match holder {
-            Holder::Running(scope) => {
+            ChargedTo::Running(scope) => {
                 let (cause, is_last) = endings.of_span(scope, between, track)?;
                 if !self.graph.label(cause).blocks_origin {
                     (is_last && self.is_in_last_part(cause, from, 20)).then_some(())?;
@@ -271,9 +271,9 @@ impl<'a, S: Steps> Walk<'a, S> {
                 }
                 (cause, holder)
             }
-            Holder::Waiting(_) | Holder::Gap(_) => {
+            ChargedTo::Waiting(_) | ChargedTo::Gap(_) => {
                 let own = endings.of_track(track, between, track);
-                let is_marked = matches!(holder, Holder::Waiting(_));
+                let is_marked = matches!(holder, ChargedTo::Waiting(_));
                 let guess = || {
                     let any = may_guess.then(|| endings.of_any(between, track))??;
                     Some(any).filter(|&it| {
@@ -295,7 +295,7 @@ impl<'a, S: Steps> Walk<'a, S> {
     /// Charges `holder`, which has waited since `from`, back to the end of `cause`, and moves the walk there. If
     /// `cause` is outside the call that is being explained, the walk follows it only back to `from`, and `None` is
     /// returned.
-    fn move_to_cause(&mut self, cause: u32, holder: Holder, from: i64) -> Option<Next> {
+    fn move_to_cause(&mut self, cause: u32, holder: ChargedTo, from: i64) -> Option<Next> {
         self.may_move()?;
         self.charge(holder, self.graph.span(cause).end);
         if self.is_inside(cause) {
@@ -306,7 +306,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         let (mut next, left) = (Next::End(cause), &self.endings.detours_left);
         while self.now > self.floor && !matches!(next, Next::Stop) {
             let Some(fewer) = left.get().checked_sub(1) else {
-                self.charge(Holder::Gap(Gap::BehindOtherWork), from);
+                self.charge(ChargedTo::Gap(Gap::BehindOtherWork), from);
                 break;
             };
             left.set(fewer);
@@ -320,7 +320,7 @@ impl<'a, S: Steps> Walk<'a, S> {
     /// spawned by the oldest thread that had a span open then, or else by the last work to end.
     fn before_track(&mut self, track: u32) -> Option<Next> {
         if self.subtree.is_some() {
-            self.charge(Holder::Gap(Gap::Untraced), self.floor);
+            self.charge(ChargedTo::Gap(Gap::Untraced), self.floor);
             return None;
         }
         self.may_move()?;
@@ -338,7 +338,7 @@ impl<'a, S: Steps> Walk<'a, S> {
             Some(spawner) => self.on(spawner),
             None => {
                 let last = self.endings.of_any((i64::MIN, self.now), track)?;
-                self.charge(Holder::Gap(Gap::Untraced), graph.span(last).end);
+                self.charge(ChargedTo::Gap(Gap::Untraced), graph.span(last).end);
                 Next::End(last)
             }
         };
@@ -381,7 +381,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         let spawned =
             futures.clone().filter_map(|it| self.endings.of_span(it, (from, self.now), NONE));
         let cause = spawned.map(|(it, _)| it).max_by_key(|&it| graph.span(it).end);
-        let holder = Holder::Waiting(futures.last().unwrap_or(future));
+        let holder = ChargedTo::Waiting(futures.last().unwrap_or(future));
         let cause = cause.filter(|&it| self.is_prompt(it, from));
         if let Some(next) = cause.and_then(|it| self.move_to_cause(it, holder, from)) {
             return next;
@@ -407,7 +407,7 @@ impl<'a, S: Steps> Walk<'a, S> {
             true => Gap::Launching,
             false => Gap::Scheduling,
         };
-        let (mut gap, free) = (Holder::Gap(gap), marks.last().map(|mark| mark.time()));
+        let (mut gap, free) = (ChargedTo::Gap(gap), marks.last().map(|mark| mark.time()));
         if origin.releaser == NONE
             && let Some(next) =
                 self.unstated_dependency(span, origin, free.unwrap_or(ready).max(ready), gap)
@@ -430,12 +430,12 @@ impl<'a, S: Steps> Walk<'a, S> {
                 self.charge(gap, free.max(ready));
                 return Some(Next::Stretch { track, marks: count, is_linked: true });
             }
-            gap = Holder::Gap(Gap::BehindOtherWork);
+            gap = ChargedTo::Gap(Gap::BehindOtherWork);
         }
         self.may_move()?;
         self.charge(gap, ready);
         if self.subtree.is_some() && origin.pushed < ready && !self.has_just_run_inside(releaser) {
-            self.charge(Holder::Gap(Gap::BehindOtherWork), origin.pushed);
+            self.charge(ChargedTo::Gap(Gap::BehindOtherWork), origin.pushed);
             return Some(self.on(origin.pusher));
         }
         Some(self.on(releaser))
@@ -456,7 +456,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         span: u32,
         origin: Origin,
         since: i64,
-        gap: Holder,
+        gap: ChargedTo,
     ) -> Option<Next> {
         let graph = self.graph;
         let is_late = self.now.abs_diff(since)

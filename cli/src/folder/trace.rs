@@ -110,7 +110,7 @@ impl Member {
         let (start, trace, commit) = (buffered.start(), &buffered.trace, buffered.commit);
         let written = (part != Part::Ring && commit.length > 0).then(|| {
             let path = trace.path.as_ref().context("its trace went into a pipe")?;
-            Written::of(self.locate(path)?, commit.length)
+            CommittedFile::of(self.locate(path)?, commit.length)
         });
         let written = written.transpose().unwrap_or_else(|error| {
             self.warn(&format!("{error:#}, so {} earlier events are missing", commit.events));
@@ -145,8 +145,9 @@ impl Member {
         }
         sink.finish(tail).context("cannot write a temporary file")?;
         let open = move || {
-            let first =
-                written.as_ref().map_or_else(|| Ok(Box::new(io::empty()) as _), Written::open)?;
+            let first = written
+                .as_ref()
+                .map_or_else(|| Ok(Box::new(io::empty()) as _), CommittedFile::open)?;
             Ok(Box::new(first.chain(rest.reopen()?)) as _)
         };
         Ok(Source::made(self.label(), open))
@@ -154,13 +155,13 @@ impl Member {
 }
 
 /// The start of a trace file, up to its last commit.
-struct Written {
+struct CommittedFile {
     path: PathBuf,
     /// Before compression.
     length: u64,
 }
 
-impl Written {
+impl CommittedFile {
     fn of(path: PathBuf, length: u64) -> Result<Self> {
         let written = Self { path, length };
         let is_whole = match written.open_file()? {

@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
         "no process there is running: `opscope export` takes any trace that one has left"
     );
     let asked = members.into_iter().filter_map(|member| {
-        let asked = Asked::new(Arc::clone(&member), request);
+        let asked = RequestedProcess::new(Arc::clone(&member), request);
         asked.map_err(|error| tell("warning", &format!("{}: {error:#}", member.label()))).ok()
     });
     let mut asked = Vec::from_iter(asked);
@@ -77,7 +77,11 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn wait_for(asked: &mut [Asked], folder: &mut Folder, duration: Duration) -> Vec<Source> {
+fn wait_for(
+    asked: &mut [RequestedProcess],
+    folder: &mut Folder,
+    duration: Duration,
+) -> Vec<Source> {
     let bar = progress::show(
         Some(duration.as_millis() as u64),
         "{msg} {wide_bar} {eta}",
@@ -113,13 +117,13 @@ fn wait_for(asked: &mut [Asked], folder: &mut Folder, duration: Duration) -> Vec
 }
 
 /// A process that has been given the request.
-struct Asked {
+struct RequestedProcess {
     member: Arc<Member>,
     request: Request,
     is_done: bool,
 }
 
-impl Asked {
+impl RequestedProcess {
     fn new(member: Arc<Member>, request: Request) -> Result<Self> {
         ensure!(member.state != State::Stopped, "it is stopped, and so records nothing");
         let path = member.file(REQUEST);

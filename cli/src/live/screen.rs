@@ -32,12 +32,12 @@ pub struct History {
 }
 
 /// The calls of one process within the window.
-struct Recent {
+struct RecentCalls {
     rows: Vec<Row>,
     seconds: f64,
 }
 
-impl Recent {
+impl RecentCalls {
     fn rate(&self, calls: u64) -> f64 {
         if self.seconds > 0.0 { calls as f64 / self.seconds } else { 0.0 }
     }
@@ -72,7 +72,7 @@ impl History {
         (self.readings.len() > 1 && self.has_living_process()).then(|| (*to - *from, members))
     }
 
-    fn recent(&self, member: &Member) -> Recent {
+    fn recent(&self, member: &Member) -> RecentCalls {
         let before = self
             .earliest()
             .and_then(|(_, all)| all.iter().find(|it| it.file("") == member.file("")));
@@ -82,7 +82,7 @@ impl History {
         if let Some((window, _)) = self.earliest().filter(|_| member.state.has_ended()) {
             seconds = window.as_secs_f64();
         }
-        Recent { rows: rows_since(&member.report, before), seconds }
+        RecentCalls { rows: rows_since(&member.report, before), seconds }
     }
 
     /// At most `height` lines, unless that is very few. It takes its width from the format string.
@@ -184,7 +184,7 @@ fn apart(members: &[Arc<Member>], places: &[String]) -> Vec<bool> {
 }
 
 /// The lines of the table of processes. Processes that need attention come first.
-fn processes(members: &[Arc<Member>], recent: &[Recent]) -> Vec<[String; 4]> {
+fn processes(members: &[Arc<Member>], recent: &[RecentCalls]) -> Vec<[String; 4]> {
     let places = Vec::from_iter(members.iter().map(|it| whereabouts(it)));
     let lines = members.iter().zip(recent).zip(&places).zip(apart(members, &places));
     let mut lines = Vec::from_iter(lines.map(|(((member, recent), place), is_apart)| {
@@ -208,7 +208,7 @@ fn processes(members: &[Arc<Member>], recent: &[Recent]) -> Vec<[String; 4]> {
     lines.into_iter().map(|(_, line)| line).collect()
 }
 
-fn operators(recent: &[Recent]) -> Vec<[String; 7]> {
+fn operators(recent: &[RecentCalls]) -> Vec<[String; 7]> {
     let key =
         |row: &Row| (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone());
     let (mut all, mut rates) = (Report::default(), BTreeMap::<_, f64>::new());

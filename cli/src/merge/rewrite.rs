@@ -131,8 +131,8 @@ impl Visitor for Rewriter<'_> {
         let out = &mut self.text;
         out.clear();
         // An event with no `pid` is given one, or such events from all files would fall into one process.
-        let is_homeless = event.pid.is_none() && !source.contains("\"pid\"");
-        let (mut copied, end) = (0, source.len() - usize::from(is_homeless));
+        let lacks_pid = event.pid.is_none() && !source.contains("\"pid\"");
+        let (mut copied, end) = (0, source.len() - usize::from(lacks_pid));
         for (range, replacement) in &self.edits {
             write_portable(out, &source[copied..range.start])?;
             match replacement {
@@ -142,7 +142,7 @@ impl Visitor for Rewriter<'_> {
             copied = range.end;
         }
         write_portable(out, &source[copied..end])?;
-        if is_homeless {
+        if lacks_pid {
             write!(out, ",\"pid\":{pid}}}")?;
         }
         (self.visit)(str::from_utf8(out)?)

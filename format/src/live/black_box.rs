@@ -56,7 +56,7 @@ pub(super) struct Block {
 
 /// The last of `blocks` for each thread's storage. A later block replaces an earlier one.
 fn latest(blocks: Vec<Block>) -> impl Iterator<Item = Block> {
-    BTreeMap::from_iter(blocks.into_iter().map(|it| (it.head[block::SEAT], it))).into_values()
+    BTreeMap::from_iter(blocks.into_iter().map(|it| (it.head[block::STORAGE], it))).into_values()
 }
 
 /// Reads the file in 64-bit words.

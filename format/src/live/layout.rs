@@ -49,7 +49,7 @@ pub mod block {
     pub const KIND: usize = 1;
     /// Of statistics and frames: the number of the thread's storage that they belong to. A later block with the same
     /// kind and number replaces an earlier one.
-    pub const SEAT: usize = 2;
+    pub const STORAGE: usize = 2;
     /// Of a journal: the words of text in it.
     pub const LENGTH: usize = 2;
     /// Of a chunk: its place in the order in which chunks were begun, or zero while it is emptied.

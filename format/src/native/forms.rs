@@ -15,7 +15,7 @@ pub(super) const MOST_NUMBERS: usize = 1 << 20;
 /// Gathers the forms of a block.
 #[derive(Default)]
 pub(super) struct FormsWriter {
-    forms: Vec<Gathered>,
+    forms: Vec<FormColumns>,
     /// Indices in `forms`, by flags and keys.
     known: IdMap<(u64, Vec<u8>), usize>,
     /// The form of each path's last span, indexed by the low bits of the path's id. The path's next span probably has
@@ -25,7 +25,7 @@ pub(super) struct FormsWriter {
     pub(super) bytes: usize,
 }
 
-struct Gathered {
+struct FormColumns {
     flags: u64,
     /// Each argument's type, the length of its key, and the key.
     keys: Vec<u8>,
@@ -49,7 +49,10 @@ impl FormsWriter {
         let (flags, fields) = (fields[0], fields.get(1..count).unwrap_or_default());
         let guess = span.path as usize % self.guesses.len();
         let mut index = self.guesses[guess].into();
-        if !self.forms.get_mut(index).is_some_and(|form: &mut Gathered| form.add(flags, span.args))
+        if !self
+            .forms
+            .get_mut(index)
+            .is_some_and(|form: &mut FormColumns| form.add(flags, span.args))
         {
             index = self.find(flags, span.args);
             self.forms[index].add(flags, span.args);
@@ -67,7 +70,7 @@ impl FormsWriter {
         let keys = Vec::from_iter(entries.flat_map(|entry| entry.head).copied());
         *self.known.entry((flags, keys)).or_insert_with_key(|(_, keys)| {
             let (keys, numbers, texts) = (keys.clone(), Vec::new(), Vec::new());
-            self.forms.push(Gathered { flags, keys, spans: 0, numbers, texts });
+            self.forms.push(FormColumns { flags, keys, spans: 0, numbers, texts });
             self.forms.len() - 1
         })
     }
@@ -75,7 +78,7 @@ impl FormsWriter {
     /// Appends each form as bytes with a length, and starts again.
     pub(super) fn move_into(&mut self, out: &mut Vec<u8>) {
         let mut column = Vec::new();
-        for Gathered { flags, keys, spans, numbers, texts } in self.forms.drain(..) {
+        for FormColumns { flags, keys, spans, numbers, texts } in self.forms.drain(..) {
             let width = numbers.len() / spans;
             out.sized(|out| {
                 out.number(flags).bytes(&keys).number(spans as u64).number(width as u64);
@@ -92,7 +95,7 @@ impl FormsWriter {
     }
 }
 
-impl Gathered {
+impl FormColumns {
     /// Adds a span's arguments. Gives false, and adds nothing, if the span has another form.
     #[inline(always)]
     fn add(&mut self, flags: u64, args: Args<'_>) -> bool {

@@ -32,7 +32,7 @@ struct Call {
 pub struct Stretch<'a> {
     scope: Scope,
     call: &'a mut AsyncScope,
-    _tag: IfEnabled<tags::Pushed>,
+    _tag: IfEnabled<tags::TagPosition>,
 }
 
 impl AsyncScope {

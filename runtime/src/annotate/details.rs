@@ -57,13 +57,13 @@ pub(super) fn state(site: &'static Site, busy: &Busy) -> u32 {
 }
 
 /// A call whose details are known.
-pub(crate) struct Described<'a> {
+pub(crate) struct DescribedCall<'a> {
     recorded: Option<(&'a mut Recorder, NameId)>,
     /// Its name, if a vendor's tool is attached.
     pub(crate) shown: Option<NameId>,
 }
 
-impl Described<'_> {
+impl DescribedCall<'_> {
     /// Calls `record`, unless there is no recording or the filter leaves the call out.
     #[inline]
     pub(crate) fn record<R>(
@@ -111,7 +111,7 @@ impl<'a> Details<'a> {
 pub(crate) fn with_details<R>(
     site: &'static Site,
     describe: impl FnOnce(&mut Details<'_>),
-    take: impl FnOnce(Described<'_>) -> Option<R>,
+    take: impl FnOnce(DescribedCall<'_>) -> Option<R>,
 ) -> Option<R> {
     let mut describe = Some(describe);
     let mut busy = Busy::enter()?;
@@ -119,7 +119,7 @@ pub(crate) fn with_details<R>(
     let Details { recorder, name, shown, .. } = gather(&mut busy, site, &mut |details| {
         describe.take().into_iter().for_each(|f| f(details))
     })?;
-    take(Described { recorded: recorder.zip(name), shown: shown.filter(|_| vendor::BUILT) })
+    take(DescribedCall { recorded: recorder.zip(name), shown: shown.filter(|_| vendor::BUILT) })
 }
 
 fn gather<'a>(

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::IfEnabled;
-use super::details::{Described, Details, no_details, with_details};
+use super::details::{DescribedCall, Details, no_details, with_details};
 use crate::catalog::NameId;
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
 use crate::record::{Busy, Recorder, Token, local, vendor_scopes};
@@ -42,7 +42,7 @@ impl Drop for Scope {
 }
 
 #[inline]
-fn open_described(call: Described<'_>) -> Option<Token> {
+fn open_described(call: DescribedCall<'_>) -> Option<Token> {
     vendor_scopes::open(call.shown, || call.record(Recorder::open))
 }
 

@@ -36,7 +36,7 @@ pub struct Ticket {
 #[must_use = "the ticket's path ends when this is dropped"]
 pub struct Entered {
     _path: Scope,
-    _tag: IfEnabled<tags::Pushed>,
+    _tag: IfEnabled<tags::TagPosition>,
 }
 
 impl Ticket {

@@ -45,7 +45,7 @@ const COPIES: [&str; 11] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum What<'a> {
+pub(super) enum RecordContents<'a> {
     /// The name is as the compiler mangled it.
     Kernel {
         name: &'a [u8],
@@ -66,7 +66,7 @@ pub(super) enum What<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Record<'a> {
-    pub(super) what: What<'a>,
+    pub(super) contents: RecordContents<'a>,
     pub(super) device: u16,
     pub(super) stream: u32,
     pub(super) correlation: u32,
@@ -82,11 +82,12 @@ pub(super) fn record<'a>(bytes: &[u8], text: impl FnOnce(usize) -> &'a [u8]) -> 
     let u64_at = |at: usize| Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
     let triple = |at: usize| Some([u32_at(at)?, u32_at(at + 4)?, u32_at(at + 8)?]);
     let kind = u32_at(0)?;
-    let (what, device, stream, correlation) = match kind {
+    let (contents, device, stream, correlation) = match kind {
         CONCURRENT_KERNEL => {
             let (grid, block) = (triple(kernel::GRID)?, triple(kernel::BLOCK)?);
-            let what = What::Kernel { name: text(u64_at(kernel::NAME)? as usize), grid, block };
-            (what, kernel::DEVICE, kernel::STREAM, kernel::CORRELATION)
+            let contents =
+                RecordContents::Kernel { name: text(u64_at(kernel::NAME)? as usize), grid, block };
+            (contents, kernel::DEVICE, kernel::STREAM, kernel::CORRELATION)
         }
         MEMCPY | PEER_MEMCPY => {
             let name =
@@ -94,14 +95,14 @@ pub(super) fn record<'a>(bytes: &[u8], text: impl FnOnce(usize) -> &'a [u8]) -> 
             let correlation =
                 if kind == MEMCPY { transfer::CORRELATION } else { transfer::PEER_CORRELATION };
             (
-                What::Copy { name, bytes: u64_at(transfer::BYTES)? },
+                RecordContents::Copy { name, bytes: u64_at(transfer::BYTES)? },
                 transfer::DEVICE,
                 transfer::STREAM,
                 correlation,
             )
         }
         MEMSET => (
-            What::Set { bytes: u64_at(transfer::BYTES)? },
+            RecordContents::Set { bytes: u64_at(transfer::BYTES)? },
             transfer::DEVICE,
             transfer::STREAM,
             transfer::CORRELATION,
@@ -109,7 +110,7 @@ pub(super) fn record<'a>(bytes: &[u8], text: impl FnOnce(usize) -> &'a [u8]) -> 
         _ => return None,
     };
     Some(Record {
-        what,
+        contents,
         device: u32_at(device)?.try_into().unwrap_or(u16::MAX),
         stream: u32_at(stream)?,
         correlation: u32_at(correlation)?,

@@ -7,7 +7,7 @@ use opscope_format::live::event::Numbers;
 use opscope_format::record::{GpuSize, GpuWork, NO_CALL, Thread};
 use opscope_format::totals::{BusyTime, GpuTotals};
 
-use super::decode::{Record, What};
+use super::decode::{Record, RecordContents};
 use super::launches::Launch;
 use crate::catalog::names::{self, Label};
 use crate::catalog::{Name, NameId, PathId};
@@ -78,7 +78,7 @@ impl Joiner {
             (*last_skew, *last_end) = (skew, end.saturating_add(skew));
             for (record, launch) in on_device {
                 let start_ns = record.start.saturating_add(skew).saturating_add_signed(-zero_ns);
-                let work = describe(record, self.name(record.what), launch.as_ref(), start_ns);
+                let work = describe(record, self.name(record.contents), launch.as_ref(), start_ns);
                 self.totals.add_run(work.name, work.duration_ns, work.bytes());
                 self.totals.charge(work.name, work.owner, work.duration_ns);
                 self.devices.entry(work.device).or_default().add(record.start, record.end);
@@ -93,13 +93,13 @@ impl Joiner {
         }
     }
 
-    fn name(&mut self, what: What<'_>) -> NameId {
-        let (domain, raw) = match what {
-            What::Kernel { name, .. } => (KERNELS, name),
-            What::Copy { name, .. } => ("gpu_copy", name.as_bytes()),
-            What::Set { .. } => ("gpu_memset", &b"Memset"[..]),
+    fn name(&mut self, contents: RecordContents<'_>) -> NameId {
+        let (domain, raw) = match contents {
+            RecordContents::Kernel { name, .. } => (KERNELS, name),
+            RecordContents::Copy { name, .. } => ("gpu_copy", name.as_bytes()),
+            RecordContents::Set { .. } => ("gpu_memset", &b"Memset"[..]),
             #[cfg(feature = "cudarc")]
-            What::Interval => (KERNELS, &b"(between CUDA events)"[..]),
+            RecordContents::Interval => (KERNELS, &b"(between CUDA events)"[..]),
         };
         if let Some(&id) = self.names.get(raw).filter(|id| id.lasting().domain == domain) {
             return id;
@@ -132,11 +132,13 @@ fn describe(record: &Record<'_>, name: NameId, launch: Option<&Launch>, start_ns
         owner: launch.map_or(PathId::ROOT, |launch| launch.path).0,
         parent: launch.map_or(NO_CALL, |launch| launch.call),
         launch: launch.map(|launch| (launch.thread, launch.ticks)),
-        size: match record.what {
-            What::Kernel { grid, block, .. } => GpuSize::Kernel { grid, block },
-            What::Copy { bytes, .. } | What::Set { bytes } => GpuSize::Bytes(bytes),
+        size: match record.contents {
+            RecordContents::Kernel { grid, block, .. } => GpuSize::Kernel { grid, block },
+            RecordContents::Copy { bytes, .. } | RecordContents::Set { bytes } => {
+                GpuSize::Bytes(bytes)
+            }
             #[cfg(feature = "cudarc")]
-            What::Interval => GpuSize::Unknown,
+            RecordContents::Interval => GpuSize::Unknown,
         },
     }
 }

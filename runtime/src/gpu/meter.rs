@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::decode::{Record, What};
+use super::decode::{Record, RecordContents};
 use super::{Watch, current, foreign};
 use crate::metric::Unavailable;
 use crate::record::Busy;
@@ -25,8 +25,10 @@ impl Meter {
                 self.invalid += 1;
                 continue;
             }
-            let (ns, kernels) =
-                (record.end - record.start, u64::from(matches!(record.what, What::Kernel { .. })));
+            let (ns, kernels) = (
+                record.end - record.start,
+                u64::from(matches!(record.contents, RecordContents::Kernel { .. })),
+            );
             let sums = self.devices.entry(record.device).or_default();
             for (sum, more) in sums.iter_mut().zip([ns, ns * kernels, kernels]) {
                 *sum = sum.saturating_add(more);

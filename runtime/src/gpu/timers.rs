@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
-use super::decode::{Record, What};
+use super::decode::{Record, RecordContents};
 use super::launches::Launch;
 use super::watch::{end_before_the_driver, launch_now};
 use super::{Watch, current, unnoticed};
@@ -144,7 +144,14 @@ impl Stream {
             let (device, stream, end) =
                 (self.context.ordinal() as u16, self.number, self.drawn_until);
             batch.push((
-                Record { what: What::Interval, device, stream, correlation: 0, start, end },
+                Record {
+                    contents: RecordContents::Interval,
+                    device,
+                    stream,
+                    correlation: 0,
+                    start,
+                    end,
+                },
                 Some(launch),
             ));
         }

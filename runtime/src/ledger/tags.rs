@@ -67,14 +67,14 @@ pub(super) fn top_level(tag: NameId) -> &'static str {
 
 /// A tag's place on its thread's stack. Guards may be dropped in any order.
 #[derive(Debug)]
-pub(crate) struct Pushed {
+pub(crate) struct TagPosition {
     slot: usize,
     on_this_thread: PhantomData<*const ()>,
 }
 
 /// Pushes a tag. Past the limit on depth it is ignored, and the enclosing tag stays in force.
 #[inline]
-pub(crate) fn push(tag: NameId) -> Option<Pushed> {
+pub(crate) fn push(tag: NameId) -> Option<TagPosition> {
     STACK.with(|stack| {
         let slot = stack.len.get();
         let Some(place) = stack.slots.get(slot) else {
@@ -83,17 +83,17 @@ pub(crate) fn push(tag: NameId) -> Option<Pushed> {
         };
         place.set(tag);
         stack.len.set(slot + 1);
-        Some(Pushed { slot, on_this_thread: PhantomData })
+        Some(TagPosition { slot, on_this_thread: PhantomData })
     })
 }
 
 /// Makes a tag that was carried from elsewhere the current one.
 #[inline]
-pub(crate) fn restore(tag: NameId) -> Option<Pushed> {
+pub(crate) fn restore(tag: NameId) -> Option<TagPosition> {
     if tag == current() { None } else { push(tag) }
 }
 
-impl Drop for Pushed {
+impl Drop for TagPosition {
     #[inline]
     fn drop(&mut self) {
         STACK.with(|stack| {

@@ -64,7 +64,7 @@ impl<F: Fn() -> Collectors + Send + Sync> ProbeMaker for Custom<F> {
     }
 
     fn make(&self) -> Box<dyn Probe> {
-        Attached::of(&*self.0)
+        RuleCollectors::of(&*self.0)
     }
 }
 
@@ -78,19 +78,19 @@ impl ProbeMaker for Named {
 
     fn make(&self) -> Box<dyn Probe> {
         let names = collectors::checked(&self.0, collectors::metric_names).unwrap_or_default();
-        Attached::of(&|| collectors::covering(&names, Covers::CallingThread))
+        RuleCollectors::of(&|| collectors::covering(&names, Covers::CallingThread))
     }
 }
 
 /// The collectors of one rule on one thread. It holds `None` once a collector has panicked, because the profiler
 /// never panics in its host.
-struct Attached(Option<CollectorGroup<'static>>);
+struct RuleCollectors(Option<CollectorGroup<'static>>);
 
 fn contained<R>(action: impl FnOnce() -> R) -> Option<R> {
     panic::catch_unwind(AssertUnwindSafe(action)).ok()
 }
 
-impl Attached {
+impl RuleCollectors {
     fn of(make: &dyn Fn() -> Collectors) -> Box<dyn Probe> {
         Box::new(Self(contained(|| CollectorGroup::new(make(), &[]))))
     }
@@ -105,7 +105,7 @@ impl Attached {
     }
 }
 
-impl Probe for Attached {
+impl Probe for RuleCollectors {
     fn start(&mut self) {
         self.with(CollectorGroup::start);
     }
@@ -135,7 +135,7 @@ impl Probe for Attached {
     }
 }
 
-impl Drop for Attached {
+impl Drop for RuleCollectors {
     fn drop(&mut self) {
         let group = self.0.take();
         contained(|| drop(group));

@@ -45,7 +45,7 @@ use crate::{ENABLED, session};
 #[derive(Debug)]
 #[must_use = "the tag ends when this is dropped"]
 pub struct Tag {
-    _pushed: IfEnabled<tags::Pushed>,
+    _pushed: IfEnabled<tags::TagPosition>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -79,7 +79,7 @@ pub fn current_tag() -> Option<&'static str> {
 
 #[inline]
 fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
-    fn push(outer: NameId, name: &str) -> Option<tags::Pushed> {
+    fn push(outer: NameId, name: &str) -> Option<tags::TagPosition> {
         let busy = Busy::enter()?;
         session::start_from_environment(busy.may_lock());
         tags::push(tags::nested(busy.may_lock(), outer, name))

@@ -30,7 +30,7 @@ pub(super) struct SharedCounterTotals {
     progress: AtomicU64,
     /// The index of the buffer in use. It is stored with release, after that buffer was emptied.
     in_use: AtomicUsize,
-    banks: [TotalsBuffer; 2],
+    buffers: [TotalsBuffer; 2],
     /// What readers have taken from the buffers since the last reset. Its lock admits one reader at a time.
     taken: Mutex<CounterTotals>,
 }
@@ -108,8 +108,8 @@ impl TotalsBuffer {
 
 impl SharedCounterTotals {
     pub(super) fn new(counter: &'static Counter) -> Self {
-        let (progress, in_use, banks, taken) = Default::default();
-        Self { counter, progress, in_use, banks, taken }
+        let (progress, in_use, buffers, taken) = Default::default();
+        Self { counter, progress, in_use, buffers, taken }
     }
 
     /// Updates the counter as [`Counter::apply`] does, and counts the new value.
@@ -123,8 +123,8 @@ impl SharedCounterTotals {
         let before = self.progress.load(Relaxed);
         self.progress.store(before + 1, Release);
         let (value, time) = self.counter.apply(update, operand, now);
-        let bank = &self.banks[self.in_use.load(Acquire) % 2];
-        bank.add(value);
+        let buffer = &self.buffers[self.in_use.load(Acquire) % 2];
+        buffer.add(value);
         self.progress.store(before + 2, Release);
         (value, time)
     }
@@ -150,8 +150,8 @@ impl SharedCounterTotals {
             self.counter.synchronise();
             let is_free = self.wait_for_update();
             if is_free {
-                taken.add(&self.banks[old].get());
-                self.banks[old].set(CounterTotals::default());
+                taken.add(&self.buffers[old].get());
+                self.buffers[old].set(CounterTotals::default());
             }
             is_free
         });
@@ -160,7 +160,7 @@ impl SharedCounterTotals {
             return std::mem::take(&mut taken);
         }
         let mut totals = *taken;
-        self.banks.iter().filter(|_| !is_emptied).for_each(|bank| totals.add(&bank.get()));
+        self.buffers.iter().filter(|_| !is_emptied).for_each(|buffer| totals.add(&buffer.get()));
         totals
     }
 }

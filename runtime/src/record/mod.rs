@@ -1,6 +1,5 @@
 //! The recorder: per-thread stacks, statistics and event buffers. It knows no output format.
 
-mod activity;
 mod bound_work;
 pub(crate) mod buffer;
 mod call_ids;
@@ -25,14 +24,15 @@ mod scopes;
 mod single_writer;
 mod stack;
 mod statistics;
+mod suspendable;
 mod threads;
 mod tickets;
 pub(crate) mod vendor_scopes;
 
-pub(crate) use activity::SuspendableCall;
 pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};
 pub use scopes::general_path_uses;
 pub(crate) use stack::Token;
+pub(crate) use suspendable::SuspendableCall;
 pub(crate) use tickets::{Step, TicketContents};

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
-use super::activity::Call;
 use super::bound_work::BoundWork;
 use super::buffer::Producer;
 use super::call_ids::CallIds;
@@ -22,6 +21,7 @@ use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, WorkAndArguments};
 use super::stack::Stack;
 use super::statistics::{Arena, Node};
+use super::suspendable::Call;
 use super::threads::{SharedSeat, ThreadStorage};
 use super::tickets::EnteredTicket;
 use super::{Recording, counters};

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use opscope_format::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 
-use super::activity::Call;
 use super::event::Times;
 use super::place::Place;
 use super::recording::may_allocate;
 use super::rules::Probes;
 use super::stack::Timing;
 use super::statistics::{Node, TotalsBefore};
+use super::suspendable::Call;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
 use crate::limits;

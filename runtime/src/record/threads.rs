@@ -40,7 +40,7 @@ impl GrowingBlock {
         body_words: usize,
     ) -> Arc<Self> {
         let first = Block::new(black_box, kind, block::HEAD_WORDS + body_words);
-        first[block::SEAT].store(storage as u64, Relaxed);
+        first[block::STORAGE].store(storage as u64, Relaxed);
         if kind == Kind::Frames {
             first[block::FRAME_WORDS].store(frames::FRAME_WORDS as u64, Relaxed);
         }
@@ -59,7 +59,7 @@ impl GrowingBlock {
             self.kind,
             block::HEAD_WORDS + body_words,
         ));
-        let pairs = new.iter().zip(old.iter()).skip(block::SEAT);
+        let pairs = new.iter().zip(old.iter()).skip(block::STORAGE);
         pairs.for_each(|(new, old)| new.store(old.load(Relaxed), Relaxed));
         new.publish(self.kind);
         // `old` still refers to the replaced block, so that block is not freed under the lock.

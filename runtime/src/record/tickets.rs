@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use opscope_format::record::{NO_CALL, Queued, Thread};
 
-use super::activity::Call;
 use super::clock::Clock;
 use super::mode::{Epoch, Mode};
+use super::suspendable::Call;
 use super::{Recorder, Token};
 use crate::catalog::PathId;
 

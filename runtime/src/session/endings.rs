@@ -100,7 +100,7 @@ fn will_abort(info: &PanicHookInfo<'_>) -> bool {
 }
 
 /// Every global lock, held across a fork so that the child finds none of them taken.
-struct Held {
+struct LocksHeldForFork {
     devices: ForkLocks,
     mappings: MappingsForFork,
     files: FilesForFork,
@@ -117,7 +117,7 @@ type CatalogLocks = (
 
 thread_local! {
     /// It has no destructor, since a thread may fork while it ends.
-    static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
+    static HELD: Cell<Option<ManuallyDrop<LocksHeldForFork>>> = const { Cell::new(None) };
 }
 
 pub(crate) fn watch_forks() {
@@ -128,7 +128,7 @@ pub(crate) fn watch_forks() {
         let catalog = (sites::lock(may_lock), names::lock(), recording::current(may_lock));
         let (files, mappings) = (FilesForFork::lock(), MappingsForFork::lock());
         let devices = ForkLocks::take();
-        HELD.set(Some(ManuallyDrop::new(Held {
+        HELD.set(Some(ManuallyDrop::new(LocksHeldForFork {
             devices,
             mappings,
             files,
@@ -143,7 +143,7 @@ pub(crate) fn watch_forks() {
         }
     }
     extern "C" fn in_child() {
-        let Some(Held { devices, mappings, files, catalog, mut lifecycle, mut call }) =
+        let Some(LocksHeldForFork { devices, mappings, files, catalog, mut lifecycle, mut call }) =
             HELD.take().map(ManuallyDrop::into_inner)
         else {
             MappingsForFork::try_lock().into_iter().for_each(MappingsForFork::detach_in_child);

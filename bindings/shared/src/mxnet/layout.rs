@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use opscope::__private::printable;
 use serde::{Serialize, Serializer};
 
 use super::aggregates::{Aggregates, Figures, MEMORY};
@@ -71,15 +72,6 @@ impl Layout {
             fmt::from_fn(|f| table(f, &sections)).to_string()
         }
     }
-}
-
-/// Escapes control codes and direction overrides, so that a name stays on its line and cannot control a terminal.
-pub(super) fn printable(text: &str) -> String {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() })
-        .collect()
 }
 
 fn table(f: &mut fmt::Formatter<'_>, sections: &[Section<'_>]) -> fmt::Result {

@@ -190,7 +190,7 @@ pub struct Builder {
     operator_ids: Names,
     label_ids: IdMap<Label, u32>,
     track_ids: IdMap<TrackKey, u32>,
-    own: own::Seen,
+    own: own::OwnSpanState,
 }
 
 impl Builder {

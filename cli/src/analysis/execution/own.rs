@@ -10,7 +10,7 @@ use crate::analysis::Collector;
 use crate::analysis::guess::tools::gpu_role;
 
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct OwnSpanState {
     /// Labels, by the replay, the id of a path or of a kernel's name, and what else tells them apart.
     labels: IdMap<(u32, u32, u8), u32>,
     /// Numbers for call ids, which hold only within a replay.

@@ -82,8 +82,9 @@ fn add_gpu_work(gpu: &mut Gpu, builder: &mut Builder, first: usize) -> Result<()
     places.sort_unstable();
     for (work, domain, name, caller) in work {
         let label = Label::new(builder.operator(domain, name)?, tools::gpu_role(domain, name));
-        let track = builder.track(TrackKey::Stream(work.site.process, work.device, work.stream));
-        let mut kept = Span::new(work.times, builder.label(label), track, work.site.number);
+        let track =
+            builder.track(TrackKey::Stream(work.position.process, work.device, work.stream));
+        let mut kept = Span::new(work.times, builder.label(label), track, work.position.number);
         if let Some(found) = caller.and_then(|it| places.binary_search_by_key(&it, |it| it.0).ok())
         {
             let launch = builder.all.spans[places[found].1];

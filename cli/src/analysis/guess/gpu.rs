@@ -8,7 +8,7 @@ use opscope_format::names::{Catalog, Name, Path};
 use opscope_format::report::{self, Row};
 use opscope_format::totals::{BusyTime, GpuTotals};
 
-use super::Site;
+use super::EventPosition;
 use super::span::{Kind, Rows, Span};
 use super::tools::{self, Process};
 use super::tree::{ROOT, Tree};
@@ -67,21 +67,21 @@ pub struct Gpu {
     /// number.
     callers: [Vec<(u64, u32)>; 2],
     /// Present if each piece of work is wanted, in place of the sums.
-    pub kept: Option<Vec<Kept>>,
+    pub kept: Option<Vec<GpuWorkItem>>,
 }
 
 struct ByName {
     name: Box<str>,
     start: i64,
-    site: Site,
+    position: EventPosition,
     /// The row to add a call to, if no span on the host has the launcher's name.
     row: Option<u32>,
 }
 
 /// One piece of work.
-pub struct Kept {
+pub struct GpuWorkItem {
     pub kernel: u32,
-    pub site: Site,
+    pub position: EventPosition,
     pub device: u64,
     pub stream: u64,
     pub times: (i64, i64),
@@ -120,7 +120,7 @@ impl Gpu {
         &mut self,
         event: &Event<'_>,
         (category, name): (&str, &str),
-        site: Site,
+        position: EventPosition,
         times: (i64, i64),
     ) -> Result<bool> {
         let Some(domain) = tools::gpu_domain(category) else { return Ok(false) };
@@ -132,11 +132,11 @@ impl Gpu {
             self.by_name.push(ByName {
                 name: text(args.launcher)?.into(),
                 start: times.0,
-                site,
+                position,
                 row: None,
             });
         }
-        self.add(args, (domain, name), site, times).map(|()| true)
+        self.add(args, (domain, name), position, times).map(|()| true)
     }
 
     /// Takes a span of one of TensorFlow's GPU processes. It has the name of its operator, whose row is `row`.
@@ -144,7 +144,7 @@ impl Gpu {
         &mut self,
         process: &Process,
         (name, row): (&str, u32),
-        site: Site,
+        position: EventPosition,
         times: (i64, i64),
     ) -> Result<()> {
         let (device, stream, domain) = match *process {
@@ -155,12 +155,12 @@ impl Gpu {
             Process::Named(_) => return Ok(()),
         };
         let row = Some(row).filter(|_| domain == "gpu_kernel");
-        self.by_name.push(ByName { name: name.into(), start: times.0, site, row });
+        self.by_name.push(ByName { name: name.into(), start: times.0, position, row });
         // TensorFlow shows each stream as a process. Dropping the process makes them count as one device.
         self.add(
             WorkArgs { device, stream, ..WorkArgs::default() },
             (domain, name),
-            Site { process: NONE, ..site },
+            EventPosition { process: NONE, ..position },
             times,
         )
     }
@@ -179,15 +179,21 @@ impl Gpu {
                 .for_each(|it| it.push((span.start, span.number)));
         }
         starts.values_mut().for_each(|starts| starts.sort_unstable());
-        for ByName { name, start, site, row } in &self.by_name {
+        for ByName { name, start, position, row } in &self.by_name {
             let starts = &starts[&**name];
             let launcher =
                 starts.get(starts.partition_point(|it| it.0 <= *start).saturating_sub(1));
             if let Some(row) = row.filter(|_| launcher.is_none()) {
-                spans.push(Span::new(Kind::Call, row, site.track, (*start, *start), site.number));
+                spans.push(Span::new(
+                    Kind::Call,
+                    row,
+                    position.track,
+                    (*start, *start),
+                    position.number,
+                ));
             }
-            let number = launcher.map(|it| it.1).or(row.map(|_| site.number));
-            self.found_by_name.extend(number.map(|number| (site.number, number)));
+            let number = launcher.map(|it| it.1).or(row.map(|_| position.number));
+            self.found_by_name.extend(number.map(|number| (position.number, number)));
         }
     }
 
@@ -211,21 +217,28 @@ impl Gpu {
         &mut self,
         args: WorkArgs<'_>,
         (domain, name): (&'static str, &str),
-        site: Site,
+        position: EventPosition,
         (start, end): (i64, i64),
     ) -> Result<()> {
         let times = (start.abs_diff(i64::MIN), end.abs_diff(i64::MIN));
-        self.runs.entry((args.device, site.process, args.stream)).or_default().push(times);
+        self.runs.entry((args.device, position.process, args.stream)).or_default().push(times);
         let ns = end.abs_diff(start);
         let id = self.kernel_ids.id(domain, name)?;
         self.kernels.extend((id as usize == self.kernels.len()).then(|| (domain, name.to_owned())));
         if let Some(kept) = &mut self.kept {
             let (WorkArgs { device, links, .. }, stream) = (args, args.stream.unwrap_or(0));
-            kept.push(Kept { kernel: id, site, device, stream, times: (start, end), links });
+            kept.push(GpuWorkItem {
+                kernel: id,
+                position,
+                device,
+                stream,
+                times: (start, end),
+                links,
+            });
             return Ok(());
         }
         self.totals.add_run(id | KERNEL, ns, args.bytes);
-        self.linked.push((args.links, ns, site.number, id | KERNEL));
+        self.linked.push((args.links, ns, position.number, id | KERNEL));
         Ok(())
     }
 
@@ -251,11 +264,11 @@ impl Gpu {
     }
 
     /// Each piece of work that was kept, with its domain, its name and the number of its launch.
-    pub fn kept_work(&mut self) -> impl Iterator<Item = (&Kept, &str, &str, Option<u32>)> {
+    pub fn kept_work(&mut self) -> impl Iterator<Item = (&GpuWorkItem, &str, &str, Option<u32>)> {
         self.callers.iter_mut().for_each(|callers| callers.sort_unstable());
         self.kept.iter().flatten().map(|work| {
             let (domain, name) = &self.kernels[work.kernel as usize];
-            (work, *domain, &**name, self.caller_of(work.links, work.site.number))
+            (work, *domain, &**name, self.caller_of(work.links, work.position.number))
         })
     }
 

@@ -33,14 +33,14 @@ use super::finish::OPEN_LISTED;
 use super::split::Splitter;
 use crate::chrome::{Event, Phase, text};
 use gpu::Gpu;
-use older::Halves;
+use older::UnmatchedEvents;
 use pairs::Mark;
 use span::{Kind, Push, Rows, Span};
 use tree::Tree;
 
 /// Where an event stands in its file.
 #[derive(Clone, Copy)]
-pub struct Site {
+pub struct EventPosition {
     pub process: u32,
     pub track: u32,
     pub number: u32,
@@ -55,7 +55,7 @@ pub struct Guess {
     /// The begin and end events: first those on threads, and then the async ones.
     marks: [Vec<Mark>; 2],
     pushes: Vec<Push>,
-    halves: Halves,
+    halves: UnmatchedEvents,
     gpu: Gpu,
     processes: HashMap<u32, tools::Process>,
     /// The rows of MXNet's frames, tasks and events, which have no self time. See `tools::begins_range`.
@@ -86,24 +86,24 @@ impl Guess {
         &mut self,
         event: &Event<'_>,
         phase: Phase,
-        site: Site,
+        position: EventPosition,
         split: &mut Splitter,
     ) -> Result<Option<(i64, i64)>> {
         let times = match phase {
-            Phase::FlowStart | Phase::FlowEnd if site.is_own => {
-                return self.older_arrow(event, phase, site).map(|()| None);
+            Phase::FlowStart | Phase::FlowEnd if position.is_own => {
+                return self.older_arrow(event, phase, position).map(|()| None);
             }
-            Phase::Complete => self.complete(event, site, split)?,
-            Phase::AsyncBegin if site.is_own => self.older_begin(event, site, split)?,
-            Phase::AsyncEnd if site.is_own && self.older_end(event, site)? => {
+            Phase::Complete => self.complete(event, position, split)?,
+            Phase::AsyncBegin if position.is_own => self.older_begin(event, position, split)?,
+            Phase::AsyncEnd if position.is_own && self.older_end(event, position)? => {
                 (event.time()?, event.time()?)
             }
             Phase::Begin | Phase::End | Phase::AsyncBegin | Phase::AsyncEnd => {
-                self.mark(event, phase, site, split)?
+                self.mark(event, phase, position, split)?
             }
             _ => return Ok(None),
         };
-        self.numbers = site.number as usize + 1;
+        self.numbers = position.number as usize + 1;
         Ok(Some(times))
     }
 
@@ -120,9 +120,9 @@ impl Guess {
     }
 
     #[inline]
-    fn name<'a>(&self, event: &Event<'a>, site: Site) -> Result<Cow<'a, str>> {
+    fn name<'a>(&self, event: &Event<'a>, position: EventPosition) -> Result<Cow<'a, str>> {
         Ok(match text(event.name)? {
-            exact if self.keeps_exact_names || site.is_own => exact,
+            exact if self.keeps_exact_names || position.is_own => exact,
             Cow::Borrowed(name) => tools::grouped_name(name),
             Cow::Owned(name) => tools::grouped_name(&name).into_owned().into(),
         })
@@ -130,51 +130,56 @@ impl Guess {
 
     /// The row of an event that begins a span.
     #[inline]
-    fn row(&mut self, event: &Event<'_>, site: Site, split: &mut Splitter) -> Result<u32> {
+    fn row(
+        &mut self,
+        event: &Event<'_>,
+        position: EventPosition,
+        split: &mut Splitter,
+    ) -> Result<u32> {
         let recorded =
-            event.variant.filter(|_| site.is_own).map(|it| text(Some(it))).transpose()?;
+            event.variant.filter(|_| position.is_own).map(|it| text(Some(it))).transpose()?;
         let added = split.is_on().then(|| {
-            let args = split.pack(event.args, site.is_own);
+            let args = split.pack(event.args, position.is_own);
             split.variant(recorded.as_deref(), args.args())
         });
         let added = added.flatten();
         let variant = added.as_deref().or(recorded.as_deref());
-        self.rows.split_id(&text(event.cat)?, &self.name(event, site)?, variant)
+        self.rows.split_id(&text(event.cat)?, &self.name(event, position)?, variant)
     }
 
     #[inline]
     fn complete(
         &mut self,
         event: &Event<'_>,
-        site: Site,
+        position: EventPosition,
         split: &mut Splitter,
     ) -> Result<(i64, i64)> {
         let (category, (start, end)) = (text(event.cat)?, event.interval()?);
         let times = (start, end.unwrap_or(start));
         let name = text(event.name)?;
-        if (!site.is_own || category == OWN_DOMAIN)
+        if (!position.is_own || category == OWN_DOMAIN)
             && tools::repeats_others(event, &category, &name)
         {
             return Ok(times);
         }
-        if site.is_own && end.is_some() {
+        if position.is_own && end.is_some() {
             let span = Span::new(
                 Kind::Call,
-                self.row(event, site, split)?,
-                site.track,
+                self.row(event, position, split)?,
+                position.track,
                 times,
-                site.number,
+                position.number,
             );
             self.older_span(span, &super::own_json::details(event, 0), false);
             return Ok(times);
         }
-        if end.is_some() && self.gpu.work(event, (&category, &name), site, times)? {
+        if end.is_some() && self.gpu.work(event, (&category, &name), position, times)? {
             return Ok(times);
         }
         if category == "Op"
             && let Some(process) = self
                 .processes
-                .get(&site.process)
+                .get(&position.process)
                 .filter(|it| !matches!(it, tools::Process::Named(_)))
                 .cloned()
         {
@@ -184,24 +189,24 @@ impl Guess {
                 self.processes.values().any(|it| matches!(*it, tools::Process::Stream { device, domain: "gpu_kernel", .. } if device == all))
             };
             if !matches!(process, tools::Process::AllStreams { device } if has_streams(device)) {
-                let row = self.row(event, site, split)?;
-                self.gpu.on_stream(&process, (&name, row), site, times)?;
+                let row = self.row(event, position, split)?;
+                self.gpu.on_stream(&process, (&name, row), position, times)?;
             }
             return Ok(times);
         }
-        let is_launch = self.gpu.caller(event, &category, site.number);
+        let is_launch = self.gpu.caller(event, &category, position.number);
         let kind = match end {
             None => Kind::Unfinished,
             Some(_) if is_launch => Kind::Launch,
             Some(_) => Kind::Call,
         };
-        let row = self.row(event, site, split)?;
+        let row = self.row(event, position, split)?;
         self.spans.push(Span::new(
             kind,
             row,
-            site.track,
+            position.track,
             (start, end.unwrap_or(i64::MAX)),
-            site.number,
+            position.number,
         ));
         Ok(times)
     }
@@ -210,32 +215,32 @@ impl Guess {
         &mut self,
         event: &Event<'_>,
         phase: Phase,
-        site: Site,
+        position: EventPosition,
         split: &mut Splitter,
     ) -> Result<(i64, i64)> {
         let is_end = matches!(phase, Phase::End | Phase::AsyncEnd);
         let is_async = matches!(phase, Phase::AsyncBegin | Phase::AsyncEnd);
-        let (mut key, mut may_be_twin) = (site.track.into(), false);
+        let (mut key, mut may_be_twin) = (position.track.into(), false);
         if is_async {
             let (id, is_local) = event.async_id()?;
             let whose =
-                (is_local.then_some(site.process), text(event.cat)?, text(event.scope)?, &id);
+                (is_local.then_some(position.process), text(event.cat)?, text(event.scope)?, &id);
             (key, may_be_twin) = (FixedState::default().hash_one(whose), id == text(event.tid)?);
         }
         let time = event.time()?;
         let row = match is_end {
-            true => self.rows.id(&text(event.cat)?, &self.name(event, site)?)?,
-            false => self.row(event, site, split)?,
+            true => self.rows.id(&text(event.cat)?, &self.name(event, position)?)?,
+            false => self.row(event, position, split)?,
         };
         if tools::begins_range(
             phase,
             &text(event.cat)?,
             may_be_twin,
-            self.processes.get(&site.process),
+            self.processes.get(&position.process),
         ) {
             self.ranges.insert(row);
         }
-        let mark = Mark::new(key, time, site.number, row, is_end, may_be_twin);
+        let mark = Mark::new(key, time, position.number, row, is_end, may_be_twin);
         self.marks[usize::from(is_async)].push(mark);
         Ok((time, time))
     }

@@ -11,14 +11,14 @@ use opscope_format::report::Row;
 use opscope_format::report::editing::{add_calls, add_latency};
 
 use super::span::{Kind, Push, Span};
-use super::{Guess, Site};
+use super::{EventPosition, Guess};
 use crate::analysis::split::Splitter;
 use crate::analysis::{add, own_json};
 use crate::chrome::{Event, Phase, text};
 
 /// Events that wait for their other half, which opscope writes next.
 #[derive(Default)]
-pub struct Halves {
+pub struct UnmatchedEvents {
     /// By process and id.
     pub slices: BTreeMap<(u32, String), (Span, Details)>,
     arrows: HashMap<(u32, String), Arrow>,
@@ -71,13 +71,18 @@ impl Guess {
     pub(super) fn older_begin(
         &mut self,
         event: &Event<'_>,
-        site: Site,
+        position: EventPosition,
         split: &mut Splitter,
     ) -> Result<(i64, i64)> {
         let times = (event.time()?, event.time()?);
-        let span =
-            Span::new(Kind::Call, self.row(event, site, split)?, site.track, times, site.number);
-        let key = (site.process, event.async_id()?.0.into_owned());
+        let span = Span::new(
+            Kind::Call,
+            self.row(event, position, split)?,
+            position.track,
+            times,
+            position.number,
+        );
+        let key = (position.process, event.async_id()?.0.into_owned());
         if let Some((earlier, _)) =
             self.halves.slices.insert(key, (span, own_json::details(event, 0)))
         {
@@ -87,8 +92,8 @@ impl Guess {
     }
 
     /// Takes the end of an async slice. Returns false if its begin has not been seen.
-    pub(super) fn older_end(&mut self, event: &Event<'_>, site: Site) -> Result<bool> {
-        let key = (site.process, event.async_id()?.0.into_owned());
+    pub(super) fn older_end(&mut self, event: &Event<'_>, position: EventPosition) -> Result<bool> {
+        let key = (position.process, event.async_id()?.0.into_owned());
         let Some((span, details)) = self.halves.slices.remove(&key) else { return Ok(false) };
         self.older_span(Span { end: event.time()?.max(span.start), ..span }, &details, true);
         Ok(true)
@@ -98,15 +103,15 @@ impl Guess {
         &mut self,
         event: &Event<'_>,
         phase: Phase,
-        site: Site,
+        position: EventPosition,
     ) -> Result<()> {
-        let (time, key) = (event.time()?, (site.process, text(event.id)?.into_owned()));
+        let (time, key) = (event.time()?, (position.process, text(event.id)?.into_owned()));
         let mut arrow = self.halves.arrows.remove(&key).unwrap_or_default();
         if phase == Phase::FlowStart {
-            arrow.tail = Some((time, site.track));
+            arrow.tail = Some((time, position.track));
         } else {
             let span =
-                self.spans.last_mut().filter(|it| (it.track, it.start) == (site.track, time));
+                self.spans.last_mut().filter(|it| (it.track, it.start) == (position.track, time));
             arrow.head = Some(span.map(|span| {
                 span.was_pushed = true;
                 span.number

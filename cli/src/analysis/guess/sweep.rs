@@ -44,7 +44,7 @@ struct Place {
 }
 
 #[derive(Default)]
-struct Lane {
+struct TrackStack {
     stack: Vec<Frame>,
     /// The time up to which self time has been charged on this thread or async id.
     cursor: i64,
@@ -135,7 +135,7 @@ pub fn run(
     let (pushed, owners) = (HashMap::default(), Tree::new(u32::MAX));
     let mut sweep = Sweep { rows, tree, paths, pushed, owners, last_paths, operators, calls };
     let (on_threads, on_ids) = spans.split_at(spans.partition_point(|span| !span.is_async()));
-    let mut lanes: Vec<_> = (0..threads).map(|_| Lane::default()).collect();
+    let mut lanes: Vec<_> = (0..threads).map(|_| TrackStack::default()).collect();
     let mut pushes = pushes.into_iter().peekable();
     for span in on_threads {
         let is_due =
@@ -152,7 +152,7 @@ pub fn run(
     }
     lanes.iter_mut().for_each(|lane| sweep.advance(lane, i64::MAX));
     for group in on_ids.chunk_by(|left, right| left.track == right.track) {
-        let mut lane = Lane::default();
+        let mut lane = TrackStack::default();
         group.iter().try_for_each(|span| sweep.take(&mut lane, span))?;
         sweep.advance(&mut lane, i64::MAX);
     }
@@ -177,7 +177,7 @@ impl Sweep<'_> {
 
     /// Charges self time up to `time`, and closes what has ended by then.
     #[inline]
-    fn advance(&mut self, lane: &mut Lane, time: i64) {
+    fn advance(&mut self, lane: &mut TrackStack, time: i64) {
         while let Some(top) = lane.stack.last() {
             let until = top.end.min(time).max(lane.cursor);
             self.charge_self(top, until.abs_diff(lane.cursor));
@@ -209,7 +209,7 @@ impl Sweep<'_> {
     }
 
     #[inline]
-    fn take(&mut self, lane: &mut Lane, span: &Span) -> Result<()> {
+    fn take(&mut self, lane: &mut TrackStack, span: &Span) -> Result<()> {
         match span.kind {
             Kind::Operator if self.operators.contains_key(&span.row) => {
                 add_calls(self.rows.get(span.row), span.duration(), 1);
@@ -256,7 +256,7 @@ impl Sweep<'_> {
     }
 
     #[inline]
-    fn open(&mut self, lane: &mut Lane, span: &Span) -> Frame {
+    fn open(&mut self, lane: &mut TrackStack, span: &Span) -> Frame {
         let (&Span { end, kind, row, .. }, top) = (span, lane.stack.last());
         let place = match span.was_pushed {
             true => Some(Place {

@@ -49,7 +49,7 @@ impl Frame {
 }
 
 /// A frame on the walk's stack. Frames that ran inside it may still be to come.
-pub struct Holding {
+pub struct OpenFrame {
     pub frame: Frame,
     /// The sum of the self times of the frames found inside it so far.
     inside: u64,
@@ -81,7 +81,7 @@ pub fn walk(
         frames.sort_unstable_by_key(|frame| (frame.end, Reverse(frame.start), frame.number));
     }
     // The stack is kept sorted by ascending start.
-    let mut stack: Vec<Holding> = Vec::new();
+    let mut stack: Vec<OpenFrame> = Vec::new();
     linker.iter_mut().for_each(|linker| linker.begin_thread(thread));
     for frame in frames.into_iter().rev() {
         if let Some(linker) = &mut linker {
@@ -91,7 +91,7 @@ pub fn walk(
             }
         }
         let is_later =
-            |top: &mut Holding| top.frame.start > frame.start && top.frame.start >= frame.end;
+            |top: &mut OpenFrame| top.frame.start > frame.start && top.frame.start >= frame.end;
         while let Some(done) = stack.pop_if(is_later) {
             close(done, &mut stack, stated_times, tally, &mut linker);
         }
@@ -102,7 +102,7 @@ pub fn walk(
             add(&mut path.totals.total, path.charged.rest(thread, &frame));
         }
         ensure!(stack.len() <= STACK_DEPTH, "spans nest past the limit of {STACK_DEPTH}");
-        let holding = Holding { frame, inside: 0 };
+        let holding = OpenFrame { frame, inside: 0 };
         match stack.last() {
             // This frame's guard was dropped before the guard of a scope that began inside it.
             Some(top) if top.frame.start > frame.start => {
@@ -122,8 +122,8 @@ pub fn walk(
 /// `inside`.
 #[inline]
 fn close(
-    Holding { frame, inside }: Holding,
-    stack: &mut [Holding],
+    OpenFrame { frame, inside }: OpenFrame,
+    stack: &mut [OpenFrame],
     stated_times: &IdMap<u32, u64>,
     tally: &mut Tally,
     linker: &mut Option<&mut Linker<'_>>,

@@ -9,7 +9,7 @@ use opscope_format::names::{Catalog, IdMap, ROOT};
 use opscope_format::record::{Details, Dictionary, GpuWork, Kind, NO_CALL, Span};
 use opscope_format::totals::GpuTimes;
 
-use super::nesting::{Frame, Holding};
+use super::nesting::{Frame, OpenFrame};
 use super::tally::Tally;
 use crate::analysis::add;
 use crate::analysis::calls::{CallKind, CallTable, NONE};
@@ -133,7 +133,7 @@ impl Linker<'_> {
     /// Answers the pending questions about moments after `time`, or all of them if it is `None`. `stack` has the frames
     /// that end after those moments.
     #[inline]
-    pub fn answer_after(&mut self, time: Option<u64>, stack: &[Holding], tally: &Tally) {
+    pub fn answer_after(&mut self, time: Option<u64>, stack: &[OpenFrame], tally: &Tally) {
         while let Some((at, item)) = self.pending.pop_if(|&mut (at, _)| Some(at) > time) {
             let open = &stack[..stack.partition_point(|it| it.frame.start <= at)];
             if item.kind.is_none() {
@@ -146,7 +146,7 @@ impl Linker<'_> {
     /// Tries the questions about the tick `time` against the frames that begin at that tick. Those frames leave the
     /// stack before the frames that end at that tick are pushed. The questions stay pending, so the latter are tried
     /// too.
-    pub fn answer_early(&mut self, time: u64, stack: &[Holding], tally: &Tally) {
+    pub fn answer_early(&mut self, time: u64, stack: &[OpenFrame], tally: &Tally) {
         if self.answered_early.replace(time) != Some(time) {
             let open = &stack[..stack.partition_point(|it| it.frame.start <= time)];
             for index in self.pending.partition_point(|&(at, _)| at < time)..self.pending.len() {
@@ -156,7 +156,7 @@ impl Linker<'_> {
     }
 
     /// Takes a frame whose self time is known. `outside` has the frames round it.
-    pub fn closed(&mut self, frame: &Frame, own: u64, outside: &[Holding], tally: &Tally) {
+    pub fn closed(&mut self, frame: &Frame, own: u64, outside: &[OpenFrame], tally: &Tally) {
         let (kind, number) = (frame.kind(), frame.number);
         let (path, duration) = (tally.path_id(frame.slot()), frame.end - frame.start);
         let item = Item { number, path, kind: Some(kind), duration };
@@ -239,14 +239,14 @@ impl Linker<'_> {
     /// Makes the innermost of the `open` frames the item's parent, if its stored path and ids
     /// agree. They do not for work that a ticket has carried to this thread. `at` is when the item
     /// began, or was pushed or launched.
-    fn adopt(&mut self, item: Item, at: u64, open: &[Holding], tally: &Tally) {
+    fn adopt(&mut self, item: Item, at: u64, open: &[OpenFrame], tally: &Tally) {
         let child = item.kind.map_or(Some(item.number), |kind| self.call_of(item.number, kind));
         let Some(child) = child.filter(|_| self.table.is_some()) else { return };
         // A plain nested scope has no ids to go by.
         let ids = self.links.ids.get(&child);
         let ids_agree = |open| ids.is_none_or(|ids| ids.parent == self.nearest_id(open));
         let mut parent = None;
-        for (index, Holding { frame, .. }) in open.iter().enumerate().rev() {
+        for (index, OpenFrame { frame, .. }) in open.iter().enumerate().rev() {
             let Some(call) = self.call_of(frame.number, frame.kind()).filter(|&it| it != child)
             else {
                 continue;
@@ -281,14 +281,14 @@ impl Linker<'_> {
     }
 
     /// The id that a call would name as its parent, if it began inside these frames.
-    fn nearest_id(&self, open: &[Holding]) -> u64 {
+    fn nearest_id(&self, open: &[OpenFrame]) -> u64 {
         let ids = open.iter().rev().map(|it| self.ids(it.frame.number));
         ids.flat_map(|ids| [ids.call, ids.parent]).find(|&id| id != NO_CALL).unwrap_or(NO_CALL)
     }
 
     /// The time of GPU work is charged by path, and so to rows that are not split. This moves it to
     /// the variants of the calls that were open round its launch.
-    fn split_gpu_time(&mut self, work: Item, open: &[Holding], tally: &Tally) {
+    fn split_gpu_time(&mut self, work: Item, open: &[OpenFrame], tally: &Tally) {
         let mut moved = Vec::new();
         for slot in open.iter().rev().map(|it| it.frame.slot()) {
             let (path, variant) = (tally.path_id(slot), tally.name_id(slot));
