@@ -5,7 +5,7 @@ use std::mem::{self, ManuallyDrop};
 
 use super::spans::Span;
 use crate::Scope;
-use crate::annotate::details::{Described, Details, with_details};
+use crate::annotate::details::{DescribedCall, Details, with_details};
 use crate::annotate::scope::idle_scope;
 use crate::catalog::sites::Site;
 use crate::record::{Busy, Recorder, Token, vendor_scopes};
@@ -116,7 +116,7 @@ pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
     };
     let entry = || {
         let mut described = None;
-        let open = |call: Described<'_>| {
+        let open = |call: DescribedCall<'_>| {
             vendor_scopes::open(call.shown, || {
                 described = call.record(Recorder::open_amendable);
                 described
