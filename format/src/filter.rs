@@ -110,6 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(feature = "recording")]
     fn globs_select_by_name_and_domain() {
         for (filter, domain, name, expected) in [
             ("", "io", "load", true),

@@ -8,7 +8,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 ///
 /// Such a text loses its middle, since names tend to differ at their ends. There are two exceptions, and each may take
 /// more than one line. A name that has several variants, as `gemm [m=2]` may, stays whole. Texts that would look the
-/// same once shortened keep the part in which they differ.
+/// same once shortened keep the part in which they differ, or stay whole if even that is not enough.
 pub(super) fn fit(texts: &[String], width: usize) -> HashMap<&str, Vec<String>> {
     let distinct = BTreeSet::from_iter(texts.iter().map(String::as_str));
     let mut variants = HashMap::<&str, usize>::new();
@@ -22,13 +22,20 @@ pub(super) fn fit(texts: &[String], width: usize) -> HashMap<&str, Vec<String>> 
             alike.entry(without_middle(text, width)).or_default().push(text);
         }
     }
+    // Texts of different groups can be given the same differing part, so those are grouped once more.
+    let mut shown = BTreeMap::<String, Vec<&str>>::new();
     for (shortened, group) in alike {
-        if let [only] = group[..] {
-            fitted.insert(only, vec![shortened]);
-            continue;
+        for (index, text) in group.iter().enumerate() {
+            let part = match group.len() {
+                1 => shortened.clone(),
+                _ => differing_part(&group, index, width),
+            };
+            shown.entry(part).or_default().push(text);
         }
-        for index in 0..group.len() {
-            fitted.insert(group[index], wrapped(&differing_part(&group, index, width), width));
+    }
+    for (part, group) in &shown {
+        for &text in group {
+            fitted.insert(text, wrapped(if group.len() == 1 { part } else { text }, width));
         }
     }
     fitted
