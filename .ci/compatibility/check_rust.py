@@ -59,6 +59,9 @@ def check_features(workspace: str) -> None:
 
 def check_items(features: list[str]) -> None:
     crates = {name: features if name == "opscope" else [] for name in published(RELEASE)}
+    if "cudarc" not in features:
+        # The command switches features of opscope on, so only the pass with all of them has it.
+        del crates["opscope-cli"]
     before = write_package(RELEASE, crates, FOREIGN)
     (before / "lib.rs").touch()
     selected = [f"--package={name}" for name in crates]
