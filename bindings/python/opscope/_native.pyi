@@ -106,6 +106,8 @@ class Block:
 class scope(Block):
     """Times a block. Scopes, GPU kernels and allocations inside it stand under it."""
 
+    __slots__ = ("_given",)
+
     def __init__(
         self,
         name: str,
