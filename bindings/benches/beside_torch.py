@@ -3,6 +3,7 @@
     python beside_torch.py [STEPS [ROUNDS]]
 
 Each run is a process of its own, with one thread, and the tools take turns. Figures are medians.
+`torch.profiler` needs about 10 MiB for each step, so the default of 1,000 takes over 10 GiB.
 """
 
 import json

@@ -38,6 +38,7 @@ def operator() -> None:
 
 
 def measure() -> list[float]:
+    """Gives each case's time, and then that of `scope` over that of the empty manager."""
     domain = profiler.Domain("bench")
     names = {
         "task": domain.new_task("task"),
@@ -49,7 +50,9 @@ def measure() -> list[float]:
     }
     timers = [timeit.Timer(statement, globals=names) for statement in CASES.values()]
     rounds = [[timer.timeit(CALLS) for timer in timers] for _ in range(ROUNDS)]
-    return [statistics.median(case) / CALLS * 1e9 for case in zip(*rounds, strict=True)]
+    times = [statistics.median(case) / CALLS * 1e9 for case in zip(*rounds, strict=True)]
+    # The ratio is taken within each round, since the host's speed can change between rounds.
+    return [*times, statistics.median(scope / empty for *_, scope, empty in rounds)]
 
 
 def main() -> None:
@@ -65,8 +68,9 @@ def main() -> None:
     assert report.row("task")["count"] == CALLS * ROUNDS and report.lost_events == 0
 
     print(" " * 22, *(f"{state:>14}" for state in states))
-    for case, *figures in zip(CASES, *states.values(), strict=True):
-        print(f"{case:22}", *(f"{figure:14.0f}" for figure in figures))
+    for case, *figures in zip([*CASES, "scope / empty manager"], *states.values(), strict=True):
+        decimals = 0 if case in CASES else 2
+        print(f"{case:22}", *(f"{figure:14.{decimals}f}" for figure in figures))
 
 
 if __name__ == "__main__":

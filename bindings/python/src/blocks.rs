@@ -12,6 +12,7 @@ use opscope_bindings::objects::this_thread;
 use opscope_bindings::{Error, guards, lock};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use smallvec::SmallVec;
 
 use crate::cache::address;
 use crate::convert::OrRaise;
@@ -66,8 +67,8 @@ pub(crate) struct Block(Mutex<Open>);
 /// Innermost last.
 #[derive(Default)]
 struct Open {
-    /// Each guard's number under its thread.
-    guards: Vec<(usize, u64)>,
+    /// Each guard's number under its thread. Most blocks are entered once, which then allocates nothing.
+    guards: SmallVec<[(usize, u64); 1]>,
     /// The blocks that can be suspended, each under the frame that entered it.
     runs: Vec<(usize, Running)>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use opscope::Event;
-use opscope_bindings::{Error, guards, lock};
+use opscope_bindings::{Details, Error, guards, lock};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -90,25 +90,24 @@ impl Scope {
     fn enter(this: &Bound<'_, Self>, frame: Option<Bound<'_, PyAny>>) -> PyResult<()> {
         let py = this.py();
         introduce();
-        let (event, [args, flops, bytes]) = this.get().with_given(|given| {
-            (
-                given.event,
-                given.details.each_ref().map(|it| it.as_ref().map(|it| it.bind(py).clone())),
-            )
+        let (event, objects) = this.get().with_given(|given| {
+            let bound = |kept: &Option<OwnedObject>| kept.as_ref().map(|it| it.bind(py).clone());
+            (given.event, given.details.each_ref().map(bound))
         })?;
-        let work = |amount: Option<Bound<'_, PyAny>>| {
-            amount.map_or(Ok(0.0), |it| it.extract().map(|Plain(it)| it))
-        };
-        let args = args.map(Bound::cast_into::<PyDict>).transpose()?;
-        let details = details(args.as_ref(), work(flops)?, work(bytes)?)?;
+        // Most scopes have only a name, and for those the recorder has a shorter path.
+        let has_details = objects.iter().any(Option::is_some);
+        let details = has_details.then(|| read_details(objects)).transpose()?;
         let block = this.as_super().get();
-        match frame.as_ref().map(if_it_may_suspend).transpose()?.flatten() {
-            Some(frame) => block.keep_run(frame, event.start_with(|call| details.describe(call))),
-            None => {
-                let scope = event.enter_with(|call| details.describe(call));
-                block.keep_guard(guards::hold_scope(scope).or_raise()?);
-            }
+        if let Some(frame) = frame.as_ref().map(if_it_may_suspend).transpose()?.flatten() {
+            let details = details.unwrap_or_default();
+            block.keep_run(frame, event.start_with(|call| details.describe(call)));
+            return Ok(());
         }
+        let scope = match details {
+            Some(details) => event.enter_with(|call| details.describe(call)),
+            None => event.enter(),
+        };
+        block.keep_guard(guards::hold_scope(scope).or_raise()?);
         Ok(())
     }
 
@@ -154,6 +153,12 @@ impl Scope {
         let result = lock(&self.0).as_ref().map(read);
         result.ok_or_else(missing).or_raise()
     }
+}
+
+fn read_details([args, flops, bytes]: [Owned<'_>; 3]) -> PyResult<Details> {
+    let work = |amount: Owned<'_>| amount.map_or(Ok(0.0), |it| it.extract().map(|Plain(it)| it));
+    let args = args.map(Bound::cast_into::<PyDict>).transpose()?;
+    details(args.as_ref(), work(flops)?, work(bytes)?)
 }
 
 #[inline]
