@@ -65,18 +65,23 @@ def run(tool: str, steps: int) -> dict[str, float]:
     optimizer, batch = torch.optim.AdamW(model.parameters()), torch.rand(8, 32, 64)
     figures = {}
 
-    def take_steps(count: int) -> None:
-        for _ in range(count):
-            optimizer.zero_grad()
-            model(batch).square().mean().backward()
-            optimizer.step()
+    def take_step() -> float:
+        began = time.perf_counter()
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+        return (time.perf_counter() - began) * 1e3
+
+    def take_steps(count: int) -> list[float]:
+        return [take_step() for _ in range(count)]
 
     def train() -> None:
-        began = time.perf_counter()
-        take_steps(steps // 10)
+        times = take_steps(steps // 10)
         early_mib = peak_mib()
-        take_steps(steps - steps // 10)
-        figures["step, ms"] = (time.perf_counter() - began) / steps * 1e3
+        times += take_steps(steps - steps // 10)
+        figures["mean step, ms"] = statistics.mean(times)
+        # Other machines on the host slow many steps down, but seldom the fastest tenth.
+        figures["p10 step, ms"] = statistics.quantiles(times, n=10)[0]
         figures["growth after a tenth, MiB"] = peak_mib() - early_mib
 
     take_steps(WARM_UP)
@@ -95,7 +100,8 @@ def main(steps: str = "1000", rounds: str = "3") -> None:
             results.append(json.loads(printed))
     for results in runs.values():
         for result, plain in zip(results, runs["alone"], strict=True):
-            result["slowdown"] = result["step, ms"] / plain["step, ms"]
+            for step in ("mean step", "p10 step"):
+                result[f"slowdown of the {step}"] = result[f"{step}, ms"] / plain[f"{step}, ms"]
 
     print(f"PyTorch {torch.__version__:20}", *(f"{tool:>15}" for tool in TOOLS))
     for figure in runs["alone"][0]:
