@@ -127,16 +127,19 @@ impl Build {
 }
 
 #[test]
+#[ignore = "it makes a release build, so .ci/run runs it"]
 fn without_the_feature_nothing_is_left() {
     Build::new("", "").assert_nothing_is_left();
 }
 
 #[test]
+#[ignore = "it makes a release build, so .ci/run runs it"]
 fn with_the_feature_and_the_override_nothing_is_left() {
     Build::new("enable", "--cfg=opscope_off").assert_nothing_is_left();
 }
 
 #[test]
+#[ignore = "it makes a release build, so .ci/run runs it"]
 fn with_the_feature_the_same_checks_find_the_sites() {
     let build = Build::new("enable", "");
     for name in TWINS {
