@@ -33,6 +33,15 @@ fn an_exit_from_a_handler_that_interrupted_a_counter_finishes_the_recording() {
     }
 }
 
+/// The scenario exits with 1 if its handler runs inside the allocator.
+#[test]
+fn a_signal_that_comes_while_a_chunk_is_allocated_is_handled_afterwards() {
+    let child = scenario(&["exit_in_handler", "chunk"]).recorded().env("OPSCOPE_ON_FULL", "ring");
+    let ended = child.succeeds();
+    assert!(!ended.report().unfinished, "{}", ended.stderr);
+    assert_eq!(spans(&ended.trace(), "op"), (5, 0));
+}
+
 #[test]
 fn an_exit_from_a_handler_never_waits_for_ever_and_says_what_it_left() {
     std::thread::scope(|scope| {

@@ -32,12 +32,27 @@ mod system {
     /// Runs `spawn` with signals blocked, so that the thread it starts never takes one that is
     /// meant for the host, and gets an error from a closed pipe in place of SIGPIPE.
     pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+        block_signals_except(&[], spawn)
+    }
+
+    /// Runs `work` on a thread of the host, and lets signal handlers run only after it.
+    ///
+    /// Signals that `work` itself can cause are not deferred. The system kills a process that faults with the
+    /// fault's signal blocked, and [`without_write_signals`] would take a blocked write signal for the host's own.
+    pub(crate) fn with_signals_deferred<R>(work: impl FnOnce() -> R) -> R {
+        use libc::{SIGBUS, SIGFPE, SIGILL, SIGPIPE, SIGSEGV, SIGSYS, SIGTRAP, SIGXFSZ};
+        let own = [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP, SIGPIPE, SIGXFSZ];
+        block_signals_except(&own, work)
+    }
+
+    fn block_signals_except<R>(left: &[libc::c_int], work: impl FnOnce() -> R) -> R {
         // SAFETY: both sets are plain data, and the old mask is put back.
         unsafe {
-            let (mut all, mut old) = (std::mem::zeroed(), std::mem::zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old);
-            let result = spawn();
+            let (mut blocked, mut old) = (std::mem::zeroed(), std::mem::zeroed());
+            libc::sigfillset(&mut blocked);
+            left.iter().for_each(|&signal| _ = libc::sigdelset(&mut blocked, signal));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut old);
+            let result = work();
             libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
             result
         }
@@ -149,6 +164,10 @@ mod system {
 
     pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
         spawn()
+    }
+
+    pub(crate) fn with_signals_deferred<R>(work: impl FnOnce() -> R) -> R {
+        work()
     }
 
     pub(crate) fn without_write_signals<R>(write: impl FnOnce() -> R) -> R {

@@ -45,16 +45,19 @@ pub fn daemon() {
 /// A handler calls `exit` while this thread does nothing but `work`.
 pub fn exit_in_handler(work: &str) {
     extern "C" fn leave(_: libc::c_int) {
-        system::exit(0);
+        system::exit(system::IS_RAISING.load(Relaxed).into());
     }
     let task = Domain::default().task("task");
     ops(5);
     counter!("spins", += 1);
     opscope::dump().unwrap();
-    system::on_alarm(leave, 3000 + std::process::id() % 1000, false);
+    // For "chunk" no timer runs, and the allocator raises the signal.
+    let micros = if work == "chunk" { 0 } else { 3000 + std::process::id() % 1000 };
+    system::on_alarm(leave, micros, false);
+    system::ALARMS_AT_CHUNKS.store(work == "chunk", Relaxed);
     loop {
         match work {
-            "counter" => counter!("spins", += 1),
+            "counter" | "chunk" => counter!("spins", += 1),
             "task" => drop(task.start()),
             "malloc" => system::allocate_and_free(5000),
             _ => drop(opscope::report()),

@@ -16,11 +16,23 @@ pub static ALLOCATOR: Annotated = Annotated(AtomicBool::new(false));
 /// Whether the allocator makes an object for each block.
 pub static MAKES_OBJECTS: AtomicBool = AtomicBool::new(false);
 
+/// Whether the allocator raises SIGALRM in the middle of allocating a block as large as a chunk of events.
+pub static ALARMS_AT_CHUNKS: AtomicBool = AtomicBool::new(false);
+
+/// True while the allocator is raising that signal.
+pub static IS_RAISING: AtomicBool = AtomicBool::new(false);
+
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Annotated {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         if MAKES_OBJECTS.load(Relaxed) {
             opscope::Domain::default().counter("heap").add(layout.size());
+        }
+        if layout.size() >= 32 << 10 && ALARMS_AT_CHUNKS.swap(false, Relaxed) {
+            IS_RAISING.store(true, Relaxed);
+            // SAFETY: it only sends a signal to this thread.
+            unsafe { libc::raise(libc::SIGALRM) };
+            IS_RAISING.store(false, Relaxed);
         }
         let _scope = self.0.load(Relaxed).then(|| {
             opscope::counter!("allocations", += 1);

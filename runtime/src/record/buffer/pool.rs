@@ -11,10 +11,10 @@ use opscope_format::record::Thread;
 use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
-use crate::Error;
 use crate::black_box::BlackBox;
 use crate::optional_crates::Slab;
 use crate::record::event::{Event, Scratch};
+use crate::{Error, os};
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,6 +156,18 @@ impl Pool {
         if full.is_none() && self.is_exhausted() {
             return None;
         }
+        let exchange = || self.exchange_under_lock(full, words, thread);
+        // A signal handler that called `exit` here would leave the pool's lock or the allocator's taken, and the
+        // recording could not be finished. A wait for room can be long, so there the program must get its signals.
+        if self.on_full == OnFull::Wait { exchange() } else { os::with_signals_deferred(exchange) }
+    }
+
+    fn exchange_under_lock(
+        &self,
+        full: Option<OpenChunk>,
+        words: usize,
+        thread: Thread,
+    ) -> Option<OpenChunk> {
         let words = words.max(self.chunk_words);
         let mut state = self.lock();
         if let Some(full) = full {
