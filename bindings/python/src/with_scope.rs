@@ -40,6 +40,13 @@ struct Given {
     details: [Option<OwnedObject>; 3],
 }
 
+impl Given {
+    #[inline]
+    fn details<'py>(&self, py: Python<'py>) -> [Owned<'py>; 3] {
+        self.details.each_ref().map(|kept| kept.as_ref().map(|it| it.bind(py).clone()))
+    }
+}
+
 type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 type Owned<'py> = Option<Bound<'py, PyAny>>;
 /// Those of `__init__`.
@@ -90,10 +97,7 @@ impl Scope {
     fn enter(this: &Bound<'_, Self>, frame: Option<Bound<'_, PyAny>>) -> PyResult<()> {
         let py = this.py();
         introduce();
-        let (event, objects) = this.get().with_given(|given| {
-            let bound = |kept: &Option<OwnedObject>| kept.as_ref().map(|it| it.bind(py).clone());
-            (given.event, given.details.each_ref().map(bound))
-        })?;
+        let (event, objects) = this.get().with_given(|given| (given.event, given.details(py)))?;
         // Most scopes have only a name, and for those the recorder has a shorter path.
         let has_details = objects.iter().any(Option::is_some);
         let details = has_details.then(|| read_details(objects)).transpose()?;
@@ -125,10 +129,9 @@ impl Scope {
 
     #[getter(_given)]
     fn arguments<'py>(&self, py: Python<'py>) -> Option<Arguments<'py>> {
-        let bound = |kept: &Option<OwnedObject>| kept.as_ref().map(|it| it.bind(py).clone());
         lock(&self.0).as_ref().map(|it| {
-            let [args, flops, bytes] = it.details.each_ref().map(bound);
-            (it.name.bind(py).clone(), bound(&it.domain), it.custom, (args, flops, bytes))
+            let domain = it.domain.as_ref().map(|domain| domain.bind(py).clone());
+            (it.name.bind(py).clone(), domain, it.custom, it.details(py).into())
         })
     }
 

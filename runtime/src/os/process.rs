@@ -45,12 +45,12 @@ mod system {
         block_signals_except(&own, work)
     }
 
-    fn block_signals_except<R>(left: &[libc::c_int], work: impl FnOnce() -> R) -> R {
+    fn block_signals_except<R>(exceptions: &[libc::c_int], work: impl FnOnce() -> R) -> R {
         // SAFETY: both sets are plain data, and the old mask is put back.
         unsafe {
             let (mut blocked, mut old) = (std::mem::zeroed(), std::mem::zeroed());
             libc::sigfillset(&mut blocked);
-            left.iter().for_each(|&signal| _ = libc::sigdelset(&mut blocked, signal));
+            exceptions.iter().for_each(|&signal| _ = libc::sigdelset(&mut blocked, signal));
             libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut old);
             let result = work();
             libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());

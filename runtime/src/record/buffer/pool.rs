@@ -156,13 +156,13 @@ impl Pool {
         if full.is_none() && self.is_exhausted() {
             return None;
         }
-        let exchange = || self.exchange_under_lock(full, words, thread);
+        let exchange = || self.seal_and_take_chunk(full, words, thread);
         // A signal handler that called `exit` here would leave the pool's lock or the allocator's taken, and the
         // recording could not be finished. A wait for room can be long, so there the program must get its signals.
         if self.on_full == OnFull::Wait { exchange() } else { os::with_signals_deferred(exchange) }
     }
 
-    fn exchange_under_lock(
+    fn seal_and_take_chunk(
         &self,
         full: Option<OpenChunk>,
         words: usize,
