@@ -12,6 +12,8 @@ mod view;
 mod explain;
 mod export;
 
+mod launch;
+mod overwrite;
 mod sources;
 
 mod folder;
@@ -27,6 +29,7 @@ mod ranks;
 
 mod input;
 
+mod child;
 mod chrome;
 mod limits;
 mod progress;

@@ -1,13 +1,15 @@
 //! Where results go. A file appears whole or not at all, and is never one of the inputs.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use opscope_format::extension;
 use opscope_format::report::grid::FILE_WIDTH;
+use opscope_format::text::printable;
 use same_file::Handle;
 
 pub struct Output {
@@ -19,6 +21,11 @@ impl Output {
     /// `-` is standard output.
     pub fn new(path: Option<&Path>, inputs: &[PathBuf]) -> Result<Self> {
         let path = path.filter(|path| *path != Path::new("-"));
+        if let Some(path) = path
+            && extension::of(path).is_some_and(|it| extension::is_other_compression(&it))
+        {
+            bail!("{}: the only compression that opscope writes is .gz", path.display());
+        }
         // Opening a pipe to identify it would block, and only regular files can be lost.
         let identify = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok()).flatten();
         let regular = |handle: io::Result<Handle>| {
@@ -56,8 +63,37 @@ impl Output {
 
     /// The file's extension in lower case, not counting `.gz`.
     pub fn extension(&self) -> Option<String> {
-        let name = self.path.as_ref()?.file_name()?.to_string_lossy().to_lowercase();
-        Some(name.trim_end_matches(".gz").rsplit_once('.')?.1.to_owned())
+        extension::of(self.path.as_ref()?)
+    }
+
+    /// The format that the file's extension names, among those in `extensions`. It is an error if the extension
+    /// promises some other format.
+    pub fn format<T: Copy>(&self, extensions: &[(&str, T)]) -> Result<Option<T>> {
+        let Some((path, own)) = self.path.as_ref().zip(self.extension()) else { return Ok(None) };
+        let found = extensions.iter().find(|(extension, _)| *extension == own);
+        if found.is_none() && extension::is_known(&own) {
+            let written = Vec::from_iter(extensions.iter().map(|(it, _)| format!(".{it}")));
+            bail!(
+                "{}: this command does not write .{own}, only {}. `opscope export` writes traces in other formats",
+                path.display(),
+                written.join(", ")
+            );
+        }
+        Ok(found.map(|&(_, format)| format))
+    }
+
+    /// Writes text that has users' text in it as they gave it. Only a terminal gets that with its control codes escaped.
+    pub fn write_verbatim(&self, text: &str) -> Result<()> {
+        let is_terminal = match &self.path {
+            None => io::stdout().is_terminal(),
+            Some(path) => is_device(path) && File::create(path).is_ok_and(|it| it.is_terminal()),
+        };
+        self.write(|out| {
+            if !is_terminal {
+                return Ok(out.write_all(text.as_bytes())?);
+            }
+            text.lines().try_for_each(|line| Ok(writeln!(out, "{}", printable(line))?))
+        })
     }
 
     /// Writes text that fits itself to a width.
@@ -80,6 +116,15 @@ impl Output {
         };
         written.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
     }
+}
+
+fn is_device(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path
+        .metadata()
+        .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_char_device(&it.file_type()));
+    #[cfg(not(unix))]
+    path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
 }
 
 pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> {
@@ -175,5 +220,5 @@ fn buffered(
 
 /// One line on standard error, which may be closed too.
 pub fn tell(kind: &str, message: &str) {
-    let _ = writeln!(io::stderr(), "{kind}: {}", opscope_format::text::printable(message));
+    let _ = writeln!(io::stderr(), "{kind}: {}", printable(message));
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use same_file::{Handle, is_same_file};
 
-use crate::folder::{self, Folder};
+use crate::folder::{Folder, Part, RunOption};
 use crate::input::{self, Source};
 
 /// What a live folder is taken as.
@@ -20,10 +20,10 @@ pub(crate) enum FolderAs {
     TracesIfAny,
 }
 
-fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
-    let folder = Folder::read(path)?;
+fn folder_sources(path: &Path, taken_as: FolderAs, run: RunOption) -> Result<Vec<Source>> {
+    let folder = Folder::read(path, run)?;
     if taken_as != FolderAs::Report {
-        let traces = folder::traces(&folder, folder::Part::Whole);
+        let traces = folder.traces(Part::Whole);
         if !traces.is_empty() {
             return Ok(traces);
         } else if taken_as == FolderAs::Traces {
@@ -40,8 +40,17 @@ fn folder_sources(path: &Path, taken_as: FolderAs) -> Result<Vec<Source>> {
 }
 
 /// How every command reads its inputs.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Copy, Default)]
 pub(crate) struct Reading {
+    #[command(flatten)]
+    pub(crate) strictness: Strictness,
+    #[command(flatten)]
+    pub(crate) run: RunOption,
+}
+
+/// The part of [`Reading`] that `diff` has too. Its own `--run` means something else.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub(crate) struct Strictness {
     /// Refuse a trace that has a bad event or a bad byte, in place of leaving that out with a warning
     #[arg(long)]
     strict: bool,
@@ -55,28 +64,32 @@ impl Reading {
             source.open().and_then(input::check_strictly).with_context(|| source.name.clone())?;
             Ok(source)
         };
-        let sources = distinct_sources(paths, taken_as)?;
-        if self.strict { sources.into_iter().map(check).collect() } else { Ok(sources) }
+        if self.run.run.is_some() && !paths.iter().any(|path| path.is_dir()) {
+            bail!("--run chooses one of a live folder's runs, and no folder is named");
+        }
+        ensure_distinct(paths)?;
+        let sources = sources(paths, taken_as, self.run)?;
+        if self.strictness.strict { sources.into_iter().map(check).collect() } else { Ok(sources) }
     }
 }
 
 /// The files and live folders named, of which at most one is standard input.
-fn sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+fn sources(paths: &[PathBuf], taken_as: FolderAs, run: RunOption) -> Result<Vec<Source>> {
     if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("standard input, `-`, can be read only once");
     }
     let mut sources = Vec::new();
     for path in paths {
         match path.is_dir() && path.as_os_str() != "-" {
-            true => sources.extend(folder_sources(path, taken_as)?),
+            true => sources.extend(folder_sources(path, taken_as, run)?),
             false => sources.push(Source::new(path)),
         }
     }
     Ok(sources)
 }
 
-/// As [`sources`], for files that are added up: one named twice would double its figures.
-fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>> {
+/// Refuses a file that is named twice, which would double its figures.
+fn ensure_distinct(paths: &[PathBuf]) -> Result<()> {
     // Only a hash of each handle is kept, since a handle keeps its file open and there may be thousands.
     let (hasher, mut seen) =
         (foldhash::quality::FixedState::default(), foldhash::HashMap::default());
@@ -94,5 +107,5 @@ fn distinct_sources(paths: &[PathBuf], taken_as: FolderAs) -> Result<Vec<Source>
             );
         }
     }
-    sources(paths, taken_as)
+    Ok(())
 }

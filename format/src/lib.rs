@@ -8,6 +8,8 @@
 //! `opscope` crate re-exports it, which is why that crate pins this one's exact version.
 
 // Each layer uses only those below it.
+pub mod folder;
+
 pub mod live;
 
 pub mod chrome;
@@ -25,6 +27,7 @@ pub mod backports;
 pub mod buckets;
 pub mod clock;
 mod error;
+pub mod extension;
 pub mod filter;
 pub mod limits;
 pub mod metric;

@@ -51,6 +51,8 @@ mod catalog;
 
 mod black_box;
 
+mod room;
+
 mod limits;
 mod os;
 

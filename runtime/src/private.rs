@@ -23,7 +23,8 @@ pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::general_path_uses;
 pub use crate::session::{
-    failure_of_last_finish, keep_working_directory, parse_switch, parse_time, set_option,
+    counting_workers, failure_of_last_finish, keep_working_directory, note_child, parse_switch,
+    parse_time, set_option, start_as_worker,
 };
 pub use opscope_format::record::MarkerScope;
 pub use opscope_format::text::printable;

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from . import _native
+from . import _native, _workers
 from ._options import as_text
 from ._report import Report, command_function
 
@@ -27,6 +27,7 @@ class profile:
         the format. None keeps statistics only.
     report: a path for the report, which ends in .json, .csv or .txt; "-" prints it on stderr.
     dir: a live folder, in which the recording outlives the process and can be watched from outside.
+        Workers record into it too, and the report includes them.
     dump_on: with a ring, writes it out after a slow call, as `"request > 200ms"`.
     filter: globs on `name` or `domain:name`, in a list or with commas between; `-` excludes.
     split_by: a row for each value of these arguments, as `{"gemm": ["m", "n"]}`.
@@ -90,7 +91,9 @@ class profile:
 
     def start(self) -> "profile":
         """Starts recording. The end of the process finishes it, if `stop` does not."""
-        self._profiler = _native.Profiler(as_text(self._options))
+        options = as_text(self._options)
+        self._profiler = _native.Profiler(options)
+        _workers.hand_down(options)
         path = self._profiler.trace_path
         self.trace_path = None if path is None else Path(path)
         self._pid = os.getpid()
@@ -103,6 +106,8 @@ class profile:
         if profiler is None:
             raise RuntimeError("this profile is not running")
         _running.discard(self)
+        if self._pid == os.getpid():
+            _workers.hand_down(None)
         try:
             self._report = Report(profiler.finish())
         except OSError:

@@ -15,6 +15,7 @@ use crate::{add_functions, foreign};
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
     add_functions!(module, begin_trace, end_trace, stop, finish_after_python);
+    add_functions!(module, note_child, start_as_worker);
     module.add_class::<Profiler>()?;
     module.add_class::<Report>()
 }
@@ -87,6 +88,21 @@ fn finish_after_python(py: Python<'_>) {
     }
 }
 
+/// The live folder, and the name and the rank of the recording whose process starts a worker.
+type Parent = (OsString, String, Option<u32>);
+
+#[pyfunction]
+fn note_child() -> Option<Parent> {
+    opscope::__private::note_child().map(|(folder, name, rank)| (folder.into(), name, rank))
+}
+
+#[pyfunction]
+fn start_as_worker(py: Python<'_>, given: &Bound<'_, PyDict>, parent: Parent) -> PyResult<()> {
+    let config = options::to_config(&convert::options(given)?).or_raise()?;
+    let (folder, name, rank) = parent;
+    py.detach(|| opscope::__private::start_as_worker(config, (folder.into(), name, rank))).or_raise()
+}
+
 /// A recording that `profile` has started. Collecting this object finishes it.
 #[pyclass(module = "opscope", frozen)]
 struct Profiler {
@@ -101,6 +117,7 @@ impl Profiler {
     #[new]
     fn new(py: Python<'_>, given: &Bound<'_, PyDict>) -> PyResult<Self> {
         let config = options::to_config(&convert::options(given)?).or_raise()?;
+        let config = opscope::__private::counting_workers(config);
         let started = py.detach(|| recording::start(config)).or_raise()?;
         let trace_path = started.trace_path.map(Into::into);
         Ok(Self { id: started.id, is_finished: AtomicBool::new(false), trace_path })

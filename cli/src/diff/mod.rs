@@ -18,9 +18,10 @@ use opscope_format::report::cautions;
 use opscope_format::report::editing::rows_left_out;
 
 use crate::analysis;
-use crate::output::{Output, tell, write_json};
+use crate::output::{tell, write_json};
+use crate::overwrite::checked_output;
 use crate::profile::{Profile, unify_module_names};
-use crate::sources::{FolderAs, Reading};
+use crate::sources::{FolderAs, Reading, Strictness};
 use compare::{Comparison, Gate, RISK};
 use figures::{Choice, Measure};
 
@@ -53,7 +54,7 @@ pub struct Options {
     /// With --run: the most runs of each command
     #[arg(long, value_name = "N", default_value_t = 20, requires = "run", conflicts_with_all = ["old_run", "old"], value_parser = clap::value_parser!(u16).range(2..))]
     max_runs: u16,
-    /// With --run: begin no new pair of runs after this long
+    /// With --run: begin no new pair of runs after this long, and give up on a run that hangs for this long
     #[arg(long, value_name = "TIME", default_value = "600s", requires = "run", conflicts_with_all = ["old_run", "old"], value_parser = quantity::time)]
     max_time: u64,
     /// The time to compare
@@ -84,7 +85,7 @@ pub struct Options {
     #[arg(long)]
     exact_names: bool,
     #[command(flatten)]
-    reading: Reading,
+    strictness: Strictness,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -113,7 +114,8 @@ impl Side {
         let analysis =
             analysis::Options { keeps_exact_names: options.exact_names, ..Default::default() };
         let mut side = Self::default();
-        for source in options.reading.sources(paths, FolderAs::Report)? {
+        let reading = Reading { strictness: options.strictness, ..Reading::default() };
+        for source in reading.sources(paths, FolderAs::Report)? {
             side.add(source.name.clone(), Profile::load_all(&[source], &analysis)?.report);
         }
         side.title = match &side.names[..] {
@@ -193,7 +195,16 @@ pub fn run(options: &Options) -> Result<u8> {
     };
     let paths = [(&options.old_run, &options.old), (&options.new_run, &options.new)];
     let paths = paths.map(|(one, several)| Vec::from_iter(one.iter().chain(several).cloned()));
-    let output = Output::new(options.output.as_deref(), &paths.concat())?;
+    let output = checked_output(options.output.as_deref(), &paths.concat())?;
+    let extensions = [
+        ("txt", Format::Table),
+        ("md", Format::Markdown),
+        ("markdown", Format::Markdown),
+        ("json", Format::Json),
+    ];
+    let named =
+        if options.format.is_some() { options.format } else { output.format(&extensions)? };
+    let format = named.unwrap_or(Format::Table);
     let (mut sides, gate) = match options.run.is_empty() {
         true => {
             let standard_inputs = paths.iter().flatten().filter(|path| path.as_os_str() == "-");
@@ -213,8 +224,7 @@ pub fn run(options: &Options) -> Result<u8> {
     let mut comparison = compare(&mut sides, choice, &gate)?;
     comparison.shorten(options.top.unwrap_or(usize::MAX));
 
-    let by_extension = || Format::from_str(&output.extension()?, true).ok();
-    match options.format.or_else(by_extension).unwrap_or(Format::Table) {
+    match format {
         Format::Table => output.display(render::table(&comparison), false)?,
         Format::Markdown => output.write(|out| render::markdown(out, &comparison))?,
         Format::Json => write_json(&output, &comparison)?,

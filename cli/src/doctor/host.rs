@@ -116,8 +116,8 @@ pub fn live_folder(folder: &Path) -> Check {
 
 #[cfg(target_os = "linux")]
 fn is_in_memory(folder: &Path) -> bool {
-    const TMPFS: u32 = 0x0102_1994;
-    rustix::fs::statfs(folder).is_ok_and(|it| it.f_type as u32 == TMPFS)
+    use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+    statfs(folder).is_ok_and(|it| it.filesystem_type() == TMPFS_MAGIC)
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -26,7 +26,8 @@ use serde::Serialize;
 use crate::analysis::Collector;
 use crate::analysis::execution::Execution;
 use crate::input::{self, Content, Source};
-use crate::output::{Output, tell, write_json};
+use crate::output::{tell, write_json};
+use crate::overwrite::checked_output;
 use crate::parts::{self, Part};
 use crate::sources::{FolderAs, Reading};
 use endings::Endings;
@@ -171,13 +172,15 @@ impl Recording<'_> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let output = Output::new(options.output.as_deref(), &options.files)?;
+    let output = checked_output(options.output.as_deref(), &options.files)?;
+    let is_json = match options.format {
+        Some(format) => format == Format::Json,
+        None => output.format(&[("txt", false), ("json", true)])?.unwrap_or(false),
+    };
     let sources = options.reading.sources(&options.files, FolderAs::Traces)?;
     let sources = sources.into_iter().map(Source::rereadable).collect::<Result<Vec<_>>>()?;
     let explanation = explain_sources(&sources, options)?;
 
-    let is_json = output.extension().is_some_and(|extension| extension == "json");
-    let is_json = options.format.map_or(is_json, |format| format == Format::Json);
     if output.is_file() || is_json {
         explanation.warnings.iter().for_each(|warning| tell("warning", warning));
     }

@@ -17,6 +17,7 @@ use crate::explain::WithCriticalPath;
 use crate::input::{Decoded, Source, decoded};
 use crate::merge::{Events, Timeline, survey_all, write_json};
 use crate::output::{Output, tell};
+use crate::overwrite::checked_output;
 use crate::sources::{FolderAs, Reading};
 use window::{Window, Windowed};
 
@@ -93,7 +94,7 @@ pub struct Export {
 
 impl Export {
     pub fn to(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        let (format, output) = (Format::of(path)?, Output::new(Some(path), inputs)?);
+        let (format, output) = (Format::of(path)?, checked_output(Some(path), inputs)?);
         Ok(Self { format, output, draws_critical_path: false })
     }
 

@@ -1,145 +1,145 @@
 //! A live folder: the recordings in it, as one report or as traces.
 
-mod member;
+mod file;
+mod since;
 mod trace;
+mod watcher;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
-use opscope_format::live::folder::{BLACK_BOX, REPORT};
-use opscope_format::report::units::time;
+use opscope_format::folder::{Contents, Run, Summary};
 
-pub use member::{Member, State, unix_ns};
-pub use trace::{Part, traces};
+pub use file::PlainFile;
+pub use since::events_since;
+pub use trace::{Part, Recording};
+pub use watcher::Watcher;
 
 use crate::profile::Profile;
 
-/// What to say of a program that has left its folder empty.
-pub const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation. If it starts a recording itself, that must begin from `Config::from_env()`, or in Python and C be given the variable OPSCOPE_DIR as `dir`";
+/// The option of every command that reads a live folder.
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct RunOption {
+    /// Of a live folder's runs, take only the last, or the one with this number [default: all]
+    #[arg(long, value_name = "last|N")]
+    pub run: Option<RunChoice>,
+}
 
-/// Processes that one warning names. It counts them all.
-const NAMED: usize = 5;
+#[derive(Clone, Copy)]
+pub enum RunChoice {
+    Last,
+    Number(u64),
+}
 
-/// What has been read of a folder. It can be brought up to date again and again.
+impl FromStr for RunChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse() {
+            Ok(number @ 1..) => Ok(Self::Number(number)),
+            _ if text == "last" => Ok(Self::Last),
+            _ => Err("expected `last`, or the number of a run, from 1"),
+        }
+    }
+}
+
+/// What a live folder held when it was read. A program under `opscope run` may have used several.
 pub struct Folder {
-    pub path: PathBuf,
-    /// Keyed by the name that a recording's files share. A recording whose files are removed stays here, so that no
-    /// count falls.
-    members: BTreeMap<String, Arc<Member>>,
-    /// What could not be read at all, the last time.
-    pub faults: Vec<String>,
+    paths: Vec<PathBuf>,
+    pub contents: Contents,
+    /// The run that was chosen, or the sum of all.
+    pub run: Run,
+    pub run_count: u64,
+    pub chosen: Option<u64>,
+    /// Folded recordings that began before this are left out.
+    since_unix_ns: u64,
 }
 
 impl Folder {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), members: BTreeMap::new(), faults: Vec::new() }
-    }
-
     /// Reads it once. It is an error if it has no recording.
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut folder = Self::new(path);
-        folder.refresh();
-        if folder.members.is_empty() {
+    pub fn read(path: &Path, option: RunOption) -> Result<Self> {
+        let folder = Self::of(vec![path.to_owned()], Contents::read::<PlainFile>(path, &[]));
+        folder.ensure_recorded()?;
+        folder.choose(option).with_context(|| path.display().to_string())
+    }
+
+    pub fn ensure_recorded(&self) -> Result<()> {
+        if self.is_empty() {
             let none = "it is a folder with no recording: start the program with OPSCOPE_DIR set to it, or name the files in it";
-            bail!("{}: {}", path.display(), folder.faults.first().map_or(none, |fault| fault));
+            bail!("{}: {}", self.name(), self.contents.faults.first().map_or(none, |fault| fault));
         }
-        Ok(folder)
+        Ok(())
     }
 
-    /// Reads the recordings that are new, or that had not ended.
-    pub fn refresh(&mut self) {
-        self.faults.clear();
-        let names = self.names().unwrap_or_else(|error| {
-            self.faults.push(format!("{error:#}"));
-            BTreeSet::new()
-        });
-        for (name, member) in &mut self.members {
-            if !names.contains(name) && !member.state.has_ended() {
-                Arc::make_mut(member).state = State::Silent;
-            }
+    /// Reads what the command `launch`, which began at `began_unix_ns`, has had recorded in these folders.
+    pub fn of_launch(paths: Vec<PathBuf>, launch: &str, began_unix_ns: u64) -> Self {
+        let mut all = Contents::default();
+        for path in paths.iter().filter(|path| path.exists()) {
+            let mut contents = Contents::read::<PlainFile>(path, &[]);
+            contents.summary.keep_launch(launch, began_unix_ns);
+            // A process that was given the folder but not the command's other variable has no launch.
+            contents.members.retain(|member| match &member.status.launch {
+                Some(own) => own == launch,
+                None => member.process.start_unix_ns >= began_unix_ns,
+            });
+            all.summary.last_fold.append(&mut contents.summary.last_fold);
+            all.summary.add_all(contents.summary);
+            all.members.append(&mut contents.members);
+            all.faults.append(&mut contents.faults);
         }
-        for name in names {
-            if self.members.get(&name).is_none_or(|known| !known.is_final) {
-                match Member::read(&self.path, &name) {
-                    Ok(member) => _ = self.members.insert(name, Arc::new(member)),
-                    Err(error) => self.faults.push(format!("{error:#}")),
-                }
-            }
-        }
+        all.sort();
+        Self { since_unix_ns: began_unix_ns, ..Self::of(paths, all) }
     }
 
-    /// Leaves out the recordings that began before this time.
-    pub fn forget_before(&mut self, unix_ns: u64) {
-        self.members.retain(|_, member| member.process.start_unix_ns >= unix_ns);
+    fn of(paths: Vec<PathBuf>, contents: Contents) -> Self {
+        let runs = contents.runs();
+        let (run, run_count) = (runs.total(), runs.run_count());
+        Self { paths, contents, run, run_count, chosen: None, since_unix_ns: 0 }
     }
 
-    fn names(&self) -> Result<BTreeSet<String>> {
-        let entries = std::fs::read_dir(&self.path).context("the folder cannot be read")?;
-        let files = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        let name = |file: String| {
-            Some([REPORT, BLACK_BOX].iter().find_map(|it| file.strip_suffix(it))?.to_owned())
+    /// Leaves out all runs but the chosen one.
+    pub fn choose(mut self, option: RunOption) -> Result<Self> {
+        let number = match option.run {
+            Some(_) if self.is_empty() => return Ok(self),
+            None => return Ok(self),
+            Some(RunChoice::Last) => self.run_count,
+            Some(RunChoice::Number(number)) => number,
         };
-        Ok(files.filter_map(name).collect())
+        self.run = run_with_number(&self.contents.runs(), number)?;
+        self.chosen = Some(number);
+        self.contents.members.retain(|member| self.run.covers(member.opened_unix_ns()));
+        Ok(self)
     }
 
-    /// By rank, and then from the oldest.
-    pub fn members(&self) -> Vec<Arc<Member>> {
-        let mut members = Vec::from_iter(self.members.values().cloned());
-        members.sort_by_key(|it| (it.process.rank, it.process.start_unix_ns));
-        members
+    pub fn is_empty(&self) -> bool {
+        self.run_count == 0
     }
 
-    /// All the recordings together.
+    pub fn name(&self) -> String {
+        self.paths[0].display().to_string()
+    }
+
+    /// All the recordings together, with a table of ranks if there are several.
     pub fn profile(&self) -> Profile {
-        let members = self.members();
-        let labels = Vec::from_iter(members.iter().map(|it| it.label()));
-        let parts = members.iter().zip(&labels).map(|(member, label)| {
-            let mut report = member.report.clone();
-            for scope in report.open.iter_mut().filter(|_| members.len() > 1) {
-                scope.thread = Some(
-                    scope.thread.as_ref().map_or(label.clone(), |it| format!("{label}: {it}")),
-                );
-            }
-            (Profile::of(report), &**label)
-        });
-        let mut profile = Profile::side_by_side(parts.collect());
-        profile.report.warnings.extend(self.faults.iter().cloned().chain(staleness(&members)));
+        let ranks = self.run.by_rank();
+        let label =
+            |rank: &Option<u32>| rank.map_or("no rank".to_owned(), |it| format!("rank {it}"));
+        let labels = Vec::from_iter(ranks.keys().map(label));
+        let parts = ranks.into_iter().map(|(rank, report)| Profile { rank, ..Profile::of(report) });
+        let mut profile =
+            Profile::side_by_side(parts.zip(labels.iter().map(String::as_str)).collect());
+        profile.report.warnings.extend_from_slice(&self.contents.faults);
+        self.run.complete(&mut profile.report, self.run_count, self.chosen);
         profile
     }
 }
 
-/// Warnings that say which figures are out of date, grouped by the state of the processes.
-fn staleness(members: &[Arc<Member>]) -> Vec<String> {
-    let mut groups = BTreeMap::<_, Vec<&Member>>::new();
-    for member in members {
-        let what = match member.state {
-            State::Finished => continue,
-            State::Running => "still running",
-            State::Stopped => "stopped",
-            State::Died => "ended without finishing",
-            State::Silent => "silent, and perhaps ended",
-        };
-        groups.entry((what, member.is_exact)).or_default().push(member);
+fn run_with_number(runs: &Summary, number: u64) -> Result<Run> {
+    let (first, last) = (runs.first_apart(), runs.run_count());
+    match runs.run(number) {
+        Some(run) => Ok(run.clone()),
+        None if number > last => bail!("it has no run {number}: the last is run {last}"),
+        None => bail!("its oldest runs are added up: only runs {first} to {last} can be chosen"),
     }
-    let describe = |((what, is_exact), group): ((&str, bool), Vec<&Member>)| {
-        let mut names = Vec::from_iter(group.iter().take(NAMED).map(|it| it.label())).join("; ");
-        if group.len() > NAMED {
-            names += &format!("; and {} more", group.len() - NAMED);
-        }
-        let longest =
-            |ns: fn(&Member) -> u64| time(group.iter().map(|it| ns(it)).max().unwrap_or(0));
-        match is_exact {
-            true => format!(
-                "{what} ({names}): host calls and threads' open scopes are exact; GPU work, memory, counters, collected metrics and open futures are from the last periodic report, {} older",
-                longest(|it| it.report_lag_ns)
-            ),
-            false => format!(
-                "{what} ({names}): all figures are from the last periodic report, which is written every {}",
-                longest(|it| it.status.period_ns)
-            ),
-        }
-    };
-    groups.into_iter().map(describe).collect()
 }

@@ -3,17 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use indexmap::IndexSet;
 use opscope_format::Report;
+use opscope_format::folder::{Member, Sighting, State};
 use opscope_format::report::editing::rows_since;
 use opscope_format::report::grid::write_table;
 use opscope_format::report::units::{bytes, metric, percent, time};
-use opscope_format::report::{OpenScope, Row, all_self_ns, labeller, open};
+use opscope_format::report::{OpenScope, Row, all_calls, all_self_ns, labeller, open};
 use opscope_format::text::printable;
 
-use crate::folder::{Folder, Member, State};
+use crate::folder::{Folder, RunOption, Watcher};
 
 /// Rates and percentiles are over this long.
 const WINDOW: Duration = Duration::from_secs(5);
@@ -23,23 +27,30 @@ const SETTLED_NS: u64 = 1_000_000_000;
 /// A table's blank line, heading and rule.
 const TABLE_HEAD: usize = 3;
 
-type Members = Vec<Arc<Member>>;
-
 /// The folder, and its readings within the window.
 pub struct History {
-    folder: Folder,
-    readings: VecDeque<(Instant, Members)>,
+    watcher: Watcher,
+    option: RunOption,
+    pub folder: Folder,
+    readings: VecDeque<Reading>,
 }
 
-/// The calls of one process within the window.
-struct RecentCalls {
-    rows: Vec<Row>,
-    seconds: f64,
+/// The folder at one moment.
+struct Reading {
+    time: Instant,
+    /// The number of the run that was chosen.
+    run: Option<u64>,
+    /// The figures of all processes together, including those that have been folded.
+    report: Report,
+    /// The calls of each process that is not known to have ended.
+    calls: BTreeMap<String, u128>,
 }
 
-impl RecentCalls {
-    fn rate(&self, calls: u64) -> f64 {
-        if self.seconds > 0.0 { calls as f64 / self.seconds } else { 0.0 }
+impl Reading {
+    fn of(folder: &Folder) -> Self {
+        let members = folder.contents.members.iter();
+        let calls = members.map(|it| (it.name.clone(), all_calls(&it.report))).collect();
+        Self { time: Instant::now(), run: folder.chosen, report: folder.profile().report, calls }
     }
 }
 
@@ -48,64 +59,74 @@ pub fn is_heading(lines: &[&str], index: usize) -> bool {
 }
 
 impl History {
-    pub fn new(folder: Folder) -> Self {
-        let first =
-            Some((Instant::now(), folder.members())).filter(|(_, members)| !members.is_empty());
-        Self { readings: first.into_iter().collect(), folder }
+    pub fn new(path: &Path, option: RunOption) -> Result<Self> {
+        let mut watcher = Watcher::new(path);
+        let folder = watcher.read().choose(option)?;
+        Ok(Self { watcher, option, readings: [Reading::of(&folder)].into(), folder })
     }
 
-    pub fn refresh(&mut self) {
-        self.folder.refresh();
-        self.readings.push_back((Instant::now(), self.folder.members()));
-        while self.readings.get(1).is_some_and(|(time, _)| time.elapsed() >= WINDOW) {
+    pub fn refresh(&mut self) -> Result<()> {
+        self.folder = self.watcher.read().choose(self.option)?;
+        self.readings.retain(|it| it.run == self.folder.chosen);
+        self.readings.push_back(Reading::of(&self.folder));
+        while self.readings.get(1).is_some_and(|it| it.time.elapsed() >= WINDOW) {
             self.readings.pop_front();
         }
+        Ok(())
     }
 
     pub fn has_living_process(&self) -> bool {
-        self.folder.members().iter().any(|it| it.state.is_alive())
+        self.folder.contents.members.iter().any(|it| it.state.is_alive())
     }
 
-    /// The reading that the window begins with. With none, figures are those of the whole run.
-    fn earliest(&self) -> Option<(Duration, &Members)> {
-        let ((from, members), (to, _)) = self.readings.front().zip(self.readings.back())?;
-        (self.readings.len() > 1 && self.has_living_process()).then(|| (*to - *from, members))
-    }
-
-    fn recent(&self, member: &Member) -> RecentCalls {
-        let before = self
-            .earliest()
-            .and_then(|(_, all)| all.iter().find(|it| it.file("") == member.file("")));
-        let nothing = Report::default();
-        let before = before.map_or(&nothing, |it| &it.report);
-        let mut seconds = member.report.wall_ns.saturating_sub(before.wall_ns) as f64 / 1e9;
-        if let Some((window, _)) = self.earliest().filter(|_| member.state.has_ended()) {
-            seconds = window.as_secs_f64();
+    fn headline(&self, window: Option<f64>) -> String {
+        let folder = &self.folder;
+        if folder.is_empty() {
+            return format!("opscope: waiting for a recording in {}", folder.name());
         }
-        RecentCalls { rows: rows_since(&member.report, before), seconds }
+        let alive = folder.contents.members.iter().filter(|it| it.state.is_alive()).count();
+        let runs = match (folder.chosen, folder.run_count) {
+            (_, 1) => String::new(),
+            (Some(number), count) => format!(" in run {number} of {count}"),
+            (None, count) => format!(" in {count} runs"),
+        };
+        let over =
+            window.map_or("since the start".to_owned(), |it| format!("over the last {it:.0} s"));
+        let all = folder.run.counts().processes;
+        format!("opscope: {alive} of {all} processes alive{runs}; figures are {over}")
     }
 
     /// At most `height` lines, unless that is very few. It takes its width from the format string.
     pub fn screen(&self, height: usize) -> impl fmt::Display {
-        let members = self.folder.members();
-        let recent = Vec::from_iter(members.iter().map(|member| self.recent(member)));
-        let alive = members.iter().filter(|it| it.state.is_alive()).count();
-        let over = self.earliest().map_or("since the start".to_owned(), |it| {
-            format!("over the last {:.0} s", it.0.as_secs_f64())
-        });
-        let mut notes = vec![match members.len() {
-            0 => format!("opscope: waiting for a recording in {}", self.folder.path.display()),
-            all => format!("opscope: {alive} of {all} processes alive; figures are {over}"),
-        }];
-        let warnings = members
-            .iter()
-            .flat_map(|it| it.report.warnings.iter().map(|text| format!("{}: {text}", it.label())));
-        let warnings = Vec::from_iter(self.folder.faults.iter().cloned().chain(warnings));
+        let now = &self.readings[self.readings.len() - 1];
+        // With no earlier reading or no living process, the figures are those of the whole time.
+        let has_window = self.readings.len() > 1 && self.has_living_process();
+        let before = self.readings.front().filter(|_| has_window);
+        let window = before.map(|before| (now.time - before.time).as_secs_f64());
+        let mut members = self.folder.contents.members.clone();
+        members.retain(|it| !it.state.has_ended());
+        members.sort_by_key(|it| (it.process.rank, it.status.is_worker, it.process.start_unix_ns));
+        let rate_of = |member: &Member| {
+            let earlier = before.and_then(|it| it.calls.get(&member.name)).copied().unwrap_or(0);
+            let seconds = member.report.wall_ns as f64 / 1e9;
+            let calls = all_calls(&member.report).saturating_sub(earlier);
+            rate(calls as f64, window.unwrap_or(seconds).min(seconds))
+        };
+
+        let mut notes = vec![self.headline(window)];
+        let sums = self.folder.run.subtotals.iter().flat_map(|it| &it.report.warnings);
+        let warnings = IndexSet::<_>::from_iter(self.folder.contents.faults.iter().chain(sums));
         notes.extend(
             warnings.first().map(|first| format!("warning 1 of {}: {first}", warnings.len())),
         );
-        let (mut processes, mut operators) = (processes(&members, &recent), operators(&recent));
-        let (mut memory, mut open) = (memory(&members), open_scopes(&members));
+        let sightings = &self.folder.run.sightings;
+        let mut processes = processes(&members, sightings, rate_of);
+        let mut operators = operators(
+            rows_since(&now.report, before.map_or(&Report::default(), |it| &it.report)),
+            window.unwrap_or(now.report.wall_ns as f64 / 1e9),
+        );
+        let mut memory = memory(&now.report);
+        let mut open = open_scopes(sightings, self.folder.run.counts().processes == 1);
         let wanted = [processes.len(), operators.len(), open.len(), memory.len()];
         let [for_processes, for_operators, for_open, for_memory] =
             share_out(wanted, height.saturating_sub(notes.len()));
@@ -149,26 +170,26 @@ fn shorten<const N: usize>(lines: &mut Vec<[String; N]>, most: usize) {
     }
 }
 
-fn rate(calls_a_second: f64) -> String {
-    metric(calls_a_second, "").trim_end().to_owned()
+fn rate(calls: f64, seconds: f64) -> String {
+    metric(if seconds > 0.0 { calls / seconds } else { 0.0 }, "").trim_end().to_owned()
 }
 
 /// Where a process is: the names of its long-open scopes, outermost first. They are the main thread's if it has any,
 /// and otherwise those of the thread that has the most.
-fn whereabouts(member: &Member) -> String {
+fn whereabouts(open: &[OpenScope], pid: u32) -> String {
     let mut threads = BTreeMap::<_, Vec<&str>>::new();
-    for scope in member.report.open.iter().filter(|it| it.age_ns >= SETTLED_NS) {
+    for scope in open.iter().filter(|it| it.age_ns >= SETTLED_NS) {
         threads.entry(scope.thread_id).or_default().extend(scope.thread_id.map(|_| &*scope.name));
     }
     // The main thread's id is the process's.
-    let main = threads.remove(&Some(member.process.pid));
+    let main = threads.remove(&Some(pid));
     main.or_else(|| threads.into_values().max_by_key(|scopes| (scopes.len(), scopes.clone())))
         .unwrap_or_default()
         .join("/")
 }
 
 /// For each process: whether it is a rank whose place differs from that of most ranks. If a rank has several processes,
-/// only the oldest counts.
+/// only the first counts.
 fn apart(members: &[Arc<Member>], places: &[String]) -> Vec<bool> {
     let mut leaders = BTreeMap::new();
     for (index, member) in members.iter().enumerate().filter(|(_, it)| it.state.is_alive()) {
@@ -183,11 +204,17 @@ fn apart(members: &[Arc<Member>], places: &[String]) -> Vec<bool> {
     is_apart
 }
 
-/// The lines of the table of processes. Processes that need attention come first.
-fn processes(members: &[Arc<Member>], recent: &[RecentCalls]) -> Vec<[String; 4]> {
-    let places = Vec::from_iter(members.iter().map(|it| whereabouts(it)));
-    let lines = members.iter().zip(recent).zip(&places).zip(apart(members, &places));
-    let mut lines = Vec::from_iter(lines.map(|(((member, recent), place), is_apart)| {
+/// The lines of the table of processes. Processes that need attention come first, and of those that have ended, the
+/// newest. `members` have not ended.
+fn processes(
+    members: &[Arc<Member>],
+    sightings: &[Sighting],
+    rate_of: impl Fn(&Member) -> String,
+) -> Vec<[String; 4]> {
+    let places =
+        Vec::from_iter(members.iter().map(|it| whereabouts(&it.report.open, it.process.pid)));
+    let mut lines = Vec::new();
+    for ((member, place), is_apart) in members.iter().zip(&places).zip(apart(members, &places)) {
         let (urgency, state) = match (member.state, member.quiet_ns()) {
             (State::Running, Some(ns)) if !member.report.open.is_empty() => {
                 (1, format!("stalled {}", time(ns)))
@@ -195,64 +222,57 @@ fn processes(members: &[Arc<Member>], recent: &[RecentCalls]) -> Vec<[String; 4]
             (State::Running, Some(ns)) => (2, format!("idle {}", time(ns))),
             (State::Running, None) => (2, "running".to_owned()),
             (State::Stopped, _) => (1, "stopped".to_owned()),
-            (State::Silent, _) => (3, "silent".to_owned()),
-            (State::Died, _) => (3, "ended: died".to_owned()),
-            (State::Finished, _) => (4, "ended: finished".to_owned()),
+            _ => (3, "silent".to_owned()),
         };
         let state = if is_apart { format!("{state}, ELSEWHERE") } else { state };
-        let calls = recent.rows.iter().map(|row| row.count).fold(0, u64::saturating_add);
-        let name = format!("{} ({})", member.status.program, member.label());
-        (if is_apart { 0 } else { urgency }, [name, state, place.clone(), rate(recent.rate(calls))])
-    }));
+        let name = format!("{} ({})", member.status.program, member.process.label());
+        lines.push((
+            if is_apart { 0 } else { urgency },
+            [name, state, place.clone(), rate_of(member)],
+        ));
+    }
+    for Sighting { process, program, state, open, .. } in sightings.iter().rev() {
+        let (urgency, state) = match state {
+            State::Died => (3, "ended: died"),
+            State::Finished => (4, "ended: finished"),
+            _ => continue,
+        };
+        let name = format!("{program} ({})", process.label());
+        lines.push((
+            urgency,
+            [name, state.to_owned(), whereabouts(open, process.pid), String::new()],
+        ));
+    }
     lines.sort_by_key(|&(urgency, _)| urgency);
     lines.into_iter().map(|(_, line)| line).collect()
 }
 
-fn operators(recent: &[RecentCalls]) -> Vec<[String; 7]> {
-    let key =
-        |row: &Row| (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone());
-    let (mut all, mut rates) = (Report::default(), BTreeMap::<_, f64>::new());
-    for one in recent.iter().filter(|it| !it.rows.is_empty()) {
-        one.rows.iter().for_each(|row| *rates.entry(key(row)).or_default() += one.rate(row.count));
-        let mut report = Report::default();
-        report.rows.clone_from(&one.rows);
-        all.merge(&report);
-    }
+/// `rows` have the calls of the last `seconds`.
+fn operators(rows: Vec<Row>, seconds: f64) -> Vec<[String; 7]> {
+    let mut all = Report::default();
+    all.rows = rows;
     all.rows.sort_by_key(|row| Reverse(row.self_ns));
     let (label, all_self_ns) = (labeller(&all), all_self_ns(&all));
     let line = |row: &Row| {
         let [p50, p90, p99] = [row.p50_ns, row.p90_ns, row.p99_ns].map(time);
         let latency = row.latency.as_ref().map(|it| time(it.p99_ns)).unwrap_or_default();
         let name = label(&row.domain, &row.name, &row.module, &row.variant);
-        [
-            name,
-            rate(rates[&key(row)]),
-            percent(row.self_ns as f64 / all_self_ns),
-            p50,
-            p90,
-            p99,
-            latency,
-        ]
+        let share = percent(row.self_ns as f64 / all_self_ns);
+        [name, rate(row.count as f64, seconds), share, p50, p90, p99, latency]
     };
     all.rows.iter().map(line).collect()
 }
 
-/// The processes that are alive, or all of them if none is.
-fn of_interest(members: &[Arc<Member>]) -> impl Iterator<Item = &Arc<Member>> {
-    let is_any_alive = members.iter().any(|it| it.state.is_alive());
-    members.iter().filter(move |it| it.state.is_alive() || !is_any_alive)
-}
-
-fn open_scopes(members: &[Arc<Member>]) -> Vec<[String; 4]> {
+/// The scopes of the processes that are alive, or of all if none is.
+fn open_scopes(sightings: &[Sighting], is_alone: bool) -> Vec<[String; 4]> {
+    let is_any_alive = sightings.iter().any(|it| it.state.is_alive());
     let mut all = Vec::new();
-    for member in of_interest(members) {
-        let mut scopes = member.report.open.clone();
+    for sighting in sightings.iter().filter(|it| it.state.is_alive() || !is_any_alive) {
+        let mut scopes = sighting.open.clone();
         for scope in &mut scopes {
             let thread = scope.thread.as_deref().unwrap_or("any thread");
-            scope.thread = Some(match members.len() {
-                1 => thread.to_owned(),
-                _ => format!("{}: {thread}", member.label()),
-            });
+            let process = if is_alone { String::new() } else { sighting.process.label() + ": " };
+            scope.thread = Some(process + thread);
         }
         open::extend(&mut all, &scopes, |_| true);
     }
@@ -263,13 +283,16 @@ fn open_scopes(members: &[Arc<Member>]) -> Vec<[String; 4]> {
     open::depth_first(&all).into_iter().map(line).collect()
 }
 
-fn memory(members: &[Arc<Member>]) -> Vec<[String; 3]> {
+fn memory(report: &Report) -> Vec<[String; 3]> {
     let mut live = BTreeMap::<(&str, &str), u128>::new();
-    for device in of_interest(members).flat_map(|it| &it.report.memory).flat_map(|it| &it.devices) {
+    for device in report.memory.iter().flat_map(|it| &it.devices) {
         for holder in device.holders.iter().filter(|it| it.live_bytes > 0) {
             let tag =
                 holder.tag.as_deref().and_then(|tag| tag.split(':').next()).unwrap_or("(no tag)");
             *live.entry((tag, &device.device)).or_default() += u128::from(holder.live_bytes);
+        }
+        for (name, size) in [("(untracked)", device.untracked_bytes)] {
+            live.extend(size.map(|size| ((name, &*device.device), size.into())));
         }
     }
     let mut live = Vec::from_iter(live);

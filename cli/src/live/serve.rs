@@ -5,22 +5,27 @@ use std::net::{IpAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use opscope_format::folder::State;
 
-use crate::folder::{Folder, State};
+use crate::folder::{Folder, RunOption, Watcher};
 use crate::output::tell;
 use crate::view::html;
-use crate::view::prometheus::{self, Metrics};
+use crate::view::prometheus::{self, Metrics, Processes};
 
 /// More connections than this are closed at once.
 const MOST_CONNECTIONS: usize = 64;
 const REQUEST_BYTES: usize = 32 << 10;
-/// The time allowed for reading a whole request, and for each write of an answer.
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The time allowed for reading a whole request, and for writing a whole answer.
+const READ_TIME: Duration = Duration::from_secs(10);
+const WRITE_TIME: Duration = Duration::from_secs(30);
+/// How many versions of a page may be on their way to readers. While slow readers hold that many, later readers share
+/// the newest.
+const MOST_VERSIONS: usize = 3;
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// Serve a live folder's metrics to Prometheus, and its report to a browser
@@ -42,17 +47,35 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = prometheus::MOST_SERIES,
         value_parser = clap::value_parser!(u32).range(i64::from(prometheus::FEWEST_SERIES)..))]
     max_series: u32,
+    #[command(flatten)]
+    run: RunOption,
 }
 
 struct Server {
-    state: Mutex<(Folder, Metrics)>,
+    pages: Mutex<Pages>,
     is_local: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Page {
+    Report,
+    Metrics,
+}
+
+struct Pages {
+    watcher: Watcher,
+    option: RunOption,
+    most_series: u32,
+    /// With the number of the run that they are of, if one is chosen.
+    metrics: (Option<u64>, Metrics),
+    /// The bodies that are being sent, oldest first.
+    on_their_way: Vec<(Page, Weak<Vec<u8>>)>,
 }
 
 struct Answer {
     status: &'static str,
     content_type: &'static str,
-    body: Vec<u8>,
+    body: Arc<Vec<u8>>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -66,9 +89,15 @@ pub fn run(options: &Options) -> Result<()> {
         io::stdout(),
         "http://{address}/ has the report, and http://{address}/metrics the metrics"
     );
-    let state = Mutex::new((Folder::new(&options.folder), Metrics::new(options.max_series)));
-    let (server, open) =
-        (&Server { state, is_local: address.ip().is_loopback() }, &AtomicUsize::new(0));
+    let pages = Mutex::new(Pages {
+        watcher: Watcher::new(&options.folder),
+        option: options.run,
+        most_series: options.max_series,
+        metrics: (None, Metrics::new(options.max_series)),
+        on_their_way: Vec::new(),
+    });
+    let server = &Server { pages, is_local: address.ip().is_loopback() };
+    let open = &AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for stream in listener.incoming() {
             match stream {
@@ -91,14 +120,14 @@ pub fn run(options: &Options) -> Result<()> {
 
 impl Answer {
     fn refusal(status: &'static str, why: &str) -> Self {
-        Self { status, content_type: PLAIN_TEXT, body: format!("{why}\n").into_bytes() }
+        Self { status, content_type: PLAIN_TEXT, body: format!("{why}\n").into_bytes().into() }
     }
 }
 
 impl Server {
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         let (deadline, mut bytes, mut length) =
-            (Instant::now() + TIMEOUT, vec![0; REQUEST_BYTES], 0);
+            (Instant::now() + READ_TIME, vec![0; REQUEST_BYTES], 0);
         let (Answer { status, content_type, body }, wants_body) = loop {
             stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
             let more = stream.read(&mut bytes[length..])?;
@@ -113,14 +142,20 @@ impl Server {
                 _ => break (Answer::refusal("400 Bad Request", "this is no HTTP request"), true),
             }
         };
-        stream.set_write_timeout(Some(TIMEOUT))?;
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\nAllow: GET, HEAD\r\n\
              Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
             body.len()
         );
-        stream.write_all(head.as_bytes())?;
-        stream.write_all(if wants_body { &body } else { &[] })
+        let deadline = Instant::now() + WRITE_TIME;
+        for mut rest in [head.as_bytes(), if wants_body { &body } else { &[] }] {
+            while !rest.is_empty() {
+                stream
+                    .set_write_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+                rest = &rest[stream.write(rest)?..];
+            }
+        }
+        Ok(())
     }
 
     fn answer(&self, request: &httparse::Request<'_, '_>) -> Answer {
@@ -136,28 +171,41 @@ impl Server {
         if !matches!(request.method, Some("GET" | "HEAD")) {
             return Answer::refusal("405 Method Not Allowed", "this server is read-only");
         }
-        let path = request.path.and_then(|path| path.split('?').next());
-        if !matches!(path, Some("/" | "/metrics")) {
-            return Answer::refusal("404 Not Found", "there are only / and /metrics");
-        }
-        let (folder, metrics) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        folder.refresh();
-        if path == Some("/metrics") {
-            return Answer {
-                status: "200 OK",
-                content_type: prometheus::CONTENT_TYPE,
-                body: metrics_of(folder, metrics).into_bytes(),
-            };
-        }
-        let mut body = Vec::new();
-        let no_trace = anyhow::anyhow!(
-            "this page has only sums: take a trace with `opscope capture`, and give that to `opscope report`"
-        );
-        let name = folder.path.to_string_lossy();
-        match html::write(&mut body, &folder.profile(), &[&name], Err(&no_trace)) {
-            Ok(()) => Answer { status: "200 OK", content_type: "text/html; charset=utf-8", body },
+        let (page, content_type) = match request.path.and_then(|path| path.split('?').next()) {
+            Some("/") => (Page::Report, "text/html; charset=utf-8"),
+            Some("/metrics") => (Page::Metrics, prometheus::CONTENT_TYPE),
+            _ => return Answer::refusal("404 Not Found", "there are only / and /metrics"),
+        };
+        match self.pages.lock().unwrap_or_else(PoisonError::into_inner).body(page) {
+            Ok(body) => Answer { status: "200 OK", content_type, body },
             Err(error) => Answer::refusal("500 Internal Server Error", &format!("{error:#}")),
         }
+    }
+}
+
+impl Pages {
+    fn body(&mut self, page: Page) -> Result<Arc<Vec<u8>>> {
+        self.on_their_way.retain(|(_, body)| body.strong_count() > 0);
+        let mut versions = self.on_their_way.iter().filter(|(kind, _)| *kind == page);
+        if let Some(newest) = versions.nth(MOST_VERSIONS - 1).and_then(|(_, body)| body.upgrade()) {
+            return Ok(newest);
+        }
+        let folder = self.watcher.read().choose(self.option)?;
+        let mut body = Vec::new();
+        if page == Page::Metrics {
+            if self.metrics.0 != folder.chosen {
+                self.metrics = (folder.chosen, Metrics::new(self.most_series));
+            }
+            body = metrics_of(&folder, &mut self.metrics.1).into_bytes();
+        } else {
+            let no_trace = anyhow::anyhow!(
+                "this page has only sums: take a trace with `opscope capture`, and give that to `opscope report`"
+            );
+            html::write(&mut body, &folder.profile(), &[&folder.name()], Err(&no_trace))?;
+        }
+        let body = Arc::new(body);
+        self.on_their_way.push((page, Arc::downgrade(&body)));
+        Ok(body)
     }
 }
 
@@ -171,16 +219,21 @@ fn is_local_name(host: &str) -> bool {
 }
 
 fn metrics_of(folder: &Folder, metrics: &mut Metrics) -> String {
-    let members = folder.members();
-    let states = [
-        ("running", State::Running),
-        ("stopped", State::Stopped),
-        ("finished", State::Finished),
-        ("died", State::Died),
-        ("silent", State::Silent),
-    ];
-    let counts =
-        states.map(|(name, state)| (name, members.iter().filter(|it| it.state == state).count()));
-    let counts = [&counts[..], &[("unreadable", folder.faults.len())]].concat();
-    metrics.render(members.iter().map(|it| (&it.report, it.state.is_alive())), &counts)
+    let members = &folder.contents.members;
+    let in_state = |state| members.iter().filter(|it| it.state == state).count() as u64;
+    let counts = folder.run.counts();
+    let processes = Processes {
+        states: vec![
+            ("running", in_state(State::Running)),
+            ("stopped", in_state(State::Stopped)),
+            ("finished", counts.finished),
+            ("died", counts.died),
+            ("silent", in_state(State::Silent)),
+            ("unreadable", folder.contents.faults.len() as u64),
+        ],
+        crashes: counts.died,
+    };
+    let living = members.iter().filter(|it| it.state.is_alive());
+    let living = Vec::from_iter(living.map(|it| (Some(&*it.name), &it.report)));
+    metrics.render(&folder.run.by_rank(), &living, Some(processes))
 }

@@ -15,7 +15,7 @@ use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 
 use super::screen::{History, is_heading};
-use crate::folder::Folder;
+use crate::folder::RunOption;
 use crate::output::Output;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -37,16 +37,19 @@ pub struct Options {
     /// Watch for a second, and print one screen as text. That is the default without a terminal
     #[arg(long)]
     once: bool,
+    #[command(flatten)]
+    run: RunOption,
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let mut history = History::new(&options.folder, options.run)?;
     if !options.once && io::stdout().is_terminal() {
-        return watch(History::new(Folder::new(&options.folder)));
+        return watch(history);
     }
-    let mut history = History::new(Folder::read(&options.folder)?);
+    history.folder.ensure_recorded()?;
     if history.has_living_process() {
         std::thread::sleep(REFRESH);
-        history.refresh();
+        history.refresh()?;
     }
     Output::new(None, &[])?.display(history.screen(PRINTED_LINES), false)
 }
@@ -86,10 +89,10 @@ fn watch(mut history: History) -> Result<()> {
     for signal in [signal_hook::consts::SIGTERM, signal_hook::consts::SIGINT] {
         signal_hook::flag::register(signal, Arc::clone(&is_told_to_end))?;
     }
-    let (_full_screen, mut due) = (FullScreen::enter()?, Instant::now());
+    let (_full_screen, mut due) = (FullScreen::enter()?, Instant::now() + REFRESH);
     while !is_told_to_end.load(Relaxed) {
         if Instant::now() >= due {
-            history.refresh();
+            history.refresh()?;
             due = Instant::now() + REFRESH;
         }
         draw(&history)?;

@@ -16,6 +16,7 @@ use opscope_format::report::cautions;
 
 use crate::input::Source;
 use crate::output::{self, Output, tell};
+use crate::overwrite::checked_merged_output;
 use crate::profile::Profile;
 use crate::ranks;
 use crate::sources::{FolderAs, Reading};
@@ -42,11 +43,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let output = Output::new(Some(&options.output), &options.files)?;
-    if let Some(other @ ("opscope" | "pftrace" | "parquet")) = output.extension().as_deref() {
-        let advice = "`opscope export` writes .opscope, .pftrace and .parquet";
-        tell("warning", &format!("the output is JSON, though its name ends in .{other}: {advice}"));
-    }
+    let output = checked_merged_output(&options.output, &options.files)?;
+    output.format(&[("json", ())])?;
     let sources = options
         .reading
         .sources(&options.files, FolderAs::TracesIfAny)?

@@ -21,6 +21,7 @@ use serde_json::Value;
 
 use crate::input::Source;
 use crate::output::{Output, tell, write_json};
+use crate::overwrite::checked_output;
 use crate::profile::Profile;
 use crate::sources::{FolderAs, Reading};
 use crate::{analysis, ranks};
@@ -100,8 +101,8 @@ fn argument_name(text: &str) -> Result<String, &'static str> {
 pub fn run(options: &Options) -> Result<()> {
     let filter = Filter::parse(&options.filter.join(","))?;
     let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
-    let output = Output::new(options.output.as_deref(), &options.files)?;
-    let format = options.format.unwrap_or_else(|| Format::of(&output));
+    let output = checked_output(options.output.as_deref(), &options.files)?;
+    let format = options.format.map_or_else(|| Format::of(&output), Ok)?;
     anyhow::ensure!(
         !options.gpu || format == Format::Folded,
         "--gpu goes with --format folded; the other forms always show GPU time"
@@ -134,8 +135,10 @@ pub fn run(options: &Options) -> Result<()> {
     let explain = || {
         // A live folder was read as one report, which has no spans.
         let has_folder = taken_as == FolderAs::Report && options.files.iter().any(|it| it.is_dir());
-        let traces =
-            has_folder.then(|| Reading::default().sources(&options.files, FolderAs::Traces));
+        let traces = has_folder.then(|| {
+            Reading { strictness: Default::default(), ..options.reading }
+                .sources(&options.files, FolderAs::Traces)
+        });
         let traces = traces.transpose()?;
         explanation::of(traces.as_ref().unwrap_or(&sources), &profile.report, options.exact_names)
     };
@@ -143,8 +146,19 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 impl Format {
-    fn of(output: &Output) -> Self {
-        output.extension().and_then(|it| Self::from_str(&it, true).ok()).unwrap_or(Self::Table)
+    fn of(output: &Output) -> Result<Self> {
+        let named = output.format(&[
+            ("txt", Self::Table),
+            ("tree", Self::Tree),
+            ("json", Self::Json),
+            ("csv", Self::Csv),
+            ("folded", Self::Folded),
+            ("html", Self::Html),
+            ("htm", Self::Html),
+            ("prom", Self::Prometheus),
+            ("prometheus", Self::Prometheus),
+        ]);
+        Ok(named?.unwrap_or(Self::Table))
     }
 
     fn write(
@@ -156,20 +170,15 @@ impl Format {
         is_long: bool,
         by_gpu: bool,
     ) -> Result<()> {
-        let (report, write_text) = (&profile.report, |text: String| {
-            output.write(|out| Ok(out.write_all(text.as_bytes())?))
-        });
+        let report = &profile.report;
         match self {
             Self::Table => output.display(table(profile), is_long),
             Self::Tree => output.display(report.tree(), is_long),
             Self::Json => write_json(output, profile),
-            Self::Csv => write_text(report.to_csv()),
+            Self::Csv => output.write_verbatim(&report.to_csv()),
             Self::Folded => output.write(|out| folded::write(out, report, by_gpu)),
             Self::Html => write_page(output, profile, names, explain),
-            Self::Prometheus => write_text(
-                prometheus::Metrics::new(prometheus::MOST_SERIES)
-                    .render([(report, true)].into_iter(), &[]),
-            ),
+            Self::Prometheus => output.write_verbatim(&prometheus::of_report(report)),
         }
     }
 }
@@ -199,17 +208,25 @@ pub fn table(profile: &Profile) -> impl fmt::Display {
     })
 }
 
-/// Writes a live folder's profile in the form that the file's extension names.
-/// Only a page needs the folder's `traces`.
-pub fn write_file(
-    path: &Path,
-    profile: &Profile,
-    folder: &Path,
-    traces: impl FnOnce() -> Vec<Source>,
-) -> Result<()> {
-    let output = Output::new(Some(path), &[])?;
-    let explain = || explanation::of(&traces(), &profile.report, false);
-    Format::of(&output).write(&output, profile, &[&folder.to_string_lossy()], explain, false, false)
+/// A file for the report of live folders, in the form that its extension names.
+pub struct ReportFile(Output, Format);
+
+impl ReportFile {
+    pub fn at(path: &Path, folders: &[PathBuf]) -> Result<Self> {
+        let output = checked_output(Some(path), folders)?;
+        Format::of(&output).map(|format| Self(output, format))
+    }
+
+    /// Only a page needs the `traces`.
+    pub fn write(
+        &self,
+        profile: &Profile,
+        name: &str,
+        traces: impl FnOnce() -> Vec<Source>,
+    ) -> Result<()> {
+        let explain = || explanation::of(&traces(), &profile.report, false);
+        self.1.write(&self.0, profile, &[name], explain, false, false)
+    }
 }
 
 /// Reads a report, a trace or a live folder.

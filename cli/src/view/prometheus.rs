@@ -18,7 +18,7 @@ const BOUNDS: usize = 25;
 /// An operator's buckets, `+Inf`, count and sum, and its other counters.
 const SERIES_OF_OPERATOR: usize = BOUNDS + 3 + SUMS.len() - 1;
 /// The series that are there whatever the cap: `[other]`, the processes, and a few totals.
-const FIXED_SERIES: usize = SERIES_OF_OPERATOR + 12;
+const FIXED_SERIES: usize = SERIES_OF_OPERATOR + 13;
 /// Longer label values are cut, and then add up with any that begin alike.
 const LABEL_CHARS: usize = 200;
 
@@ -104,6 +104,20 @@ pub struct Metrics {
     /// The histograms of futures' latencies. Each counts against the cap as much as one more operator.
     latencies: BTreeMap<String, Counters>,
     lost_events: u64,
+    crashes: u64,
+}
+
+/// What has become of a live folder's processes.
+pub struct Processes {
+    /// How many are in each state.
+    pub states: Vec<(&'static str, u64)>,
+    pub crashes: u64,
+}
+
+/// The metrics of a report from a file.
+pub fn of_report(report: &Report) -> String {
+    let rank = report.process.as_ref().and_then(|process| process.rank);
+    Metrics::new(MOST_SERIES).render(&[(rank, report.clone())].into(), &[(None, report)], None)
 }
 
 /// The labels that have values, without the braces.
@@ -153,25 +167,31 @@ fn number(value: Number) -> String {
 impl Metrics {
     pub fn new(most_series: u32) -> Self {
         let (operators, latencies) = Default::default();
-        Self { most_series: most_series as usize, operators, latencies, lost_events: 0 }
+        Self { most_series: most_series as usize, operators, latencies, lost_events: 0, crashes: 0 }
     }
 
-    /// Each report comes with whether its process is alive, and so whether its gauges are still valid. `states` counts
-    /// the processes in each state.
-    pub fn render<'a>(
+    /// The counters come from the calls of each of the `ranks`. The gauges come from the `living` processes, each with
+    /// the name of its recording.
+    pub fn render(
         &mut self,
-        reports: impl Iterator<Item = (&'a Report, bool)> + Clone,
-        states: &[(&str, usize)],
+        ranks: &BTreeMap<Option<u32>, Report>,
+        living: &[(Option<&str>, &Report)],
+        processes: Option<Processes>,
     ) -> String {
         let mut text = Text(String::new());
-        let left_out = self.count(reports.clone().map(|it| it.0));
+        let left_out = self.count(ranks);
         self.write_operators(&mut text);
         let room = self.most_series - FIXED_SERIES - self.places_taken() * SERIES_OF_OPERATOR;
-        let left_out =
-            left_out + write_gauges(&mut text, reports.filter(|it| it.1).map(|it| it.0), room);
-        let states =
-            states.iter().map(|&(state, count)| ("", labels([("state", Some(state))]), count));
-        text.family(("opscope_processes", "gauge", "The recordings in the folder."), states);
+        let left_out = left_out + write_gauges(&mut text, living, room);
+        if let Some(Processes { states, crashes }) = processes {
+            let states =
+                states.iter().map(|&(state, count)| ("", labels([("state", Some(state))]), count));
+            text.family(("opscope_processes", "gauge", "The recordings in the folder."), states);
+            self.crashes = self.crashes.max(crashes);
+            let help =
+                "Processes that have died. A worker that ends with no scope open is not one.";
+            text.single(("opscope_crashes_total", "counter", help), self.crashes);
+        }
         text.single(
             (
                 "opscope_lost_events_total",
@@ -200,11 +220,11 @@ impl Metrics {
     }
 
     /// Gives the number of rows that went to `[other]`. Of new operators, those with the most time get their places first.
-    fn count<'a>(&mut self, reports: impl Iterator<Item = &'a Report> + Clone) -> usize {
-        let lost = reports.clone().map(|it| it.lost.events).fold(0, u64::saturating_add);
+    fn count(&mut self, ranks: &BTreeMap<Option<u32>, Report>) -> usize {
+        let lost = ranks.values().map(|it| it.lost.events).fold(0, u64::saturating_add);
         self.lost_events = self.lost_events.max(lost);
         let mut rows = Vec::from_iter(
-            reports.flat_map(|report| report.rows.iter().map(move |row| (report, row))),
+            ranks.iter().flat_map(|(rank, report)| report.rows.iter().map(move |row| (rank, row))),
         );
         rows.sort_by_key(|(_, row)| std::cmp::Reverse(row.total_ns));
         // A tenth of the room is kept for the gauges.
@@ -212,13 +232,13 @@ impl Metrics {
             ((self.most_series - FIXED_SERIES) / 10 * 9 / SERIES_OF_OPERATOR) - self.places_taken();
         let (mut now, mut left_out) = (BTreeMap::<String, Counters>::new(), 0);
         let mut latencies = BTreeMap::<String, Counters>::new();
-        for (report, row) in rows {
+        for (rank, row) in rows {
             let mut key = labels([
                 ("operator", Some(&row.name)),
                 ("domain", Some(&row.domain)),
                 ("module", row.module.as_deref()),
                 ("variant", row.variant.as_deref()),
-                ("rank", rank(report).as_deref()),
+                ("rank", rank.map(|it| it.to_string()).as_deref()),
             ]);
             if !self.operators.contains_key(&key) && !now.contains_key(&key) {
                 match places.checked_sub(1) {
@@ -285,20 +305,14 @@ impl Metrics {
     }
 }
 
-fn rank(report: &Report) -> Option<String> {
-    Some(report.process.as_ref()?.rank?.to_string())
-}
-
 /// Writes at most `room` series, and gives the number that it left out.
-fn write_gauges<'a>(
-    text: &mut Text,
-    reports: impl Iterator<Item = &'a Report>,
-    mut room: usize,
-) -> usize {
-    let [mut open, mut memory] = [(); 2].map(|()| BTreeMap::<String, u64>::new());
+fn write_gauges(text: &mut Text, living: &[(Option<&str>, &Report)], mut room: usize) -> usize {
+    let [mut open, mut memory, mut resident, mut untracked] =
+        [(); 4].map(|()| BTreeMap::<String, u64>::new());
     let mut counters = BTreeMap::new();
-    for report in reports {
-        let (rank, pid) = (rank(report), report.process.as_ref().map(|it| it.pid.to_string()));
+    for &(recording, report) in living {
+        let rank = report.process.as_ref().and_then(|it| Some(it.rank?.to_string()));
+        let pid = report.process.as_ref().map(|it| it.pid.to_string());
         let rank = ("rank", rank.as_deref());
         for scope in &report.open {
             let oldest = open
@@ -311,6 +325,13 @@ fn write_gauges<'a>(
             *oldest = scope.age_ns.max(*oldest);
         }
         for device in report.memory.iter().flat_map(|memory| &memory.devices) {
+            for (sums, bytes) in [(&mut resident, None), (&mut untracked, device.untracked_bytes)] {
+                if let Some(bytes) = bytes {
+                    let sum =
+                        sums.entry(labels([("device", Some(&device.device)), rank])).or_default();
+                    *sum = sum.saturating_add(bytes);
+                }
+            }
             for holder in &device.holders {
                 let tag = holder.tag.as_deref().and_then(|tag| tag.split(':').next());
                 let live = memory
@@ -320,7 +341,7 @@ fn write_gauges<'a>(
             }
         }
         // It may make no sense to add two processes' values of a counter, such as a training loss. So each process has
-        // its own series.
+        // its own series, and the name of its recording tells it from another container's with the same id.
         for it in &report.counters {
             counters.insert(
                 labels([
@@ -328,6 +349,7 @@ fn write_gauges<'a>(
                     ("domain", Some(&it.domain)),
                     rank,
                     ("pid", pid.as_deref()),
+                    ("recording", recording),
                 ]),
                 it.last,
             );
@@ -342,12 +364,17 @@ fn write_gauges<'a>(
             samples.into_iter().take(shown).map(|(key, value)| ("", key, value)),
         );
     };
-    let memory = memory.into_iter().map(|(key, bytes)| (key, bytes.to_string()));
-    gauge(
-        "opscope_memory_live_bytes",
-        "Memory that is allocated, by its top-level tag.",
-        memory.collect(),
-    );
+    for (name, help, sizes) in [
+        ("opscope_memory_resident_bytes", "The memory that the processes have in RAM.", resident),
+        (
+            "opscope_memory_untracked_bytes",
+            "Memory in use that no holder or pool accounts for.",
+            untracked,
+        ),
+        ("opscope_memory_live_bytes", "Memory that is allocated, by its top-level tag.", memory),
+    ] {
+        gauge(name, help, sizes.into_iter().map(|(key, bytes)| (key, bytes.to_string())).collect());
+    }
     let open = open.into_iter().map(|(key, ns)| (key, seconds(ns.into())));
     gauge(
         "opscope_oldest_open_seconds",

@@ -36,6 +36,9 @@ pub enum BoxError {
     /// This part of it makes no sense.
     #[error("it is damaged in {0}")]
     Damaged(&'static str),
+    /// It has fewer calls than a report that was made earlier.
+    #[error("it is damaged: it has fewer calls than the last report")]
+    FewerCalls,
     /// The process ran out of room in the black box.
     #[error("there was no room for all of it")]
     Incomplete,

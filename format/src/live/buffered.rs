@@ -1,6 +1,6 @@
 //! The events in a black box that have not reached the trace file.
 
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek, Write};
 
 use super::black_box::{BlackBox, Block, BoxError, Journal};
 use super::event::{self, Scratch};
@@ -9,7 +9,7 @@ use super::layout::{Commit, Kind, TraceEntry, block, header};
 use crate::Report;
 use crate::clock::{Anchor, Rate, Segment, Timeline};
 use crate::names::IdMap;
-use crate::record::{End, Record, Sink, Start, Thread};
+use crate::record::{Encoder, End, Record, Sink, Start, Thread, ToFile};
 
 /// How often the chunks are read again if the process writes to its trace meanwhile.
 const ATTEMPTS: usize = 10;
@@ -162,5 +162,39 @@ impl<R: Read + Seek> Buffered<'_, R> {
             sink.record(&Record::End(End { time: now, rate, report: Some(report) }));
         }
         damaged
+    }
+
+    /// As [`Self::replay`], into a file through `encoder`. `report` is the whole recording's, and is stored only if the
+    /// trace began when the recording did.
+    ///
+    /// # Errors
+    /// If `out` fails.
+    pub fn write(
+        &self,
+        encoder: &mut dyn Encoder,
+        out: &mut dyn Write,
+        report: Option<&Report>,
+    ) -> io::Result<usize> {
+        let extent = report.filter(|_| self.trace.from_ns == 0).map_or(Extent::Part, Extent::Whole);
+        let mut sink = ToFile::new(encoder, out);
+        let damaged = self.replay(&mut sink, extent);
+        sink.finish().map(|()| damaged)
+    }
+
+    /// As [`Self::write`], for the end of a native trace that has what was committed.
+    ///
+    /// # Errors
+    /// If `out` fails, or some events are damaged.
+    #[cfg_attr(not(feature = "recording"), expect(unused_variables))]
+    pub fn continue_native(&self, out: &mut dyn Write, report: Option<&Report>) -> io::Result<()> {
+        #[cfg(feature = "recording")]
+        {
+            let mut encoder =
+                crate::native::NativeEncoder::continuing(&self.start(), self.commit.events);
+            if self.write(&mut encoder, out, report)? == 0 {
+                return Ok(());
+            }
+        }
+        Err(io::ErrorKind::InvalidData.into())
     }
 }

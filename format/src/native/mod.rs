@@ -21,6 +21,8 @@ pub const MAGIC: [u8; 8] = *b"\x89OPSCOPE";
 pub const VERSION: u32 = 1;
 /// The magic bytes, the version, and the id of the process that wrote the file.
 const HEADER_BYTES: usize = 16;
+/// More than the last block of a finished file takes.
+pub const TAIL_BYTES: u64 = 2 << 20;
 
 fn file_header(pid: u32) -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes(), &pid.to_le_bytes()].concat()
@@ -30,6 +32,21 @@ fn file_header(pid: u32) -> Vec<u8> {
 pub fn author(head: &[u8]) -> Option<u32> {
     let header = head.get(..HEADER_BYTES).filter(|header| header.starts_with(&MAGIC))?;
     header.last_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// Whether a file that ends in `tail` was finished. The last [`TAIL_BYTES`] are enough.
+pub fn has_end(tail: &[u8]) -> bool {
+    let last_block = (0..tail.len()).rev().find_map(|at| {
+        let header = block::Header::read(&tail[at..])?;
+        Some((header, &tail[at + block::HEADER_BYTES..]))
+    });
+    let mut records = Vec::new();
+    if !last_block.is_some_and(|(header, stored)| header.unpack(stored, &mut records)) {
+        return false;
+    }
+    let mut records = varint::Cursor(&records);
+    let next_kind = || records.number().filter(|_| records.bytes().is_some());
+    std::iter::from_fn(next_kind).any(|it| it == kind::END)
 }
 
 /// The numbers that stand for the kinds of record in a block.

@@ -7,6 +7,7 @@
 mod args;
 mod dictionary;
 mod span;
+mod to_file;
 pub mod unfinished;
 
 #[cfg(feature = "recording")]
@@ -14,6 +15,7 @@ pub(crate) use args::Entry;
 pub use args::{Args, ArgsWriter, Value};
 pub use dictionary::Dictionary;
 pub use span::{Details, Kind, NO_CALL, Queued, Span, Work};
+pub use to_file::ToFile;
 
 use crate::clock::{Rate, Segment};
 use crate::names::{Name, Path};

@@ -138,7 +138,7 @@ impl Holder {
         self.tag.iter().chain(&self.name).map(String::as_str).collect::<Vec<_>>().join(":")
     }
 
-    fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) {
         add([
             (&mut self.live_bytes, other.live_bytes),
             (&mut self.requested_bytes, other.requested_bytes),

@@ -31,6 +31,7 @@ impl Report {
             self.put_beside(other);
         }
         self.process = other.process.clone().filter(|_| is_first || is_same_recording);
+        self.runs = other.runs.filter(|_| is_first);
         merge_by_key(&mut self.rows, &other.rows, Row::key, Row::merge);
         self.sort(Column::Total, Order::Descending);
         let key = |counter: &CounterRow| (counter.domain.clone(), counter.name.clone());
@@ -75,7 +76,7 @@ impl Report {
         other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
     }
 
-    fn merge_paths(&mut self, others: &[PathRow]) {
+    pub(super) fn merge_paths(&mut self, others: &[PathRow]) {
         let key = |path: &PathRow| {
             let PathRow { parent, domain, name, module, variant, .. } = path.clone();
             (parent, domain, name, module, variant)

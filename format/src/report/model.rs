@@ -31,6 +31,9 @@ pub struct Report {
     /// Whether it was stored while its recording still ran. If the process has ended, later calls may be missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// Present if it was read from a live folder that holds several runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs: Option<Runs>,
     /// One for each operator, by descending total until sorted otherwise.
     pub rows: Vec<Row>,
     /// By domain and name.
@@ -119,6 +122,28 @@ pub struct Process {
     pub rank: Option<u32>,
     /// The start of the recording, by the wall clock.
     pub start_unix_ns: u64,
+}
+
+impl Process {
+    /// What tables and warnings call it.
+    #[doc(hidden)]
+    pub fn label(&self) -> String {
+        match self.rank {
+            Some(rank) => format!("rank {rank}, pid {}", self.pid),
+            None => format!("pid {}", self.pid),
+        }
+    }
+}
+
+/// Which of a live folder's runs a report covers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Runs {
+    /// How many runs the folder has seen.
+    pub count: u64,
+    /// The number of the one that was chosen, from 1. Without one, the report adds them all up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<u64>,
 }
 
 /// One counter. With no finite update, its extremes and its mean are its last value.
@@ -239,6 +264,7 @@ impl Default for Report {
             wall_ns: 0,
             process: None,
             unfinished: false,
+            runs: None,
             rows: Vec::new(),
             counters: Vec::new(),
             paths: Vec::new(),

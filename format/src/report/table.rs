@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::grid::{self, Grid};
 use super::split::Line;
-use super::{Column, Latency, QueueWaits, Report, Row, open, units};
+use super::{Column, Latency, QueueWaits, Report, Row, Runs, open, units};
 use crate::names::DEFAULT_DOMAIN;
 
 /// The most open scopes that are shown. A deep stack on each of many threads would bury the rest of the report.
@@ -86,11 +86,13 @@ impl Report {
     pub(super) fn write_heading(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
         let calls = all_calls(self);
         let plural = if calls == 1 { "" } else { "s" };
-        grid::write_wrapped(
-            f,
-            &format!("opscope: {calls} call{plural} in {}", units::time(self.wall_ns)),
-            width,
-        )
+        let runs = match self.runs {
+            None => String::new(),
+            Some(Runs { count, chosen: Some(number) }) => format!(", in run {number} of {count}"),
+            Some(Runs { count, chosen: None }) => format!(", added up over {count} runs"),
+        };
+        let wall = units::time(self.wall_ns);
+        grid::write_wrapped(f, &format!("opscope: {calls} call{plural} in {wall}{runs}"), width)
     }
 
     pub(super) fn write_cautions(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {

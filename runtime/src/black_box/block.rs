@@ -1,6 +1,7 @@
 //! A block: an array of atomic words that begins with a header, on the heap or in a black box.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -45,18 +46,52 @@ impl Block {
     /// used before.
     pub(crate) fn new(black_box: Option<&Arc<BlackBox>>, kind: Kind, words: usize) -> Self {
         let words = words.next_multiple_of(LINE_WORDS);
-        let Some((black_box, place)) =
-            black_box.and_then(|it| Some((it, it.place_for(kind, words)?)))
-        else {
-            let lines = Vec::from_iter((0..words / LINE_WORDS).map(|_| CacheLine::default()));
-            let words = NonNull::slice_from_raw_parts(NonNull::from(&lines[..]).cast(), words);
-            return Self { words, home: Location::Heap { _lines: lines } };
+        let Some(black_box) = black_box.filter(|it| it.is_usable()) else {
+            return Self::on_heap(words);
         };
-        let lender = (kind == Kind::Chunk).then(|| Arc::clone(black_box));
-        Self {
-            words: NonNull::from(&place.words()[..words]),
-            home: Location::Mapped(place, lender),
+        Self::in_file(black_box, kind, words).unwrap_or_else(|cause| {
+            black_box.word(header::MISSING_KINDS).fetch_or(1 << kind as u64, Relaxed);
+            black_box.failure.get_or_init(|| {
+                format!("the black box {:?} cannot grow: {cause}; a sudden end may lose what came after the last report", black_box.path)
+            });
+            Self::on_heap(words)
+        })
+    }
+
+    /// As [`Self::new`], for one more chunk of a ring. It gives nothing if the black box has no room, because a chunk on
+    /// the heap would take its turn at holding the newest events, which a crash would then lose.
+    pub(crate) fn for_ring(black_box: Option<&Arc<BlackBox>>, words: usize) -> Option<Self> {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        if let Some(black_box) = black_box.filter(|it| it.is_usable()) {
+            match Self::in_file(black_box, Kind::Chunk, words.next_multiple_of(LINE_WORDS)) {
+                Ok(block) => return Some(block),
+                Err(cause)
+                    if matches!(cause.kind(), StorageFull | FileTooLarge | QuotaExceeded) =>
+                {
+                    black_box.is_ring_at_limit.store(true, Relaxed);
+                    black_box.ring_failure.get_or_init(|| {
+                        format!("the ring is smaller than `buffer_mb`, because the black box in {:?} cannot grow: {cause}", black_box.path.parent().unwrap_or(&black_box.path))
+                    });
+                    return None;
+                }
+                // The file has been removed, and so a crash would lose the whole ring anyway.
+                Err(_) => {}
+            }
         }
+        Some(Self::new(black_box, Kind::Chunk, words))
+    }
+
+    fn on_heap(words: usize) -> Self {
+        let lines = Vec::from_iter((0..words / LINE_WORDS).map(|_| CacheLine::default()));
+        let words = NonNull::slice_from_raw_parts(NonNull::from(&lines[..]).cast(), words);
+        Self { words, home: Location::Heap { _lines: lines } }
+    }
+
+    fn in_file(black_box: &Arc<BlackBox>, kind: Kind, words: usize) -> io::Result<Self> {
+        let place = os::lock(&black_box.space).take(kind, words, black_box.word(header::END))?;
+        let lender = (kind == Kind::Chunk).then(|| Arc::clone(black_box));
+        let words = NonNull::from(&place.words()[..words]);
+        Ok(Self { words, home: Location::Mapped(place, lender) })
     }
 
     /// Lets a reader of the black box see the block. The store is a release, so it comes after the block's
@@ -90,20 +125,5 @@ impl Drop for Block {
             self.publish(Kind::Unused);
             os::lock(&black_box.space).give_back(place.clone());
         }
-    }
-}
-
-impl BlackBox {
-    fn place_for(&self, kind: Kind, words: usize) -> Option<Place> {
-        let taken = self
-            .is_usable()
-            .then(|| os::lock(&self.space).take(kind, words, self.word(header::END)))?;
-        let note = |cause| {
-            self.word(header::MISSING_KINDS).fetch_or(1 << kind as u64, Relaxed);
-            self.failure.get_or_init(|| {
-                format!("the black box {:?} cannot grow: {cause}; a sudden end may lose what came after the last report", self.path)
-            });
-        };
-        taken.map_err(note).ok()
     }
 }

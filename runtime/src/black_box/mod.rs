@@ -15,9 +15,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub(crate) use block::Block;
 use opscope_format::clock::Rate;
+use opscope_format::folder::DRAFT;
 use opscope_format::live::layout::{self, Commit, Entry, header};
 
 use crate::os::{self, Mapping, OwnFile};
+use crate::room::Room;
 use journal::Journal;
 use space::Space;
 
@@ -34,32 +36,38 @@ pub(crate) struct BlackBox {
     path: PathBuf,
     /// Why the file could not grow, if it could not. Later blocks are then on the heap.
     failure: OnceLock<String>,
+    /// Why a ring has had to be smaller than its budget, if it has.
+    ring_failure: OnceLock<String>,
+    /// Whether a ring has found no room for a chunk since the last `retry`. It is only a hint, and orders no memory.
+    is_ring_at_limit: AtomicBool,
 }
 
 impl BlackBox {
     /// `start` is the journal's first entry, and `ticks` the moment of it.
     pub(crate) fn create(
         path: &Path,
+        room: &Room,
         start: &Entry,
         ticks: u64,
         rate: Rate,
     ) -> io::Result<Arc<Self>> {
         // The file is made under another name, so that readers find it only once it is locked and has its header.
         let mut draft = path.to_owned();
-        draft.as_mut_os_string().push(".draft");
-        let created = Self::create_as(&draft, path, start, ticks, rate);
+        draft.as_mut_os_string().push(DRAFT);
+        let created = Self::create_as(&draft, path, room, start, ticks, rate);
         created.inspect_err(|_| _ = std::fs::remove_file(&draft))
     }
 
     fn create_as(
         draft: &Path,
         path: &Path,
+        room: &Room,
         start: &Entry,
         ticks: u64,
         rate: Rate,
     ) -> io::Result<Arc<Self>> {
         let (space, first_mapping) =
-            Space::new(OwnFile::new(os::create_private_file(draft)?), path)?;
+            Space::new(OwnFile::new(os::create_private_file(draft)?), path, room.clone())?;
         let black_box = Arc::new(Self {
             first_mapping,
             journal: Mutex::default(),
@@ -68,6 +76,8 @@ impl BlackBox {
             is_closed: AtomicBool::new(false),
             path: path.to_owned(),
             failure: OnceLock::new(),
+            ring_failure: OnceLock::new(),
+            is_ring_at_limit: AtomicBool::new(false),
         });
         let words = [
             (header::MAGIC, layout::MAGIC),
@@ -122,9 +132,21 @@ impl BlackBox {
         self.word(header::COMMIT).store(number, Release);
     }
 
-    /// What keeps the box from holding everything, as a sentence.
-    pub(crate) fn failure(&self) -> Option<&str> {
-        self.failure.get().map(String::as_str)
+    /// What keeps the box from holding everything, as sentences.
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &str> {
+        [&self.failure, &self.ring_failure].into_iter().filter_map(|it| Some(it.get()?.as_str()))
+    }
+
+    pub(crate) fn is_ring_at_limit(&self) -> bool {
+        self.is_ring_at_limit.load(Relaxed)
+    }
+
+    /// Lets the file try again to grow for chunks, since room may have come free.
+    pub(crate) fn retry(&self) {
+        if self.is_usable() {
+            os::lock(&self.space).retry_chunks();
+            self.is_ring_at_limit.store(false, Relaxed);
+        }
     }
 
     /// Lets go of the file, and removes it if `remove` is set. The caller keeps a file that is the only record of

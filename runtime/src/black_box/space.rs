@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use opscope_format::live::layout::{Kind, block, header};
 
 use crate::os::{self, FileId, MAPPING_BYTES, Mapping, OwnFile};
+use crate::room::{Purpose, Room};
 
 /// A new mapping is an eighth of the file's size, within these bounds. Making one holds a recording thread up.
 const LEAST_WORDS: usize = MAPPING_BYTES / 8;
@@ -32,6 +33,7 @@ pub(super) struct Space {
     file: Option<OwnFile>,
     path: PathBuf,
     id: FileId,
+    room: Room,
     mappings: Vec<Arc<Mapping>>,
     /// The unused end of the last mapping.
     rest: Place,
@@ -40,21 +42,22 @@ pub(super) struct Space {
     /// Chunks that have been given back, by size.
     unused: BTreeMap<usize, Vec<Place>>,
     /// Why the file could not grow: for a block of another kind, and for a chunk. Growing is not tried again for
-    /// that kind, since it would slow every later block.
-    failures: [Option<String>; 2],
+    /// that kind, since it would slow every later block, until `retry_chunks` is called.
+    failures: [Option<io::Error>; 2],
 }
 
 impl Space {
     /// Also gives the first mapping, which begins with room for the header.
-    pub(super) fn new(own: OwnFile, path: &Path) -> io::Result<(Self, Arc<Mapping>)> {
+    pub(super) fn new(own: OwnFile, path: &Path, room: Room) -> io::Result<(Self, Arc<Mapping>)> {
         let file = own.get().ok_or(io::ErrorKind::Interrupted)?;
         os::check_file_system(file)?;
         os::try_lock_file(file)?;
-        let first = Arc::new(append(file, Kind::Journal, 0, LEAST_WORDS)?);
+        let first = Arc::new(append(file, &room, Kind::Journal, 0, LEAST_WORDS)?);
         let space = Self {
             path: path.to_owned(),
             id: FileId::of(&file.metadata()?),
             file: Some(own),
+            room,
             mappings: vec![Arc::clone(&first)],
             rest: Place(Arc::clone(&first), header::WORDS..LEAST_WORDS),
             file_words: LEAST_WORDS,
@@ -65,12 +68,7 @@ impl Space {
     }
 
     /// Finds room for a block of `words` words. `end` is the header's word for where the last block ends.
-    pub(super) fn take(
-        &mut self,
-        kind: Kind,
-        words: usize,
-        end: &AtomicU64,
-    ) -> Result<Place, String> {
+    pub(super) fn take(&mut self, kind: Kind, words: usize, end: &AtomicU64) -> io::Result<Place> {
         let mut words = words;
         if kind == Kind::Chunk {
             // Sizes are rounded to a few values, so that a chunk which is given back is soon used again.
@@ -81,10 +79,12 @@ impl Space {
         }
         if self.rest.1.len() < words {
             let which = usize::from(kind == Kind::Chunk);
-            self.failures[which].clone().map_or(Ok(()), Err)?;
-            let mapping = self
-                .grow(kind, words)
-                .map_err(|cause| self.failures[which].insert(cause.to_string()).clone())?;
+            let copy = |cause: &io::Error| io::Error::new(cause.kind(), cause.to_string());
+            if let Some(cause) = &self.failures[which] {
+                return Err(copy(cause));
+            }
+            let mapping =
+                self.grow(kind, words).map_err(|cause| copy(self.failures[which].insert(cause)))?;
             if !self.rest.1.is_empty() {
                 self.cut(self.rest.1.len(), end);
             }
@@ -93,6 +93,10 @@ impl Space {
             self.mappings.push(mapping);
         }
         Ok(self.cut(words, end))
+    }
+
+    pub(super) fn retry_chunks(&mut self) {
+        self.failures[1] = None;
     }
 
     /// Takes a block from the start of `rest`. Its size is stored before `end` moves, so a reader can always step
@@ -124,6 +128,7 @@ impl Space {
 
     fn grow(&mut self, kind: Kind, least_words: usize) -> io::Result<Arc<Mapping>> {
         let (at, words) = (self.file_words, (self.file_words / 8).clamp(LEAST_WORDS, MOST_WORDS));
+        let room = self.room.clone();
         let file = self.file()?;
         if !os::has_name(&file.metadata()?) {
             return Err(io::Error::other("it has been removed"));
@@ -134,7 +139,7 @@ impl Space {
         } else {
             least_words
         };
-        append(file, kind, at, words.max(least_words)).map(Arc::new)
+        append(file, &room, kind, at, words.max(least_words)).map(Arc::new)
     }
 
     pub(super) fn give_back(&mut self, place: Place) {
@@ -148,16 +153,16 @@ impl Space {
     }
 }
 
-/// Adds a mapping to the file. It never fills the file system, on which the program may keep its shared memory.
-/// Chunks must leave more space free than other blocks, so that the statistics still fit when the events no longer
-/// do.
-fn append(file: &File, kind: Kind, at_word: usize, words: usize) -> io::Result<Mapping> {
-    let (bytes, (free, all)) =
-        ((words * 8).next_multiple_of(MAPPING_BYTES), os::free_and_all_bytes(file)?);
-    let margin =
-        if kind == Kind::Chunk { (all / 2).min(256 << 20) } else { (all / 4).min(128 << 20) };
-    if all > 0 && free < bytes as u64 + margin {
-        return Err(io::Error::new(io::ErrorKind::StorageFull, "its file system is too full"));
-    }
+/// Adds a mapping to the file.
+fn append(
+    file: &File,
+    room: &Room,
+    kind: Kind,
+    at_word: usize,
+    words: usize,
+) -> io::Result<Mapping> {
+    let bytes = (words * 8).next_multiple_of(MAPPING_BYTES);
+    let purpose = if kind == Kind::Chunk { Purpose::Buffer } else { Purpose::Statistics };
+    room.claim(file, purpose, bytes as u64)?;
     Mapping::append(file, at_word as u64 * 8, bytes)
 }

@@ -52,16 +52,55 @@ pub(crate) fn create_private_file(path: &Path) -> io::Result<File> {
 
 /// Opens a regular file that this process's user or the superuser has made. It follows no link, and never waits.
 pub(crate) fn open_trusted(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
+    open_regular(path, OpenOptions::new().read(true), super::is_owned_by_user_or_root)
+}
+
+/// As [`open_trusted`], but the owner of the file's folder is trusted too. A server's main process is often the
+/// superuser's, while its workers and their folder belong to another user.
+pub(crate) fn open_in_folder(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let is_folder_owners = |status: &Metadata| {
+        let folder = path.parent().and_then(|folder| folder.metadata().ok());
+        folder.is_some_and(|folder| owner(&folder) == owner(status))
+    };
+    open_regular(path, options, |it| super::is_owned_by_user_or_root(it) || is_folder_owners(it))
+}
+
+fn open_regular(
+    path: &Path,
+    options: &mut OpenOptions,
+    is_trusted: impl Fn(&Metadata) -> bool,
+) -> io::Result<File> {
     #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(
-        &mut options,
-        libc::O_NOFOLLOW | libc::O_NONBLOCK,
-    );
-    let file = options.read(true).open(path)?;
+    std::os::unix::fs::OpenOptionsExt::custom_flags(options, libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let file = options.open(path)?;
     let status = file.metadata()?;
-    let is_trusted = status.is_file() && super::is_owned_by_user_or_root(&status);
+    let is_trusted = status.is_file() && is_trusted(&status);
     is_trusted.then_some(file).ok_or(io::ErrorKind::PermissionDenied.into())
+}
+
+#[cfg_attr(not(unix), expect(unused_variables))]
+fn owner(status: &Metadata) -> Option<u32> {
+    #[cfg(unix)]
+    return Some(std::os::unix::fs::MetadataExt::uid(status));
+    #[cfg(not(unix))]
+    None
+}
+
+/// Gives a file that all of a folder's processes use to the folder's owner. Only the superuser can, or needs to.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub(crate) fn give_to_folder_owner(path: &Path) {
+    #[cfg(unix)]
+    if let Some(folder) = path.parent().and_then(|folder| folder.metadata().ok()) {
+        let _ = std::os::unix::fs::lchown(path, owner(&folder), None);
+    }
+}
+
+/// The space that a file takes.
+pub(crate) fn allocated_bytes(status: &Metadata) -> u64 {
+    #[cfg(unix)]
+    return std::os::unix::fs::MetadataExt::blocks(status) * 512;
+    #[cfg(not(unix))]
+    status.len()
 }
 
 /// Gives `file` the permissions that another has, and its owner as far as that is allowed.

@@ -2,8 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use super::OwnFile;
 use crate::optional_crates::OnceBox;
 
 pub(crate) fn thread_id() -> u32 {
@@ -74,18 +79,27 @@ pub(crate) fn is_privileged() -> bool {
 }
 
 /// A field of the process's status line, counted from the one after its name.
-fn status_field(pid: impl std::fmt::Display, index: usize) -> Option<u64> {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+fn status_field<T: FromStr>(pid: impl Display, index: usize) -> Option<T> {
+    let mut stat = Vec::new();
+    OwnFile::new(File::open(format!("/proc/{pid}/stat")).ok()?).read_to_end(&mut stat).ok()?;
     String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(index)?.parse().ok()
 }
 
-/// Whether `pid` is this process's parent, or an ancestor of that, and has run since `time`.
-pub(crate) fn is_ancestor_since(pid: u64, time: SystemTime) -> bool {
-    let mut ancestors = std::iter::successors(status_field("self", 1), |&pid| status_field(pid, 1));
+/// The ids of this process's parent, of its parent, and so on.
+pub(crate) fn ancestors() -> impl Iterator<Item = u64> {
+    std::iter::successors(status_field("self", 1), |&pid| status_field(pid, 1))
+}
+
+/// Whether the process `pid` has not ended, and has run since `time`.
+pub(crate) fn has_run_since(pid: u64, time: SystemTime) -> bool {
     // A file's time and a process's start are each up to a tick off.
     let slack = Duration::from_millis(30);
-    ancestors.any(|ancestor| ancestor == pid)
-        && start_of(pid).is_some_and(|start| start - slack < time)
+    status_field(pid, 0) != Some('Z') && start_of(pid).is_some_and(|start| start - slack < time)
+}
+
+/// Differs between two containers unless they see the same process ids.
+pub(crate) fn pid_namespace() -> Option<String> {
+    std::fs::read_link("/proc/self/ns/pid").ok()?.into_os_string().into_string().ok()
 }
 
 /// A time at which this process was certainly running, within a scheduler tick of its start.
@@ -93,8 +107,8 @@ pub(crate) fn process_start() -> Option<SystemTime> {
     start_of("self")
 }
 
-fn start_of(pid: impl std::fmt::Display) -> Option<SystemTime> {
-    let ticks = status_field(pid, 19)?;
+fn start_of(pid: impl Display) -> Option<SystemTime> {
+    let ticks: u64 = status_field(pid, 19)?;
     let mut uptime = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `uptime` is writable, and sysconf only reads a constant.
     let per_second = unsafe {

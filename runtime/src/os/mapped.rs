@@ -72,7 +72,7 @@ impl MappingsForFork {
     }
 }
 
-pub(crate) use system::{check_file_system, free_and_all_bytes};
+pub(crate) use system::{check_file_system, free_and_all_bytes, is_local};
 
 #[cfg(all(target_os = "linux", target_endian = "little", target_pointer_width = "64"))]
 mod system {
@@ -114,6 +114,12 @@ mod system {
     /// The free and the total bytes of a file's file system. One that has no limit gives zeros.
     pub(crate) fn free_and_all_bytes(file: &File) -> io::Result<(u64, u64)> {
         status(file).map(|it| (it.f_bavail * it.f_bsize as u64, it.f_blocks * it.f_bsize as u64))
+    }
+
+    /// Whether a file is on this machine alone, so that all who can open it see each other's locks.
+    pub(crate) fn is_local(file: &File) -> bool {
+        let is_remote = |kind: u32| kind == FUSE || NETWORK.contains(&kind);
+        status(file).is_ok_and(|it| !is_remote(it.f_type as u32))
     }
 
     /// Refuses a new, empty file unless its file system guarantees that stores to reserved space succeed.
@@ -190,6 +196,10 @@ mod system {
 
     pub(crate) fn free_and_all_bytes(_: &File) -> io::Result<(u64, u64)> {
         Ok((0, 0))
+    }
+
+    pub(crate) fn is_local(_: &File) -> bool {
+        false
     }
 
     pub(super) fn reserve(file: &File, _: u64, _: usize) -> io::Result<()> {

@@ -2,8 +2,11 @@
 //!
 //! `--cfg opscope_portable` selects the portable module on Linux too, so that it can be tested.
 
+mod end_signals;
 mod file_lock;
 mod files;
+mod folder_file;
+mod folder_variable;
 mod handler;
 mod locks;
 mod mapped;
@@ -18,21 +21,19 @@ mod usage;
 
 use std::fmt::Display;
 
+pub(crate) use end_signals::*;
 pub(crate) use file_lock::*;
 pub(crate) use files::*;
+pub(crate) use folder_variable::folder_as_given;
 pub(crate) use handler::interrupts_allocator;
 pub(crate) use locks::*;
 pub(crate) use mapped::*;
+pub(crate) use opscope_format::folder::unix_ns;
 pub(crate) use own_file::*;
 pub(crate) use platform::*;
 pub(crate) use process::*;
 pub(crate) use reserve::*;
 pub(crate) use usage::Usage;
-
-/// The wall clock.
-pub(crate) fn unix_ns() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
-}
 
 /// Prints one line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 pub(crate) fn say(message: impl Display) {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::mem::ManuallyDrop;
 use std::sync::Mutex;
 
@@ -29,6 +30,23 @@ impl OwnFile {
     /// Gives nothing if the program has closed the descriptor.
     pub(crate) fn get(&self) -> Option<&File> {
         self.fingerprint.holds().then_some(&self.file)
+    }
+
+    /// As [`Self::get`], with an error.
+    pub(crate) fn file(&self) -> io::Result<&File> {
+        self.get().ok_or_else(|| io::Error::other("the program closed its descriptor"))
+    }
+}
+
+impl Read for OwnFile {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file()?.read(bytes)
+    }
+}
+
+impl Seek for OwnFile {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file()?.seek(to)
     }
 }
 

@@ -32,8 +32,16 @@ pub(crate) fn is_privileged() -> bool {
     super::has_other_effective_ids()
 }
 
-pub(crate) fn is_ancestor_since(_: u64, _: SystemTime) -> bool {
+pub(crate) fn ancestors() -> impl Iterator<Item = u64> {
+    std::iter::empty()
+}
+
+pub(crate) fn has_run_since(_: u64, _: SystemTime) -> bool {
     false
+}
+
+pub(crate) fn pid_namespace() -> Option<String> {
+    None
 }
 
 pub(crate) fn process_start() -> Option<SystemTime> {

@@ -82,7 +82,7 @@ impl LockedOutput {
 
     /// Whether some recording is writing this file.
     pub(crate) fn is_held(path: &Path) -> bool {
-        os::open_trusted(path).is_ok_and(|file| !lock(&file))
+        os::open_trusted(path).is_ok_and(|file| os::is_file_locked(&file))
     }
 
     pub(crate) fn rename(&mut self, to: &Path) -> io::Result<()> {
@@ -182,7 +182,9 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
     }
     let is_a_relatives = |written| {
         os::process_start().is_some_and(|start| written > start)
-            || author(path).is_some_and(|pid| os::is_ancestor_since(pid, written))
+            || author(path).is_some_and(|pid| {
+                os::ancestors().any(|it| it == pid) && os::has_run_since(pid, written)
+            })
     };
     let is_free = overwrite == Overwrite::Any
         || status.len() == 0
@@ -192,19 +194,27 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
 
 /// The id of the process that wrote a trace or a JSON report. Both kinds of file have it near their start.
 fn author(path: &Path) -> Option<u64> {
+    let head = first_bytes(path)?;
+    #[cfg(feature = "enable")]
+    if let Some(pid) = opscope_format::native::author(&head) {
+        return Some(pid.into());
+    }
+    let head = String::from_utf8_lossy(&head);
+    head.split_once("\"pid\":")?.1.split(',').next()?.trim().parse().ok()
+}
+
+/// The start of a file, after any decompression.
+pub(super) fn first_bytes(path: &Path) -> Option<Vec<u8>> {
     const HEAD_BYTES: u64 = 256;
     let mut head = Vec::new();
     File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     #[cfg(feature = "enable")]
-    if let Some(pid) = opscope_format::native::author(&head) {
-        return Some(pid.into());
-    } else if head.starts_with(b"\x1f\x8b") {
+    if head.starts_with(b"\x1f\x8b") {
         head.clear();
         let text = flate2::read::GzDecoder::new(File::open(path).ok()?);
         text.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
     }
-    let head = String::from_utf8_lossy(&head);
-    head.split_once("\"pid\":")?.1.split(',').next()?.trim().parse().ok()
+    Some(head)
 }
 
 /// `trace.json.gz` gives `trace.4711.json.gz`, then `trace.4711-2.json.gz`.

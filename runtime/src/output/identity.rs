@@ -5,8 +5,24 @@ use std::path::{Path, PathBuf};
 use crate::report::Process;
 use crate::{Error, os};
 
-/// Set by torchrun, Open MPI, other MPI launchers and Slurm. The innermost launcher comes first.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// Set by Open MPI, other MPI launchers and Slurm. The innermost launcher comes first.
+const CLUSTER_RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// What a node counts for in a rank, where the launcher does not say how many processes each node has.
+const RANKS_FOR_NODE: u32 = 1000;
+
+/// The rank that a launcher gave this process. torchrun sets `RANK`, while Lightning's launcher sets only `NODE_RANK`
+/// and `LOCAL_RANK`.
+fn rank(number: impl Fn(&str) -> Option<u32>) -> Option<u32> {
+    let on_node = |ranks_for_node: u32| {
+        number("NODE_RANK")?.checked_mul(ranks_for_node)?.checked_add(number("LOCAL_RANK")?)
+    };
+    let is_first_node = number("NODE_RANK") == Some(0);
+    number("RANK")
+        .or_else(|| on_node(number("LOCAL_WORLD_SIZE").or(is_first_node.then_some(0))?))
+        .or_else(|| CLUSTER_RANK_VARIABLES.into_iter().find_map(&number))
+        .or_else(|| on_node(RANKS_FOR_NODE))
+        .or_else(|| number("LOCAL_RANK"))
+}
 
 #[derive(Clone)]
 pub(crate) struct Identity {
@@ -17,12 +33,8 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn of_this_process() -> Self {
-        let rank = |variable: &&str| std::env::var(variable).ok()?.trim().parse().ok();
-        Self {
-            pid: std::process::id(),
-            host: os::host_name(),
-            rank: RANK_VARIABLES.iter().find_map(rank),
-        }
+        let rank = rank(|variable| std::env::var(variable).ok()?.trim().parse().ok());
+        Self { pid: std::process::id(), host: os::host_name(), rank }
     }
 
     /// This process, for a recording that began this long after 1970.
@@ -51,5 +63,26 @@ impl Identity {
             return Err(Error::setting(setting, text, expected));
         }
         Ok(filled.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_launchers_variables_give_the_rank() {
+        for (variables, expected) in [
+            ("", None),
+            ("RANK=5 NODE_RANK=1 LOCAL_RANK=1 SLURM_PROCID=1", Some(5)),
+            ("NODE_RANK=0 LOCAL_RANK=3 SLURM_PROCID=0", Some(3)),
+            ("NODE_RANK=1 LOCAL_RANK=2 LOCAL_WORLD_SIZE=4", Some(6)),
+            ("NODE_RANK=1 LOCAL_RANK=2 SLURM_PROCID=6", Some(6)),
+            ("NODE_RANK=1 LOCAL_RANK=2", Some(1002)),
+            ("LOCAL_RANK=2 OMPI_COMM_WORLD_RANK=10", Some(10)),
+            ("LOCAL_RANK=2", Some(2)),
+        ] {
+            let pairs = Vec::from_iter(variables.split(' ').filter_map(|it| it.split_once('=')));
+            let number = |name: &str| pairs.iter().find(|it| it.0 == name)?.1.parse().ok();
+            assert_eq!(super::rank(number), expected, "{variables}");
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The options of a recording.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::folder::Parent;
 use super::schedule::Schedule;
 use super::{Profiler, environment, lifecycle};
 use crate::record::rules::ProbeMaker;
@@ -27,6 +28,10 @@ pub struct Config {
     pub(super) dir: Option<PathBuf>,
     /// Whether the trace goes into the live folder. A ring's trace goes there anyway, if it has no path of its own.
     pub(super) has_trace_in_dir: bool,
+    /// The recording whose process has started this one, where that is known beforehand.
+    pub(super) parent: Option<Parent>,
+    /// Whether the program's reports add the calls of its workers, from the live folder.
+    pub(super) counts_workers: bool,
     pub(super) filter: String,
     /// `splits`, `probes` and `time_limits` pair each value with the globs of the operators that it applies to.
     pub(super) splits: Vec<(String, String)>,
@@ -54,7 +59,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Aggregates only, and no file. It does not read the environment.
+    /// Aggregates only, and no file. No `OPSCOPE_*` variable changes its options.
     pub fn new() -> Self {
         Self {
             trace: None,
@@ -62,6 +67,8 @@ impl Config {
             report: None,
             dir: None,
             has_trace_in_dir: false,
+            parent: None,
+            counts_workers: false,
             filter: String::new(),
             splits: Vec::new(),
             probes: Vec::new(),
@@ -235,19 +242,17 @@ impl Config {
         self.min_duration.as_nanos().try_into().unwrap_or(u64::MAX)
     }
 
-    /// The options for a forked child. A child has files of its own, calls no `step`, and cannot use its parent's
-    /// GPU context.
-    pub(super) fn for_forked_child(self, folder: &Path) -> Self {
-        let has_trace_in_dir = self.has_trace_in_dir || self.trace.is_some();
-        let (dir, layout) = (Some(folder.to_owned()), Layout::default());
+    /// The options for a worker of `parent`. A worker has files of its own, and calls no `step`.
+    pub(super) fn for_worker(self, parent: Parent) -> Self {
         Self {
-            dir,
-            has_trace_in_dir,
-            layout,
+            dir: Some(parent.folder.clone()),
+            has_trace_in_dir: self.has_trace_in_dir || self.trace.is_some(),
+            parent: Some(parent),
+            counts_workers: false,
+            layout: Layout::default(),
             trace: None,
             report: None,
             schedule: None,
-            gpu: Some(false),
             ..self
         }
     }
@@ -262,4 +267,9 @@ impl Config {
     pub fn start(self) -> Result<Profiler, Error> {
         lifecycle::start(&self).map(Profiler::new)
     }
+}
+
+/// Makes `report` and `finish` add the calls of the workers that record into the configuration's live folder.
+pub fn counting_workers(config: Config) -> Config {
+    Config { counts_workers: true, ..config }
 }

@@ -1,6 +1,6 @@
 //! The calls that steer the running recording, from any thread.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::lifecycle::{self, COMPILED_OUT, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
@@ -22,7 +22,7 @@ impl Profiler {
     }
 
     /// The file that the trace is going to, with its placeholders filled in and any suffix.
-    pub fn trace_path(&self) -> Option<std::path::PathBuf> {
+    pub fn trace_path(&self) -> Option<PathBuf> {
         let epoch = self.epoch.filter(|_| ENABLED)?;
         with_session(|session| {
             session.filter(|session| session.recording.epoch == epoch)?.trace_path()
@@ -96,6 +96,17 @@ fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
         lifecycle::session(call.may_lock())
     });
     action(session)
+}
+
+/// Notes that a child is being started in a way that inherits nothing. Gives what the child must pass to
+/// [`start_as_worker`](super::start_as_worker): the live folder, and the name and the rank of its parent. Without a
+/// folder it gives nothing, and the report says that a child was not recorded.
+pub fn note_child() -> Option<(PathBuf, String, Option<u32>)> {
+    let call = ENABLED.then(Call::enter)??;
+    let session = lifecycle::session(call.may_lock())?;
+    session.note_child();
+    let parent = session.for_children.as_ref()?.parent.clone()?;
+    Some((parent.folder, parent.name, parent.rank))
 }
 
 /// Stops timing new scopes, on all threads, until [`resume`]. It does not nest.

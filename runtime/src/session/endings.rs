@@ -1,4 +1,4 @@
-//! Exit, panic and fork. There are no signal handlers.
+//! Exit, panic and fork.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
@@ -139,7 +139,7 @@ pub(crate) fn watch_forks() {
     }
     extern "C" fn in_parent() {
         if let Some(held) = HELD.take().map(ManuallyDrop::into_inner) {
-            held.lifecycle.session.iter().for_each(|session| session.note_fork());
+            held.lifecycle.session.iter().for_each(|session| session.note_child());
         }
     }
     extern "C" fn in_child() {

@@ -1,7 +1,9 @@
 //! The `OPSCOPE_*` variables.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use opscope_format::folder::{LAUNCH_TRACE, LAUNCH_VARIABLE};
 
 use super::Config;
 use super::options::{self, GivenOption, OPTIONS};
@@ -22,6 +24,9 @@ pub fn keep_working_directory() {
 }
 
 fn anchored(name: &str, value: OsString) -> OsString {
+    if name == "OPSCOPE_DIR" && Path::new(&value).is_absolute() {
+        return os::folder_as_given(value);
+    }
     let is_path = PATH_VARIABLES.contains(&name) && value != "-";
     let has_moved = |then: &&PathBuf| std::env::current_dir().ok().as_ref() != Some(then);
     match WORKING_DIRECTORY.get().filter(|then| is_path && has_moved(then)) {
@@ -38,6 +43,24 @@ pub(super) fn asks_for_recording() -> bool {
     PATH_VARIABLES.into_iter().any(|name| variable(name).is_some())
 }
 
+/// What `opscope run` or `opscope diff --run` asks of every recording that its program makes.
+pub(super) struct Launch {
+    /// The command's own folder, which also tells its processes from others.
+    pub(super) name: String,
+    /// The live folder that it gives.
+    pub(super) folder: PathBuf,
+    pub(super) wants_trace: bool,
+}
+
+pub(super) fn launch() -> Option<Launch> {
+    let name = variable(LAUNCH_VARIABLE)?.into_string().ok()?;
+    // The command removes its folder when it ends, and the program may have left processes running.
+    let folder = variable("OPSCOPE_DIR").filter(|_| Path::new(&name).exists())?.into();
+    let trace = variable("OPSCOPE_TRACE");
+    let wants_trace = trace.is_some_and(|it| Path::new(&it).ends_with(LAUNCH_TRACE));
+    Some(Launch { name, folder, wants_trace })
+}
+
 pub(super) fn read() -> Result<Config, Error> {
     let mut config = Config::new();
     for (name, apply) in OPTIONS {
@@ -45,6 +68,9 @@ pub(super) fn read() -> Result<Config, Error> {
             config = apply(config, GivenOption { name, value })
                 .map_err(|error| error.in_variable(name))?;
         }
+    }
+    if launch().is_some_and(|launch| launch.wants_trace) {
+        (config.trace, config.has_trace_in_dir) = (None, true);
     }
     // Options are not checked against each other yet, since the program may still add the trace that `dump_on`
     // needs.

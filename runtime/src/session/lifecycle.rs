@@ -7,6 +7,7 @@
 //!
 //! Locks are taken in this order: lifecycle, sites, a recording's catalog, names, current recording.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, Weak};
@@ -15,10 +16,11 @@ use std::time::{Duration, Instant};
 use opscope_format::clock::Rate;
 use opscope_format::live::frames::Open;
 
+use super::folder::Parent;
 use super::plan::Plan;
 use super::recording_in_use::PrivateRecording;
 use super::running::Session;
-use super::{Config, endings, environment};
+use super::{Config, end_signals, endings, environment};
 use crate::catalog::names;
 use crate::catalog::sites::{self, Site};
 use crate::os::{self, Guard, MayLock};
@@ -124,16 +126,39 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
         return Ok(None);
     }
     let call = Call::enter().ok_or(Error::AlreadyRunning)?;
-    let plan = Plan::new(config)?;
+    let mut plan = Plan::new(config)?;
+    plan.join_launch();
     endings::watch_forks();
     let turn = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT).ok_or(Error::AlreadyRunning)?;
     if session(call.may_lock()).is_some_and(|session| !session.is_automatic) {
         return Err(Error::AlreadyRunning);
     }
+    plan.follows = session(call.may_lock()).map(|it| it.start.process.start_unix_ns);
     turn.end_unattended();
     let epoch = turn.begin(plan, false)?;
     turn.close_environment();
     Ok(Some(epoch))
+}
+
+/// Starts the recording of a worker that has inherited nothing, as its parent's fork would have. `config` has the
+/// parent's options, and the rest comes from its [`note_child`](super::note_child).
+///
+/// # Errors
+/// If an option is invalid, or the folder cannot be written.
+pub fn start_as_worker(
+    config: Config,
+    (folder, name, rank): (PathBuf, String, Option<u32>),
+) -> Result<(), Error> {
+    let Some(call) = ENABLED.then(Call::enter).flatten() else { return Ok(()) };
+    let plan = Plan::new(&config.for_worker(Parent { folder, name, rank }))?;
+    endings::watch_forks();
+    let turn = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT).ok_or(Error::AlreadyRunning)?;
+    if session(call.may_lock()).is_none_or(|session| session.is_automatic) {
+        turn.end_unattended();
+        turn.begin(plan, true)?;
+        turn.close_environment();
+    }
+    Ok(())
 }
 
 pub(super) fn hint_compiled_out() {
@@ -183,6 +208,9 @@ impl LifecycleTurn {
         sites::lock(self.0).switch(Some(Arc::clone(&session.recording.filter)));
         (lifecycle.session, lifecycle.unclaimed) = (Some(Arc::clone(&session)), None);
         drop(lifecycle);
+        if session.has_report_only_at_finish() {
+            end_signals::catch();
+        }
         if HAS_SITE_GONE_ON.swap(false, Relaxed) {
             session.warn_once(
                 "the recording was slow to start, and lacks what other threads did meanwhile",
@@ -211,6 +239,7 @@ impl LifecycleTurn {
             std::thread::sleep(Duration::from_millis(1));
         }
         let (report, outcome) = session.finish();
+        end_signals::release();
         Some(UnclaimedReport { epoch: recording.epoch, report, failure: outcome.err() })
     }
 
@@ -242,7 +271,8 @@ impl Lifecycle {
     pub(super) fn leave_in_forked_child(&mut self, may_lock: MayLock) {
         let session = self.detach(may_lock);
         if let Some(config) = session.as_ref().and_then(|session| session.for_children.clone()) {
-            self.inherited = Some(config);
+            // A forked child cannot use its parent's GPU context.
+            self.inherited = Some(config.gpu(false));
             sites::lock(may_lock).forget_all();
             ENVIRONMENT_SEEN.store(false, Relaxed);
         }

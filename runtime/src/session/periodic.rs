@@ -1,5 +1,5 @@
-//! The thread that keeps a recording's reports recent, serves its live folder, and finishes
-//! it for a thread that exits from inside the profiler.
+//! The thread that keeps a recording's reports recent, serves and folds its live folder, and finishes it after a signal
+//! or for a thread that exits from inside the profiler.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::endings;
 use super::running::Session;
+use super::{end_signals, endings};
 use crate::os::{self, MayLock, Usage};
 use crate::record::Busy;
 
@@ -18,6 +18,8 @@ pub(super) const PERIOD: Duration = Duration::from_secs(1);
 /// The wait after a report is at least this many times the CPU time that the report took. Reports then use at most
 /// 0.75% of a core. The rest of the thread's 1% is for the heartbeat and the checks for requests.
 const WAIT_FACTOR: u32 = 133;
+/// The wait after a fold follows the same rule, up to this. Starting processes fold what piles up meanwhile.
+const LONGEST_FOLD_WAIT: Duration = Duration::from_secs(30);
 /// How often the thread checks whether an exiting thread wants the recording finished. A live folder gets its
 /// heartbeat and a check for requests just as often.
 const BEAT: Duration = Duration::from_millis(100);
@@ -64,18 +66,25 @@ impl PeriodicThread {
 
 fn run(session: &Weak<Session>, may_lock: MayLock, stopped: &Receiver<()>) {
     let (mut period, mut due) = (PERIOD, Instant::now() + PERIOD);
+    let mut fold_due = due;
     let wait = |due: Instant| {
         stopped.recv_timeout(due.saturating_duration_since(Instant::now()).min(BEAT))
     };
     while wait(due) == Err(RecvTimeoutError::Timeout) {
         // This must not wait for the `LifecycleTurn`: the thread that holds it may be waiting for this one to end.
         endings::finish_if_wanted(may_lock, Duration::ZERO);
+        end_signals::end_if_caught();
         let Some(session) = session.upgrade().filter(|it| !it.is_finished()) else { return };
         session.serve_folder();
         if Instant::now() >= due {
             period =
                 PERIOD.max(cpu_time_of(|| session.write_periodic_reports(period)) * WAIT_FACTOR);
             due = Instant::now() + period;
+        }
+        if let Some(folder) = session.folder.as_ref().filter(|_| Instant::now() >= fold_due) {
+            let wait = cpu_time_of(|| folder.fold()) * WAIT_FACTOR;
+            fold_due = Instant::now() + wait.clamp(PERIOD, LONGEST_FOLD_WAIT);
+            session.recording.black_box.iter().for_each(|it| it.retry());
         }
     }
 }

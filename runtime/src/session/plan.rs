@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Config;
+use super::{Config, environment};
 use crate::catalog::Filter;
 use crate::output::Identity;
 use crate::record::rules::OperatorRules;
@@ -46,6 +46,16 @@ pub(super) struct Plan {
     pub(super) filter: Filter,
     pub(super) rules: Option<Arc<OperatorRules>>,
     pub(super) identity: Identity,
+    pub(super) for_command: ForCommand,
+    /// The start of the recording that the variables started, if this one takes over from it.
+    pub(super) follows: Option<u64>,
+}
+
+/// What a recording has only because `opscope run` asks for it. The program must not notice either.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ForCommand {
+    pub(super) folder: bool,
+    pub(super) trace: bool,
 }
 
 impl Plan {
@@ -80,6 +90,26 @@ impl Plan {
         let filter = Filter::parse(&config.filter)?;
         let rules = OperatorRules::new(&config.splits, &config.probes, &config.time_limits)?;
         let filled = Config { trace, report, dir: fill("dir", &config.dir)?, ..config.clone() };
-        Ok(Self { config: filled, as_given: config.clone(), filter, rules, identity })
+        Ok(Self {
+            config: filled,
+            as_given: config.clone(),
+            filter,
+            rules,
+            identity,
+            for_command: ForCommand::default(),
+            follows: None,
+        })
+    }
+
+    /// Lets the `opscope run` that has started the program see a recording that the program starts itself.
+    pub(super) fn join_launch(&mut self) {
+        let Some(launch) = environment::launch() else { return };
+        let config = &mut self.config;
+        let has_ring_in_dir = config.dir.is_some() && config.on_full == OnFull::Ring;
+        let has_trace = config.trace.is_some() || config.has_trace_in_dir || has_ring_in_dir;
+        self.for_command =
+            ForCommand { folder: config.dir.is_none(), trace: launch.wants_trace && !has_trace };
+        config.dir.get_or_insert(launch.folder);
+        self.as_given.has_trace_in_dir |= launch.wants_trace;
     }
 }

@@ -1,20 +1,24 @@
 //! A session's reports: those that the program asks for, and those that go to files.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use opscope_format::clock::Rate;
-use opscope_format::live::folder::Status;
+use opscope_format::folder::Status;
 use opscope_format::live::frames::Open;
 use opscope_format::totals::Totals;
 
 use super::period::Period;
+use super::periodic::PeriodicThread;
 use super::report_file::{ReportFile, ReportOccasion};
 use super::running::Session;
 use super::schedule::Schedule;
 use super::snapshot::{self, Moment};
 use crate::report::Lost;
 use crate::{Error, Report, os};
+
+const UNRECORDED_CHILDREN: &str = "the process has forked or spawned workers, and its children were not recorded here; to count them, give the recording a live folder (`dir` or OPSCOPE_DIR), and read that folder";
 
 /// What is needed to write reports. The finish takes it out of the session, so that nothing can replace the final
 /// reports.
@@ -36,7 +40,7 @@ pub(super) struct Reports {
 impl Session {
     pub(super) fn report(&self, reset: bool) -> Report {
         if !reset {
-            return self.reports(false).own;
+            return self.with_workers(self.reports(false).own);
         }
         self.devices.flush();
         let mut periods = os::lock(&self.periods);
@@ -46,6 +50,15 @@ impl Session {
         let period = periods.report.end(at.now.ns, lost.clone());
         drop(periods);
         self.with_trace_failure(self.assemble(&period, at, lost))
+    }
+
+    /// Adds the calls of the process's workers, if the program has asked for that.
+    pub(super) fn with_workers(&self, mut report: Report) -> Report {
+        let is_wanted = self.config.counts_workers && !self.for_command.folder;
+        if let Some(folder) = self.folder.as_ref().filter(|_| is_wanted) {
+            folder.add_workers_to(&mut report);
+        }
+        report
     }
 
     fn reports(&self, wants_whole: bool) -> Reports {
@@ -93,15 +106,15 @@ impl Session {
             ));
         }
         if self.has_unrecorded_child.load(Relaxed) {
-            report.warnings.push("the process has forked, and its children were not recorded here; to count them, give the recording a live folder (`dir` or OPSCOPE_DIR), and read that folder".to_owned());
+            report.warnings.push(UNRECORDED_CHILDREN.to_owned());
         }
         self.devices.add_to(&mut report);
         report
     }
 
-    /// Called in the parent, just after a fork. It takes no lock, and does not allocate.
-    pub(super) fn note_fork(&self) {
-        self.has_unrecorded_child.store(self.for_children.is_none(), Relaxed);
+    /// Called in the parent of a new child. It takes no lock, and does not allocate.
+    pub(super) fn note_child(&self) {
+        self.has_unrecorded_child.store(self.folder.is_none() || self.for_command.folder, Relaxed);
     }
 
     /// Prints a warning on stderr and adds it to later reports, unless it has been given before.
@@ -150,7 +163,21 @@ impl Session {
         reports.whole.iter_mut().chain([&mut reports.own]).for_each(|it| it.unfinished = true);
         let file = outputs.file.as_mut().filter(|_| has_file);
         let written = file.map_or(Ok(()), |file| file.write(&reports.own, occasion));
-        written.and(self.write_to_folder(outputs, reports.whole.as_ref().unwrap_or(&reports.own)))
+        let in_folder =
+            self.write_to_folder(outputs, reports.whole.as_ref().unwrap_or(&reports.own));
+        written.and(self.as_programs_failure(in_folder))
+    }
+
+    /// A folder that the program did not ask for must not make its calls fail.
+    pub(super) fn as_programs_failure(&self, in_folder: Result<(), Error>) -> Result<(), Error> {
+        if self.for_command.folder { Ok(()) } else { in_folder }
+    }
+
+    /// Whether the report goes where it cannot be replaced, and a thread is there to write it after a signal.
+    pub(super) fn has_report_only_at_finish(&self) -> bool {
+        let outputs = os::lock(&self.outputs);
+        let file = outputs.as_ref().and_then(|it| it.file.as_ref());
+        file.is_some_and(|file| !file.is_rewritable()) && PeriodicThread::is_running()
     }
 
     /// Makes the live folder again if it was removed, and notes any failure of the black box, so that the next
@@ -165,7 +192,7 @@ impl Session {
         self.recording
             .black_box
             .iter()
-            .filter_map(|it| it.failure())
+            .flat_map(|it| it.failures())
             .for_each(|it| self.warn_once(it));
     }
 
@@ -182,7 +209,12 @@ impl Session {
         }
         status.trace =
             os::lock(&self.latest_own_trace).as_ref().map(|it| it.to_string_lossy().into_owned());
-        folder.write_report(report, status)
+        let mut report = Cow::Borrowed(report);
+        // The folder has the children, even where the program's own report lacks them.
+        if self.has_unrecorded_child.load(Relaxed) {
+            report.to_mut().warnings.retain(|it| it != UNRECORDED_CHILDREN);
+        }
+        folder.write_report(&report, status)
     }
 }
 

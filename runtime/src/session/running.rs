@@ -5,19 +5,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use opscope_format::clock::Anchor;
-use opscope_format::live::folder::{self, Status};
+use opscope_format::folder::{self, Status};
 use opscope_format::live::layout::Entry;
 use opscope_format::record::Start;
 
-use super::Config;
 use super::devices::{self, Devices};
-use super::folder::Folder;
+use super::folder::{Folder, Parent};
 use super::period::{Period, Periods};
 use super::periodic::{self, PeriodicThread};
-use super::plan::Plan;
+use super::plan::{ForCommand, Plan};
 use super::report_file::{ReportFile, ReportOccasion};
 use super::reports::{ReportOutputs, warn_of_incomplete_trace};
 use super::traces::Tracing;
+use super::{Config, environment};
 use crate::black_box::BlackBox;
 use crate::catalog::names;
 use crate::output::{Identity, LockedOutput, Overwrite};
@@ -34,9 +34,10 @@ pub(super) struct Session {
     pub(super) is_automatic: bool,
     /// The configuration, with the placeholders in its paths filled in.
     pub(super) config: Config,
-    /// What a forked child records with.
+    pub(super) for_command: ForCommand,
+    /// What a worker records with.
     pub(super) for_children: Option<Config>,
-    /// Whether the process has forked a child that had nowhere to record.
+    /// Whether the process has started a child whose calls its own report cannot show.
     pub(super) has_unrecorded_child: AtomicBool,
     pub(super) steps: AtomicU64,
     pub(super) identity: Identity,
@@ -67,14 +68,20 @@ struct Files {
 }
 
 impl Files {
-    fn open(config: &Config, is_automatic: bool, start: &Start) -> Result<Self, Error> {
+    fn open(
+        config: &Config,
+        is_automatic: bool,
+        for_command: ForCommand,
+        start: &Start,
+    ) -> Result<Self, Error> {
         let (overwrite, mut warnings) =
             (if is_automatic { Overwrite::Older } else { Overwrite::Any }, Vec::new());
         let folder =
             match config.dir.as_ref().map(|path| Folder::open(path, &start.process)).transpose() {
                 // An automatic start has no caller to fix the error, and the other outputs are better than none.
                 Err(error)
-                    if is_automatic && (config.trace.is_some() || config.report.is_some()) =>
+                    if for_command.folder
+                        || is_automatic && (config.trace.is_some() || config.report.is_some()) =>
                 {
                     warnings
                         .push(format!("{error}; the recording goes on without its live folder"));
@@ -85,23 +92,27 @@ impl Files {
             };
         // The trace and the report are both opened before either is emptied, so that a bad path destroys no earlier
         // result.
-        let trace = match (&config.trace, &folder) {
-            (Some(path), _) => Some(LockedOutput::open(path, overwrite, &mut warnings)?),
-            (None, Some(folder)) if config.on_full == OnFull::Ring || config.has_trace_in_dir => {
-                let path = folder.file(folder::TRACE);
-                Some(
-                    LockedOutput::create_private(&path)
-                        .map_err(|cause| Error::output(&path, cause))?,
-                )
-            }
-            _ => None,
-        };
+        let named =
+            config.trace.as_ref().map(|it| LockedOutput::open(it, overwrite, &mut warnings));
+        let named = named.transpose()?;
         let report = config
             .report
             .as_ref()
             .map(|path| ReportFile::open(path, overwrite, &mut warnings))
             .transpose()?;
-        let trace = trace.map(|claimed| TraceFile::new(claimed, config.layout)).transpose()?;
+        let has_ring_in_dir = config.on_full == OnFull::Ring && !for_command.folder;
+        let trace = match (named, &folder) {
+            (Some(claimed), _) => {
+                let room = folder.as_ref().map(|folder| &folder.room);
+                Some(TraceFile::named(claimed, config.layout, room, &mut warnings)?)
+            }
+            (None, Some(folder))
+                if has_ring_in_dir || config.has_trace_in_dir || for_command.trace =>
+            {
+                Some(TraceFile::in_folder(&folder.file(folder::TRACE), &folder.room)?)
+            }
+            _ => None,
+        };
         Ok(Self { folder, trace, report, warnings })
     }
 
@@ -115,8 +126,8 @@ impl Files {
     ) -> Option<Arc<BlackBox>> {
         let (folder, Start { process, program, .. }) = (self.folder.as_ref()?, start.clone());
         let entry = Entry::Start { process, program, min_duration_ns: config.min_duration_ns() };
-        let created =
-            BlackBox::create(&folder.file(folder::BLACK_BOX), &entry, at.ticks, clock.rough_rate());
+        let path = folder.file(folder::BLACK_BOX);
+        let created = BlackBox::create(&path, &folder.room, &entry, at.ticks, clock.rough_rate());
         let warn = |cause| {
             let warning = format!(
                 "the live folder {:?} has no black box: {cause}; it gets only the reports, so a sudden end loses what came after the last one",
@@ -131,11 +142,11 @@ impl Files {
 
 impl Session {
     pub(super) fn open(plan: Plan, is_automatic: bool) -> Result<Arc<Self>, Error> {
-        let Plan { config, as_given, filter, rules, identity } = plan;
+        let Plan { config, as_given, filter, rules, identity, for_command, follows } = plan;
         let program = std::env::current_exe().unwrap_or_default();
         let program = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut start = Start { process: identity.process(os::unix_ns()), program, from_ns: 0 };
-        let mut files = Files::open(&config, is_automatic, &start)?;
+        let mut files = Files::open(&config, is_automatic, for_command, &start)?;
 
         let clock = config.clock.map_or_else(Clock::best, Clock::Called);
         // The start time is taken only now, since opening a pipe may have taken seconds.
@@ -158,16 +169,32 @@ impl Session {
         }));
         let Files { folder, trace, report, mut warnings } = files;
         recording.set_has_trace(trace.is_some());
-        let status = Status {
+        let mut status = Status {
             program: start.program.clone(),
             period_ns: periodic::PERIOD.as_nanos() as u64,
             progress_unix_ns: start.process.start_unix_ns,
+            has_ring: config.on_full == OnFull::Ring,
+            together_since_unix_ns: follows,
             ..Status::default()
         };
+        let for_children = folder.as_ref().map(|folder| {
+            status.is_locked = folder.is_local;
+            status.launch = environment::launch().map(|launch| launch.name);
+            status.launch.iter().for_each(|launch| folder.announce_to(launch.as_ref()));
+            let parent = folder.relate(&mut status, &start.process, config.parent.as_ref());
+            // A worker's workers count for the recording that the program has started, however deep they are.
+            let name = parent.filter(|_| is_automatic).map_or(folder.name.clone(), |it| it.name);
+            as_given.for_worker(Parent {
+                folder: folder.path.clone(),
+                name,
+                rank: start.process.rank,
+            })
+        });
         let session = Arc::new(Self {
             devices: Devices::start(&recording, &config, &mut warnings),
             periods: Mutex::new(Periods::new(anchor.ns, trace.is_some(), folder.is_some())),
-            for_children: folder.as_ref().map(|it| as_given.for_forked_child(&it.path)),
+            for_children,
+            for_command,
             has_unrecorded_child: AtomicBool::new(false),
             outputs: Mutex::new(Some(ReportOutputs {
                 file: report,
@@ -198,9 +225,7 @@ impl Session {
         trace: Option<TraceFile>,
         mut empty: Report,
     ) -> Result<(), Error> {
-        if let Some(file) = trace {
-            self.begin_own(&mut os::lock(&self.tracing), file, Some(self.recording.start.ticks))?;
-        }
+        self.begin_first_trace(trace)?;
         let mut outputs = os::lock(&self.outputs);
         let Some(outputs) = outputs.as_mut() else { return Ok(()) };
         empty.warnings.clone_from(&os::lock(&self.warnings));
@@ -213,7 +238,7 @@ impl Session {
         if has_outputs && crate::ledger::installed::is_installed() {
             os::keep_reserve();
         }
-        if self.folder.is_some() || outputs.file.as_ref().is_some_and(ReportFile::is_rewritable) {
+        if self.folder.is_some() || outputs.file.is_some() {
             match PeriodicThread::spawn(self) {
                 Ok(thread) => *os::lock(&self.periodic_thread) = Some(thread),
                 Err(cause) => self.warn_once(&format!(
@@ -234,6 +259,7 @@ impl Session {
         os::release_reserve();
         names::set_black_box(None);
         self.recording.black_box.iter().for_each(|it| it.close(removes_black_box));
+        self.folder.iter().for_each(Folder::close);
         self.recording.release();
         devices::set_ledger_open(false);
         self.devices.tear_down();
@@ -265,7 +291,7 @@ impl Session {
         *self.is_finished.write().unwrap_or_else(PoisonError::into_inner) = true;
         let periodic_thread = os::lock(&self.periodic_thread).take();
         periodic_thread.into_iter().for_each(PeriodicThread::stop);
-        self.end_capture(&mut os::lock(&self.tracing));
+        self.end_commands_trace(&mut os::lock(&self.tracing));
         if self.devices.begin_finish() {
             // The host's data is saved before CUPTI is called. A failure here is reported by the writes below.
             let _ = self.dump();
@@ -308,11 +334,14 @@ impl Session {
         let (mut in_folder, mut in_file) = (Ok(()), Ok(()));
         let outputs = os::lock(&self.outputs).take();
         if let Some(mut outputs) = outputs {
+            // The workers are read first. Once this recording is folded, their figures are no longer kept apart.
+            let with_workers = self.with_workers(report.clone());
             in_folder = self.write_to_folder(&mut outputs, whole.as_ref().unwrap_or(&report));
+            report = with_workers;
             in_file =
                 outputs.file.map_or(Ok(()), |mut file| file.write(&report, ReportOccasion::Asked));
         }
         self.release(in_folder.is_ok());
-        (report, traced.and(in_file).and(in_folder))
+        (report, traced.and(in_file).and(self.as_programs_failure(in_folder)))
     }
 }

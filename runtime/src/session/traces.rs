@@ -1,22 +1,22 @@
-//! A session's traces, of which one runs at a time: the program's own, and *captures*, which the `opscope` command
-//! asks for through the live folder.
+//! A session's traces, of which one runs at a time: the program's own, and those that the `opscope` command asks for.
 //!
-//! A capture must not change how the program behaves. So the program's `begin_trace` ends it, and the program's
-//! other calls act as if there were no trace.
+//! The command's traces must not change how the program behaves. So the program's `begin_trace` ends them, and the
+//! program's other calls act as if there were no trace.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use opscope_format::clock::Rate;
-use opscope_format::live::folder::{MOST_CAPTURE_MS, Request};
+use opscope_format::folder::{MOST_CAPTURE_MS, Request};
 
+use super::folder::{Demand, Folder};
 use super::plan::check_trace;
 use super::running::Session;
 use crate::catalog::NameId;
 use crate::output::{LockedOutput, Overwrite};
 use crate::record::{Recording, counters};
-use crate::trace::{Beginning, Ending, Layout, TraceFile, Writer};
+use crate::trace::{Beginning, Ending, TraceFile, Writer};
 use crate::{Error, Number, ledger, os};
 
 /// Whose trace is being recorded.
@@ -24,7 +24,12 @@ use crate::{Error, Number, ledger, os};
 pub(super) enum Tracing {
     Off,
     Own,
-    Capture { request: Request, until: Instant },
+    /// That of `opscope run --trace`, in a recording to which the program has given no trace.
+    Launch,
+    Capture {
+        request: Request,
+        until: Instant,
+    },
 }
 
 impl Session {
@@ -41,8 +46,29 @@ impl Session {
         let (path, mut warnings) = (self.identity.fill("trace", path)?, Vec::new());
         check_trace(&path, self.config.layout, self.config.report.as_deref())?;
         let claimed = LockedOutput::open(&path, Overwrite::Any, &mut warnings)?;
+        let room = self.folder.as_ref().map(|folder| &folder.room);
+        let file = TraceFile::named(claimed, self.config.layout, room, &mut warnings);
         os::lock(&self.warnings).extend(warnings);
-        TraceFile::new(claimed, self.config.layout)
+        file
+    }
+
+    /// Begins the trace that the recording starts with. Without one, it joins any capture that is under way.
+    pub(super) fn begin_first_trace(&self, file: Option<TraceFile>) -> Result<(), Error> {
+        let mut tracing = os::lock(&self.tracing);
+        let start = Some(self.recording.start.ticks);
+        match file {
+            Some(file) if self.for_command.trace => {
+                *os::lock(&self.latest_own_trace) = file.absolute_path();
+                self.begin_in(file, start).map(|()| *tracing = Tracing::Launch)
+            }
+            Some(file) => self.begin_own(&mut tracing, file, start),
+            None => {
+                if let Some(request) = self.folder.as_ref().and_then(Folder::standing_request) {
+                    self.serve_request(&mut tracing, request);
+                }
+                Ok(())
+            }
+        }
     }
 
     pub(super) fn begin_trace(&self, path: &Path) -> Result<(), Error> {
@@ -51,11 +77,11 @@ impl Session {
             return Err(Error::AlreadyTracing);
         }
         let file = self.open_trace(path)?;
-        self.end_capture(&mut tracing);
+        self.end_commands_trace(&mut tracing);
         self.begin_own(&mut tracing, file, None)
     }
 
-    pub(super) fn begin_own(
+    fn begin_own(
         &self,
         tracing: &mut Tracing,
         file: TraceFile,
@@ -160,45 +186,56 @@ impl Session {
         // `switch_trace` may hold this lock for long while it opens its file, and the heartbeat must go on
         // meanwhile.
         let Some(mut tracing) = os::try_lock(&self.tracing) else { return };
-        if matches!(*tracing, Tracing::Capture { until, .. } if Instant::now() >= until) {
-            self.end_capture(&mut tracing);
+        if let Tracing::Capture { request, until } = *tracing {
+            match folder.demand_for(request) {
+                Demand::Standing if Instant::now() < until => {}
+                Demand::Standing | Demand::Withdrawn => self.end_commands_trace(&mut tracing),
+                Demand::Abandoned => {
+                    // Nobody is left to take the trace, or to hear of a failure.
+                    let _ = self.end_any(&mut tracing);
+                    let _ = std::fs::remove_file(folder.file(&request.trace_suffix()));
+                }
+            }
         }
         if let Some(request) = folder.take_request() {
-            let outcome = match *tracing {
-                Tracing::Off => self
-                    .begin_capture(&mut tracing, request, &folder.file(&request.trace_suffix()))
-                    .map_err(|it| it.to_string()),
-                Tracing::Own if self.is_ring() => {
-                    Err("it keeps a ring: take that with `capture --last`".to_owned())
-                }
-                Tracing::Own => {
-                    Err("it is writing a trace already: take that with `opscope export`".to_owned())
-                }
-                Tracing::Capture { .. } => Err("another capture is running".to_owned()),
-            };
-            outcome.unwrap_or_else(|refusal| self.answer(request, Err(refusal)));
+            self.serve_request(&mut tracing, request);
         }
     }
 
-    fn begin_capture(
-        &self,
-        tracing: &mut Tracing,
-        request: Request,
-        path: &Path,
-    ) -> Result<(), Error> {
-        let claimed =
-            LockedOutput::create_private(path).map_err(|cause| Error::output(path, cause))?;
-        let file = TraceFile::new(claimed, Layout::default())?;
-        self.begin_in(file, None)?;
-        let until = Instant::now() + Duration::from_millis(request.ms.min(MOST_CAPTURE_MS));
-        *tracing = Tracing::Capture { request, until };
-        Ok(())
+    fn serve_request(&self, tracing: &mut Tracing, request: Request) {
+        let Some(folder) = &self.folder else { return };
+        let refusal = match *tracing {
+            Tracing::Off if folder.demand_for(request) == Demand::Abandoned => return,
+            Tracing::Off => {
+                let path = folder.file(&request.trace_suffix());
+                let file = TraceFile::in_folder(&path, &folder.room);
+                match file.and_then(|file| self.begin_in(file, None)) {
+                    Ok(()) => {
+                        let time = Duration::from_millis(request.ms.min(MOST_CAPTURE_MS));
+                        *tracing = Tracing::Capture { request, until: Instant::now() + time };
+                        return;
+                    }
+                    Err(error) => error.to_string(),
+                }
+            }
+            // It has joined this capture at its start, and the command has asked it as well.
+            Tracing::Capture { request: running, .. } if running.id == request.id => return,
+            Tracing::Capture { .. } => "another capture is running".to_owned(),
+            Tracing::Own | Tracing::Launch => {
+                "it is writing a trace already: take that with `opscope export`".to_owned()
+            }
+        };
+        self.answer(request, Err(refusal));
     }
 
-    /// Does nothing unless a capture is running.
-    pub(super) fn end_capture(&self, tracing: &mut Tracing) {
-        if let Tracing::Capture { request, .. } = *tracing {
-            self.answer(request, self.end_any(tracing).map_err(|error| error.to_string()));
+    /// Does nothing unless the trace is one that the command has asked for.
+    pub(super) fn end_commands_trace(&self, tracing: &mut Tracing) {
+        match *tracing {
+            Tracing::Capture { request, .. } => {
+                self.answer(request, self.end_any(tracing).map_err(|error| error.to_string()));
+            }
+            Tracing::Launch => self.end_any(tracing).unwrap_or_else(os::say),
+            Tracing::Off | Tracing::Own => {}
         }
     }
 

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use opscope_format::chrome::append::{self, Earlier};
 use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
+use opscope_format::extension;
 use opscope_format::live::layout::TraceEntry;
 use opscope_format::record::Encoder;
 
 use self::compressor::{Gzip, finish, gzip};
 use super::progress::Progress;
 use crate::output::{self, LockedOutput};
+use crate::room::{Purpose, Room};
 use crate::{Error, os};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +30,10 @@ impl Layout {
             "a JSON file, since a .opscope file cannot be appended to"
         } else if is_gzip(path) && is_native(&path.with_extension("")) {
             "a name without `.gz`, since a .opscope file is compressed already"
+        } else if extension::of(path).is_some_and(|it| {
+            extension::is_known(&it) && !["json", "opscope"].contains(&it.as_str())
+        }) {
+            "a name that ends in .json, .json.gz or .opscope; `opscope export` converts those to other formats"
         } else {
             return Ok(());
         };
@@ -60,11 +66,15 @@ pub(crate) struct TraceFile {
     had_name: bool,
     pub(super) earlier: Option<Earlier>,
     gzip: Option<Gzip>,
+    /// For a file in the live folder: the rule that its writes follow, and what the next write is for.
+    room: Option<(Room, Purpose)>,
+    /// Whether opscope has named it, and so may drop what it holds.
+    is_ours: bool,
 }
 
 impl TraceFile {
     /// Empties the file, or in append mode finds its last whole event.
-    pub(crate) fn new(claimed: LockedOutput, layout: Layout) -> Result<Self, Error> {
+    fn new(claimed: LockedOutput, layout: Layout) -> Result<Self, Error> {
         let extends = layout.append && claimed.is_seekable;
         let earlier = if extends {
             claimed.with_file(append::find_end).map_err(|cause| claimed.error(cause))?
@@ -78,7 +88,59 @@ impl TraceFile {
         let had_name =
             claimed.with_file(|file| Ok(os::has_name(&file.metadata()?))).unwrap_or(false);
         let (claimed, progress) = (Arc::new(claimed), Arc::default());
-        Ok(Self { claimed, progress, form, length, had_name, earlier, gzip: None })
+        Ok(Self {
+            claimed,
+            progress,
+            form,
+            length,
+            had_name,
+            earlier,
+            gzip: None,
+            room: None,
+            is_ours: false,
+        })
+    }
+
+    /// Opens the file that the program has named. An unfinished trace under that name is moved aside first.
+    pub(crate) fn named(
+        mut claimed: LockedOutput,
+        layout: Layout,
+        room: Option<&Room>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        if !layout.append {
+            claimed = output::keep_if_unfinished(claimed, warnings)?;
+        }
+        let room = room.filter(|room| claimed.is_seekable && room.holds(&claimed.absolute_path));
+        Ok(Self {
+            room: room.map(|it| (it.clone(), Purpose::Trace)),
+            ..Self::new(claimed, layout)?
+        })
+    }
+
+    /// Makes a native trace in the live folder, under a name that opscope has chosen.
+    pub(crate) fn in_folder(path: &Path, room: &Room) -> Result<Self, Error> {
+        let claimed =
+            LockedOutput::create_private(path).map_err(|cause| Error::output(path, cause))?;
+        let file = Self::new(claimed, Layout::default())?;
+        Ok(Self { room: Some((room.clone(), Purpose::Trace)), is_ours: true, ..file })
+    }
+
+    /// Lets the last record use the room that is kept for statistics, since it holds the report.
+    pub(super) fn prepare_to_end(&mut self) {
+        if let Some((_, purpose)) = &mut self.room {
+            *purpose = Purpose::Statistics;
+        }
+    }
+
+    fn claim_room(&self, bytes: usize) -> io::Result<()> {
+        let Some((room, purpose)) = &self.room else { return Ok(()) };
+        self.claimed.with_file(|file| room.claim(file, *purpose, bytes as u64))
+    }
+
+    /// Whether `bytes` more would fit only if the file were emptied, and opscope may do that.
+    pub(super) fn must_give_way(&self, bytes: usize) -> bool {
+        self.is_ours && self.length > bytes as u64 && self.claim_room(bytes).is_err()
     }
 
     /// To be called before the first write.
@@ -163,6 +225,7 @@ impl TraceFile {
         if let Some(form) = self.form.filter(|_| self.length == 0) {
             events.splice(..1, chrome::head(form).bytes());
         }
+        self.claim_room(events.len())?;
         let added = events.len() as u64;
         if let Some(gzip) = &mut self.gzip {
             gzip.write_all(events)?;
@@ -199,7 +262,11 @@ impl TraceFile {
     pub(super) fn close(self) -> io::Result<()> {
         let tail = self.tail().as_bytes();
         match self.gzip {
-            Some(mut gzip) => gzip.write_all(tail).and_then(|()| finish(gzip)),
+            Some(mut gzip) => {
+                // The flush leaves a mark just before gzip's trailer, by which a later recording knows that the file
+                // is finished without unpacking it.
+                gzip.write_all(tail).and_then(|()| gzip.flush()).and_then(|()| finish(gzip))
+            }
             None if self.claimed.is_seekable => Ok(()),
             None => self.destination().write_all(tail),
         }

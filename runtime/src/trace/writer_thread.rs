@@ -242,6 +242,11 @@ impl WriterThread {
         }
     }
 
+    /// Whether a lost event is news. A ring is meant to lose its oldest.
+    fn drops_events(&self) -> bool {
+        self.recording.pool.on_full() == OnFull::Drop
+    }
+
     fn is_between_traces(&self) -> bool {
         self.commit.length == Commit::COMPLETE
     }
@@ -282,6 +287,14 @@ impl WriterThread {
         open.iter().for_each(|it| it.as_unfinished(time, |span| self.give(&Record::Span(span))));
         self.flush();
         report.lost.events = self.lost_shown - self.lost_before;
+        if report.lost.events > 0 && self.drops_events() && self.file.is_some() {
+            os::say(format_args!(
+                "the trace {:?} lacks {} events; the statistics include them",
+                self.status.path(),
+                report.lost.events
+            ));
+        }
+        self.file.iter_mut().for_each(TraceFile::prepare_to_end);
         self.give(&Record::End(End { time, rate, report: Some(&report) }));
         self.write();
         if let Some(Err(cause)) = self.file.take().map(TraceFile::close) {
@@ -331,6 +344,13 @@ impl WriterThread {
         }
         let lost = self.recording.lost_events();
         if lost > self.lost_shown {
+            // The first loss is told at once, since the process may be killed before it ends the trace.
+            if self.lost_shown == self.lost_before && self.drops_events() && self.file.is_some() {
+                os::say(format_args!(
+                    "events come faster than the trace {:?} takes them, so some are dropped; a .opscope trace, a larger `buffer_mb` or `on_full=wait` keeps more",
+                    self.status.path()
+                ));
+            }
             self.lost_shown = lost;
             let (time, events) = (self.recording.clock.now(), lost - self.lost_before);
             self.give(&Record::Loss { time, events });
@@ -343,22 +363,34 @@ impl WriterThread {
         self.unflushed = 0;
     }
 
-    /// Begins the file again if something else has cut it short.
+    /// Begins the file again if something else has cut it short, or if a ring's earlier events take the room that its
+    /// newest ones need.
     fn check_file(&mut self) -> io::Result<()> {
-        let Some(true) = self.file.as_ref().map(TraceFile::is_truncated).transpose()? else {
+        let Some(file) = &self.file else { return Ok(()) };
+        let pending_bytes = self.sink.output().bytes.len();
+        let is_ring = self.recording.pool.on_full() == OnFull::Ring;
+        let (cause, mut events) = if file.is_truncated()? {
+            ("was cut short by something else", 0)
+        } else if is_ring && pending_bytes > 0 && file.must_give_way(pending_bytes) {
+            ("had no more room", self.commit.events)
+        } else {
             return Ok(());
         };
         let Some(mut file) = self.file.take() else { return Ok(()) };
         file.empty()?;
         // The sink's pending output refers to definitions that were cut from the file, so it is counted as lost.
         self.sink.flush();
-        let events = self.sink.output().events + std::mem::take(&mut self.unflushed);
+        events += self.sink.output().events + std::mem::take(&mut self.unflushed);
         let warning = format!(
-            "the trace {:?} was cut short by something else, and has been begun again: it lacks what came before",
+            "the trace {:?} {cause}, and has been begun again: it lacks what came before",
             file.path()
         );
-        os::say(&warning);
-        *os::lock(&self.status.restart_warning) = Some(warning);
+        if os::lock(&self.status.restart_warning)
+            .replace(warning.clone())
+            .is_none_or(|it| it != warning)
+        {
+            os::say(&warning);
+        }
         let lost_before = self.lost_before;
         self.begin(Beginning {
             file,

@@ -7,6 +7,9 @@ function tile(name, value, share) {
 
 function summary(report, calls) {
   return html("div", { class: "tiles" },
+    report.runs && (report.runs.chosen
+      ? tile("Run", `${report.runs.chosen} of ${report.runs.count}`)
+      : tile("Runs added up", figure(report.runs.count))),
     tile("Wall time", time(report.wall_ns)),
     tile("Calls", figure(calls)),
     (report.gpu?.devices ?? []).map((gpu) =>

@@ -60,11 +60,20 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub(super) fn new(black_box: Option<&Arc<BlackBox>>, size: usize) -> Self {
-        let words = Block::new(black_box, Kind::Chunk, block::HEAD_WORDS + size);
+    /// With `is_optional`, it gives nothing rather than a chunk that the black box has no room for.
+    pub(super) fn new(
+        black_box: Option<&Arc<BlackBox>>,
+        size: usize,
+        is_optional: bool,
+    ) -> Option<Self> {
+        let words = if is_optional {
+            Block::for_ring(black_box, block::HEAD_WORDS + size)?
+        } else {
+            Block::new(black_box, Kind::Chunk, block::HEAD_WORDS + size)
+        };
         words[block::SERIAL].store(0, Release);
         words.publish(Kind::Chunk);
-        Self { words, size }
+        Some(Self { words, size })
     }
 
     /// Empties a chunk that nobody else holds, and gives it to `thread`. `serial` is greater than any given before.

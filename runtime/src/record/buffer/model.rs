@@ -19,6 +19,10 @@ impl Block {
         Self((0..words).map(|_| Word::new(0)).collect())
     }
 
+    pub(super) fn for_ring(_: Option<&std::sync::Arc<BlackBox>>, words: usize) -> Option<Self> {
+        Some(Self::new(None, Kind::Chunk, words))
+    }
+
     pub(super) fn publish(&self, _: Kind) {}
 }
 

@@ -185,12 +185,27 @@ impl Pool {
             }
             let starved = state.sealed.len() + state.being_read < RESERVE;
             let cannot_wait = self.on_full == OnFull::Wait && !state.has_reader;
-            if state.allocated_words + words <= self.budget_words || starved || cannot_wait {
+            let may_grow =
+                state.allocated_words + words <= self.budget_words || starved || cannot_wait;
+            // A ring that has a chunk to overwrite grows only as far as its black box does.
+            let is_optional =
+                self.on_full == OnFull::Ring && state.sealed.len() + state.being_read > 0;
+            let is_at_limit =
+                is_optional && self.black_box.as_ref().is_some_and(|it| it.is_ring_at_limit());
+            if is_at_limit && words > self.chunk_words {
+                // Overwriting would empty the whole ring, and still give no chunk of this size.
+                return None;
+            }
+            if may_grow && !is_at_limit {
                 state.allocated_words += words;
                 drop(state);
-                let chunk = Arc::new(Chunk::new(self.black_box.as_ref(), words));
+                let chunk = Chunk::new(self.black_box.as_ref(), words, is_optional).map(Arc::new);
                 state = self.lock();
-                break chunk;
+                match chunk {
+                    Some(chunk) => break chunk,
+                    None => state.allocated_words -= words,
+                }
+                continue;
             }
             if !state.free.is_empty() {
                 continue;

@@ -1,0 +1,83 @@
+//! Which of a folder's other recordings this one runs beside, comes from, and has started.
+
+use std::path::PathBuf;
+
+use opscope_format::folder::{self, Contents, FileName, Status, read_report};
+
+use super::Folder;
+use crate::Report;
+use crate::os::{self, OwnFile};
+use crate::report::Process;
+
+/// The recording whose process started this one.
+#[derive(Clone, Debug)]
+pub(in crate::session) struct Parent {
+    pub(in crate::session) folder: PathBuf,
+    pub(in crate::session) name: String,
+    pub(in crate::session) rank: Option<u32>,
+}
+
+impl Folder {
+    /// Fills in the recording's place among the others. Its own files must exist by now, so that of two processes that
+    /// start together at least one sees the other. `parent` is known after a fork, and is otherwise looked for.
+    pub(in crate::session) fn relate(
+        &self,
+        status: &mut Status,
+        process: &Process,
+        parent: Option<&Parent>,
+    ) -> Option<Parent> {
+        status.pid_namespace = os::pid_namespace();
+        let living = self.survey().living;
+        let living = Vec::from_iter(living.iter().filter_map(|name| FileName::parse(name)));
+        let parent = parent.filter(|parent| parent.folder == self.path).cloned();
+        let parent = parent.or_else(|| self.recording_ancestor(&living, status, process));
+        let parents_name = parent.as_ref().and_then(|parent| FileName::parse(&parent.name));
+        let starts = living.iter().chain(&parents_name).map(|name| name.start_unix_ns);
+        status.together_since_unix_ns = starts.chain(status.together_since_unix_ns).min();
+        status.parent = parent.as_ref().map(|parent| parent.name.clone());
+        status.is_worker = parent.as_ref().is_some_and(|parent| parent.rank == process.rank);
+        parent
+    }
+
+    /// The nearest ancestor of this process that records into the folder, or that ancestor's own parent.
+    fn recording_ancestor(
+        &self,
+        living: &[FileName<'_>],
+        own: &Status,
+        process: &Process,
+    ) -> Option<Parent> {
+        let as_parent = |name: &FileName<'_>| {
+            let path = self.path.join(format!("{}{}", name.recording, folder::REPORT));
+            let (report, status, _) = read_report::<OwnFile>(&path).ok()??;
+            let ancestor = report.process.filter(|it| it.host == process.host)?;
+            (status.pid_namespace == own.pid_namespace).then(|| Parent {
+                folder: self.path.clone(),
+                name: status.parent.unwrap_or_else(|| name.recording.to_owned()),
+                rank: ancestor.rank,
+            })
+        };
+        os::ancestors().take_while(|_| !living.is_empty()).find_map(|pid| {
+            living.iter().filter(|name| u64::from(name.pid) == pid).find_map(as_parent)
+        })
+    }
+
+    /// Adds the calls of the processes that this recording's process has started, whether they live or have ended.
+    pub(in crate::session) fn add_workers_to(&self, report: &mut Report) {
+        let contents = Contents::read::<OwnFile>(&self.path, &[]);
+        let runs = contents.runs();
+        let subtotals = runs.all_runs().flat_map(|run| &run.subtotals);
+        for workers in subtotals.filter(|it| it.parent.as_ref() == Some(&self.name)) {
+            let own = (report.wall_ns, report.process.clone(), report.unfinished);
+            let mut sum = workers.report.clone();
+            // The process's own report comes last, so that its counters keep their last values.
+            sum.merge(report);
+            *report = sum;
+            (report.wall_ns, report.process, report.unfinished) = own;
+            if let died @ 1.. = workers.counts.died {
+                report.warnings.push(format!(
+                    "{died} of its workers ended in the middle of a call; `opscope report` on the live folder shows where"
+                ));
+            }
+        }
+    }
+}
