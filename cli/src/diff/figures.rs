@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use opscope_format::Report;
 use opscope_format::names::DEFAULT_DOMAIN;
 use opscope_format::report::Row;
-use opscope_format::report::editing::{stray_latency_ns, stray_ns, sum_ns};
+use opscope_format::report::editing::{stray_latency_ns, stray_ns};
 use opscope_format::text::{with_module, with_variant};
 use serde::Serialize;
 
@@ -56,7 +56,7 @@ impl Sample {
     /// The histogram holds whole calls' durations, so `typical` is known only if `amount` is the sum of those
     /// durations.
     fn on_host(row: &Row, amount: u64) -> Self {
-        let typical = if amount == sum_ns(row) { row.p50_ns.saturating_mul(row.count) } else { 0 };
+        let typical = if amount == row.sum_ns() { row.p50_ns.saturating_mul(row.count) } else { 0 };
         Self { typical, ..Self::of_row(row, amount, stray_ns(row)) }
     }
 

@@ -90,7 +90,6 @@ pub struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Table,
-    #[value(alias = "md")]
     Markdown,
     Json,
 }

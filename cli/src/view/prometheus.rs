@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use opscope_format::Report;
-use opscope_format::report::editing::{calls_within, latencies_within, sum_ns};
+use opscope_format::report::editing::{calls_within, latencies_within};
 use opscope_format::report::{Latency, Number, Row};
 use opscope_format::text::printable;
 
@@ -31,7 +31,7 @@ const SUMS: [Sum; 5] = [
         "opscope_call_duration_seconds",
         "The time of each call that has ended. For a future, the time in its polls.",
         true,
-        |row| Some(sum_ns(row).into()),
+        |row| Some(row.sum_ns().into()),
     ),
     (
         "opscope_self_seconds_total",

@@ -64,11 +64,6 @@ pub fn stray_latency_ns(latency: &Latency) -> u64 {
     latency.histogram.stray_ns(latency.max_ns)
 }
 
-/// The time of all of a row's calls, recursive ones included.
-pub fn sum_ns(row: &Row) -> u64 {
-    row.sum_ns
-}
-
 /// How many of a row's calls took at most `ns`. A call within 2.4% of that may count on either side.
 pub fn calls_within(row: &Row, ns: u64) -> u64 {
     row.histogram.calls_within(ns)
