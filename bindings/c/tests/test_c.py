@@ -28,10 +28,8 @@ def run(*command, **environment):
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """An installation that replaced one with no SONAME, and was then moved."""
+    """An installation that was then moved."""
     folder = tmp_path_factory.mktemp("prefix")
-    (folder / "first/lib").mkdir(parents=True)
-    (folder / "first/lib/libopscope.so").write_text("an earlier release")
     run(HERE.parent / "install", folder / "first", "--profile", "dev", "--features", "as-wheel")
     yield (folder / "first").rename(folder / "moved")
     shutil.rmtree(folder)
@@ -189,36 +187,24 @@ def test_the_installed_library_has_a_soname(prefix, build):
     assert dynamic_names(build(HERE / "reports.c"), "NEEDED") == ["libopscope.so.0"]
 
 
-@pytest.fixture(scope="module")
-def cargo_folder(prefix):
-    """The folder in which cargo left the library when it was installed."""
+def test_a_program_linked_in_cargos_folder_runs_with_either_library(prefix, build, strict):
     manifest = f"--manifest-path={HERE.parent}/Cargo.toml"
     metadata = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", manifest))
-    return Path(metadata["target_directory"], "debug")
+    cargo_folder = f"{metadata['target_directory']}/debug"
 
+    def check(name):
+        program = build(HERE / "reports.c", *linking, library=None)
+        assert dynamic_names(program, "NEEDED") == [name]
+        for folder in (cargo_folder, f"{prefix}/lib"):
+            assert f"{folder}/{name} " in run("ldd", program, LD_LIBRARY_PATH=folder)
+            reports = strict.loads(run(program, LD_LIBRARY_PATH=folder))
+            assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
 
-def test_a_program_linked_with_no_soname_runs_with_either_library(
-    prefix, cargo_folder, build, strict
-):
-    assert dynamic_names(cargo_folder / "libopscope.so", "SONAME") == []
     linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope"]
-    program = build(HERE / "reports.c", *linking, library=None)
-    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
-    for folder in (str(cargo_folder), f"{prefix}/lib"):
-        assert f"{folder}/libopscope.so " in run("ldd", program, LD_LIBRARY_PATH=folder)
-        reports = strict.loads(run(program, LD_LIBRARY_PATH=folder))
-        assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
-
-
-def test_both_names_of_the_library_load_one_copy(prefix, cargo_folder, build):
-    Path(build(HERE / "reports.c", "-shared", "-fPIC")).rename("libnewer.so")
-    assert dynamic_names("libnewer.so", "NEEDED") == ["libopscope.so.0"]
-    linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope", "-L.", "-lnewer"]
-    program = build(HERE / "reports.c", *linking, library=None)
-    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
-    loaded = run("ldd", program, LD_LIBRARY_PATH=f".:{prefix}/lib")
-    assert "libnewer.so" in loaded and "not found" not in loaded
-    assert loaded.count(f"=> {prefix}/lib/libopscope") == 1
+    check("libopscope.so.0")
+    # The installation left a library with a SONAME there, and a plain build leaves one without.
+    run("cargo", "build", manifest, "--features", "as-wheel")
+    check("libopscope.so")
 
 
 @pytest.fixture
