@@ -1,12 +1,17 @@
 //! Files of each released format version, which every later version must read whole.
 //!
-//! They were written once, and are never written again.
+//! They were written once, and are never written again. `tests/stored/values` has what the released
+//! command gave for each, and `docs/architecture.md` says how to add one.
+
+use std::path::Path;
+use std::process::Command;
 
 use opscope::Report;
 use serde_json::Value;
 
 use crate::support::{Folder, read};
 
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
 const REPORT: &str = include_str!("../../../tests/stored/v1/report.json");
 const TRACE: &str = include_str!("../../../tests/stored/v1/trace.json");
 
@@ -14,22 +19,82 @@ const TRACE: &str = include_str!("../../../tests/stored/v1/trace.json");
 #[track_caller]
 fn assert_holds(whole: &Value, stored: &Value, place: &str) {
     match (whole, stored) {
-        (_, Value::Object(keys)) => {
-            keys.iter().for_each(|(key, value)| {
-                assert_holds(&whole[key], value, &format!("{place}.{key}"))
-            });
+        (Value::Object(keys), Value::Object(stored)) => {
+            for (key, stored) in stored {
+                let Some(value) = keys.get(key) else { panic!("{place}.{key} is missing") };
+                assert_holds(value, stored, &format!("{place}.{key}"));
+            }
         }
         (Value::Array(items), Value::Array(stored)) if items.len() == stored.len() => {
-            items.iter().zip(stored).for_each(|(item, stored)| assert_holds(item, stored, place));
+            for (index, (item, stored)) in items.iter().zip(stored).enumerate() {
+                assert_holds(item, stored, &format!("{place}[{index}]"));
+            }
         }
         _ => assert_eq!(whole, stored, "{place}"),
     }
 }
 
+/// The paths of what is in a folder of `tests/stored`, from `tests/stored` and in order.
+fn entries(folder: &str) -> Vec<String> {
+    let listed = std::fs::read_dir(Path::new(STORED).join(folder)).unwrap();
+    let paths = listed.map(|entry| Path::new(folder).join(entry.unwrap().file_name()));
+    let mut paths = Vec::from_iter(paths.map(|path| path.to_str().unwrap().to_owned()));
+    paths.sort();
+    paths
+}
+
+fn sample_folders() -> Vec<String> {
+    entries("").into_iter().filter(|name| name != "values").collect()
+}
+
+fn sample_files() -> Vec<String> {
+    sample_folders().iter().flat_map(|folder| entries(folder)).collect()
+}
+
+/// The command reads a copy, so that it cannot change the samples.
+fn copy_of_samples() -> Folder {
+    let copy = Folder::with(&[]);
+    for folder in sample_folders() {
+        std::fs::create_dir(copy.path(&folder)).unwrap();
+    }
+    for file in sample_files() {
+        std::fs::copy(Path::new(STORED).join(&file), copy.path(&file)).unwrap();
+    }
+    copy
+}
+
 #[test]
-fn a_report_of_version_1_keeps_every_value() {
-    let again = Folder::with(&[("report.json", REPORT)]).json("report report.json --format json");
-    assert_holds(&again, &serde_json::from_str(REPORT).unwrap(), "report");
+fn the_samples_are_the_files_that_were_released() {
+    let sums = Command::new("sha256sum").args(sample_files()).current_dir(STORED).output().unwrap();
+    let released = include_str!("../../../tests/stored/values/SHA256SUMS");
+    let mut released = Vec::from_iter(released.lines());
+    let sums = String::from_utf8(sums.stdout).unwrap();
+    let mut sums = Vec::from_iter(sums.lines());
+    released.sort();
+    sums.sort();
+    assert_eq!(sums, released);
+}
+
+#[test]
+fn each_sample_gives_every_value_that_the_release_gave() {
+    let is_live = |sample: &str| sample.starts_with("live-");
+    // The command reads a black box only as a part of its folder.
+    let files = sample_files().into_iter().filter(|it| !(is_live(it) && it.ends_with(".box")));
+    let folders = sample_folders().into_iter().filter(|it| is_live(it));
+    for sample in files.chain(folders) {
+        let Ok(values) = std::fs::read(format!("{STORED}/values/{sample}.expected")) else {
+            panic!("tests/stored/values/{sample}.expected is missing");
+        };
+        let mut released: Value = serde_json::from_slice(&values).unwrap();
+        let mut report = copy_of_samples().json(&format!("report {sample} -f json"));
+        if is_live(&sample) {
+            // The command words these warnings itself, so only their number is compared.
+            for it in [&mut released, &mut report] {
+                it["warnings"] = it["warnings"].as_array().unwrap().len().into();
+            }
+        }
+        assert_holds(&report, &released, &sample);
+    }
 }
 
 #[test]
@@ -125,18 +190,9 @@ fn a_native_trace_of_version_1_holds_its_report_and_every_event() {
 
 /// Its process wrote five calls of `op` to the trace, made two more, and was killed.
 #[test]
-fn a_live_folder_of_version_1_gives_every_call_and_what_was_open() {
-    let folder = Folder::with(&[]);
-    let stored = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/live-v1");
-    for file in std::fs::read_dir(stored).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), folder.path("").join(file.file_name())).unwrap();
-    }
-    let report = read(folder.ok("report . -f json"));
-    let op = report.row("op").unwrap();
-    assert_eq!((op.count, op.total_ns, op.self_ns, report.rows.len()), (7, 177_183, 172_875, 5));
-    let open = Vec::from_iter(report.open.iter().map(|it| (&*it.name, it.parent, it.age_ns)));
-    assert_eq!(open, [("outer", None, 4_432_554), ("inner \"scope\"", Some(0), 0)]);
-    let trace = opscope_tests::Trace::parse(folder.ok("export . -o -").into_bytes());
+fn a_live_folder_of_version_1_exports_every_call() {
+    let trace =
+        opscope_tests::Trace::parse(copy_of_samples().ok("export live-v1 -o -").into_bytes());
     let numbers = trace.named("op").filter_map(|span| span["args"]["n"].as_u64());
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=7));
 }
