@@ -108,6 +108,16 @@ pub fn run_with(this_command: &[OsString], arguments: Vec<OsString>) -> u8 {
     })
 }
 
+/// Parses a command line and runs nothing, for the test of the manual's examples.
+#[doc(hidden)]
+pub fn check_arguments(arguments: Vec<OsString>) -> Result<()> {
+    match Cli::try_parse_from([OsString::from("opscope")].into_iter().chain(arguments)) {
+        // The parser also gives an error for `--help`, which it prints on standard output.
+        Err(error) if error.use_stderr() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 fn run(command: Command, this_command: &[OsString]) -> Result<u8> {
     match command {
         Command::Report(options) => view::run(&options)?,

@@ -60,7 +60,3 @@ pub use kind::Kind;
 pub use op::Op;
 pub use route::Operator;
 pub use var::Var;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/engines.md")]
-struct ManualExamples;

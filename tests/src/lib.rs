@@ -106,26 +106,3 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }
-
-/// Compiles the manual's examples. Annotations are compiled in here, so they can assert what they
-/// show. The pages on engines and on candle are compiled by those packages.
-#[cfg(doctest)]
-mod manual {
-    macro_rules! pages {
-        ($($name:ident $path:literal)*) => {$(
-            #[doc = include_str!(concat!("../../", $path))]
-            struct $name;
-        )*};
-    }
-    pages! {
-        Readme "README.md"
-        Annotations "docs/annotations.md"
-        Measuring "docs/measuring.md"
-        Memory "docs/memory.md"
-        Objects "docs/objects.md"
-        Recording "docs/recording.md"
-        ReleaseBuilds "docs/release-builds.md"
-        Reports "docs/reports.md"
-        YourEngine "docs/your-engine.md"
-    }
-}

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import manual
 import opscope
 import pytest
 
@@ -225,6 +226,43 @@ def test_a_cmake_project_finds_the_package(cmake, prefix, strict):
     assert "in_flight" in run("out/pipeline")
     assert run("out/layers", OPSCOPE_REPORT="report.json") == LAYERS_OUTPUT
     assert counts(strict.loads(Path("report.json").read_text()))["Neuron"] == 6
+
+
+@pytest.mark.parametrize("block", manual.blocks("c", "cpp"), ids=str)
+def test_a_program_of_the_manual(block, build, strict):
+    source = Path(f"example.{block.language}")
+    source.write_text(block.program())
+    printed = run(build(source), OPSCOPE_REPORT="report.json")
+    # A program that starts its own recording prints the report itself.
+    assert "Operator" in printed or counts(strict.loads(Path("report.json").read_text()))
+
+
+@pytest.fixture
+def first_program():
+    Path("first.c").write_text(manual.find("docs/c.md: int main(void)").program())
+
+
+@pytest.mark.parametrize("block", manual.blocks("cmake"), ids=str)
+def test_a_cmake_project_of_the_manual(block, cmake, prefix, first_program):
+    Path("CMakeLists.txt").write_text(block.program())
+    run(cmake, "-S", ".", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(cmake, "--build", "out")
+    assert "opscope: 100 calls" in run("out/my_program")
+
+
+@pytest.mark.parametrize(
+    "block", [it for it in manual.blocks("sh", "console") if it.page == "docs/c.md"], ids=str
+)
+def test_the_manuals_commands_build_a_program(block, prefix, first_program, request):
+    if "cmake" in block.text:
+        request.getfixturevalue("cmake")
+    Path(".local").symlink_to(prefix)
+    Path("bindings").symlink_to(manual.ROOT / "bindings")
+    # The manual exports the library's folders just after it installs the library.
+    _, (exports, _) = manual.find("docs/c.md: bindings/c/install").commands()
+    lines = [exports, *(line for line, _ in block.commands())]
+    run("bash", "-c", "\n".join(f"{{ {line}\n}} || exit" for line in lines), HOME=os.getcwd())
+    assert Path("a.out").exists() or Path("build/pipeline").exists()
 
 
 def test_cmake_checks_the_version(cmake, prefix):

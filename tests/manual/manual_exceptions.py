@@ -1,0 +1,88 @@
+"""The blocks that the manual's tests leave out, under the reason for each.
+
+An entry is a page, and some text that exactly one of its blocks has.
+"""
+
+TESTED_ELSEWHERE = {
+    "These need candle, so `.ci/candle` runs them as doctests.": [
+        "docs/candle.md: BertModel::load",
+        "docs/candle.md: impl CustomOp1",
+    ],
+    "The tests of `bindings/python-engine` check that this is the source of that module.": [
+        "docs/python.md: #[pymodule]",
+    ],
+    "`.ci/parquet` runs these with DuckDB.": [
+        "docs/export.md: with by_rank",
+        "docs/export.md: quantile_cont",
+        "docs/export.md: with slowest",
+    ],
+    "`.ci/perfetto` runs this with Perfetto's importer.": [
+        "docs/formats.md: with linked",
+    ],
+}
+
+NOT_TESTED = {
+    "These build or install opscope. Other tests do that too, but not with these exact lines.": [
+        "README.md: tests/run",
+        "README.md: cargo add --git",
+        "docs/c.md: bindings/c/install",
+        "docs/python.md: pip install",
+        "docs/release-builds.md: RUSTFLAGS=",
+    ],
+    "These are parts of a user's Cargo files, and each would need a build of its own.": [
+        "docs/candle.md: [dependencies]",
+        "docs/gpu.md: [features]",
+        "docs/python.md: [dependencies]",
+        "docs/release-builds.md: [dependencies]",
+        "docs/release-builds.md: [build]",
+        "docs/vendor-tools.md: [features]",
+    ],
+    "These run opscope's own tests.": [
+        "docs/architecture.md: OPSCOPE_TEST_SEEDS=",
+        "docs/command.md: cargo fuzz",
+        "docs/release-builds.md: cargo test",
+    ],
+    "This downloads a model.": [
+        "docs/candle.md: downloads MiniLM",
+    ],
+    "These need a GPU, the CUDA toolkit or a vendor's profiler.": [
+        "docs/candle.md: micromamba create",
+        "docs/gpu.md: tests/kit/build",
+        "docs/performance.md: --bin gpu",
+        "docs/vendor-tools.md: vtune -collect",
+        "docs/vendor-tools.md: ncu --nvtx",
+        "docs/vendor-tools.md: nsys stats",
+    ],
+    "These make the manual's measurements, most of which take minutes and a quiet machine.": [
+        "docs/memory.md: --bin ledger",
+        "docs/performance.md: --bin command",
+        "docs/performance.md: --bin compare",
+        "docs/performance.md: --bin explain",
+        "docs/performance.md: --bin gate",
+        "docs/performance.md: --bin live",
+        "docs/performance.md: --bin measure",
+        "docs/performance.md: --bin native",
+        "docs/performance.md: --bin objects",
+        "docs/performance.md: --bin overhead",
+        "docs/performance.md: --bin sites",
+        "docs/performance.md: --bin soak",
+        "docs/performance.md: --bin tracing_layer",
+        "docs/performance.md: --bin waits",
+        "docs/performance.md: benches/beside_torch.py",
+        "docs/performance.md: benches/calls.py",
+        "docs/performance.md: benches/scope.c",
+        "docs/performance.md: cargo tree",
+    ],
+}
+
+#: The task pages are run without these blocks, whose command lines and variables are still checked.
+NOT_RUN_IN_TASKS = {
+    "This needs a user's own repository, in a CI job.": [
+        "docs/tasks/gate.md: git worktree add",
+    ],
+    "These need a cluster.": [
+        "docs/tasks/production.md: kubectl exec",
+        "docs/tasks/production.md: srun ./train",
+        "docs/tasks/production.md: srun sh -c",
+    ],
+}
