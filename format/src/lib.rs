@@ -4,8 +4,8 @@
 //! This crate has no threads and no globals, and records nothing. The runtime writes through it,
 //! and the `opscope` command reads through it.
 //!
-//! The files are stable: see `docs/formats.md`. The Rust interface is stable only where the
-//! `opscope` crate re-exports it, which is why that crate pins this one's exact version.
+//! The files are stable: see `docs/formats.md`. The Rust interface is stable only where the manual
+//! shows it through the `opscope` crate, which is why that crate pins this one's exact version.
 
 // Each layer uses only those below it.
 pub mod live;
