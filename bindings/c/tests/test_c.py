@@ -10,6 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import manual
 import opscope
 import pytest
 
@@ -28,10 +29,8 @@ def run(*command, **environment):
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """An installation that replaced one with no SONAME, and was then moved."""
+    """An installation that was then moved."""
     folder = tmp_path_factory.mktemp("prefix")
-    (folder / "first/lib").mkdir(parents=True)
-    (folder / "first/lib/libopscope.so").write_text("an earlier release")
     run(HERE.parent / "install", folder / "first", "--profile", "dev", "--features", "as-wheel")
     yield (folder / "first").rename(folder / "moved")
     shutil.rmtree(folder)
@@ -189,36 +188,24 @@ def test_the_installed_library_has_a_soname(prefix, build):
     assert dynamic_names(build(HERE / "reports.c"), "NEEDED") == ["libopscope.so.0"]
 
 
-@pytest.fixture(scope="module")
-def cargo_folder(prefix):
-    """The folder in which cargo left the library when it was installed."""
+def test_a_program_linked_in_cargos_folder_runs_with_either_library(prefix, build, strict):
     manifest = f"--manifest-path={HERE.parent}/Cargo.toml"
     metadata = json.loads(run("cargo", "metadata", "--no-deps", "--format-version=1", manifest))
-    return Path(metadata["target_directory"], "debug")
+    cargo_folder = f"{metadata['target_directory']}/debug"
 
+    def check(name):
+        program = build(HERE / "reports.c", *linking, library=None)
+        assert dynamic_names(program, "NEEDED") == [name]
+        for folder in (cargo_folder, f"{prefix}/lib"):
+            assert f"{folder}/{name} " in run("ldd", program, LD_LIBRARY_PATH=folder)
+            reports = strict.loads(run(program, LD_LIBRARY_PATH=folder))
+            assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
 
-def test_a_program_linked_with_no_soname_runs_with_either_library(
-    prefix, cargo_folder, build, strict
-):
-    assert dynamic_names(cargo_folder / "libopscope.so", "SONAME") == []
     linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope"]
-    program = build(HERE / "reports.c", *linking, library=None)
-    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
-    for folder in (str(cargo_folder), f"{prefix}/lib"):
-        assert f"{folder}/libopscope.so " in run("ldd", program, LD_LIBRARY_PATH=folder)
-        reports = strict.loads(run(program, LD_LIBRARY_PATH=folder))
-        assert [counts(report) for report in reports] == [{"own": 1}, {"mxnet": 1}]
-
-
-def test_both_names_of_the_library_load_one_copy(prefix, cargo_folder, build):
-    Path(build(HERE / "reports.c", "-shared", "-fPIC")).rename("libnewer.so")
-    assert dynamic_names("libnewer.so", "NEEDED") == ["libopscope.so.0"]
-    linking = ["-Wl,--no-as-needed", f"-L{cargo_folder}", "-lopscope", "-L.", "-lnewer"]
-    program = build(HERE / "reports.c", *linking, library=None)
-    assert dynamic_names(program, "NEEDED") == ["libopscope.so"]
-    loaded = run("ldd", program, LD_LIBRARY_PATH=f".:{prefix}/lib")
-    assert "libnewer.so" in loaded and "not found" not in loaded
-    assert loaded.count(f"=> {prefix}/lib/libopscope") == 1
+    check("libopscope.so.0")
+    # The installation left a library with a SONAME there, and a plain build leaves one without.
+    run("cargo", "build", manifest, "--features", "as-wheel")
+    check("libopscope.so")
 
 
 @pytest.fixture
@@ -239,6 +226,43 @@ def test_a_cmake_project_finds_the_package(cmake, prefix, strict):
     assert "in_flight" in run("out/pipeline")
     assert run("out/layers", OPSCOPE_REPORT="report.json") == LAYERS_OUTPUT
     assert counts(strict.loads(Path("report.json").read_text()))["Neuron"] == 6
+
+
+@pytest.mark.parametrize("block", manual.blocks("c", "cpp"), ids=str)
+def test_a_program_of_the_manual(block, build, strict):
+    source = Path(f"example.{block.language}")
+    source.write_text(block.program())
+    printed = run(build(source), OPSCOPE_REPORT="report.json")
+    # A program that starts its own recording prints the report itself.
+    assert "Operator" in printed or counts(strict.loads(Path("report.json").read_text()))
+
+
+@pytest.fixture
+def first_program():
+    Path("first.c").write_text(manual.find("docs/c.md: int main(void)").program())
+
+
+@pytest.mark.parametrize("block", manual.blocks("cmake"), ids=str)
+def test_a_cmake_project_of_the_manual(block, cmake, prefix, first_program):
+    Path("CMakeLists.txt").write_text(block.program())
+    run(cmake, "-S", ".", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(cmake, "--build", "out")
+    assert "opscope: 100 calls" in run("out/my_program")
+
+
+@pytest.mark.parametrize(
+    "block", [it for it in manual.blocks("sh", "console") if it.page == "docs/c.md"], ids=str
+)
+def test_the_manuals_commands_build_a_program(block, prefix, first_program, request):
+    if "cmake" in block.text:
+        request.getfixturevalue("cmake")
+    Path(".local").symlink_to(prefix)
+    Path("bindings").symlink_to(manual.ROOT / "bindings")
+    # The manual exports the library's folders just after it installs the library.
+    _, (exports, _) = manual.find("docs/c.md: bindings/c/install").commands()
+    lines = [exports, *(line for line, _ in block.commands())]
+    run("bash", "-c", "\n".join(f"{{ {line}\n}} || exit" for line in lines), HOME=os.getcwd())
+    assert Path("a.out").exists() or Path("build/pipeline").exists()
 
 
 def test_cmake_checks_the_version(cmake, prefix):

@@ -91,7 +91,6 @@ pub struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Table,
-    #[value(alias = "md")]
     Markdown,
     Json,
 }
