@@ -59,8 +59,10 @@ def hand_down(options: dict[str, str] | None) -> None:
 
 
 def _save_figures() -> None:
-    with contextlib.suppress(OSError):
-        _native.dump()
+    # A dump would start the recording of a worker that has reached no annotation.
+    if _native.is_recording():
+        with contextlib.suppress(OSError):
+            _native.dump()
 
 
 def _save_at_exit(_: object) -> None:

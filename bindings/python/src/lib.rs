@@ -52,6 +52,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_decorator",
     "_measure",
     "_report",
+    "_workers",
     "_recording",
     "_backward",
     "torch",
