@@ -3,19 +3,19 @@
 use opscope_tests::{record, record_exactly};
 
 use crate::stand_in::{Knob, LAUNCH, Nvidia, kernel};
-use crate::with_nvidia;
+use crate::{CUPTI_12_8, with_nvidia};
 
 const LAUNCH_GRAPH: u32 = 514;
 
 /// Kernels that run one after another, and have ended.
-fn launch(nvidia: &Nvidia, ids: std::ops::Range<u32>) {
+pub fn launch(nvidia: &Nvidia, ids: std::ops::Range<u32>) {
     for id in ids {
         nvidia.call(LAUNCH, &[], id);
         nvidia.record(&kernel(c"k", id, 7, (10 * u64::from(id), 10 * u64::from(id) + 5)), false);
     }
 }
 
-fn kernels(report: &opscope::Report) -> u64 {
+pub fn kernels(report: &opscope::Report) -> u64 {
     report.gpu.iter().flat_map(|gpu| &gpu.kernels).map(|kernel| kernel.count).sum()
 }
 
@@ -41,9 +41,24 @@ fn an_earlier_tools_buffer_of_the_same_size_is_not_freed() {
         let (report, _) = record_exactly(|| launch(nvidia, 1..4));
         assert!(report.warnings[0].contains("another tool was already tracing"));
         assert_eq!((kernels(&report), nvidia.get(Knob::Disables)), (3, 0));
-        launch(nvidia, 4..5);
+    });
+}
+
+#[test]
+fn tracing_that_was_left_on_gets_buffers_and_its_work_is_in_no_recording() {
+    with_nvidia(|nvidia| {
+        nvidia.set(Knob::Version, CUPTI_12_8);
+        (nvidia.intrude)();
+        record_exactly(|| launch(nvidia, 1..4));
+        launch(nvidia, 4..6);
         (nvidia.flush)(0);
-        assert_eq!(nvidia.get(Knob::Declined), 1);
+        assert_eq!((nvidia.get(Knob::Disables), nvidia.get(Knob::Declined)), (0, 0));
+
+        // CUPTI still holds the buffer with this work when the next recording starts.
+        launch(nvidia, 6..9);
+        let (report, _) = record_exactly(|| launch(nvidia, 9..11));
+        assert_eq!((kernels(&report), report.lost.gpu_records), (2, 0));
+        assert!(report.warnings.is_empty(), "{report}");
     });
 }
 

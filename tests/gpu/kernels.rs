@@ -250,13 +250,17 @@ fn a_forked_child_leaves_the_parents_watch_alone() {
     use std::os::unix::process::CommandExt;
     with_nvidia(|nvidia| {
         let bench = Bench::take();
+        nvidia.set(Knob::Version, crate::CUPTI_12_8);
         let profiler = clock::config().trace(bench.path("trace.json")).start().unwrap();
         launch(nvidia, 1, (10, 20));
         let own = Nvidia::load().unwrap();
         let in_child = move || {
-            launch(&own, 2, (30, 40));
-            (own.flush)(1);
-            assert_eq!(own.get(Knob::Declined), 1);
+            // The first buffer is the parent's, and the child is asked for the second.
+            for id in [2, 3] {
+                launch(&own, id, (30, 40));
+                (own.flush)(1);
+            }
+            assert_eq!(own.get(Knob::Declined), 0);
             let profiler = Config::new().start().unwrap();
             own.call(243, &[std::ptr::from_ref(&64_u64) as u64, 10], 0);
             let report = profiler.finish().unwrap();

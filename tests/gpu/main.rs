@@ -3,6 +3,7 @@
 
 mod allocations;
 mod captures;
+mod clock;
 mod cudarc_helpers;
 mod faults;
 mod finish;
@@ -18,6 +19,9 @@ use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 
 use stand_in::{Knob, Nvidia};
+
+/// The last version that crashes when it is given no buffer.
+const CUPTI_12_8: u64 = 26;
 
 /// Runs the calling test again in a process of its own, set up by `arrange`, and there runs `test`.
 fn arranged(arrange: impl FnOnce(&Path, &mut Command), test: impl FnOnce(&Nvidia)) {

@@ -1,7 +1,9 @@
 /* A stand-in for the CUDA driver, CUPTI and NVML, which a test or a benchmark steers.
  * It keeps CUPTI's rules: only what is enabled is delivered, one running kernel holds back
- * its buffer until a forced flush, and the last tool to register gets every buffer. */
+ * its buffer until a forced flush, and the last tool to register gets every buffer.
+ * It also has the faults of the version that it claims to be. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,7 @@
 /* In the order of `Knob` in stand_in.rs. */
 enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS,
        SYNC_STATUS, SLOW_SYNC, CAPTURING, DRIVER_VERSION, MIG, DECLINED, DISABLES, ABORT_IN,
-       INIT_STATUS, SLOWDOWN, CLOCK_LEAD, KNOBS };
+       INIT_STATUS, SLOWDOWN, CLOCK_LEAD, CLOCKS_SET, HIDES_CLOCK, KNOBS };
 uint64_t knobs[KNOBS] = {[VERSION] = 130001, [DRIVER_VERSION] = 13000};
 
 enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
@@ -26,6 +28,8 @@ static void (*callback)(void *, uint32_t, uint32_t, const void *);
 static void (*request)(uint8_t **, size_t *, size_t *);
 static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static uint64_t (*timestamp)(void);
+/* How often a timestamp callback has replaced another, and how many kernels will still get no times for that. */
+static uint64_t replaced_clocks, kernels_to_spoil;
 static __thread uintptr_t current;
 /* These are in device.c. */
 static void note_ended_work(void), wait_for_device(void);
@@ -49,6 +53,8 @@ void stand_in_destroy(uintptr_t context) {
   if (knobs[SUBSCRIBED] && enabled[3][2]) callback(0, 3, 2, &context);
 }
 
+static void forget_clock(void) { timestamp = 0, replaced_clocks = kernels_to_spoil = 0; }
+
 /* CUPTI says so, and then finalises itself. */
 void stand_in_fail(void) {
   struct { uint32_t result; const char *message; } data = {999, "out of buffers"};
@@ -56,6 +62,8 @@ void stand_in_fail(void) {
   memset(enabled, 0, sizeof enabled);
   memset(kinds, 0, sizeof kinds);
   queued = knobs[SUBSCRIBED] = 0;
+  held = 0;
+  forget_clock();
 }
 
 /* Another tool, which traces without subscribing. Its buffer is as large as opscope's, and must not be freed. */
@@ -72,15 +80,30 @@ void stand_in_intrude(void) {
   request(&held, &held_size, 0);
 }
 
+/* Another tool sets a clock of its own, as torch.profiler does each time it starts. */
+static uint64_t others_clock(void) { return 1ull << 60; }
+void stand_in_set_clock(void) {
+  replaced_clocks += !!timestamp;
+  timestamp = others_clock;
+}
+
+/* Before 12.9, whose version is 27, CUPTI crashes if it is given no buffer. */
+static void hold_a_buffer(void) {
+  size_t most;
+  if (held) return;
+  request(&held, &held_size, &most);
+  if (!held && knobs[VERSION] < 27) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
+}
+
 /* Delivers the records from the one at `first` on that share its buffer, and marks them with -1. */
 static void deliver(size_t first, int forced) {
   int split = per_thread && knobs[VERSION] >= 130000;
 #define EACH for (size_t i = first; i < queued; i++) \
   if (!split || pthread_equal(queue[i].thread, queue[first].thread))
   EACH if (queue[i].in_flight == 1 && !forced) return;
+  hold_a_buffer();
   uint8_t *buffer = held;
-  size_t size = held_size, most, valid = 0;
-  if (!buffer) request(&buffer, &size, &most);
+  size_t size = held_size, valid = 0;
   held = 0;
   EACH {
     if (queue[i].in_flight) memset(queue[i].bytes + 16, 0, 16);
@@ -115,7 +138,9 @@ void stand_in_record(const uint8_t *bytes, size_t size, int in_flight) {
   if (queued == QUEUE) wait_for_device(), cuptiActivityFlushAll(0);
   pthread_mutex_lock(&lock);
   if (queued == QUEUE) abort();
+  hold_a_buffer();
   memcpy(queue[queued].bytes, bytes, size);
+  if (bytes[0] == 10 && kernels_to_spoil) kernels_to_spoil--, memset(queue[queued].bytes + 16, 0, 16);
   queue[queued].ends_at = in_flight > 1 ? busy_until : 0;
   queue[queued].thread = pthread_self();
   queue[queued++].in_flight = !!in_flight;
@@ -139,6 +164,7 @@ int cuptiUnsubscribe(uintptr_t handle) {
 int cuptiFinalize(void) {
   if (knobs[ABORT_IN] == 2) abort();
   knobs[TEARDOWNS]++;
+  forget_clock();
   return cuptiUnsubscribe(1);
 }
 int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t id) {
@@ -147,14 +173,28 @@ int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t
   return 0;
 }
 int cuptiGetDeviceId(uintptr_t context, uint32_t *device) { *device = context - 1; return 0; }
-int cuptiActivityRegisterTimestampCallback(void *function) { timestamp = function; return 0; }
+int cuptiActivityRegisterTimestampCallback(void *function) {
+  knobs[CLOCKS_SET]++;
+  replaced_clocks += !!timestamp;
+  timestamp = function;
+  return 0;
+}
+int cuptiGetTimestamp(uint64_t *ns) {
+  *ns = timestamp && !knobs[HIDES_CLOCK] ? timestamp() : time(0) * 1000000000ull;
+  return 0;
+}
 int cuptiActivityRegisterCallbacks(void *first, void *second) { request = first; complete = second; return 0; }
 int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, uint8_t *value) {
   if (attribute != 9 || *size != 1) abort();
   per_thread = *value;
   return 0;
 }
-int cuptiActivityEnable(uint32_t kind) { kinds[kind] = 1; return 0; }
+/* From 12.6 Update 2 to 13.0, each replaced clock spoils one more kernel at the start of all later tracing. */
+int cuptiActivityEnable(uint32_t kind) {
+  if (kind == 10 && knobs[VERSION] >= 24 && knobs[VERSION] < 130100) kernels_to_spoil = replaced_clocks;
+  kinds[kind] = 1;
+  return 0;
+}
 int cuptiActivityDisable(uint32_t kind) { knobs[DISABLES]++; return kinds[kind] = 0; }
 int cuptiActivityGetNextRecord(uint8_t *buffer, size_t valid, uint8_t **record) {
   *record = *record ? *record + SLOT : buffer;

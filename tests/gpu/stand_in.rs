@@ -39,6 +39,10 @@ pub enum Knob {
     Slowdown,
     /// Nanoseconds by which the clock of the work that it runs is ahead.
     ClockLead,
+    /// How often opscope has registered its timestamp callback.
+    ClocksSet,
+    /// Makes `cuptiGetTimestamp` ignore the timestamp callback.
+    HidesClock,
 }
 
 pub struct Nvidia {
@@ -50,6 +54,8 @@ pub struct Nvidia {
     pub fail: extern "C" fn(),
     /// Another tool starts to trace, without subscribing.
     pub intrude: extern "C" fn(),
+    /// Another tool registers its timestamp callback.
+    pub set_clock: extern "C" fn(),
     /// A flush that opscope did not ask for.
     pub flush: extern "C" fn(u32) -> i32,
 }
@@ -90,6 +96,7 @@ impl Nvidia {
                 destroy: *library.get("stand_in_destroy").unwrap(),
                 fail: *library.get("stand_in_fail").unwrap(),
                 intrude: *library.get("stand_in_intrude").unwrap(),
+                set_clock: *library.get("stand_in_set_clock").unwrap(),
                 flush: *library.get("cuptiActivityFlushAll").unwrap(),
             })
         }

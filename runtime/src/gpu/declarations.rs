@@ -10,7 +10,7 @@ use super::foreign::callbacks::{self, CallData, StateData};
 use super::foreign::parameters::Array;
 use super::foreign::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN, buffers};
 
-const PROTOTYPES: [(&str, &str); 24] = [
+const PROTOTYPES: [(&str, &str); 25] = [
     ("cuDriverGetVersion", "int *"),
     ("cuDeviceGet", "int *, int"),
     ("cuDeviceGetUuid_v2", "CUuuid *, int"),
@@ -41,6 +41,7 @@ const PROTOTYPES: [(&str, &str); 24] = [
     ("cuptiActivityGetNextRecord", "uint8_t *, size_t, CUpti_Activity **"),
     ("cuptiActivityGetNumDroppedRecords", "CUcontext, uint32_t, size_t *"),
     ("cuptiFinalize", "void"),
+    ("cuptiGetTimestamp", "uint64_t *"),
 ];
 
 /// For each word that we read of a call's parameters, in order: the names that NVIDIA's headers may give that

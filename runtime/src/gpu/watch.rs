@@ -99,6 +99,9 @@ impl Watch {
         let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
         watch.has_cupti.store(cupti.is_ok(), Relaxed);
         watch.confuses_graphs.store(cupti.as_ref().is_ok_and(|it| it.confuses_graphs), Relaxed);
+        if cupti.as_ref().is_ok_and(Subscription::may_spoil_times) {
+            watch.health.warn("the first kernels may have wrong times, or none: another tool had replaced CUPTI's clock, and CUPTI from 12.6 Update 2 to 13.0 mishandles that");
+        }
         let fetches = cupti.is_ok() && options.kernels && recording.has_trace();
         *os::lock(&watch.cupti) =
             cupti.map_err(|why| watch.why_cupti_is_missing.set(Box::new(why))).ok();

@@ -1,14 +1,13 @@
 //! The callbacks that CUPTI makes on the program's threads, before and after the driver's calls.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::cupti::{CUPTI, HAS_SHUT_DOWN, IS_INHERITED, TEAR_DOWN};
-use super::{Context, parameters};
+use super::{Context, parameters, timestamps};
 use crate::gpu::calls::{self, Call};
 use crate::gpu::{Watch, current, waits};
 use crate::record::Busy;
-use crate::record::clock::{self, Clock};
 
 pub(in crate::gpu) const DRIVER_DOMAIN: u32 = 1;
 pub(in crate::gpu) const RESOURCE_DOMAIN: u32 = 3;
@@ -42,25 +41,6 @@ pub(in crate::gpu) struct CallData {
     pub(in crate::gpu) correlation: u32,
 }
 
-/// A test's clock, or null.
-static INJECTED_CLOCK: AtomicPtr<()> = AtomicPtr::new(std::ptr::null_mut());
-
-pub(super) fn set_clock(clock: Clock) {
-    INJECTED_CLOCK.store(
-        if let Clock::Called(now) = clock { now as *mut () } else { std::ptr::null_mut() },
-        Relaxed,
-    );
-}
-
-pub(super) extern "C" fn timestamp() -> u64 {
-    let injected = INJECTED_CLOCK.load(Relaxed);
-    if injected.is_null() {
-        return clock::monotonic_ns();
-    }
-    // SAFETY: anything but null was stored from a `fn() -> u64`.
-    unsafe { std::mem::transmute::<*mut (), fn() -> u64>(injected)() }
-}
-
 pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     if data.is_null() || IS_INHERITED.load(Relaxed) {
         return;
@@ -83,6 +63,7 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
 /// Handles a fatal error, after which CUPTI finalises itself. `data.message` must be null or a C string.
 unsafe fn on_fatal_error(data: &StateData) {
     HAS_SHUT_DOWN.store(true, Relaxed);
+    timestamps::note_finalised();
     let (_busy, watch) = (Busy::enter(), current().clone());
     let mut cause = format!("error {}", data.status);
     if !data.message.is_null() {

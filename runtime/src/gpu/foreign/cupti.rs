@@ -10,7 +10,7 @@ use once_cell::race::OnceBox;
 use super::callbacks::{
     self, CONTEXT_DESTROY_STARTING, DRIVER_DOMAIN, FATAL_ERROR, RESOURCE_DOMAIN, STATE_DOMAIN,
 };
-use super::{Context, buffers, driver};
+use super::{Context, buffers, driver, timestamps};
 use crate::gpu::calls::{CALLS, Call};
 use crate::gpu::{decode, locate};
 use crate::record::clock::Clock;
@@ -25,6 +25,9 @@ const FIRST_TO_RESTART_WITH_GRAPHS: u32 = 24;
 const FIRST_OF_CUDA_13: u32 = 130_000;
 const FIRST_TO_NUMBER_GRAPHS_AGAIN: u32 = 130_101;
 const FIRST_UNKNOWN_VERSION: u32 = 140_000;
+/// The versions from 12.6 to 13.0, which spoil kernels' times once their clock has been replaced. The fault came
+/// with 12.6 Update 2, but that has no version of its own.
+const SPOILED_BY_A_NEW_CLOCK: std::ops::Range<u32> = 24..130_100;
 
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void);
 type RequestBuffer = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
@@ -74,7 +77,10 @@ fn load() -> Result<Box<(Cupti, u32)>, String> {
     for path in locate::candidates(driver) {
         match Cupti::load(&path).and_then(|cupti| Ok((cupti.usable_version(&path, driver)?, cupti)))
         {
-            Ok((version, cupti)) => return Ok(Box::new((cupti, version))),
+            Ok((version, cupti)) => {
+                timestamps::load_reader(&path);
+                return Ok(Box::new((cupti, version)));
+            }
             // A bare file name that the loader does not find is normal, and not worth reporting.
             Err(cause) if path.components().count() == 1 && cause.contains("No such file") => {}
             Err(cause) => refusal = refusal.or(Some(cause)),
@@ -180,6 +186,9 @@ impl Subscription {
             _ if call.is_for_memory() => memory,
             _ => self.has_activity,
         };
+        if self.has_activity {
+            buffers::discard_earlier_records(|| self.flush(true));
+        }
         self.watch(true, is_wanted);
         // SAFETY: the handle is subscribed, the callbacks are plain functions, and the attribute is one byte.
         unsafe {
@@ -203,8 +212,7 @@ impl Subscription {
                     std::ptr::from_mut(&mut 0_u8).cast(),
                 );
             }
-            callbacks::set_clock(clock);
-            let status = (cupti.cuptiActivityRegisterTimestampCallback)(callbacks::timestamp);
+            let status = timestamps::use_clock(cupti, clock);
             cupti.check("cuptiActivityRegisterTimestampCallback", status)?;
             let status =
                 (cupti.cuptiActivityRegisterCallbacks)(buffers::request, buffers::complete);
@@ -220,6 +228,13 @@ impl Subscription {
             // SAFETY: the handle is subscribed. A library that predates a call refuses its id.
             unsafe { (self.cupti.cuptiEnableCallback)(on.into(), self.handle, DRIVER_DOMAIN, id) };
         }
+    }
+
+    /// Whether CUPTI may give the first kernels wrong times, or none.
+    pub(in crate::gpu) fn may_spoil_times(&self) -> bool {
+        self.has_activity
+            && timestamps::was_replaced()
+            && SPOILED_BY_A_NEW_CLOCK.contains(&self.version)
     }
 
     fn is_tracing(&self) -> bool {
@@ -255,6 +270,7 @@ impl Subscription {
         if let Some(context) = idle.filter(|_| self.version >= FIRST_TO_RESTART_WITH_GRAPHS)
             && self.tear_down(context)
         {
+            timestamps::note_finalised();
             return;
         }
         // SAFETY: the handle is subscribed, and is not used again.

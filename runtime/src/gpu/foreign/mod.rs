@@ -9,6 +9,7 @@ pub(super) mod callbacks;
 mod cupti;
 mod driver;
 pub(super) mod parameters;
+mod timestamps;
 
 pub(super) use cupti::Subscription;
 #[cfg(test)]
