@@ -114,6 +114,8 @@ mod recorded {
         let result = measured(function, &options);
         assert_eq!(figures(&result), [1.0; 3]);
         assert!(result.metrics[1].note.as_ref().unwrap().starts_with("only pools"));
-        assert_eq!(memory::snapshot().devices.len(), 1);
+        let devices = memory::snapshot().devices;
+        let is_used = Vec::from_iter(devices.iter().map(|it| (&*it.device, it.allocations > 0)));
+        assert_eq!(is_used, [("host", false), ("cuda:0", true)]);
     }
 }

@@ -3,6 +3,8 @@
 mod host;
 mod pools;
 mod property;
+#[cfg(all(target_os = "linux", not(opscope_portable)))]
+mod resident;
 mod threads;
 
 use opscope::memory::{self, Device, TrackingAllocator};

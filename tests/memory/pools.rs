@@ -157,7 +157,7 @@ fn merged_reports_add_their_devices() {
     let (mut first, _) = record(|| allocate("a", 0, 100));
     first.merge(&record(|| allocate("a", 0, 20)).0);
     assert_eq!(
-        held(&first.memory.unwrap().devices[0], |holder| holder.at_peak_bytes),
+        held(first.memory.unwrap().device(GPU).unwrap(), |holder| holder.at_peak_bytes),
         [("a".into(), 120)]
     );
 }

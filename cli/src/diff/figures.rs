@@ -6,8 +6,8 @@ use clap::ValueEnum;
 use foldhash::HashSet;
 use opscope_format::Report;
 use opscope_format::names::DEFAULT_DOMAIN;
-use opscope_format::report::Row;
 use opscope_format::report::editing::{stray_latency_ns, stray_ns, sum_ns};
+use opscope_format::report::{DeviceMemory, Row};
 use opscope_format::text::{with_module, with_variant};
 use serde::Serialize;
 
@@ -147,7 +147,7 @@ impl<'a> Runs<'a> {
         if in_all("GPU time", |report| report.gpu.is_some()) {
             all.push(self.on_gpu());
         }
-        if in_all("memory", |report| report.memory.is_some()) {
+        if in_all("memory", |report| tracked_devices(report).next().is_some()) {
             all.extend(self.peaks());
         }
         (all, warnings)
@@ -292,14 +292,13 @@ impl<'a> Runs<'a> {
 
     /// A table for each device: what each holder held at its peak.
     fn peaks(&self) -> Vec<Figures> {
-        let devices = |report: &'a Report| report.memory.iter().flat_map(|memory| &memory.devices);
-        let names = self.sides.into_iter().flatten().flat_map(devices).map(|it| &it.device);
+        let names = self.sides.into_iter().flatten().flat_map(tracked_devices).map(|it| &it.device);
         let wanted = |name: String, bytes: u64| {
             (self.choice.accepts)(MEMORY_DOMAIN, &name)
                 .then(|| (key(name, MEMORY_DOMAIN), Sample::of(bytes)))
         };
         let table = |name: &'a String| {
-            let device = move |report| devices(report).filter(move |it| it.device == *name);
+            let device = move |report| tracked_devices(report).filter(move |it| it.device == *name);
             let rows = self.gather(|report| {
                 let holders =
                     device(report).flat_map(|it| &it.holders).filter(|it| it.at_peak_bytes > 0);
@@ -323,4 +322,14 @@ impl<'a> Runs<'a> {
         };
         std::collections::BTreeSet::from_iter(names).into_iter().map(table).collect()
     }
+}
+
+/// A report's devices, without a host that is listed only for its resident size. That size is too noisy to compare.
+fn tracked_devices(report: &Report) -> impl Iterator<Item = &DeviceMemory> {
+    let is_tracked = |device: &&DeviceMemory| {
+        let figures =
+            [device.peak_bytes, device.pooled_bytes, device.allocations, device.unknown_frees];
+        device.resident_bytes.is_none() || figures != [0; 4]
+    };
+    report.memory.iter().flat_map(|memory| &memory.devices).filter(is_tracked)
 }

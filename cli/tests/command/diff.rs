@@ -85,6 +85,25 @@ fn means_compare_runs_of_different_lengths() {
 }
 
 #[test]
+fn the_resident_size_and_untracked_bytes_are_not_compared() {
+    let with_host = |peak: u64, resident: u64| {
+        let host = serde_json::json!({
+            "device": "host", "peak_bytes": peak, "resident_bytes": resident, "untracked_bytes": resident,
+        });
+        let mut report = crate::support::read(sequence(&[("a", 10)]));
+        report.memory = serde_json::from_value(serde_json::json!({ "devices": [host] })).unwrap();
+        report.to_json()
+    };
+    for peak in [0, 8 << 20] {
+        let folder =
+            Folder::with(&[("old", &with_host(peak, 1 << 20)), ("new", &with_host(peak, 1 << 30))]);
+        assert_eq!(status(&folder, "1% --memory-floor 0"), 0);
+        let sections = folder.json("diff old new -f json")["sections"].to_string();
+        assert_eq!(sections.contains("Memory at the peak"), peak > 0, "{sections}");
+    }
+}
+
+#[test]
 fn gpu_time_and_peak_memory_fail_too() {
     let slower = Folder::with(&[
         ("old", PYTORCH),

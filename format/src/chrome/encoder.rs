@@ -112,7 +112,10 @@ impl ChromeEncoder {
         };
         if let Some(memory) = &report.memory {
             let mut memory: Memory = memory.clone();
-            memory.devices.iter_mut().for_each(|device| device.untracked_bytes = None);
+            for device in &mut memory.devices {
+                device.resident_bytes = None;
+                device.untracked_bytes = None;
+            }
             self.metadata_of("opscope_memory", ns, &memory);
         }
         self.metadata_of("opscope_report", ns, report);

@@ -110,6 +110,11 @@ fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fm
             2,
             devices.clone().map(|device| device.untracked_bytes.map(bytes).unwrap_or_default()),
         )
+        .figures(
+            "Resident",
+            2,
+            devices.clone().map(|device| device.resident_bytes.map(bytes).unwrap_or_default()),
+        )
         .figures("Allocations", 3, devices.clone().map(|device| device.allocations.to_string()))
         .figures("Frees", 6, devices.clone().map(|device| device.frees.to_string()))
         .figures("Unknown frees", 5, devices.clone().map(|device| device.unknown_frees.to_string()))

@@ -13,7 +13,7 @@ use super::merge_by_key;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Memory {
-    /// Those on which anything was allocated or freed.
+    /// Those on which anything was allocated or freed, and the host if a `TrackingAllocator` is installed.
     pub devices: Vec<DeviceMemory>,
     /// Requests that could not be met.
     pub failed_allocations: u64,
@@ -40,7 +40,10 @@ pub struct DeviceMemory {
     pub peak_at_ns: u64,
     /// Held by caching pools, and not handed out.
     pub pooled_bytes: u64,
-    /// The rest of what the driver counts for this process, where it says.
+    /// The process's resident size. Only the host has it, and only on Linux.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: Option<u64>,
+    /// The resident size, or what a GPU's driver counts for this process, less the live and the pooled bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub untracked_bytes: Option<u64>,
     /// Blocks allocated.
@@ -181,8 +184,9 @@ impl DeviceMemory {
             (&mut self.frees, other.frees),
             (&mut self.unknown_frees, other.unknown_frees),
         ]);
-        self.untracked_bytes =
-            self.untracked_bytes.zip(other.untracked_bytes).map(|(a, b)| a.saturating_add(b));
+        let sum = |own: Option<u64>, more: Option<u64>| Some(own?.saturating_add(more?));
+        self.resident_bytes = sum(self.resident_bytes, other.resident_bytes);
+        self.untracked_bytes = sum(self.untracked_bytes, other.untracked_bytes);
         self.holders.extend_from_slice(&other.holders);
         self.sort_holders();
     }

@@ -42,7 +42,7 @@ pub struct Report {
     /// Present when work ran on a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<Gpu>,
-    /// Present when allocations were seen. A reset leaves it as it is.
+    /// Present when allocations were seen, or a `TrackingAllocator` is installed. A reset leaves it as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
     /// Scopes that had not ended, oldest first. They are in no row.

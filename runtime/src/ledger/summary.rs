@@ -4,11 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::device_ledger::{DeviceLedger, Failure};
 use super::holders::Holding;
-use super::{Device, Owner, Source, tags, with_ledger};
+use super::{Device, Owner, Source, installed, tags, with_ledger};
 use crate::catalog::{Catalog, NameId, PathId};
-use crate::limits;
 use crate::report::{DeviceMemory, FailedAllocation, Holder, Memory};
 use crate::text::{spreadsheet_safe, with_variant};
+use crate::{limits, os};
 
 /// What the driver says this process uses on a device, or why it cannot say.
 pub(crate) type Usage<'a> = &'a dyn Fn(Device) -> Option<Result<u64, String>>;
@@ -54,6 +54,19 @@ struct CopiedFigures {
     has_too_many_holders: bool,
 }
 
+impl CopiedFigures {
+    fn empty(device: Device) -> Self {
+        Self {
+            device,
+            figures: DeviceMemory::default(),
+            holdings: Vec::new(),
+            peak_time: 0,
+            was_undeclared: false,
+            has_too_many_holders: false,
+        }
+    }
+}
+
 fn copy(book: &DeviceLedger) -> CopiedFigures {
     let used = book.holders.holdings.iter().filter(|holding| holding.allocations > 0);
     let mut figures = DeviceMemory::default();
@@ -73,17 +86,23 @@ fn copy(book: &DeviceLedger) -> CopiedFigures {
     }
 }
 
-/// Gives nothing where no memory has been seen. `ns` turns a tick into time since the start.
+/// Gives nothing where no memory has been seen, unless a tracking allocator is installed. `ns` turns a tick into
+/// time since the start.
 pub(crate) fn summary(
     catalog: &Catalog,
     mut ns: impl FnMut(u64) -> u64,
     usage: Usage<'_>,
     warnings: &mut Vec<String>,
 ) -> Option<Memory> {
-    let (books, failures, failed_allocations) = with_ledger(|ledger| {
+    let (mut books, failures, failed_allocations) = with_ledger(|ledger| {
         ledger.settle();
         (Vec::from_iter(ledger.books.iter().map(copy)), ledger.failures.clone(), ledger.failed)
     })?;
+    // A leak of blocks under the allocator's threshold shows only in the host's resident size.
+    let watches_host = installed::is_installed();
+    if watches_host && books.iter().all(|book| book.device != Device::Host) {
+        books.insert(0, CopiedFigures::empty(Device::Host));
+    }
     let mut devices = Vec::new();
     for CopiedFigures {
         device,
@@ -94,18 +113,24 @@ pub(crate) fn summary(
         has_too_many_holders,
     } in books
     {
-        if figures == DeviceMemory::default()
-            && failures.iter().all(|failure| failure.device != device)
-        {
+        let is_host = device == Device::Host;
+        let is_unused = figures == DeviceMemory::default()
+            && failures.iter().all(|failure| failure.device != device);
+        if is_unused && !(is_host && watches_host) {
             continue;
         }
         (figures.device, figures.peak_at_ns) = (device.to_string(), ns(peak_time));
         figures.holders =
             holdings.iter().map(|(holding, at_peak)| holder(catalog, holding, *at_peak)).collect();
         figures.sort_holders();
+        let known = figures.live_bytes.saturating_add(figures.pooled_bytes);
+        if is_host {
+            figures.resident_bytes = os::resident_bytes();
+            // Pages that were never touched are live but not resident. That is normal, so it gets no warning.
+            figures.untracked_bytes = figures.resident_bytes.and_then(|it| it.checked_sub(known));
+        }
         match usage(device) {
             Some(Ok(used)) => {
-                let known = figures.live_bytes.saturating_add(figures.pooled_bytes);
                 figures.untracked_bytes = used.checked_sub(known);
                 if used < known {
                     warnings.push(format!(

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
+use std::io::Read;
 use std::time::{Duration, SystemTime};
 
 use crate::optional_crates::OnceBox;
@@ -71,6 +72,18 @@ fn stay_loaded() {
 pub(crate) fn is_privileged() -> bool {
     // SAFETY: getauxval only reads the auxiliary vector.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// How much of this process's memory is in RAM.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    // The periodic thread gets here at any moment, even while the program closes descriptors that it does not know.
+    let file = super::OwnFile::new(std::fs::File::open("/proc/self/statm").ok()?);
+    let mut line = [0; 160];
+    let length = file.get()?.read(&mut line).ok()?;
+    let pages: u64 = std::str::from_utf8(&line[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: sysconf only reads a constant.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    pages.checked_mul(page_bytes.try_into().ok()?)
 }
 
 /// A field of the process's status line, counted from the one after its name.

@@ -32,6 +32,10 @@ pub(crate) fn is_privileged() -> bool {
     super::has_other_effective_ids()
 }
 
+pub(crate) fn resident_bytes() -> Option<u64> {
+    None
+}
+
 pub(crate) fn is_ancestor_since(_: u64, _: SystemTime) -> bool {
     false
 }

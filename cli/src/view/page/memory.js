@@ -23,9 +23,9 @@ function memorySection(device, allSeries, wallNs) {
     ["At end", "live_bytes", bytes],
   ], { sortedBy: "At peak" });
   const tags = holders.some((holder) => holder.tag) && list(totalsByTag(holders), [["Tag", "tag"]]);
-  const sizes = [["peak", "peak_bytes"], ["live", "live_bytes"], ["pooled", "pooled_bytes"], ["untracked", "untracked_bytes"]]
-    .filter(([, key]) => device[key])
-    .map(([name, key]) => `${bytes(device[key])} ${name}`);
+  const sizes = ["peak", "live", "pooled", "untracked", "resident"]
+    .filter((name) => device[`${name}_bytes`])
+    .map((name) => `${bytes(device[`${name}_bytes`])} ${name}`);
   const missing = charts.length ? [] : ["memory over time needs a trace"];
   return section(`memory-${device.device}`, `Memory on ${printable(device.device)}`, note([...sizes, ...missing].join(" · ")),
     split(charts, tags), holders.length && list(holders, HOLDER_COLUMNS));
