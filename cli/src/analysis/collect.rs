@@ -2,13 +2,13 @@
 
 use anyhow::{Result, bail};
 use opscope_format::names::OWN_DOMAIN;
-use opscope_format::report::Process;
+use opscope_format::report::{Process, Report};
 
 use super::calls::{CallTable, ThreadFacts};
 use super::counters::Counters;
 use super::execution;
 use super::guess::{EventPosition, Guess};
-use super::memory::Memory;
+use super::memory::{Memory, Owner};
 use super::names::Names;
 use super::own_json::OwnJson;
 use super::recordings::Recordings;
@@ -70,7 +70,7 @@ pub struct Collector {
     pub(super) execution: Option<execution::Builder>,
     /// Whether `opscope merge` wrote the trace, and the processes that it has joined to another tool's trace.
     pub(super) is_merged: bool,
-    shared_processes: Vec<u32>,
+    pub(super) shared_processes: Vec<u32>,
     /// The number of events so far. `number` and `process` belong to the event that is being read.
     pub(super) events: u32,
     pub(super) number: u32,
@@ -118,13 +118,13 @@ impl Visitor for Collector {
         match phase {
             Phase::Counter => {
                 let time = self.time(event)?;
-                if !self.memory.counter(event, process, time)? {
+                if !self.memory.counter(event, self.memory_owner(), time)? {
                     self.counters.update(event, time)?;
                 }
             }
             Phase::Instant if event.ts.is_some() => {
                 let time = self.time(event)?;
-                self.memory.instant(event, process, time)?;
+                self.memory.instant(event, self.memory_owner(), time)?;
             }
             Phase::Metadata => match &*text(event.name)? {
                 "thread_name" => {
@@ -133,8 +133,6 @@ impl Visitor for Collector {
                 "opscope_merge" => self.is_merged = true,
                 "opscope_shared" => self.shared_processes.push(process),
                 "process_name" => self.guess.name_process(process, &text(event.arg("name"))?),
-                // The stored report lacks the other tool's spans, so it is ignored.
-                "opscope_report" if is_shared && self.execution.is_none() => {}
                 name => self.own_metadata(event, name)?,
             },
             Phase::Sample => self.samples += 1,
@@ -180,9 +178,21 @@ impl Collector {
         Self { skips_spans: true, ..Self::default() }
     }
 
-    /// Whether each of opscope's recordings so far ends with its report.
+    /// Whether each of opscope's recordings so far ends with a report that no event is newer than.
     pub fn has_stored_reports(&self) -> bool {
-        self.replays.iter().all(Replay::has_stored_report)
+        self.replays.iter().all(Replay::has_final_report)
+    }
+
+    /// Takes what is kept apart from the replay, from the report that the current part ends with at `time`.
+    pub(super) fn note_stored_report(&mut self, report: &Report, time: i64) {
+        self.recordings.note_report(self.process, report);
+        if let Some(section) = &report.memory {
+            self.memory.section(section.clone(), self.memory_owner(), time);
+        }
+    }
+
+    pub(super) fn memory_owner(&self) -> Owner {
+        Owner { process: self.process, replay: self.recordings.own_replay(self.process) }
     }
 
     #[inline]

@@ -1,7 +1,10 @@
 //! The statistics of counters' values.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use opscope_format::names::{DEFAULT_DOMAIN, Name};
+use opscope_format::report::editing::add_later_updates;
 use opscope_format::report::{CounterRow, Number};
 use opscope_format::totals::CounterTotals;
 
@@ -14,6 +17,8 @@ struct Counter {
     totals: CounterTotals,
     /// The latest value, with its time.
     last: (i128, Number),
+    /// The time of the earliest update.
+    first: i128,
 }
 
 #[derive(Default)]
@@ -65,7 +70,7 @@ impl Counters {
         let id = self.names.id(domain, name)? as usize;
         if id == self.all.len() {
             let (domain, name, totals) = (domain.into(), name.into(), CounterTotals::default());
-            self.all.push(Counter { domain, name, totals, last: (time, value) });
+            self.all.push(Counter { domain, name, totals, last: (time, value), first: i128::MAX });
         }
         let counter = &mut self.all[id];
         if time >= counter.last.0 {
@@ -73,14 +78,51 @@ impl Counters {
         }
         if is_update {
             counter.totals.add_value(value);
+            counter.first = counter.first.min(time);
         }
         Ok(())
     }
 
     pub fn into_rows(self) -> Vec<CounterRow> {
-        let row = |it: Counter| it.totals.row(Name::plain(&it.domain, &it.name), it.last.1);
-        let mut rows: Vec<_> = self.all.into_iter().map(row).collect();
+        let mut rows: Vec<_> = self.all.iter().map(Counter::row).collect();
         rows.sort_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
         rows
+    }
+
+    /// Brings the rows of a periodic report up to date. `is_later` says whether a time is after that report, or `None`
+    /// if that is not known.
+    pub fn update_rows(
+        &self,
+        stored: Vec<CounterRow>,
+        is_later: impl Fn(i128) -> Option<bool>,
+    ) -> Vec<CounterRow> {
+        let key = |row: &CounterRow| (row.domain.clone(), row.name.clone());
+        let mut rows: BTreeMap<_, _> = stored.into_iter().map(|row| (key(&row), row)).collect();
+        for counter in self.all.iter().filter(|it| is_later(it.last.0) != Some(false)) {
+            let from_events = counter.row();
+            let Some(row) = rows.get_mut(&key(&from_events)) else {
+                rows.insert(key(&from_events), from_events);
+                continue;
+            };
+            if is_later(counter.first) == Some(true) {
+                add_later_updates(row, &from_events);
+                continue;
+            }
+            // The report and the events share an unknown number of updates, so the counts and the mean are taken from
+            // whichever has more.
+            let fuller = if from_events.updates > row.updates { &from_events } else { &*row };
+            let CounterRow { updates, non_finite, mean, .. } = *fuller;
+            add_later_updates(row, &from_events);
+            row.updates = updates;
+            row.non_finite = non_finite;
+            row.mean = mean;
+        }
+        rows.into_values().collect()
+    }
+}
+
+impl Counter {
+    fn row(&self) -> CounterRow {
+        self.totals.row(Name::plain(&self.domain, &self.name), self.last.1)
     }
 }

@@ -56,20 +56,24 @@ impl Collector {
 
         let (mut reports, lengths_ns) = (Vec::new(), self.recordings.replay_lengths_ns());
         for (index, replay) in take(&mut self.replays).into_iter().enumerate() {
-            reports.push(match is_stored[index] {
-                true => replay.into_stored_report(),
-                false => replay.recompute(lengths_ns[index], self.calls.as_mut())?,
+            reports.push(if is_stored[index] {
+                replay.into_stored_report(lengths_ns[index])?
+            } else {
+                replay.recompute(lengths_ns[index], self.calls.as_mut())?
             });
         }
-        let (memory, memory_series) =
-            self.memory.finish(self.recordings.start().unwrap_or(first), &self.recordings.lanes());
+        let start = self.recordings.start().unwrap_or(first);
+        let (memory, memory_series) = self.memory.finish(start, &self.recordings, &mut warnings);
         let has_guesses = others.is_some() || guessed.report != Report::default();
         let is_one_stored_report = is_stored == [true] && !has_guesses;
         // The guessed report goes first, so that merging keeps the order of its tree.
         reports.splice(..0, has_guesses.then_some(guessed.report));
         let mut report = side_by_side(reports);
+        if !is_one_stored_report || report.unfinished {
+            report.memory = memory;
+        }
         if !is_one_stored_report {
-            (report.wall_ns, report.memory) = (wall_ns, memory);
+            report.wall_ns = wall_ns;
             report.process = self.recordings.process();
         }
         warnings.extend(take(&mut report.warnings).into_iter().chain(self.splitter.warnings()));

@@ -4,6 +4,7 @@ use anyhow::{Error, Result};
 use opscope_format::record::{Record, Sink};
 
 use super::Collector;
+use super::memory::Owner;
 use crate::input::NativeReader;
 
 impl Collector {
@@ -90,7 +91,8 @@ impl Feed<'_> {
                 let device = self.collector.replays[self.replay].dictionary();
                 let device = opscope_format::names::Catalog::name(device, memory.device).name;
                 let tags = memory.tags.iter().copied();
-                self.collector.memory.update((device, process), ns, memory.total, tags);
+                let owner = Owner { process, replay: Some(self.replay) };
+                self.collector.memory.update((device, owner), ns, memory.total, tags);
             }
             Record::Gpu(work) => {
                 let end = work.start_ns.saturating_add(work.duration_ns);
@@ -100,9 +102,8 @@ impl Feed<'_> {
             Record::End(end) => {
                 let (ns, collector) = (self.ns(end.time), &mut *self.collector);
                 collector.recordings.end(process, ns, end.report.map(|report| report.lost.clone()));
-                if let Some(section) = end.report.and_then(|report| report.memory.clone()) {
-                    let recording = (process, collector.recordings.start_unix_ns(process));
-                    collector.memory.section(section, recording, ns);
+                if let Some(report) = end.report {
+                    collector.note_stored_report(report, ns);
                 }
             }
             _ => {}

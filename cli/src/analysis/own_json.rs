@@ -153,13 +153,16 @@ impl Collector {
             "opscope_warning" => self.warnings.push(text(event.arg("text"))?.into_owned()),
             "opscope_memory" => {
                 let section = serde_json::from_str(args).context("in `opscope_memory`")?;
-                let recording = (process, self.recordings.start_unix_ns(process));
-                self.memory.section(section, recording, event.time().unwrap_or(0));
+                self.memory.section(section, self.memory_owner(), event.time().unwrap_or(0));
             }
             "opscope_path" if is_own => self.define_path(event)?,
             "opscope_report" if is_own => match Report::from_json(args) {
                 Ok(report) => {
-                    self.replays[self.recordings.replay(process)].add_stored_report(report)
+                    self.note_stored_report(&report, event.time().unwrap_or(0));
+                    // In a process that has another tool's spans too, the report lacks those, so it is not shown.
+                    if !self.shared_processes.contains(&process) || self.execution.is_some() {
+                        self.replays[self.recordings.replay(process)].add_stored_report(report);
+                    }
                 }
                 Err(why) => self.warnings.push(format!("the stored report cannot be used: {why}")),
             },
@@ -270,7 +273,7 @@ impl Collector {
 
     fn own_counter(&mut self, event: &Event<'_>, track: u32) -> Result<bool> {
         let time = self.time(event)?;
-        if self.memory.counter(event, self.process, time)? {
+        if self.memory.counter(event, self.memory_owner(), time)? {
             return Ok(true);
         }
         let mut value = None;

@@ -3,13 +3,32 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use opscope_format::report::{Lost, Process};
+use opscope_format::report::{Lost, Process, Report};
 
 use super::add;
 
 pub const LOST_EVENTS: &str = "events that the trace lacks, and so these figures lack too";
 pub const LOST_GPU_RECORDS: &str =
     "records of GPU work that were dropped or invalid, which are in no figure";
+
+/// How the figures that a recording has stored relate to its events.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stored {
+    /// They are from its end, so no event is newer.
+    AtEnd,
+    /// Its last part has no end, so any stored figures are from the end of an earlier part.
+    InEarlierPart,
+    /// They are from a periodic report, which was made this long after the start, if the trace says.
+    Periodic(Option<u64>),
+}
+
+/// A whole recording, whatever parts it has.
+pub struct Whole {
+    pub start_unix_ns: u64,
+    /// When it began, on the file's timeline.
+    pub zero: i64,
+    pub stored: Stored,
+}
 
 /// A recording, or the part of one between two switches of its file.
 struct Recording {
@@ -20,6 +39,8 @@ struct Recording {
     zero: i64,
     start: i64,
     end: Option<i64>,
+    /// Set if it ends with a report that was not made at its end.
+    periodic: Option<Stored>,
     /// The latest time seen in the recording. It is used as the end if the recording has none.
     reached: i64,
     lost: u64,
@@ -63,6 +84,12 @@ impl Recordings {
         self.latest(process).map_or(0, |recording| recording.replay)
     }
 
+    /// As [`Self::replay`], but `None` for a process that opscope has not recorded.
+    #[inline]
+    pub fn own_replay(&self, process: u32) -> Option<usize> {
+        self.latest(process).map(|recording| recording.replay)
+    }
+
     /// When the process's latest recording began, on the file's timeline.
     #[inline]
     pub fn zero(&self, process: u32) -> i64 {
@@ -102,6 +129,7 @@ impl Recordings {
             zero,
             start,
             end: None,
+            periodic: None,
             reached: start,
             lost: 0,
             lost_gpu_records: 0,
@@ -118,6 +146,13 @@ impl Recordings {
                 recording.lost_gpu_records =
                     lost.gpu_records.saturating_add(lost.invalid_gpu_records);
             }
+        }
+    }
+
+    /// Notes the report that the part being read ends with.
+    pub fn note_report(&mut self, process: u32, report: &Report) {
+        if let Some(recording) = self.current(process).filter(|_| report.unfinished) {
+            recording.periodic = Some(Stored::Periodic(report.periodic_at_ns));
         }
     }
 
@@ -141,12 +176,6 @@ impl Recordings {
         if let Some(recording) = self.current(process) {
             recording.lost = recording.lost.max(events_so_far);
         }
-    }
-
-    /// The wall-clock start of the process's latest recording. All its parts share this value, so it identifies the
-    /// recording.
-    pub fn start_unix_ns(&self, process: u32) -> u64 {
-        self.latest(process).map_or(0, |recording| recording.identity.start_unix_ns)
     }
 
     fn all(&self) -> impl Iterator<Item = &Recording> {
@@ -180,6 +209,23 @@ impl Recordings {
         let mut lengths = vec![0; self.replays.len()];
         self.all().for_each(|part| add(&mut lengths[part.replay], part.length_ns()));
         lengths
+    }
+
+    /// The recording of each replay.
+    pub fn wholes(&self) -> Vec<Whole> {
+        let mut last_parts: BTreeMap<usize, &Recording> = BTreeMap::new();
+        for part in self.all() {
+            let last = last_parts.entry(part.replay).or_insert(part);
+            if part.start >= last.start {
+                *last = part;
+            }
+        }
+        let whole = |last: &Recording| {
+            let by_end = if last.end.is_some() { Stored::AtEnd } else { Stored::InEarlierPart };
+            let stored = last.periodic.unwrap_or(by_end);
+            Whole { start_unix_ns: last.identity.start_unix_ns, zero: last.zero, stored }
+        };
+        last_parts.into_values().map(whole).collect()
     }
 
     /// The lane of each process. A lane is a series of processes with one host and rank that ran one after another, and

@@ -4,6 +4,7 @@
 mod bad_conditions;
 mod capture;
 mod endings;
+mod killed_traces;
 mod metrics;
 mod process;
 mod run;

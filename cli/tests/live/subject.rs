@@ -26,6 +26,7 @@ fn subject() {
     }
     let counts = system::shared_counts("counts".as_ref());
     let (mut scopes, mut profiler) = (Vec::new(), None);
+    let mut tasks = Vec::new();
     for line in std::io::stdin().lines().map(Result::unwrap) {
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
         let (number, mut answer) = (rest.parse::<u64>().unwrap_or(0), String::new());
@@ -37,6 +38,12 @@ fn subject() {
             "names" => (0..number).for_each(|n| drop(enter_scope!(format!("name{n}")))),
             "exact" => profiler = Some(exact()),
             "forks" => forks(counts),
+            "hold" => hold(rest),
+            "queue" => counter!("queue", number as i64),
+            "task" => tasks.push(opscope::Domain::new("jobs").task(rest).start()),
+            "end_task" => drop(tasks.remove(0)),
+            "leave" => drop(scopes.pop()),
+            "pause" => opscope::pause(),
             "take" => _ = opscope::take_report(),
             "dump" => answer = format!("{:?}", opscope::dump()),
             "switch" => answer = format!("{:?}", opscope::switch_trace(rest)),
@@ -92,6 +99,18 @@ fn hammer(counts: &'static [AtomicU64]) {
             opscope::take_report();
         }
     });
+}
+
+/// Makes a tag hold one block of so many bytes, or none. `what` is as in `weights 100`.
+fn hold(what: &str) {
+    let (tag, bytes) = what.split_once(' ').unwrap();
+    let address = u64::from(tag.as_bytes()[0]) << 32;
+    let pool = Pool::new(Device::Host);
+    let _tag = memory::tag(tag);
+    pool.freed(address);
+    if let bytes @ 1.. = bytes.parse().unwrap() {
+        pool.allocated(address, bytes, bytes, false);
+    }
 }
 
 fn serve() {

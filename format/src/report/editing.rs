@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use super::model::LeftOut;
-use super::{Latency, Memory, Report, Row};
+use super::{CounterRow, Latency, Memory, Report, Row};
 use crate::names::IdMap;
 
 /// Counts `calls` calls of `ns` each. The caller must add their total and self time.
@@ -35,6 +35,11 @@ pub fn derive(report: &mut Report) {
 /// Adds the memory of a process that ran beside this one.
 pub fn merge_memory(memory: &mut Memory, other: &Memory) {
     memory.merge(other);
+}
+
+/// Adds the updates that a counter got after those in its row.
+pub fn add_later_updates(counter: &mut CounterRow, later: &CounterRow) {
+    super::merge::merge_counter(counter, later);
 }
 
 /// Hides the rows that are not kept. They still count in the number of calls, in the shares of
@@ -118,6 +123,7 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
     }
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);
+    report.periodic_at_ns = Some(periodic.wall_ns);
     report.lost.events = periodic.lost.events.max(exact.lost.events);
     // A black box holds a future's current poll, but not the future's arguments. If the poll began before the periodic
     // report was made, that report lists the same future on the same thread, with its arguments.

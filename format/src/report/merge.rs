@@ -31,6 +31,7 @@ impl Report {
             self.put_beside(other);
         }
         self.process = other.process.clone().filter(|_| is_first || is_same_recording);
+        self.periodic_at_ns = None;
         merge_by_key(&mut self.rows, &other.rows, Row::key, Row::merge);
         self.sort(Column::Total, Order::Descending);
         let key = |counter: &CounterRow| (counter.domain.clone(), counter.name.clone());
@@ -122,7 +123,7 @@ pub(crate) fn merge_by_key<T: Clone, K: Hash + Eq>(
     }
 }
 
-fn merge_counter(counter: &mut CounterRow, other: &CounterRow) {
+pub(super) fn merge_counter(counter: &mut CounterRow, other: &CounterRow) {
     let finite = |counter: &CounterRow| counter.updates.saturating_sub(counter.non_finite) as f64;
     let (own, others) = (finite(counter), finite(other));
     if own == 0.0 {

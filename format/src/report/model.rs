@@ -31,6 +31,10 @@ pub struct Report {
     /// Whether it was stored while its recording still ran. If the process has ended, later calls may be missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// In a report that joins a black box's figures to a periodic report: when that report was made, from the start of
+    /// the recording. GPU work, memory, counters and the open scopes on no thread are as they were then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub periodic_at_ns: Option<u64>,
     /// One for each operator, by descending total until sorted otherwise.
     pub rows: Vec<Row>,
     /// By domain and name.
@@ -239,6 +243,7 @@ impl Default for Report {
             wall_ns: 0,
             process: None,
             unfinished: false,
+            periodic_at_ns: None,
             rows: Vec::new(),
             counters: Vec::new(),
             paths: Vec::new(),

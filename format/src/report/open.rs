@@ -18,13 +18,25 @@ pub fn extend(
             let parent = scope.parent.map(|parent| parent.saturating_add(offset));
             (OpenScope { parent, ..scope.clone() }, at)
         });
-    let mut all = Vec::from_iter(scopes.drain(..).zip(0..).chain(moved));
+    *scopes = relinked(scopes.drain(..).zip(0..).chain(moved).collect());
+}
+
+/// Sorts scopes that come with their old indices, and makes their parents follow.
+fn relinked(mut all: Vec<(OpenScope, usize)>) -> Vec<OpenScope> {
     all.sort_by_key(|(scope, _)| Reverse(scope.age_ns));
     let places: IdMap<usize, usize> = all.iter().map(|&(_, old)| old).zip(0..).collect();
+    let mut scopes = Vec::with_capacity(all.len());
     for (mut scope, _) in all {
         scope.parent = scope.parent.and_then(|old| places.get(&old).copied());
         scopes.push(scope);
     }
+    scopes
+}
+
+/// The scopes whose indices are wanted, oldest first. A scope whose parent is left out has none.
+pub fn select(scopes: &[OpenScope], is_wanted: impl Fn(usize) -> bool) -> Vec<OpenScope> {
+    let wanted = (0..scopes.len()).filter(|&index| is_wanted(index));
+    relinked(wanted.map(|index| (scopes[index].clone(), index)).collect())
 }
 
 /// Each scope with its depth, after the one that it stands inside.

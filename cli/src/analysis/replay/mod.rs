@@ -6,6 +6,7 @@
 
 mod nesting;
 mod parents;
+mod periodic;
 mod tally;
 
 use anyhow::Result;
@@ -25,6 +26,7 @@ use super::{add, finish};
 use crate::limits;
 use nesting::Frame;
 use parents::Links;
+use periodic::EndedCall;
 use tally::Tally;
 
 #[derive(Default)]
@@ -51,6 +53,8 @@ pub struct Replay {
     open_bytes: usize,
     /// The system's ids of the threads that have open scopes, where the records have other ids.
     pub system_ids: IdMap<u32, Option<u32>>,
+    /// The futures, tasks and custom operators that have ended. A periodic report may still list them as open.
+    ended: Vec<EndedCall>,
     counters: Counters,
     gpu: GpuTotals,
     gpu_runs: IdMap<u64, Vec<(u64, u64)>>,
@@ -71,6 +75,9 @@ impl Replay {
 
     pub fn begin_part(&mut self) {
         self.parts += 1;
+        // A scope that was open at the end of an earlier part may have ended since. If not, this part lists it again.
+        self.open.clear();
+        self.open_bytes = 0;
     }
 
     pub fn add_stored_report(&mut self, report: Report) {
@@ -80,6 +87,11 @@ impl Replay {
     /// Whether every part ends with its report.
     pub fn has_stored_report(&self) -> bool {
         self.stored.len() == self.parts
+    }
+
+    /// Whether the stored report needs nothing from the events.
+    pub fn has_final_report(&self) -> bool {
+        self.has_stored_report() && self.stored.last().is_none_or(|report| !report.unfinished)
     }
 
     /// The calls that the parts' reports count, if every part has one.
@@ -139,6 +151,9 @@ impl Replay {
         if details.is_unfinished {
             self.list_as_open(span);
             return Ok(());
+        }
+        if matches!(details.kind, Kind::Future | Kind::Task | Kind::Operator) {
+            self.ended.push(EndedCall { path: span.path, start: span.start, end: span.end });
         }
         let mut variant = None;
         if split.is_on() {
@@ -229,9 +244,14 @@ impl Replay {
         self.links.iter_mut().for_each(|links| links.add_gpu_work(work, number));
     }
 
-    /// The reports of the parts, as one.
-    pub fn into_stored_report(mut self) -> Report {
-        self.take_stored_report().unwrap_or_default()
+    /// The reports of the parts, as one, with whatever the events have that is newer. `watched_ns` is the length of
+    /// the recording's parts.
+    pub fn into_stored_report(mut self, watched_ns: u64) -> Result<Report> {
+        let mut report = self.take_stored_report().unwrap_or_default();
+        if report.unfinished {
+            self.update_periodic(&mut report, watched_ns)?;
+        }
+        Ok(report)
     }
 
     fn take_stored_report(&mut self) -> Option<Report> {

@@ -1,24 +1,37 @@
 //! Memory over time: opscope's and MXNet's counters, and PyTorch's instants.
 
+mod section;
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use opscope_format::report;
 use opscope_format::report::editing::merge_memory;
-use opscope_format::report::{self, DeviceMemory};
 
+use super::recordings::Recordings;
 use crate::chrome::{Event, for_each_member, text, whole};
 use crate::profile::{Sample, Series};
+use section::Section;
 
 /// The periods that a series is cut into. Each keeps its highest sample and its last.
 const PERIODS: u64 = 1024;
 /// The most tags in one series. The bytes of further tags count only in the total.
 const TAGS: usize = 256;
 
+/// Whose memory an event or a section describes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Owner {
+    pub process: u32,
+    /// The index of the recording's replay, or `None` in another tool's trace.
+    pub replay: Option<usize>,
+}
+
 /// One change to a device's memory. Updates are kept and sorted later, because an event names only the tags that
 /// changed, and threads' events are out of order in a file.
 struct Update {
     ns: i64,
-    order: u32,
+    /// The owner's replay, or `NO_REPLAY`.
+    replay: u32,
     total: u64,
     /// An index among the tags, or `NO_TAG`.
     tag: u32,
@@ -26,6 +39,13 @@ struct Update {
 }
 
 const NO_TAG: u32 = u32::MAX;
+const NO_REPLAY: u32 = u32::MAX;
+
+impl Update {
+    fn replay(&self) -> Option<usize> {
+        (self.replay != NO_REPLAY).then_some(self.replay as usize)
+    }
+}
 
 #[derive(Default)]
 struct History {
@@ -36,31 +56,15 @@ struct History {
 }
 
 impl History {
-    fn add(&mut self, ns: i64, total: u64, (tag, tag_bytes): (u32, u64)) {
-        self.updates.push(Update { ns, order: self.updates.len() as u32, total, tag, tag_bytes });
+    fn add(&mut self, owner: Owner, ns: i64, total: u64, (tag, tag_bytes): (u32, u64)) {
+        let replay = owner.replay.map_or(NO_REPLAY, |replay| replay as u32);
+        self.updates.push(Update { ns, replay, total, tag, tag_bytes });
     }
 
     fn tag(&mut self, name: &str) -> u32 {
         let index = self.tags.iter().position(|known| known == name).unwrap_or(self.tags.len());
         self.tags.extend((index == self.tags.len() && index < TAGS).then(|| name.to_owned()));
         if index < TAGS { index as u32 } else { NO_TAG }
-    }
-
-    /// A memory section computed from the updates. Each rise counts as an allocation, and each fall as a free.
-    fn summary(&self, name: &str, start: i64) -> report::Memory {
-        let (mut memory, mut device) = (report::Memory::default(), DeviceMemory::default());
-        device.device = name.to_owned();
-        device.pooled_bytes = self.pooled.map_or(0, |(_, bytes)| bytes);
-        for &Update { ns, total, .. } in &self.updates {
-            device.allocations += u64::from(total > device.live_bytes);
-            device.frees += u64::from(total < device.live_bytes);
-            device.live_bytes = total;
-            if total > device.peak_bytes {
-                (device.peak_bytes, device.peak_at_ns) = (total, ns.abs_diff(start));
-            }
-        }
-        memory.devices.push(device);
-        memory
     }
 
     fn replay(self, device: String, start: i64) -> Series {
@@ -95,12 +99,12 @@ impl History {
 pub struct Memory {
     series: BTreeMap<(String, u32), History>,
     /// The latest `memory` section of each of opscope's recordings, with its time.
-    sections: BTreeMap<(u32, u64), (i64, report::Memory)>,
+    sections: BTreeMap<Owner, (i64, report::Memory)>,
 }
 
 impl Memory {
     /// Takes a counter event if it is a memory counter. Returns false for any other.
-    pub fn counter(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<bool> {
+    pub fn counter(&mut self, event: &Event<'_>, owner: Owner, ns: i64) -> Result<bool> {
         let (category, name) = (text(event.cat)?, text(event.name)?);
         let Some(device) = name
             .strip_prefix("Memory: ")
@@ -116,38 +120,40 @@ impl Memory {
                 key.strip_prefix("tag ").map(|tag| (tag.to_owned(), whole(value).unwrap_or(0))),
             );
         });
-        self.update((device, process), ns, total, tags.iter().map(|(tag, bytes)| (&**tag, *bytes)));
+        self.update((device, owner), ns, total, tags.iter().map(|(tag, bytes)| (&**tag, *bytes)));
         Ok(true)
     }
 
     /// Takes a device's live bytes in one process, and those of the tags that changed.
     pub fn update<'a>(
         &mut self,
-        (device, process): (&str, u32),
+        (device, owner): (&str, Owner),
         ns: i64,
         total: u64,
         tags: impl Iterator<Item = (&'a str, u64)>,
     ) {
-        let history = self.series.entry((device.to_owned(), process)).or_default();
+        let history = self.series.entry((device.to_owned(), owner.process)).or_default();
         let before = history.updates.len();
         for (tag, bytes) in tags {
             let tag = history.tag(tag);
-            history.add(ns, total, (tag, bytes));
+            history.add(owner, ns, total, (tag, bytes));
         }
         if history.updates.len() == before {
-            history.add(ns, total, (NO_TAG, 0));
+            history.add(owner, ns, total, (NO_TAG, 0));
         }
     }
 
-    pub fn instant(&mut self, event: &Event<'_>, process: u32, ns: i64) -> Result<()> {
+    pub fn instant(&mut self, event: &Event<'_>, owner: Owner, ns: i64) -> Result<()> {
         if text(event.name)? == "[memory]"
             && let Some(total) = event.arg("Total Allocated")
         {
             let kind = event.count("Device Type").unwrap_or(0);
             let device = super::guess::tools::pytorch_device(kind, &text(event.arg("Device Id"))?);
-            let (history, total) =
-                (self.series.entry((device, process)).or_default(), whole(total).unwrap_or(0));
-            history.add(ns, total, (NO_TAG, 0));
+            let (history, total) = (
+                self.series.entry((device, owner.process)).or_default(),
+                whole(total).unwrap_or(0),
+            );
+            history.add(owner, ns, total, (NO_TAG, 0));
             let pooled =
                 event.count("Total Reserved").map(|reserved| (ns, reserved.saturating_sub(total)));
             history.pooled = history.pooled.max(pooled);
@@ -156,33 +162,54 @@ impl Memory {
     }
 
     /// Keeps the latest memory section of a recording, since each part's section includes the earlier parts.
-    /// `recording` is a process and a start time.
-    pub fn section(&mut self, section: report::Memory, recording: (u32, u64), time: i64) {
-        if self.sections.get(&recording).is_none_or(|&(known, _)| known <= time) {
-            self.sections.insert(recording, (time, section));
+    pub fn section(&mut self, section: report::Memory, owner: Owner, time: i64) {
+        if self.sections.get(&owner).is_none_or(|&(known, _)| known <= time) {
+            self.sections.insert(owner, (time, section));
         }
     }
 
-    /// The merged memory section, and each device's series. A process with no stored section gets one computed from its
-    /// updates. `lanes` is from `Recordings::lanes`.
+    /// The merged memory section, and each device's series. Each recording's section is its stored one, if any, with
+    /// the updates that came after that. `start` is the start of the trace.
     pub fn finish(
         self,
         start: i64,
-        lanes: &BTreeMap<u32, u32>,
+        recordings: &Recordings,
+        warnings: &mut Vec<String>,
     ) -> (Option<report::Memory>, Vec<Series>) {
-        let (mut sections, mut all) = (Vec::new(), Vec::new());
+        let wholes = recordings.wholes();
+        let whole = |owner: &Owner| wholes.get(owner.replay?);
+        let mut sections: BTreeMap<Owner, Section> = BTreeMap::new();
+        for (owner, (time, stored)) in self.sections {
+            sections.insert(owner, Section::stored(stored, time, whole(&owner)));
+        }
+        let mut all = Vec::new();
         for ((device, process), mut history) in self.series {
-            history.updates.sort_unstable_by_key(|update| (update.ns, update.order));
-            if self.sections.range((process, 0)..=(process, u64::MAX)).next().is_none() {
-                sections.push((process, history.summary(&device, start)));
+            // The sort is stable, so updates with one time stay in the order of the file.
+            history.updates.sort_by_key(|update| update.ns);
+            let mut missing: BTreeMap<Owner, Vec<&Update>> = BTreeMap::new();
+            for update in &history.updates {
+                let owner = Owner { process, replay: update.replay() };
+                if sections.get(&owner).is_none_or(|section| section.lacks(update)) {
+                    missing.entry(owner).or_default().push(update);
+                }
+            }
+            for (owner, updates) in missing {
+                let section = sections.entry(owner).or_insert_with(|| Section::empty(start));
+                section.apply(&device, &history, &updates);
             }
             all.push(history.replay(device, start));
         }
-        let stated = self.sections.into_iter().map(|((process, _), (_, it))| (process, it));
+        if sections.values().any(Section::is_partly_from_events) {
+            warnings.push("changes of memory after the last stored report come from the events, which give no call paths, block counts or pooled bytes".to_owned());
+        }
+
+        let mut sections = Vec::from_iter(sections);
+        sections.sort_by_key(|(owner, _)| whole(owner).map(|whole| whole.start_unix_ns));
+        let lanes = recordings.lanes();
         let mut by_lane: BTreeMap<u32, report::Memory> = BTreeMap::new();
-        for (process, section) in stated.chain(sections) {
+        for (Owner { process, .. }, section) in sections {
             let lane = lanes.get(&process).copied().unwrap_or(process);
-            follow_with(by_lane.entry(lane).or_default(), section);
+            section::follow_with(by_lane.entry(lane).or_default(), section.memory);
         }
         let merged = by_lane.into_values().reduce(|mut merged, other| {
             merge_memory(&mut merged, &other);
@@ -190,16 +217,4 @@ impl Memory {
         });
         (merged, all)
     }
-}
-
-/// The peaks of recordings that follow each other do not add up: each device keeps its highest.
-fn follow_with(memory: &mut report::Memory, mut later: report::Memory) {
-    for device in std::mem::take(&mut later.devices) {
-        match memory.devices.iter_mut().find(|known| known.device == device.device) {
-            Some(known) if known.peak_bytes < device.peak_bytes => *known = device,
-            Some(_) => {}
-            None => memory.devices.push(device),
-        }
-    }
-    merge_memory(memory, &later);
 }
