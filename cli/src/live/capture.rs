@@ -145,7 +145,7 @@ impl Capture {
         loop {
             let read_at = Instant::now();
             let folder = self.watcher.read();
-            bar.suspend(|| self.follow(&folder, began.elapsed() < duration));
+            bar.suspend(|| self.follow(&folder, true));
             let is_wanted = |it: &Progress| matches!(it, Progress::Asked(_) | Progress::InRing(_));
             let next_read = Instant::now() + POLL.max(read_at.elapsed() * IDLE_FACTOR);
             while Instant::now() < next_read.min(began + duration)
@@ -216,7 +216,9 @@ impl Capture {
             self.seen.insert(member.name.clone(), progress);
         }
         // Those that have ended have nothing more to say, and their parts are looked for at the end.
-        self.seen.retain(|name, progress| is_running(name) || *progress == Progress::Done);
+        self.seen.retain(|name, it| {
+            is_running(name) || matches!(it, Progress::Done | Progress::Refused)
+        });
     }
 
     fn ask(&self, member: &Member) -> Result<Progress> {
@@ -226,7 +228,8 @@ impl Capture {
         }
         ensure!(member.state != State::Stopped, "it is stopped, and so records nothing");
         let path = member.file(REQUEST);
-        let put = || anyhow::Ok(draft(&member.folder, self.request)?.persist(&path)?);
+        let request = self.request.rest().unwrap_or(Request { ms: 1, ..self.request });
+        let put = || anyhow::Ok(draft(&member.folder, request)?.persist(&path)?);
         put().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Progress::Asked(Instant::now()))
     }

@@ -291,7 +291,9 @@ fn memory(report: &Report) -> Vec<[String; 3]> {
                 holder.tag.as_deref().and_then(|tag| tag.split(':').next()).unwrap_or("(no tag)");
             *live.entry((tag, &device.device)).or_default() += u128::from(holder.live_bytes);
         }
-        for (name, size) in [("(untracked)", device.untracked_bytes)] {
+        for (name, size) in
+            [("(all resident)", device.resident_bytes), ("(untracked)", device.untracked_bytes)]
+        {
             live.extend(size.map(|size| ((name, &*device.device), size.into())));
         }
     }

@@ -325,7 +325,9 @@ fn write_gauges(text: &mut Text, living: &[(Option<&str>, &Report)], mut room: u
             *oldest = scope.age_ns.max(*oldest);
         }
         for device in report.memory.iter().flat_map(|memory| &memory.devices) {
-            for (sums, bytes) in [(&mut resident, None), (&mut untracked, device.untracked_bytes)] {
+            for (sums, bytes) in
+                [(&mut resident, device.resident_bytes), (&mut untracked, device.untracked_bytes)]
+            {
                 if let Some(bytes) = bytes {
                     let sum =
                         sums.entry(labels([("device", Some(&device.device)), rank])).or_default();

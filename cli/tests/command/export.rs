@@ -101,11 +101,11 @@ fn several_files_are_merged_with_every_thread_id_renumbered() {
 }
 
 #[test]
-fn merge_says_that_it_writes_json_whatever_the_name() {
+fn merge_refuses_the_names_of_formats_that_only_export_writes() {
     let folder = Folder::with(&[("t", TRACING)]);
     for name in ["all.opscope", "all.pftrace", "all.parquet"] {
-        assert!(folder.run(&format!("merge t -o {name}")).err.contains("the output is JSON"));
-        assert_eq!(read(folder.text(name)).rows, read(TRACING).rows);
+        folder.refuses(&format!("merge t -o {name}"), "`opscope export` writes");
+        assert!(!folder.path(name).exists());
     }
 }
 

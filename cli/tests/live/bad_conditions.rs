@@ -55,7 +55,7 @@ fn a_black_box_that_cannot_grow_harms_nobody_and_says_what_it_lacks() {
     });
     subject.end_by("kill");
     assert_eq!(calls(&folder.live_report(), "op"), 20_000);
-    assert!(folder.run("export live -o t.json").err.contains("buffered events may be missing"));
+    assert_eq!(numbers(&folder.live_trace(), "op").last(), Some(&20_000));
 
     let folder = Folder::empty();
     let mut subject = Subject::start(&folder, "");

@@ -34,7 +34,6 @@ fn last_copies_a_ring_even_from_a_stopped_process() {
     let folder = Folder::empty();
     let mut subject = Subject::start(&folder, "ON_FULL=ring BUFFER_MB=1");
     subject.obey("ops 30000");
-    folder.refuses("capture live --for 1s -o t.json", "capture --last");
     subject.signal(libc::SIGSTOP);
     let take = || {
         folder.ok("capture live --last -o t.json");
@@ -118,4 +117,38 @@ fn a_request_cannot_make_the_program_write_elsewhere() {
         (folder.text("precious"), folder.live_files(".opscope").len()),
         ("text".to_owned(), 1)
     );
+}
+
+#[test]
+fn it_takes_in_rings_and_processes_that_start_and_end_meanwhile() {
+    let folder = Folder::empty();
+    let mut plain = Subject::start(&folder, "");
+    let mut ring = Subject::start(&folder, "ON_FULL=ring");
+    ring.obey("ops 5");
+    plain.obey("ops 1; serve");
+    let mut capture = long_capture(&folder);
+    ring.obey("ops 2; dump; ops 1");
+    plain.obey("workers 20 1 _exit");
+    ring.obey("workers 3 1 _exit");
+    Subject::start(&folder, "").end_by("ops_and_end 1 kill");
+    eventually("those that have ended are folded", || folder.live_files(".box").len() == 2);
+    // A signal ends the capture early, and keeps it.
+    crate::system::signal(capture.0.id(), libc::SIGTERM);
+    assert!(capture.0.wait().unwrap().success());
+    let mut drawn = numbers(&Trace::read(&folder.path("t.json")), "op");
+    drawn.sort_unstable();
+    assert_eq!(drawn, [&[0; 23][..], &[7, 8, 9, 33]].concat());
+    assert!(folder.live_files("").iter().all(|it| !it.to_string_lossy().contains("capture")));
+}
+
+#[test]
+fn a_capture_ends_when_its_command_is_killed() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "");
+    subject.obey("ops 1; serve");
+    drop(long_capture(&folder));
+    eventually("its part is removed", || folder.live_files(".opscope").is_empty());
+    Subject::start(&folder, "").end_by("ops_and_end 1 exit");
+    assert!(folder.live_files(".opscope").is_empty());
+    folder.ok("capture live --for 100ms -o t.json");
 }

@@ -7,7 +7,7 @@ use opscope::Report;
 use opscope_tests::{counts, eventually};
 
 use crate::process::{Subject, numbers};
-use crate::support::{Folder, column, read};
+use crate::support::{Folder, read};
 use crate::{assert_warns, calls};
 
 /// `OPSCOPE_TEST_KILLS` raises it, for a long run by hand.
@@ -153,6 +153,8 @@ fn the_latest_of_several_trace_files_is_joined() {
         assert_eq!(numbers(&folder.live_trace(), "op"), [4, 5, 6, 7]);
         // A later run's file must not be taken for this one's.
         Subject::start(&folder, &format!("DIR= TRACE={name}")).end_by("ops_and_end 9 exit");
+        assert_eq!(numbers(&folder.live_trace(), "op"), [4, 5, 6, 7]);
+        std::fs::remove_file(folder.path(&format!("{name}.unfinished-1"))).unwrap();
         let ran = folder.run("export live -o -");
         assert!(
             ran.err.contains("has been replaced") && !ran.out.contains("\"n\":9"),
@@ -173,9 +175,8 @@ fn forked_children_record_by_themselves_and_never_into_their_parent() {
     let report = folder.live_report();
     let of = |name| calls(&report, name);
     assert_eq!([of("op"), of("parent"), of("forking"), of("in_child99")], [115, 1, 1, 1]);
-    assert_eq!((folder.live_files(".live.json").len(), folder.live_files(".box").len()), (7, 6));
     assert_eq!(numbers(&folder.live_trace(), "op").len(), 115);
-    assert_eq!(column(&folder.ok("report live --filter op"), "By rank"), ["op"]);
+    assert!(!folder.ok("report live").contains("By rank"));
 }
 
 #[test]

@@ -4,14 +4,21 @@
 mod bad_conditions;
 mod capture;
 mod endings;
+mod folding;
+mod killed_traces;
 mod metrics;
+mod outputs;
 mod process;
+mod room;
 mod run;
+mod runs;
+mod signals;
 mod subject;
 #[allow(dead_code, reason = "the command's other tests use the rest")]
 #[path = "../command/support.rs"]
 mod support;
 mod system;
+mod tmpfs;
 mod top;
 
 use opscope::Report;

@@ -79,6 +79,51 @@ fn no_count_falls_whatever_becomes_of_a_worker() {
 }
 
 #[test]
+fn only_a_crash_counts_as_one_and_folds_change_no_count() {
+    let folder = Folder::empty();
+    let (_server, address) = serve(&folder, "");
+    let mut parent = Subject::start(&folder, "");
+    let mut after = |line: &str| {
+        parent.obey(line);
+        let now = samples(&get(&address, "/metrics").1);
+        [OPS, "opscope_crashes_total", "opscope_processes{state=\"finished\"}"].map(|it| now[it])
+    };
+    assert_eq!(after("ops 1; workers 10 2 _exit"), [21.0, 0.0, 10.0]);
+    assert_eq!(after("workers 50 2 term"), [121.0, 0.0, 60.0]);
+    assert_eq!(after("workers 2 1 kill_in_call"), [123.0, 2.0, 60.0]);
+    eventually("all are folded", || folder.live_files(".box").len() == 1);
+    assert_eq!(after("ops 1"), [124.0, 2.0, 60.0]);
+}
+
+#[test]
+fn containers_with_one_process_id_have_a_series_each_and_show_their_resident_size() {
+    let folder = Folder::empty();
+    let mut containers = Vec::new();
+    for value in [3, 4] {
+        let Some(mut command) = crate::tmpfs::unshare("--pid --fork --kill-child --mount-proc")
+        else {
+            return;
+        };
+        command.arg(std::env::current_exe().unwrap()).args(crate::process::SUBJECT);
+        let mut subject =
+            Subject::of(command.current_dir(folder.path("")).env("OPSCOPE_DIR", "live"));
+        subject.obey(&format!("queue {value}; hold weights 100; dump"));
+        containers.push(subject);
+    }
+    let (_server, address) = serve(&folder, "");
+    let now = samples(&get(&address, "/metrics").1);
+    let values = now
+        .iter()
+        .filter(|it| it.0.starts_with("opscope_program_value") && it.0.contains("pid=\"1\""));
+    assert_eq!(Vec::from_iter(values.map(|it| *it.1)), [3.0, 4.0]);
+    let [resident, untracked] = ["resident", "untracked"]
+        .map(|it| now[&format!("opscope_memory_{it}_bytes{{device=\"host\"}}")]);
+    assert_eq!(resident - untracked, 200.0);
+    let top = folder.ok("top live");
+    assert!(top.contains("\n(all resident) ") && top.contains("\n(untracked) "), "{top}");
+}
+
+#[test]
 fn series_stay_under_the_cap_and_lose_no_call() {
     let folder = Folder::empty();
     let mut subject = Subject::start(&folder, "");

@@ -1,9 +1,12 @@
 //! `opscope run`, and `opscope diff --run`.
 
-use opscope_tests::Trace;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+use opscope_tests::{Trace, eventually};
 
 use crate::calls;
-use crate::process::{SUBJECT, Subject, numbers};
+use crate::process::{Running, SUBJECT, Subject, numbers};
 use crate::support::{Folder, column, read};
 
 fn run(folder: &Folder, options: &str) -> Subject {
@@ -12,6 +15,7 @@ fn run(folder: &Folder, options: &str) -> Subject {
     std::fs::create_dir_all(folder.path("tmp")).unwrap();
     Subject::of(
         command
+            .process_group(0)
             .env("TMPDIR", folder.path("tmp"))
             .stderr(std::fs::File::create(folder.path("stderr")).unwrap()),
     )
@@ -42,6 +46,99 @@ fn it_passes_signals_on() {
         assert_eq!(column(&folder.text("stderr"), "Still open"), ["stuck"]);
         assert_eq!(calls(&folder.live_report(), "op"), 3);
     }
+}
+
+#[test]
+fn the_program_gets_each_signal_once() {
+    let folder = Folder::empty();
+    let mut subject = run(&folder, "");
+    subject.obey(&format!("count_signals {}", libc::SIGTERM));
+    for (sent, is_for_group) in (1..).zip([true, false, true, true, false]) {
+        if is_for_group {
+            crate::system::signal_group(subject.pid(), libc::SIGTERM);
+        } else {
+            subject.signal(libc::SIGTERM);
+        }
+        eventually("it arrives", || subject.obey("signals") != (sent - 1).to_string());
+        assert_eq!(subject.obey("sleep 400; signals"), sent.to_string());
+    }
+}
+
+#[test]
+fn it_sees_a_recording_that_the_program_starts_and_changes_none_of_its_outputs() {
+    for options in ["", "report=own.json", "trace=own.json", "on_full=ring", "dir=own"] {
+        let folder = Folder::empty();
+        let mut subject = run(&folder, "-o r.json --trace t.json ");
+        subject.obey(&format!("own_recording {options}; ops 3; workers 2 1 _exit"));
+        let has_trace = options.starts_with("trace");
+        assert_eq!(subject.obey("stop"), if has_trace { "Ok(())" } else { "Err(NoTrace)" });
+        assert_eq!(calls(&read(subject.obey("finish")), "op"), 3);
+        assert!(subject.end_by("exit").success());
+        let (report, drawn) =
+            (read(folder.text("r.json")), numbers(&Trace::read(&folder.path("t.json")), "op"));
+        assert_eq!(
+            (calls(&report, "op"), drawn.len(), report.warnings),
+            (5, 5, vec![]),
+            "{options}"
+        );
+        if options.ends_with("own.json") {
+            assert_eq!(calls(&read(folder.text("own.json")), "op"), 3);
+        }
+        assert_eq!(folder.path("own").exists(), options == "dir=own");
+    }
+}
+
+#[test]
+fn it_leaves_out_the_other_processes_of_a_folder() {
+    let folder = Folder::empty();
+    let mut other = Subject::start(&folder, "");
+    other.obey("ops 1000; workers 2 100 _exit");
+    let mut subject = run(&folder, "--dir live -o r.json ");
+    subject.obey("ops 1; workers 40 1 _exit");
+    other.obey("workers 20 100 _exit");
+    subject.end_by("exit");
+    assert_eq!(calls(&read(folder.text("r.json")), "op"), 41);
+}
+
+#[test]
+fn its_folder_is_private_and_may_hold_more_traces_than_it_can_open() {
+    let folder = Folder::empty();
+    let mut subject = run(&folder, "--trace t.json ");
+    let most = rustix::process::Rlimit { current: Some(40), maximum: Some(40) };
+    let command = rustix::process::Pid::from_raw(subject.pid() as i32);
+    subject.obey("ops 1");
+    rustix::process::prlimit(command, rustix::process::Resource::Nofile, most).unwrap();
+    subject.obey("workers 100 1 _exit");
+    let own = std::fs::read_dir(folder.path("tmp")).unwrap().next().unwrap().unwrap().path();
+    for path in std::fs::read_dir(&own).unwrap().map(|it| it.unwrap().path()).chain([own.clone()]) {
+        // A fold may have removed it, and the link leads to the folder.
+        assert!(
+            path.metadata().ok().is_none_or(|it| it.permissions().mode() & 0o077 == 0),
+            "{path:?}"
+        );
+    }
+    assert!(subject.end_by("exit").success(), "{}", folder.text("stderr"));
+    assert_eq!(numbers(&Trace::read(&folder.path("t.json")), "op").len(), 101);
+}
+
+#[test]
+fn containers_with_one_process_id_keep_their_own_traces() {
+    let Some(unshare) = crate::tmpfs::unshare("--pid --fork --mount-proc") else { return };
+    let folder = Folder::empty();
+    let words = Vec::from_iter(unshare.get_args().map(|it| it.to_str().unwrap()));
+    let subject = format!("{} {}", std::env::current_exe().unwrap().display(), SUBJECT.join(" "));
+    let line =
+        format!("for n in 1 2 3; do echo ops 2 | unshare {} {subject}; done", words.join(" "));
+    let mut command = folder.command("run --trace t.json -- sh -c");
+    assert!(command.arg(line).env("SUBJECT", "1").output().unwrap().status.success());
+    assert_eq!(numbers(&Trace::read(&folder.path("t.json")), "op"), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn with_nothing_recorded_it_fails_and_leaves_no_old_report() {
+    let folder = Folder::with(&[("r.json", "old")]);
+    folder.refuses("run -o r.json -- true", "nothing was recorded");
+    assert!(read(folder.text("r.json")).rows.is_empty());
 }
 
 #[test]
@@ -100,4 +197,36 @@ fn diff_names_a_command_that_fails_or_records_nothing() {
         assert_eq!(ran.status.code(), Some(2));
         assert!(said.contains("run 1 of the old command") && said.contains(expected), "{said}");
     }
+}
+
+/// Starts `diff --run` on a command that never ends, and gives it with the id of a process that the command has started.
+fn diff_that_hangs(folder: &Folder, options: &str) -> (Running, String) {
+    let line = "sleep 600 & echo $! > started; mv started pid; wait";
+    let diff = Running(
+        folder.command(&format!("diff {options}--run")).args([line, line]).spawn().unwrap(),
+    );
+    eventually("the command runs", || folder.path("pid").exists());
+    (diff, folder.text("pid").trim().to_owned())
+}
+
+fn has_ended(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok().is_none_or(|it| it.contains(") Z "))
+}
+
+#[test]
+fn diff_takes_its_command_with_it() {
+    let folder = Folder::empty();
+    let (mut diff, pid) = diff_that_hangs(&folder, "");
+    crate::system::signal(diff.0.id(), libc::SIGTERM);
+    assert_eq!(diff.0.wait().unwrap().signal(), Some(libc::SIGTERM));
+    eventually("the command's child has ended", || has_ended(&pid));
+}
+
+#[test]
+fn diff_gives_up_on_a_command_that_hangs() {
+    let folder = Folder::empty();
+    let (mut diff, pid) = diff_that_hangs(&folder, "--max-time 1s ");
+    let said = std::io::read_to_string(diff.0.stderr.take().unwrap()).unwrap();
+    assert!(diff.0.wait().unwrap().code() == Some(2) && said.contains("seems to hang"), "{said}");
+    eventually("the command's child has ended", || has_ended(&pid));
 }

@@ -26,6 +26,8 @@ fn subject() {
     }
     let counts = system::shared_counts("counts".as_ref());
     let (mut scopes, mut profiler) = (Vec::new(), None);
+    let mut tasks = Vec::new();
+    let mut tokio = None;
     for line in std::io::stdin().lines().map(Result::unwrap) {
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
         let (number, mut answer) = (rest.parse::<u64>().unwrap_or(0), String::new());
@@ -37,6 +39,33 @@ fn subject() {
             "names" => (0..number).for_each(|n| drop(enter_scope!(format!("name{n}")))),
             "exact" => profiler = Some(exact()),
             "forks" => forks(counts),
+            "workers" => workers(&counts[0], rest),
+            "own_names" => own_names(number),
+            "spawn" => spawn(rest),
+            "cd" => std::env::set_current_dir(rest).unwrap(),
+            "sleep" => std::thread::sleep(Duration::from_millis(number)),
+            "own_recording" => profiler = Some(own_recording(rest)),
+            "finish" => answer = profiler.take().unwrap().finish().unwrap().to_json(),
+            "kill_at_step" => system::STEPS_TO_KILL.store(number, SeqCst),
+            "start_and_exit" => {
+                opscope::report();
+                system::STEPS_TO_KILL.store(u64::MAX, SeqCst);
+                end("exit");
+            }
+            "default_signals" => system::default_signals(),
+            "count_signals" => system::count_signals(number as i32),
+            "signals" => answer = system::SIGNALS.load(SeqCst).to_string(),
+            "tokio_listen" => tokio = Some(tokio_listen()),
+            "tokio_wait" => {
+                let (runtime, signals) = tokio.as_mut().unwrap();
+                runtime.block_on(signals.recv()).unwrap();
+            }
+            "hold" => hold(rest),
+            "queue" => counter!("queue", number as i64),
+            "task" => tasks.push(opscope::Domain::new("jobs").task(rest).start()),
+            "end_task" => drop(tasks.remove(0)),
+            "leave" => drop(scopes.pop()),
+            "pause" => opscope::pause(),
             "take" => _ = opscope::take_report(),
             "dump" => answer = format!("{:?}", opscope::dump()),
             "switch" => answer = format!("{:?}", opscope::switch_trace(rest)),
@@ -66,6 +95,51 @@ fn ops(count: &AtomicU64, calls: u64) {
     }
 }
 
+/// `what` is as in `300 7 _exit`: so many workers, four at a time, make so many calls each and end so.
+fn workers(count: &AtomicU64, what: &str) {
+    let [workers, calls, how] = Vec::from_iter(what.split(' '))[..] else { panic!("{what}") };
+    let work = || {
+        for n in 0..calls.parse().unwrap() {
+            op(n);
+            count.fetch_add(1, SeqCst);
+        }
+        let _fatal = (how == "kill_in_call").then(|| enter_scope!("fatal"));
+        end(how.trim_end_matches("_in_call"));
+    };
+    system::in_forked_children(workers.parse().unwrap(), 4, work);
+}
+
+/// Each worker makes a thousand names that no other has.
+fn own_names(workers: u64) {
+    for worker in 0..workers {
+        system::in_forked_child(|| {
+            (0..1000).for_each(|n| drop(enter_scope!(format!("{worker}.{n}"))))
+        });
+    }
+}
+
+/// Runs another subject, which obeys this one line.
+fn spawn(line: &str) {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    crate::process::Subject::of(command.args(crate::process::SUBJECT)).end_by(line);
+}
+
+/// `options` are as in `report=r.json dir=own`.
+fn own_recording(options: &str) -> opscope::Profiler {
+    let mut config = opscope::Config::new().gpu(false);
+    for (key, value) in options.split(' ').filter_map(|it| it.split_once('=')) {
+        config = opscope::__private::set_option(config, key, value.as_ref()).unwrap();
+    }
+    config.start().unwrap()
+}
+
+fn tokio_listen() -> (tokio::runtime::Runtime, tokio::signal::unix::Signal) {
+    use tokio::signal::unix::{SignalKind, signal};
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let signals = runtime.block_on(async { signal(SignalKind::terminate()).unwrap() });
+    (runtime, signals)
+}
+
 /// Two threads that never rest, and a third that starts short ones and resets the statistics.
 fn hammer(counts: &'static [AtomicU64]) {
     for (index, count) in counts.iter().enumerate().take(2) {
@@ -92,6 +166,18 @@ fn hammer(counts: &'static [AtomicU64]) {
             opscope::take_report();
         }
     });
+}
+
+/// Makes a tag hold one block of so many bytes, or none. `what` is as in `weights 100`.
+fn hold(what: &str) {
+    let (tag, bytes) = what.split_once(' ').unwrap();
+    let address = u64::from(tag.as_bytes()[0]) << 32;
+    let pool = Pool::new(Device::Host);
+    let _tag = memory::tag(tag);
+    pool.freed(address);
+    if let bytes @ 1.. = bytes.parse().unwrap() {
+        pool.allocated(address, bytes, bytes, false);
+    }
 }
 
 fn serve() {

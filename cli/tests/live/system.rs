@@ -1,7 +1,7 @@
 //! The system calls of the subject and of the tests.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -20,6 +20,12 @@ pub fn shared_counts(path: &Path) -> &'static [AtomicU64; COUNTS] {
     unsafe {
         &*libc::mmap(anywhere, 8 * COUNTS, access, libc::MAP_SHARED, file.as_raw_fd(), 0).cast()
     }
+}
+
+/// `leader` is a child of this process that has a group of its own, and has not been waited for.
+pub fn signal_group(leader: u32, signal: c_int) {
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { libc::killpg(leader as i32, signal) }, 0);
 }
 
 /// `pid` is this process, or a child of it that has not been waited for.
@@ -59,6 +65,39 @@ pub fn in_forked_child(child: impl FnOnce()) {
     }
 }
 
+/// Runs `child` in `count` forked processes, of which at most `at_once` live at a time.
+pub fn in_forked_children(count: u64, at_once: u64, child: impl Fn()) {
+    for index in 0..count + at_once {
+        // SAFETY: as above. This process has no other children.
+        unsafe {
+            if index >= at_once {
+                libc::wait(&mut 0);
+            }
+            if index < count && libc::fork() == 0 {
+                libc::alarm(60);
+                child();
+                libc::_exit(0);
+            }
+        }
+    }
+}
+
+/// A shell has its background jobs ignore SIGINT, and they hand that down.
+pub fn default_signals() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+}
+
+pub static SIGNALS: AtomicU64 = AtomicU64::new(0);
+
+pub fn count_signals(signal: c_int) {
+    extern "C" fn count(_: c_int) {
+        SIGNALS.fetch_add(1, Relaxed);
+    }
+    // SAFETY: the handler only adds to an atomic.
+    unsafe { libc::signal(signal, count as extern "C" fn(c_int) as libc::sighandler_t) };
+}
+
 /// Returns in both processes: true in the child, and in the parent once the child has ended.
 pub fn fork_and_wait() -> bool {
     // SAFETY: as above.
@@ -89,4 +128,45 @@ unsafe extern "C" fn fstatfs(descriptor: c_int, status: *mut libc::statfs) -> c_
         }
         outcome as c_int
     }
+}
+
+/// The process is killed just before it changes a file, once it has made this many changes.
+pub static STEPS_TO_KILL: AtomicU64 = AtomicU64::new(u64::MAX);
+
+fn step() {
+    if STEPS_TO_KILL.fetch_sub(1, Relaxed) == 0 {
+        end("kill");
+    }
+}
+
+// These four take the place of the C library's too.
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rename(from: *const c_char, to: *const c_char) -> c_int {
+    step();
+    // SAFETY: the caller gives two C strings.
+    unsafe { libc::renameat(libc::AT_FDCWD, from, libc::AT_FDCWD, to) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn unlink(path: *const c_char) -> c_int {
+    step();
+    // SAFETY: the caller gives a C string.
+    unsafe { libc::unlinkat(libc::AT_FDCWD, path, 0) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ftruncate64(descriptor: c_int, length: i64) -> c_int {
+    step();
+    // SAFETY: it takes no pointer.
+    let outcome = unsafe { libc::syscall(libc::SYS_ftruncate, descriptor, length) };
+    step();
+    outcome as c_int
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn fdatasync(descriptor: c_int) -> c_int {
+    step();
+    // SAFETY: it takes no pointer.
+    unsafe { libc::syscall(libc::SYS_fdatasync, descriptor) as c_int }
 }

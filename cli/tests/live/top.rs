@@ -23,7 +23,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn with_top(folder: &Folder) -> Self {
+    fn with(folder: &Folder, line: &str) -> Self {
         let master = File::from(
             openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
         );
@@ -36,7 +36,8 @@ impl Terminal {
         // `setsid` makes it the command's own terminal, whatever this test runs in.
         let mut command = Command::new("setsid");
         command
-            .args(["--ctty", env!("CARGO_BIN_EXE_opscope"), "top", "live"])
+            .args(["--ctty", env!("CARGO_BIN_EXE_opscope")])
+            .args(line.split(' '))
             .current_dir(folder.path(""));
         let top = Running(command.stdin(slave()).stdout(slave()).stderr(slave()).spawn().unwrap());
         let (mut output, screen) = (master.try_clone().unwrap(), Arc::clone(&parser));
@@ -76,7 +77,7 @@ impl Terminal {
 #[test]
 fn it_follows_ranks_that_run_stall_stop_and_end() {
     let folder = Folder::empty();
-    let mut terminal = Terminal::with_top(&folder);
+    let mut terminal = Terminal::with(&folder, "top live");
     terminal.line_with(&["waiting for a recording in live"]);
     let mut ranks = [0, 1, 2].map(|rank| Subject::start(&folder, &format!("RANK={rank}")));
     ranks[0].obey("enter step; enter all_reduce; serve");
@@ -127,4 +128,16 @@ fn once_prints_text_and_obeys_no_name() {
     let whole = folder.ok("top live");
     assert!(whole.contains("since the start") && whole.contains("\nop "), "{whole}");
     assert!(whole.contains("\\u{1b}[2J") && !whole.contains('\u{1b}'), "{whole}");
+}
+
+#[test]
+fn csv_on_a_terminal_obeys_no_name() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "");
+    subject.obey("serve");
+    folder.await_periodic(|it| it.counter("served").is_some());
+    for line in ["report live -f csv", "report live -f csv -o /dev/tty"] {
+        Terminal::with(&folder, line).line_with(&["\\u{1b}[2J"]);
+    }
+    assert!(folder.ok("report live -f csv").contains("\u{1b}[2J"));
 }

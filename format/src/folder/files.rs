@@ -184,6 +184,12 @@ impl Request {
         serde_json::from_str(text).ok()
     }
 
+    /// The request for what is left of a capture that the command has begun, unless its time is up.
+    pub fn rest(self) -> Option<Self> {
+        let passed_ms = super::unix_ns().saturating_sub(self.id) / 1_000_000;
+        Some(Self { ms: self.ms.checked_sub(passed_ms)?, ..self })
+    }
+
     /// The suffix of the captured trace's file.
     pub fn trace_suffix(self) -> String {
         format!("{CAPTURE}{}{TRACE}", self.id)

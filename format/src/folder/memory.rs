@@ -99,6 +99,7 @@ impl RunMemory {
             let later = later.sums.as_ref().and_then(|memory| memory.device(&device.device));
             (device.live_bytes, device.pooled_bytes) = (0, 0);
             // A sum has these figures only if both its parts do.
+            device.resident_bytes = later.and_then(|it| it.resident_bytes).map(|_| 0);
             device.untracked_bytes = later.and_then(|it| it.untracked_bytes).map(|_| 0);
             for holder in &mut device.holders {
                 (holder.live_bytes, holder.requested_bytes, holder.live_blocks) = (0, 0, 0);

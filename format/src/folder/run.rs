@@ -118,7 +118,7 @@ impl Run {
         let from_unix_ns = member.opened_unix_ns();
         let together_since = member.status.together_since_unix_ns.unwrap_or(from_unix_ns);
         let alive = Interval { from_unix_ns, until_unix_ns };
-        let mut report = Report { open: Vec::new(), ..member.report.clone() };
+        let mut report = Report { open: Vec::new(), periodic_at_ns: None, ..member.report.clone() };
         let memory = RunMemory::of(report.memory.take(), alive, start_unix_ns);
         let counts = Counts {
             processes: 1,

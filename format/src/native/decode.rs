@@ -261,8 +261,10 @@ impl Decoder {
             }
             kind::END => {
                 let (time, rate, length) = (body.number()?, Rate(body.number()?), body.number()?);
-                let report = self.take_report(length).map_err(|why| self.report_fault = Some(why));
-                sink.record(&Record::End(End { time, rate, report: report.as_ref().ok() }));
+                // A part that was cut from a longer trace has no report.
+                let report = (length > 0).then(|| self.take_report(length)).transpose();
+                let report = report.map_err(|why| self.report_fault = Some(why)).ok().flatten();
+                sink.record(&Record::End(End { time, rate, report: report.as_ref() }));
             }
             _ => {}
         }
@@ -273,7 +275,7 @@ impl Decoder {
         let text = std::mem::take(&mut self.report);
         if length > limits::REPORT_BYTES as u64 {
             return Err(format!("it is over the limit of {} MiB", limits::REPORT_BYTES >> 20));
-        } else if length == 0 || text.len() as u64 != length {
+        } else if text.len() as u64 != length {
             return Err("part of it is missing".to_owned());
         }
         let text = String::from_utf8(text).map_err(|error| error.to_string())?;

@@ -34,6 +34,10 @@ pub struct Report {
     /// Present if it was read from a live folder that holds several runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs: Option<Runs>,
+    /// In a report that joins a black box's figures to a periodic report: when that report was made, from the start of
+    /// the recording. GPU work, memory, counters and the open scopes on no thread are as they were then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub periodic_at_ns: Option<u64>,
     /// One for each operator, by descending total until sorted otherwise.
     pub rows: Vec<Row>,
     /// By domain and name.
@@ -45,7 +49,7 @@ pub struct Report {
     /// Present when work ran on a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<Gpu>,
-    /// Present when allocations were seen. A reset leaves it as it is.
+    /// Present when allocations were seen, or a `TrackingAllocator` is installed. A reset leaves it as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
     /// Scopes that had not ended, oldest first. They are in no row.
@@ -265,6 +269,7 @@ impl Default for Report {
             process: None,
             unfinished: false,
             runs: None,
+            periodic_at_ns: None,
             rows: Vec::new(),
             counters: Vec::new(),
             paths: Vec::new(),

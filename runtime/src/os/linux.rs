@@ -78,6 +78,18 @@ pub(crate) fn is_privileged() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// How much of this process's memory is in RAM.
+pub(crate) fn resident_bytes() -> Option<u64> {
+    // The periodic thread gets here at any moment, even while the program closes descriptors that it does not know.
+    let mut file = OwnFile::new(File::open("/proc/self/statm").ok()?);
+    let mut line = [0; 160];
+    let length = file.read(&mut line).ok()?;
+    let pages: u64 = std::str::from_utf8(&line[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: sysconf only reads a constant.
+    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    pages.checked_mul(page_bytes.try_into().ok()?)
+}
+
 /// A field of the process's status line, counted from the one after its name.
 fn status_field<T: FromStr>(pid: impl Display, index: usize) -> Option<T> {
     let mut stat = Vec::new();

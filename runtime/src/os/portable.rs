@@ -36,6 +36,10 @@ pub(crate) fn ancestors() -> impl Iterator<Item = u64> {
     std::iter::empty()
 }
 
+pub(crate) fn resident_bytes() -> Option<u64> {
+    None
+}
+
 pub(crate) fn has_run_since(_: u64, _: SystemTime) -> bool {
     false
 }

@@ -124,9 +124,7 @@ impl Folder {
     /// The request of the capture that is under way in the folder, if any.
     pub(super) fn standing_request(&self) -> Option<Request> {
         let (request, is_locked) = read_request(&self.path.join(folder::STANDING_REQUEST))?;
-        let passed_ms = os::unix_ns().saturating_sub(request.id) / 1_000_000;
-        let ms = request.ms.checked_sub(passed_ms)?;
-        (is_locked || !self.is_local).then_some(Request { ms, ..request })
+        request.rest().filter(|_| is_locked || !self.is_local)
     }
 
     pub(super) fn demand_for(&self, request: Request) -> Demand {
