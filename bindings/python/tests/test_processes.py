@@ -142,10 +142,77 @@ def test_a_trace_may_be_begun_and_ended_in_a_running_recording(strict):
 def test_a_killed_script_leaves_its_calls_in_the_live_folder(script):
     script("""
         import os, signal, opscope
-        with opscope.profile(dir="live"):
+        with opscope.profile(dir="live") as p:
             if os.fork() == 0:
                 with opscope.scope("in_worker"):
                     os.kill(os.getpid(), signal.SIGKILL)
             assert os.wait()[1] == signal.SIGKILL
+        assert "1 of its workers ended in the middle of a call" in p.report.warnings[0]
     """)
-    assert any(b"in_worker" in box.read_bytes() for box in Path("live").glob("*.box"))
+    assert "in_worker" in str(opscope.load("live"))
+
+
+WORKERS = """
+    import multiprocessing, sys
+    import opscope
+
+    done = opscope.Counter(opscope.Domain("d"), "done")
+
+    def work(_):
+        with opscope.scope("work"), opscope.scope("left_out"):
+            done.increment(1)
+
+    def work_in_a_worker_of_its_own():
+        child = multiprocessing.get_context(sys.argv[1]).Process(target=work, args=(0,))
+        child.start()
+        child.join()
+
+    def profiled(context, **options):
+        made_before = context.Process(target=work_in_a_worker_of_its_own)
+        with opscope.profile(filter="-left_out", **options) as p:
+            with opscope.scope("main"), context.Pool(2) as pool:
+                pool.map(work, range(6))
+                pool.close()
+                pool.join()
+            made_before.start()
+            made_before.join()
+        print(p.report.to_json())
+
+    if __name__ == "__main__":
+        context = multiprocessing.get_context(sys.argv[1])
+        # This starts the fork server, before there is a recording.
+        work_in_a_worker_of_its_own()
+        profiled(context, dir="live", report="own.json")
+        profiled(context, dir="live")
+        profiled(context)
+        work_in_a_worker_of_its_own()
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_profile_with_a_folder_includes_its_workers_however_they_start(script, method):
+    def counts(report):
+        return {row["name"]: row["count"] for row in report.rows}
+
+    *recorded, without = map(opscope.Report.from_json, script(WORKERS, method).stdout.splitlines())
+    for report in [*recorded, opscope.load("own.json")]:
+        assert (counts(report), report.warnings) == ({"main": 1, "work": 7}, [])
+        assert report.counters[0]["updates"] == 7
+    folder = opscope.load("live")
+    assert (counts(folder), folder.warnings) == ({"main": 2, "work": 14}, [])
+    assert counts(without) == {"main": 1}
+    assert "children were not recorded" in without.warnings[0]
+
+
+def test_a_relative_folder_stays_one_folder_for_programs_that_start_elsewhere(script):
+    source = """
+        import os, subprocess, sys, opscope
+        os.mkdir("elsewhere")
+        os.chdir("elsewhere")
+        child = "import opscope\\nwith opscope.scope('call'): pass"
+        exec(child)
+        for environment in [None, os.environ.copy()]:
+            subprocess.run([sys.executable, "-c", child], env=environment, check=True)
+    """
+    script(source, OPSCOPE_DIR="live")
+    assert opscope.load("live").row("call")["count"] == 3

@@ -78,10 +78,11 @@ impl Folder {
         for path in paths.iter().filter(|path| path.exists()) {
             let mut contents = Contents::read::<PlainFile>(path, &[]);
             contents.summary.keep_launch(launch, began_unix_ns);
-            // A process that was given the folder but not the command's other variable has no launch.
+            // A process that was given the folder but not the command's other variable has no launch. It is taken
+            // for the command's unless it runs beside an older one.
             contents.members.retain(|member| match &member.status.launch {
                 Some(own) => own == launch,
-                None => member.process.start_unix_ns >= began_unix_ns,
+                None => member.together_since_unix_ns() >= began_unix_ns,
             });
             all.summary.last_fold.append(&mut contents.summary.last_fold);
             all.summary.add_all(contents.summary);

@@ -24,7 +24,8 @@ fn a_kill_at_any_step_of_a_fold_loses_nothing_and_counts_nothing_twice() {
         let check = || {
             let (report, drawn) = (folder.live_report(), numbers(&folder.live_trace(), "op").len());
             assert_eq!((&report.rows, drawn), (&before.0.rows, before.1), "step {kills}");
-            assert!(report.open.iter().any(|it| it.name == "outer"), "step {kills}");
+            let second = read(folder.ok("report live --run 2 -f json"));
+            assert!(second.open.iter().any(|it| it.name == "outer"), "step {kills}");
         };
         // It starts its recording, and so folds, without making a call.
         let mut folding = Subject::start(&folder, "");

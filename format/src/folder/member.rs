@@ -221,6 +221,11 @@ impl Member {
         FileName::parse(&self.name).map_or(self.process.start_unix_ns, |it| it.start_unix_ns)
     }
 
+    /// When the oldest recording that is known to have run beside it, or else it itself, opened the folder.
+    pub fn together_since_unix_ns(&self) -> u64 {
+        self.opened_unix_ns().min(self.status.together_since_unix_ns.unwrap_or(u64::MAX))
+    }
+
     /// Whether reading it again could give nothing new.
     pub fn is_final(&self) -> bool {
         self.has_final_report || self.state.has_ended() && self.is_late

@@ -115,9 +115,7 @@ impl Run {
         let start_unix_ns = member.process.start_unix_ns;
         let until_unix_ns =
             if member.state.is_alive() { u64::MAX } else { member.last_seen_unix_ns };
-        let from_unix_ns = member.opened_unix_ns();
-        let together_since = member.status.together_since_unix_ns.unwrap_or(from_unix_ns);
-        let alive = Interval { from_unix_ns, until_unix_ns };
+        let alive = Interval { from_unix_ns: member.opened_unix_ns(), until_unix_ns };
         let mut report = Report { open: Vec::new(), periodic_at_ns: None, ..member.report.clone() };
         let memory = RunMemory::of(report.memory.take(), alive, start_unix_ns);
         let counts = Counts {
@@ -129,7 +127,7 @@ impl Run {
         let is_listed = member.state != State::Finished || !member.status.is_worker;
         Self {
             runs: 1,
-            alive: Interval { from_unix_ns: together_since.min(from_unix_ns), until_unix_ns },
+            alive: Interval { from_unix_ns: member.together_since_unix_ns(), until_unix_ns },
             start_unix_ns,
             wall_ns: report.wall_ns,
             longest_list: longest_list(&member.report),
@@ -223,14 +221,12 @@ impl Run {
     /// Leaves out the processes that were not started by the command `launch`, which began at `began_unix_ns`. The
     /// memory of those that were folded cannot be taken out.
     pub(super) fn keep_launch(&mut self, launch: &str, began_unix_ns: u64) {
-        let Some(earlier_ns) = began_unix_ns.checked_sub(self.start_unix_ns) else {
-            return self.subtotals.retain(|it| it.launch.as_ref().is_none_or(|own| own == launch));
-        };
-        self.subtotals.retain(|it| it.launch.as_deref() == Some(launch));
+        let is_all_new = self.alive.from_unix_ns >= began_unix_ns;
+        self.subtotals.retain(|it| it.launch.as_ref().map_or(is_all_new, |own| own == launch));
         self.sightings.retain(|it| it.process.start_unix_ns >= began_unix_ns);
+        let earlier_ns = began_unix_ns.saturating_sub(self.start_unix_ns);
+        self.start_unix_ns += earlier_ns;
         self.wall_ns = self.wall_ns.saturating_sub(earlier_ns);
-        self.start_unix_ns = began_unix_ns;
-        self.alive.from_unix_ns = began_unix_ns;
     }
 
     /// How many recordings it holds.
