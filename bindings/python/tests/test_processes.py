@@ -147,7 +147,7 @@ def test_a_killed_script_leaves_its_calls_in_the_live_folder(script):
                 with opscope.scope("in_worker"):
                     os.kill(os.getpid(), signal.SIGKILL)
             assert os.wait()[1] == signal.SIGKILL
-        assert "1 of its workers ended in the middle of a call" in p.report.warnings[0]
+        assert "1 of its workers ended in the middle of a call" in p.report.warnings[-1]
     """)
     assert "in_worker" in str(opscope.load("live"))
 
@@ -169,7 +169,7 @@ WORKERS = """
 
     def profiled(context, **options):
         made_before = context.Process(target=work_in_a_worker_of_its_own)
-        with opscope.profile(filter="-left_out", **options) as p:
+        with opscope.profile(filter="-left_out", gpu=False, **options) as p:
             with opscope.scope("main"), context.Pool(2) as pool:
                 pool.map(work, range(6))
                 pool.close()
