@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opscope::{Config, OnFull, profile_op, profile_scope};
 use opscope_benches::{cpu_time, median, peak_rss_mib, per_call, shuffled_rounds};
@@ -119,6 +119,26 @@ fn periodic_report(folder: &Path) -> Outcome {
     Ok(())
 }
 
+/// The time that `start` takes after a recording with 200 names has ended, which it folds. The folder's summary is as
+/// large as that program can make it.
+fn fold(folder: &Path) -> Outcome {
+    let rounds = shuffled_rounds(101, 2, |case| {
+        if case == 0 {
+            let _ = std::fs::remove_dir_all(folder.join("empty"));
+        }
+        let config = Config::new().gpu(false).dir(folder.join(["empty", "used"][case]));
+        let began = Instant::now();
+        let _profiler = config.start().expect("it starts");
+        let time = began.elapsed();
+        (0..200).for_each(|layer| drop(opscope::enter_scope!(format!("decoder.layers.{layer}"))));
+        time.as_secs_f64() * 1e3
+    });
+    let kib = folder.join("used/ended.summary.json").metadata()?.len() >> 10;
+    let [empty, used] = [0, 1].map(|case| median(rounds[case].clone()));
+    println!("\na start takes {empty:.2} ms in an empty folder, and {used:.2} ms with a fold into {kib} KiB");
+    Ok(())
+}
+
 fn main() -> Outcome {
     let opscope = std::env::args().nth(1).ok_or("usage: live PATH_TO_OPSCOPE")?;
     let tmpfs = tempfile::tempdir_in("/dev/shm")?;
@@ -127,5 +147,6 @@ fn main() -> Outcome {
     println!("\n{:24}{:>12}{:>12}", "with a folder / without", "statistics", "ring");
     ratios("unwatched", &tmpfs.path().join("live"));
     watched(&opscope, &tmpfs.path().join("live"))?;
+    fold(tmpfs.path())?;
     periodic_report(tmpfs.path())
 }
