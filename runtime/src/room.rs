@@ -24,6 +24,8 @@ pub(crate) enum Purpose {
     Buffer = 4,
     Trace = 3,
     Statistics = 2,
+    /// A process that has had no room for a black box has nothing else.
+    FinalReport = 1,
 }
 
 #[derive(Clone)]

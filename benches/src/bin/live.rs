@@ -135,7 +135,9 @@ fn fold(folder: &Path) -> Outcome {
     });
     let kib = folder.join("used/ended.summary.json").metadata()?.len() >> 10;
     let [empty, used] = [0, 1].map(|case| median(rounds[case].clone()));
-    println!("\na start takes {empty:.2} ms in an empty folder, and {used:.2} ms with a fold into {kib} KiB");
+    println!(
+        "\na start takes {empty:.2} ms in an empty folder, and {used:.2} ms with a fold into {kib} KiB"
+    );
     Ok(())
 }
 

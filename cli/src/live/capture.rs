@@ -27,7 +27,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// from the program that it measures.
 const IDLE_FACTOR: u32 = 50;
 /// A process may have died this long after its last heartbeat.
-const BEAT_NS: u64 = 100_000_000;
+const BEAT_NS: u64 = opscope_format::live::layout::HEARTBEAT_PERIOD.as_nanos() as u64;
 /// The calls of a running process cannot be counted at exactly the moment at which its capture begins.
 const CALLS_IN_DOUBT: u64 = 100;
 /// How long a process gets to take the request, and to complete its trace.

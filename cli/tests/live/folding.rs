@@ -115,3 +115,17 @@ fn processes_with_names_of_their_own_cannot_make_the_summary_grow_without_end() 
     assert!(report.rows.len() <= 4097 && report.paths.len() <= 4097);
     assert_warns(&report, "too many different names");
 }
+
+#[test]
+fn old_crashes_keep_their_black_boxes_only_for_the_sake_of_a_trace() {
+    for (variables, boxes) in [("", 4), ("TRACE=live/t-{pid}.opscope", 9), ("ON_FULL=ring", 9)] {
+        let folder = Folder::empty();
+        (0..10).for_each(|_| _ = Subject::start(&folder, variables).end_by("ops_and_end 1 kill"));
+        let ended = std::fs::read_dir(folder.path("live/ended")).unwrap().map(Result::unwrap);
+        let kept = ended.filter(|file| file.path().extension().is_some_and(|it| it == "box"));
+        assert_eq!(kept.count(), boxes, "{variables}");
+        if !variables.is_empty() {
+            assert_eq!(numbers(&folder.live_trace(), "op"), Vec::from_iter(1..=10));
+        }
+    }
+}

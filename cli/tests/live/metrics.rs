@@ -138,6 +138,25 @@ fn series_stay_under_the_cap_and_lose_no_call() {
 }
 
 #[test]
+fn readers_that_are_stuck_share_their_pages() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "");
+    subject.obey("names 6000");
+    let (_server, address) = serve(&folder, " --max-series 1000000");
+    // The page is far larger than a socket's buffers, and its length changes with each new name.
+    let mut stuck_reader = |index: usize| {
+        subject.obey(&format!("names {}", 6001 + index));
+        let mut stream = BufReader::new(TcpStream::connect(&address).unwrap());
+        stream.get_mut().write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut head = stream.by_ref().lines().map(Result::unwrap);
+        (head.find(|line| line.starts_with("Content-Length")).unwrap(), stream)
+    };
+    let readers = Vec::from_iter((0..8).map(&mut stuck_reader));
+    let pages = std::collections::BTreeSet::from_iter(readers.iter().map(|it| &it.0));
+    assert_eq!(pages.len(), 3);
+}
+
+#[test]
 fn it_is_read_only_and_serves_no_file() {
     let folder = Folder::empty();
     let mut subject = Subject::start(&folder, "");

@@ -135,3 +135,15 @@ fn a_capture_and_a_growing_report_stop_short_of_the_margin() {
     assert!(most <= 2 * MIB * 3 / 4, "{most}");
     assert!(calls(&read(subject.obey("report")), "op") > 20_000);
 }
+
+#[test]
+fn a_process_with_no_room_for_its_statistics_still_leaves_its_final_report() {
+    let Some(tmpfs) = Tmpfs::of(8) else { return };
+    std::fs::write(tmpfs.0.path("live/the programs own"), vec![1; 6400 << 10]).unwrap();
+    let mut subject = Subject::start(&tmpfs.0, "");
+    subject.obey("names 100");
+    subject.end_by("exit");
+    let report = tmpfs.0.live_report();
+    assert_eq!((report.rows.len(), report.unfinished), (100, false));
+    assert_warns(&report, "has no black box: its file system is too full");
+}

@@ -52,8 +52,9 @@ fn restarts_add_their_calls_and_times_but_not_their_memory() {
 #[test]
 fn only_the_newest_runs_are_kept_apart() {
     let folder = Folder::empty();
-    (1..=20).for_each(|n| _ = Subject::start(&folder, "").end_by(&format!("ops_and_end {n} exit")));
-    assert_eq!(calls(&folder.live_report(), "op"), 210);
+    (1..=20).for_each(|n| _ = Subject::start(&folder, "").end_by(&format!("ops_and_end {n} kill")));
+    let all = folder.live_report();
+    assert!(calls(&all, "op") == 210 && all.wall_ns >= all.row("op").unwrap().self_ns, "{all}");
     assert_eq!(calls(&read(folder.ok("report live --run 4 -f json")), "op"), 4);
     folder.refuses("report live --run 3", "only runs 4 to 20 can be chosen");
 }

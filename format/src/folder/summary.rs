@@ -13,15 +13,15 @@ const RUNS_APART: usize = 16;
 /// Past this size the summary keeps fewer runs apart, since each fold reads and writes all of it.
 const USUAL_BYTES: usize = 2 << 20;
 
-/// Why the black box or the report of a folded recording is still wanted. Only the newest of each kind are kept.
+/// Which files of a folded recording are kept for a while. Its traces in the folder are kept in any case.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kept {
-    /// The process has died, and its black box is the evidence.
+    /// The black box and the report of a process that died with no trace.
     Crash,
-    /// The report says where its trace is, or the black box has the trace's last events.
-    TraceElsewhere,
-    /// It has left a ring's contents as a trace, which needs neither file.
+    /// The same two, because they have the last events of its trace, or say where that is.
+    Trace,
+    /// Neither, but it has left a ring as a trace, and rings must not add up without end.
     Ring,
 }
 
@@ -30,8 +30,10 @@ pub enum Kept {
 pub struct Folded {
     /// The name that its files share.
     pub name: String,
-    /// Why its files are kept. Without a reason, only its traces are.
+    /// Which of its files are kept for a while, if any.
     pub kept: Option<Kept>,
+    /// The room that its files took.
+    pub bytes: u64,
 }
 
 /// The runs of a live folder.
@@ -43,7 +45,7 @@ pub struct Summary {
     /// The recordings of the last fold. That fold may have been killed before it removed their files, and readers must
     /// then ignore those. The next fold removes them first.
     pub last_fold: Vec<Folded>,
-    /// The folded recordings that have a reason to be kept, oldest first.
+    /// The folded recordings whose files are kept for a while, oldest first.
     pub kept: Vec<Folded>,
     /// The sum of the runs before `runs`.
     earlier: Run,

@@ -229,6 +229,8 @@ pub struct BlackBox<R> {
     pub(super) dropped: u64,
     /// The latest tick at which the process is known to have existed.
     pub(super) now: u64,
+    /// The most ticks of self time that one thread has had.
+    busiest_thread: u64,
     totals: Totals,
 }
 
@@ -246,11 +248,15 @@ impl<R: Read + Seek> BlackBox<R> {
         }
         let [arenas] = file.blocks([Kind::Statistics])?.map(latest);
         let (mut totals, mut dropped) = (Totals::default(), 0u64);
+        let (mut self_ticks, mut busiest_thread) = (0, 0);
         for it in arenas {
             let words: Vec<AtomicU64> = file.body(&it)?;
             statistics::read_whole(&words, &mut totals)
                 .ok_or(BoxError::Damaged("its statistics"))?;
             dropped = dropped.wrapping_add(words[arena::head::DROPPED_EVENTS].load(Relaxed));
+            let so_far = totals.paths.values().map(|it| it.own).fold(0, u64::saturating_add);
+            busiest_thread = busiest_thread.max(so_far.saturating_sub(self_ticks));
+            self_ticks = so_far;
         }
         let open = file.open_scopes()?;
         // The journal and the header are read last, so that they define every name and path that the statistics and the
@@ -274,7 +280,7 @@ impl<R: Read + Seek> BlackBox<R> {
         let beat =
             header[header::HEARTBEAT].saturating_add(Rate(header[header::RATE]).ticks(silent_ns));
         let now = open.iter().map(|it| it.start).fold(beat, u64::max);
-        Ok(Self { file, header, journal, open, dropped, now, totals })
+        Ok(Self { file, header, journal, open, dropped, now, busiest_thread, totals })
     }
 
     /// The process and the program that made the recording.
@@ -322,7 +328,10 @@ impl<R: Read + Seek> BlackBox<R> {
         let mut report = self.totals.to_report(&self.totals.gpu.times(catalog), catalog, rate);
         let since = |ticks: u64| rate.ns(self.now.saturating_sub(ticks));
         (report.process, report.unfinished) = (Some(self.start().process.clone()), true);
-        report.wall_ns = since(self.header[header::START]);
+        // A process that died before its next heartbeat has still run for as long as its calls took.
+        let until_beat_ns = since(self.header[header::START]);
+        let latest_ns = until_beat_ns.saturating_add(layout::HEARTBEAT_PERIOD.as_nanos() as u64);
+        report.wall_ns = rate.ns(self.busiest_thread).clamp(until_beat_ns, latest_ns);
         let unfinished = self.open.iter().map(|it| it.describe(catalog, since(it.start)));
         report.open = crate::record::unfinished::nested(unfinished.collect());
         report.lost.events = self.dropped.saturating_add(self.header[header::OVERWRITTEN]);

@@ -8,6 +8,8 @@ use crate::report::Process;
 pub const MAGIC: u64 = u64::from_le_bytes(*b"\x89OPSCBOX");
 /// The version of everything in a black box.
 pub const VERSION: u64 = 1;
+/// How often a process stores its heartbeat.
+pub const HEARTBEAT_PERIOD: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// The words of the file's header.
 pub mod header {

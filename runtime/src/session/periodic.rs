@@ -22,7 +22,7 @@ const WAIT_FACTOR: u32 = 133;
 const LONGEST_FOLD_WAIT: Duration = Duration::from_secs(30);
 /// How often the thread checks whether an exiting thread wants the recording finished. A live folder gets its
 /// heartbeat and a check for requests just as often.
-const BEAT: Duration = Duration::from_millis(100);
+const BEAT: Duration = opscope_format::live::layout::HEARTBEAT_PERIOD;
 
 /// The id of the process in which the periodic thread runs, or zero.
 static RUNS_IN: AtomicU32 = AtomicU32::new(0);

@@ -25,8 +25,11 @@ const PILE: usize = 16;
 const PILE_BYTES: u64 = 1 << 20;
 /// How long it then waits for another's fold. Workers could otherwise end faster than they are folded.
 const START_PATIENCE: Duration = Duration::from_millis(200);
-/// How many recordings of each kind keep their files, besides one for each rank.
-const KEPT: [(Kept, usize); 3] = [(Kept::Crash, 4), (Kept::TraceElsewhere, 32), (Kept::Ring, 32)];
+/// How many crashes keep their files whatever those take, besides one for each rank.
+const CRASHES_KEPT: usize = 4;
+/// Further recordings keep theirs for the sake of a trace, up to this many and this size.
+const TRACES_KEPT: usize = 4096;
+const TRACE_BYTES_KEPT: u64 = 512 << 20;
 /// A recording that has had no report and no black box for this long was killed as it started.
 const START_NS: u64 = 600_000_000_000;
 
@@ -147,7 +150,10 @@ impl Folder {
             *since = beside.into_iter().chain(*since).min();
             let kept = self.settle_trace(&member);
             summary.add(&member, member.status.trace.is_some());
-            summary.last_fold.push(Folded { name, kept });
+            let files = [BLACK_BOX, REPORT, TRACE].map(|suffix| member.file(suffix).metadata());
+            let counted = if kept == Some(Kept::Ring) { &files[2..] } else { &files[..] };
+            let bytes = counted.iter().flatten().map(os::allocated_bytes).sum();
+            summary.last_fold.push(Folded { name, kept, bytes });
         }
         if summary.last_fold.len() == stuck {
             return Ok(());
@@ -208,7 +214,7 @@ impl Folder {
                 continue;
             };
             let has_figures = [REPORT, BLACK_BOX].contains(&name.suffix);
-            let keeps_figures = matches!(recording.kept, Some(Kept::Crash | Kept::TraceElsewhere));
+            let keeps_figures = matches!(recording.kept, Some(Kept::Crash | Kept::Trace));
             let cleared = if name.suffix.ends_with(TRACE) || has_figures && keeps_figures {
                 if !ended.exists() && os::create_private_folder(&ended).is_ok() {
                     os::give_to_folder_owner(&ended);
@@ -232,14 +238,15 @@ impl Folder {
         let own_file =
             |path: &str| Some(Path::new(path).file_name()? == member.file(TRACE).file_name()?);
         let is_in_folder = status.trace.as_deref().and_then(own_file) == Some(true);
-        let is_complete = !(is_crash && status.has_ring) && self.complete_trace(member).is_ok();
+        let is_crashed_ring = is_crash && status.has_ring && status.trace.is_some();
+        let is_complete = !is_crashed_ring && self.complete_trace(member).is_ok();
         if is_complete && is_in_folder {
             // `opscope run` exports the rings of all its processes, however many they are.
             (status.has_ring && status.launch.is_none()).then_some(Kept::Ring)
-        } else if is_crash {
-            Some(Kept::Crash)
+        } else if status.trace.is_some() || !is_complete {
+            Some(Kept::Trace)
         } else {
-            (status.trace.is_some() || !is_complete).then_some(Kept::TraceElsewhere)
+            is_crash.then_some(Kept::Crash)
         }
     }
 
@@ -278,12 +285,19 @@ fn is_over(member: &Member) -> bool {
 fn take_expired(summary: &mut Summary) -> Vec<Folded> {
     let subtotals = summary.all_runs().flat_map(|run| &run.subtotals);
     let ranks = BTreeSet::from_iter(subtotals.filter_map(|it| it.rank)).len();
-    let mut expired = Vec::new();
-    for (kind, most) in KEPT {
-        let count = summary.kept.iter().filter(|it| it.kept == Some(kind)).count();
-        let oldest = summary.kept.extract_if(.., |it| it.kept == Some(kind));
-        expired.extend(oldest.take(count.saturating_sub(most + ranks)));
-    }
+    let least = CRASHES_KEPT + ranks;
+    let (mut crashes, mut traces, mut trace_bytes) = (0, 0, 0_u64);
+    let is_wanted = |recording: &Folded| {
+        if recording.kept == Some(Kept::Crash) {
+            crashes += 1;
+            return crashes <= least;
+        }
+        traces += 1;
+        trace_bytes = trace_bytes.saturating_add(recording.bytes);
+        traces <= least || traces <= TRACES_KEPT && trace_bytes <= TRACE_BYTES_KEPT
+    };
+    let (kept, expired) = summary.kept.drain(..).rev().partition::<Vec<_>, _>(is_wanted);
+    summary.kept.extend(kept.into_iter().rev());
     expired
 }
 

@@ -73,15 +73,16 @@ impl Folder {
     }
 
     /// Writes a draft and renames it, so that the file appears whole. There is one draft name, so only one thread
-    /// may call this at a time. The write takes the place of `replaced_bytes`.
-    fn put(&self, suffix: &str, text: &str, replaced_bytes: u64) -> Result<LockedOutput, Error> {
+    /// may call this at a time.
+    fn put(&self, suffix: &str, text: &str, purpose: Purpose) -> Result<LockedOutput, Error> {
         let path = self.file(suffix);
+        let replaced_bytes = path.metadata().map_or(0, |it| os::allocated_bytes(&it));
         let growth = (text.len() as u64).saturating_sub(replaced_bytes);
         let put = || {
             let mut draft = LockedOutput::create_private(&self.draft())?;
             draft.with_file(|mut file| {
                 if growth > 0 && text.len() as u64 > ALWAYS_WRITTEN_BYTES {
-                    self.room.claim(file, Purpose::Statistics, growth)?;
+                    self.room.claim(file, purpose, growth)?;
                 }
                 os::without_write_signals(|| file.write_all(text.as_bytes()))
             })?;
@@ -93,11 +94,8 @@ impl Folder {
     }
 
     pub(super) fn write_report(&self, report: &Report, status: &Status) -> Result<(), Error> {
-        let bytes = |suffix| self.file(suffix).metadata().map_or(0, |it| os::allocated_bytes(&it));
-        // The black box goes once the final report is written.
-        let black_box_bytes = if report.unfinished { 0 } else { bytes(folder::BLACK_BOX) };
-        let replaced_bytes = bytes(folder::REPORT) + black_box_bytes;
-        let written = self.put(folder::REPORT, &status.with_report(report), replaced_bytes)?;
+        let purpose = if report.unfinished { Purpose::Statistics } else { Purpose::FinalReport };
+        let written = self.put(folder::REPORT, &status.with_report(report), purpose)?;
         *os::lock(&self.latest_report) = report.unfinished.then_some(written);
         Ok(())
     }
@@ -141,7 +139,11 @@ impl Folder {
 
     /// Writes the answer to a request. A failure is ignored, since the command that asked gives up by itself.
     pub(super) fn answer(&self, request: Request, outcome: Result<(), String>) {
-        let _ = self.put(&request.answer_suffix(), &outcome.err().unwrap_or_default(), 0);
+        let _ = self.put(
+            &request.answer_suffix(),
+            &outcome.err().unwrap_or_default(),
+            Purpose::Statistics,
+        );
     }
 
     /// Tells the `opscope run` whose own folder is `launch` that this folder has a recording of its program.
