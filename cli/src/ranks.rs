@@ -55,6 +55,10 @@ impl Rank {
         Self { file: file.to_owned(), rank, process, wall_ns: report.wall_ns, rows: rows.collect() }
     }
 
+    pub fn has_number(&self) -> bool {
+        self.rank.is_some()
+    }
+
     pub fn label(&self) -> String {
         self.rank.map_or_else(|| self.file.clone(), |rank| format!("rank {rank}"))
     }

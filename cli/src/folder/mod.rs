@@ -17,6 +17,7 @@ pub use trace::{Part, Recording};
 pub use watcher::Watcher;
 
 use crate::profile::Profile;
+use crate::ranks::Rank;
 
 /// The option of every command that reads a live folder.
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -130,6 +131,10 @@ impl Folder {
         let parts = ranks.into_iter().map(|(rank, report)| Profile { rank, ..Profile::of(report) });
         let mut profile =
             Profile::side_by_side(parts.zip(labels.iter().map(String::as_str)).collect());
+        profile.ranks.retain(Rank::has_number);
+        if profile.ranks.len() < 2 {
+            profile.ranks.clear();
+        }
         profile.report.warnings.extend_from_slice(&self.contents.faults);
         self.run.complete(&mut profile.report, self.run_count, self.chosen);
         profile

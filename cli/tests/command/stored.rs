@@ -78,8 +78,9 @@ fn the_samples_are_the_files_that_were_released() {
 #[test]
 fn each_sample_gives_every_value_that_the_release_gave() {
     let is_live = |sample: &str| sample.starts_with("live-");
-    // The command reads a black box only as a part of its folder.
-    let files = sample_files().into_iter().filter(|it| !(is_live(it) && it.ends_with(".box")));
+    // The command reads a black box and a summary only as parts of their folder.
+    let is_part = |file: &str| file.ends_with(".box") || file.ends_with(".summary.json");
+    let files = sample_files().into_iter().filter(|it| !is_part(it));
     let folders = sample_folders().into_iter().filter(|it| is_live(it));
     for sample in files.chain(folders) {
         let Ok(values) = std::fs::read(format!("{STORED}/values/{sample}.expected")) else {
@@ -195,4 +196,17 @@ fn a_live_folder_of_version_1_exports_every_call() {
         opscope_tests::Trace::parse(copy_of_samples().ok("export live-v1 -o -").into_bytes());
     let numbers = trace.named("op").filter_map(|span| span["args"]["n"].as_u64());
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=7));
+}
+
+/// Seventeen runs made one call each. The next had two ranks, of which one had workers and one was killed.
+#[test]
+fn a_summary_of_version_1_keeps_its_runs_apart() {
+    let folder = copy_of_samples();
+    let all = read(folder.ok("report live-summary-v1 -f json"));
+    assert_eq!((all.row("op").unwrap().count, all.runs.unwrap().count), (33, 19));
+    let run = read(folder.ok("report live-summary-v1 --run 18 -f json"));
+    assert_eq!((run.row("op").unwrap().count, &*run.open[0].name), (11, "outer"));
+    let host = &run.memory.unwrap().devices[0];
+    assert_eq!((host.peak_bytes, host.live_bytes), (5120, 5120));
+    folder.refuses("report live-summary-v1/ended.summary.json", "a live folder's summary");
 }

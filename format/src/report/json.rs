@@ -19,14 +19,16 @@ impl Report {
     /// # Errors
     /// If the text is not a report, or is of a newer format than this version knows.
     pub fn from_json(text: &str) -> Result<Self, Error> {
-        let mut report: Self =
-            read_versioned(text, VERSION).map_err(|error| match is_trace(text) {
-                true => Error::report(
-                    "it is a trace, which `opscope report` reads, and in Python `opscope.load`"
-                        .to_owned(),
-                ),
-                false => error,
-            })?;
+        let mut report: Self = read_versioned(text, VERSION).map_err(|error| {
+            let what = if is_trace(text) {
+                "a trace, which `opscope report` reads, and in Python `opscope.load`"
+            } else if text.contains("\"last_fold\":") {
+                "a live folder's summary, which is read with its folder: name that"
+            } else {
+                return error;
+            };
+            Error::report(format!("it is {what}"))
+        })?;
         let is_misplaced =
             |index: &usize| report.paths[*index].parent.is_some_and(|parent| parent >= *index);
         if let Some(index) = (0..report.paths.len()).find(is_misplaced) {
