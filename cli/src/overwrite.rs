@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use opscope_format::folder::{FileName, FolderFile, SUMMARY};
+use opscope_format::native::Reader;
+use opscope_format::record::{Record, Sink};
 use opscope_format::{Report, extension};
 use same_file::is_same_file;
 
@@ -67,11 +69,10 @@ fn is_forgotten_input(output: &Path, input: &Path, is_merged: bool) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.replace(|c: char| c.is_ascii_digit(), "")
     };
-    let is_beside =
-        output.parent() == input.parent() && extension::of(output) == extension::of(input);
-    // Native traces are joined with no mark, so a merged one looks like any other.
-    let shows_merging = is_merged && extension::of(output).is_none_or(|it| it != "opscope");
-    if !is_beside || !shows_merging && without_digits(output) != without_digits(input) {
+    let is_beside = output.parent() == input.parent();
+    let is_alike = without_digits(output) == without_digits(input);
+    let fits_pattern = if is_merged { is_beside || is_alike } else { is_beside && is_alike };
+    if !fits_pattern || extension::of(output) != extension::of(input) {
         return false;
     }
     let Some(old) = Recorded::of(output) else { return false };
@@ -109,6 +110,22 @@ impl Recorded {
         }
         let (is_merged, part) = first.0?;
         let start_unix_ns = part.map(|part| part.start_unix_ns());
-        (!is_merged).then_some(Self { is_report: false, start_unix_ns })
+        (!is_merged && !is_joined_native(path)).then_some(Self { is_report: false, start_unix_ns })
     }
+}
+
+/// Native traces are merged by joining their files, so only a second start shows that.
+fn is_joined_native(path: &Path) -> bool {
+    struct Starts(usize);
+    impl Sink for Starts {
+        fn record(&mut self, record: &Record<'_>) {
+            self.0 += usize::from(matches!(record, Record::Start(_)));
+        }
+    }
+    let mut starts = Starts(0);
+    if let Some(mut reader) = PlainFile::open(path).ok().and_then(|file| Reader::new(file).ok()) {
+        reader.skip_spans();
+        while starts.0 < 2 && reader.next_block(&mut starts).unwrap_or(false) {}
+    }
+    starts.0 > 1
 }

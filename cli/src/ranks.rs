@@ -1,6 +1,8 @@
 //! Which rank is the slowest at each operator.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 
 use foldhash::HashMap;
@@ -55,12 +57,43 @@ impl Rank {
         Self { file: file.to_owned(), rank, process, wall_ns: report.wall_ns, rows: rows.collect() }
     }
 
-    pub fn has_number(&self) -> bool {
-        self.rank.is_some()
+    fn add(&mut self, other: Self) {
+        (self.process, self.wall_ns) = (None, self.wall_ns.max(other.wall_ns));
+        let key = |row: &RankRow| {
+            (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone())
+        };
+        let places: HashMap<_, usize> = self.rows.iter().map(key).zip(0..).collect();
+        for row in other.rows {
+            let Some(&place) = places.get(&key(&row)) else {
+                self.rows.push(row);
+                continue;
+            };
+            let sum = &mut self.rows[place];
+            sum.count = sum.count.saturating_add(row.count);
+            sum.total_ns = sum.total_ns.saturating_add(row.total_ns);
+            sum.self_ns = sum.self_ns.saturating_add(row.self_ns);
+            sum.gpu_ns = sum.gpu_ns.into_iter().chain(row.gpu_ns).reduce(u64::saturating_add);
+        }
     }
 
     pub fn label(&self) -> String {
         self.rank.map_or_else(|| self.file.clone(), |rank| format!("rank {rank}"))
+    }
+}
+
+/// Makes a live folder's processes into its ranks. Those with one rank add up, and those with none are left out. One
+/// rank alone needs no table.
+pub fn keep_ranks(processes: &mut Vec<Rank>) {
+    let mut ranks = BTreeMap::<u32, Rank>::new();
+    for process in processes.drain(..) {
+        let Some(number) = process.rank else { continue };
+        match ranks.entry(number) {
+            Entry::Vacant(place) => _ = place.insert(process),
+            Entry::Occupied(sum) => sum.into_mut().add(process),
+        }
+    }
+    if ranks.len() > 1 {
+        processes.extend(ranks.into_values());
     }
 }
 

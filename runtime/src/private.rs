@@ -23,8 +23,8 @@ pub use crate::catalog::sites::{Listed, Site, SiteKind, SiteName, Source};
 pub use crate::record::counters::Update;
 pub use crate::record::general_path_uses;
 pub use crate::session::{
-    counting_workers, failure_of_last_finish, keep_working_directory, note_child, parse_switch,
-    parse_time, set_option, start_as_worker,
+    add_warning, become_worker, counting_workers, failure_of_last_finish, keep_working_directory,
+    note_child, parse_switch, parse_time, set_option,
 };
 pub use opscope_format::record::MarkerScope;
 pub use opscope_format::text::printable;

@@ -3,7 +3,7 @@
 A forked worker inherits its parent's recording. One that is spawned, or comes from a fork server,
 inherits nothing, and a fork server has the environment of the day on which it began. But each gets
 a pickle of its `Process`, with the settings that `multiprocessing` hands down. One of those
-settings starts the worker's recording when it is unpickled.
+settings makes the process a worker when it is unpickled.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import sys
 from typing import Any
 
 from . import _native
-from ._warning import warn
 
 Parent = tuple[str, str, int | None]
 
@@ -35,11 +34,7 @@ _inheritance = _Inheritance()
 
 
 def _inherit(options: dict[str, str], parent: Parent) -> _Inheritance:
-    try:
-        _native.start_as_worker(options, parent)
-    except (OSError, RuntimeError, ValueError) as error:
-        # The worker must run, recorded or not.
-        warn(f"a worker is not recorded: {error}")
+    _native.become_worker(options, parent)
     _inheritance.options = options
     _watch_worker_exit()
     return _inheritance
@@ -56,6 +51,11 @@ def hand_down(options: dict[str, str] | None) -> None:
     made = list(getattr(multiprocessing.process, "_dangling", ()))
     for process in [multiprocessing.current_process(), *made]:
         getattr(process, "_config", {})[__name__] = _inheritance
+    if "dir" in options and multiprocessing.active_children():
+        _native.add_warning(
+            "workers that were started before this profile are not in its report; "
+            "start them inside it, or set OPSCOPE_DIR and read that folder"
+        )
 
 
 def _save_figures() -> None:
@@ -73,7 +73,7 @@ _is_watching = False
 
 
 def _watch_worker_exit() -> None:
-    """A forked worker ends by `os._exit`, which would lose its counters' and memory's last second."""
+    """A forked worker ends by `os._exit`, which would lose its last second of counters."""
     global _is_watching
     util = sys.modules.get("multiprocessing.util")
     if not _is_watching and hasattr(util, "register_after_fork") and util is not None:

@@ -15,7 +15,7 @@ use crate::{add_functions, foreign};
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
     add_functions!(module, begin_trace, end_trace, stop, finish_after_python);
-    add_functions!(module, note_child, start_as_worker);
+    add_functions!(module, note_child, become_worker, add_warning);
     module.add_class::<Profiler>()?;
     module.add_class::<Report>()
 }
@@ -97,10 +97,16 @@ fn note_child() -> Option<Parent> {
 }
 
 #[pyfunction]
-fn start_as_worker(py: Python<'_>, given: &Bound<'_, PyDict>, parent: Parent) -> PyResult<()> {
+fn become_worker(py: Python<'_>, given: &Bound<'_, PyDict>, parent: Parent) -> PyResult<()> {
     let config = options::to_config(&convert::options(given)?).or_raise()?;
     let (folder, name, rank) = parent;
-    py.detach(|| opscope::__private::start_as_worker(config, (folder.into(), name, rank))).or_raise()
+    py.detach(|| opscope::__private::become_worker(config, (folder.into(), name, rank)));
+    Ok(())
+}
+
+#[pyfunction]
+fn add_warning(warning: &str) {
+    opscope::__private::add_warning(warning);
 }
 
 /// A recording that `profile` has started. Collecting this object finishes it.

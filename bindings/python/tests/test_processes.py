@@ -1,6 +1,8 @@
 """Other processes, the end of this one, and the GIL."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import opscope
@@ -147,7 +149,7 @@ def test_a_killed_script_leaves_its_calls_in_the_live_folder(script):
                 with opscope.scope("in_worker"):
                     os.kill(os.getpid(), signal.SIGKILL)
             assert os.wait()[1] == signal.SIGKILL
-        assert "1 of its workers ended in the middle of a call" in p.report.warnings[-1]
+        assert "1 of its workers died" in p.report.warnings[-1]
     """)
     assert "in_worker" in str(opscope.load("live"))
 
@@ -216,3 +218,43 @@ def test_a_relative_folder_stays_one_folder_for_programs_that_start_elsewhere(sc
     """
     script(source, OPSCOPE_DIR="live")
     assert opscope.load("live").row("call")["count"] == 3
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_rank_may_be_set_after_the_start_and_its_workers_are_still_workers(script, method):
+    source = """
+        import multiprocessing, os, sys, opscope
+
+        def work():
+            with opscope.scope("load"):
+                pass
+
+        def train(rank):
+            os.environ.update(NODE_RANK="0", LOCAL_RANK=str(rank))
+            with opscope.scope("step"):
+                worker = multiprocessing.get_context("fork").Process(target=work)
+                worker.start()
+                worker.join()
+
+        if __name__ == "__main__":
+            with opscope.profile(dir="live", gpu=False) as p:
+                other = multiprocessing.get_context(sys.argv[1]).Process(target=train, args=(1,))
+                other.start()
+                train(0)
+                other.join()
+            assert (p.report.row("load")["count"], p.report.warnings) == (2, []), p.report
+    """
+    script(source, method)
+    command = [sys.executable, "-m", "opscope", "report", "live", "-f", "json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert [(it["rank"], len(it["rows"])) for it in report["ranks"]] == [(0, 2), (1, 2)]
+    assert report["warnings"] == []
+
+
+def test_a_profile_says_that_it_lacks_workers_from_before_it(script):
+    script("""
+        import multiprocessing, opscope
+        with multiprocessing.get_context("fork").Pool(1), opscope.profile(dir="live") as p:
+            pass
+        assert any("started before this profile" in it for it in p.report.warnings)
+    """)

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
+use opscope_format::Report;
 use opscope_format::folder::{Contents, Run, Summary};
 
 pub use file::PlainFile;
@@ -17,7 +18,7 @@ pub use trace::{Part, Recording};
 pub use watcher::Watcher;
 
 use crate::profile::Profile;
-use crate::ranks::Rank;
+use crate::ranks::keep_ranks;
 
 /// The option of every command that reads a live folder.
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -131,13 +132,20 @@ impl Folder {
         let parts = ranks.into_iter().map(|(rank, report)| Profile { rank, ..Profile::of(report) });
         let mut profile =
             Profile::side_by_side(parts.zip(labels.iter().map(String::as_str)).collect());
-        profile.ranks.retain(Rank::has_number);
-        if profile.ranks.len() < 2 {
-            profile.ranks.clear();
-        }
+        keep_ranks(&mut profile.ranks);
         profile.report.warnings.extend_from_slice(&self.contents.faults);
         self.run.complete(&mut profile.report, self.run_count, self.chosen);
         profile
+    }
+
+    /// Corrects a profile that was made from the folder's traces, and so took them all to have run side by side.
+    pub fn correct(&self, from_traces: &mut Profile) {
+        if self.run.counts().processes > 1 {
+            let Report { wall_ns, memory, runs, .. } = self.profile().report;
+            let report = &mut from_traces.report;
+            (report.wall_ns, report.memory, report.runs) = (wall_ns, memory, runs);
+            keep_ranks(&mut from_traces.ranks);
+        }
     }
 }
 

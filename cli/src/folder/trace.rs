@@ -97,7 +97,9 @@ impl Folder {
         let mut folded = 0;
         for recording in self.recordings() {
             let own = recording.traces(part);
-            folded += u64::from(recording.is_folded && !own.is_empty());
+            // One that still says where its trace was has given a warning of its own.
+            let is_accounted_for = !own.is_empty() || !recording.trace_paths().is_empty();
+            folded += u64::from(recording.is_folded && is_accounted_for);
             traces.extend(own);
         }
         if let (missing @ 1.., Part::Whole) =
@@ -106,7 +108,9 @@ impl Folder {
             let why = "the folder keeps only the newest, as far as it has room";
             tell(
                 "warning",
-                &format!("the traces of {missing} processes that have ended are missing: {why}"),
+                &format!(
+                    "traces of processes that have ended are missing, {missing} in all: {why}"
+                ),
             );
         }
         traces
@@ -223,7 +227,9 @@ impl Recording {
             CommittedFile::of(self.locate(member, path)?, commit.length)
         });
         let written = written.transpose().unwrap_or_else(|error| {
-            self.warn(&format!("{error:#}, so {} earlier events are missing", commit.events));
+            if commit.events > 0 {
+                self.warn(&format!("{error:#}, so {} earlier events are missing", commit.events));
+            }
             None
         });
         let (mut encoder, tail): (Box<dyn Encoder>, _) = match (&written, &trace.json_tail) {

@@ -33,6 +33,8 @@ const CALLS_IN_DOUBT: u64 = 100;
 /// How long a process gets to take the request, and to complete its trace.
 const TIME_TO_BEGIN: Duration = Duration::from_secs(10);
 const TIME_TO_END: Duration = Duration::from_secs(60);
+/// How long the capture waits for a new process when all have ended.
+const TIME_TO_RESTART: Duration = Duration::from_secs(5);
 
 /// Take a trace from the running processes of a live folder
 #[derive(Args)]
@@ -142,6 +144,7 @@ impl Capture {
         let bar =
             progress::show(Some(self.request.ms), "{msg} {wide_bar} {eta}", "capturing".to_owned());
         let began = Instant::now();
+        let mut last_alive = began;
         loop {
             let read_at = Instant::now();
             let folder = self.watcher.read();
@@ -154,19 +157,24 @@ impl Capture {
                 std::thread::sleep(POLL.min(duration.saturating_sub(began.elapsed())));
                 bar.set_position(began.elapsed().as_millis() as u64);
             }
-            let is_over = began.elapsed() >= duration || !self.seen.values().any(is_wanted);
-            if is_over || interruptions.caught().is_some() {
+            let is_anybody_alive = folder.contents.members.iter().any(|it| it.state.is_alive());
+            if is_anybody_alive {
+                last_alive = read_at;
+            }
+            let may_restart = !is_anybody_alive && last_alive.elapsed() < TIME_TO_RESTART;
+            let has_more = may_restart || self.seen.values().any(is_wanted);
+            if began.elapsed() >= duration || !has_more || interruptions.caught().is_some() {
                 break;
             }
         }
         bar.finish_and_clear();
         let is_interrupted = interruptions.caught().is_some();
         drop(interruptions);
-        if is_interrupted {
-            tell(
-                "warning",
-                &format!("the capture was ended after {}", time(began.elapsed().as_nanos() as u64)),
-            );
+        if is_interrupted || began.elapsed() < duration {
+            let why =
+                if is_interrupted { "it was interrupted" } else { "no process had more to give" };
+            let length = time(began.elapsed().as_nanos() as u64);
+            tell("warning", &format!("the capture has ended after {length}, because {why}"));
             self.standing = None;
         }
 

@@ -19,6 +19,7 @@ use opscope_format::report::{Column, Order};
 use opscope_format::report::{cautions, column_names};
 use serde_json::Value;
 
+use crate::folder::Folder;
 use crate::input::Source;
 use crate::output::{Output, tell, write_json};
 use crate::overwrite::checked_output;
@@ -116,6 +117,11 @@ pub fn run(options: &Options) -> Result<()> {
         sources = explanation::keep_pipes(sources)?;
     }
     let mut profile = Profile::load_all(&sources, &analysis)?;
+    if let ([only], FolderAs::Traces) = (&options.files[..], taken_as)
+        && only.is_dir()
+    {
+        Folder::read(only, options.reading.run)?.correct(&mut profile);
+    }
 
     let is_text = matches!(options.sort, Column::Name | Column::Domain);
     let order = if is_text == options.reverse { Order::Descending } else { Order::Ascending };

@@ -152,3 +152,16 @@ fn a_capture_ends_when_its_command_is_killed() {
     assert!(folder.live_files(".opscope").is_empty());
     folder.ok("capture live --for 100ms -o t.json");
 }
+
+#[test]
+fn a_capture_waits_for_a_restart() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "");
+    subject.obey("ops 1; serve");
+    let mut capture = long_capture(&folder);
+    subject.end_by("ops_and_end 1 kill");
+    std::thread::sleep(std::time::Duration::from_millis(700));
+    Subject::start(&folder, "").end_by("ops_and_end 2 exit");
+    assert!(capture.0.wait().unwrap().success());
+    assert_eq!(numbers(&Trace::read(&folder.path("t.json")), "op"), [2, 3, 4]);
+}

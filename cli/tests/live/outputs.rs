@@ -61,6 +61,9 @@ fn a_forgotten_name_does_not_make_the_first_input_the_output() {
         for name in ["0", "1", "b"] {
             let variables = format!("DIR= TRACE=t{name}.json REPORT=r{name}.json");
             Subject::start(&folder, &variables).end_by("ops_and_end 1 exit");
+            std::fs::create_dir_all(folder.path(name)).unwrap();
+            let variables = format!("DIR= TRACE=t{name}.opscope REPORT={name}/r.json");
+            Subject::start(&folder, &variables).end_by("ops_and_end 1 exit");
         }
     };
     record();
@@ -68,7 +71,9 @@ fn a_forgotten_name_does_not_make_the_first_input_the_output() {
         "merge -o t0.json t1.json tb.json",
         "merge -o tb.json t1.json",
         "merge -o r0.json r1.json",
+        "merge -o 0/r.json 1/r.json b/r.json",
         "export -o t0.json t1.json",
+        "export -o tb.opscope t0.opscope t1.opscope",
         "report -o rb.json r0.json r1.json",
     ] {
         folder.refuses(line, "name the output after -o");
@@ -78,6 +83,8 @@ fn a_forgotten_name_does_not_make_the_first_input_the_output() {
         folder.ok("merge -o all.json t0.json t1.json");
         folder.ok("merge -o reports.json r0.json r1.json");
         folder.ok("export -o copy.json t0.json");
+        folder.ok("export -o all.opscope t0.opscope t1.opscope");
+        folder.ok("report -o 0/r.json 1/r.json");
         folder.ok("report -o baseline.json r0.json");
         record();
     }

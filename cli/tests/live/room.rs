@@ -147,3 +147,15 @@ fn a_process_with_no_room_for_its_statistics_still_leaves_its_final_report() {
     assert_eq!((report.rows.len(), report.unfinished), (100, false));
     assert_warns(&report, "has no black box: its file system is too full");
 }
+
+#[test]
+fn a_crash_whose_ring_took_all_the_room_outlasts_a_quiet_restart() {
+    let Some(tmpfs) = Tmpfs::of(8) else { return };
+    let folder = &tmpfs.0;
+    Subject::start(folder, "ON_FULL=ring").end_by("ops_and_end 100000 kill");
+    let crash = || numbers(&Trace::parse(folder.ok("export live --run 1 -o -").into_bytes()), "op");
+    let before = crash();
+    let mut restart = Subject::start(folder, "ON_FULL=ring");
+    restart.obey("ops 20000");
+    assert!(before.len() > 40_000 && crash() == before);
+}

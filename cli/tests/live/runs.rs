@@ -31,6 +31,15 @@ fn restarts_add_their_calls_and_times_but_not_their_memory() {
     assert_eq!((calls(&all, "op"), host(&all)), (10, (4000, 3000)));
     assert_eq!(all.wall_ns, runs.iter().map(|it| it.wall_ns).sum::<u64>());
 
+    let recomputed = folder.json("report live --from-events -f json");
+    assert_eq!(
+        (&recomputed["wall_ns"], &recomputed["runs"]["count"]),
+        (&all.wall_ns.into(), &4.into())
+    );
+    assert!(
+        recomputed["ranks"].is_null() && recomputed["memory"]["devices"][0]["peak_bytes"] == 4000
+    );
+
     let table = folder.ok("report live");
     assert!(table.contains(", added up over 4 runs\n") && !table.contains("By rank"), "{table}");
     assert!(folder.ok("report live --run 2").contains(", in run 2 of 4\n"));

@@ -137,6 +137,9 @@ pub struct Status {
     /// The name of the recording in this folder whose process started this one, directly or through its workers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+    /// A rank that the process gave itself after the recording had begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub later_rank: Option<u32>,
     /// Whether it has a parent, and no rank other than its parent's.
     pub is_worker: bool,
     /// The value of [`LAUNCH_VARIABLE`], for a process under `opscope run`.

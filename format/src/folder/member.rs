@@ -176,6 +176,7 @@ impl Member {
                     > status.period_ns.max(SECOND_NS)
             }
         };
+        status.is_worker &= status.later_rank.is_none();
         let is_in_call = report.open.iter().any(|scope| scope.thread.is_some());
         let state = match (is_alive, is_late) {
             _ if has_final_report => State::Finished,
@@ -186,6 +187,9 @@ impl Member {
             (None, true) => State::Silent,
         };
         report.unfinished = state != State::Finished;
+        if let Some(process) = &mut report.process {
+            process.rank = process.rank.or(status.later_rank);
+        }
         let process = report.process.clone().unwrap_or_default();
         let last_seen_unix_ns =
             heartbeat_unix_ns.unwrap_or(0).max(status.written_unix_ns).max(process.start_unix_ns);

@@ -146,6 +146,17 @@ mod system {
         [0, unsafe { libc::geteuid() }].contains(&status.uid())
     }
 
+    /// Unlike the standard library, it takes no lock, which in a forked child a thread that is gone may hold.
+    pub(crate) fn number_in_variable(name: &std::ffi::CStr) -> Option<u32> {
+        // SAFETY: `getenv` gives null or a C string. A program may not change its variables while other threads read
+        // them, and the string is not kept.
+        let value = unsafe {
+            let value = libc::getenv(name.as_ptr());
+            (!value.is_null()).then(|| std::ffi::CStr::from_ptr(value))?
+        };
+        value.to_str().ok()?.trim().parse().ok()
+    }
+
     pub(crate) fn host_name() -> String {
         let mut buffer = [0u8; 256];
         // SAFETY: the call writes at most the given length, which leaves a final NUL.
@@ -200,6 +211,10 @@ mod system {
 
     pub(crate) fn is_owned_by_user_or_root(_: &std::fs::Metadata) -> bool {
         true
+    }
+
+    pub(crate) fn number_in_variable(name: &std::ffi::CStr) -> Option<u32> {
+        std::env::var(name.to_str().ok()?).ok()?.trim().parse().ok()
     }
 
     pub(crate) fn host_name() -> String {

@@ -1,27 +1,28 @@
 //! Which process this is, for file names and metadata.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
 use crate::report::Process;
 use crate::{Error, os};
 
 /// Set by Open MPI, other MPI launchers and Slurm. The innermost launcher comes first.
-const CLUSTER_RANK_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+const CLUSTER_RANK_VARIABLES: [&CStr; 3] = [c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"SLURM_PROCID"];
 /// What a node counts for in a rank, where the launcher does not say how many processes each node has.
 const RANKS_FOR_NODE: u32 = 1000;
 
 /// The rank that a launcher gave this process. torchrun sets `RANK`, while Lightning's launcher sets only `NODE_RANK`
 /// and `LOCAL_RANK`.
-fn rank(number: impl Fn(&str) -> Option<u32>) -> Option<u32> {
+fn rank(number: impl Fn(&CStr) -> Option<u32>) -> Option<u32> {
     let on_node = |ranks_for_node: u32| {
-        number("NODE_RANK")?.checked_mul(ranks_for_node)?.checked_add(number("LOCAL_RANK")?)
+        number(c"NODE_RANK")?.checked_mul(ranks_for_node)?.checked_add(number(c"LOCAL_RANK")?)
     };
-    let is_first_node = number("NODE_RANK") == Some(0);
-    number("RANK")
-        .or_else(|| on_node(number("LOCAL_WORLD_SIZE").or(is_first_node.then_some(0))?))
+    let is_first_node = number(c"NODE_RANK") == Some(0);
+    number(c"RANK")
+        .or_else(|| on_node(number(c"LOCAL_WORLD_SIZE").or(is_first_node.then_some(0))?))
         .or_else(|| CLUSTER_RANK_VARIABLES.into_iter().find_map(&number))
         .or_else(|| on_node(RANKS_FOR_NODE))
-        .or_else(|| number("LOCAL_RANK"))
+        .or_else(|| number(c"LOCAL_RANK"))
 }
 
 #[derive(Clone)]
@@ -33,8 +34,13 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn of_this_process() -> Self {
-        let rank = rank(|variable| std::env::var(variable).ok()?.trim().parse().ok());
-        Self { pid: std::process::id(), host: os::host_name(), rank }
+        Self { pid: std::process::id(), host: os::host_name(), rank: Self::rank_now() }
+    }
+
+    /// The rank that the variables give at this moment. It takes no lock and does not allocate, so a fork's handlers
+    /// may call it. The profiler's own threads must not, since the program may be changing its variables.
+    pub(crate) fn rank_now() -> Option<u32> {
+        rank(os::number_in_variable)
     }
 
     /// This process, for a recording that began this long after 1970.
@@ -81,7 +87,9 @@ mod tests {
             ("LOCAL_RANK=2", Some(2)),
         ] {
             let pairs = Vec::from_iter(variables.split(' ').filter_map(|it| it.split_once('=')));
-            let number = |name: &str| pairs.iter().find(|it| it.0 == name)?.1.parse().ok();
+            let number = |name: &std::ffi::CStr| {
+                pairs.iter().find(|it| it.0.as_bytes() == name.to_bytes())?.1.parse().ok()
+            };
             assert_eq!(super::rank(number), expected, "{variables}");
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::lifecycle::{self, COMPILED_OUT, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
 use super::running::Session;
+use crate::output::Identity;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, Call};
 use crate::{ENABLED, Error, Report, os, vendor};
@@ -99,14 +100,21 @@ fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
 }
 
 /// Notes that a child is being started in a way that inherits nothing. Gives what the child must pass to
-/// [`start_as_worker`](super::start_as_worker): the live folder, and the name and the rank of its parent. Without a
+/// [`become_worker`](super::become_worker): the live folder, and the name and the rank of its parent. Without a
 /// folder it gives nothing, and the report says that a child was not recorded.
 pub fn note_child() -> Option<(PathBuf, String, Option<u32>)> {
     let call = ENABLED.then(Call::enter)??;
     let session = lifecycle::session(call.may_lock())?;
     session.note_child();
     let parent = session.for_children.as_ref()?.parent.clone()?;
-    Some((parent.folder, parent.name, parent.rank))
+    Some((parent.folder, parent.name, Identity::rank_now()))
+}
+
+/// Adds a warning to the running recording's reports.
+pub fn add_warning(warning: &str) {
+    if ENABLED {
+        with_session(|session| session.map(|it| os::lock(&it.warnings).push(warning.to_owned())));
+    }
 }
 
 /// Stops timing new scopes, on all threads, until [`resume`]. It does not nest.

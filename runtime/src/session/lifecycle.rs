@@ -24,6 +24,7 @@ use super::{Config, end_signals, endings, environment};
 use crate::catalog::names;
 use crate::catalog::sites::{self, Site};
 use crate::os::{self, Guard, MayLock};
+use crate::output::Identity;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Call, recording};
 use crate::{ENABLED, Error, Report, vendor};
@@ -44,7 +45,7 @@ pub(super) struct Lifecycle {
     pub(super) unclaimed: Option<UnclaimedReport>,
     /// The last recording that was started for a measurement.
     pub(super) private: Option<(Epoch, Weak<PrivateRecording>)>,
-    /// In a forked child: what its first site starts, in place of what the variables ask for.
+    /// In a worker: what its first site starts, in place of what the variables ask for.
     inherited: Option<Config>,
 }
 
@@ -140,25 +141,17 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
     Ok(Some(epoch))
 }
 
-/// Starts the recording of a worker that has inherited nothing, as its parent's fork would have. `config` has the
-/// parent's options, and the rest comes from its [`note_child`](super::note_child).
-///
-/// # Errors
-/// If an option is invalid, or the folder cannot be written.
-pub fn start_as_worker(
-    config: Config,
-    (folder, name, rank): (PathBuf, String, Option<u32>),
-) -> Result<(), Error> {
-    let Some(call) = ENABLED.then(Call::enter).flatten() else { return Ok(()) };
-    let plan = Plan::new(&config.for_worker(Parent { folder, name, rank }))?;
+/// Gives a worker that has inherited nothing what a fork would have: its next site starts a recording in its parent's
+/// folder. `config` has the parent's options, and the rest comes from its [`note_child`](super::note_child).
+pub fn become_worker(config: Config, (folder, name, rank): (PathBuf, String, Option<u32>)) {
+    let Some(call) = ENABLED.then(Call::enter).flatten() else { return };
     endings::watch_forks();
-    let turn = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT).ok_or(Error::AlreadyRunning)?;
+    let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT) else { return };
     if session(call.may_lock()).is_none_or(|session| session.is_automatic) {
         turn.end_unattended();
-        turn.begin(plan, true)?;
-        turn.close_environment();
+        let config = config.for_worker(Parent { folder, name, rank });
+        lock(call.may_lock()).inherit(config, call.may_lock());
     }
-    Ok(())
 }
 
 pub(super) fn hint_compiled_out() {
@@ -267,14 +260,24 @@ impl Lifecycle {
         Some(session)
     }
 
+    /// Has the next site start a recording with this configuration.
+    fn inherit(&mut self, config: Config, may_lock: MayLock) {
+        self.inherited = Some(config);
+        sites::lock(may_lock).forget_all();
+        ENVIRONMENT_SEEN.store(false, Relaxed);
+    }
+
     /// Leaves the parent's recording. If that has a live folder, the next site starts one of this process's own.
     pub(super) fn leave_in_forked_child(&mut self, may_lock: MayLock) {
         let session = self.detach(may_lock);
-        if let Some(config) = session.as_ref().and_then(|session| session.for_children.clone()) {
+        if let Some(mut config) = session.as_ref().and_then(|session| session.for_children.clone())
+        {
+            // The child is a worker unless it gives itself another rank before its first site.
+            if let Some(parent) = &mut config.parent {
+                parent.rank = Identity::rank_now();
+            }
             // A forked child cannot use its parent's GPU context.
-            self.inherited = Some(config.gpu(false));
-            sites::lock(may_lock).forget_all();
-            ENVIRONMENT_SEEN.store(false, Relaxed);
+            self.inherit(config.gpu(false), may_lock);
         }
         // The session's threads are gone and its files are the parent's, so none of it may ever be dropped.
         std::mem::forget(session);

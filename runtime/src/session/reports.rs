@@ -15,6 +15,8 @@ use super::report_file::{ReportFile, ReportOccasion};
 use super::running::Session;
 use super::schedule::Schedule;
 use super::snapshot::{self, Moment};
+use crate::output::Identity;
+use crate::record::Busy;
 use crate::report::Lost;
 use crate::{Error, Report, os};
 
@@ -114,7 +116,16 @@ impl Session {
 
     /// Called in the parent of a new child. It takes no lock, and does not allocate.
     pub(super) fn note_child(&self) {
+        self.note_rank();
         self.has_unrecorded_child.store(self.folder.is_none() || self.for_command.folder, Relaxed);
+    }
+
+    /// Looks for a rank, if the process had none at the start. It does nothing on the profiler's own threads.
+    pub(super) fn note_rank(&self) {
+        let may_look = self.start.process.rank.is_none() && !Busy::is_for_good();
+        if let Some(rank) = may_look.then(Identity::rank_now).flatten() {
+            let _ = self.later_rank.set(rank);
+        }
     }
 
     /// Prints a warning on stderr and adds it to later reports, unless it has been given before.
@@ -204,6 +215,7 @@ impl Session {
         let Some(folder) = &self.folder else { return Ok(()) };
         let (status, calls) = (&mut outputs.status, report.rows.iter().map(|row| row.count).sum());
         status.written_unix_ns = os::unix_ns();
+        status.later_rank = self.later_rank.get().copied();
         if std::mem::replace(&mut outputs.calls, calls) != calls {
             status.progress_unix_ns = status.written_unix_ns;
         }

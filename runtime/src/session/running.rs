@@ -39,6 +39,8 @@ pub(super) struct Session {
     pub(super) for_children: Option<Config>,
     /// Whether the process has started a child whose calls its own report cannot show.
     pub(super) has_unrecorded_child: AtomicBool,
+    /// A rank that the program has set since the start, as Lightning's first process does.
+    pub(super) later_rank: OnceLock<u32>,
     pub(super) steps: AtomicU64,
     pub(super) identity: Identity,
     pub(super) start: Start,
@@ -133,7 +135,10 @@ impl Files {
                 "the live folder {:?} has no black box: {cause}; it gets only the reports, so a sudden end loses what came after the last one",
                 folder.path
             );
-            os::say(&warning);
+            // There may be thousands of workers, and the folder's report has their warning.
+            if config.parent.is_none() {
+                os::say(&warning);
+            }
             self.warnings.push(warning);
         };
         created.map_err(warn).ok()
@@ -209,6 +214,7 @@ impl Session {
             identity,
             start,
             folder,
+            later_rank: OnceLock::new(),
             steps: AtomicU64::new(0),
             writer: OnceLock::new(),
             tracing: Mutex::new(Tracing::Off),
@@ -291,6 +297,7 @@ impl Session {
         *self.is_finished.write().unwrap_or_else(PoisonError::into_inner) = true;
         let periodic_thread = os::lock(&self.periodic_thread).take();
         periodic_thread.into_iter().for_each(PeriodicThread::stop);
+        self.note_rank();
         self.end_commands_trace(&mut os::lock(&self.tracing));
         if self.devices.begin_finish() {
             // The host's data is saved before CUPTI is called. A failure here is reported by the writes below.

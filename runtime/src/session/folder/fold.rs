@@ -97,17 +97,19 @@ impl Folder {
         }
         // A fold reads and writes the whole summary, which is worth it only for a pile of that size.
         let summary_bytes = self.path.join(SUMMARY).metadata().map_or(0, |it| it.len());
-        let is_short_of_room = || {
-            let folder = OwnFile::open_folder(&self.path)?;
-            Room::shortfall(folder.file()?, Purpose::Buffer, PILE_BYTES).map(|it| it > 0)
-        };
         if survey.living.is_empty()
             || survey.unlocked.len() >= PILE
             || survey.unlocked_bytes >= PILE_BYTES.max(summary_bytes)
-            || is_short_of_room().unwrap_or(false)
+            || !self.has_room_for_buffer(PILE_BYTES)
         {
             self.fold_within(START_PATIENCE);
         }
+    }
+
+    fn has_room_for_buffer(&self, bytes: u64) -> bool {
+        let folder = OwnFile::open_folder(&self.path);
+        let shortfall = folder.and_then(|it| Room::shortfall(it.file()?, Purpose::Buffer, bytes));
+        shortfall.unwrap_or(0) == 0
     }
 
     /// Folds what has ended, unless another process is doing so.
@@ -231,15 +233,18 @@ impl Folder {
     }
 
     /// Saves the events that only the black box has, where that is cheap, and says why its files must be kept if they
-    /// must. A crash's ring stays in its black box, since writing it out would hold up the restart.
+    /// must. A crash's ring stays in its black box, since writing it out would hold up the restart. But where the
+    /// restart's ring would soon push that black box out, the far smaller trace lasts much longer.
     fn settle_trace(&self, member: &Member) -> Option<Kept> {
         let Member { state, status, .. } = member;
         let is_crash = *state == State::Died;
         let own_file =
             |path: &str| Some(Path::new(path).file_name()? == member.file(TRACE).file_name()?);
         let is_in_folder = status.trace.as_deref().and_then(own_file) == Some(true);
+        let black_box_bytes = member.file(BLACK_BOX).metadata().map_or(0, |it| it.len());
         let is_crashed_ring = is_crash && status.has_ring && status.trace.is_some();
-        let is_complete = !is_crashed_ring && self.complete_trace(member).is_ok();
+        let stays_in_box = is_crashed_ring && self.has_room_for_buffer(black_box_bytes);
+        let is_complete = !stays_in_box && self.complete_trace(member).is_ok();
         if is_complete && is_in_folder {
             // `opscope run` exports the rings of all its processes, however many they are.
             (status.has_ring && status.launch.is_none()).then_some(Kept::Ring)
@@ -268,7 +273,8 @@ impl Folder {
         }
         out.file.file()?.set_len(length)?;
         let report = (!suffix.starts_with(CAPTURE)).then_some(&member.report);
-        buffered.continue_native(&mut out, report)
+        let written = buffered.continue_native(&mut out, report);
+        written.inspect_err(|_| _ = out.file.file().and_then(|file| file.set_len(length)))
     }
 }
 

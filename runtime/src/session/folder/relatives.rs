@@ -53,7 +53,7 @@ impl Folder {
             (status.pid_namespace == own.pid_namespace).then(|| Parent {
                 folder: self.path.clone(),
                 name: status.parent.unwrap_or_else(|| name.recording.to_owned()),
-                rank: ancestor.rank,
+                rank: ancestor.rank.or(status.later_rank),
             })
         };
         os::ancestors().take_while(|_| !living.is_empty()).find_map(|pid| {
@@ -66,6 +66,7 @@ impl Folder {
         let contents = Contents::read::<OwnFile>(&self.path, &[]);
         let runs = contents.runs();
         let subtotals = runs.all_runs().flat_map(|run| &run.subtotals);
+        let mut died = 0;
         for workers in subtotals.filter(|it| it.parent.as_ref() == Some(&self.name)) {
             let own = (report.wall_ns, report.process.clone(), report.unfinished);
             let mut sum = workers.report.clone();
@@ -73,11 +74,12 @@ impl Folder {
             sum.merge(report);
             *report = sum;
             (report.wall_ns, report.process, report.unfinished) = own;
-            if let died @ 1.. = workers.counts.died {
-                report.warnings.push(format!(
-                    "{died} of its workers ended in the middle of a call; `opscope report` on the live folder shows where"
-                ));
-            }
+            died += workers.counts.died;
+        }
+        if died > 0 {
+            report.warnings.push(format!(
+                "{died} of its workers died; `opscope report` on the live folder shows where"
+            ));
         }
     }
 }
