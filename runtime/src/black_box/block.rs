@@ -60,6 +60,7 @@ impl Block {
 
     /// As [`Self::new`], for one more chunk of a ring. It gives nothing if the black box has no room, because a chunk on
     /// the heap would take its turn at holding the newest events, which a crash would then lose.
+    #[cfg_attr(all(test, opscope_loom), expect(dead_code))]
     pub(crate) fn for_ring(black_box: Option<&Arc<BlackBox>>, words: usize) -> Option<Self> {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         if let Some(black_box) = black_box.filter(|it| it.is_usable()) {
