@@ -13,7 +13,7 @@ from typing import Any
 
 from . import _native
 
-Parent = tuple[str, str, int | None]
+Parent = tuple[str, str]
 
 
 class _Inheritance:

@@ -88,19 +88,19 @@ fn finish_after_python(py: Python<'_>) {
     }
 }
 
-/// The live folder, and the name and the rank of the recording whose process starts a worker.
-type Parent = (OsString, String, Option<u32>);
+/// The live folder, and the name of the recording whose process starts a worker.
+type Parent = (OsString, String);
 
 #[pyfunction]
 fn note_child() -> Option<Parent> {
-    opscope::__private::note_child().map(|(folder, name, rank)| (folder.into(), name, rank))
+    opscope::__private::note_child().map(|(folder, name)| (folder.into(), name))
 }
 
 #[pyfunction]
 fn become_worker(py: Python<'_>, given: &Bound<'_, PyDict>, parent: Parent) -> PyResult<()> {
     let config = options::to_config(&convert::options(given)?).or_raise()?;
-    let (folder, name, rank) = parent;
-    py.detach(|| opscope::__private::become_worker(config, (folder.into(), name, rank)));
+    let (folder, name) = parent;
+    py.detach(|| opscope::__private::become_worker(config, (folder.into(), name)));
     Ok(())
 }
 

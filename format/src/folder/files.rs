@@ -140,7 +140,7 @@ pub struct Status {
     /// A rank that the process gave itself after the recording had begun.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub later_rank: Option<u32>,
-    /// Whether it has a parent, and no rank other than its parent's.
+    /// Whether it is a fork or a Python worker of its parent, or another child with its parent's rank.
     pub is_worker: bool,
     /// The value of [`LAUNCH_VARIABLE`], for a process under `opscope run`.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -176,7 +176,6 @@ impl Member {
                     > status.period_ns.max(SECOND_NS)
             }
         };
-        status.is_worker &= status.later_rank.is_none();
         let is_in_call = report.open.iter().any(|scope| scope.thread.is_some());
         let state = match (is_alive, is_late) {
             _ if has_final_report => State::Finished,

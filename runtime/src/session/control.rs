@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::lifecycle::{self, COMPILED_OUT, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
 use super::running::Session;
-use crate::output::Identity;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Busy, Call};
 use crate::{ENABLED, Error, Report, os, vendor};
@@ -100,14 +99,19 @@ fn with_session<R>(action: impl FnOnce(Option<Arc<Session>>) -> R) -> R {
 }
 
 /// Notes that a child is being started in a way that inherits nothing. Gives what the child must pass to
-/// [`become_worker`](super::become_worker): the live folder, and the name and the rank of its parent. Without a
+/// [`become_worker`](super::become_worker): the live folder, and the name of its parent. Without a
 /// folder it gives nothing, and the report says that a child was not recorded.
-pub fn note_child() -> Option<(PathBuf, String, Option<u32>)> {
+pub fn note_child() -> Option<(PathBuf, String)> {
     let call = ENABLED.then(Call::enter)??;
-    let session = lifecycle::session(call.may_lock())?;
-    session.note_child();
-    let parent = session.for_children.as_ref()?.parent.clone()?;
-    Some((parent.folder, parent.name, Identity::rank_now()))
+    let parent = match lifecycle::session(call.may_lock()) {
+        Some(session) => {
+            session.note_child();
+            session.for_children.as_ref()?.parent.clone()
+        }
+        // A worker that has not yet begun its recording hands on what it was given.
+        None => lifecycle::lock(call.may_lock()).inherited.as_ref()?.parent.clone(),
+    };
+    parent.map(|parent| (parent.folder, parent.name))
 }
 
 /// Adds a warning to the running recording's reports.

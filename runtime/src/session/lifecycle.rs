@@ -24,7 +24,6 @@ use super::{Config, end_signals, endings, environment};
 use crate::catalog::names;
 use crate::catalog::sites::{self, Site};
 use crate::os::{self, Guard, MayLock};
-use crate::output::Identity;
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Call, recording};
 use crate::{ENABLED, Error, Report, vendor};
@@ -46,7 +45,7 @@ pub(super) struct Lifecycle {
     /// The last recording that was started for a measurement.
     pub(super) private: Option<(Epoch, Weak<PrivateRecording>)>,
     /// In a worker: what its first site starts, in place of what the variables ask for.
-    inherited: Option<Config>,
+    pub(super) inherited: Option<Config>,
 }
 
 /// The report of a recording whose finish returned an error, or had no caller to take it. `report` returns it until
@@ -143,13 +142,13 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
 
 /// Gives a worker that has inherited nothing what a fork would have: its next site starts a recording in its parent's
 /// folder. `config` has the parent's options, and the rest comes from its [`note_child`](super::note_child).
-pub fn become_worker(config: Config, (folder, name, rank): (PathBuf, String, Option<u32>)) {
+pub fn become_worker(config: Config, (folder, name): (PathBuf, String)) {
     let Some(call) = ENABLED.then(Call::enter).flatten() else { return };
     endings::watch_forks();
     let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT) else { return };
     if session(call.may_lock()).is_none_or(|session| session.is_automatic) {
         turn.end_unattended();
-        let config = config.for_worker(Parent { folder, name, rank });
+        let config = config.for_worker(Parent { folder, name });
         lock(call.may_lock()).inherit(config, call.may_lock());
     }
 }
@@ -270,12 +269,7 @@ impl Lifecycle {
     /// Leaves the parent's recording. If that has a live folder, the next site starts one of this process's own.
     pub(super) fn leave_in_forked_child(&mut self, may_lock: MayLock) {
         let session = self.detach(may_lock);
-        if let Some(mut config) = session.as_ref().and_then(|session| session.for_children.clone())
-        {
-            // The child is a worker unless it gives itself another rank before its first site.
-            if let Some(parent) = &mut config.parent {
-                parent.rank = Identity::rank_now();
-            }
+        if let Some(config) = session.as_ref().and_then(|session| session.for_children.clone()) {
             // A forked child cannot use its parent's GPU context.
             self.inherit(config.gpu(false), may_lock);
         }

@@ -189,11 +189,7 @@ impl Session {
             let parent = folder.relate(&mut status, &start.process, config.parent.as_ref());
             // A worker's workers count for the recording that the program has started, however deep they are.
             let name = parent.filter(|_| is_automatic).map_or(folder.name.clone(), |it| it.name);
-            as_given.for_worker(Parent {
-                folder: folder.path.clone(),
-                name,
-                rank: start.process.rank,
-            })
+            as_given.for_worker(Parent { folder: folder.path.clone(), name })
         });
         let session = Arc::new(Self {
             devices: Devices::start(&recording, &config, &mut warnings),

@@ -14,7 +14,6 @@ use crate::report::Process;
 pub(in crate::session) struct Parent {
     pub(in crate::session) folder: PathBuf,
     pub(in crate::session) name: String,
-    pub(in crate::session) rank: Option<u32>,
 }
 
 impl Folder {
@@ -29,32 +28,38 @@ impl Folder {
         status.pid_namespace = os::pid_namespace();
         let living = self.survey().living;
         let living = Vec::from_iter(living.iter().filter_map(|name| FileName::parse(name)));
-        let parent = parent.filter(|parent| parent.folder == self.path).cloned();
-        let parent = parent.or_else(|| self.recording_ancestor(&living, status, process));
+        let mut parent = parent.filter(|parent| parent.folder == self.path).cloned();
+        // A fork ends as a worker does, even if it has given itself a rank.
+        status.is_worker = parent.is_some();
+        if parent.is_none()
+            && let Some((ancestor, rank)) = self.recording_ancestor(&living, status, process)
+        {
+            status.is_worker = rank == process.rank;
+            parent = Some(ancestor);
+        }
         let parents_name = parent.as_ref().and_then(|parent| FileName::parse(&parent.name));
         let starts = living.iter().chain(&parents_name).map(|name| name.start_unix_ns);
         status.together_since_unix_ns = starts.chain(status.together_since_unix_ns).min();
         status.parent = parent.as_ref().map(|parent| parent.name.clone());
-        status.is_worker = parent.as_ref().is_some_and(|parent| parent.rank == process.rank);
         parent
     }
 
-    /// The nearest ancestor of this process that records into the folder, or that ancestor's own parent.
+    /// The nearest ancestor of this process that records into the folder, or that ancestor's own parent. It comes with
+    /// the ancestor's rank.
     fn recording_ancestor(
         &self,
         living: &[FileName<'_>],
         own: &Status,
         process: &Process,
-    ) -> Option<Parent> {
+    ) -> Option<(Parent, Option<u32>)> {
         let as_parent = |name: &FileName<'_>| {
             let path = self.path.join(format!("{}{}", name.recording, folder::REPORT));
             let (report, status, _) = read_report::<OwnFile>(&path).ok()??;
             let ancestor = report.process.filter(|it| it.host == process.host)?;
-            (status.pid_namespace == own.pid_namespace).then(|| Parent {
-                folder: self.path.clone(),
-                name: status.parent.unwrap_or_else(|| name.recording.to_owned()),
-                rank: ancestor.rank.or(status.later_rank),
-            })
+            let name = status.parent.unwrap_or_else(|| name.recording.to_owned());
+            let parent = Parent { folder: self.path.clone(), name };
+            let rank = ancestor.rank.or(status.later_rank);
+            (status.pid_namespace == own.pid_namespace).then_some((parent, rank))
         };
         os::ancestors().take_while(|_| !living.is_empty()).find_map(|pid| {
             living.iter().filter(|name| u64::from(name.pid) == pid).find_map(as_parent)
