@@ -2,36 +2,18 @@
 //! fuzz target, and is not a stable interface.
 
 // Each layer uses only those below it.
-mod live;
-
-mod diff;
-mod doctor;
-mod merge;
-mod view;
+mod command;
 
 mod explain;
-mod export;
-
-mod launch;
-mod overwrite;
-mod sources;
-
 mod folder;
-mod load;
+mod write;
+
+mod trace;
+
+mod read;
+
 mod output;
-mod parts;
-
-mod analysis;
-
-mod profile;
-
-mod ranks;
-
-mod input;
-
-mod child;
-mod chrome;
-mod limits;
+mod parallel;
 mod progress;
 
 use std::ffi::OsString;
@@ -41,13 +23,15 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[doc(hidden)]
-pub use input::check_strictly;
+pub use command::merge::merge_traces;
 #[doc(hidden)]
-pub use merge::merge_traces;
+pub use command::report::{html_page, load};
 #[doc(hidden)]
-pub use profile::Profile;
+pub use read::check_strictly;
 #[doc(hidden)]
-pub use view::{html_page, load};
+pub use trace::Profile;
+
+use command::{capture, diff, doctor, export, merge, report, run, serve, top};
 
 /// Read, explain, compare, merge and see profiles: opscope's reports, and any Chrome trace.
 #[derive(Parser)]
@@ -75,15 +59,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Report(view::Options),
-    Explain(explain::Options),
+    Report(report::Options),
+    Explain(command::explain::Options),
     Diff(diff::Options),
     Merge(merge::Options),
     Export(export::Options),
-    Run(live::run::Options),
-    Top(live::top::Options),
-    Capture(live::capture::Options),
-    Serve(live::serve::Options),
+    Run(run::Options),
+    Top(top::Options),
+    Capture(capture::Options),
+    Serve(serve::Options),
     Doctor(doctor::Options),
     /// Print a completion script for a shell
     #[command(after_help = "\
@@ -123,15 +107,15 @@ pub fn check_arguments(arguments: Vec<OsString>) -> Result<()> {
 
 fn run(command: Command, this_command: &[OsString]) -> Result<u8> {
     match command {
-        Command::Report(options) => view::run(&options)?,
-        Command::Explain(options) => explain::run(&options)?,
+        Command::Report(options) => report::run(&options)?,
+        Command::Explain(options) => command::explain::run(&options)?,
         Command::Diff(options) => return diff::run(&options),
         Command::Merge(options) => merge::run(&options)?,
         Command::Export(options) => export::run(&options)?,
-        Command::Run(options) => return live::run::run(&options),
-        Command::Top(options) => live::top::run(&options)?,
-        Command::Capture(options) => live::capture::run(&options)?,
-        Command::Serve(options) => live::serve::run(&options)?,
+        Command::Run(options) => return run::run(&options),
+        Command::Top(options) => top::run(&options)?,
+        Command::Capture(options) => capture::run(&options)?,
+        Command::Serve(options) => serve::run(&options)?,
         Command::Doctor(options) => return doctor::run(&options, this_command),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

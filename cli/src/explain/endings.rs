@@ -3,9 +3,9 @@
 
 use std::cell::{Cell, OnceCell};
 
-use super::graph::{Graph, MOST_TIES, sort_in_halves};
-use super::side_by_side;
-use crate::analysis::execution::{NONE, Role};
+use super::graph::{Graph, MOST_TIES};
+use crate::parallel::{side_by_side, sort_in_halves};
+use crate::read::{NONE, Role};
 
 pub struct Endings<'a> {
     graph: &'a Graph,

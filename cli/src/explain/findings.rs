@@ -3,9 +3,8 @@
 use std::cmp::Reverse;
 
 use opscope_format::report::units::{percent, time};
-use serde::Serialize;
 
-use super::Explanation;
+use super::explanation::{Explanation, Finding};
 use super::gpus::GpuTimes;
 use super::graph::Graph;
 use super::path::Share;
@@ -13,7 +12,7 @@ use super::ranks::Meeting;
 use super::slowest::SlowCall;
 use super::threads::Workers;
 use super::walk::Gap;
-use crate::analysis::execution::Role;
+use crate::read::Role;
 
 /// A finding is shown only if it concerns at least 1 / `LEAST_PARTS` of the wall time, or is the greatest share of the
 /// critical path.
@@ -22,13 +21,6 @@ const SHARES_NAMED: usize = 3;
 /// Kernels' names run to hundreds of characters. The tables have more of them, and JSON has all.
 const NAME_CHARS: usize = 60;
 const ARGS_CHARS: usize = 80;
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub text: String,
-    /// The wall time at stake.
-    pub ns: u64,
-}
 
 /// What the advice needs to know of the explained process, besides the figures.
 pub struct ProcessProperties {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use opscope_format::names::{IdMap, OWN_DOMAIN};
 use serde::Serialize;
 
-use super::Union;
 use super::graph::Graph;
+use super::union::Union;
 use super::walk::Gap;
-use crate::analysis::execution::Role;
+use crate::read::Role;
 
 const UNSEEN_LAUNCH: &str = "[launch not in the trace]";
 

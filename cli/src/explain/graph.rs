@@ -1,16 +1,17 @@
-//! An execution with its spans linked: what each track was doing at any moment, and what stands under what.
+//! An execution, indexed by time: what each track was doing at any moment.
 
-use std::cmp::{Ordering, Reverse};
 use std::ops::Deref;
 
-use super::side_by_side;
-use crate::analysis::execution::{Execution, Label, NONE, Operator, Origin, Role, Span, Track};
+use opscope_format::names::IdMap;
+
+use super::execution::{Execution, Label, Operator, Track};
+use crate::read::{NONE, Origin, Role};
+use crate::trace::{Call, SHARED_ORIGIN};
 
 /// Spans that begin or end at one moment are looked at up to this many. Only a coarse or an injected
 /// clock has more than a few.
 pub const MOST_TIES: usize = 64;
-/// In `Span::origin`, this bit marks an origin that is shared with the previous span under the same ticket. In a
-/// `Mark`, it means that the owner begins there.
+/// In a `Mark`, this bit means that the owner begins there.
 const FLAG: u32 = 1 << 31;
 
 /// A moment at which the innermost open span of a track changes. That span is the mark's *owner*.
@@ -54,14 +55,13 @@ pub struct Poll {
 }
 
 pub struct Graph {
-    /// Its spans are in the order of their starts.
     execution: Execution,
     /// By track.
     pub marks: Vec<Vec<Mark>>,
     /// In the order of their spans.
     polls: Vec<Poll>,
-    /// By the number of a call: its span, and its last poll.
-    calls: Vec<(u32, Option<u32>)>,
+    /// The last poll of each future.
+    last_polls: IdMap<u32, u32>,
     /// For each track: whether it is dormant. A dormant track is a thread of another tool's trace that stays inside one
     /// set of nested spans while other threads work. Tracers of Python's stacks show each sleeping thread that way.
     is_dormant: Vec<bool>,
@@ -83,46 +83,24 @@ struct Level {
     span: Option<u32>,
     /// The innermost poll that it is or runs inside, as an index in the graph's polls.
     poll: Option<usize>,
-    last_child: Option<u32>,
-}
-
-/// Sorting is the longest step, so two threads share it.
-pub fn sort_in_halves<T: Send>(items: &mut [T], order: impl Fn(&T, &T) -> Ordering + Sync + Copy) {
-    if items.len() < 1 << 16 {
-        return items.sort_unstable_by(order);
-    }
-    let (low, _, high) = items.select_nth_unstable_by(items.len() / 2, order);
-    let order = &order;
-    side_by_side(|| low.sort_unstable_by(order), || high.sort_unstable_by(order));
 }
 
 impl Graph {
-    pub fn new(mut execution: Execution) -> Self {
-        let Execution { spans, labels, tracks, .. } = &mut execution;
-        let is_on_track = |span: &Span| labels[span.label as usize].role.is_on_track();
-        spans.retain(|span| span.track != NONE || !is_on_track(span));
-        sort_in_halves(spans, |a, b| {
-            let rank = |it: &Span| match labels[it.label as usize].is_written_last {
-                true => !it.number,
-                false => it.number,
-            };
-            let times = |it: &Span| (it.start, Reverse(it.end));
-            times(a).cmp(&times(b)).then_with(|| rank(a).cmp(&rank(b)))
-        });
+    pub fn new(execution: Execution) -> Self {
+        let Execution { spans, labels, tracks, .. } = &execution;
+        let is_on_track = |span: &Call| labels[span.label as usize].role.is_on_track();
         let mut counts = vec![0; tracks.len()];
         spans.iter().filter(|it| is_on_track(it)).for_each(|it| counts[it.track as usize] += 2);
         let marks = counts.into_iter().map(Vec::with_capacity).collect();
-        let (polls, calls, is_dormant, top_down) = Default::default();
-        let mut graph = Self { execution, marks, polls, calls, is_dormant, top_down };
-        graph.find_calls();
+        let (polls, last_polls, is_dormant, top_down) = Default::default();
+        let mut graph = Self { execution, marks, polls, last_polls, is_dormant, top_down };
         graph.sweep();
         graph.find_dormant_threads();
-        graph.link_to_origins();
         graph.order_top_down();
         graph
     }
 
-    pub fn span(&self, index: u32) -> &Span {
+    pub fn span(&self, index: u32) -> &Call {
         &self.spans[index as usize]
     }
 
@@ -159,7 +137,9 @@ impl Graph {
 
     /// As `origin`, but also for the later outermost spans under the same ticket.
     pub fn shared_origin(&self, span: u32) -> Option<&Origin> {
-        self.origins.get((self.span(span).origin & !FLAG) as usize).filter(|it| it.pusher != NONE)
+        self.origins
+            .get((self.span(span).origin & !SHARED_ORIGIN) as usize)
+            .filter(|it| it.pusher != NONE)
     }
 
     pub fn poll(&self, span: u32) -> Option<&Poll> {
@@ -168,12 +148,12 @@ impl Graph {
 
     /// The call that a poll or a body is part of.
     pub fn whole(&self, part: u32) -> Option<u32> {
-        Some(self.calls.get(self.span(part).call as usize)?.0)
-            .filter(|&it| it != NONE && it != part)
+        let is_part = matches!(self.role(part), Role::Poll | Role::Body);
+        self.parent(part).filter(|&it| is_part && !self.role(it).is_on_track())
     }
 
     pub fn last_poll(&self, call: u32) -> Option<u32> {
-        self.calls.get(self.span(call).call as usize)?.1
+        self.last_polls.get(&call).copied()
     }
 
     /// Each stretch of a track between two marks: its start, its end and its owner.
@@ -215,22 +195,11 @@ impl Graph {
         let is_dormant = |((ns, marks), track): ((Option<u64>, &Vec<Mark>), &Track)| {
             track.stream.is_none() && is_one_nest(marks) && ns >= Some(working_ns / 10 * 9)
         };
-        self.is_dormant = lengths.zip(&self.marks).zip(&self.tracks).map(is_dormant).collect();
+        self.is_dormant =
+            lengths.zip(&self.marks).zip(self.tracks.iter()).map(is_dormant).collect();
     }
 
-    fn find_calls(&mut self) {
-        for index in self.indices() {
-            let call = self.span(index).call;
-            if call != NONE {
-                self.calls.resize(self.calls.len().max(call as usize + 1), (NONE, None));
-                if !self.role(index).is_on_track() {
-                    self.calls[call as usize].0 = index;
-                }
-            }
-        }
-    }
-
-    /// Makes the marks, and sets each span's parent to the span that encloses it.
+    /// Makes the marks, and lists the polls.
     fn sweep(&mut self) {
         let mut stacks = vec![vec![Level::default()]; self.tracks.len()];
         for index in self.indices() {
@@ -240,20 +209,12 @@ impl Graph {
                 continue;
             };
             self.close_until(stack, span.track as usize, span.start);
-            let Some(outer) = stack.last_mut() else { continue };
-            let sibling = outer.last_child.replace(index);
-            // Work on a stream may overlap a little, and is never inside other work.
-            let parent = outer.span.filter(|_| !role.is_on_gpu());
-            self.execution.spans[index as usize].parent =
-                self.whole(index).or(parent).unwrap_or(NONE);
-            if span.origin == NONE && parent.is_none_or(|it| self.role(it) == Role::Wait) {
-                self.share_ticket(index, sibling);
-            }
+            let outer = stack.last().copied().unwrap_or_default();
             let poll = match self.whole(index).filter(|_| role == Role::Poll) {
                 Some(future) => Some(self.add_poll(index, future, outer.poll)),
                 None => outer.poll,
             };
-            stack.push(Level { span: Some(index), poll, last_child: None });
+            stack.push(Level { span: Some(index), poll });
             self.marks[span.track as usize].push(Mark::new(span.start, Some(index), true));
         }
         for (track, stack) in stacks.iter_mut().enumerate() {
@@ -272,19 +233,8 @@ impl Graph {
         }
     }
 
-    /// Gives `span` the origin of its previous sibling, if both ran under one ticket. Only the first scope under a
-    /// ticket has an arrow. A later one is recognised by having the same parent path.
-    fn share_ticket(&mut self, span: u32, sibling: Option<u32>) {
-        let Some(sibling) = sibling.filter(|&it| self.span(it).origin != NONE) else { return };
-        let [path, siblings] = [span, sibling].map(|it| self.label(it).paths[1]);
-        if path == siblings && path != NONE && self.role(span) == Role::Scope {
-            self.execution.spans[span as usize].origin = self.span(sibling).origin | FLAG;
-        }
-    }
-
     fn add_poll(&mut self, span: u32, future: u32, outer: Option<usize>) -> usize {
-        let call = self.span(span).call as usize;
-        let previous = self.calls[call].1.replace(span);
+        let previous = self.last_polls.insert(future, span);
         if let Some(Poll { span: outer_span, awaited, .. }) = outer.map(|it| self.polls[it]) {
             let end_of = |poll: u32| self.whole(poll).map(|it| self.span(it).end);
             let was_suspended =
@@ -296,37 +246,6 @@ impl Graph {
         let outer = outer.map(|it| self.polls[it].span);
         self.polls.push(Poll { span, previous, outer, awaited: None });
         self.polls.len() - 1
-    }
-
-    /// Puts queued work under its push, and a call on no stack under what was open where it began.
-    fn link_to_origins(&mut self) {
-        for index in self.indices().filter(|&it| !self.role(it).is_on_track()).collect::<Vec<_>>() {
-            let Span { track, start, .. } = *self.span(index);
-            self.execution.spans[index as usize].parent = self.open_at(track, start, index);
-        }
-        for index in self.indices() {
-            if let Some(&Origin { pusher, pushed, .. }) = self.shared_origin(index) {
-                let call = self.whole(index).unwrap_or(index);
-                self.execution.spans[call as usize].parent = self.open_at(pusher, pushed, call);
-            }
-        }
-    }
-
-    /// The span that `child` was begun from, on this track at this time. Where spans begin or end
-    /// at that very moment, the stored paths decide.
-    fn open_at(&self, track: u32, time: i64, child: u32) -> u32 {
-        let marks = self.marks.get(track as usize).map_or(&[][..], Vec::as_slice);
-        let until = marks.partition_point(|mark| mark.time() <= time);
-        let latest_first = marks[..until].iter().rev().take(MOST_TIES);
-        let ties = latest_first.clone().take_while(|mark| mark.time() == time).count();
-        let path = self.label(child).paths[1];
-        let mut owners = latest_first.take(ties + 1).map(|mark| mark.owner());
-        let is_apart = |span: &u32| *span != child && self.whole(*span) != Some(child);
-        let found = match ties == 0 || path == NONE {
-            true => owners.next().flatten().filter(is_apart),
-            false => owners.flatten().filter(is_apart).find(|&it| self.label(it).paths[0] == path),
-        };
-        found.unwrap_or(NONE)
     }
 
     /// Fills `top_down`. It also breaks any cycle of parents, which only a made-up file can have.

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::processes::{Questions, explain};
 use super::render::{grew_most_in, spelled};
-use super::{Options, explain_sources};
-use crate::input::Source;
+use crate::trace::{Inputs, time_of_day};
 
 /// What `opscope explain -f json` gives, with at most `most_lines` in each table. Each slow call
-/// also has the two texts that the terminal's table shows for it.
-pub fn for_page(traces: &[Source], exact_names: bool, most_lines: usize) -> Result<Value> {
-    let mut it = explain_sources(traces, &Options { exact_names, ..Options::default() })?;
+/// also has the texts that the terminal's table shows for it.
+pub fn for_page(inputs: &Inputs<'_>, questions: &Questions, most_lines: usize) -> Result<Value> {
+    let mut it = explain(inputs, questions)?;
     let lengths =
         [it.critical_path.rows.len(), it.threads.len(), it.operators.len(), it.ranks.len()];
     if lengths.iter().any(|&length| length > most_lines) {
@@ -26,6 +26,7 @@ pub fn for_page(traces: &[Source], exact_names: bool, most_lines: usize) -> Resu
     for (index, call) in it.slowest.iter().enumerate() {
         value["slowest"][index]["args"] = json!(spelled(&call.args));
         value["slowest"][index]["grew_most_in"] = json!(grew_most_in(call));
+        value["slowest"][index]["time_of_day"] = json!(call.start_unix_ns.map(time_of_day));
     }
     Ok(value)
 }

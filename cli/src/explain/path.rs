@@ -6,9 +6,11 @@ use opscope_format::names::{IdMap, OWN_DOMAIN};
 use serde::Serialize;
 
 use super::endings::Endings;
+use super::execution::Axis;
 use super::graph::Graph;
+use super::union::Union;
 use super::walk::{ChargedTo, Gap, Steps, Subtree, Walk};
-use crate::analysis::execution::{NONE, Role};
+use crate::read::{NONE, Role};
 
 /// The calls that `--within` lists one by one. All of them count in the sums.
 const CALLS_LISTED: usize = 10_000;
@@ -211,6 +213,7 @@ pub fn within(
     (graph, endings): (&Graph, &Endings<'_>),
     name: &str,
     is_wanted: &[bool],
+    axis: Axis,
 ) -> (CriticalPath, Within) {
     // For each span, the call that it is under. For each call, its last work and its end.
     let (mut calls, mut ends) = (vec![NONE; graph.spans.len()], IdMap::default());
@@ -231,13 +234,13 @@ pub fn within(
     ends.sort_unstable_by_key(|&(call, _)| call);
 
     let (mut all, mut listed, mut lengths) = (Shares::new(graph), Vec::new(), Vec::new());
-    let (mut elapsed_ns, mut covered) = (0u64, super::Union::default());
+    let (mut elapsed_ns, mut covered) = (0u64, Union::default());
     for (call, (last, end)) in ends {
         let (span, mut shares) = (graph.span(call), Shares::new(graph));
         Walk::within((graph, endings), &mut shares, Subtree { calls: &calls, call }, (last, end));
         let end_to_end_ns = end.abs_diff(span.start);
         if listed.len() < CALLS_LISTED {
-            let (start_ns, rows) = (span.start.abs_diff(graph.start), shares.rows());
+            let (start_ns, rows) = (axis.since_origin(span.start), shares.rows());
             listed.push(WithinCall { start_ns, elapsed_ns: span.duration(), end_to_end_ns, rows });
         }
         all.add(shares);

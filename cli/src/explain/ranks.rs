@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::graph::Graph;
 use super::slowest::calls_by_operator;
-use crate::analysis::execution::Role;
-use crate::analysis::is_named_as_collective;
+use crate::read::Role;
+use crate::read::tools::is_named_as_collective;
 
 /// A domain and a name.
 type Key = (String, String);
@@ -62,7 +62,8 @@ pub struct Meeting {
 }
 
 impl Summary {
-    pub fn of(graph: &Graph, title: &str) -> Self {
+    /// `zero_unix_ns` is the wall clock at the timeline's zero, or the best guess at it.
+    pub fn of(graph: &Graph, title: &str, zero_unix_ns: i64) -> Self {
         let mut all = Vec::from_iter(graph.operators.iter().map(|_| Calls::default()));
         for track in 0..graph.tracks.len() {
             for (from, to, owner) in graph.stretches(track) {
@@ -87,7 +88,7 @@ impl Summary {
         });
         Self {
             title: title.to_owned(),
-            offsets: [graph.zero_unix_ns.unwrap_or(0), graph.start.saturating_neg()],
+            offsets: [zero_unix_ns, graph.start.saturating_neg()],
             operators: operators.collect(),
         }
     }

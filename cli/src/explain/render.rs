@@ -6,10 +6,11 @@ use opscope_format::report::grid::{width, write_table, write_wrapped};
 use opscope_format::report::units::{percent, time};
 use serde_json::{Map, Value};
 
-use super::Explanation;
+use super::explanation::Explanation;
 use super::path::Within;
 use super::slowest::SlowCall;
-use crate::analysis::is_bookkeeping;
+use crate::read::tools::is_bookkeeping;
+use crate::trace::{seconds, time_of_day};
 
 /// Arguments as `m=2, n=3`.
 pub fn spelled(args: &Map<String, Value>) -> String {
@@ -103,7 +104,7 @@ fn write_within(tables: &mut Tables<'_, '_>, within: &Within) -> fmt::Result {
         let name = first.map(|row| row.name.clone()).unwrap_or_default();
         let part = first.map(|row| share(row.ns, call.end_to_end_ns)).unwrap_or_default();
         [
-            format!("at {}", time(call.start_ns)),
+            format!("at {}", seconds(call.start_ns)),
             name,
             part,
             time(call.elapsed_ns),
@@ -152,12 +153,20 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
 fn write_slowest(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
     let lines = it.slowest.iter().map(|call| {
         let cause = grew_most_in(call).unwrap_or_default().to_owned();
-        let [start, elapsed, median] =
-            [call.start_ns, call.elapsed_ns, call.median_elapsed_ns].map(time);
-        [call.name.clone(), cause, spelled(&call.args), start, elapsed, median]
+        let [elapsed, median] = [call.elapsed_ns, call.median_elapsed_ns].map(time);
+        let of_day = call.start_unix_ns.map(time_of_day).unwrap_or_default();
+        [
+            call.name.clone(),
+            cause,
+            spelled(&call.args),
+            seconds(call.start_ns),
+            of_day,
+            elapsed,
+            median,
+        ]
     });
     tables.write(
-        ["Slowest calls", "Grew most in", "Arguments", "At", "Took", "Median call"],
+        ["Slowest calls", "Grew most in", "Arguments", "At", "Time of day", "Took", "Median call"],
         3,
         lines,
     )?;

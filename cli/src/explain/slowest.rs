@@ -6,9 +6,10 @@ use opscope_format::names::{IdMap, OWN_DOMAIN};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::Union;
+use super::execution::Axis;
 use super::graph::Graph;
-use crate::analysis::execution::Role;
+use super::union::Union;
+use crate::read::Role;
 
 /// Where the user names no operator: how many are chosen, and the calls shown of each.
 const OPERATORS_CHOSEN: usize = 3;
@@ -22,8 +23,10 @@ const BOUND_WORK: &str = "[bound work]";
 pub struct SlowCall {
     pub name: String,
     pub domain: String,
-    /// From the start of the recording.
+    /// As `--from` counts, and by the wall clock.
     pub start_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_unix_ns: Option<i64>,
     pub elapsed_ns: u64,
     /// The part of `elapsed_ns` in which none of its children ran. For a future it includes its own awaits.
     pub self_ns: u64,
@@ -35,7 +38,7 @@ pub struct SlowCall {
     pub median_elapsed_ns: u64,
     pub median_self_ns: u64,
     #[serde(skip)]
-    pub number: u32,
+    pub event: u32,
     /// Whether it ran under a call that is listed before it.
     #[serde(skip)]
     pub is_in_listed: bool,
@@ -107,7 +110,7 @@ struct TimeUnderCall {
 
 /// The slowest calls of the operators that `named` marks, by index. Without `named`, the operators are those whose
 /// slowest calls are furthest from their median.
-pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
+pub fn find(graph: &Graph, named: Option<&[bool]>, axis: Axis) -> Vec<SlowCall> {
     let most = if named.is_some() { CALLS_OF_NAMED } else { CALLS_OF_CHOSEN };
     let mut calls = calls_by_operator(graph);
     if let Some(named) = named {
@@ -157,7 +160,8 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
         SlowCall {
             name: graph.operator(call).name.clone(),
             domain: graph.operator(call).domain.clone(),
-            start_ns: slow.0.start.abs_diff(graph.start),
+            start_ns: axis.since_origin(slow.0.start),
+            start_unix_ns: axis.zero_unix_ns.map(|zero| zero.saturating_add(slow.0.start)),
             elapsed_ns: slow.0.duration(),
             self_ns: slow.0.duration() - slow.1.covered.ns,
             args: Map::new(),
@@ -165,7 +169,7 @@ pub fn find(graph: &Graph, named: Option<&[bool]>) -> Vec<SlowCall> {
             count: tail.count,
             median_elapsed_ns: median.0.duration(),
             median_self_ns: median.0.duration() - median.1.covered.ns,
-            number: slow.0.number,
+            event: slow.0.event,
             is_in_listed,
         }
     };

@@ -4,9 +4,9 @@ use opscope_format::limits::PATH_DEPTH;
 use opscope_format::names::IdMap;
 use serde::Serialize;
 
-use super::Union;
 use super::graph::Graph;
-use crate::analysis::execution::NONE;
+use super::union::Union;
+use crate::read::NONE;
 
 /// The three times add up to the wall time of its process.
 #[derive(Serialize)]

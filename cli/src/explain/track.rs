@@ -4,22 +4,20 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::endings::Endings;
+use super::execution::Execution;
 use super::graph::Graph;
 use super::path::walk_whole;
 use super::walk::{ChargedTo, Steps};
-use crate::analysis::{CRITICAL_PATH, Collector};
-use crate::chrome::{Event, Micros};
-use crate::input::Visitor;
-use crate::merge::{Events, Trailer, VisitEvent, visit_portable};
+use crate::read::json::Micros;
+use crate::read::tools::CRITICAL_PATH;
+use crate::read::{Options, Purpose};
+use crate::trace::Inputs;
 
 /// The made-up process that holds the tracks. No system gives an id so large.
 const PID: u32 = i32::MAX as u32;
 
-/// Events, followed by a slice for each stretch of each process's critical path.
-pub struct WithCriticalPath<'a> {
-    events: &'a dyn Events,
-    paths: Vec<Path>,
-}
+/// Each process's critical path.
+pub struct CriticalPaths(Vec<Path>);
 
 struct Path {
     graph: Graph,
@@ -39,30 +37,28 @@ impl Steps for Stretches {
     }
 }
 
-impl<'a> WithCriticalPath<'a> {
-    pub fn new(events: &'a dyn Events) -> Result<Self> {
-        let mut collector = Collector::for_executions(true, true);
-        events.for_each(&mut |text| collector.event(&Event::parse(text)?, text))?;
+impl CriticalPaths {
+    pub fn of(inputs: &Inputs<'_>) -> Result<Self> {
+        let options = Options { keeps_exact_names: true, ..Options::new(Purpose::Explanation) };
+        let mut trace = inputs.trace(&inputs.groups, &options, false)?;
         let walk = |execution| {
-            let (graph, mut stretches) = (Graph::new(execution), Stretches::default());
+            let graph = Graph::new(execution);
+            let mut stretches = Stretches::default();
             walk_whole(&graph, &Endings::new(&graph), &mut stretches);
             Path { graph, stretches }
         };
-        let (executions, _) = collector.into_executions(Vec::new())?;
-        Ok(Self { events, paths: executions.into_iter().map(walk).collect() })
+        Ok(Self(Execution::split(&mut trace)?.into_iter().map(walk).collect()))
     }
-}
 
-impl Events for WithCriticalPath<'_> {
-    fn for_each(&self, visit: &mut VisitEvent<'_>) -> Result<Trailer> {
-        let trailer = self.events.for_each(visit)?;
+    /// Gives a Chrome event for each stretch of each path.
+    pub fn for_each_event(&self, visit: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         let mut name = |what: &str, tid: u32, name: &str| {
             let event =
                 json!({"name": what, "ph": "M", "pid": PID, "tid": tid, "args": {"name": name}});
-            visit_portable(visit, &event.to_string())
+            visit(&event.to_string())
         };
         name("process_name", 0, "Critical path")?;
-        let tracks = self.paths.iter().zip((1..PID).rev());
+        let tracks = self.0.iter().zip((1..PID).rev());
         for (Path { graph, .. }, tid) in tracks.clone() {
             let whose = graph.rank.map(|it| format!("rank {it}")).or(graph.process.clone());
             name("thread_name", tid, whose.as_deref().unwrap_or("critical path"))?;
@@ -82,13 +78,9 @@ impl Events for WithCriticalPath<'_> {
                 let event = format!(
                     r#"{{"name":{name},"cat":"{CRITICAL_PATH}","ph":"X","pid":{PID},"tid":{tid},"ts":{ts},"dur":{dur},"args":{args}}}"#
                 );
-                visit_portable(visit, &event)?;
+                visit(&event)?;
             }
         }
-        Ok(trailer)
-    }
-
-    fn has_members(&self) -> bool {
-        self.events.has_members()
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@
 
 use super::endings::Endings;
 use super::graph::{Graph, MOST_TIES, Mark, Poll};
-use crate::analysis::execution::{NONE, Origin, Role};
+use crate::read::{NONE, Origin, Role};
 
 /// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
 const WAKING_NS: u64 = 1_000_000;

@@ -6,7 +6,7 @@ use opscope_format::native::{NativeEncoder, Reader};
 use opscope_format::record::{End, Record, Sink, Start, ToFile};
 
 use super::trace::{open_temporary, temporary_file};
-use crate::input::Source;
+use crate::read::Source;
 
 /// Gives the events of `trace` that ended at `since_unix_ns` or later, and the number of spans among them.
 pub fn events_since(trace: &Source, since_unix_ns: u64) -> Result<(Source, u64)> {

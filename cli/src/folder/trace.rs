@@ -18,10 +18,10 @@ use opscope_format::native::{self, NativeEncoder};
 use opscope_format::record::{Encoder, Record};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::file::open_trace;
-use super::{Folder, PlainFile};
-use crate::input::Source;
+use super::contents::Folder;
+use super::file::{PlainFile, open_trace};
 use crate::output::tell;
+use crate::read::{Depth, Identity, Piece, Source, Survey};
 
 /// How much of a recording's trace is wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -266,21 +266,12 @@ impl Recording {
 }
 
 fn has_written(member: &Member, path: &Path) -> Result<bool> {
-    struct Starts(u64, bool);
-    impl crate::input::Visitor for Starts {
-        fn event(&mut self, event: &crate::chrome::Event<'_>, _: &str) -> Result<()> {
-            self.1 =
-                crate::parts::Part::of(event)?.is_some_and(|part| part.start_unix_ns() == self.0);
-            Ok(())
-        }
-
-        fn has_enough(&self) -> bool {
-            self.1
-        }
-    }
-    let mut starts = Starts(member.process.start_unix_ns, false);
-    crate::input::read(open_trace(path)?, &mut starts)?;
-    Ok(starts.1)
+    let has_start = |depth| {
+        let is_own = |piece: &Piece| matches!(&piece.recording, Identity::Own(it) if it.start_unix_ns == member.process.start_unix_ns);
+        anyhow::Ok(Survey::of(open_trace(path)?, depth)?.pieces.iter().any(is_own))
+    };
+    // The recording may have been appended to the file.
+    Ok(has_start(Depth::FirstEvent)? || has_start(Depth::Whole)?)
 }
 
 fn source_of(path: PathBuf) -> Source {

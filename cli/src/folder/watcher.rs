@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use opscope_format::folder::{Contents, Member, SUMMARY, State, Summary};
 
-use super::{Folder, PlainFile};
+use super::contents::Folder;
+use super::file::PlainFile;
 
 /// How many recordings whose files were deleted are kept as they were. One that still runs writes its report again,
 /// and must then count only once.

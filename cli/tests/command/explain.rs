@@ -22,7 +22,13 @@ fn explained(flags: &str, work: impl Fn()) -> (Value, String) {
         assert_eq!((&recomputed.rows, &recomputed.paths), (&report.rows, &report.paths), "{name}");
         std::fs::write(folder.path(name), trace).unwrap();
         let line = format!("explain {name} {flags}");
-        (folder.json(&format!("{} -f json", line.trim())), folder.ok(line.trim()))
+        let mut json = folder.json(&format!("{} -f json", line.trim()));
+        let began = report.process.unwrap().start_unix_ns;
+        for call in json["slowest"].as_array_mut().unwrap() {
+            let unix_ns = call.as_object_mut().unwrap().remove("start_unix_ns").unwrap();
+            assert_eq!(unix_ns, began + call["start_ns"].as_u64().unwrap());
+        }
+        (json, folder.ok(line.trim()))
     });
     for key in ["wall_ns", "findings", "critical_path", "within", "operators", "slowest", "advice"]
     {

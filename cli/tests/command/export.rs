@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use opscope_tests::Trace;
 use opscope_tests::trace::ns;
+use opscope_tests::{Trace, times};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::{Value, json};
@@ -115,13 +115,12 @@ fn mistakes_are_refused_by_their_cause() {
     let folder =
         Folder::with(&[("t.json", TRACING), ("r.json", &report), ("bad", "[{\"ph\":\"?\"}]")]);
     for (options, cause) in [
-        ("t.json --from 2s --to 1500ms -o o.json", "--from 2s is after --to 1.5s"),
-        ("t.json --from 2 -o o.json", "expected a time in ns, us, ms or s"),
+        ("t.json --from 2s --to 1500ms -o o.json", "--from 2s is after --to 1500ms"),
+        ("t.json --from 2 -o o.json", "expected a time from the start such as 1.5s"),
         ("t.json r.json -o o.json", "r.json is a report"),
         ("t.json -o o.csv", "o.csv names no format"),
         ("t.json -o o.parquet.gz", "o.parquet.gz names no format"),
         ("t.json -o ./t.json", "would overwrite the input"),
-        ("t.json ./t.json -o o.json", "the same file"),
         ("missing -o o.json", "missing: "),
         ("bad -o o.json", "bad: line 1, column 2: the event's phase"),
     ] {
@@ -160,17 +159,13 @@ fn a_window_has_whole_slices_whole_arrows_and_counters_from_its_start() {
     let (bytes, warnings) =
         export(&recording(0, &events.concat()), "--from 100us --to 0.2ms -o w.json");
     let report = read(&bytes);
-    assert!(
-        report.warnings[0].contains("a window from 0.0001s to 0.0002s"),
-        "{:?}",
-        report.warnings
-    );
+    assert_eq!((report.wall_ns, times(&report, "across")), (100_000, (1, 100_000, 100_000)));
     let trace = Trace::parse(bytes);
     let names = |phase| Vec::from_iter(trace.phase(phase).map(|event| event["name"].clone()));
     assert_eq!((json!(names("X")), &*warnings), (json!(["across", "work", "work"]), ""));
     assert_eq!((names("e"), names("i").len()), (vec![json!("long task")], 2));
     assert_eq!(Vec::from_iter(trace.phase("s").map(|tail| &tail["id"])), [2]);
-    assert_eq!(names("M"), ["opscope", "process_name", "opscope_end", "opscope_warning"]);
+    assert_eq!(names("M"), ["opscope_window", "opscope", "process_name", "opscope_end"]);
     let values = Vec::from_iter(trace.phase("C").map(|it| (ns(&it["ts"]), it["args"].clone())));
     assert_eq!(values, [(100_000, json!({"a": 2, "b": 7})), (150_000, json!({"a": 3}))]);
     trace.keep_for_viewer("window");
@@ -181,7 +176,7 @@ fn a_window_counts_from_the_first_event_of_another_tools_trace() {
     let report = read(export(MXNET, "--from 210us --to 390us -o w.json").0);
     let counts = Vec::from_iter(report.rows.iter().map(|row| (&*row.name, row.count)));
     assert_eq!(BTreeSet::from_iter(counts), BTreeSet::from([("dot", 1), ("epoch", 1)]));
-    assert_eq!((report.warnings.len(), json!(report.counters[0].last)), (1, json!(4)));
+    assert_eq!((report.wall_ns, json!(report.counters[0].last)), (180_000, json!(4)));
     for output in ["w.json", "w.pftrace", "w.parquet"] {
         let warnings = export(PYTORCH, &format!("--from 1s -o {output}")).1;
         assert_eq!(warnings, "warning: nothing happened in the window from 1s on\n");
@@ -281,8 +276,8 @@ fn slices_that_cannot_nest_get_tracks_of_their_own() {
         "everywhere 1..1 Global markers 0",
         "process 1..1 1 0",
         "tick 2..2 1/task 2",
-        "overlapping 5..15 2/overlapping 0",
         "task 5..15 1/task 0",
+        "overlapping 5..15 2/overlapping 0",
         "task 12..20 1/task 0",
         "pair 20..30 2 0",
         "open 40.. 2 0",
@@ -292,8 +287,8 @@ fn slices_that_cannot_nest_get_tracks_of_their_own() {
     assert_eq!(trace.named("pair").args, json!({"a": 1, "b": 2}));
     assert_eq!(
         warnings,
-        "warning: ends that match no begin were left out: 1\n\
-         warning: samples, objects and other events with no slice were left out: 1\n"
+        "warning: ends that match no begin, which are in no row: 1\n\
+         warning: objects and other events with no slice, which were left out: 1\n"
     );
 }
 
@@ -327,7 +322,7 @@ fn arrows_keep_their_slices_and_their_direction() {
         trace.arrow_names(),
         [("a push", "a work"), ("b push", "b step"), ("b step", "b work"), ("c work", "c push")]
     );
-    assert!(warnings.contains("no other end were left out: 1") && warnings.contains("round: 1"));
+    assert!(warnings.contains("no other end, which were left out: 1") && warnings.contains("round: 1"));
 }
 
 #[test]
@@ -356,7 +351,7 @@ fn arguments_and_counters_keep_their_types() {
     let expected = json!([["1/c bytes", 3000, (1_i64 << 60) + 1], ["1/c loss", 3000, 0.25]]);
     assert_eq!(json!(trace.counters), expected);
     assert!(
-        warnings.contains("not numbers were left out: 1") && warnings.contains("2000 ns later")
+        warnings.contains("not numbers, which were left out: 1") && warnings.contains("2000 ns later")
     );
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, MXNET, PYTORCH, read, record_as, sequence, span};
 
-fn fixtures() -> Folder {
+pub fn fixtures() -> Folder {
     let folder = Folder::with(&[]);
     for file in
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/faults")).unwrap()
@@ -42,6 +42,23 @@ fn a_bad_byte_costs_that_byte_and_a_bad_event_that_event() {
         &report("negative-dur"),
         "left out: 1; the first is at line 2, column 1: the event's `dur` is negative",
     );
+}
+
+#[test]
+fn half_of_a_surrogate_pair_costs_that_character() {
+    let text = |name: &str| format!(r#"[{{"name":"{name}","ph":"X","ts":0,"dur":1,"args":{{"file":"{name}"}}}}]"#);
+    for half in [r"\udc80", r"\uD83D"] {
+        for after in ["", "b", r"\u0062"] {
+            let report = read(text(&format!(r"\ud83d\ude00{half}{after}")));
+            assert_eq!(counts(&report), [(&*format!("😀\u{fffd}{}", if after.is_empty() { "" } else { "b" }), 1)]);
+            assert_warns(&report, "bad bytes, which were replaced: 2;");
+        }
+    }
+    let units = format!("\u{feff}{}", text("a?b"));
+    let units = units.encode_utf16().map(|unit| if unit == u16::from(b'?') { 0xd800 } else { unit });
+    let report = read(Vec::from_iter(units.flat_map(u16::to_le_bytes)));
+    assert_eq!(counts(&report), [("a\u{fffd}b", 1)]);
+    assert_warns(&report, "replaced: 4; the first is at line 1, column 12: the text is not UTF-16");
 }
 
 #[test]
@@ -81,7 +98,6 @@ fn whatever_stands_between_two_good_events_costs_neither() {
         "{\"name\": \"a \"quoted\" name\", \"ph\": \"X\", \"ts\": 1}",
         "{\"name\": \"no end, \"ph\": \"X\"}",
         "{\"name\": \"C:\\dir\", \"ph\": \"X\", \"ts\": 1}",
-        "{\"name\": \"\\udc80\", \"ph\": \"X\", \"ts\": 1}",
         "{\"ph\": \"X\", \"args\": {\"a\": {\"b\": ",
         "{\"ph\": \"X\", \"args\": {\"dims\": [1,, 2], \"b\": {}}}",
     ];
@@ -308,6 +324,6 @@ fn a_page_of_very_many_names_has_the_greatest_and_says_so() {
     assert!(page.contains("the greatest 50000 of 50010 operators"));
     assert_eq!(
         page.matches("\"p50_ns\":").count(),
-        50_000 + include_str!("../../src/view/page/main.js").matches("\"p50_ns\":").count()
+        50_000 + include_str!("../../src/write/page/main.js").matches("\"p50_ns\":").count()
     );
 }

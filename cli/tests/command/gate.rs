@@ -157,6 +157,7 @@ fn a_run_that_is_unfinished_or_lost_data_is_named() {
     let (mut report, _) = record_exactly(|| drop((enter_scope!("op"), advance(MS))));
     let whole = report.to_json();
     report.lost.gpu_records = 3;
+    report.process.as_mut().unwrap().start_unix_ns += 1;
     let lossy = report.to_json();
     report.unfinished = true;
     let cut = sequence(&[("op", 1000)]).replace(']', ",{\"na");
@@ -172,7 +173,7 @@ fn a_run_that_is_unfinished_or_lost_data_is_named() {
         serde_json::json!(["lossy lost data", "early is unfinished", "cut is unfinished"])
     );
     assert!(folder.ok("diff whole early").contains("incomplete: early is unfinished"));
-    folder.refuses("diff --old whole whole --new early", "the same file");
+    assert!(folder.ok("diff --old whole whole --new early").contains("one run on each side"));
     folder.refuses("diff --old whole", "--new");
     folder.refuses("diff whole --old whole --new early", "cannot be used with");
 }
@@ -218,4 +219,22 @@ fn a_high_threshold_does_not_make_a_change_read_as_none() {
     let ran = compared(&old, &new, "--fail-above 200%");
     assert!(ran.status == 0 && ran.out.contains("cannot tell"), "{}", ran.out);
     Folder::with(&[]).refuses("diff a b --max-runs 3", "cannot be used with");
+}
+
+#[test]
+fn a_stored_report_says_that_it_is_incomplete_by_a_key_or_in_the_released_words() {
+    let whole = sequence(&[("op", 1000)]);
+    let folder = Folder::with(&[("whole", &whole), ("cut", &whole.replace(']', ",{\"na"))]);
+    let mut stored = folder.json("report cut -f json");
+    assert_eq!(stored["incomplete"], serde_json::json!(["unfinished"]));
+    let is_unfinished = |report: &serde_json::Value| {
+        std::fs::write(folder.path("stored"), report.to_string()).unwrap();
+        folder.ok("diff whole stored").contains("incomplete: stored is unfinished")
+    };
+    stored["warnings"] = serde_json::json!(["words that a later release may choose"]);
+    assert!(is_unfinished(&stored));
+    stored.as_object_mut().unwrap().remove("incomplete");
+    assert!(!is_unfinished(&stored));
+    stored["warnings"] = serde_json::json!(["the file is cut short at line 1, column 9; what came before was read"]);
+    assert!(is_unfinished(&stored));
 }

@@ -1,6 +1,11 @@
 //! The command, run as a user runs it.
 
+mod agreement;
 mod browser;
+mod duplicates;
+mod meanings;
+mod refusals;
+mod windows;
 mod call_ids;
 mod calls;
 mod diff;

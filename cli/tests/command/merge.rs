@@ -62,9 +62,8 @@ fn traces_with_equal_ids_line_up_and_stay_apart() {
     assert!(paths(&report).contains(&("step/op".into(), 2)));
 
     // A merged trace has an anchor of its own, and a pipe can be merged.
-    let again = Trace::parse(
-        folder.pipe("merge all.json - -o -", folder.text("late").as_bytes()).out.into(),
-    );
+    let third = rank(2, 1_000_000_000, 70).1;
+    let again = Trace::parse(folder.pipe("merge all.json - -o -", third.as_bytes()).out.into());
     assert_eq!((distinct(again.named("op"), "ts"), distinct(again.named("op"), "pid")), (1, 3));
 }
 
@@ -88,7 +87,8 @@ fn other_tools_traces_are_aligned_and_keep_their_figures() {
     let slower = PYTORCH
         .replace("aten::addmm", "aten::bmm")
         .replace("1699995000000000000", "1699995002000000000");
-    let folder = Folder::with(&[("mx", MXNET), ("mx2", MXNET), ("a", PYTORCH), ("b", &slower)]);
+    let other = MXNET.replace("9000000000000000005", "9000000000000000006");
+    let folder = Folder::with(&[("mx", MXNET), ("mx2", &other), ("a", PYTORCH), ("b", &slower)]);
     assert_eq!(folder.run("merge mx a b mx2 -o all.json").err, "");
     let merged = folder.text("all.json");
     let start = |name| ns(&first(&merged, name)["ts"]);

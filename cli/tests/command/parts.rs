@@ -16,7 +16,7 @@ fn epoch(number: u64) {
     drop((async_scope!("load"), advance(10)));
 }
 
-fn three_files() -> (Report, Folder) {
+pub fn three_files() -> (Report, Folder) {
     let (bench, folder) = (Bench::take(), Folder::with(&[]));
     let (live, _) = bench.record(clock::config().gpu(false), || {
         profile_scope!("train");
@@ -29,10 +29,6 @@ fn three_files() -> (Report, Folder) {
     });
     std::fs::copy(bench.path("trace.json"), folder.path("1.json")).unwrap();
     (live, folder)
-}
-
-fn report(folder: &Folder, files: &str) -> Report {
-    Report::from_json(&folder.ok(&format!("report {files} -f json"))).unwrap()
 }
 
 fn wall_peak_and_failures(report: &Report) -> (u64, u64, u64) {
@@ -51,7 +47,7 @@ fn the_parts_of_a_trace_give_the_live_report_merged_or_not() {
         "3.json 1.json 2.json --from-events",
         "all.json --from-events",
     ] {
-        let whole = report(&folder, files);
+        let whole = folder.report(files);
         assert_eq!(wall_peak_and_failures(&whole), (330, 3000, 1), "{files}");
         assert_eq!((times(&whole, "train"), times(&whole, "step")), ((1, 330, 30), (3, 300, 300)));
         assert_eq!((&whole.process, whole.warnings.len()), (&live.process, 0), "{files}");
@@ -65,24 +61,23 @@ fn the_parts_of_a_trace_give_the_live_report_merged_or_not() {
 }
 
 #[test]
-fn a_part_has_its_own_length_and_says_what_began_before_it() {
+fn a_part_has_its_own_length_and_only_its_share_of_what_began_before_it() {
     let (_, folder) = three_files();
-    let begun =
-        "spans that began in an earlier file, whose calls there count as their self time: 1";
-    for (files, wall_ns, warnings) in [
-        ("2.json", 110, &[][..]),
-        ("3.json", 110, &[begun]),
-        ("2.json 3.json", 220, &[begun]),
-        ("1.json 3.json", 220, &[begun]),
+    // `train` ends in the last part.
+    for (files, wall_ns, train) in [
+        ("2.json", 110, None),
+        ("3.json", 110, Some((110, 10))),
+        ("2.json 3.json", 220, Some((220, 20))),
+        ("1.json 3.json", 220, Some((110, 10))),
     ] {
-        let part = report(&folder, &format!("{files} --from-events"));
-        assert_eq!(part.wall_ns, wall_ns, "{files}");
-        assert_eq!(part.warnings, warnings, "{files}");
-        let stored = report(&folder, files);
+        let part = folder.report(&format!("{files} --from-events"));
+        assert_eq!((part.wall_ns, part.warnings.len()), (wall_ns, 0), "{files}");
+        assert_eq!(part.row("train").map(|row| (row.total_ns, row.self_ns)), train, "{files}");
+        let stored = folder.report(files);
         assert_eq!((stored.wall_ns, stored.warnings.len()), (wall_ns, 0), "{files}");
     }
     // The stored report knows of the calls in the earlier files.
-    assert_eq!(times(&report(&folder, "3.json"), "train"), (1, 330, 30));
+    assert_eq!(times(&folder.report("3.json"), "train"), (1, 330, 30));
 }
 
 #[test]
@@ -96,7 +91,7 @@ fn reports_taken_from_one_recording_are_one_rank() {
     });
     std::fs::write(folder.path("2.json"), last.to_json()).unwrap();
     for files in ["2.json 1.json", "1.json 2.json"] {
-        assert_eq!(wall_peak_and_failures(&report(&folder, files)), (220, 2000, 0));
+        assert_eq!(wall_peak_and_failures(&folder.report(files)), (220, 2000, 0));
     }
     let whole = folder.json("report 1.json 2.json -f json");
     assert_eq!((&whole["ranks"], &whole["open"]), (&Value::Null, &Value::Null));

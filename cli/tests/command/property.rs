@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{MXNET, PYTORCH, TRACING, read};
 
 /// Count, total and self time.
-type Figures = BTreeMap<String, [u64; 3]>;
+pub type Figures = BTreeMap<String, [u64; 3]>;
 
 struct Model {
     random: Rng,
@@ -65,7 +65,7 @@ impl Model {
     }
 }
 
-fn random_trace(seed: u64) -> (String, Figures) {
+pub fn random_trace(seed: u64) -> (String, Figures) {
     let (random, is_shuffled) = (Rng::with_seed(seed), seed.is_multiple_of(2));
     let (stack, events, figures) = Default::default();
     let mut model = Model {
@@ -110,7 +110,8 @@ fn random_traces_give_the_models_figures_alone_and_merged() {
         assert_eq!(tree_self_ns(&report), expected.values().map(|row| u128::from(row[2])).sum());
         assert_eq!(read(report.to_json()), report);
         let mut merged = Vec::new();
-        merge_traces(&mut merged, &[trace.as_bytes(); 2]).unwrap();
+        let other = trace.replace(r#""pid":"p""#, r#""pid":"q""#);
+        merge_traces(&mut merged, &[trace.as_bytes(), other.as_bytes()]).unwrap();
         expected.values_mut().flatten().for_each(|figure| *figure *= 2);
         assert_eq!(figures(&read(merged)), expected, "seed {seed}");
         calls += report.rows.iter().map(|row| row.count).sum::<u64>();

@@ -100,7 +100,7 @@ fn errors_name_the_position_and_the_cause() {
             "line 3, column 7: not JSON at `1}]`: expected `:`",
         ),
         (after_one(r#"{"ph": "X", "ts": NaN}"#), "`ts` is NaN"),
-        (after_one(r#"{"args": [NaN, Nope]}"#), "column 18: not JSON at `Nope]}]`"),
+        (after_one(r#"{"args": [NaN, Nope]}"#), "column 19: not JSON at `ope]}]`"),
         (after_one(r#"{"name": "a"}"#), "line 2, column 3: the event has no phase"),
         (after_one(r#"{"ph": "Z"}"#), "phase `Z` is not one of Chrome's"),
         (after_one(r#"{"ph": "X", "dur": 1}"#), "has no time"),
@@ -137,8 +137,8 @@ fn endless_values_are_refused_at_their_limits() {
         let error = Profile::read(head.as_bytes().chain(io::repeat(byte))).err().unwrap();
         format!("{error:#}")
     };
-    assert!(endless("[{\"args\":", b'[').contains("limit of 128 levels"));
-    assert!(endless("{\"other\":", b'[').contains("limit of 128 levels"));
+    assert!(endless("[{\"args\":", b'[').contains("limit of 200 levels"));
+    assert!(endless("{\"other\":", b'[').contains("limit of 200 levels"));
     assert!(endless("[{\"name\":\"", b'a').contains("limit of 16 MiB"));
     assert!(
         refusal(sequence(&[(&"n".repeat(1 << 20), 1)])).contains("name is over the limit of 1 MiB")

@@ -134,18 +134,6 @@ fn help_has_examples_and_shells_have_completions() {
 }
 
 #[test]
-fn a_file_named_twice_is_refused() {
-    let folder = folder();
-    fs::hard_link(folder.path("t.json"), folder.path("link.json")).unwrap();
-    for command in ["report", "merge -o -"] {
-        for again in ["t.json", "./t.json", "link.json"] {
-            let cause = format!("t.json and {again} are the same file");
-            folder.refuses(&format!("{command} t.json gpu.json {again}"), &cause);
-        }
-    }
-}
-
-#[test]
 fn empty_folded_stacks_give_a_warning() {
     let (tasks, _) = opscope_tests::record_exactly(|| {
         drop((opscope::Domain::new("d").task("load").start(), opscope_tests::advance(1000)));

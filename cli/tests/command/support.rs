@@ -78,6 +78,11 @@ impl Folder {
     }
 
     #[track_caller]
+    pub fn report(&self, arguments: &str) -> Report {
+        Report::from_json(&self.ok(&format!("report {arguments} -f json"))).unwrap()
+    }
+
+    #[track_caller]
     pub fn refuses(&self, line: &str, cause: &str) {
         let ran = self.run(line);
         assert_eq!((ran.status, &*ran.out), (2, ""), "{line}: {}", ran.err);

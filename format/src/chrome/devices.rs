@@ -2,8 +2,8 @@
 
 use super::json::Json;
 use super::{ChromeEncoder, keys};
-use crate::names::{Catalog, ROOT};
-use crate::record::{GpuSize, GpuWork, Memory, NO_CALL, Thread};
+use crate::names::Catalog;
+use crate::record::{GpuWork, Memory, Thread};
 
 impl ChromeEncoder {
     pub(super) fn gpu_work(&mut self, work: &GpuWork) {
@@ -22,23 +22,10 @@ impl ChromeEncoder {
                 .micros(end - start),
             Some(id) => self.open_named(work.name, ",\"ph\":\"b\"", start).raw(id),
         };
-        out.raw(",\"args\":{\"device\":").integer(work.device);
-        out.raw(",\"stream\":").integer(work.stream);
-        if work.owner != ROOT {
-            out.raw(",\"owner\":").integer(work.owner);
-        }
-        match work.size {
-            GpuSize::Kernel { grid, block } => {
-                for (key, [x, y, z]) in [(",\"grid\":\"", grid), (",\"block\":\"", block)] {
-                    out.raw(key).integer(x).raw("x").integer(y).raw("x").integer(z).raw("\"");
-                }
-            }
-            GpuSize::Bytes(bytes) => _ = out.raw(",\"bytes\":").integer(bytes),
-            GpuSize::Unknown => {}
-        }
-        if work.parent != NO_CALL {
-            out.raw(",").text(keys::PARENT).raw(":").integer(work.parent);
-        }
+        let mut separator = ",\"args\":{\"";
+        keys::for_each_of_gpu_work(work, |key, value| {
+            out.raw(std::mem::replace(&mut separator, ",\"")).raw(key).raw("\":").value(value);
+        });
         out.raw("}}");
         if let Some(id) = &pair_id {
             self.open_named(work.name, ",\"ph\":\"e\"", end).raw(id).raw("}");

@@ -12,21 +12,25 @@ const TRACKS: usize = 16;
 /// Assigns GPU work to tracks. Work on one stream can overlap, for example in a CUDA graph, but slices on one track
 /// must not, so a stream may need several tracks.
 #[derive(Default)]
-pub(super) struct GpuTracks {
+pub struct GpuTracks {
     /// For each (device, stream), each track's id and the end of its last slice.
     streams: IdMap<(u64, u64), Vec<(u32, u64)>>,
     made: u32,
 }
 
-pub(super) struct Track {
-    pub(super) id: u32,
+/// Where a piece of work is drawn.
+pub struct Track {
+    /// The id of the made-up thread.
+    pub id: u32,
     /// The track's name, if the track is new and its name must be written.
-    pub(super) name: Option<String>,
-    pub(super) is_free: bool,
+    pub name: Option<String>,
+    /// Whether the work overlaps nothing on the track.
+    pub is_free: bool,
 }
 
 impl GpuTracks {
-    pub(super) fn place(&mut self, device: u64, stream: u64, start: u64, end: u64) -> Track {
+    /// Chooses the track for the next piece of work.
+    pub fn place(&mut self, device: u64, stream: u64, start: u64, end: u64) -> Track {
         if self.streams.len() >= STREAMS && !self.streams.contains_key(&(device, stream)) {
             self.streams.clear();
         }

@@ -5,6 +5,8 @@ use std::io;
 use serde::Serialize;
 use serde_json::ser::{CharEscape, CompactFormatter, Formatter, Serializer};
 
+use crate::record::Value;
+
 /// Writes a backslash by its code. Perfetto takes `\\"` for an escaped quote, and so cannot load a
 /// trace in which a string ends with a backslash.
 struct ForPerfetto;
@@ -28,6 +30,7 @@ pub(super) trait Json {
     fn integer(&mut self, value: impl itoa::Integer) -> &mut Self;
     /// Writes infinities and NaN as strings, since JSON has no such numbers.
     fn float(&mut self, value: f64) -> &mut Self;
+    fn value(&mut self, value: Value<'_>) -> &mut Self;
     /// Microseconds, with three decimals.
     fn micros(&mut self, ns: u64) -> &mut Self;
 }
@@ -60,6 +63,17 @@ impl Json for Vec<u8> {
         }
         let _ = serde_json::to_writer(&mut *self, &value);
         self
+    }
+
+    #[inline(always)]
+    fn value(&mut self, value: Value<'_>) -> &mut Self {
+        match value {
+            Value::Bool(value) => self.raw(if value { "true" } else { "false" }),
+            Value::Signed(value) => self.integer(value),
+            Value::Unsigned(value) => self.integer(value),
+            Value::Float(value) => self.float(value),
+            Value::Text(text) => self.text(text),
+        }
     }
 
     #[inline(always)]

@@ -11,6 +11,8 @@ mod snippet;
 mod spans;
 
 pub use encoder::ChromeEncoder;
+pub use gpu_tracks::GpuTracks;
+pub use spans::nests;
 
 /// The version of the format, in the `opscope` metadata event.
 pub const VERSION: u32 = 1;

@@ -13,7 +13,7 @@ mod reader;
 mod varint;
 
 pub use encode::NativeEncoder;
-pub use reader::{ReadError, Reader};
+pub use reader::{ReadError, ReadWarning, Reader};
 
 /// The first bytes of a file.
 pub const MAGIC: [u8; 8] = *b"\x89OPSCOPE";

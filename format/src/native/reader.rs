@@ -37,6 +37,35 @@ pub enum ReadError {
     TooManyNames,
 }
 
+/// What a reader stepped over.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ReadWarning {
+    /// Blocks are damaged or missing.
+    #[error("{what}: {events} events are lost{}", if *.may_be_more { ", and any after the last sound block" } else { "" })]
+    Damaged {
+        /// Where they are.
+        what: String,
+        /// The events that they are known to have held.
+        events: u64,
+        /// Whether no sound block came after the damage to give the count.
+        may_be_more: bool,
+    },
+    /// The file ends inside a block.
+    #[error(
+        "the file is cut short in the block at byte {offset}{}; what came before was read",
+        .events.map(|events| format!(", which held {events} events")).unwrap_or_default()
+    )]
+    CutShort {
+        /// Where that block begins.
+        offset: u64,
+        /// Its number of events, if its header is whole.
+        events: Option<u32>,
+    },
+    /// The report at the end is not valid, for this reason.
+    #[error("the stored report cannot be used: {0}")]
+    BadReport(String),
+}
+
 /// Reads a `.opscope` file, block by block.
 pub struct Reader<R> {
     bytes: R,
@@ -119,8 +148,8 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// What was cut off or damaged, as sentences.
-    pub fn warnings(&self) -> Vec<String> {
+    /// What was cut off or damaged.
+    pub fn warnings(&self) -> Vec<ReadWarning> {
         let (damage, mut warnings) = (&self.damage, Vec::new());
         if damage.places > 0 || damage.lost_events > 0 {
             let places = damage.listed.iter().map(|(from, to)| format!("{from} to {}", to - 1));
@@ -132,19 +161,12 @@ impl<R: Read> Reader<R> {
                 0 => "blocks are missing from the file".to_owned(),
                 _ => format!("the file is damaged at bytes {places}"),
             };
-            let unknown =
-                if damage.is_uncounted { ", and any after the last sound block" } else { "" };
-            warnings.push(format!("{what}: {} events are lost{unknown}", damage.lost_events));
+            let (events, may_be_more) = (damage.lost_events, damage.is_uncounted);
+            warnings.push(ReadWarning::Damaged { what, events, may_be_more });
         }
-        if let Some((offset, events)) = damage.cut {
-            let events = events.map(|events| format!(", which held {events} events"));
-            warnings.push(format!(
-                "the file is cut short in the block at byte {offset}{}; what came before was read",
-                events.unwrap_or_default()
-            ));
-        }
-        let fault = self.decoder.report_fault.as_ref();
-        warnings.extend(fault.map(|why| format!("the stored report cannot be used: {why}")));
+        warnings
+            .extend(damage.cut.map(|(offset, events)| ReadWarning::CutShort { offset, events }));
+        warnings.extend(self.decoder.report_fault.clone().map(ReadWarning::BadReport));
         warnings
     }
 

@@ -23,7 +23,7 @@ pub struct Span<'a> {
 }
 
 /// How a span counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
     /// One call, on its thread's stack.
     #[default]

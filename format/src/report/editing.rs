@@ -8,24 +8,6 @@ use super::model::LeftOut;
 use super::{CounterRow, Latency, Memory, Report, Row};
 use crate::names::IdMap;
 
-/// Counts `calls` calls of `ns` each. The caller must add their total and self time.
-#[inline]
-pub fn add_calls(row: &mut Row, ns: u64, calls: u64) {
-    row.min_ns = if row.count == 0 { ns } else { row.min_ns.min(ns) };
-    row.max_ns = row.max_ns.max(ns);
-    row.count += calls;
-    row.sum_ns = row.sum_ns.saturating_add(ns.saturating_mul(calls));
-    row.histogram.add(ns, calls);
-}
-
-/// Counts a future's call from its start to its end.
-pub fn add_latency(row: &mut Row, ns: u64) {
-    row.elapsed_ns = Some(row.elapsed_ns.unwrap_or(0).saturating_add(ns));
-    let latency = row.latency.get_or_insert_default();
-    latency.add_calls(ns, 1);
-    latency.max_ns = latency.max_ns.max(ns);
-}
-
 /// Works out the means, the percentiles, the rates and the times on all threads.
 pub fn derive(report: &mut Report) {
     report.rows.iter_mut().for_each(Row::derive);

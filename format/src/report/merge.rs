@@ -31,6 +31,8 @@ impl Report {
             self.put_beside(other);
         }
         self.process = other.process.clone().filter(|_| is_first || is_same_recording);
+        self.from_ns =
+            either(self.from_ns, other.from_ns, u64::min).filter(|_| self.process.is_some());
         self.runs = other.runs.filter(|_| is_first);
         self.periodic_at_ns = None;
         merge_by_key(&mut self.rows, &other.rows, Row::key, Row::merge);

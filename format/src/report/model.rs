@@ -25,6 +25,10 @@ pub struct Report {
     pub version: u32,
     /// The time covered: since the start, or since the last reset.
     pub wall_ns: u64,
+    /// When that time began, from the start of the recording. It tells a later period from a copy. A merged report has
+    /// none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_ns: Option<u64>,
     /// The process that recorded it. A merged report has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
@@ -266,6 +270,7 @@ impl Default for Report {
         Self {
             version: VERSION,
             wall_ns: 0,
+            from_ns: None,
             process: None,
             unfinished: false,
             runs: None,

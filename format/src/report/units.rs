@@ -1,5 +1,7 @@
 //! Quantities for people: three figures and a unit.
 
+use std::time::Duration;
+
 use super::Number;
 
 /// Picks the unit after rounding, so that 999.7 µs is 1.00 ms.
@@ -23,6 +25,24 @@ pub fn time(ns: u64) -> String {
         1000..10_000_000_000_000 => scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"]),
         _ => scaled(ns as f64 / 3.6e12, 24.0, &["h", "d"]),
     }
+}
+
+/// Reads a time as every option and variable takes it, such as `200ms`. Only zero needs no unit.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    let text = text.trim();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let seconds_in_unit = match &*text[number.len()..].to_lowercase() {
+        "ns" => 1e-9,
+        // The micro sign and the Greek letter look the same.
+        "us" | "\u{b5}s" | "\u{3bc}s" => 1e-6,
+        "ms" => 1e-3,
+        "s" => 1.0,
+        "" if number == "0" => 1.0,
+        "min" => 60.0,
+        "h" => 3600.0,
+        _ => return None,
+    };
+    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds_in_unit).ok()
 }
 
 /// Such as `20.0 GiB`.
@@ -58,6 +78,19 @@ pub(crate) fn number(value: Number) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_read_in_any_unit_and_as_it_is_printed() {
+        let texts = ["7ns", "1.5 us", "2.50 µs", "3μs", " 200MS ", "1e-3s", "0.1s", "2min", "1 h"];
+        let expected = [7, 1500, 2500, 3000, 200_000_000, 1_000_000, 100_000_000];
+        let expected = expected.into_iter().chain([120_000_000_000, 3_600_000_000_000]);
+        for (text, ns) in texts.into_iter().zip(expected) {
+            assert_eq!(parse_time(text), Some(Duration::from_nanos(ns)), "{text}");
+        }
+        for text in ["", "5", "s", "-1s", "inf", "nan", "5m", "1,5s", "1e99h"] {
+            assert_eq!(parse_time(text), None, "{text}");
+        }
+    }
 
     #[test]
     fn units_change_after_rounding() {

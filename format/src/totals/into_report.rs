@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{BUCKET_BITS, GpuTime, GpuTimes, RowTotals, Totals};
+use super::{BUCKET_BITS, FINE_BUCKET_BITS, GpuTime, GpuTimes, RowTotals, Totals};
 use crate::buckets;
 use crate::clock::Rate;
 use crate::names::{Catalog, IdMap, Name};
@@ -14,9 +14,14 @@ impl Totals {
         let used = self.rows.iter().filter(|(_, row)| row.is_used()).map(|(name, _)| name);
         let (names, unused) =
             (BTreeSet::from_iter(used.chain(gpu.rows.keys())), RowTotals::default());
+        let middle = if self.has_fine_buckets {
+            buckets::middle::<FINE_BUCKET_BITS>
+        } else {
+            buckets::middle::<BUCKET_BITS>
+        };
         let describe = |name: &u32| {
             let totals = self.rows.get(name).unwrap_or(&unused);
-            row(catalog.name(*name), totals, gpu.rows.get(name), rate)
+            row(catalog.name(*name), totals, gpu.rows.get(name), rate, middle)
         };
         let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
         // Two ids can stand for the same name, and their rows are then merged.
@@ -57,7 +62,13 @@ impl Totals {
     }
 }
 
-fn row(name: Name<'_>, totals: &RowTotals, gpu: Option<&GpuTime>, rate: Rate) -> Row {
+fn row(
+    name: Name<'_>,
+    totals: &RowTotals,
+    gpu: Option<&GpuTime>,
+    rate: Rate,
+    middle: fn(usize) -> u64,
+) -> Row {
     let optional = &totals.optional;
     let mut row = Row {
         name: name.name.to_owned(),
@@ -85,11 +96,11 @@ fn row(name: Name<'_>, totals: &RowTotals, gpu: Option<&GpuTime>, rate: Rate) ->
         ..Row::default()
     };
     for (&bucket, &calls) in &totals.histogram {
-        row.histogram.add(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
+        row.histogram.add(rate.ns(middle(bucket)), calls);
     }
     for (&bucket, &calls) in &optional.latencies {
         let latency = row.latency.get_or_insert_default();
-        latency.add_calls(rate.ns(buckets::middle::<BUCKET_BITS>(bucket)), calls);
+        latency.add_calls(rate.ns(middle(bucket)), calls);
         latency.max_ns = rate.ns(optional.most_latency);
     }
     row.derive();

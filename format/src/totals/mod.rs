@@ -21,6 +21,9 @@ use crate::record::Work;
 /// Thirty-two buckets to a power of two: a bucket's middle is within 1.6% of its values.
 pub const BUCKET_BITS: u32 = 5;
 
+/// A report's own buckets. Times that are nanoseconds already lose nothing more in these.
+pub const FINE_BUCKET_BITS: u32 = 6;
+
 /// The statistics of some stretch of time, summed over threads.
 #[derive(Clone, Default)]
 pub struct Totals {
@@ -32,6 +35,8 @@ pub struct Totals {
     pub counters: IdMap<u32, CounterTotals>,
     /// What ran on GPUs.
     pub gpu: GpuTotals,
+    /// Whether the histograms have [`FINE_BUCKET_BITS`], and not [`BUCKET_BITS`].
+    pub has_fine_buckets: bool,
 }
 
 impl Totals {
@@ -155,10 +160,10 @@ impl OptionalTotals {
         RowMetric::add_all(&mut self.metrics, &other.metrics);
     }
 
-    /// Counts one future's time from start to end.
-    pub fn add_latency(&mut self, ticks: u64) {
+    /// Counts one future's time from start to end, which falls in `bucket`.
+    pub fn add_latency(&mut self, ticks: u64, bucket: usize) {
         self.add_elapsed(ticks);
-        *self.latencies.entry(crate::buckets::index::<BUCKET_BITS>(ticks)).or_default() += 1;
+        *self.latencies.entry(bucket).or_default() += 1;
         self.most_latency = self.most_latency.max(ticks);
     }
 

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
+use opscope_format::report::units;
+
 use super::Config;
 use super::plan::check_buffer_mb;
 use super::report_file::Format;
@@ -127,19 +129,8 @@ impl<'a> GivenOption<'a> {
 
     /// `text` is the value, or a part of it.
     fn time(self, text: &str) -> Result<Duration, Error> {
-        const UNITS: [(&str, f64); 5] =
-            [("ns", 1e9), ("us", 1e6), ("µs", 1e6), ("ms", 1e3), ("s", 1.0)];
-        let with_unit =
-            UNITS.iter().find_map(|&(unit, scale)| Some((text.trim().strip_suffix(unit)?, scale)));
-        let (number, in_a_second) = with_unit.unwrap_or((text, 1.0));
-        let time = number
-            .trim()
-            .parse()
-            .ok()
-            .and_then(|it: f64| Duration::try_from_secs_f64(it / in_a_second).ok());
-        time.ok_or_else(|| {
-            self.refuse("a number of seconds that is not negative, or a time such as 200ms")
-        })
+        let time = units::parse_time(text).or_else(|| units::parse_time(&format!("{text} s")));
+        time.ok_or_else(|| self.refuse("a number of seconds that is not negative, or a time such as 200ms"))
     }
 
     fn schedule(self, config: Config) -> Result<Config, Error> {

@@ -99,6 +99,7 @@ impl Session {
         let wall_ns = at.now.ns.saturating_sub(period.since_ns);
         let mut report = snapshot::report(&self.recording, &period.totals, wall_ns, at);
         (report.process, report.lost) = (Some(self.start.process.clone()), period.share_of(lost));
+        report.from_ns = Some(period.since_ns.saturating_sub(self.recording.start.ns));
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());
         report.warnings.extend(self.writer.get().and_then(|writer| writer.restart_warning()));
         let steps = self.steps.load(Relaxed);

@@ -1,0 +1,36 @@
+//! What `explain` finds.
+
+use serde::Serialize;
+
+use super::{gpus, path, ranks, slowest, threads};
+
+/// The version of `--format json`. Keys may be added within it.
+pub const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub text: String,
+    /// The wall time at stake.
+    pub ns: u64,
+}
+
+/// This is `--format json`. With several processes, `threads`, `gpus` and `ranks` cover them all, and
+/// the rest is of the one that `process` names.
+#[derive(Default, Serialize)]
+pub struct Explanation {
+    pub version: u32,
+    pub wall_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
+    pub findings: Vec<Finding>,
+    pub critical_path: path::CriticalPath,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<path::Within>,
+    pub threads: Vec<threads::ThreadTimes>,
+    pub operators: Vec<threads::Parallelism>,
+    pub slowest: Vec<slowest::SlowCall>,
+    pub gpus: Vec<gpus::GpuTimes>,
+    pub ranks: Vec<ranks::Meeting>,
+    pub advice: Vec<String>,
+    pub warnings: Vec<String>,
+}

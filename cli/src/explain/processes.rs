@@ -1,0 +1,220 @@
+//! Reads each process of the input, chooses the one to explain, and asks the other modules about it.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::endings::Endings;
+use super::execution::{Axis, Execution};
+use super::explanation::{Explanation, VERSION};
+use super::graph::Graph;
+use super::{findings, gpus, path, ranks, slowest, threads};
+use crate::read::json::Json;
+use crate::read::{ArgumentReader, Options, Purpose, for_each_argument};
+use crate::trace::{Inputs, Trace, WindowOptions};
+
+/// What the user wants explained.
+#[derive(clap::Args, Default)]
+pub struct Questions {
+    /// Find the critical path of each call of this scope, in place of the whole run's
+    #[arg(long, value_name = "NAME")]
+    within: Option<String>,
+    /// Show the slowest calls of this operator [default: that of --within, or the most uneven ones]
+    #[arg(long, value_name = "NAME")]
+    slowest: Option<String>,
+    /// The rank whose path and calls are shown [default: the one that the others wait for, or the longest]
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Keep apart names of other tools that differ only by an address or a step's number
+    #[arg(long)]
+    pub exact_names: bool,
+    #[command(flatten)]
+    pub window: WindowOptions,
+}
+
+/// One process among several: where to find it again, and the figures by which `choose` picks one.
+struct Candidate {
+    group: usize,
+    place: usize,
+    title: String,
+    rank: Option<u32>,
+    wall_ns: u64,
+}
+
+fn read(
+    inputs: &Inputs<'_>,
+    group: usize,
+    questions: &Questions,
+) -> Result<(Trace, Vec<Execution>)> {
+    let options = Options {
+        window: inputs.window,
+        keeps_exact_names: questions.exact_names,
+        ..Options::new(Purpose::Explanation)
+    };
+    let mut trace = inputs.trace(&inputs.groups[group..=group], &options, false)?;
+    let executions = Execution::split(&mut trace)?;
+    Ok((trace, executions))
+}
+
+/// With several groups of files, each must be one that can be read again.
+pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation> {
+    let mut it = Explanation { version: VERSION, ..Explanation::default() };
+    let unanchored = inputs.unanchored().filter(|_| questions.window.is_given());
+    it.warnings.extend(
+        inputs.warnings.iter().cloned().chain(unanchored).map(|warning| warning.to_string()),
+    );
+    let mut candidates = Vec::<Candidate>::new();
+    let mut summaries = Vec::new();
+    let mut last = None;
+    for (group, files) in inputs.groups.iter().enumerate() {
+        // Only one group's spans are kept. Another is read again if it is the one to be explained.
+        drop(last.take());
+        let (mut trace, executions) = read(inputs, group, questions)?;
+        let file = inputs.name(files);
+        let prefix = if inputs.groups.len() > 1 { format!("{file}: ") } else { String::new() };
+        it.warnings
+            .extend(trace.take_warnings().iter().map(|warning| format!("{prefix}{warning}")));
+        it.warnings.extend(executions.is_empty().then(|| format!("{prefix}it has no spans")));
+        let is_alone = inputs.groups.len() == 1 && executions.len() == 1;
+        // Traces with no anchor may still share a clock, as those of one machine do.
+        let zero_unix_ns =
+            trace.tables.zero_unix_ns.unwrap_or(inputs.shift(files[0]).saturating_neg());
+        let mut graphs = Vec::new();
+        for (place, execution) in executions.into_iter().enumerate() {
+            let unranked = || {
+                execution.process.as_ref().map_or(file.to_owned(), |it| format!("{it} in {file}"))
+            };
+            let mut title = execution.rank.map_or_else(unranked, |rank| format!("rank {rank}"));
+            if candidates.iter().any(|other| other.title == title) {
+                title = format!("{title} ({})", execution.process.as_deref().unwrap_or(file));
+            }
+            let graph = Graph::new(execution);
+            let process = Some(&*title).filter(|_| !is_alone);
+            it.threads.extend(threads::times(&graph, process));
+            it.gpus.extend(gpus::times(&graph, process));
+            summaries.extend(process.map(|it| ranks::Summary::of(&graph, it, zero_unix_ns)));
+            candidates.push(Candidate {
+                group,
+                place,
+                title,
+                rank: graph.rank,
+                wall_ns: graph.wall_ns(),
+            });
+            graphs.push(graph);
+        }
+        last = Some((trace, graphs));
+    }
+    it.ranks = ranks::meetings(&summaries);
+    drop(summaries);
+
+    ensure!(
+        !candidates.is_empty() || !questions.window.is_given(),
+        questions.window.empty_warning()
+    );
+    let chosen = &candidates[choose(&candidates, &it.ranks, questions.rank)?];
+    let (mut trace, graph) = match last.filter(|_| chosen.group + 1 == inputs.groups.len()) {
+        Some((trace, graphs)) => (trace, graphs.into_iter().nth(chosen.place)),
+        None => {
+            let (trace, executions) = read(inputs, chosen.group, questions)?;
+            (trace, executions.into_iter().nth(chosen.place).map(Graph::new))
+        }
+    };
+    let graph = graph.context("the trace changed while it was read")?;
+    it.process =
+        Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || inputs.groups.len() > 1);
+    let axis = Axis { origin: inputs.origin_in(&trace), zero_unix_ns: trace.tables.zero_unix_ns };
+    explain_process(&mut it, &graph, axis, questions)?;
+    fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
+    let traits = findings::ProcessProperties::of(&graph);
+    it.findings = findings::findings(&it, &traits);
+    it.advice = findings::advice(&it, &traits, candidates.len());
+    Ok(it)
+}
+
+fn choose(
+    candidates: &[Candidate],
+    meetings: &[ranks::Meeting],
+    rank: Option<u32>,
+) -> Result<usize> {
+    ensure!(
+        !candidates.is_empty(),
+        "there are no spans to explain. Build the program with `--features opscope/enable`, and annotate its operators with `#[profile_op]` or `profile_scope!`"
+    );
+    let wanted = candidates.iter().enumerate().filter(|(_, it)| rank.is_none() || it.rank == rank);
+    let longest = wanted.rev().max_by_key(|(_, it)| it.wall_ns).map(|(index, _)| index);
+    let late = meetings.first().filter(|_| rank.is_none()).map(|meeting| meeting.last_index);
+    late.or(longest).with_context(|| {
+        let titles = Vec::from_iter(candidates.iter().take(10).map(|it| &*it.title));
+        format!(
+            "--rank {}: no process has that rank; there are {}",
+            rank.unwrap_or(0),
+            titles.join(", ")
+        )
+    })
+}
+
+fn explain_process(
+    it: &mut Explanation,
+    graph: &Graph,
+    axis: Axis,
+    questions: &Questions,
+) -> Result<()> {
+    let find = |name: &Option<String>| name.as_deref().map(|name| named(graph, name)).transpose();
+    let (within, slowest) = (find(&questions.within)?, find(&questions.slowest)?);
+    it.wall_ns = graph.wall_ns();
+    it.slowest = slowest::find(graph, slowest.as_deref().or(within.as_deref()), axis);
+    it.operators = threads::parallelism(graph);
+    let endings = Endings::new(graph);
+    match questions.within.as_deref().zip(within) {
+        Some((name, is_wanted)) => {
+            let (path, within) = path::within((graph, &endings), name, &is_wanted, axis);
+            it.critical_path = path;
+            it.within = Some(within);
+        }
+        None => it.critical_path = path::whole(graph, &endings),
+    }
+    Ok(())
+}
+
+fn fill_arguments(
+    calls: &mut [slowest::SlowCall],
+    saved: &mut ArgumentReader,
+    is_own: bool,
+) -> Result<()> {
+    for call in calls {
+        let Some(arguments) = saved.get(call.event)? else { continue };
+        let mut json = Vec::new();
+        arguments.write_json(&mut json)?;
+        for_each_argument(Some(Json(str::from_utf8(&json)?)), is_own, |key, Json(value)| {
+            call.args.insert(
+                key.to_owned(),
+                serde_json::from_str(value).unwrap_or_else(|_| value.into()),
+            );
+        });
+    }
+    Ok(())
+}
+
+/// Says of each operator whether it has this name, with or without a module, a variant or a step's number.
+fn named(graph: &Graph, name: &str) -> Result<Vec<bool>> {
+    let mut has_calls = vec![false; graph.operators.len()];
+    let labels = graph.labels.iter().filter(|label| label.role.is_call() && !label.is_unfinished);
+    labels.for_each(|label| has_calls[label.operator as usize] = true);
+    let known =
+        || graph.operators.iter().zip(&has_calls).map(|(it, &has_calls)| (&*it.name, has_calls));
+    let is_match = |known: &str| {
+        let rest = known.strip_prefix(name);
+        rest.is_some_and(|rest| {
+            rest.is_empty() || [" (", " [", "#"].iter().any(|it| rest.starts_with(it))
+        })
+    };
+    let wanted = Vec::from_iter(known().map(|(known, has_calls)| has_calls && is_match(known)));
+    if !wanted.contains(&true) {
+        let mut names = Vec::from_iter(known().filter(|it| it.1).map(|it| it.0));
+        names.sort_by_cached_key(|known| !known.to_lowercase().contains(&name.to_lowercase()));
+        let names = Vec::from_iter(names.iter().take(10).map(|it| format!("`{it:.60}`")));
+        bail!(
+            "no call of `{name}` has ended in this trace; among its names are {}",
+            names.join(", ")
+        );
+    }
+    Ok(wanted)
+}

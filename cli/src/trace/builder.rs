@@ -1,0 +1,381 @@
+//! Takes records, and links their spans once all are in.
+
+use std::cmp::Reverse;
+use std::mem::take;
+
+use anyhow::Result;
+use opscope_format::limits::PATH_DEPTH;
+use opscope_format::names::{Catalog, IdMap};
+use opscope_format::record::{Details, Kind, NO_CALL};
+
+use super::call::{Call, Frame, Placing};
+use super::memory::Memory;
+use super::model::{Sample, Trace};
+use super::nesting::{Nesting, Pass};
+use super::parents::{Ids, Linker};
+use super::sums::{EndedCall, Sums};
+use super::tally::Tally;
+use crate::read::names::Names;
+use crate::read::{
+    FlowPoint, Label, NONE, Options, Origin, Purpose, Reader, Record, Sink, Span, Splitter, Tables,
+    room,
+};
+
+impl Trace {
+    /// Reads the files that `feed` gives to the reader.
+    pub fn read(
+        options: &Options,
+        feed: impl FnOnce(&mut Reader<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let mut builder = Builder {
+            purpose: options.purpose,
+            keeps_calls: options.keeps_calls(),
+            ..Builder::default()
+        };
+        let mut reader = Reader::new(options, &mut builder);
+        feed(&mut reader)?;
+        let (mut tables, arguments) = reader.finish()?;
+        let (self_times, releasers) = builder.link(&mut tables)?;
+        let Builder { calls, origins, flows, charts, samples, tally, sums, memory, .. } = builder;
+        Ok(Self {
+            tables,
+            arguments,
+            calls,
+            origins,
+            self_times,
+            releasers,
+            flows,
+            charts,
+            samples,
+            tally,
+            sums,
+            memory,
+        })
+    }
+}
+
+/// A span that had not ended. It is held back until it is known that no later part has it too.
+struct Unfinished {
+    call: Call,
+    ids: Ids,
+    part: usize,
+}
+
+#[derive(Default)]
+struct Builder {
+    purpose: Purpose,
+    keeps_calls: bool,
+    /// By track.
+    frames: Vec<Vec<Frame>>,
+    calls: Vec<Call>,
+    origins: Vec<Origin>,
+    /// By the index of a call, up to the last that has any.
+    ids: Vec<Ids>,
+    unfinished: Vec<Unfinished>,
+    tally: Tally,
+    /// By recording.
+    sums: Vec<Sums>,
+    memory: Memory,
+    /// Where rows are split: the variant of each call, by its recording and its id. A poll or a body takes the variant
+    /// of its call, which ends later. So such parts are counted at the end.
+    variants: IdMap<(u32, u64), String>,
+    parts: Vec<(u32, Details)>,
+    flows: Vec<FlowPoint>,
+    chart_ids: Names,
+    charts: Vec<(u32, String)>,
+    samples: Vec<Sample>,
+}
+
+impl Sink for Builder {
+    #[inline]
+    fn take(
+        &mut self,
+        record: &Record<'_>,
+        tables: &mut Tables,
+        splitter: &mut Splitter,
+    ) -> Result<()> {
+        if self.sums.len() < tables.recordings.len() {
+            self.sums.resize_with(tables.recordings.len(), Sums::default);
+        }
+        match *record {
+            Record::Span(ref span) => return self.span(span, tables, splitter),
+            Record::Counter { .. } | Record::Memory(_) if self.purpose > Purpose::Report => {}
+            Record::Counter { recording, name, time, value, is_update } => {
+                let window = tables.recordings[recording as usize].window;
+                if time < window.to {
+                    self.sums[recording as usize].counters.add(
+                        name,
+                        time,
+                        value,
+                        is_update && time >= window.from,
+                    )?;
+                }
+            }
+            Record::Memory(ref change) => self.memory.update(change, tables),
+            Record::Flow(point) => room::push(&mut self.flows, point),
+            Record::Sample { process, name, time, value } => {
+                let chart = self.chart_ids.id(itoa::Buffer::new().format(process), name)?;
+                if chart as usize == self.charts.len() {
+                    self.charts.push((process, name.to_owned()));
+                }
+                room::push(&mut self.samples, Sample { time, value, chart });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Builder {
+    #[inline]
+    fn span(
+        &mut self,
+        span: &Span<'_>,
+        tables: &mut Tables,
+        splitter: &mut Splitter,
+    ) -> Result<()> {
+        let label = *tables.label(span.label);
+        let recording = &mut tables.recordings[label.recording as usize];
+        let sums = &mut self.sums[label.recording as usize];
+        if label.kind.is_some() {
+            sums.reached = sums.reached.max(Some(span.end));
+        } else {
+            recording.reached = recording.reached.max(span.end);
+        }
+        if !recording.window.overlaps(span.start, span.end) {
+            return Ok(());
+        }
+        let part = recording.parts;
+        let &Span { start, end, track, event, .. } = span;
+        let mut call = Call {
+            start,
+            end,
+            label: span.label,
+            track,
+            event,
+            origin: NONE,
+            parent: NONE,
+            order: NONE,
+        };
+        if let Some(kind) = label.kind.filter(|_| !label.is_unfinished) {
+            sums.calls +=
+                u64::from(!matches!(kind, Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound));
+        }
+        if self.purpose <= Purpose::Report {
+            call.label = self.sum(span, &label, tables, splitter)?;
+        }
+        let mut ids = Ids::default();
+        if self.keeps_calls {
+            if let Some(&origin) = span.origin {
+                call.origin = self.origins.len() as u32;
+                room::push(&mut self.origins, origin);
+            }
+            if let Some(&Details { call, parent, queued, .. }) = span.details {
+                ids =
+                    Ids { call, parent, released_by: queued.map_or(NO_CALL, |it| it.released_by) };
+            }
+        }
+        if label.is_unfinished {
+            room::push(&mut self.unfinished, Unfinished { call, ids, part });
+        } else {
+            self.keep(call, &label, ids);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn keep(&mut self, call: Call, label: &Label, ids: Ids) {
+        let order = self.calls.len() as u32;
+        if label.kind.is_some_and(Kind::is_on_stack) && self.purpose != Purpose::Drawing {
+            if self.frames.len() <= call.track as usize {
+                self.frames.resize_with(call.track as usize + 1, Vec::new);
+            }
+            let frame = Frame { start: call.start, end: call.end, label: call.label, call: order };
+            room::push(&mut self.frames[call.track as usize], frame);
+        }
+        if self.keeps_calls {
+            room::push(&mut self.calls, Call { order, ..call });
+        }
+        while ids != Ids::default()
+            && self.purpose != Purpose::Drawing
+            && self.ids.len() < self.calls.len()
+        {
+            let is_own = self.ids.len() == order as usize;
+            room::push(&mut self.ids, if is_own { ids } else { Ids::default() });
+        }
+    }
+
+    /// Adds the figures that need only the span itself. Returns its label, which a split may have changed.
+    #[inline]
+    fn sum(
+        &mut self,
+        span: &Span<'_>,
+        label: &Label,
+        tables: &mut Tables,
+        splitter: &mut Splitter,
+    ) -> Result<u32> {
+        let sums = &mut self.sums[label.recording as usize];
+        let mut id = span.label;
+        let Some(kind) = label.kind else {
+            sums.add_gpu_work(span, label, tables);
+            return Ok(id);
+        };
+        if label.is_unfinished {
+            sums.list_as_open(span, label, tables);
+            return Ok(id);
+        }
+        // An importer has split its rows already, and its paths with them.
+        let recording = &tables.recordings[label.recording as usize];
+        if splitter.is_on() && recording.identity.is_some() {
+            let details = span.details.copied().unwrap_or_default();
+            if matches!(kind, Kind::Poll | Kind::Body | Kind::BodyPoll | Kind::AsyncBody) {
+                self.parts.push((self.calls.len() as u32, details));
+                return Ok(id);
+            }
+            if let Some(variant) =
+                splitter.variant(recording.dictionary.name(label.name).variant, span.args)
+            {
+                id = with_variant(tables, label, &variant)?;
+                if details.call != NO_CALL {
+                    self.variants.insert((label.recording, details.call), variant);
+                }
+            }
+        }
+        self.tally.add_labels(tables);
+        if kind == Kind::Scope && span.details.is_none() {
+            self.tally.count(id, span.end.abs_diff(span.start));
+            return Ok(id);
+        }
+        let recording = &tables.recordings[label.recording as usize];
+        let details = span.details.copied().unwrap_or(Details::of(kind));
+        self.tally.count_detailed(id, (span.start, span.end), &details, recording.bounds());
+        if matches!(kind, Kind::Future | Kind::Task | Kind::Operator)
+            && recording.identity.is_some()
+        {
+            room::push(
+                &mut sums.ended,
+                EndedCall { name: label.name, start: span.start, end: span.end },
+            );
+        }
+        Ok(id)
+    }
+
+    /// Returns each call's self time and releaser, if a table is wanted.
+    fn link(&mut self, tables: &mut Tables) -> Result<(Vec<u64>, IdMap<u32, u32>)> {
+        self.sums.resize_with(tables.recordings.len(), Sums::default);
+        for (recording, sums) in tables.recordings.iter_mut().zip(&mut self.sums) {
+            let reached = sums.reached.filter(|_| recording.identity.is_some());
+            recording.reached =
+                reached.map_or(i64::MIN, |it| recording.on_timeline(it)).max(recording.reached);
+            sums.forget_open_before(recording.parts);
+        }
+        // They were listed from the outermost, and a stack has its frames from the innermost.
+        let mut unfinished = take(&mut self.unfinished);
+        unfinished.sort_by_key(|it| (it.call.end, Reverse(it.call.start), Reverse(it.call.event)));
+        for Unfinished { call, ids, part } in unfinished {
+            let label = *tables.label(call.label);
+            if part == tables.recordings[label.recording as usize].parts {
+                self.keep(call, &label, ids);
+            }
+        }
+        self.split_parts(tables)?;
+
+        let placings = Placing::of_all(tables);
+        let mut nesting =
+            Nesting { containers: vec![NONE; self.calls.len()], self_times: Vec::new() };
+        if self.purpose == Purpose::Table {
+            nesting.self_times = vec![0; self.calls.len()];
+        }
+        let mut tally = Some(&mut self.tally).filter(|_| self.purpose <= Purpose::Report);
+        if let Some(tally) = &mut tally {
+            tally.add_labels(tables);
+        }
+        let mut pass = Pass { placings: &placings, tally, nesting: &mut nesting };
+        let mut frames = take(&mut self.frames);
+        let have_overlaps =
+            frames.iter_mut().zip(0..).map(|(frames, track)| pass.run(track, frames));
+        let have_overlaps = have_overlaps.collect::<Result<Vec<_>>>()?;
+        let mut releasers = IdMap::default();
+        if self.keeps_calls && self.purpose != Purpose::Drawing {
+            let mut linker = Linker {
+                tables,
+                placings: &placings,
+                calls: &mut self.calls,
+                origins: &self.origins,
+                ids: &take(&mut self.ids),
+                containers: &nesting.containers,
+                frames: &frames,
+                have_overlaps: &have_overlaps,
+                wholes: IdMap::default(),
+                scopes: Default::default(),
+            };
+            linker.link();
+            if self.purpose == Purpose::Table {
+                releasers = linker.join_parts(&mut nesting.self_times);
+            }
+        }
+        if self.purpose <= Purpose::Report {
+            self.split_gpu_times(tables);
+        }
+        Ok((nesting.self_times, releasers))
+    }
+
+    fn split_parts(&mut self, tables: &mut Tables) -> Result<()> {
+        let parts = take(&mut self.parts);
+        for (index, details) in &parts {
+            let call = &mut self.calls[*index as usize];
+            let label = *tables.label(call.label);
+            if let Some(variant) = self.variants.get(&(label.recording, details.call)) {
+                call.label = with_variant(tables, &label, variant)?;
+            }
+            self.tally.add_labels(tables);
+            let bounds = tables.recordings[label.recording as usize].bounds();
+            self.tally.count_detailed(call.label, (call.start, call.end), details, bounds);
+        }
+        for frame in self.frames.iter_mut().flatten().filter(|_| !parts.is_empty()) {
+            frame.label = self.calls[frame.call as usize].label;
+        }
+        Ok(())
+    }
+
+    /// The time of GPU work is charged by path, and so to rows that are not split. This notes the variants of the calls
+    /// that it was launched under.
+    fn split_gpu_times(&mut self, tables: &Tables) {
+        for work in self.calls.iter().filter(|call| tables.label(call.label).role.is_on_gpu()) {
+            let owner = tables.label(work.label);
+            let recording = &tables.recordings[owner.recording as usize];
+            let row_of = |label: &Label| recording.dictionary.path(label.path).name;
+            let above =
+                std::iter::successors(Some(work), |call| self.calls.get(call.parent as usize));
+            let mut moved = Vec::new();
+            for label in above.skip(1).take(PATH_DEPTH.into()).map(|call| tables.label(call.label))
+            {
+                let is_above =
+                    || recording.dictionary.ancestry(owner.path).any(|path| path == label.path);
+                let row = row_of(label);
+                if label.recording == owner.recording
+                    && recording.identity.is_some()
+                    && label.name != row
+                    && !moved.contains(&row)
+                    && is_above()
+                {
+                    moved.push(row);
+                    let ns = recording.bounds().length_inside(work.start, work.end);
+                    self.sums[owner.recording as usize].split_gpu_times.push((
+                        row,
+                        label.name,
+                        ns,
+                        row == row_of(owner),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+/// The label of a call whose row is that of `variant`. Its path is not split.
+fn with_variant(tables: &mut Tables, label: &Label, variant: &str) -> Result<u32> {
+    let recording = &mut tables.recordings[label.recording as usize];
+    let name =
+        recording.derived_name(label.name, |name| name.variant = Some(variant.to_owned()))?;
+    Ok(tables.label_id(Label { name, ..*label }))
+}

@@ -1,0 +1,111 @@
+//! A trace that has been read and linked.
+
+use std::cmp::Reverse;
+
+use opscope_format::Number;
+use opscope_format::names::IdMap;
+use opscope_format::report::Report;
+
+use super::call::Call;
+use super::memory::Memory;
+use super::sums::Sums;
+use super::tally::Tally;
+use crate::parallel::sort_in_halves;
+use crate::read::{
+    ArgumentReader, Counted, FlowPoint, NONE, Origin, Role, Tables, Warning, Window,
+};
+
+/// A point on a chart.
+pub struct Sample {
+    pub time: i64,
+    pub value: Number,
+    /// An index in [`Trace::charts`].
+    pub chart: u32,
+}
+
+pub struct Trace {
+    pub tables: Tables,
+    pub arguments: ArgumentReader,
+    /// Every span in the order of the records, unless only a report is wanted.
+    pub calls: Vec<Call>,
+    pub origins: Vec<Origin>,
+    /// For a table: each call's self time, with that of its polls, and the call that released it.
+    pub self_times: Vec<u64>,
+    pub releasers: IdMap<u32, u32>,
+    /// For a drawing. A chart has a process and a name.
+    pub flows: Vec<FlowPoint>,
+    pub charts: Vec<(u32, String)>,
+    pub samples: Vec<Sample>,
+    /// For a report. The sums are by recording.
+    pub(super) tally: Tally,
+    pub(super) sums: Vec<Sums>,
+    pub(super) memory: Memory,
+}
+
+pub fn calls_in(report: &Report) -> u64 {
+    report.rows.iter().map(|row| row.count).fold(0, u64::saturating_add)
+}
+
+impl Trace {
+    /// Sorts the calls by `group`, then by their starts, and outer ones first. Parents still hold afterwards.
+    pub fn sort_calls(&mut self, group: impl Fn(&Call) -> u32 + Sync + Copy) {
+        let labels = &self.tables.labels;
+        let is_marker = Vec::from_iter(labels.iter().map(|label| label.role == Role::Marker));
+        let tie = |call: &Call| {
+            if is_marker[call.label as usize] { (true, call.event) } else { (false, !call.order) }
+        };
+        sort_in_halves(&mut self.calls, |a, b| {
+            let times = |call: &Call| (group(call), call.start, Reverse(call.end));
+            times(a).cmp(&times(b)).then_with(|| tie(a).cmp(&tie(b)))
+        });
+        if self.calls.iter().all(|call| call.parent == NONE) {
+            return;
+        }
+        let mut places =
+            vec![NONE; self.calls.iter().map(|call| call.order as usize + 1).max().unwrap_or(0)];
+        for (call, place) in self.calls.iter().zip(0..) {
+            places[call.order as usize] = place;
+        }
+        for call in &mut self.calls {
+            call.parent = places.get(call.parent as usize).copied().unwrap_or(NONE);
+        }
+    }
+
+    /// The readers' warnings, and what is missing from figures that are computed from the events.
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        self.take_warnings_for(|_| true)
+    }
+
+    /// A recording for which `is_recomputed` is false is shown by its stored report, which has warnings of its own.
+    pub(super) fn take_warnings_for(
+        &mut self,
+        is_recomputed: impl Fn(usize) -> bool,
+    ) -> Vec<Warning> {
+        let mut counts = Vec::new();
+        let mut missing = Vec::new();
+        for (index, recording) in self.tables.recordings.iter().enumerate() {
+            counts.push((Counted::UnfinishedRecordings, recording.unended_parts));
+            if !is_recomputed(index) {
+                continue;
+            }
+            let lost_events = recording.lost.events.saturating_add(recording.lost_in_part);
+            counts.extend([
+                (Counted::LostEvents, lost_events),
+                (Counted::LostGpuRecords, recording.lost.gpu_records),
+            ]);
+            // Fewer calls than were counted are the only sign that `min_duration` has left out short spans.
+            let is_comparable = recording.has_reports()
+                && lost_events == 0
+                && self.tables.uses_own_paths(recording);
+            let counted = recording.reports.iter().map(calls_in).fold(0, u64::saturating_add);
+            let found = self.sums[index].calls;
+            if is_comparable && found < counted && recording.window == Window::ALL {
+                missing.push(Warning::MissingCalls { found, counted });
+            }
+        }
+        for (what, count) in counts {
+            self.tables.count(what, count);
+        }
+        [self.tables.take_warnings(), missing].concat()
+    }
+}
