@@ -9,6 +9,7 @@ use opscope_format::native::fuzzing::pack_blocks;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let header = pack_blocks(&[&[]; 0]);
     for file in [pack_blocks(&[bytes]), [&header, bytes].concat()] {
+        opscope_cli::explain_and_export(&file);
         let mut merged = Vec::new();
         if merge_traces(&mut merged, &[&file]).is_ok() {
             serde_json::from_slice::<serde::de::IgnoredAny>(&merged).expect("strict JSON");

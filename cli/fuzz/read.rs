@@ -5,6 +5,7 @@
 use opscope_cli::{Profile, merge_traces};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    opscope_cli::explain_and_export(bytes);
     let mut merged = Vec::new();
     let is_merged = merge_traces(&mut merged, &[bytes]).is_ok();
     let Ok(Profile { report, .. }) = Profile::read(bytes) else { return };

@@ -105,6 +105,21 @@ pub fn check_arguments(arguments: Vec<OsString>) -> Result<()> {
     }
 }
 
+/// Gives a file to `explain` and to the exports that link its calls, for the fuzzers. Errors are expected.
+#[doc(hidden)]
+pub fn explain_and_export(bytes: &[u8]) {
+    let bytes = std::rc::Rc::<[u8]>::from(bytes);
+    let sources = [read::Source::made(String::new(), move || {
+        Ok(Box::new(std::io::Cursor::new(bytes.clone())))
+    })];
+    let Ok(inputs) = trace::Inputs::new(&sources, &Default::default(), trace::Needs::Events) else {
+        return;
+    };
+    let _ = explain::for_page(&inputs, &explain::Questions::default(), 10);
+    let _ = write::parquet::write(&mut std::io::sink(), &inputs);
+    let _ = export::protobuf(&mut std::io::sink(), &inputs, None);
+}
+
 fn run(command: Command, this_command: &[OsString]) -> Result<u8> {
     match command {
         Command::Report(options) => report::run(&options)?,

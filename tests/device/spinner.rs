@@ -21,7 +21,7 @@ impl Spinner {
         let context =
             CudaContext::new(0).map_err(|error| format!("there is no GPU ({:?})", error.0))?;
         let module = context
-            .load_module(Ptx::from_src(include_str!("../../cli/src/doctor/spin.ptx")))
+            .load_module(Ptx::from_src(include_str!("../../cli/src/command/doctor/spin.ptx")))
             .expect("the kernel loads");
         let kernel = module.load_function("spin").expect("the kernel is there");
         Ok(Self { stream: context.new_stream().expect("a stream"), kernel })

@@ -1,4 +1,4 @@
-//! The native trace: its size, what writing it costs, and how fast the command recomputes from it.
+//! The native trace: its size, what writing it costs, and how fast the command recomputes and exports it.
 //!
 //! Usage: `native PATH_TO_OPSCOPE`
 
@@ -77,21 +77,31 @@ fn recomputing(opscope: &str, folder: &Path) -> Result<(), Box<dyn Error>> {
     // The operators' time passes on a clock of our own, or recording them would take a quarter hour.
     static NOW: AtomicU64 = AtomicU64::new(0);
     let (trace, report) = (folder.join("long.opscope"), folder.join("report.json"));
-    println!("\n{:24}{:>9}{:>18}{:>14}", "report", "seconds", "M spans a second", "bytes a span");
+    println!(
+        "\n{:24}{:>9}{:>18}{:>14}{:>8}",
+        "report or export", "seconds", "M spans a second", "bytes a span", "ratio"
+    );
     for spans in [5_000_000, 50_000_000] {
         let config = Config::new().trace(&trace).clock(|| NOW.fetch_add(30, Relaxed));
         record(config, spans, |ns| _ = NOW.fetch_add(ns, Relaxed))?;
-        for flags in [&["--from-events"][..], &[]] {
+        let mut recomputed_seconds = None;
+        for (case, arguments, output) in [
+            ("--from-events", &["report", "--from-events"][..], &report),
+            ("stored report", &["report"], &report),
+            ("to Parquet", &["export"], &folder.join("long.parquet")),
+            ("to protobuf", &["export"], &folder.join("long.pftrace")),
+        ] {
             let mut command = Command::new(opscope);
-            command.arg("report").arg(&trace).args(flags).arg("-o").arg(&report);
+            command.args(arguments).arg(&trace).arg("-o").arg(output);
             let runs =
                 (0..3).map(|_| time_and_peak(&mut command)).collect::<Result<Vec<_>, _>>()?;
             let (seconds, peak) = (median(runs.iter().map(|run| run.0).collect()), runs[0].1);
             let rows = Report::from_json(&std::fs::read_to_string(&report)?)?.rows;
             assert_eq!(rows.iter().map(|row| row.count).sum::<u64>(), spans);
-            let (case, spans) =
-                (format!("{}M {}", spans / 1_000_000, flags.join("")), spans as f64);
-            println!("{case:24}{seconds:9.2}{:18.1}{:14.1}", spans / seconds / 1e6, peak / spans);
+            let ratio = seconds / *recomputed_seconds.get_or_insert(seconds);
+            let (case, spans) = (format!("{}M {case}", spans / 1_000_000), spans as f64);
+            let (rate, bytes) = (spans / seconds / 1e6, peak / spans);
+            println!("{case:24}{seconds:9.2}{rate:18.1}{bytes:14.1}{ratio:8.1}");
         }
     }
     Ok(())

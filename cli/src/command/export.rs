@@ -164,7 +164,7 @@ impl Events for WithPaths<'_> {
     }
 }
 
-fn protobuf(
+pub fn protobuf(
     out: &mut dyn Write,
     inputs: &Inputs<'_>,
     paths: Option<&CriticalPaths>,

@@ -9,7 +9,7 @@ use opscope_format::names::{DEFAULT_DOMAIN, IdMap, Name};
 use super::arguments::Arguments;
 use super::context::{Context, Purpose, Start};
 use super::import::{Importer, Place, tools};
-use super::json::{Event, Phase, Visitor, for_each_member, number, text, whole};
+use super::json::{Event, Phase, Raw, Visitor, for_each_member, number, text, whole};
 use super::own_json::{self, OwnJson};
 use super::record::{
     Binding, Drawn, FlowPoint, FlowStep, Memory, Record, Role, Span, Window, spanning,
@@ -24,6 +24,13 @@ pub fn exported_window(event: &Event<'_>) -> (Window, i64) {
     (Window { from: time("from_ns", i64::MIN), to: time("to_ns", i64::MAX) }, time("origin_ns", 0))
 }
 
+/// A value's text as a number, if it is short enough.
+#[inline]
+fn packed(value: Raw<'_>) -> Option<u64> {
+    let text = Some(value?.0).filter(|text| text.len() <= 8)?;
+    Some(text.bytes().fold(0, |number, byte| number << 8 | u64::from(byte)))
+}
+
 pub struct ChromeFile<'a, 'c> {
     context: &'a mut Context<'c>,
     importer: &'a mut Importer,
@@ -32,13 +39,20 @@ pub struct ChromeFile<'a, 'c> {
     shift: i64,
     /// For each process whose recording this file has begun: the recording, and the shift of its times.
     recorded: IdMap<u32, (u32, i64)>,
+    /// The tracks that have been seen, by their `pid` and `tid` as numbers, which are quicker to find than texts.
+    tracks: IdMap<[u64; 2], u32>,
 }
 
 impl Visitor for ChromeFile<'_, '_> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let number = self.context.next_event()?;
-        let process = self.context.process(&text(event.pid));
+        let ids = packed(event.pid).zip(packed(event.tid)).map(<[u64; 2]>::from);
+        let known_track = ids.and_then(|ids| self.tracks.get(&ids).copied());
+        let process = match known_track {
+            Some(track) => self.context.tables.tracks[track as usize].process,
+            None => self.context.process(&text(event.pid)),
+        };
         let is_shared = self.context.tables.processes[process as usize].is_shared;
         let is_own =
             !is_shared || event.phase == Phase::Metadata || own_json::is_from_opscope(event);
@@ -49,7 +63,11 @@ impl Visitor for ChromeFile<'_, '_> {
         if event.phase == Phase::Metadata {
             return self.metadata(event, process, recording, time);
         }
-        let track = self.context.tables.thread(process, &text(event.tid))?;
+        let track = known_track
+            .map_or_else(|| self.context.tables.thread(process, &text(event.tid)), Ok)?;
+        if let (Some(ids), None) = (ids, known_track) {
+            self.tracks.insert(ids, track);
+        }
         let place = Place { process, track, event: number, time, shift };
         if event.ts.is_some() {
             let times = (time, event.end.map_or(time, |end| end.saturating_add(shift)));
@@ -87,7 +105,14 @@ impl Visitor for ChromeFile<'_, '_> {
 impl<'a, 'c> ChromeFile<'a, 'c> {
     pub fn new(context: &'a mut Context<'c>, importer: &'a mut Importer, shift: i64) -> Self {
         importer.shift = shift;
-        Self { context, importer, own: OwnJson::default(), shift, recorded: IdMap::default() }
+        Self {
+            context,
+            importer,
+            own: OwnJson::default(),
+            shift,
+            recorded: IdMap::default(),
+            tracks: IdMap::default(),
+        }
     }
 
     pub fn finish(mut self) -> Result<()> {
@@ -116,6 +141,8 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
                     zero: event.time.saturating_add(self.shift),
                     ..own_json::start(event)?
                 };
+                // A new recording may give the ids another meaning.
+                self.tracks.clear();
                 let index = self.context.begin_part(&text(event.pid), start);
                 let recording = self.context.recording(index);
                 self.recorded

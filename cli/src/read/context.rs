@@ -121,16 +121,21 @@ impl<'a> Context<'a> {
     pub fn next_event(&mut self) -> Result<u32> {
         self.events += 1;
         if self.events.is_multiple_of(1 << 16) {
-            ensure!(
-                self.events < limits::EVENTS,
-                "the trace is over the limit of {} events",
-                limits::EVENTS
-            );
-            // What the command needs at its peak, as a multiple of what the reading leaves.
-            let growth = if self.options.keeps_calls() { 1.7 } else { 1.15 };
-            self.room.get_or_insert_with(Room::now).check(growth)?;
+            self.check_limits()?;
         }
         Ok(self.events - 1)
+    }
+
+    #[cold]
+    fn check_limits(&mut self) -> Result<()> {
+        ensure!(
+            self.events < limits::EVENTS,
+            "the trace is over the limit of {} events",
+            limits::EVENTS
+        );
+        // What the command needs at its peak, as a multiple of what the reading leaves.
+        let growth = if self.options.keeps_calls() { 1.7 } else { 1.15 };
+        self.room.get_or_insert_with(Room::now).check(growth)
     }
 
     #[inline]

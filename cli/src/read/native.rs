@@ -85,9 +85,11 @@ impl stored::Sink for NativeFile<'_, '_> {
 impl NativeFile<'_, '_> {
     #[inline]
     fn track(&mut self, thread: Thread) -> Result<u32> {
-        if let Some(&track) = self.part.tracks.get(&thread) {
-            return Ok(track);
-        }
+        self.part.tracks.get(&thread).copied().map_or_else(|| self.add_track(thread), Ok)
+    }
+
+    #[cold]
+    fn add_track(&mut self, thread: Thread) -> Result<u32> {
         let tables = &mut self.context.tables;
         let track = tables.thread(self.part.process, &thread.id.to_string())?;
         let name = &mut tables.tracks[track as usize].name;

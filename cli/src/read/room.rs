@@ -14,9 +14,14 @@ const MARGIN_BYTES: u64 = 160 << 20;
 #[inline]
 pub fn push<T>(items: &mut Vec<T>, item: T) {
     if items.len() == items.capacity() {
-        items.reserve_exact((items.len() / 8).max(items.len().clamp(1, 4096)));
+        grow(items);
     }
     items.push(item);
+}
+
+#[cold]
+fn grow<T>(items: &mut Vec<T>) {
+    items.reserve_exact((items.len() / 8).max(items.len().clamp(1, 4096)));
 }
 
 /// Takes the last item, and now and then gives the freed memory back.

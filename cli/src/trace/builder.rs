@@ -177,15 +177,18 @@ impl Builder {
         if label.is_unfinished {
             room::push(&mut self.unfinished, Unfinished { call, ids, part });
         } else {
-            self.keep(call, &label, ids);
+            self.keep(call, &label, ids, tables);
         }
         Ok(())
     }
 
-    #[inline]
-    fn keep(&mut self, call: Call, label: &Label, ids: Ids) {
+    #[inline(always)]
+    fn keep(&mut self, call: Call, label: &Label, ids: Ids, tables: &Tables) {
         let order = self.calls.len() as u32;
-        if label.kind.is_some_and(Kind::is_on_stack) && self.purpose != Purpose::Drawing {
+        // A drawing needs parents only where spans may partly overlap. opscope draws such spans apart.
+        let needs_parent = self.purpose != Purpose::Drawing
+            || tables.recordings[label.recording as usize].identity.is_none();
+        if label.kind.is_some_and(Kind::is_on_stack) && needs_parent {
             if self.frames.len() <= call.track as usize {
                 self.frames.resize_with(call.track as usize + 1, Vec::new);
             }
@@ -274,7 +277,7 @@ impl Builder {
         for Unfinished { call, ids, part } in unfinished {
             let label = *tables.label(call.label);
             if part == tables.recordings[label.recording as usize].parts {
-                self.keep(call, &label, ids);
+                self.keep(call, &label, ids, tables);
             }
         }
         self.split_parts(tables)?;
@@ -295,7 +298,11 @@ impl Builder {
             frames.iter_mut().zip(0..).map(|(frames, track)| pass.run(track, frames));
         let have_overlaps = have_overlaps.collect::<Result<Vec<_>>>()?;
         let mut releasers = IdMap::default();
-        if self.keeps_calls && self.purpose != Purpose::Drawing {
+        if self.purpose == Purpose::Drawing {
+            for (call, &container) in self.calls.iter_mut().zip(&nesting.containers) {
+                call.parent = container;
+            }
+        } else if self.keeps_calls {
             let mut linker = Linker {
                 tables,
                 placings: &placings,

@@ -51,7 +51,9 @@ impl<'a> Inputs<'a> {
         };
         let names = Vec::from_iter(sources.iter().map(|source| &*source.name));
         for (survey, name) in surveys.iter_mut().zip(&names).filter(|_| needs == Needs::Runs) {
-            for piece in survey.pieces.iter_mut().filter(|it| matches!(it.recording, Identity::Hashed(_))) {
+            for piece in
+                survey.pieces.iter_mut().filter(|it| matches!(it.recording, Identity::Hashed(_)))
+            {
                 piece.recording = Identity::Hashed(name.to_string());
             }
         }
@@ -60,7 +62,9 @@ impl<'a> Inputs<'a> {
         let mut warnings = Vec::new();
         for ((source, survey), holder) in sources.iter().zip(surveys).zip(holders) {
             match holder {
-                Some(other) if names[other] == source.name => warnings.push(Warning::NamedTwice.in_file(&source.name)),
+                Some(other) if names[other] == source.name => {
+                    warnings.push(Warning::NamedTwice.in_file(&source.name))
+                }
                 Some(other) => {
                     warnings.push(Warning::Duplicate(names[other].to_owned()).in_file(&source.name))
                 }

@@ -79,7 +79,7 @@ impl Pass<'_> {
     }
 
     /// Charges self time back to the end of `next`, and closes the frames that began after that.
-    #[inline]
+    #[inline(always)]
     fn go_back(&mut self, stack: &mut Vec<Open>, now: &mut i64, next: Option<&Frame>) {
         let until = next.map_or(i64::MIN, |next| next.end);
         while let Some(top) = stack.last_mut() {

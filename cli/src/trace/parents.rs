@@ -137,7 +137,14 @@ impl Linker<'_> {
         }
         match self.containers[index as usize] {
             NONE if self.placing(index).outside == 0 => None,
-            container if container != NONE && self.fits(index, container) && (self.calls[container as usize].start < call.start || !self.is_under(container, index)) => Some(container),
+            container
+                if container != NONE
+                    && self.fits(index, container)
+                    && (self.calls[container as usize].start < call.start
+                        || !self.is_under(container, index)) =>
+            {
+                Some(container)
+            }
             _ => self.parent_at(index, call.track, call.start),
         }
     }

@@ -89,6 +89,13 @@ impl Tally {
     /// Makes room for the labels that are new.
     #[inline]
     pub fn add_labels(&mut self, tables: &Tables) {
+        if self.slots.len() < tables.labels.len() {
+            self.add_slots(tables);
+        }
+    }
+
+    #[cold]
+    fn add_slots(&mut self, tables: &Tables) {
         for index in self.slots.len()..tables.labels.len() {
             let label = &tables.labels[index];
             let has_fine_buckets = tables.recordings[label.recording as usize].identity.is_none();
@@ -108,7 +115,7 @@ impl Tally {
     }
 
     /// Counts one call of this length.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, label: u32, time: u64) {
         let (row, path) = self.figures(label);
         row.min = row.min.min(time);

@@ -61,13 +61,15 @@ fn assert_all_agree(trace: &[u8], seed: u64) -> usize {
     for path in &report.paths {
         paths.push(path.parent.map_or(String::new(), |it| format!("{}/", paths[it])) + &path.name);
     }
-    let by_path = paths.iter().zip(&report.paths).map(|(it, path)| (&**it, [path.count, path.self_ns]));
+    let by_path =
+        paths.iter().zip(&report.paths).map(|(it, path)| (&**it, [path.count, path.self_ns]));
     assert_eq!(sums(by_path), sums_by("path", "self_ns"), "seed {seed}");
 
     // A poll has the name of its call, and a body that ran in polls is drawn as those.
     let mut slices = Protobuf::parse(&drawing).slices;
     // A viewer counts another tool's times from its first event, so the drawing keeps them as they are.
-    let origin = slices.iter().map(|it| it.start).min().filter(|_| report.process.is_none()).unwrap_or(0);
+    let origin =
+        slices.iter().map(|it| it.start).min().filter(|_| report.process.is_none()).unwrap_or(0);
     for slice in &mut slices {
         (slice.start, slice.end) = (slice.start - origin, slice.end.map(|end| end - origin));
     }
@@ -80,8 +82,13 @@ fn assert_all_agree(trace: &[u8], seed: u64) -> usize {
     listed.sort_unstable();
     assert_eq!(drawn, listed, "seed {seed}");
 
-    let named = rows.first().map_or(String::new(), |row| format!(" --slowest {}", text(row, "name")));
-    let explanation = folder.json(&format!("explain t -f json --top 1000{named}"));
+    // To `explain`, a body is a part of its operator's call.
+    let Some(named) =
+        rows.iter().map(|row| text(row, "name")).rfind(|name| !name.ends_with("::body"))
+    else {
+        return 0;
+    };
+    let explanation = folder.json(&format!("explain t -f json --top 1000 --slowest {named}"));
     for operator in explanation["operators"].as_array().unwrap() {
         let count = rows.iter().filter(|row| row["name"] == operator["name"]).count();
         assert_eq!(operator["count"], count, "seed {seed}: {operator}");
@@ -94,36 +101,36 @@ fn assert_all_agree(trace: &[u8], seed: u64) -> usize {
             assert!(listed.contains(&span), "seed {seed}: {call}");
             continue;
         };
-        for child in call["children"].as_array().unwrap().iter().filter(|it| it["domain"] != "opscope") {
+        for child in
+            call["children"].as_array().unwrap().iter().filter(|it| it["domain"] != "opscope")
+        {
             let is_such = |it: &&Value| it["name"] == child["name"] && parent(it) == Some(row);
             assert_eq!(child["count"], rows.iter().filter(is_such).count(), "seed {seed}: {call}");
             compared += 1;
         }
     }
 
-    // A viewer shows a slice under its parent, where the two are on one track and no sibling is open.
-    let mut stacks = HashMap::<_, Vec<&Slice>>::new();
+    // opscope's own calls may have parents on other threads, or on none, which a drawing shows by arrows.
     for slice in slices.iter().filter(|_| report.process.is_none()) {
-        let stack = stacks.entry(&slice.track).or_default();
-        stack.truncate(slice.depth);
-        let span = span_of_slice(slice);
-        if let Some(&outer) = stack.last() {
-            let is_same = |row: &&Value| span_of_row(row) == span;
-            let mut parents = rows.iter().filter(is_same).filter_map(parent).map(span_of_row);
-            assert!(parents.any(|it| it == span_of_slice(outer)), "seed {seed}: {slice:?} under {outer:?}");
-            compared += 1;
-        }
-        stack.push(slice);
+        let (span, Some(outer)) = (span_of_slice(slice), slice.outer) else { continue };
+        let same = rows.iter().filter(|row| span_of_row(row) == span);
+        let parents = Vec::from_iter(same.filter_map(parent).map(span_of_row));
+        assert!(
+            parents.contains(&span_of_slice(&slices[outer])),
+            "seed {seed}: {span:?} under {parents:?}"
+        );
+        compared += 1;
     }
     compared
 }
 
 #[test]
 fn on_opscopes_own_traces() {
-    let compared = (0..80).zip(["run.opscope", "trace.json"].into_iter().cycle()).map(|(seed, file)| {
-        let work = || program(&mut Rng::with_seed(seed), 1, ALL_KINDS);
-        assert_all_agree(&record_as(file, clock::config(), work).1, seed)
-    });
+    let compared =
+        (0..80).zip(["run.opscope", "trace.json"].into_iter().cycle()).map(|(seed, file)| {
+            let work = || program(&mut Rng::with_seed(seed), 1, ALL_KINDS);
+            assert_all_agree(&record_as(file, clock::config(), work).1, seed)
+        });
     assert!(compared.sum::<usize>() > 100);
 }
 

@@ -24,7 +24,8 @@ fn two_runs() -> Folder {
 #[track_caller]
 fn counted(folder: &Folder, files: &str, op: &str) -> (u64, String) {
     let report = folder.report(files);
-    let left_out = report.warnings.iter().filter_map(|it| Some(it.split_once(": it was left out")?.0));
+    let left_out =
+        report.warnings.iter().filter_map(|it| Some(it.split_once(": it was left out")?.0));
     (report.row(op).unwrap().count, Vec::from_iter(left_out).join(" "))
 }
 
@@ -59,7 +60,11 @@ fn every_command_leaves_them_out_and_says_so() {
     assert!(explanation["warnings"].to_string().contains("a.report: it was left out"));
     for command in ["merge", "export"] {
         let ran = folder.run(&format!("{command} a.opscope a.report b.opscope -o {command}.json"));
-        assert!(ran.err.contains("a.report: it was left out, because a.opscope has"), "{}", ran.err);
+        assert!(
+            ran.err.contains("a.report: it was left out, because a.opscope has"),
+            "{}",
+            ran.err
+        );
         assert_eq!(folder.report(&format!("{command}.json")).row("op").unwrap().count, 200);
     }
 }
@@ -68,7 +73,10 @@ fn every_command_leaves_them_out_and_says_so() {
 fn a_merged_file_stands_for_its_parts() {
     let (_, folder) = three_files();
     folder.ok("merge 1.json 2.json -o early.json");
-    assert_eq!(counted(&folder, "1.json 2.json 3.json early.json", "step"), (3, "1.json 2.json".into()));
+    assert_eq!(
+        counted(&folder, "1.json 2.json 3.json early.json", "step"),
+        (3, "1.json 2.json".into())
+    );
     folder.ok("merge 2.json 3.json -o late.json");
     folder.refuses("report early.json late.json", "have a recording in common");
 }
@@ -94,6 +102,9 @@ fn another_tools_trace_is_known_by_its_events() {
     folder.ok("merge t -o merged.json");
     let first = folder.report("t").rows.swap_remove(0);
     for other in ["t.json.gz", "merged.json"] {
-        assert_eq!(counted(&folder, &format!("t {other}"), &first.name), (first.count, other.into()));
+        assert_eq!(
+            counted(&folder, &format!("t {other}"), &first.name),
+            (first.count, other.into())
+        );
     }
 }

@@ -322,7 +322,9 @@ fn arrows_keep_their_slices_and_their_direction() {
         trace.arrow_names(),
         [("a push", "a work"), ("b push", "b step"), ("b step", "b work"), ("c work", "c push")]
     );
-    assert!(warnings.contains("no other end, which were left out: 1") && warnings.contains("round: 1"));
+    assert!(
+        warnings.contains("no other end, which were left out: 1") && warnings.contains("round: 1")
+    );
 }
 
 #[test]
@@ -351,7 +353,8 @@ fn arguments_and_counters_keep_their_types() {
     let expected = json!([["1/c bytes", 3000, (1_i64 << 60) + 1], ["1/c loss", 3000, 0.25]]);
     assert_eq!(json!(trace.counters), expected);
     assert!(
-        warnings.contains("not numbers, which were left out: 1") && warnings.contains("2000 ns later")
+        warnings.contains("not numbers, which were left out: 1")
+            && warnings.contains("2000 ns later")
     );
 }
 

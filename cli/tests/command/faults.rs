@@ -46,16 +46,22 @@ fn a_bad_byte_costs_that_byte_and_a_bad_event_that_event() {
 
 #[test]
 fn half_of_a_surrogate_pair_costs_that_character() {
-    let text = |name: &str| format!(r#"[{{"name":"{name}","ph":"X","ts":0,"dur":1,"args":{{"file":"{name}"}}}}]"#);
+    let text = |name: &str| {
+        format!(r#"[{{"name":"{name}","ph":"X","ts":0,"dur":1,"args":{{"file":"{name}"}}}}]"#)
+    };
     for half in [r"\udc80", r"\uD83D"] {
         for after in ["", "b", r"\u0062"] {
             let report = read(text(&format!(r"\ud83d\ude00{half}{after}")));
-            assert_eq!(counts(&report), [(&*format!("😀\u{fffd}{}", if after.is_empty() { "" } else { "b" }), 1)]);
+            assert_eq!(
+                counts(&report),
+                [(&*format!("😀\u{fffd}{}", if after.is_empty() { "" } else { "b" }), 1)]
+            );
             assert_warns(&report, "bad bytes, which were replaced: 2;");
         }
     }
     let units = format!("\u{feff}{}", text("a?b"));
-    let units = units.encode_utf16().map(|unit| if unit == u16::from(b'?') { 0xd800 } else { unit });
+    let units =
+        units.encode_utf16().map(|unit| if unit == u16::from(b'?') { 0xd800 } else { unit });
     let report = read(Vec::from_iter(units.flat_map(u16::to_le_bytes)));
     assert_eq!(counts(&report), [("a\u{fffd}b", 1)]);
     assert_warns(&report, "replaced: 4; the first is at line 1, column 12: the text is not UTF-16");

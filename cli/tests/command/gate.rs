@@ -235,6 +235,7 @@ fn a_stored_report_says_that_it_is_incomplete_by_a_key_or_in_the_released_words(
     assert!(is_unfinished(&stored));
     stored.as_object_mut().unwrap().remove("incomplete");
     assert!(!is_unfinished(&stored));
-    stored["warnings"] = serde_json::json!(["the file is cut short at line 1, column 9; what came before was read"]);
+    stored["warnings"] =
+        serde_json::json!(["the file is cut short at line 1, column 9; what came before was read"]);
     assert!(is_unfinished(&stored));
 }

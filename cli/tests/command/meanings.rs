@@ -29,7 +29,9 @@ fn a_span_stands_under_the_nearest_that_contains_it() {
 fn python_frames_that_straddle_steps_leave_them_apart() {
     let folder = fixtures();
     let paths = paths(&folder.report("with-stack"));
-    let under_step = |(path, count): &(String, u64)| (path.contains("ProfilerStep#*/") && path.ends_with("forward")).then_some(*count);
+    let under_step = |(path, count): &(String, u64)| {
+        (path.contains("ProfilerStep#*/") && path.ends_with("forward")).then_some(*count)
+    };
     assert_eq!(paths.iter().filter_map(under_step).sum::<u64>(), 3, "{paths:?}");
     let explanation = folder.json("explain with-stack --within ProfilerStep#* -f json");
     assert_eq!(explanation["within"]["count"], 3);
@@ -64,7 +66,8 @@ fn a_collective_need_not_be_named_nccl() {
 #[test]
 fn onnx_runtimes_copies_are_not_compute() {
     let work = |name, ts| json!({"name": name, "cat": "Kernel", "ph": "X", "pid": 1, "tid": 1, "ts": ts, "dur": 10, "args": {"stream": "1", "parent_name": "node"}});
-    let gpu = read(json!([work("MemcpyHostToDevice", 0), work("gemm", 10)]).to_string()).gpu.unwrap();
+    let gpu =
+        read(json!([work("MemcpyHostToDevice", 0), work("gemm", 10)]).to_string()).gpu.unwrap();
     let mut kinds = Vec::from_iter(gpu.kernels.iter().map(|it| (&*it.name, &*it.domain)));
     kinds.sort_unstable();
     assert_eq!(kinds, [("MemcpyHostToDevice", "gpu_copy"), ("gemm", "gpu_kernel")]);

@@ -60,6 +60,8 @@ pub struct Slice {
     pub start: u64,
     pub end: Option<u64>,
     pub depth: usize,
+    /// The slice that it is drawn under, as an index.
+    pub outer: Option<usize>,
     pub args: Value,
 }
 
@@ -145,8 +147,9 @@ impl Protobuf {
                 let name = self.interned[&(2, event.integer(10).unwrap())].clone();
                 let (start, end, depth) =
                     (self.time, (kind == 3).then_some(self.time), stack.len());
+                let outer = stack.last().copied();
                 stack.extend((kind == 1).then_some(self.slices.len()));
-                self.slices.push(Slice { name, track, start, end, depth, args });
+                self.slices.push(Slice { name, track, start, end, depth, outer, args });
                 self.slices.len() - 1
             }
             2 => stack.pop().inspect(|&index| self.slices[index].end = Some(self.time)).unwrap(),

@@ -82,16 +82,31 @@ fn a_slow_calls_times_find_it_again() {
     let of_day = |ns: u64| {
         let ns = (began + ns + 9 * 3600 * 1000 * MS) % (24 * 3600 * 1000 * MS);
         let seconds = ns / (1000 * MS);
-        format!("{}:{:02}:{:02}.{:09}", seconds / 3600, seconds / 60 % 60, seconds % 60, ns % (1000 * MS))
+        format!(
+            "{}:{:02}:{:02}.{:09}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60,
+            ns % (1000 * MS)
+        )
     };
     for file in ["t", "late.json"] {
         let text = in_tokyo(&folder, &format!("explain {file} --within request"));
         let millisecond = of_day(62 * MS);
         let millisecond = &millisecond[..millisecond.len() - 6];
-        assert!(text.lines().any(|it| it.contains("0.062000s") && it.contains(millisecond)), "{text}");
-        for (from, to) in [("0.062000s".into(), "70ms".into()), (of_day(62 * MS), of_day(70 * MS))] {
-            let report = in_tokyo(&folder, &format!("report {file} --from {from} --to {to} -f json"));
-            assert_eq!(times(&Report::from_json(&report).unwrap(), "request"), (1, 8 * MS, 8 * MS), "{from}");
+        assert!(
+            text.lines().any(|it| it.contains("0.062000s") && it.contains(millisecond)),
+            "{text}"
+        );
+        for (from, to) in [("0.062000s".into(), "70ms".into()), (of_day(62 * MS), of_day(70 * MS))]
+        {
+            let report =
+                in_tokyo(&folder, &format!("report {file} --from {from} --to {to} -f json"));
+            assert_eq!(
+                times(&Report::from_json(&report).unwrap(), "request"),
+                (1, 8 * MS, 8 * MS),
+                "{from}"
+            );
         }
     }
 }
@@ -101,7 +116,10 @@ fn a_part_is_explained_without_what_came_before_it() {
     let (_, folder) = three_files();
     // `train` began with the first part, and ends in this one.
     let explanation = folder.json("explain 3.json --within step -f json");
-    assert_eq!([&explanation["wall_ns"], &explanation["within"]["calls"][0]["start_ns"]], [110, 220]);
+    assert_eq!(
+        [&explanation["wall_ns"], &explanation["within"]["calls"][0]["start_ns"]],
+        [110, 220]
+    );
     assert_eq!(folder.json("explain 3.json -f json")["critical_path"]["length_ns"], 110);
     let window: Value = folder.json("export 3.json --from 220ns --to 221ns -o -");
     assert!(window.to_string().contains(r#""name":"step""#));
@@ -109,7 +127,9 @@ fn a_part_is_explained_without_what_came_before_it() {
 
 #[test]
 fn another_tools_trace_counts_from_its_first_event() {
-    let trace = sequence(&[("a", 10), ("b", 10)]).replace(r#""ts":"#, r#""ts":70"#).replace(":700", ":7000");
+    let trace = sequence(&[("a", 10), ("b", 10)])
+        .replace(r#""ts":"#, r#""ts":70"#)
+        .replace(":700", ":7000");
     let folder = Folder::with(&[("t", &trace)]);
     let report = folder.report("t --from 5us --to 12us");
     assert_eq!((report.wall_ns, times(&report, "a").1, times(&report, "b").1), (7000, 5000, 2000));

@@ -130,7 +130,9 @@ impl<'a> GivenOption<'a> {
     /// `text` is the value, or a part of it.
     fn time(self, text: &str) -> Result<Duration, Error> {
         let time = units::parse_time(text).or_else(|| units::parse_time(&format!("{text} s")));
-        time.ok_or_else(|| self.refuse("a number of seconds that is not negative, or a time such as 200ms"))
+        time.ok_or_else(|| {
+            self.refuse("a number of seconds that is not negative, or a time such as 200ms")
+        })
     }
 
     fn schedule(self, config: Config) -> Result<Config, Error> {

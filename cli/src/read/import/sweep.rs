@@ -17,6 +17,7 @@ use super::pairs::too_deep;
 use super::pending::{Class, Pending};
 use super::tools;
 use super::tree::Tree;
+use crate::parallel::sort_in_halves;
 use crate::read::context::Context;
 use crate::read::record::{Drawn, NEVER, NONE, Origin, Record, Role, Span};
 use crate::read::room;
@@ -61,6 +62,8 @@ pub struct Sweep<'a, 'c> {
     /// By the number of an event: whether it has launched GPU work, and where it was pushed if it has yet to begin.
     has_launched: Vec<bool>,
     pushed_from: IdMap<u32, Position>,
+    /// The index of the GPU work after that of the latest launch.
+    next_work: usize,
     /// Whether async slices stand beside threads. Some tools give every span an async id, and the ids are then threads.
     has_threads: bool,
     gpu_roles: IdMap<(u32, u32), Role>,
@@ -97,6 +100,7 @@ impl<'a, 'c> Sweep<'a, 'c> {
             callers: IdMap::default(),
             has_launched,
             pushed_from: IdMap::default(),
+            next_work: 0,
             has_threads: false,
             gpu_roles: IdMap::default(),
             launching_processes: IdMap::default(),
@@ -108,7 +112,8 @@ impl<'a, 'c> Sweep<'a, 'c> {
         self.has_threads = spans.iter().any(|span| !span.is_async && span.class != Class::Repeat);
         self.find_autograd_callers(&spans);
         // Both are popped from the back, and the spans give up their memory as they go.
-        spans.sort_unstable_by_key(|span| Reverse((span.start, Reverse(span.end), span.rank())));
+        let order = |span: &Pending| Reverse((span.start, Reverse(span.end), span.rank()));
+        sort_in_halves(&mut spans, |a, b| order(a).cmp(&order(b)));
         let origins = self.own.extras.iter().filter_map(|(&event, it)| Some((event, it.origin?)));
         let mut pushes = Vec::from_iter(origins.filter(|(_, origin)| origin.pusher != NONE));
         pushes.sort_unstable_by_key(|&(event, origin)| Reverse((origin.pushed, event)));
@@ -184,7 +189,8 @@ impl<'a, 'c> Sweep<'a, 'c> {
     #[inline]
     fn container(&self, span: &Pending) -> Option<Position> {
         let was_closed_early = |open: &Open| {
-            matches!(span.class, Class::Own(_)) && self.own.extras.get(&open.span.event).is_some_and(|it| it.details.overlaps)
+            matches!(span.class, Class::Own(_))
+                && self.own.extras.get(&open.span.event).is_some_and(|it| it.details.overlaps)
         };
         let mut stack = self.stacks.get(&span.track)?.iter();
         Some(stack.rfind(|open| open.span.end >= span.end || was_closed_early(open))?.inside)
@@ -350,8 +356,12 @@ impl<'a, 'c> Sweep<'a, 'c> {
     /// Sends on the GPU work that has this `launcher`, as that of the path `owner`. Returns when the last of it ended.
     fn launch(&mut self, launcher: u32, span: Option<&Pending>, owner: u32) -> Result<Option<i64>> {
         self.tree.define_in(&mut self.context.recording(self.recording).dictionary);
-        let works =
-            &self.gpu.works[self.gpu.works.partition_point(|work| work.launcher < launcher)..];
+        // Launches mostly come in the order of the file, which spares the search.
+        let works = &self.gpu.works;
+        if works.get(self.next_work).is_none_or(|work| work.launcher != launcher) {
+            self.next_work = works.partition_point(|work| work.launcher < launcher);
+        }
+        let works = &works[self.next_work..];
         let origin = span.map(|span| Origin::at(span.track, span.start));
         let mut last_end = None;
         for &Work { times, name, track, event, stream, bytes, .. } in
@@ -388,6 +398,7 @@ impl<'a, 'c> Sweep<'a, 'c> {
                 origin: origin.as_ref(),
                 ..plain
             }))?;
+            self.next_work += 1;
             last_end = last_end.max(Some(times.1));
         }
         Ok(last_end)

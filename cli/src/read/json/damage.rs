@@ -3,7 +3,8 @@
 use anyhow::Error;
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
-use super::event::{Event, parser};
+use super::event::Event;
+use super::members::parser;
 use crate::read::warning::{Damaged, Warning};
 
 /// The most characters that are replaced in one event, and the most brackets that are tried as the end of the list. Each

@@ -4,7 +4,8 @@ use anyhow::{Error, Result, bail};
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
 use super::damage::mend;
-use super::event::{Event, next_value, parser};
+use super::event::Event;
+use super::members::{next_value, parser};
 use super::window::{NotJson, Refusal, Window};
 use crate::read::limits;
 use crate::read::source::Text;

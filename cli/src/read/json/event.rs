@@ -3,15 +3,12 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use jiter::{Jiter, JiterError};
+use jiter::{JiterError, JiterErrorType, JsonErrorType};
 use opscope_format::Number;
 
 use super::decimal::scaled;
+use super::members::{Json, members, next_value, parser};
 use crate::read::limits::LONGEST_SPAN_NS;
-
-/// The text of one valid value, in which numbers may be `NaN` or `Infinity`, as Python writes them.
-#[derive(Clone, Copy)]
-pub struct Json<'a>(pub &'a str);
 
 /// A value's text inside its event's, unless the key is absent or `null`.
 pub type Raw<'a> = Option<Json<'a>>;
@@ -65,28 +62,12 @@ pub enum Phase {
     Other,
 }
 
-pub fn parser(text: &str) -> Jiter<'_> {
-    Jiter::new(text.as_bytes()).with_allow_inf_nan()
-}
-
-/// Passes over the next value, and gives its text.
-#[inline(always)]
-pub fn next_value<'a>(parser: &mut Jiter<'_>, text: &'a str) -> Result<Json<'a>, JiterError> {
-    let kind = parser.peek()?;
-    let start = parser.current_index();
-    parser.known_skip(kind)?;
-    Ok(Json(&text[start..parser.current_index()]))
-}
-
 impl<'a> Event<'a> {
     /// The event that `text` begins with.
     #[inline]
     pub fn parse(text: &'a str) -> Result<Self, JiterError> {
         let mut event = Self::default();
-        let mut parser = parser(text);
-        let mut unknown = None;
-        let mut next_key = parser.next_object()?;
-        while let Some(key) = next_key {
+        let length = members(text, |key, value| {
             let field = match key {
                 "name" => &mut event.name,
                 "cat" => &mut event.cat,
@@ -104,12 +85,15 @@ impl<'a> Event<'a> {
                 "variant" => &mut event.variant,
                 "begin_tid" => &mut event.begin_tid,
                 "release_tid" => &mut event.release_tid,
-                _ => &mut unknown,
+                _ => return,
             };
-            *field = Some(next_value(&mut parser, text)?).filter(|value| value.0 != "null");
-            next_key = parser.next_key()?;
-        }
-        event.text = &text[..parser.current_index()];
+            *field = Some(value).filter(|value| value.0 != "null");
+        });
+        let error = || {
+            let error_type = JiterErrorType::JsonError(JsonErrorType::ExpectedSomeValue);
+            parser(text).next_skip().err().unwrap_or(JiterError { error_type, index: 0 })
+        };
+        event.text = &text[..length.ok_or_else(error)?];
         Ok(event)
     }
 
@@ -227,8 +211,10 @@ pub fn text(value: Raw<'_>) -> Cow<'_, str> {
 /// A whole number, in quotes or not.
 #[inline]
 pub fn whole(value: Json<'_>) -> Option<u64> {
-    let value = text(Some(value));
-    value.parse().ok().or_else(|| scaled(&value, 0)?.try_into().ok())
+    value.0.parse().ok().or_else(|| {
+        let value = text(Some(value));
+        value.parse().ok().or_else(|| scaled(&value, 0)?.try_into().ok())
+    })
 }
 
 /// A counter's value, in quotes or not.
@@ -239,21 +225,8 @@ pub fn number(value: Json<'_>) -> Option<Number> {
 
 /// Calls `visit` with each key and value of `object`. Does nothing if it is not an object.
 #[inline]
-pub fn for_each_member<'a>(object: Raw<'a>, mut visit: impl FnMut(&str, Json<'a>)) {
-    let Some(Json(object)) = object else { return };
-    let mut parser = parser(object);
-    let mut key_start = 0;
-    let mut next_key = parser.next_object_bytes();
-    while let Ok(Some(_)) = next_key {
-        // The parser's own copy of the key would not outlive its next step. So the key is cut from the text, where it
-        // stands between `{` or `,` and `:`.
-        let key =
-            object[key_start..parser.current_index() - 1].trim_ascii()[1..].trim_ascii_start();
-        let Ok(value) = next_value(&mut parser, object) else { return };
-        visit(&text(Some(Json(key))), value);
-        key_start = parser.current_index();
-        next_key = parser.next_key_bytes();
-    }
+pub fn for_each_member<'a>(object: Raw<'a>, visit: impl FnMut(&str, Json<'a>)) {
+    members(object.map_or("", |object| object.0), visit);
 }
 
 /// Calls `visit` with each element of `array`. Does nothing if it is not an array.

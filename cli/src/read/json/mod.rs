@@ -4,10 +4,12 @@ mod damage;
 mod decimal;
 mod document;
 mod event;
+mod members;
 mod portable;
 mod window;
 
 pub use decimal::{Micros, scaled};
 pub use document::{Content, Visitor, read};
-pub use event::{Event, Json, Phase, Raw, for_each_element, for_each_member, number, text, whole};
+pub use event::{Event, Phase, Raw, for_each_element, for_each_member, number, text, whole};
+pub use members::Json;
 pub use portable::write_portable;

@@ -3,7 +3,8 @@
 
 use std::io::{self, Write};
 
-use super::event::{Json, for_each_element, for_each_member};
+use super::event::{for_each_element, for_each_member};
+use super::members::Json;
 
 /// Writes one value as the runtime would: numbers that are not finite in quotes, and backslashes as `\u005c`.
 pub fn write_portable(out: &mut dyn Write, value: &str) -> io::Result<()> {

@@ -193,7 +193,7 @@ impl EventWriter<'_> {
         let slice = &self.calls[index as usize];
         let title = &self.titles[slice.label as usize];
         self.write_ends_until(slice.start)?;
-        let place = self.tracks.open(slice, &title.name, &mut self.packets)?;
+        let place = self.tracks.open(index, slice, &title.name, &mut self.packets)?;
         // Perfetto shows an instant just as it shows a Chrome span of zero length.
         let is_instant = slice.start == slice.end;
         let mut event = new_event(
@@ -220,7 +220,7 @@ impl EventWriter<'_> {
         while self.open.peek().is_some_and(|Reverse(first)| first.end <= time)
             && let Some(Reverse(OpenSlice { end, index: Reverse(index), place })) = self.open.pop()
         {
-            self.tracks.close(&self.calls[index as usize], place);
+            self.tracks.close(index, &self.calls[index as usize], place);
             let mut event = new_event(EventType::SliceEnd, place.uuid);
             self.add_arrows(&mut event, index, true);
             self.packets.event(end, event)?;

@@ -8,6 +8,7 @@ use flate2::write::ZlibEncoder;
 use prost::Message;
 
 use super::messages::*;
+use crate::parallel::side_by_side;
 use crate::read::names::Names;
 
 /// A compressed packet must be under 512 KiB. A batch is at most twice this before compression,
@@ -30,7 +31,9 @@ pub struct PacketWriter<'a> {
     /// By [`Interned`].
     strings: [Names; 3],
     out: &'a mut dyn Write,
+    /// The batch that is being filled, and a full one that waits for it, so that two are compressed at once.
     batch: Vec<u8>,
+    full: Vec<u8>,
     /// The time of the last event. The next event stores only its difference from this.
     time: i64,
 }
@@ -39,7 +42,13 @@ impl<'a> PacketWriter<'a> {
     /// `start` is the time of the first event. Perfetto has no negative times, so if it is negative,
     /// all events move by as much.
     pub fn new(out: &'a mut dyn Write, start: i64) -> Result<Self> {
-        let mut writer = Self { strings: Default::default(), out, batch: Vec::new(), time: start };
+        let mut writer = Self {
+            strings: Default::default(),
+            out,
+            batch: Vec::new(),
+            full: Vec::new(),
+            time: start,
+        };
         let timestamp = start.max(0).unsigned_abs();
         let clocks = vec![
             Clock { clock_id: BOOT_CLOCK, timestamp, is_incremental: false },
@@ -98,6 +107,8 @@ impl<'a> PacketWriter<'a> {
             let large = self.batch.split_off(start);
             self.flush()?;
             self.out.write_all(&large)?;
+        } else if self.batch.len() > BATCH_BYTES && self.full.is_empty() {
+            std::mem::swap(&mut self.batch, &mut self.full);
         } else if self.batch.len() > BATCH_BYTES {
             self.flush()?;
         }
@@ -105,14 +116,22 @@ impl<'a> PacketWriter<'a> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        if self.batch.is_empty() {
-            return Ok(());
-        }
-        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
-        encoder.write_all(&self.batch)?;
+        let mut first = Ok(Vec::new());
+        let second = side_by_side(|| first = compressed(&self.full), || compressed(&self.batch));
+        self.full.clear();
         self.batch.clear();
-        let compressed_packets = Some(encoder.finish()?);
-        let packet = TracePacket { compressed_packets, ..TracePacket::default() };
-        Ok(self.out.write_all(&Trace { packet: Some(packet) }.encode_to_vec())?)
+        self.out.write_all(&first?)?;
+        Ok(self.out.write_all(&second?)?)
     }
+}
+
+fn compressed(batch: &[u8]) -> Result<Vec<u8>> {
+    if batch.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
+    encoder.write_all(batch)?;
+    let packet =
+        TracePacket { compressed_packets: Some(encoder.finish()?), ..TracePacket::default() };
+    Ok(Trace { packet: Some(packet) }.encode_to_vec())
 }

@@ -9,6 +9,7 @@ use std::collections::BinaryHeap;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use opscope_format::names::IdMap;
 
 use super::messages::{CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TrackDescriptor};
 use super::packets::PacketWriter;
@@ -45,10 +46,13 @@ pub struct Tracks<'a> {
     /// By process, and by track.
     pids: Vec<u32>,
     tids: Vec<u32>,
-    last_uuid: u64,
     uuids: HashMap<Owner, u64>,
-    /// By the trace's track: the uuid that its slices nest on, and the ends of those that are open, innermost last.
-    stacks: Vec<(u64, Vec<i64>)>,
+    /// By the trace's track: the uuid that its slices nest on, and how many of them are open.
+    homes: Vec<(u64, usize)>,
+    /// By uuid: the ends of the slices that are open, innermost last.
+    open_ends: Vec<Vec<i64>>,
+    /// The uuids of the open slices that did not nest on their track's home. Their children follow them.
+    displaced: IdMap<u32, u64>,
     /// The lanes for each parent track and name.
     lanes: HashMap<(u64, &'a str), Lanes>,
 }
@@ -59,14 +63,14 @@ impl<'a> Tracks<'a> {
         // To Perfetto, process 0 is the kernel's idle task.
         ids.task("0");
         let (pids, tids) = ids.of_trace(tables);
-        let stacks = vec![(0, Vec::new()); tables.tracks.len()];
         Self {
             tables,
             pids,
             tids,
-            last_uuid: 0,
             uuids: HashMap::default(),
-            stacks,
+            homes: vec![(0, 0); tables.tracks.len()],
+            open_ends: vec![Vec::new()],
+            displaced: IdMap::default(),
             lanes: HashMap::default(),
         }
     }
@@ -75,6 +79,7 @@ impl<'a> Tracks<'a> {
     #[inline]
     pub fn open(
         &mut self,
+        index: u32,
         slice: &Call,
         name: &'a str,
         out: &mut PacketWriter<'_>,
@@ -83,29 +88,42 @@ impl<'a> Tracks<'a> {
         let process = Owner::Process(track.process);
         let owner = if track.is_lane { process } else { Owner::Thread(slice.track) };
         let is_instant = slice.start == slice.end;
-        let (uuid, ends) = &self.stacks[slice.track as usize];
+        let (mut home, open) = self.homes[slice.track as usize];
         let apart = |uuid| Place { uuid, is_on_stack: false };
-        let uuid = match self.tables.label(slice.label).drawn {
+        match self.tables.label(slice.label).drawn {
             Drawn::Everywhere => return self.uuid(Owner::Global, out).map(apart),
             Drawn::OnProcess => return self.uuid(process, out).map(apart),
             Drawn::Apart => return self.lane(process, slice, name, out).map(apart),
-            Drawn::OnTrack if ends.is_empty() && track.is_lane => {
-                self.lane(owner, slice, name, out)?
+            Drawn::OnTrack if open == 0 && track.is_lane => {
+                home = self.lane(owner, slice, name, out)?
             }
-            Drawn::OnTrack if *uuid == 0 => self.uuid(owner, out)?,
-            Drawn::OnTrack if is_instant || nests(ends, slice) => *uuid,
-            Drawn::OnTrack => return self.lane(owner, slice, name, out).map(apart),
-        };
-        let stack = &mut self.stacks[slice.track as usize];
-        stack.0 = uuid;
-        stack.1.extend((!is_instant).then_some(slice.end));
-        Ok(Place { uuid, is_on_stack: !is_instant })
+            Drawn::OnTrack if home == 0 => home = self.uuid(owner, out)?,
+            Drawn::OnTrack => {}
+        }
+        self.homes[slice.track as usize] = (home, open + usize::from(!is_instant));
+        let mut uuid = self.displaced.get(&slice.parent).copied().unwrap_or(home);
+        if is_instant {
+            return Ok(apart(uuid));
+        }
+        if !nests(&self.open_ends[uuid as usize], slice) {
+            uuid = self.lane(owner, slice, name, out)?;
+        }
+        if uuid != home {
+            self.displaced.insert(index, uuid);
+        }
+        self.open_ends[uuid as usize].push(slice.end);
+        Ok(Place { uuid, is_on_stack: true })
     }
 
     #[inline]
-    pub fn close(&mut self, slice: &Call, place: Place) {
+    pub fn close(&mut self, index: u32, slice: &Call, place: Place) {
         if place.is_on_stack {
-            self.stacks[slice.track as usize].1.pop();
+            self.open_ends[place.uuid as usize].pop();
+            let (home, open) = &mut self.homes[slice.track as usize];
+            *open -= 1;
+            if place.uuid != *home {
+                self.displaced.remove(&index);
+            }
         }
     }
 
@@ -183,9 +201,10 @@ impl<'a> Tracks<'a> {
     }
 
     fn describe(&mut self, track: TrackDescriptor, out: &mut PacketWriter<'_>) -> Result<u64> {
-        self.last_uuid += 1;
-        out.track(TrackDescriptor { uuid: self.last_uuid, ..track })?;
-        Ok(self.last_uuid)
+        let uuid = self.open_ends.len() as u64;
+        self.open_ends.push(Vec::new());
+        out.track(TrackDescriptor { uuid, ..track })?;
+        Ok(uuid)
     }
 }
 
