@@ -104,7 +104,7 @@ impl Export {
         let inputs = Inputs::new(
             sources,
             &self.window,
-            if reads_once { Needs::Events } else { Needs::Starts },
+            if reads_once { Needs::Events } else { Needs::SurveyedEvents },
         )?;
         if let Some((report, _)) = inputs.files.iter().find(|(_, survey)| survey.is_report) {
             bail!("{} is a report, which has no events: export a trace", report.name);
@@ -121,7 +121,7 @@ impl Export {
                 tell("warning", &warning.to_string());
             }
             if is_empty && (self.window.is_given() || self.format == Format::Parquet) {
-                tell("warning", &self.window.empty_warning());
+                tell("warning", &inputs.empty_warning(&self.window));
             }
             Ok(())
         })

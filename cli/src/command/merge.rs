@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> Result<()> {
     let output = checked_merged_output(&options.output, &options.files)?;
     output.format(&[("json", ())])?;
     let sources = options.reading.sources(&options.files, FolderAs::TracesIfAny)?;
-    let inputs = Inputs::new(&sources, &WindowOptions::default(), Needs::Starts)?;
+    let inputs = Inputs::new(&sources, &WindowOptions::default(), Needs::SurveyedEvents)?;
     let first = |is_report| {
         inputs
             .files
@@ -84,7 +84,7 @@ pub fn merge_traces(out: &mut dyn Write, traces: &[&[u8]]) -> Result<Vec<String>
         Source::made("trace".to_owned(), move || Ok(Box::new(Cursor::new(bytes.clone()))))
     };
     let sources = Vec::from_iter(traces.iter().map(source));
-    let inputs = Inputs::new(&sources, &WindowOptions::default(), Needs::Starts)?;
+    let inputs = Inputs::new(&sources, &WindowOptions::default(), Needs::SurveyedEvents)?;
     ensure!(!inputs.files.iter().any(|(_, survey)| survey.is_report), "a report has no timeline");
     let warnings = json::write(out, &Timeline { inputs: &inputs, is_copy: false })?;
     Ok(warnings.iter().map(ToString::to_string).collect())

@@ -8,7 +8,7 @@ use opscope_format::record::Kind;
 use opscope_format::text::with_variant;
 
 use crate::read::names::Names;
-use crate::read::{NONE, Origin, Role, Tables, Window, spanning};
+use crate::read::{Counted, NONE, Origin, Role, Tables, Window, spanning};
 use crate::trace::{Call, Trace};
 
 /// What has a row in a report: an operator or a kernel.
@@ -84,9 +84,15 @@ impl Execution {
         );
         // An async body is not kept: its polls cover its time, and belong to its operator.
         trace.calls.retain(|call| tables.label(call.label).kind != Some(Kind::AsyncBody));
+        let mut cut_calls = 0;
         for call in &mut trace.calls {
-            (call.start, call.end) = bounds[call.label as usize].clip(call.start, call.end);
+            let inside = bounds[call.label as usize].clip(call.start, call.end);
+            cut_calls += u64::from(
+                inside != (call.start, call.end) && labels[call.label as usize].role.is_call(),
+            );
+            (call.start, call.end) = inside;
         }
+        trace.tables.count(Counted::CutCalls, cut_calls);
         let process = |call: &Call| tracks[call.track as usize].process;
         trace.sort_calls(process);
 

@@ -107,7 +107,7 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
 
     ensure!(
         !candidates.is_empty() || !questions.window.is_given(),
-        questions.window.empty_warning()
+        inputs.empty_warning(&questions.window)
     );
     let chosen = &candidates[choose(&candidates, &it.ranks, questions.rank)?];
     let (mut trace, graph) = match last.filter(|_| chosen.group + 1 == inputs.groups.len()) {

@@ -221,7 +221,8 @@ impl Recording {
         buffered: &Buffered<'_, PlainFile>,
         part: Part,
     ) -> Result<Source> {
-        let (start, trace, commit) = (buffered.start(), &buffered.trace, buffered.commit);
+        let (trace, commit) = (&buffered.trace, buffered.commit);
+        let start = if part == Part::Ring { buffered.start_of_ring() } else { buffered.start() };
         let written = (part != Part::Ring && commit.length > 0).then(|| {
             let path = trace.path.as_ref().context("its trace went into a pipe")?;
             CommittedFile::of(self.locate(member, path)?, commit.length)

@@ -87,7 +87,7 @@ impl Visitor for ChromeFile<'_, '_> {
         }
         match event.phase {
             Phase::Counter => self.counters(event, place),
-            Phase::Sample => Ok(self.context.tables.count(Counted::Samples, 1)),
+            Phase::Sample => self.leave_out(Counted::Samples),
             Phase::Instant | Phase::FlowStart | Phase::FlowStep | Phase::FlowEnd | Phase::Other => {
                 self.draw(event, place)
             }
@@ -210,6 +210,11 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
         Ok(())
     }
 
+    fn leave_out(&mut self, what: Counted) -> Result<()> {
+        self.context.tables.count(what, 1);
+        Ok(())
+    }
+
     fn flow(&mut self, key: u64, step: FlowStep, binding: Binding, place: Place) -> Result<()> {
         let Place { time, track, event, .. } = place;
         self.context.emit(&Record::Flow(FlowPoint { key, time, step, binding, track, event }))
@@ -238,14 +243,12 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
             )));
         }
         let (step, binding) = match event.phase {
-            _ if event.id().is_none() => {
-                return Ok(self.context.tables.count(Counted::UndrawnEvents, 1));
-            }
+            _ if event.id().is_none() => return self.leave_out(Counted::UndrawnEvents),
             Phase::FlowStart => (FlowStep::Start, Binding::Enclosing),
             Phase::FlowStep => (FlowStep::Middle, Binding::Enclosing),
             Phase::FlowEnd if event.rare("bp") == "e" => (FlowStep::End, Binding::Enclosing),
             Phase::FlowEnd => (FlowStep::End, Binding::Next),
-            _ => return Ok(self.context.tables.count(Counted::UndrawnEvents, 1)),
+            _ => return self.leave_out(Counted::UndrawnEvents),
         };
         self.flow(place.hash_of_id(&self.context.tables, event, event.name), step, binding, place)
     }

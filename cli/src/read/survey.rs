@@ -48,6 +48,25 @@ pub struct Piece {
     /// From that start. A report may not say where it begins.
     pub from_ns: Option<u64>,
     pub length_ns: u64,
+    /// The earliest end of its events on the file's timeline, and whether it says that it has lost some.
+    #[serde(skip)]
+    first_end: Option<i64>,
+    #[serde(skip)]
+    has_lost_events: bool,
+}
+
+impl Piece {
+    pub fn new(recording: Identity, zero_ns: i64, from_ns: Option<u64>, length_ns: u64) -> Self {
+        Self { recording, zero_ns, from_ns, length_ns, first_end: None, has_lost_events: false }
+    }
+
+    /// From the start of the recording: when its figures begin and end, or with `of_events`, its events. Those begin
+    /// later if a ring has overwritten the oldest.
+    pub fn stretch(&self, of_events: bool) -> Option<(u64, u64)> {
+        let (from, to) = (self.from_ns?, self.from_ns?.saturating_add(self.length_ns));
+        let oldest = self.first_end.filter(|_| of_events && self.has_lost_events);
+        Some((oldest.map_or(from, |time| time.abs_diff(self.zero_ns).clamp(from, to)), to))
+    }
 }
 
 #[derive(Default)]
@@ -116,6 +135,8 @@ impl Survey {
         struct Merged {
             #[serde(default)]
             ranks: Vec<Rank>,
+            #[serde(default)]
+            recordings: Vec<Piece>,
         }
         #[derive(Deserialize)]
         struct Rank {
@@ -123,11 +144,12 @@ impl Survey {
             wall_ns: u64,
         }
         let report = Report::from_json(text)?;
-        let piece =
-            |recording, from_ns, length_ns| Piece { recording, zero_ns: 0, from_ns, length_ns };
+        let piece = |recording, from_ns, length_ns| Piece::new(recording, 0, from_ns, length_ns);
         self.is_report = true;
         self.is_merged = report.process.is_none();
-        for rank in serde_json::from_str::<Merged>(text)?.ranks {
+        let Merged { ranks, recordings } = serde_json::from_str(text)?;
+        self.pieces = recordings;
+        for rank in ranks {
             self.pieces.extend(rank.process.map(|it| piece(Identity::Own(it), None, rank.wall_ns)));
         }
         if self.pieces.is_empty() {
@@ -149,12 +171,7 @@ impl Survey {
             let facts = format!("{:?}{:?}{:?}", self.anchor_unix_ns, self.rank, self.host);
             let recording =
                 Identity::Hashed(format!("{:x}", self.hash ^ stable_hash(&[facts.as_bytes()])));
-            self.pieces.push(Piece {
-                recording,
-                zero_ns: first,
-                from_ns: Some(0),
-                length_ns: last.abs_diff(first),
-            });
+            self.pieces.push(Piece::new(recording, first, Some(0), last.abs_diff(first)));
         }
         let Some(window) = self.window else { return };
         for piece in &mut self.pieces {
@@ -172,7 +189,7 @@ impl Survey {
         self.rank = self.rank.or(identity.rank);
         self.latest_pieces.insert(pid.to_owned(), self.pieces.len());
         let recording = Identity::Own(identity.clone());
-        self.pieces.push(Piece { recording, zero_ns, from_ns: Some(from_ns), length_ns: 0 });
+        self.pieces.push(Piece::new(recording, zero_ns, Some(from_ns), 0));
     }
 
     /// Notes that the latest piece of a process lasts at least until `times` end.
@@ -181,6 +198,13 @@ impl Survey {
         if let Some(piece) = piece.map(|index| &mut self.pieces[index]) {
             let from = piece.zero_ns.saturating_add_unsigned(piece.from_ns.unwrap_or(0));
             piece.length_ns = piece.length_ns.max(times.1.max(from).abs_diff(from));
+            piece.first_end = Some(times.1.min(piece.first_end.unwrap_or(times.1)));
+        }
+    }
+
+    fn note_loss(&mut self, piece: Option<usize>) {
+        if let Some(index) = piece {
+            self.pieces[index].has_lost_events = true;
         }
     }
 
@@ -231,6 +255,12 @@ impl Visitor for Survey {
         let (pid, name) = (text(event.pid), text(event.name));
         let piece = self.latest_pieces.get(&*pid).copied();
         self.events += 1;
+        if text(event.cat) == tools::CRITICAL_PATH {
+            return Ok(());
+        }
+        if event.phase == Phase::Instant && name == "events lost" {
+            self.note_loss(piece);
+        }
         if event.phase != Phase::Metadata {
             let end = event.end.unwrap_or(event.time);
             if event.ts.is_some() {
@@ -298,6 +328,7 @@ impl Sink for Survey {
         let time = |ticks| zero.saturating_add_unsigned(self.timeline.ns(ticks));
         match record {
             Record::Span(span) => self.reach(piece, (zero, time(span.end))),
+            Record::Loss { .. } => self.note_loss(piece),
             Record::Clock(segment) => self.timeline.add(*segment),
             Record::End(end) => self.end_piece(piece, time(end.time)),
             Record::Start(start) => {

@@ -61,6 +61,7 @@ pub enum Damaged {
 pub enum Counted {
     UnfinishedRecordings,
     UnendedSpans,
+    CutCalls,
     StrayEnds,
     GpuOverruns,
     BadCounterValues,
@@ -79,6 +80,9 @@ impl Counted {
                 "recordings that were not finished, whose latest events may be missing"
             }
             Self::UnendedSpans => "spans that begin and never end, which are in no row",
+            Self::CutCalls => {
+                "calls that reach outside the time covered, whose start and length here are those of the part inside"
+            }
             Self::StrayEnds => "ends that match no begin, which are in no row",
             Self::GpuOverruns => {
                 "GPU work that outlasts later work on its stream, so that its time cannot be right"

@@ -141,7 +141,9 @@ impl Builder {
         } else {
             recording.reached = recording.reached.max(span.end);
         }
-        if !recording.window.overlaps(span.start, span.end) {
+        let ends_before_part =
+            recording.from > recording.zero && recording.window.to <= recording.from;
+        if ends_before_part || !recording.window.overlaps(span.start, span.end) {
             return Ok(());
         }
         let part = recording.parts;

@@ -18,24 +18,23 @@ pub fn key(piece: &Piece) -> (&str, u64) {
     }
 }
 
-/// Whether two pieces with one key have calls in common.
-fn overlap(left: &Piece, right: &Piece) -> bool {
+/// For how long two pieces with one key have the same calls, if they have any. It is endless where that is not known.
+fn common_ns(left: &Piece, right: &Piece, of_events: bool) -> Option<u64> {
     if let (Identity::Own(left), Identity::Own(right)) = (&left.recording, &right.recording) {
         let are_other_ranks = left.rank.zip(right.rank).is_some_and(|(left, right)| left != right);
         if are_other_ranks || left.pid != right.pid && left.pid.max(right.pid) < FIRST_MADE_UP_PID {
-            return false;
+            return None;
         }
     }
-    match (left.from_ns, right.from_ns) {
+    match (left.stretch(of_events), right.stretch(of_events)) {
+        (Some(first), Some(second)) if first == second => Some(u64::MAX),
         (Some(first), Some(second)) => {
-            first == second && (left.length_ns == 0) == (right.length_ns == 0)
-                || first < second.saturating_add(right.length_ns)
-                    && second < first.saturating_add(left.length_ns)
+            first.1.min(second.1).checked_sub(first.0.max(second.0)).filter(|&ns| ns > 0)
         }
         // The release 0abb651 did not store where a report begins. Two of one recording are then from `take_report`,
         // and follow each other, unless one is a copy.
-        (None, None) => left.length_ns == right.length_ns,
-        _ => true,
+        (None, None) => (left.length_ns == right.length_ns).then_some(u64::MAX),
+        _ => Some(u64::MAX),
     }
 }
 
@@ -60,19 +59,31 @@ pub fn duplicates(
     let mut kept = HashMap::<_, Vec<(&Piece, usize)>>::default();
     let mut holders = vec![None; surveys.len()];
     for index in order {
-        let pieces = &surveys[index].pieces;
-        let holder =
-            |piece| Some(kept.get(&key(piece))?.iter().find(|(other, _)| overlap(piece, other))?.1);
-        let found = Vec::from_iter(pieces.iter().filter_map(holder));
-        match found.first() {
+        let Survey { pieces, is_report, .. } = &surveys[index];
+        let mut holder = None;
+        let mut is_all_held = true;
+        for piece in pieces {
+            let mut held_ns = 0_u64;
+            for &(other, file) in kept.get(&key(piece)).into_iter().flatten() {
+                let Some(ns) = common_ns(piece, other, needs_events) else { continue };
+                holder = holder.or(Some(file));
+                held_ns = held_ns.saturating_add(ns);
+            }
+            let length_ns =
+                piece.stretch(needs_events).map_or(piece.length_ns, |(from, to)| to - from);
+            // A report ends a moment after its trace, and an export rounds its times.
+            let slack_ns = (length_ns / 100).min(if *is_report { u64::MAX } else { 1_000_000 });
+            is_all_held &= held_ns > 0 && held_ns >= length_ns - slack_ns;
+        }
+        match holder {
             None => {
                 for piece in pieces {
                     kept.entry(key(piece)).or_default().push((piece, index));
                 }
             }
-            Some(&other) if found.len() == pieces.len() => holders[index] = Some(other),
-            Some(&other) => bail!(
-                "{} and {} have a recording in common, which would count twice, and {0} has others too: give the files that it was made from",
+            Some(_) if is_all_held || needs_events && *is_report => holders[index] = holder,
+            Some(other) => bail!(
+                "{} and {} have calls in common, which would count twice, and each has others too: give one of them, or the files that they were made from",
                 names[index],
                 names[other]
             ),

@@ -11,22 +11,22 @@ use indicatif::ProgressIterator;
 
 use super::duplicates::{duplicates, key};
 use super::model::Trace;
-use super::moment::WindowOptions;
+use super::moment::{WindowOptions, seconds};
 use crate::progress;
 use crate::read::{
     Depth, File, Identity, Options, Reader, Source, Survey, Warning, Window, spanning,
 };
 
 /// What a command needs of its inputs.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
-    /// Each file is a run of its own. Those with no identity are taken at their word, since two runs may well be equal.
+    /// The figures of runs to compare. Two runs may well be equal, so a file counts unless its clock shows it to be a copy.
     Runs,
     Figures,
-    /// A trace is used in preference to its report.
+    /// The calls. A trace is used in preference to its report.
     Events,
-    /// Also when a single file began.
-    Starts,
+    /// The calls, and each file's survey even if it is the only file.
+    SurveyedEvents,
 }
 
 pub struct Inputs<'a> {
@@ -44,20 +44,20 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(sources: &'a [Source], window: &WindowOptions, needs: Needs) -> Result<Self> {
-        let mut surveys = if sources.len() > 1 || window.is_given() || needs == Needs::Starts {
-            survey_all(sources, window.is_given())?
-        } else {
-            sources.iter().map(|_| Survey::default()).collect()
-        };
+        let mut surveys =
+            if sources.len() > 1 || window.is_given() || needs == Needs::SurveyedEvents {
+                survey_all(sources, window.is_given())?
+            } else {
+                sources.iter().map(|_| Survey::default()).collect()
+            };
         let names = Vec::from_iter(sources.iter().map(|source| &*source.name));
-        for (survey, name) in surveys.iter_mut().zip(&names).filter(|_| needs == Needs::Runs) {
-            for piece in
-                survey.pieces.iter_mut().filter(|it| matches!(it.recording, Identity::Hashed(_)))
-            {
-                piece.recording = Identity::Hashed(name.to_string());
-            }
+        for survey in
+            surveys.iter_mut().filter(|it| needs == Needs::Runs && it.origin_unix_ns().is_none())
+        {
+            survey.pieces.retain(|piece| matches!(piece.recording, Identity::Own(_)));
         }
-        let holders = duplicates(&surveys, &names, needs > Needs::Figures)?;
+        let holders =
+            duplicates(&surveys, &names, matches!(needs, Needs::Events | Needs::SurveyedEvents))?;
         let mut files = Vec::new();
         let mut warnings = Vec::new();
         for ((source, survey), holder) in sources.iter().zip(surveys).zip(holders) {
@@ -103,6 +103,25 @@ impl<'a> Inputs<'a> {
     /// Added to a file's times, it puts them on the timeline.
     pub fn shift(&self, file: usize) -> i64 {
         if self.files.len() == 1 { 0 } else { self.shift_to_origin(file) }
+    }
+
+    /// Says that the window is empty, and what the files cover.
+    pub fn empty_warning(&self, window: &WindowOptions) -> String {
+        let stretches = self.files.iter().enumerate().flat_map(|(file, (_, survey))| {
+            survey.pieces.iter().filter_map(move |piece| {
+                let (from, to) = piece.stretch(true)?;
+                let zero = piece.zero_ns.saturating_add(self.shift_to_origin(file));
+                Some((zero.saturating_add_unsigned(from), zero.saturating_add_unsigned(to)))
+            })
+        });
+        let covered = stretches.reduce(spanning).map(|(from, to)| {
+            format!(
+                ": the input covers {} to {}",
+                seconds(from.max(0) as u64),
+                seconds(to.max(0) as u64)
+            )
+        });
+        window.empty_warning() + &covered.unwrap_or_default()
     }
 
     /// A warning for each file that cannot be aligned with the others.

@@ -128,7 +128,10 @@ impl Profile {
         if analysis.window.is_given() {
             profile.warn_first(&Vec::from_iter(inputs.unanchored()));
             let is_empty = profile.report.rows.is_empty() && profile.report.gpu.is_none();
-            profile.report.warnings.extend(is_empty.then(|| analysis.window.empty_warning()));
+            profile
+                .report
+                .warnings
+                .extend(is_empty.then(|| inputs.empty_warning(&analysis.window)));
         }
         Ok(profile)
     }

@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use jiff::civil::{DateTime, Time};
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
 use opscope_format::report::units::parse_time;
 
 use crate::read::Window;
@@ -67,26 +67,31 @@ impl Moment {
             MomentTime::SinceStart(ns) => return Ok(ns),
             MomentTime::Exact(time) => time.as_nanosecond(),
             MomentTime::OfDay(time) => {
-                // The day is the first on which that time falls within the trace, or else comes nearest to it.
+                // Of the trace's first two days, take the first on which that time is within the trace, or else nearest.
                 let (first, last) = extent()?;
-                let first_day = Timestamp::from_nanosecond(first.into())?
-                    .to_zoned_datetime(TimeZone::system())
-                    .date();
-                let on_day = |days: i32| {
+                let date = |ns: i64| {
+                    anyhow::Ok(
+                        Timestamp::from_nanosecond(ns.into())?
+                            .to_zoned_datetime(TimeZone::system())
+                            .date(),
+                    )
+                };
+                let on_day = |day: Date| {
                     Some(
-                        first_day
-                            .checked_add(days.days())
-                            .ok()?
-                            .to_datetime(time)
+                        day.to_datetime(time)
                             .to_zoned_datetime(TimeZone::system())
                             .ok()?
                             .timestamp()
                             .as_nanosecond(),
                     )
                 };
+                let days = [date(first)?, date(first)?.tomorrow()?.min(date(last)?)];
                 let distance =
                     |&ns: &i128| (i128::from(first) - ns).max(ns - i128::from(last)).max(0);
-                (-1..=1).filter_map(on_day).min_by_key(distance).context("the trace has no date")?
+                days.into_iter()
+                    .filter_map(on_day)
+                    .min_by_key(distance)
+                    .context("the trace has no date")?
             }
         };
         Ok((unix_ns - i128::from(extent()?.0)).clamp((i64::MIN + 1).into(), (i64::MAX - 1).into())

@@ -8,9 +8,9 @@ use opscope_format::text::with_module;
 use serde::{Deserialize, Serialize};
 
 use super::ranks::Rank;
-use crate::read::{Incomplete, Warning};
+use crate::read::{Incomplete, Piece, Warning};
 
-/// What one file holds, or several together. As JSON it is a report, with two more keys.
+/// What one file holds, or several together. As JSON it is a report, with more keys.
 #[derive(Default, Serialize)]
 pub struct Profile {
     /// The figures.
@@ -19,6 +19,9 @@ pub struct Profile {
     /// The parts of a merged report.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) ranks: Vec<Rank>,
+    /// The recordings that it was made from, where it has no `process` and `ranks` does not name them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) recordings: Vec<Piece>,
     /// What the report's warnings say that it lacks.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) incomplete: BTreeSet<Incomplete>,
@@ -56,14 +59,21 @@ impl Profile {
         struct Added {
             #[serde(default)]
             ranks: Vec<Rank>,
+            #[serde(default)]
+            recordings: Vec<Piece>,
             incomplete: Option<BTreeSet<Incomplete>>,
         }
         let report = Report::from_json(text)?;
-        let Added { ranks, incomplete } = serde_json::from_str(text)?;
+        let Added { ranks, recordings, incomplete } = serde_json::from_str(text)?;
         let released = || {
             report.warnings.iter().filter_map(|it| Incomplete::of_released_sentence(it)).collect()
         };
-        Ok(Self { ranks, incomplete: incomplete.unwrap_or_else(released), ..Self::of(report) })
+        Ok(Self {
+            ranks,
+            recordings,
+            incomplete: incomplete.unwrap_or_else(released),
+            ..Self::of(report)
+        })
     }
 
     /// Puts warnings before those that the report has.
@@ -96,6 +106,7 @@ impl Profile {
             }
             merged.report.merge(&part.report);
             merged.ranks.append(&mut part.ranks);
+            merged.recordings.append(&mut part.recordings);
             merged.incomplete.append(&mut part.incomplete);
         }
         merged

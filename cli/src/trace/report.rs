@@ -16,7 +16,7 @@ use super::periodic;
 use super::profile::{Profile, unify_module_names};
 use super::sums::Sums;
 use super::tally::add;
-use crate::read::{Recording, Tables};
+use crate::read::{Identity, Piece, Recording, Tables};
 
 impl Trace {
     /// `needs_events` asks for figures from the events even where a recording has stored its report.
@@ -55,7 +55,17 @@ impl Trace {
         }
         let rank =
             tables.processes.iter().filter(|it| it.recording.is_none()).find_map(|it| it.rank);
-        let mut profile = Profile { memory_series, rank, ..Profile::of(report) };
+        let piece = |it: &Recording| {
+            let from_ns = it.extent().0.abs_diff(it.zero);
+            Some(Piece::new(Identity::Own(it.identity.clone()?), 0, Some(from_ns), it.length_ns()))
+        };
+        let recordings = tables
+            .recordings
+            .iter()
+            .filter(|_| report.process.is_none())
+            .filter_map(piece)
+            .collect();
+        let mut profile = Profile { memory_series, rank, recordings, ..Profile::of(report) };
         profile.warn_first(&warnings);
         profile
     }

@@ -36,7 +36,10 @@ fn a_report_a_copy_an_export_a_window_and_a_merge_add_nothing() {
     folder.ok("export a.opscope -o a.json.gz");
     folder.ok("export a.opscope --from 10us --to 20us -o window.json");
     folder.ok("merge a.opscope b.opscope -o both.json");
+    folder.ok("report both.json -o both.report -f json");
     for (files, calls, left_out) in [
+        ("both.report both.json", 200, "both.report"),
+        ("both.report a.report b.report", 200, "a.report b.report"),
         ("a.opscope b.opscope", 200, ""),
         ("a.report a.opscope", 100, "a.report"),
         ("a.report a.opscope b.report", 200, "a.report"),
@@ -78,7 +81,7 @@ fn a_merged_file_stands_for_its_parts() {
         (3, "1.json 2.json".into())
     );
     folder.ok("merge 2.json 3.json -o late.json");
-    folder.refuses("report early.json late.json", "have a recording in common");
+    folder.refuses("report early.json late.json", "have calls in common");
 }
 
 #[test]
@@ -101,10 +104,32 @@ fn another_tools_trace_is_known_by_its_events() {
     folder.ok("export t -o t.json.gz");
     folder.ok("merge t -o merged.json");
     let first = folder.report("t").rows.swap_remove(0);
-    for other in ["t.json.gz", "merged.json"] {
+    folder.ok("export t --critical-path -o path.json");
+    for other in ["t.json.gz", "merged.json", "path.json"] {
         assert_eq!(
             counted(&folder, &format!("t {other}"), &first.name),
             (first.count, other.into())
         );
     }
+}
+
+#[test]
+fn windows_that_partly_overlap_are_refused() {
+    let folder = two_runs();
+    folder.ok("export a.opscope --to 50us -o early.json");
+    folder.ok("export a.opscope --from 40us -o late.json");
+    for command in ["report", "explain", "merge -o all.json"] {
+        folder.refuses(&format!("{command} early.json late.json"), "and each has others too");
+    }
+}
+
+#[test]
+fn a_copy_of_another_tools_trace_is_no_second_run() {
+    let trace = r#"{"baseTimeNanoseconds": 1700000000000000000, "traceEvents": [{"name": "op", "ph": "X", "ts": 5, "dur": 9}]}"#;
+    let folder =
+        Folder::with(&[("t", trace), ("copy", trace), ("new", &trace.replace(": 9", ": 8"))]);
+    assert_eq!(
+        folder.json("diff --old t copy --new new -f json")["runs"],
+        serde_json::json!([1, 1])
+    );
 }

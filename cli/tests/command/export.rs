@@ -179,7 +179,10 @@ fn a_window_counts_from_the_first_event_of_another_tools_trace() {
     assert_eq!((report.wall_ns, json!(report.counters[0].last)), (180_000, json!(4)));
     for output in ["w.json", "w.pftrace", "w.parquet"] {
         let warnings = export(PYTORCH, &format!("--from 1s -o {output}")).1;
-        assert_eq!(warnings, "warning: nothing happened in the window from 1s on\n");
+        assert_eq!(
+            warnings,
+            "warning: nothing happened in the window from 1s on: the input covers 0.000000s to 0.001000s\n"
+        );
     }
 }
 

@@ -88,3 +88,16 @@ fn a_pair_of_events_is_one_call_in_every_command() {
     let [slice] = &Protobuf::parse(&drawing).slices[..] else { panic!("one slice") };
     assert_eq!((&row["duration_ns"], slice.end), (&json!(10 * US), Some(slice.start + 10 * US)));
 }
+
+#[test]
+fn a_merge_does_not_turn_a_repeat_into_work() {
+    let event = |cat, pid| json!({"name": "new kind", "cat": cat, "ph": "X", "pid": pid, "tid": 0, "ts": 0, "dur": 9});
+    let trace = json!([
+        event("Trace", json!("Spans")),
+        event("overhead", json!(-1)),
+        event("cpu_op", json!(7))
+    ]);
+    let folder = crate::support::Folder::with(&[("t", &trace.to_string())]);
+    folder.ok("merge t -o merged.json");
+    assert_eq!(counts(&folder.report("merged.json")), [("new kind", 1)]);
+}

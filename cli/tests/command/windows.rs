@@ -121,6 +121,11 @@ fn a_part_is_explained_without_what_came_before_it() {
         [110, 220]
     );
     assert_eq!(folder.json("explain 3.json -f json")["critical_path"]["length_ns"], 110);
+    assert!(folder.ok("explain 3.json").contains("those of the part inside: 1"));
+    folder.refuses(
+        "explain 3.json --to 100ns",
+        "nothing happened in the window up to 100ns: the input covers",
+    );
     let window: Value = folder.json("export 3.json --from 220ns --to 221ns -o -");
     assert!(window.to_string().contains(r#""name":"step""#));
 }
@@ -144,4 +149,24 @@ fn a_window_that_cannot_be_had_is_refused_and_an_empty_one_is_named() {
     folder.refuses("explain t --from 2s --to 1s", "--from 2s is after --to 1s");
     folder.refuses("report t --from 15", "such as 1.5s");
     assert!(folder.ok("report t --from 1h").contains("nothing happened in the window from 1h on"));
+}
+
+#[test]
+fn a_time_of_day_is_on_one_of_the_traces_days() {
+    // In Tokyo, these are at 20:59 and, in the second trace, also at 00:59 on the next day.
+    let span =
+        |hours: u64| crate::support::span("op", (1_699_963_140 + 3600 * hours) * 1_000_000, 10);
+    let [evening, night] = [&[0][..], &[0, 4]]
+        .map(|hours| Value::from_iter(hours.iter().copied().map(span)).to_string());
+    let folder = Folder::with(&[("evening", &evening), ("night", &night)]);
+    for (input, calls) in [
+        ("evening --from 8:00 --to 22:00", 1),
+        ("evening --from 21:10", 0),
+        ("night --from 20:00 --to 2:00", 2),
+        ("night --from 0:30", 1),
+    ] {
+        let report =
+            Report::from_json(&in_tokyo(&folder, &format!("report {input} -f json"))).unwrap();
+        assert_eq!(report.row("op").map_or(0, |row| row.count), calls, "{input}");
+    }
 }

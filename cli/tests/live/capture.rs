@@ -165,3 +165,20 @@ fn a_capture_waits_for_a_restart() {
     assert!(capture.0.wait().unwrap().success());
     assert_eq!(numbers(&Trace::read(&folder.path("t.json")), "op"), [2, 3, 4]);
 }
+
+#[test]
+fn two_copies_of_a_ring_cover_their_own_times() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "ON_FULL=ring BUFFER_MB=1");
+    let [first, second] = ["1.json", "2.json"].map(|name| {
+        subject.obey("ops 60000");
+        folder.ok(&format!("capture live --last -o {name}"));
+        read(folder.ok(&format!("report {name} -f json")))
+    });
+    assert!(first.from_ns > Some(0) && second.from_ns > first.from_ns.map(|ns| ns + first.wall_ns));
+    folder.ok("merge 1.json 2.json -o both.json");
+    for files in ["1.json 2.json", "both.json"] {
+        let both = read(folder.ok(&format!("report {files} -f json")));
+        assert_eq!(calls(&both, "op"), calls(&first, "op") + calls(&second, "op"), "{files}");
+    }
+}

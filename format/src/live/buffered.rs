@@ -94,6 +94,31 @@ impl<R: Read + Seek> Buffered<'_, R> {
         Start { from_ns: self.trace.from_ns, ..self.black_box.start().clone() }
     }
 
+    /// As [`Self::start`], for a copy of a ring alone. If the ring has overwritten events, the copy covers only the time
+    /// from its oldest event on.
+    pub fn start_of_ring(&self) -> Start {
+        let mut oldest = None;
+        for (thread, words) in self.chunks.iter().filter(|_| self.black_box.lost_events() > 0) {
+            let mut scratch = Scratch::default();
+            let first = event::decode(&mut words.iter().copied(), &mut scratch)
+                .filter(event::Event::is_sound);
+            let Some(first) = first else { continue };
+            first.with_record(*thread, &mut |record: &Record<'_>| {
+                let time = match record {
+                    Record::Span(span) => span.end,
+                    Record::Marker(marker) => marker.time,
+                    Record::Counter(counter) => counter.time,
+                    Record::Memory(memory) => memory.time,
+                    _ => return,
+                };
+                oldest = Some(time.min(oldest.unwrap_or(time)));
+            });
+        }
+        // A span that only touches the start of a part would be outside it.
+        let from_ns = oldest.map_or(0, |ticks| self.timeline().ns(ticks).saturating_sub(1));
+        Start { from_ns: from_ns.max(self.trace.from_ns), ..self.start() }
+    }
+
     /// The map from ticks to nanoseconds: the trace file's own up to the tick `settled`, and the black box's rate from
     /// there on.
     fn timeline(&self) -> Timeline {

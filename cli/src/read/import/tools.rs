@@ -8,6 +8,9 @@ use crate::read::record::Role;
 /// The category of the track that `opscope export --critical-path` adds.
 pub const CRITICAL_PATH: &str = "opscope_critical_path";
 
+/// The key with which a merge marks a span that repeats others, if only its process id may have shown that.
+pub const REPEAT: &str = "opscope_repeat";
+
 /// The names that Kineto gives to the kinds of CUPTI's overhead.
 const CUPTI_OVERHEADS: [&str; 8] = [
     "Driver Compiler",
@@ -25,8 +28,9 @@ const CUPTI_OVERHEADS: [&str; 8] = [
 pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
     let pid = || event.pid.map_or("", |pid| pid.0).trim_matches('"');
     match category {
-        // Kineto's `output_json.cpp` puts the profiler's own span in a process called `Spans`. `opscope merge`
-        // renumbers that process, so the span is also recognised by its argument and its name.
+        "Trace" | "overhead" if event.rare(REPEAT) == "true" => true,
+        // Kineto's `output_json.cpp` puts the profiler's own span in a process called `Spans`. The release
+        // 0abb651 merged it without [`REPEAT`], so the span is also recognised by its argument and its name.
         "Trace" => {
             pid() == "Spans"
                 || event.arg("Op count").is_some()
@@ -36,8 +40,7 @@ pub fn repeats_others(event: &Event<'_>, category: &str, name: &str) -> bool {
         // The GPU's copy of an annotation, the device's record of a synchronising call, and the track of a critical
         // path.
         "gpu_user_annotation" | "cuda_sync" | CRITICAL_PATH => true,
-        // CUPTI's own overhead lies inside the host's calls. Kineto gives it the process id -1, which `opscope merge`
-        // replaces.
+        // CUPTI's own overhead lies inside the host's calls. Kineto gives it the process id -1.
         "overhead" => {
             pid() == "-1"
                 || event.tid.is_some_and(|tid| tid.0 == "0") && CUPTI_OVERHEADS.contains(&name)

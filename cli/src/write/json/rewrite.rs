@@ -12,7 +12,7 @@ use super::events::{VisitEvent, visit_metadata};
 use crate::read::json::{
     Event, Json, Micros, Phase, Visitor, for_each_member, text, whole, write_portable,
 };
-use crate::read::tools::XLA_CORRELATION;
+use crate::read::tools::{REPEAT, XLA_CORRELATION, repeats_others};
 use crate::write::ids::Ids;
 
 enum Replacement {
@@ -143,10 +143,15 @@ impl Visitor for Rewriter<'_> {
             }
             copied = range.end;
         }
-        out.push_str(&source[copied..source.len() - usize::from(lacks_pid)]);
+        out.push_str(&source[copied..source.len() - 1]);
         if lacks_pid {
-            write!(out, ",\"pid\":{pid}}}")?;
+            write!(out, ",\"pid\":{pid}")?;
         }
+        let has_made_up_pid = event.pid.is_some_and(|pid| whole(pid).is_none());
+        if has_made_up_pid && repeats_others(event, &text(event.cat), &text(event.name)) {
+            write!(out, ",\"{REPEAT}\":true")?;
+        }
+        out.push('}');
         self.portable.clear();
         write_portable(&mut self.portable, out)?;
         (self.visit)(str::from_utf8(&self.portable)?)

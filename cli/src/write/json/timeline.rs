@@ -26,9 +26,14 @@ impl Timeline<'_> {
             let shift = if self.is_copy { 0 } else { self.inputs.shift_to_origin(file) };
             let hashed =
                 survey.pieces.iter().filter(|it| matches!(it.recording, Identity::Hashed(_)));
-            others.extend(
-                hashed.map(|it| Piece { zero_ns: it.zero_ns.saturating_add(shift), ..it.clone() }),
-            );
+            others.extend(hashed.map(|it| {
+                Piece::new(
+                    it.recording.clone(),
+                    it.zero_ns.saturating_add(shift),
+                    it.from_ns,
+                    it.length_ns,
+                )
+            }));
         }
         others
     }
