@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::mem::take;
 
+use opscope_format::names::IdMap;
 use opscope_format::record::unfinished;
 use opscope_format::report::Report;
 use opscope_format::totals::Totals;
@@ -29,15 +30,21 @@ impl Trace {
         let wall_ns = wall_ns(tables);
         let mut reports = Vec::new();
         let all = tables.recordings.iter().zip(self.tally.into_totals(tables)).zip(self.sums);
+        let latest = IdMap::from_iter(tables.recordings.iter().map(|it| (it.first, it.from)));
         for (((recording, totals), mut sums), &is_stored) in all.zip(&is_stored) {
-            let from_events = recompute(recording, &totals, &mut sums, tables, wall_ns);
+            let mut report = recompute(recording, &totals, &mut sums, tables, wall_ns);
             if is_stored {
-                reports.push(periodic::stored_report(recording, &sums, from_events));
-            } else if recording.identity.is_some() {
-                reports.push(from_events);
-            } else if recording.end.is_some() || from_events != Report::default() {
+                report = periodic::stored_report(recording, &sums, report);
+            }
+            // A later part of the recording lists again whatever was still open then.
+            if recording.from != latest[&recording.first] {
+                report.open.clear();
+            }
+            if recording.identity.is_some() {
+                reports.push(report);
+            } else if recording.end.is_some() || report != Report::default() {
                 // An importer's report goes first, so that merging keeps the order of its tree.
-                reports.insert(0, from_events);
+                reports.insert(0, report);
             }
         }
         let is_one_stored_report = reports.len() == 1 && is_stored.contains(&true);
