@@ -66,7 +66,7 @@ pub use annotate::async_scope::{AsyncScope, Stretch};
 pub use annotate::details::Details;
 pub use annotate::future::Profiled;
 pub use annotate::scope::{Scope, waiting};
-pub use annotate::ticket::{Entered, Ticket, bind, bind_each};
+pub use annotate::ticket::{Entered, EnteredAll, Ticket, bind, bind_each};
 pub use annotate::values::{Argument, Quantity};
 pub use measure::profile_function;
 pub use objects::{Counter, Domain, Event, Frame, Marker, Running, Task, Timer};

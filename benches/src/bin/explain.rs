@@ -1,60 +1,17 @@
-//! Whether `opscope explain` is right about real threads, and its speed and memory.
-//! The argument is the path of the command.
+//! The speed and the memory of `opscope explain`. The argument is the path of the command.
 
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use opscope::{Config, OnFull, profile_scope};
 use opscope_benches::{median, time_and_peak};
 use opscope_engine::{Engine, Op, Threaded, Var};
 
-const ROUNDS: usize = 5;
-/// A diamond: the two in the middle run side by side. They sleep, so that two cores are enough.
-const OPERATORS: [(&str, u64); 4] = [("load", 20), ("attention", 80), ("embed", 30), ("merge", 10)];
-
-fn record(path: &Path, work: impl FnOnce()) -> f64 {
+fn record(path: &Path, work: impl FnOnce()) {
     let _ = std::fs::remove_file(path);
     let profiler = Config::new().trace(path).on_full(OnFull::Wait).start().expect("a recording");
-    let start = Instant::now();
     work();
-    let seconds = start.elapsed().as_secs_f64();
     assert_eq!(profiler.finish().expect("the recording finishes").lost.events, 0);
-    seconds
-}
-
-fn diamond(engine: &Threaded, halved: &str) {
-    let vars = [(); 4].map(Var::new);
-    let inputs: [&[usize]; 4] = [&[], &[0], &[0], &[1, 2]];
-    for (((name, ms), output), inputs) in OPERATORS.into_iter().zip(&vars).zip(inputs) {
-        let time = Duration::from_millis(ms) / if name == halved { 2 } else { 1 };
-        let op = inputs.iter().fold(Op::named(name), |op, &input| op.reads(&vars[input]));
-        engine.push(op.writes(output).run(move |_| {
-            std::thread::sleep(time);
-            Ok(())
-        }));
-    }
-    engine.wait_all().expect("no operator fails");
-}
-
-/// Halves each operator in turn, and holds the gain against half of its share of the path.
-fn experiment(opscope: &str, trace: &Path) {
-    let engine = Threaded::with_workers(2).expect("two workers");
-    let run_ms = |halved| {
-        median((0..ROUNDS).map(|_| 1e3 * record(trace, || diamond(&engine, halved))).collect())
-    };
-    let whole_ms = run_ms("");
-    let output = Command::new(opscope).args(["explain", "-f", "json"]).arg(trace).output();
-    let json: serde_json::Value =
-        serde_json::from_slice(&output.expect("the command runs").stdout).expect("JSON");
-    let rows = json["critical_path"]["rows"].as_array().expect("rows");
-    println!("A run of {whole_ms:.1} ms\n{:12}{:>14}{:>14}", "halved", "implied, ms", "saved, ms");
-    for (name, _) in OPERATORS {
-        let share = rows.iter().find(|row| row["name"] == name).and_then(|row| row["ns"].as_f64());
-        let (implied_ms, saved_ms) = (share.unwrap_or(0.0) / 2e6, whole_ms - run_ms(name));
-        println!("{name:12}{implied_ms:14.1}{saved_ms:14.1}");
-        assert!((implied_ms - saved_ms).abs() < whole_ms / 20.0, "the path is wrong about {name}");
-    }
 }
 
 /// Steps of ten spans on each of two threads, under 200 names.
@@ -85,9 +42,8 @@ fn main() {
     let opscope = std::env::args().nth(1).expect("the path of the opscope command");
     let folder = tempfile::tempdir().expect("a temporary folder");
     let trace = folder.path().join("trace.opscope");
-    experiment(&opscope, &trace);
     println!(
-        "\n{:24}{:>8}{:>10}{:>16}{:>14}",
+        "{:24}{:>8}{:>10}{:>16}{:>14}",
         "trace", "spans", "seconds", "M spans a second", "bytes a span"
     );
     for (name, work) in [("nested", nested as fn(u64)), ("queued", queued)] {

@@ -121,11 +121,30 @@ pub extern "C" fn opscope_ticket_enter(
     ticket: opscope_handle,
     guard: Option<&mut MaybeUninit<opscope_guard>>,
 ) -> c_int {
+    give(guard, 0, || guards::hold(Guard::Ticket(use_up(ticket)?.enter())))
+}
+
+/// As `opscope_ticket_enter`, for work that serves `count` tickets at once. It counts under the first.
+#[unsafe(no_mangle)]
+pub extern "C" fn opscope_ticket_enter_all(
+    count: c_int,
+    tickets: *const opscope_handle,
+    guard: Option<&mut MaybeUninit<opscope_guard>>,
+) -> c_int {
     give(guard, 0, || {
-        with_ticket(ticket, |_| ())?;
-        match handles::destroy(ticket.addr())? {
-            Some(Object::Ticket(ticket)) => guards::hold(Guard::Ticket(ticket.enter())),
-            _ => Err(Error::State("the ticket has been used up")),
-        }
+        // SAFETY: the caller passes `count` of them.
+        let handles = unsafe { array("tickets", tickets, count) }?;
+        // A bad handle must not cost the others.
+        handles.iter().try_for_each(|&handle| with_ticket(handle, |_| ()))?;
+        let tickets = handles.iter().map(|&handle| use_up(handle)).collect::<Result<Vec<_>>>()?;
+        guards::hold(Guard::Batch(Ticket::enter_all(tickets)))
     })
+}
+
+fn use_up(ticket: opscope_handle) -> Result<Ticket> {
+    with_ticket(ticket, |_| ())?;
+    match handles::destroy(ticket.addr())? {
+        Some(Object::Ticket(ticket)) => Ok(ticket),
+        _ => Err(Error::State("the ticket has been used up")),
+    }
 }

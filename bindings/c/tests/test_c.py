@@ -115,6 +115,12 @@ def test_work_arguments_and_counters_in_cpp(build, strict):
     ]
 
 
+def test_a_batch_counts_once_and_uses_its_tickets_up(build, strict):
+    run(build(HERE / "batch.c"), OPSCOPE_REPORT="report.json")
+    counts = path_counts(strict.loads(Path("report.json").read_text()))
+    assert counts == {"first": 1, "first/forward": 1, "second": 1}
+
+
 def test_tickets_and_waits_in_cpp(build, strict):
     run(*with_memory_checked(build, HERE / "tickets.cpp"), OPSCOPE_REPORT="report.json")
     report = strict.loads(Path("report.json").read_text())

@@ -36,6 +36,7 @@ from ._native import (
 from ._recording import begin_trace, load, profile, report, stop, switch_trace, take_report
 from ._report import Report
 from ._scopes import bind, waiting
+from ._tickets import Ticket
 
 __all__ = [
     "Counter",
@@ -48,6 +49,7 @@ __all__ = [
     "Task",
     "__version__",
     "begin_trace",
+    "Ticket",
     "bind",
     "compare",
     "dump",

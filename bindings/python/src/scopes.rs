@@ -128,7 +128,18 @@ impl Ticket {
 
     fn enter(&self) -> PyResult<GuardSlot> {
         introduce();
-        let ticket = lock(&self.first).take().unwrap_or_else(|| self.later.repeat());
-        GuardSlot::new(guards::hold(Guard::Ticket(ticket.enter())))
+        GuardSlot::new(guards::hold(Guard::Ticket(self.next().enter())))
+    }
+
+    #[staticmethod]
+    fn enter_all(tickets: Vec<PyRef<'_, Self>>) -> PyResult<GuardSlot> {
+        introduce();
+        GuardSlot::new(guards::hold(Guard::Batch(opscope::Ticket::enter_all(tickets.into_iter().map(|it| it.next())))))
+    }
+}
+
+impl Ticket {
+    fn next(&self) -> opscope::Ticket {
+        lock(&self.first).take().unwrap_or_else(|| self.later.repeat())
     }
 }

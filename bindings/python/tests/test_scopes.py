@@ -3,6 +3,7 @@
 import csv
 import inspect
 import io
+import json
 import pickle
 import threading
 import time
@@ -240,3 +241,19 @@ def test_any_text_stays_text(strict, awkward_names):
         for row in csv.reader(io.StringIO(report.to_csv().replace("\0", "")))
         if "quot" in str(row)
     )
+
+
+def test_a_batch_counts_once_under_its_first_ticket():
+    with opscope.profile(gpu=False) as profile:
+        tickets = []
+        for name in ["first", "second"]:
+            with opscope.scope(name):
+                tickets.append(opscope.Ticket())
+        with opscope.Ticket.enter_all(tickets), opscope.scope("forward"):
+            pass
+        with tickets[1].enter(), opscope.scope("alone"):
+            pass
+    paths = json.loads(profile.report.to_json())["paths"]
+    under = {it["name"]: paths[it["parent"]]["name"] for it in paths if it["parent"] is not None}
+    assert under == {"forward": "first", "alone": "second"}
+    assert [it["count"] for it in paths] == [1, 1, 1, 1]

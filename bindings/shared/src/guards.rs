@@ -6,7 +6,7 @@ use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use opscope::memory::{Growing, Tag};
-use opscope::{AsyncScope, Entered, Scope, Stretch};
+use opscope::{AsyncScope, Entered, EnteredAll, Scope, Stretch};
 use self_cell::{MutBorrow, self_cell};
 
 use crate::{Error, Result};
@@ -15,6 +15,7 @@ use crate::{Error, Result};
 #[allow(missing_docs)]
 pub enum Guard {
     Ticket(Entered),
+    Batch(EnteredAll),
     Tag(Tag),
     Growing(Growing),
     Stretch(Resumed),

@@ -18,6 +18,7 @@ Examples:
   opscope explain run.opscope
   opscope explain run.opscope --within step        each step, until the work under it has ended
   opscope explain run.opscope --slowest request    why the slowest requests were slow
+  opscope explain run.opscope --what-if 'matmul=2x'
   opscope explain run.opscope --from 14:03:07 --to 14:03:09
   opscope explain trace-*.json                     which rank the others wait for
   opscope explain pytorch.json.gz -f json")]

@@ -58,6 +58,12 @@ pub struct Options {
     /// Keep the first N rows
     #[arg(short = 'n', long, value_name = "N")]
     top: Option<usize>,
+    /// Count only the calls with this name or glob, and those under them; needs a trace
+    #[arg(long, value_name = "GLOB")]
+    within: Option<String>,
+    /// Show only N levels of the call tree, counted from the calls of --within
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    depth: Option<u16>,
     /// In a table, list every kernel and holder, and the sites that were never reached
     #[arg(short, long)]
     long: bool,
@@ -111,6 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
         split_by: options.split_by.clone(),
         keeps_exact_names: options.exact_names,
         window: options.window.clone(),
+        within: options.within.clone(),
     };
     let taken_as = if analysis.needs_events() { FolderAs::Traces } else { FolderAs::Report };
     let mut sources = options.reading.sources(&options.files, taken_as)?;
@@ -121,6 +128,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let ([only], FolderAs::Traces) = (&options.files[..], taken_as)
         && only.is_dir()
         && !options.window.is_given()
+        && options.within.is_none()
     {
         Folder::read(only, options.reading.run)?.correct(&mut profile);
     }
@@ -129,6 +137,12 @@ pub fn run(options: &Options) -> Result<()> {
     let order = if is_text == options.reverse { Order::Descending } else { Order::Ascending };
     profile.report.sort(options.sort, order);
     let report = &mut profile.report;
+    if let Some(glob) = &options.within {
+        anyhow::ensure!(!report.rows.is_empty(), "no call of `{glob}` has ended in this trace");
+    }
+    if options.depth.is_some() || options.within.is_some() {
+        select::cut_tree(report, options.within.as_deref(), options.depth.unwrap_or(u16::MAX));
+    }
     if (options.top.is_some() || !options.filter.is_empty())
         && select::keep(report, accepts, options.top)
     {
@@ -149,6 +163,7 @@ pub fn run(options: &Options) -> Result<()> {
         });
         let traces = traces.transpose()?;
         let mut questions = Questions::default();
+        questions.within.clone_from(&options.within);
         (questions.exact_names, questions.window) = (options.exact_names, options.window.clone());
         explanation::of(traces.as_ref().unwrap_or(&sources), &profile.report, &questions)
     };

@@ -80,6 +80,11 @@ impl<'a> Endings<'a> {
         latest_first.take_while(|&it| end(it) > from).find(is_elsewhere)
     }
 
+    /// The work that a track started, directly or through other work, in the order of its ends.
+    pub fn started_by(&self, track: u32) -> &[u32] {
+        &self.by_track[track as usize]
+    }
+
     /// As `latest`, among the work that the track `pusher` started.
     pub fn of_track(&self, pusher: u32, between: (i64, i64), but: u32) -> Option<u32> {
         self.latest(self.by_track.get(pusher as usize)?, |&it| it, between, but)

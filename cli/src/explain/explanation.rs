@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{gpus, path, ranks, slowest, threads};
+use super::{gpus, path, predictions, ranks, slowest, threads};
 
 /// The version of `--format json`. Keys may be added within it.
 pub const VERSION: u32 = 1;
@@ -10,8 +10,11 @@ pub const VERSION: u32 = 1;
 #[derive(Serialize)]
 pub struct Finding {
     pub text: String,
-    /// The wall time at stake.
+    /// What the replay says that the change saves. It is 0 for a statement that is no prediction.
     pub ns: u64,
+    /// The operator or the group that the change makes twice as fast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// This is `--format json`. With several processes, `threads`, `gpus` and `ranks` cover them all, and
@@ -22,7 +25,12 @@ pub struct Explanation {
     pub wall_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub process: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub what_if: Option<predictions::WhatIf>,
     pub findings: Vec<Finding>,
+    /// What the predictions assume, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assumes: Option<String>,
     pub critical_path: path::CriticalPath,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within: Option<path::Within>,

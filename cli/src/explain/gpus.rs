@@ -21,8 +21,7 @@ pub struct GpuTimes {
     pub idle_ns: u64,
     pub compute_ns: u64,
     pub exposed_communication_ns: u64,
-    /// The idle time in gaps whose next work was launched only after the gap began, so that the GPU was waiting for the
-    /// host.
+    /// The idle time in which the next work had not been launched yet.
     pub starved_ns: u64,
     pub streams: Vec<StreamWait>,
     /// What the host was doing while the GPU was idle, greatest first. The shares add up to the idle time.
@@ -77,7 +76,8 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<GpuTimes> {
             false => 0,
         };
         if let Some(end) = gap_before(&device.any) {
-            device.starved_ns += host_wait(end);
+            device.starved_ns +=
+                origin.map_or(0, |it| it.pushed.clamp(end, span.start).abs_diff(end));
             let mut charge = |doing, ns| *device.idle_by.entry(doing).or_default() += ns;
             match origin {
                 Some(origin) => divide(graph, origin.pusher, (end, span.start), true, &mut charge),

@@ -152,6 +152,18 @@ impl Graph {
         self.parent(part).filter(|&it| is_part && !self.role(it).is_on_track())
     }
 
+    /// Each poll that runs in no other, with its future and the time since which that had been suspended.
+    pub fn outermost_polls(&self) -> impl Iterator<Item = (u32, u32, i64)> {
+        self.polls.iter().filter(|poll| poll.outer.is_none()).filter_map(|poll| {
+            let future = self.whole(poll.span)?;
+            Some((
+                poll.span,
+                future,
+                poll.previous.map_or(self.span(future).start, |it| self.span(it).end),
+            ))
+        })
+    }
+
     pub fn last_poll(&self, call: u32) -> Option<u32> {
         self.last_polls.get(&call).copied()
     }

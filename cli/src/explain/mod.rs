@@ -3,6 +3,9 @@
 //! Each process of the input becomes an `execution`, and then a `graph`. The other modules each answer one question from
 //! that, and `findings` puts the answers into sentences.
 
+mod advice;
+mod calls;
+mod causes;
 mod endings;
 mod execution;
 mod explanation;
@@ -11,10 +14,13 @@ mod gpus;
 mod graph;
 mod page;
 mod path;
+mod predictions;
 mod processes;
 mod ranks;
 mod render;
+mod replay;
 mod slowest;
+mod slowness;
 mod threads;
 mod track;
 mod union;

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use opscope_format::names::{IdMap, OWN_DOMAIN};
 use serde::Serialize;
 
-use super::endings::Endings;
+use super::calls::{Calls, WholeCall, can_end_path};
+use super::causes::Causes;
 use super::execution::Axis;
 use super::graph::Graph;
 use super::union::Union;
@@ -42,6 +43,8 @@ pub struct Share {
     pub mostly_under: Option<String>,
     #[serde(skip)]
     pub gap: Option<Gap>,
+    #[serde(skip)]
+    pub operator: Option<u32>,
 }
 
 /// The calls of one scope, each with the work under it.
@@ -151,6 +154,7 @@ impl<'a> Shares<'a> {
                 waiting_ns,
                 mostly_under,
                 gap,
+                operator: if let Row::Operator(id) = row { Some(id) } else { None },
             }
         };
         let mut rows = Vec::from_iter(sums.chunk_by(|a, b| a.0.0 == b.0.0).map(share));
@@ -172,13 +176,6 @@ impl<'a> Shares<'a> {
     }
 }
 
-/// Whether a path can end at a span. Nothing is known of what a task does.
-fn can_end_path(graph: &Graph, span: u32) -> bool {
-    graph.role(span) != Role::Task
-        && !graph.label(span).is_unfinished
-        && !graph.is_on_dormant_thread(span)
-}
-
 /// The span at which the critical path ends, which is the last to finish. If the recording went on for long after that,
 /// as in a hang, it is instead the unfinished span that began last.
 fn last_span(graph: &Graph) -> Option<u32> {
@@ -194,50 +191,28 @@ fn last_span(graph: &Graph) -> Option<u32> {
 }
 
 /// Passes the critical path of the whole execution to `steps`, and returns the span that it ends in.
-pub fn walk_whole(graph: &Graph, endings: &Endings<'_>, steps: &mut impl Steps) -> Option<u32> {
-    last_span(graph).inspect(|&last| _ = Walk::whole(graph, endings, steps, last))
+pub fn walk_whole(causes: &Causes<'_>, steps: &mut impl Steps) -> Option<u32> {
+    last_span(causes.graph).inspect(|&last| _ = Walk::whole(causes, steps, last))
 }
 
-pub fn whole(graph: &Graph, endings: &Endings<'_>) -> CriticalPath {
+pub fn whole(causes: &Causes<'_>) -> CriticalPath {
+    let graph = causes.graph;
     let mut shares = Shares::new(graph);
-    let open = walk_whole(graph, endings, &mut shares).filter(|&it| graph.label(it).is_unfinished);
+    let open = walk_whole(causes, &mut shares).filter(|&it| graph.label(it).is_unfinished);
     CriticalPath {
         ends_in_open: open.map(|it| graph.operator(it).name.clone()),
         ..shares.into_path()
     }
 }
 
-/// The critical paths of the calls of the wanted operators. `is_wanted` is indexed by operator. A wanted call inside
-/// another counts only as a part of the outer one.
-pub fn within(
-    (graph, endings): (&Graph, &Endings<'_>),
-    name: &str,
-    is_wanted: &[bool],
-    axis: Axis,
-) -> (CriticalPath, Within) {
-    // For each span, the call that it is under. For each call, its last work and its end.
-    let (mut calls, mut ends) = (vec![NONE; graph.spans.len()], IdMap::default());
-    for &span in &graph.top_down {
-        let (label, end) = (graph.label(span), graph.span(span).end);
-        let is_call =
-            is_wanted[label.operator as usize] && label.role.is_call() && !label.is_unfinished;
-        let above = graph.parent(span).map(|it| calls[it as usize]).filter(|&it| it != NONE);
-        let Some(call) = above.or(is_call.then_some(span)) else { continue };
-        calls[span as usize] = call;
-        let (last, latest): &mut (Option<u32>, i64) = ends.entry(call).or_insert((None, end));
-        if can_end_path(graph, span) && last.is_none_or(|last| graph.span(last).end < end) {
-            *last = Some(span);
-        }
-        *latest = if label.is_unfinished { *latest } else { end.max(*latest) };
-    }
-    let mut ends = Vec::from_iter(ends);
-    ends.sort_unstable_by_key(|&(call, _)| call);
-
+/// The sum of the calls' critical paths.
+pub fn within(causes: &Causes<'_>, calls: &Calls, axis: Axis) -> (CriticalPath, Within) {
+    let graph = causes.graph;
     let (mut all, mut listed, mut lengths) = (Shares::new(graph), Vec::new(), Vec::new());
     let (mut elapsed_ns, mut covered) = (0u64, Union::default());
-    for (call, (last, end)) in ends {
+    for &WholeCall { call, last, end } in &calls.all {
         let (span, mut shares) = (graph.span(call), Shares::new(graph));
-        Walk::within((graph, endings), &mut shares, Subtree { calls: &calls, call }, (last, end));
+        Walk::within(causes, &mut shares, Subtree { calls: &calls.of_span, call }, (last, end));
         let end_to_end_ns = end.abs_diff(span.start);
         if listed.len() < CALLS_LISTED {
             let (start_ns, rows) = (axis.since_origin(span.start), shares.rows());
@@ -250,7 +225,7 @@ pub fn within(
     }
     lengths.sort_unstable();
     let within = Within {
-        name: name.to_owned(),
+        name: calls.name.clone(),
         count: lengths.len() as u64,
         elapsed_ns,
         end_to_end_ns: lengths.iter().copied().fold(0, u64::saturating_add),

@@ -1,25 +1,30 @@
 //! Reads each process of the input, chooses the one to explain, and asks the other modules about it.
 
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
 
-use super::endings::Endings;
+use super::calls::Calls;
+use super::causes::Causes;
 use super::execution::{Axis, Execution};
 use super::explanation::{Explanation, VERSION};
 use super::graph::Graph;
-use super::{findings, gpus, path, ranks, slowest, threads};
+use super::{advice, findings, gpus, path, predictions, ranks, replay, slowest, threads};
 use crate::read::json::Json;
 use crate::read::{ArgumentReader, Options, Purpose, for_each_argument};
-use crate::trace::{Inputs, Trace, WindowOptions};
+use crate::trace::{Inputs, Pattern, Trace, WindowOptions};
 
 /// What the user wants explained.
 #[derive(clap::Args, Default)]
 pub struct Questions {
-    /// Find the critical path of each call of this scope, in place of the whole run's
-    #[arg(long, value_name = "NAME")]
-    within: Option<String>,
+    /// Explain each call of the scopes with this name or glob, in place of the whole run
+    #[arg(long, value_name = "GLOB")]
+    pub within: Option<String>,
     /// Show the slowest calls of this operator [default: that of --within, or the most uneven ones]
     #[arg(long, value_name = "NAME")]
     slowest: Option<String>,
+    /// Predict the time with these calls, and all under them, at another speed, as in 'matmul=2x'; may be repeated
+    #[arg(long, value_name = "GLOB=SPEED")]
+    what_if: Vec<predictions::Change>,
     /// The rank whose path and calls are shown [default: the one that the others wait for, or the longest]
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
@@ -90,7 +95,14 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
             let process = Some(&*title).filter(|_| !is_alone);
             it.threads.extend(threads::times(&graph, process));
             it.gpus.extend(gpus::times(&graph, process));
-            summaries.extend(process.map(|it| ranks::Summary::of(&graph, it, zero_unix_ns)));
+            if let Some(title) = process {
+                summaries.push(ranks::Summary::of(
+                    &graph,
+                    title,
+                    zero_unix_ns,
+                    &mut trace.arguments,
+                )?);
+            }
             candidates.push(Candidate {
                 group,
                 place,
@@ -121,11 +133,12 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || inputs.groups.len() > 1);
     let axis = Axis { origin: inputs.origin_in(&trace), zero_unix_ns: trace.tables.zero_unix_ns };
-    explain_process(&mut it, &graph, axis, questions)?;
+    let predictions = explain_process(&mut it, &graph, axis, questions)?;
     fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
-    let traits = findings::ProcessProperties::of(&graph);
-    it.findings = findings::findings(&it, &traits);
-    it.advice = findings::advice(&it, &traits, candidates.len());
+    it.findings = findings::findings(&it, &predictions);
+    it.assumes =
+        (it.what_if.is_some() || !predictions.is_empty()).then(|| findings::assumptions(&it));
+    it.advice = advice::advice(&it, &graph, candidates.len());
     Ok(it)
 }
 
@@ -156,22 +169,43 @@ fn explain_process(
     graph: &Graph,
     axis: Axis,
     questions: &Questions,
-) -> Result<()> {
+) -> Result<Vec<predictions::Prediction>> {
     let find = |name: &Option<String>| name.as_deref().map(|name| named(graph, name)).transpose();
     let (within, slowest) = (find(&questions.within)?, find(&questions.slowest)?);
+    let causes = Causes::new(graph);
     it.wall_ns = graph.wall_ns();
-    it.slowest = slowest::find(graph, slowest.as_deref().or(within.as_deref()), axis);
+    it.slowest = slowest::find(&causes, slowest.as_deref().or(within.as_deref()), axis);
     it.operators = threads::parallelism(graph);
-    let endings = Endings::new(graph);
-    match questions.within.as_deref().zip(within) {
-        Some((name, is_wanted)) => {
-            let (path, within) = path::within((graph, &endings), name, &is_wanted, axis);
-            it.critical_path = path;
-            it.within = Some(within);
+    let calls = questions
+        .within
+        .as_deref()
+        .zip(within)
+        .map(|(name, is_wanted)| Calls::of(graph, name, &is_wanted));
+    match &calls {
+        Some(calls) => {
+            let (path, within) = path::within(&causes, calls, axis);
+            (it.critical_path, it.within) = (path, Some(within));
         }
-        None => it.critical_path = path::whole(graph, &endings),
+        None => it.critical_path = path::whole(&causes),
     }
-    Ok(())
+    let plan = replay::plan(&causes, calls.as_ref());
+    drop((causes, calls));
+    if !questions.what_if.is_empty() {
+        it.what_if =
+            Some(predictions::what_if(&plan, &questions.what_if, |glob| named(graph, glob))?);
+    }
+    Ok(predictions::best(&plan, &it.critical_path))
+}
+
+fn arguments(saved: &mut ArgumentReader, event: u32, is_own: bool) -> Result<Map<String, Value>> {
+    let (mut json, mut args) = (Vec::new(), Map::new());
+    if let Some(arguments) = saved.get(event)? {
+        arguments.write_json(&mut json)?;
+    }
+    for_each_argument(Some(Json(str::from_utf8(&json)?)), is_own, |key, Json(value)| {
+        args.insert(key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+    });
+    Ok(args)
 }
 
 fn fill_arguments(
@@ -180,33 +214,29 @@ fn fill_arguments(
     is_own: bool,
 ) -> Result<()> {
     for call in calls {
-        let Some(arguments) = saved.get(call.event)? else { continue };
-        let mut json = Vec::new();
-        arguments.write_json(&mut json)?;
-        for_each_argument(Some(Json(str::from_utf8(&json)?)), is_own, |key, Json(value)| {
-            call.args.insert(
-                key.to_owned(),
-                serde_json::from_str(value).unwrap_or_else(|_| value.into()),
-            );
-        });
+        call.args = arguments(saved, call.event, is_own)?;
+        let Some(behind) = &mut call.behind else { continue };
+        for (depth, (name, event)) in behind.callers.iter().enumerate() {
+            behind.args = arguments(saved, *event, is_own)?;
+            if !behind.args.is_empty() {
+                behind.under = Some(name.clone()).filter(|_| depth > 0);
+                break;
+            }
+        }
     }
     Ok(())
 }
 
-/// Says of each operator whether it has this name, with or without a module, a variant or a step's number.
+/// Says of each operator whether a name or a glob stands for it.
 fn named(graph: &Graph, name: &str) -> Result<Vec<bool>> {
     let mut has_calls = vec![false; graph.operators.len()];
     let labels = graph.labels.iter().filter(|label| label.role.is_call() && !label.is_unfinished);
     labels.for_each(|label| has_calls[label.operator as usize] = true);
     let known =
         || graph.operators.iter().zip(&has_calls).map(|(it, &has_calls)| (&*it.name, has_calls));
-    let is_match = |known: &str| {
-        let rest = known.strip_prefix(name);
-        rest.is_some_and(|rest| {
-            rest.is_empty() || [" (", " [", "#"].iter().any(|it| rest.starts_with(it))
-        })
-    };
-    let wanted = Vec::from_iter(known().map(|(known, has_calls)| has_calls && is_match(known)));
+    let pattern = Pattern::new(name);
+    let wanted =
+        Vec::from_iter(known().map(|(known, has_calls)| has_calls && pattern.matches(known)));
     if !wanted.contains(&true) {
         let mut names = Vec::from_iter(known().filter(|it| it.1).map(|it| it.0));
         names.sort_by_cached_key(|known| !known.to_lowercase().contains(&name.to_lowercase()));

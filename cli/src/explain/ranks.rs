@@ -5,14 +5,16 @@
 //! common clock.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::graph::Graph;
 use super::slowest::calls_by_operator;
-use crate::read::Role;
-use crate::read::tools::is_named_as_collective;
+use crate::read::json::Json;
+use crate::read::tools::{is_named_as_collective, process_group};
+use crate::read::{ArgumentReader, Arguments, Role};
 
 /// A domain and a name.
 type Key = (String, String);
@@ -24,6 +26,8 @@ pub struct Summary {
     /// starts.
     offsets: [i64; 2],
     operators: BTreeMap<Key, Calls>,
+    /// The calls of collectives that name their process group, by that group. They are not among the `operators`' times.
+    in_groups: BTreeMap<(String, Key), Calls>,
 }
 
 #[derive(Default)]
@@ -63,7 +67,12 @@ pub struct Meeting {
 
 impl Summary {
     /// `zero_unix_ns` is the wall clock at the timeline's zero, or the best guess at it.
-    pub fn of(graph: &Graph, title: &str, zero_unix_ns: i64) -> Self {
+    pub fn of(
+        graph: &Graph,
+        title: &str,
+        zero_unix_ns: i64,
+        arguments: &mut ArgumentReader,
+    ) -> Result<Self> {
         let mut all = Vec::from_iter(graph.operators.iter().map(|_| Calls::default()));
         for track in 0..graph.tracks.len() {
             for (from, to, owner) in graph.stretches(track) {
@@ -78,19 +87,37 @@ impl Summary {
             }
         }
         let described = graph.operators.iter().zip(all).zip(calls_by_operator(graph));
-        let operators = described.map(|((operator, mut calls), spans)| {
+        let (mut operators, mut in_groups) = (BTreeMap::new(), BTreeMap::<_, Calls>::new());
+        for ((operator, mut calls), spans) in described {
+            let key = (operator.domain.clone(), operator.name.clone());
             calls.is_meeting |= is_named_as_collective(&operator.name);
-            if calls.is_meeting || spans.len() <= MOST_UNNAMED_CALLS {
-                calls.times =
-                    spans.iter().map(|&it| (graph.span(it).start, graph.span(it).end)).collect();
+            for span in spans
+                .iter()
+                .filter(|_| calls.is_meeting || spans.len() <= MOST_UNNAMED_CALLS)
+                .map(|&it| graph.span(it))
+            {
+                let group = match calls
+                    .is_meeting
+                    .then(|| arguments.get(span.event))
+                    .transpose()?
+                    .flatten()
+                {
+                    Some(Arguments::Json(args)) => process_group(Json(args)),
+                    _ => None,
+                };
+                let times = group.map_or(&mut calls.times, |group| {
+                    &mut in_groups.entry((group, key.clone())).or_default().times
+                });
+                times.push((span.start, span.end));
             }
-            ((operator.domain.clone(), operator.name.clone()), calls)
-        });
-        Self {
+            operators.insert(key, calls);
+        }
+        Ok(Self {
             title: title.to_owned(),
             offsets: [zero_unix_ns, graph.start.saturating_neg()],
-            operators: operators.collect(),
-        }
+            operators,
+            in_groups,
+        })
     }
 }
 
@@ -119,7 +146,20 @@ pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
     let [first, _, ..] = ranks else { return Vec::new() };
     let offsets = [0, 1].map(|way| Vec::from_iter(ranks.iter().map(|rank| rank.offsets[way])));
     let mut found = Vec::new();
-    for key in first.operators.keys() {
+    // Ranks meet only within their process group.
+    let mut has_subgroups = false;
+    for grouped in BTreeSet::from_iter(ranks.iter().flat_map(|it| it.in_groups.keys())) {
+        let (members, calls): (Vec<_>, Vec<_>) = ranks
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some((index, it.in_groups.get(grouped)?)))
+            .unzip();
+        has_subgroups |= members.len() < ranks.len();
+        found.extend(meeting(&grouped.1, &calls, &members, ranks));
+    }
+    // With several groups, a call that names none may be in any.
+    let everyone = Vec::from_iter(0..ranks.len());
+    for key in first.operators.keys().filter(|_| !has_subgroups) {
         let Some(calls) = Option::<Vec<_>>::from_iter(ranks.iter().map(|it| it.operators.get(key)))
         else {
             continue;
@@ -127,7 +167,7 @@ pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
         // A wait alone is no sign of a meeting: it may be for a disk.
         if calls.iter().any(|it| it.is_meeting) || offsets.iter().any(|it| end_together(&calls, it))
         {
-            found.extend(meeting(key, &calls, ranks));
+            found.extend(meeting(key, &calls, &everyone, ranks));
         }
     }
     found.sort_by_key(|meeting| Reverse(meeting.wait_ns));
@@ -141,7 +181,13 @@ pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
     found
 }
 
-fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<Meeting> {
+/// `calls` are those of the ranks that have the indices `members`.
+fn meeting(
+    (domain, name): &Key,
+    calls: &[&Calls],
+    members: &[usize],
+    ranks: &[Summary],
+) -> Option<Meeting> {
     // For each rank: the others' wait for it, and how often it came last.
     let mut caused = vec![(0u128, 0u64); calls.len()];
     for index in 0..paired(calls) {
@@ -150,7 +196,8 @@ fn meeting((domain, name): &Key, calls: &[&Calls], ranks: &[Summary]) -> Option<
         let waits: u128 = durations.map(|ns| u128::from(ns - shortest)).sum();
         caused[last] = (caused[last].0 + waits, caused[last].1 + u64::from(waits > 0));
     }
-    let (last_index, &(waits, last_in)) = caused.iter().enumerate().max_by_key(|(_, it)| **it)?;
+    let (&last_index, &(waits, last_in)) =
+        members.iter().zip(&caused).max_by_key(|(_, it)| **it)?;
     (waits > 0).then(|| Meeting {
         name: name.clone(),
         domain: domain.clone(),

@@ -7,6 +7,7 @@ use opscope_format::report::units::{percent, time};
 use serde_json::{Map, Value};
 
 use super::explanation::Explanation;
+use super::findings;
 use super::path::Within;
 use super::slowest::SlowCall;
 use crate::read::tools::is_bookkeeping;
@@ -21,9 +22,11 @@ pub fn spelled(args: &Map<String, Value>) -> String {
     Vec::from_iter(args.iter().filter(|(key, _)| !is_bookkeeping(key)).map(pair)).join(", ")
 }
 
-/// The child in which a call lost most time. A call that is no slower than the median has none.
-pub fn grew_most_in(call: &SlowCall) -> Option<&str> {
-    (call.elapsed_ns > call.median_elapsed_ns).then(|| call.main_cause().0.unwrap_or("[itself]"))
+/// The deepest operator in which a call lost most time, or what it waited behind. A call that is no slower than the median has none.
+pub fn grew_most_in(call: &SlowCall) -> Option<String> {
+    let behind = call.behind.as_ref().map(|it| format!("[behind {}]", it.name));
+    let cause = behind.or(call.grew_in.last().cloned()).unwrap_or("[itself]".to_owned());
+    (call.elapsed_ns > call.median_elapsed_ns).then_some(cause)
 }
 
 fn share(part: u64, whole: u64) -> String {
@@ -61,8 +64,15 @@ pub fn text(it: &Explanation, top: usize) -> impl fmt::Display {
         let whose = it.process.as_ref().map(|it| format!(" of {it}")).unwrap_or_default();
         write_wrapped(f, &format!("opscope: where the {}{whose} went", time(it.wall_ns)), width)?;
         writeln!(f)?;
+        if let Some(what_if) = &it.what_if {
+            write_wrapped(f, &findings::what_if(it, what_if), width)?;
+            writeln!(f)?;
+        }
         for (finding, place) in it.findings.iter().zip(1..) {
             write_wrapped(f, &format!("{place}. {}", finding.text), width)?;
+        }
+        if let Some(assumes) = &it.assumes {
+            write_wrapped(f, &format!("({assumes})"), width)?;
         }
         let mut tables = Tables { f, top };
         if let Some(within) = &it.within {
@@ -152,7 +162,7 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
 /// Writes each operator's slowest calls, and then the children of the slowest call of all.
 fn write_slowest(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
     let lines = it.slowest.iter().map(|call| {
-        let cause = grew_most_in(call).unwrap_or_default().to_owned();
+        let cause = grew_most_in(call).unwrap_or_default();
         let [elapsed, median] = [call.elapsed_ns, call.median_elapsed_ns].map(time);
         let of_day = call.start_unix_ns.map(time_of_day).unwrap_or_default();
         [

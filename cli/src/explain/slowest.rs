@@ -6,8 +6,10 @@ use opscope_format::names::{IdMap, OWN_DOMAIN};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::causes::Causes;
 use super::execution::Axis;
 use super::graph::Graph;
+use super::slowness::{Behind, Subtree};
 use super::union::Union;
 use crate::read::Role;
 
@@ -33,6 +35,13 @@ pub struct SlowCall {
     pub args: Map<String, Value>,
     /// Greatest first.
     pub children: Vec<Child>,
+    /// The operators from one of its children down to the deepest that explains most of its growth over the median call,
+    /// and how much that one grew. There are none if the call's own time grew most.
+    pub grew_in: Vec<String>,
+    pub grew_by_ns: u64,
+    /// What it waited for, if that explains over half of its growth.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Behind>,
     /// The operator's calls, and the figures of the median one.
     pub count: u64,
     pub median_elapsed_ns: u64,
@@ -53,6 +62,8 @@ pub struct Child {
     pub count: u64,
     /// This operator's time under the median call.
     pub median_ns: u64,
+    #[serde(skip)]
+    operator: Option<u32>,
 }
 
 /// The calls of each operator that have finished, in the order of their starts.
@@ -110,9 +121,25 @@ struct TimeUnderCall {
 
 /// The slowest calls of the operators that `named` marks, by index. Without `named`, the operators are those whose
 /// slowest calls are furthest from their median.
-pub fn find(graph: &Graph, named: Option<&[bool]>, axis: Axis) -> Vec<SlowCall> {
+pub fn find(causes: &Causes<'_>, named: Option<&[bool]>, axis: Axis) -> Vec<SlowCall> {
+    let graph = causes.graph;
     let most = if named.is_some() { CALLS_OF_NAMED } else { CALLS_OF_CHOSEN };
     let mut calls = calls_by_operator(graph);
+    // A call is not compared with the calls of its own operator that ran inside it.
+    let mut open_until = vec![(0, i64::MIN); graph.tracks.len()];
+    for (calls, operator) in calls.iter_mut().zip(0_u32..) {
+        calls.retain(|&call| {
+            let span = graph.span(call);
+            let Some(outer) =
+                open_until.get_mut(span.track as usize).filter(|_| graph.role(call).is_on_track())
+            else {
+                return true;
+            };
+            let is_inside = outer.0 == operator && span.start < outer.1 && span.end <= outer.1;
+            *outer = if is_inside { *outer } else { (operator, span.end) };
+            !is_inside
+        });
+    }
     if let Some(named) = named {
         // All variants of the named operator are compared with one median.
         calls = vec![calls.into_iter().zip(named).filter(|it| *it.1).flat_map(|it| it.0).collect()];
@@ -157,7 +184,7 @@ pub fn find(graph: &Graph, named: Option<&[bool]>, axis: Axis) -> Vec<SlowCall> 
         let is_in_listed = above.any(|it| listed.contains(&it));
         listed.push(call);
         let [slow, median] = [call, tail.median].map(|it| (graph.span(it), &insides[&it]));
-        SlowCall {
+        let mut found = SlowCall {
             name: graph.operator(call).name.clone(),
             domain: graph.operator(call).domain.clone(),
             start_ns: axis.since_origin(slow.0.start),
@@ -166,12 +193,19 @@ pub fn find(graph: &Graph, named: Option<&[bool]>, axis: Axis) -> Vec<SlowCall> 
             self_ns: slow.0.duration() - slow.1.covered.ns,
             args: Map::new(),
             children: children(graph, slow.1, median.1),
+            grew_in: Vec::new(),
+            grew_by_ns: 0,
+            behind: None,
             count: tail.count,
             median_elapsed_ns: median.0.duration(),
             median_self_ns: median.0.duration() - median.1.covered.ns,
             event: slow.0.event,
             is_in_listed,
+        };
+        if found.elapsed_ns > found.median_elapsed_ns {
+            found.find_cause(causes, [call, tail.median].map(|it| Subtree::of(graph, it)));
         }
+        found
     };
     let calls = tails.iter().flat_map(|tail| tail.slowest.iter().map(move |&call| (call, tail)));
     calls.map(|(call, tail)| describe(call, tail)).collect()
@@ -183,7 +217,14 @@ fn children(graph: &Graph, slow: &TimeUnderCall, median: &TimeUnderCall) -> Vec<
         let (name, domain) =
             operator.map_or_else(|part| (part, OWN_DOMAIN), |it| (&it.name, &it.domain));
         let median_ns = median.children.get(key).map_or(0, |it| it.0);
-        Child { name: name.to_owned(), domain: domain.to_owned(), ns, count, median_ns }
+        Child {
+            name: name.to_owned(),
+            domain: domain.to_owned(),
+            ns,
+            count,
+            median_ns,
+            operator: key.ok(),
+        }
     };
     let mut children = Vec::from_iter(slow.children.iter().map(describe));
     // Waits are listed last. A wait lasts a little longer than the work that it waits for, but is less informative.
@@ -193,8 +234,29 @@ fn children(graph: &Graph, slow: &TimeUnderCall, median: &TimeUnderCall) -> Vec<
 }
 
 impl SlowCall {
+    fn find_cause(&mut self, causes: &Causes<'_>, [slow, median]: [Subtree; 2]) {
+        let (child, growth_ns) = self.main_cause();
+        (self.grew_in, self.grew_by_ns) = match child.map(|it| (it, it.operator)) {
+            Some((_, Some(first))) => {
+                let (operators, ns) = slow.deepest_growth(&median, first, growth_ns);
+                (
+                    operators
+                        .iter()
+                        .map(|&it| causes.graph.operators[it as usize].name.clone())
+                        .collect(),
+                    ns,
+                )
+            }
+            other => (Vec::from_iter(other.map(|(it, _)| it.name.clone())), growth_ns),
+        };
+        let usual_ns = median.behind(causes).map_or(0, |it| it.ns);
+        self.behind = slow.behind(causes).filter(|it| {
+            it.ns.saturating_sub(usual_ns) > (self.elapsed_ns - self.median_elapsed_ns) / 2
+        });
+    }
+
     /// The child that grew most over the median call, or none for the call itself; and by how much.
-    pub fn main_cause(&self) -> (Option<&str>, u64) {
+    fn main_cause(&self) -> (Option<&Child>, u64) {
         let gain = |it: &Child| it.ns.saturating_sub(it.median_ns);
         let own = self.self_ns.saturating_sub(self.median_self_ns);
         let greatest = self.children.iter().map(gain).fold(own, u64::max);
@@ -204,6 +266,6 @@ impl SlowCall {
         let child = named.max_by_key(|it| gain(it));
         let child = child
             .or_else(|| self.children.iter().find(|it| gain(it) == greatest && greatest > own));
-        child.map_or((None, own), |it| (Some(&it.name), gain(it)))
+        child.map_or((None, own), |it| (Some(it), gain(it)))
     }
 }

@@ -19,17 +19,6 @@ pub struct ThreadTimes {
     pub idle_ns: u64,
 }
 
-/// The threads that ran work from other threads, between the first push and the end of the last work.
-#[derive(Clone, Copy)]
-pub struct Workers {
-    /// The most workers that were alive at once, where a worker lives from its first span to its last. `threads` counts
-    /// all workers.
-    pub count: u64,
-    pub threads: u64,
-    pub window_ns: u64,
-    pub busy_ns: u64,
-}
-
 #[derive(Serialize)]
 pub struct Parallelism {
     pub name: String,
@@ -79,41 +68,6 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<ThreadTimes> {
     let mut times = Vec::from_iter(threads(graph).map(describe));
     times.sort_by(|a, b| (b.busy_ns, &a.name).cmp(&(a.busy_ns, &b.name)));
     times
-}
-
-/// Returns `None` unless work went to other threads. Threads that run one after another count as one worker.
-pub fn workers(graph: &Graph) -> Option<Workers> {
-    let (mut is_worker, mut window) = (vec![false; graph.tracks.len()], None);
-    for span in graph.indices().filter(|&it| !graph.role(it).is_on_gpu()) {
-        let (track, end) = (graph.span(span).track, graph.span(span).end);
-        if let Some(origin) = graph.origin(span).filter(|it| it.pusher != track && track != NONE) {
-            is_worker[track as usize] = true;
-            let (from, to) = window.unwrap_or((origin.pushed, end));
-            window = Some((from.min(origin.pushed).max(graph.start), to.max(end)));
-        }
-    }
-    let ((from, to), workers) = (window?, || threads(graph).filter(|&it| is_worker[it]));
-    let within = |(start, end, _): (i64, i64, u32)| {
-        end.min(to).saturating_sub(start.max(from)).max(0) as u64
-    };
-    let busy = workers().flat_map(|track| busy_stretches(graph, track)).map(within);
-    let lives = workers().flat_map(|track| {
-        let marks = &graph.marks[track];
-        [(marks[0].time(), 1), (marks[marks.len() - 1].time(), -1)]
-    });
-    let (mut lives, mut alive) = (Vec::from_iter(lives), 0i64);
-    lives.sort_unstable();
-    let count = lives.into_iter().map(|(_, change)| {
-        alive += change;
-        alive
-    });
-    let (count, busy_ns) = (count.max()?.max(1) as u64, busy.fold(0, u64::saturating_add));
-    Some(Workers {
-        count,
-        threads: workers().count() as u64,
-        window_ns: to.saturating_sub(from).max(0) as u64,
-        busy_ns,
-    })
 }
 
 /// The distinct operators above a span, as a node in a tree. Recursion adds no node.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::endings::Endings;
+use super::causes::Causes;
 use super::execution::Execution;
 use super::graph::Graph;
 use super::path::walk_whole;
@@ -44,7 +44,7 @@ impl CriticalPaths {
         let walk = |execution| {
             let graph = Graph::new(execution);
             let mut stretches = Stretches::default();
-            walk_whole(&graph, &Endings::new(&graph), &mut stretches);
+            walk_whole(&Causes::new(&graph), &mut stretches);
             Path { graph, stretches }
         };
         Ok(Self(Execution::split(&mut trace)?.into_iter().map(walk).collect()))

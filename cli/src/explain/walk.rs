@@ -5,16 +5,9 @@
 //! queued work, at the end of a wait, and between a future's polls. So every moment is charged once, and the shares add
 //! up to the length.
 
-use super::endings::Endings;
+use super::causes::{Causes, Held, STRAIGHT_ON_NS, WAKING_NS};
 use super::graph::{Graph, MOST_TIES, Mark, Poll};
 use crate::read::{NONE, Origin, Role};
-
-/// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
-const WAKING_NS: u64 = 1_000_000;
-/// A thread or a stream that starts its next work within this time is considered not to have waited in between.
-const STRAIGHT_ON_NS: u64 = 20_000;
-/// How many of the earliest spans are examined to find the thread that spawned another.
-const MOST_SPAWNERS: usize = 16;
 
 /// Time on a path that belongs to no span.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,7 +79,7 @@ enum Next {
 
 pub struct Walk<'a, S> {
     graph: &'a Graph,
-    endings: &'a Endings<'a>,
+    causes: &'a Causes<'a>,
     steps: &'a mut S,
     subtree: Option<Subtree<'a>>,
     /// The walk stops at `floor`. All that is after `now` has been charged.
@@ -99,22 +92,24 @@ pub struct Walk<'a, S> {
 
 impl<'a, S: Steps> Walk<'a, S> {
     /// Walks back from the end of `last`, and gives the time at which the path begins.
-    pub fn whole(graph: &'a Graph, endings: &'a Endings<'a>, steps: &'a mut S, last: u32) -> i64 {
+    pub fn whole(causes: &'a Causes<'a>, steps: &'a mut S, last: u32) -> i64 {
+        let graph = causes.graph;
         let (floor, now) = (graph.span(0).start, graph.span(last).end);
-        Self { graph, endings, steps, subtree: None, floor, now, moves_in_place: 0 }
+        Self { graph, causes, steps, subtree: None, floor, now, moves_in_place: 0 }
             .run(Next::End(last))
     }
 
     /// Walks from `end` back to the start of a call. `last` is the work under it that ended last.
     pub fn within(
-        (graph, endings): (&'a Graph, &'a Endings<'a>),
+        causes: &'a Causes<'a>,
         steps: &'a mut S,
         subtree: Subtree<'a>,
         (last, end): (Option<u32>, i64),
     ) {
+        let graph = causes.graph;
         let (call, floor) = (subtree.call, graph.span(subtree.call).start);
         let subtree = Some(subtree);
-        let mut walk = Self { graph, endings, steps, subtree, floor, now: end, moves_in_place: 0 };
+        let mut walk = Self { graph, causes, steps, subtree, floor, now: end, moves_in_place: 0 };
         if let Some(last) = last {
             walk.charge(ChargedTo::Waiting(call), graph.span(last).end);
             walk.run(Next::End(last));
@@ -228,30 +223,6 @@ impl<'a, S: Steps> Walk<'a, S> {
         was_queued && self.now.abs_diff(end.time()) <= WAKING_NS
     }
 
-    fn is_prompt(&self, cause: u32, from: i64) -> bool {
-        self.now.abs_diff(self.graph.span(cause).end) <= WAKING_NS.max(self.now.abs_diff(from) / 2)
-    }
-
-    /// Whether a wait was probably for `cause`, although the trace does not link them. `cause` must have ended just
-    /// before the wait did, and its track must have been busy for at least half of the wait. These tests rule out a
-    /// timer in the background.
-    fn is_likely(&self, cause: u32, from: i64) -> bool {
-        const SAMPLES: u64 = 16;
-        let (span, ns) =
-            (self.graph.span(cause), u128::from(self.graph.span(cause).end.abs_diff(from)));
-        let moments = (0..SAMPLES).map(|it| {
-            from.saturating_add_unsigned((ns * u128::from(it) / u128::from(SAMPLES)) as u64)
-        });
-        let at_work = moments.filter(|&time| self.graph.owner_at(span.track, time).is_some());
-        self.now.abs_diff(span.end) <= WAKING_NS.max(self.now.abs_diff(from) / 50)
-            && at_work.count() as u64 >= SAMPLES / 2
-    }
-
-    /// Whether `cause` ended in the last 1 / `parts` of the time from `from` to `now`.
-    fn is_in_last_part(&self, cause: u32, from: i64, parts: u64) -> bool {
-        self.now.abs_diff(self.graph.span(cause).end) <= self.now.abs_diff(from) / parts
-    }
-
     /// If a stretch was waiting for work on another track, moves the walk to that work.
     #[inline]
     fn follow_cause(
@@ -261,32 +232,24 @@ impl<'a, S: Steps> Walk<'a, S> {
         from: i64,
         may_guess: bool,
     ) -> Option<Next> {
-        let (endings, between) = (self.endings, (from, self.now));
-        let (cause, holder) = match holder {
+        let (causes, between) = (self.causes, (from, self.now));
+        let cause = match holder {
             ChargedTo::Running(scope) => {
-                let (cause, is_last) = endings.of_span(scope, between, track)?;
-                if !self.graph.label(cause).blocks_origin {
-                    (is_last && self.is_in_last_part(cause, from, 20)).then_some(())?;
+                let cause = causes.of_blocked_scope(scope, between)?;
+                if cause.is_guess {
                     self.steps.note_unmarked_wait(scope, self.now.abs_diff(from.max(self.floor)));
                 }
-                (cause, holder)
+                cause.span
             }
             ChargedTo::Waiting(_) | ChargedTo::Gap(_) => {
-                let own = endings.of_track(track, between, track);
                 let is_marked = matches!(holder, ChargedTo::Waiting(_));
-                let guess = || {
-                    let any = may_guess.then(|| endings.of_any(between, track))??;
-                    Some(any).filter(|&it| {
-                        self.is_in_last_part(it, from, if is_marked { 2 } else { 10 })
-                            && self.is_likely(it, from)
-                    })
-                };
-                let prompt = own.filter(|&it| self.is_prompt(it, from));
-                let cause = prompt.or_else(guess).or(own.filter(|_| is_marked))?;
-                if Some(cause) != own {
+                let cause = causes.of_wait(track, between, is_marked, may_guess);
+                if cause.is_some_and(|it| it.is_guess) {
                     self.steps.note_guess();
                 }
-                (cause, holder)
+                cause.map(|it| it.span).or_else(|| {
+                    causes.endings.of_track(track, between, track).filter(|_| is_marked)
+                })?
             }
         };
         self.move_to_cause(cause, holder, from)
@@ -303,7 +266,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         }
         let (subtree, floor) = (self.subtree.take(), self.floor);
         self.floor = floor.max(from);
-        let (mut next, left) = (Next::End(cause), &self.endings.detours_left);
+        let (mut next, left) = (Next::End(cause), &self.causes.endings.detours_left);
         while self.now > self.floor && !matches!(next, Next::Stop) {
             let Some(fewer) = left.get().checked_sub(1) else {
                 self.charge(ChargedTo::Gap(Gap::BehindOtherWork), from);
@@ -325,19 +288,10 @@ impl<'a, S: Steps> Walk<'a, S> {
         }
         self.may_move()?;
         let graph = self.graph;
-        let oldest = graph
-            .indices()
-            .filter(|&it| !graph.is_on_dormant_thread(it))
-            .take(MOST_SPAWNERS)
-            .map(|it| graph.span(it).track);
-        let spawner = oldest.filter(|&it| it != track && it != NONE).find(|&other| {
-            let (before, marks) = self.marks_before(other);
-            marks[..before].last().is_some_and(|mark| mark.owner().is_some())
-        });
-        let next = match spawner {
+        let next = match self.causes.spawner(track, self.now) {
             Some(spawner) => self.on(spawner),
             None => {
-                let last = self.endings.of_any((i64::MIN, self.now), track)?;
+                let last = self.causes.endings.of_any((i64::MIN, self.now), track)?;
                 self.charge(ChargedTo::Gap(Gap::Untraced), graph.span(last).end);
                 Next::End(last)
             }
@@ -358,14 +312,20 @@ impl<'a, S: Steps> Walk<'a, S> {
             (graph.role(span) == Role::Poll).then(|| graph.poll(span))??;
         let future = graph.whole(span).filter(|_| outer.is_none_or(|it| !self.is_inside(it)))?;
         let suspended = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
-        let marks = &graph.marks[graph.span(span).track as usize][..count];
-        // If the executor came straight from another task, that task is what delayed this poll.
-        let is_straight_on = marks.last().is_some_and(|last| {
-            let limit = STRAIGHT_ON_NS.min(self.now.abs_diff(suspended) / 100);
-            last.time() > suspended && self.now.abs_diff(last.time()) <= limit
-        });
-        if suspended >= self.now && previous.is_none() || is_straight_on && self.subtree.is_none() {
+        if suspended >= self.now && previous.is_none() {
             return None;
+        }
+        let outermost = std::iter::successors(Some(span), |&it| graph.poll(it)?.outer)
+            .take(MOST_TIES)
+            .last()?;
+        // If the executor came straight from other tasks, those are what delayed this poll.
+        if let Some(Held { since, by }) = self.causes.held(outermost) {
+            self.subtree?;
+            if let Some(next) =
+                self.move_to_cause(by, ChargedTo::Gap(Gap::Scheduling), since.max(suspended))
+            {
+                return Some(next);
+            }
         }
         self.may_move()?;
         Some(self.awaiting(future, previous, Some(span)))
@@ -376,14 +336,12 @@ impl<'a, S: Steps> Walk<'a, S> {
     fn awaiting(&mut self, future: u32, previous: Option<u32>, next_poll: Option<u32>) -> Next {
         let graph = self.graph;
         let from = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
-        let polls = std::iter::successors(next_poll, |&it| graph.poll(it)?.awaited);
-        let futures = std::iter::once(future).chain(polls.filter_map(|it| graph.whole(it)));
-        let spawned =
-            futures.clone().filter_map(|it| self.endings.of_span(it, (from, self.now), NONE));
-        let cause = spawned.map(|(it, _)| it).max_by_key(|&it| graph.span(it).end);
-        let holder = ChargedTo::Waiting(futures.last().unwrap_or(future));
-        let cause = cause.filter(|&it| self.is_prompt(it, from));
-        if let Some(next) = cause.and_then(|it| self.move_to_cause(it, holder, from)) {
+        let (awaited, cause) = self.causes.of_suspension(future, next_poll, (from, self.now));
+        let holder = ChargedTo::Waiting(awaited);
+        if cause.is_some_and(|it| it.is_guess) {
+            self.steps.note_guess();
+        }
+        if let Some(next) = cause.and_then(|it| self.move_to_cause(it.span, holder, from)) {
             return next;
         }
         self.charge(holder, from);
@@ -408,11 +366,16 @@ impl<'a, S: Steps> Walk<'a, S> {
             false => Gap::Scheduling,
         };
         let (mut gap, free) = (ChargedTo::Gap(gap), marks.last().map(|mark| mark.time()));
-        if origin.releaser == NONE
-            && let Some(next) =
-                self.unstated_dependency(span, origin, free.unwrap_or(ready).max(ready), gap)
+        let since = free.unwrap_or(ready).max(ready);
+        if let Some(cause) = self
+            .causes
+            .of_late_work(span, &origin, (since, self.now))
+            .filter(|&it| self.is_inside(it))
         {
-            return Some(next);
+            self.steps.note_guess();
+            if let Some(next) = self.move_to_cause(cause, gap, since) {
+                return Some(next);
+            }
         }
         let releaser = if origin.releaser == NONE { origin.pusher } else { origin.releaser };
         let round = marks.last().and_then(|mark| mark.owner());
@@ -446,28 +409,5 @@ impl<'a, S: Steps> Walk<'a, S> {
         let (before, marks) = self.marks_before(track);
         let mut owners = marks[..before].iter().rev().take(2).filter_map(|mark| mark.owner());
         owners.any(|span| self.is_inside(span))
-    }
-
-    /// Guesses a dependency that the trace does not record. Work that began long after it could have, and just after
-    /// earlier work from the same pusher ended, is assumed to have waited for that work. This is how waits between
-    /// streams appear, and those of engines that never call `ready`.
-    fn unstated_dependency(
-        &mut self,
-        span: u32,
-        origin: Origin,
-        since: i64,
-        gap: ChargedTo,
-    ) -> Option<Next> {
-        let graph = self.graph;
-        let is_late = self.now.abs_diff(since)
-            > if graph.role(span).is_on_gpu() { STRAIGHT_ON_NS } else { 0 };
-        let cause = is_late.then(|| {
-            self.endings.of_track(origin.pusher, (since, self.now), graph.span(span).track)
-        })??;
-        let is_earlier = graph.shared_origin(cause).is_some_and(|it| it.pushed <= origin.pushed);
-        (is_earlier && self.is_in_last_part(cause, since, 10) && self.is_inside(cause))
-            .then_some(())?;
-        self.steps.note_guess();
-        self.move_to_cause(cause, gap, since)
     }
 }

@@ -30,6 +30,8 @@ pub enum Purpose {
 pub struct Options {
     pub purpose: Purpose,
     pub window: Window,
+    /// A glob. Only the calls that it matches count, and those under them.
+    pub within: Option<String>,
     /// The arguments to split rows by.
     pub split_by: Vec<String>,
     /// Whether other tools' names keep their addresses and the numbers of their steps.
@@ -45,6 +47,7 @@ impl Options {
         Self {
             purpose,
             window: Window::ALL,
+            within: None,
             split_by: Vec::new(),
             keeps_exact_names,
             may_keep_ticks,

@@ -15,6 +15,7 @@ use super::nesting::{Nesting, Pass};
 use super::parents::{Ids, Linker};
 use super::sums::{EndedCall, Sums};
 use super::tally::Tally;
+use super::within::Within;
 use crate::read::names::Names;
 use crate::read::{
     FlowPoint, Label, NONE, Options, Origin, Purpose, Reader, Record, Sink, Span, Splitter, Tables,
@@ -30,6 +31,7 @@ impl Trace {
         let mut builder = Builder {
             purpose: options.purpose,
             keeps_calls: options.keeps_calls(),
+            within: options.within.as_deref().map(Within::new),
             ..Builder::default()
         };
         let mut reader = Reader::new(options, &mut builder);
@@ -65,6 +67,7 @@ struct Unfinished {
 struct Builder {
     purpose: Purpose,
     keeps_calls: bool,
+    within: Option<Within>,
     /// By track.
     frames: Vec<Vec<Frame>>,
     calls: Vec<Call>,
@@ -148,6 +151,13 @@ impl Builder {
         }
         let part = recording.parts;
         let &Span { start, end, track, event, .. } = span;
+        if let Some(kind) = label.kind.filter(|_| !label.is_unfinished) {
+            sums.calls +=
+                u64::from(!matches!(kind, Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound));
+        }
+        if self.within.as_mut().is_some_and(|within| !within.has(span.label, tables)) {
+            return Ok(());
+        }
         let mut call = Call {
             start,
             end,
@@ -158,10 +168,6 @@ impl Builder {
             parent: NONE,
             order: NONE,
         };
-        if let Some(kind) = label.kind.filter(|_| !label.is_unfinished) {
-            sums.calls +=
-                u64::from(!matches!(kind, Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound));
-        }
         if self.purpose <= Purpose::Report {
             call.label = self.sum(span, &label, tables, splitter)?;
         }

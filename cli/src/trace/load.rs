@@ -20,15 +20,21 @@ pub struct Analysis {
     /// Whether other tools' names keep their addresses and the numbers of their steps.
     pub keeps_exact_names: bool,
     pub window: WindowOptions,
+    /// A glob for the calls that count, with those under them.
+    pub within: Option<String>,
 }
 
 impl Analysis {
     pub fn needs_events(&self) -> bool {
-        self.from_events || !self.split_by.is_empty() || self.window.is_given()
+        self.from_events
+            || !self.split_by.is_empty()
+            || self.window.is_given()
+            || self.within.is_some()
     }
 
     fn options(&self) -> Options {
         Options {
+            within: self.within.clone(),
             split_by: self.split_by.clone(),
             keeps_exact_names: self.keeps_exact_names,
             ..Options::new(Purpose::Report)
@@ -47,7 +53,7 @@ impl Analysis {
         let Some(report) = report else { return Ok(trace.into_profile(self.needs_events())) };
         ensure!(
             !self.needs_events(),
-            "{name}it is a report, which has no events: --from-events, --split-by, --from and --to need a trace"
+            "{name}it is a report, which has no events: --from-events, --split-by, --within, --from and --to need a trace"
         );
         Profile::from_json(&report).map_err(|error| anyhow!("{name}{error:#}"))
     }

@@ -22,6 +22,7 @@ pub mod ranks;
 mod report;
 mod sums;
 mod tally;
+mod within;
 
 pub use arrows::{Arrow, arrows_within};
 pub use call::{Call, SHARED_ORIGIN};
@@ -30,3 +31,4 @@ pub use load::Analysis;
 pub use model::{Sample, Trace};
 pub use moment::{WindowOptions, seconds, time_of_day};
 pub use profile::{Profile, Series, unify_module_names};
+pub use within::Pattern;

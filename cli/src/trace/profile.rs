@@ -14,7 +14,7 @@ use crate::read::{Incomplete, Piece, Warning};
 #[derive(Default, Serialize)]
 pub struct Profile {
     /// The figures.
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "with_groups")]
     pub report: Report,
     /// The parts of a merged report.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -30,6 +30,10 @@ pub struct Profile {
     /// For another tool's trace, which has no `process`.
     #[serde(skip)]
     pub(crate) rank: Option<u32>,
+}
+
+fn with_groups<S: serde::Serializer>(report: &Report, serializer: S) -> Result<S::Ok, S::Error> {
+    opscope_format::report::with_groups(report).serialize(serializer)
 }
 
 #[derive(Clone, Serialize)]

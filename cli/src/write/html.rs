@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Error, Result};
 use opscope_format::Report;
+use opscope_format::report::groups::{self, Group};
 use opscope_format::report::{all_calls, all_self_ns, cautions, labeller};
 use serde::Serialize;
 use serde_json::Value;
@@ -39,6 +40,7 @@ struct Data<'a> {
     all_calls: f64,
     all_self_ns: f64,
     report: Report,
+    groups: Vec<Group<'a>>,
     lags: Vec<Lag>,
     series: &'a [Series],
     launches: Vec<Launch>,
@@ -136,6 +138,7 @@ pub fn write(
             .as_ref()
             .map_or_else(Vec::new, |gpu| launches(&whole.paths, &gpu.kernels)),
         report,
+        groups: groups::of(whole).into_iter().take(MOST_LINES).collect(),
         lags,
         series,
         explanation: explanation.ok(),

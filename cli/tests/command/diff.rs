@@ -42,7 +42,8 @@ fn new_and_vanished_rows_are_ranked_with_the_rest() {
         &[("gone", 3000), ("same", 50), ("up", 1000)],
         &[("up", 2000), ("same", 50), ("fresh", 2000)],
     );
-    let ran = folder.run("diff old new --fail-above 500% --top 1");
+    let grown = runs(&[("gone", 3000), ("up", 1000)], &[("up", 3500), ("fresh", 2000)]);
+    let ran = grown.run("diff old new --fail-above 500% --top 1");
     assert_eq!(
         (ran.status, column(&ran.out, "Self time").join(" ")),
         (1, "gone fresh (all) (and".into())

@@ -14,7 +14,7 @@ const MS: u64 = 1_000_000;
 
 /// Records `work` in both formats, which must be explained alike. Gives the JSON and the text.
 #[track_caller]
-fn explained(flags: &str, work: impl Fn()) -> (Value, String) {
+pub fn explained(flags: &str, work: impl Fn()) -> (Value, String) {
     let [native, chrome] = ["t.opscope", "t.json"].map(|name| {
         let (folder, (report, trace)) =
             (Folder::with(&[]), record_as(name, clock::config(), &work));
@@ -30,8 +30,16 @@ fn explained(flags: &str, work: impl Fn()) -> (Value, String) {
         }
         (json, folder.ok(line.trim()))
     });
-    for key in ["wall_ns", "findings", "critical_path", "within", "operators", "slowest", "advice"]
-    {
+    for key in [
+        "wall_ns",
+        "what_if",
+        "findings",
+        "critical_path",
+        "within",
+        "operators",
+        "slowest",
+        "advice",
+    ] {
         assert_eq!(native.0[key], chrome.0[key], "{key}");
     }
     assert_adds_up(&native.0);
@@ -58,21 +66,21 @@ fn pairs<'a>(rows: &'a Value, key: &str) -> Vec<(&'a str, u64)> {
     items(rows).iter().map(|it| (it["name"].as_str().unwrap(), it[key].as_u64().unwrap())).collect()
 }
 
-fn path(json: &Value) -> Vec<(&str, u64)> {
+pub fn path(json: &Value) -> Vec<(&str, u64)> {
     pairs(&json["critical_path"]["rows"], "ns")
 }
 
 #[track_caller]
-fn assert_says(sentences: &Value, part: &str) {
+pub fn assert_says(sentences: &Value, part: &str) {
     assert!(sentences.to_string().contains(part), "{part}: {sentences:#}");
 }
 
-fn work(name: &str, ns: u64) {
+pub fn work(name: &str, ns: u64) {
     profile_scope!(name);
     advance(ns);
 }
 
-fn on_thread(name: &str, work: impl FnOnce() + Send) {
+pub fn on_thread(name: &str, work: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         std::thread::Builder::new()
             .name(name.into())
@@ -92,7 +100,7 @@ fn nesting_alone_gives_self_times() {
         work("relu", 2 * MS);
     });
     assert_eq!(path(&json), [("matmul", 7 * MS), ("relu", 2 * MS), ("step", MS)]);
-    assert!(text.contains("1. `matmul`, under `step`, is 70.0% of the critical path"), "{text}");
+    assert!(text.contains("1. Halving `matmul`, under `step`, would save 3.50 ms of the run's 10.0 ms. It is 70.0% of"), "{text}");
     assert_eq!((&json["version"], &json["advice"]), (&1.into(), &json!([])));
 }
 
@@ -190,12 +198,12 @@ fn within_gives_each_call_from_end_to_end() {
     let second =
         [("[queued behind other work]", 21 * MS / 2), ("matmul", 10 * MS), ("step", MS / 2)];
     assert_eq!(pairs(&within["calls"][1]["rows"], "ns"), second);
-    assert!(text.contains("1. `matmul`"), "queueing behind itself is not wall time: {text}");
+    assert!(text.contains("1. Halving `matmul`, under `step`, would save 15.0 ms"), "{text}");
     assert!(text.contains("Until its work ends"), "{text}");
 }
 
 /// Is suspended once.
-async fn suspend() {
+pub async fn suspend() {
     let mut is_first = true;
     std::future::poll_fn(|_| {
         if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) }
@@ -250,7 +258,7 @@ fn a_slow_request_has_its_arguments_and_its_cause() {
 fn the_path_of_a_future_charges_the_innermost_await() {
     let (json, text) = explained("--within answer", serve);
     assert_eq!(path(&json), [("fetch", 316 * MS), ("infer", 9 * MS), ("answer", 9000)]);
-    assert!(text.contains("For 316 ms of that it is waiting, not computing"), "{text}");
+    assert!(text.contains("for 316 ms of that it is waiting, not computing"), "{text}");
     assert_eq!(path(&explained("--within fetch", serve).0), [("fetch", 316 * MS)]);
 }
 
@@ -299,7 +307,7 @@ fn an_idle_gpu_is_explained_by_the_host_and_the_path_crosses_to_it() {
     assert_adds_up(&json);
     let gpu = &json["gpus"][0];
     let times = ["window_ns", "idle_ns", "compute_ns", "exposed_communication_ns", "starved_ns"];
-    assert_eq!(times.map(|key| gpu[key].as_u64().unwrap() / 1000), [600, 302, 200, 90, 300]);
+    assert_eq!(times.map(|key| gpu[key].as_u64().unwrap() / 1000), [600, 302, 200, 90, 290]);
     assert_eq!(
         gpu["streams"],
         json!([{"stream": 7, "host_wait_ns": 300_000}, {"stream": 8, "host_wait_ns": 0}])

@@ -1,4 +1,4 @@
-//! The critical path of random graphs, against every path of the graph.
+//! The critical path of random graphs against every path of the graph, and their replay against a plain model.
 
 use std::sync::mpsc::{Sender, channel};
 
@@ -106,15 +106,70 @@ fn shares(path: &Value) -> Vec<(String, u64)> {
     shares
 }
 
+fn random_tasks(random: &mut fastrand::Rng, count: usize) -> Vec<Task> {
+    let task = |index| Task {
+        ns: random.u64(1..1_000_000_000) >> random.u32(0..16) | 1,
+        inputs: (0..index).filter(|_| random.u32(0..4) == 0).collect(),
+    };
+    (0..count).map(task).collect()
+}
+
+/// When each task ends, if it starts as soon as those `before` it have ended.
+fn ends(lengths: &[u64], before: &dyn Fn(usize) -> Vec<usize>) -> Vec<u64> {
+    let mut ends = vec![0; lengths.len()];
+    for task in (0..lengths.len()).cycle().take(lengths.len().pow(2)) {
+        ends[task] = lengths[task] + before(task).into_iter().map(|it| ends[it]).max().unwrap_or(0);
+    }
+    ends
+}
+
+#[test]
+fn a_replay_keeps_each_workers_order_and_starts_work_when_its_releaser_ends() {
+    let mut changed = 0;
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut tasks = random_tasks(&mut random, 3 + seed as usize % 12);
+        tasks.iter_mut().for_each(|task| task.ns *= 4);
+        let (name, mut followed) = (["t.opscope", "t.json"][seed as usize % 2], Vec::new());
+        let (_, trace) =
+            record_as(name, clock::config(), || followed = run(&tasks, 1 + seed as usize % 5));
+        let mut lengths = Vec::from_iter(tasks.iter().map(|task| task.ns));
+        let recorded = ends(&lengths, &|task| {
+            tasks[task].inputs.iter().copied().chain(followed[task]).collect()
+        });
+        let releaser =
+            |task: usize| tasks[task].inputs.iter().copied().max_by_key(|&it| recorded[it]);
+
+        let mut flags = String::new();
+        for (task, ns) in lengths.iter_mut().enumerate() {
+            let speed = [1.0, 1.0, 2.0, 4.0, 0.5][random.usize(..5)];
+            *ns = (*ns as f64 / speed) as u64;
+            flags += &format!(" --what-if t{task}={speed}x");
+        }
+        let replayed =
+            ends(&lengths, &|task| releaser(task).into_iter().chain(followed[task]).collect());
+        let [before, after] = [&recorded, &replayed].map(|ends| *ends.iter().max().unwrap());
+        changed += usize::from(before != after);
+        for (flags, after) in [
+            (&*flags, after),
+            (&format!("{flags} --within graph"), after),
+            (" --what-if *=1x", before),
+        ] {
+            let json: Value = serde_json::from_str(
+                &Folder::with(&[]).pipe(&format!("explain - -f json{flags}"), &trace).out,
+            )
+            .unwrap();
+            let times = ["before_ns", "after_ns"].map(|key| json["what_if"][key].as_u64().unwrap());
+            assert_eq!(times, [before, after], "seed {seed}:{flags}");
+        }
+    }
+    assert!(changed > 40, "{changed}");
+}
+
 #[test]
 fn the_path_is_the_longest_of_all_paths() {
     for seed in 0..60 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let task = |index| Task {
-            ns: random.u64(1..1_000_000_000) >> random.u32(0..16) | 1,
-            inputs: (0..index).filter(|_| random.u32(0..4) == 0).collect(),
-        };
-        let tasks = Vec::from_iter((0..3 + seed as usize % 12).map(task));
+        let tasks = random_tasks(&mut fastrand::Rng::with_seed(seed), 3 + seed as usize % 12);
         // With a worker for each task, only dependencies hold work up.
         let workers = if seed % 2 == 0 { tasks.len() } else { 1 + seed as usize / 2 % 3 };
         let (name, mut followed) = (["t.opscope", "t.json"][seed as usize / 6 % 2], Vec::new());

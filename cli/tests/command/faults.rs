@@ -224,7 +224,8 @@ fn counters_go_by_id_and_a_gpu_has_one_name() {
 fn addresses_and_the_numbers_of_steps_are_grouped() {
     let folder = fixtures();
     assert_eq!(folder.run("diff names-old names-new --fail-above 10%").status, 0);
-    assert_eq!(folder.run("diff names-old names-new --fail-above 10% --exact-names").status, 1);
+    assert!(folder.ok("diff names-old names-new").contains("no row changed"));
+    assert!(folder.ok("diff names-old names-new --exact-names").contains("gone"));
     folder.ok("report names-old --exact-names -o stored.json");
     assert_eq!(folder.run("diff stored.json names-new --fail-above 10%").status, 0);
     let names = [

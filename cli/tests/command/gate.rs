@@ -239,3 +239,60 @@ fn a_stored_report_says_that_it_is_incomplete_by_a_key_or_in_the_released_words(
         serde_json::json!(["the file is cut short at line 1, column 9; what came before was read"]);
     assert!(is_unfinished(&stored));
 }
+
+#[test]
+fn a_tail_that_grows_fails_though_the_sums_hardly_move() {
+    let run = |slow_us: u64| {
+        Vec::from_iter(
+            (1..=400).map(|call| ("request", if call % 50 == 0 { slow_us } else { 50_000 })),
+        )
+    };
+    for runs in [1, 5] {
+        let [old, new] =
+            [50_000, 200_000].map(|us| Vec::from_iter((0..runs).map(|noise| run(us + noise))));
+        for flags in ["--fail-above 10%", "--fail-above 10% --by p99"] {
+            let ran = compared(&old, &new, flags);
+            assert!(
+                ran.status == 1 && ran.out.contains("10%: the p99 of request (+"),
+                "{}",
+                ran.out
+            );
+            assert_eq!(compared(&old, &old, flags).status, 0);
+        }
+    }
+    // One run cannot tell this from being preempted a few times.
+    assert_eq!(compared(&[run(50_000)], &[run(70_000)], "--fail-above 10%").status, 0);
+}
+
+#[test]
+fn new_rows_fail_only_if_the_whole_has_grown() {
+    let steady = [10_000, 10_100, 9900, 10_050, 9950];
+    let old = runs(&[("matmul", steady), ("add", steady), ("relu", steady)]);
+    for count in [1, 5] {
+        let status =
+            |new: &[_]| compared(&old[..count], &runs(new)[..count], "--fail-above 10%").status;
+        assert_eq!(status(&[("fused", steady.map(|us| 2 * us + 300)), ("relu", steady)]), 0);
+        assert_eq!(
+            status(&[("matmul", steady), ("add", steady), ("relu", steady), ("log", [1500; 5])]),
+            1
+        );
+    }
+}
+
+#[test]
+fn a_failure_names_a_costlier_row_that_is_still_in_doubt() {
+    let old = runs(&[
+        ("small", [1000, 1001, 999, 1002, 998]),
+        ("large", [9000, 20_000, 10_000, 7000, 15_000]),
+    ]);
+    let new = runs(&[
+        ("small", [2000, 2001, 1999, 2002, 1998]),
+        ("large", [12_000, 26_000, 16_000, 9000, 19_000]),
+    ]);
+    let ran = compared(&old, &new, "--fail-above 10%");
+    assert!(
+        ran.out.contains("small (+100.0%); large (+60.0%) seems to have cost more"),
+        "{}",
+        ran.out
+    );
+}

@@ -39,7 +39,8 @@ fn a_window_has_only_the_time_inside_it() {
     for file in ["t.opscope", "t.json"] {
         let (_, folder) = service(file);
         folder.ok("export t --from 15ms --to 35ms -o window.json");
-        for input in ["t --from 15ms --to 35ms", "window.json"] {
+        folder.ok("merge window.json -o merged.json");
+        for input in ["t --from 15ms --to 35ms", "window.json", "merged.json"] {
             let report = folder.report(input);
             assert_eq!(report.wall_ns, 20 * MS, "{input}");
             assert_eq!(times(&report, "serve"), (1, 20 * MS, 8 * MS), "{input}");

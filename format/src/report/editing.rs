@@ -27,13 +27,22 @@ pub fn add_later_updates(counter: &mut CounterRow, later: &CounterRow) {
 /// Hides the rows that are not kept. They still count in the number of calls, in the shares of
 /// self time, and in the total of a split operator.
 pub fn retain_rows(report: &mut Report, mut keep: impl FnMut(&Row) -> bool) {
-    if report.rows.iter().any(|row| row.variant.is_some()) {
+    if report
+        .rows
+        .iter()
+        .any(|row| row.variant.is_some() || row.name.contains(|it: char| it.is_ascii_digit()))
+    {
         report.view.whole_tree.get_or_insert_with(|| report.paths.clone());
     }
     for row in report.rows.extract_if(.., |row| !keep(row)) {
         report.left_out.add(LeftOut { rows: 1, count: row.count, self_ns: row.self_ns });
         report.view.hidden.push(row);
     }
+}
+
+/// Says that the report has only some of its run's calls, so that it cannot tell how much time is in no row.
+pub fn mark_as_part(report: &mut Report) {
+    report.view.is_part = true;
 }
 
 /// How many rows [`retain_rows`] has hidden, in this report or before it was stored.

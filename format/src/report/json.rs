@@ -1,9 +1,10 @@
 //! The stored form.
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::Report;
+use super::groups::{self, Group};
 use super::model::VERSION;
 use crate::Error;
 
@@ -11,7 +12,7 @@ impl Report {
     /// The whole report. Every later version of opscope can read it.
     pub fn to_json(&self) -> String {
         // Plain data with string keys always serialises.
-        serde_json::to_string(self).unwrap_or_default()
+        serde_json::to_string(&with_groups(self)).unwrap_or_default()
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote.
@@ -47,6 +48,18 @@ impl Report {
         }
         Ok(report)
     }
+}
+
+/// A report as it is stored, with the sums of its groups.
+pub fn with_groups(report: &Report) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Stored<'a> {
+        #[serde(flatten)]
+        report: &'a Report,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        groups: Vec<Group<'a>>,
+    }
+    Stored { report, groups: groups::of(report) }
 }
 
 /// A trace is an array of events, or an object that has one. It may have been cut short.

@@ -8,6 +8,7 @@ pub mod editing;
 mod fitting;
 mod gpu;
 pub mod grid;
+pub mod groups;
 mod histogram;
 mod json;
 mod labels;
@@ -27,6 +28,7 @@ pub(crate) mod values;
 
 pub use gpu::{Gpu, GpuDevice, Kernel, Launcher};
 pub(crate) use json::read_versioned;
+pub use json::with_groups;
 pub use labels::{cautions, labeller};
 pub use latency::Latency;
 pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};

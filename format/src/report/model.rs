@@ -99,15 +99,22 @@ impl LeftOut {
 pub(crate) struct View {
     /// Rows that are left out.
     pub(super) hidden: Vec<Row>,
-    /// The call tree from before any rows were left out. It is kept only if there are split rows, whose totals need it.
+    /// The call tree from before any rows were left out. It is kept only if split rows or groups may need it.
     pub(super) whole_tree: Option<Vec<PathRow>>,
+    /// Whether it has only some of its run's calls.
+    pub(super) is_part: bool,
     /// The last sort.
     pub(super) order: (Column, Order),
 }
 
 impl Default for View {
     fn default() -> Self {
-        Self { hidden: Vec::new(), whole_tree: None, order: (Column::Total, Order::Descending) }
+        Self {
+            hidden: Vec::new(),
+            whole_tree: None,
+            is_part: false,
+            order: (Column::Total, Order::Descending),
+        }
     }
 }
 

@@ -33,7 +33,18 @@ impl fmt::Display for Report {
             );
             grid::write_wrapped(f, &note, width)?;
         }
+        if let Some(ns) = self.ns_in_no_row().filter(|&ns| ns > self.wall_ns / 4) {
+            let (time, share) = (units::time(ns), units::percent(ns as f64 / self.wall_ns as f64));
+            grid::write_wrapped(
+                f,
+                &format!(
+                    "(at least {time}, or {share} of the wall time, is in no row, and Self % leaves it out)"
+                ),
+                width,
+            )?;
+        }
         for mut section in [
+            super::groups::table(self, f.alternate()),
             self.latencies(),
             self.throughput(),
             self.collected(),
@@ -93,6 +104,24 @@ impl Report {
         };
         let wall = units::time(self.wall_ns);
         grid::write_wrapped(f, &format!("opscope: {calls} call{plural} in {wall}{runs}"), width)
+    }
+
+    /// The least wall time in which no call was running, waiting or suspended. Calls on several threads may overlap, which
+    /// would leave more. It is not known where GPU work or open scopes may fill the time.
+    fn ns_in_no_row(&self) -> Option<u64> {
+        let covered = |row: &Row| {
+            // A task has no self time.
+            let own_ns = if row.all_threads_ns == Some(0) { row.total_ns } else { row.self_ns };
+            own_ns.saturating_add(row.waited_ns).max(row.elapsed_ns.unwrap_or(0))
+        };
+        let others = self.paths.iter().map(|path| path.bound_ns);
+        let covered_ns = self.rows.iter().map(covered).chain(others).fold(0, u64::saturating_add);
+        let is_known = self.gpu.is_none()
+            && self.open.is_empty()
+            && self.left_out.rows == 0
+            && !self.view.is_part
+            && !self.rows.is_empty();
+        self.wall_ns.checked_sub(covered_ns).filter(|_| is_known)
     }
 
     pub(super) fn write_cautions(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {

@@ -5,7 +5,7 @@ use super::scope::Scope;
 use crate::catalog::NameId;
 use crate::ledger::tags;
 use crate::record::{Busy, Step, TicketContents};
-use crate::{ENABLED, session};
+use crate::{ENABLED, limits, session};
 
 /// Carries the current path and memory tag to work that runs later, on any thread, so that the work stands under
 /// the code that pushed it.
@@ -37,6 +37,15 @@ pub struct Ticket {
 pub struct Entered {
     _path: Scope,
     _tag: IfEnabled<tags::TagPosition>,
+}
+
+/// Keeps a batch of [`Ticket`]s in force until it is dropped. It cannot leave its thread.
+#[derive(Debug)]
+#[must_use = "the batch ends when this is dropped"]
+pub struct EnteredAll {
+    /// From the innermost, which is the order in which they are dropped.
+    _entered: IfEnabled<Vec<Entered>>,
+    _stays_on_its_thread: std::marker::PhantomData<Entered>,
 }
 
 impl Ticket {
@@ -101,6 +110,36 @@ impl Ticket {
         }
         let tag = IfEnabled::new(|| tags::restore(self.tag.take()?));
         Entered { _path: Scope::new(|| take_over(self.contents.get_mut()?)), _tag: tag }
+    }
+
+    /// Enters the tickets of a batch, for work that serves them all.
+    ///
+    /// ```
+    /// # let tickets = vec![opscope::Ticket::new(), opscope::Ticket::new()];
+    /// let _batch = opscope::Ticket::enter_all(tickets);
+    /// opscope::profile_scope!("forward");
+    /// ```
+    ///
+    /// The work counts once, under the first ticket's path and tag. A trace links it to every ticket, so
+    /// `opscope explain` finds it on each caller's critical path. Each further ticket costs about as much as two scopes.
+    pub fn enter_all(tickets: impl IntoIterator<Item = Self>) -> EnteredAll {
+        // The iterator may block until the batch is full, or have other effects. So it is drained first, in every build.
+        let mut tickets = Vec::from_iter(tickets).into_iter();
+        let entered = IfEnabled::new(|| {
+            let first = tickets.next()?;
+            let mut entered = Vec::new();
+            // A thread's stack is limited, and the batch's own scopes need room on it.
+            for mut other in tickets.take(limits::STACK_DEPTH / 4) {
+                if let Some(contents) = other.contents.get_mut() {
+                    contents.share_work();
+                }
+                entered.push(other.enter());
+            }
+            entered.push(first.enter());
+            entered.reverse();
+            Some(entered)
+        });
+        EnteredAll { _entered: entered, _stays_on_its_thread: std::marker::PhantomData }
     }
 
     /// A ticket for the same path and tag, with no arrow and no waits.

@@ -79,6 +79,12 @@ impl TicketContents {
         Self { owner: self.owner.clone(), is_timed: false, ..*self }
     }
 
+    /// For a ticket whose work another ticket carries. It is recorded as bound work is: with a span that says where it
+    /// came from, and with no row.
+    pub(crate) fn share_work(&mut self) {
+        self.is_bound_work |= std::mem::take(&mut self.is_timed);
+    }
+
     /// As `repeat`, for one call of a closure from `bind_each`.
     #[inline]
     pub(crate) fn for_bound_work(&self) -> Self {

@@ -69,7 +69,7 @@ pub fn run_in_turn(
         let answer = (round == 1 || looks.contains(&round))
             .then(|| compare(&mut sides, &gate))
             .transpose()?;
-        let is_clear = |it: Comparison| round > 1 && (it.failed || it.in_doubt().next().is_none());
+        let is_clear = |it: Comparison| round > 1 && it.is_clear();
         if answer.is_some_and(is_clear) || round > 1 && began.elapsed() >= limits.time {
             break;
         }

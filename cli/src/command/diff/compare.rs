@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use opscope_format::Report;
 use serde::Serialize;
 
-use super::figures::{Choice, Figures, Runs, Sample, Samples, Unit};
+use super::figures::{CALLS_PER_TAIL, Choice, Figures, Runs, Sample, Samples, Unit};
 use super::noise::{Model, median};
 
 const LEAST_TIME_FLOOR_NS: u64 = 100_000;
@@ -22,6 +22,10 @@ const SAME_PARTS: u128 = 200;
 const LONG_STALL_NS: u64 = 100_000_000;
 /// A median comes from a histogram, so two that are alike may be a bucket apart.
 const MEDIAN_STEP: f64 = 1.05;
+/// With one run a side, a tail fails only if it has grown to this many times its length, and by at least a time slice.
+/// Being preempted in a few calls does less than that.
+const TAIL_FACTOR: u64 = 3;
+const TIME_SLICE_NS: i128 = 10_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Gate {
@@ -72,6 +76,9 @@ pub struct Change {
     /// The part of `weight` that comes from a few outlying calls.
     #[serde(skip)]
     stray: u64,
+    /// Whether it is a new row that has only taken over the work of others.
+    #[serde(skip)]
+    is_excused: bool,
 }
 
 impl Change {
@@ -109,6 +116,7 @@ impl Change {
             old_count,
             new_count,
             fails: false,
+            is_excused: false,
             verdict: Verdict::CannotTell,
             interval_percent: None,
             weight: gain(sums),
@@ -186,6 +194,7 @@ impl Change {
         let could_fail =
             self.interval_percent.is_none_or(|[_, high]| high > percent.unwrap_or(SAME_PERCENT));
         could_fail
+            && !self.is_excused
             && (self.verdict == Verdict::CannotTell
                 || percent.is_some() && self.verdict == Verdict::Slower && !self.fails)
     }
@@ -202,16 +211,24 @@ pub struct Section {
     pub all: Option<Change>,
     /// Rows that `--top` left out.
     pub omitted: usize,
+    #[serde(skip)]
+    pub is_tail: bool,
+    #[serde(skip)]
+    whole: Option<Change>,
 }
 
 impl Section {
     fn new(figures: Figures, gate: &Gate) -> Self {
-        let Figures { title, unit, is_per_call, baseline_ns, rows, all } = figures;
+        let Figures { title, unit, is_per_call, is_tail, baseline_ns, rows, all, whole } = figures;
         let change = |(key, samples)| Change::new(key, &samples, is_per_call);
         let mut rows = Vec::from_iter(rows.into_iter().map(change));
         let mut all = all.into_iter().map(change).next();
         for change in rows.iter_mut().chain(&mut all) {
             change.stray = change.stray.min(baseline_ns.max(LONG_STALL_NS));
+            if is_tail {
+                change.weight /= i128::from(CALLS_PER_TAIL);
+                change.size /= CALLS_PER_TAIL;
+            }
         }
         rows.sort_by_key(|change| (Reverse(change.weight.abs()), change.weight < 0));
         let floor = match unit {
@@ -220,7 +237,32 @@ impl Section {
             }
             Unit::Bytes => gate.memory_floor,
         };
-        Self { title, unit, floor, rows, all, omitted: 0 }
+        let whole =
+            whole.into_iter().map(|(key, samples)| Change::new(key, &samples, false)).next();
+        Self { title, unit, floor, rows, all, omitted: 0, is_tail, whole }
+    }
+
+    /// New rows may only have taken over the work of others, as when operators are fused. So they fail only if the
+    /// whole has grown by at least half of their sum.
+    fn excuse_new_rows(&mut self, model: &Model, risk: f64) {
+        let Some(whole) = &self.whole else { return };
+        let new_rows = self.rows.iter().filter(|it| it.old.is_none());
+        let is_shown = whole.interval(model, risk).is_none_or(|[low, _]| low > 1.0);
+        if !is_shown || 2 * whole.weight < new_rows.map(|it| it.weight).sum() {
+            for row in self.rows.iter_mut().filter(|it| it.old.is_none()) {
+                (row.fails, row.is_excused) = (false, true);
+            }
+        }
+    }
+
+    fn excuse_unproven_tails(&mut self) {
+        for row in self.rows.iter_mut().filter(|it| it.fails) {
+            if row.new < row.old.map(|ns| ns.saturating_mul(TAIL_FACTOR))
+                || row.gain() < TIME_SLICE_NS
+            {
+                (row.fails, row.verdict) = (false, Verdict::CannotTell);
+            }
+        }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
@@ -275,6 +317,31 @@ impl Comparison {
         })
     }
 
+    /// The rows that fail, table by table and from the one that cost most.
+    pub fn failing(&self) -> impl Iterator<Item = (&Section, &Change)> {
+        let changes =
+            self.sections.iter().flat_map(|it| it.changes().map(move |change| (it, change)));
+        changes.filter(|(_, change)| change.fails)
+    }
+
+    /// In the first table that fails: the row that has cost most, if the runs do not yet show that it fails too.
+    pub fn costlier_in_doubt(&self) -> Option<&Change> {
+        let (section, _) = self.failing().next()?;
+        let has_grown = |it: &&Change| {
+            !it.is_excused && it.is_over(1.0, self.fail_above_percent, section.floor)
+        };
+        section.rows.iter().find(has_grown).filter(|it| !self.has_one_run_each() && !it.fails)
+    }
+
+    /// Whether more runs could change neither the verdict nor the row that it names first.
+    pub fn is_clear(&self) -> bool {
+        if self.failed {
+            self.costlier_in_doubt().is_none()
+        } else {
+            self.in_doubt().next().is_none()
+        }
+    }
+
     pub fn shorten(&mut self, top: usize) {
         for section in &mut self.sections {
             let (before, mut places) = (section.rows.len(), 0..);
@@ -310,6 +377,12 @@ fn judge(sections: &mut [Section], runs: [usize; 2], gate: &Gate) {
                 gate.percent,
                 floor,
             ),
+        }
+    }
+    for section in sections {
+        section.excuse_new_rows(&model, gate.risk);
+        if section.is_tail && runs == [1, 1] {
+            section.excuse_unproven_tails();
         }
     }
 }

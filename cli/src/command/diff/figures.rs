@@ -24,7 +24,14 @@ pub enum Measure {
     Total,
     /// Self time for each call, for runs of different lengths
     Mean,
+    /// The 99th percentile of a call's time, which for a future is its latency
+    P99,
 }
+
+/// A tail is the slowest of this many calls.
+pub const CALLS_PER_TAIL: u64 = 100;
+/// Unless `--by p99` asks for all, a tail is compared only where it has at least two calls in every run.
+const LEAST_CALLS_FOR_TAIL: u64 = 2 * CALLS_PER_TAIL;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -78,11 +85,15 @@ pub struct Figures {
     pub title: String,
     pub unit: Unit,
     pub is_per_call: bool,
+    /// Whether an amount is the 99th percentile times the number of calls.
+    pub is_tail: bool,
     /// The baseline's time, from which the default floor is computed.
     pub baseline_ns: u64,
     pub rows: Rows,
     /// All rows together, where they add up.
     pub all: Rows,
+    /// What a new row may have taken its share of. It is empty where the runs' sums cannot be compared.
+    pub whole: Rows,
 }
 
 /// What is compared.
@@ -144,7 +155,7 @@ impl<'a> Runs<'a> {
             whole == [true; 2]
         };
         let mut all = self.on_host();
-        if in_all("GPU time", |report| report.gpu.is_some()) {
+        if self.choice.by != Measure::P99 && in_all("GPU time", |report| report.gpu.is_some()) {
             all.push(self.on_gpu());
         }
         if in_all("memory", |report| tracked_devices(report).next().is_some()) {
@@ -205,7 +216,17 @@ impl<'a> Runs<'a> {
         let old = all.values().flat_map(|samples| &samples[0]).flatten().map(|it| it.amount);
         let (title, is_per_call) = (title.to_owned(), self.choice.by == Measure::Mean);
         let baseline_ns = super::noise::median(old.collect()).unwrap_or(0);
-        Figures { title, unit: Unit::Ns, is_per_call, baseline_ns, rows, all: Rows::new() }
+        let whole = if is_per_call { Rows::new() } else { all.clone() };
+        Figures {
+            title,
+            unit: Unit::Ns,
+            is_per_call,
+            is_tail: false,
+            baseline_ns,
+            rows,
+            all: Rows::new(),
+            whole,
+        }
     }
 
     /// The table of self or total time, with its sum if that means anything.
@@ -227,6 +248,9 @@ impl<'a> Runs<'a> {
                 (key("(all)", DEFAULT_DOMAIN), Sample { calls: None, typical: 0, ..own(row) })
             })
         });
+        if by == Measure::P99 {
+            return vec![self.tails(1, &all)];
+        }
         let mut rows =
             self.of_rows(|row| Some(if by == Measure::Total { total(row) } else { own(row) }));
         let mut totals = self.of_rows(|row| Some(total(row)));
@@ -265,8 +289,20 @@ impl<'a> Runs<'a> {
             is_per_call: true,
             ..self.table("Latency per call", self.of_rows(latency), &all)
         };
+        let tails = self.tails(LEAST_CALLS_FOR_TAIL, &all);
         let main = self.main_table(["Self time", "Total time", "Self time per call"], rows, all);
-        vec![main, selfless, end_to_end, latencies]
+        vec![main, selfless, end_to_end, latencies, tails]
+    }
+
+    /// A few calls can become far slower while the sums hardly move.
+    fn tails(&self, least_calls: u64, all: &Rows) -> Figures {
+        let mut rows = self.of_rows(|row| {
+            let p99_ns = row.latency.as_ref().map_or(row.p99_ns, |latency| latency.p99_ns);
+            Some(Sample::of_row(row, p99_ns.saturating_mul(row.count), 0))
+        });
+        let has_calls = |run: &Option<Sample>| run.is_some_and(|it| it.calls >= Some(least_calls));
+        rows.retain(|_, samples| samples.iter().flatten().all(has_calls));
+        Figures { is_per_call: true, is_tail: true, ..self.table("p99 of a call", rows, all) }
     }
 
     fn on_gpu(&self) -> Figures {
@@ -318,7 +354,16 @@ impl<'a> Runs<'a> {
                 device(report).filter_map(|it| wanted("(peak)".into(), it.peak_bytes))
             });
             let title = format!("Memory at the peak, {name}");
-            Figures { title, unit: Unit::Bytes, is_per_call: false, baseline_ns: 0, rows, all }
+            Figures {
+                title,
+                unit: Unit::Bytes,
+                is_per_call: false,
+                is_tail: false,
+                baseline_ns: 0,
+                rows,
+                whole: all.clone(),
+                all,
+            }
         };
         std::collections::BTreeSet::from_iter(names).into_iter().map(table).collect()
     }

@@ -123,8 +123,16 @@ pub fn verdict(comparison: &Comparison) -> Option<(&'static str, String)> {
     let changes = || comparison.sections.iter().flat_map(Section::changes);
     let named = |change: &Change| format!("{} ({})", change.name, relative(change));
     if comparison.failed {
-        let failing = listed(changes().filter(|change| change.fails).map(named));
-        return Some(("failed", format!("grew by more than {percent}%: {failing}")));
+        let failing = listed(comparison.failing().map(|(section, change)| {
+            if section.is_tail { format!("the p99 of {}", named(change)) } else { named(change) }
+        }));
+        let costlier = comparison.costlier_in_doubt().map(|it| {
+            format!("; {} seems to have cost more, but these runs cannot tell", named(it))
+        });
+        return Some((
+            "failed",
+            format!("grew by more than {percent}%: {failing}{}", costlier.unwrap_or_default()),
+        ));
     }
     let mut floors = Vec::from_iter(comparison.sections.iter().map(|it| amount(it.unit, it.floor)));
     floors.dedup();

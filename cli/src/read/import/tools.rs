@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::read::json::{Event, scaled};
+use crate::read::json::{Event, Json, for_each_member, scaled};
 use crate::read::record::Role;
 
 /// The category of the track that `opscope export --critical-path` adds.
@@ -290,4 +290,15 @@ pub fn is_named_as_collective(name: &str) -> bool {
         ["allreduce", "allgather", "alltoall", "reducescatter", "barrier", "mpibcast"];
     let letters = name.to_ascii_lowercase().replace(['_', '-', ' '], "");
     WORDS.iter().any(|word| letters.contains(word))
+}
+
+/// The process group that PyTorch names in a collective's arguments.
+pub fn process_group(args: Json<'_>) -> Option<String> {
+    let mut group = None;
+    for_each_member(Some(args), |key, value| {
+        if matches!(key, "Process Group Name" | "Process Group Ranks") {
+            group.get_or_insert_with(String::new).push_str(value.0);
+        }
+    });
+    group
 }

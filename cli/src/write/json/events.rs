@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::read::Warning;
 use crate::read::json::write_portable;
+use crate::read::{Piece, Warning, Window};
 
 /// Takes the text of one event, which is strict JSON as [`write_portable`] writes it.
 pub type VisitEvent<'a> = dyn FnMut(&str) -> Result<()> + 'a;
@@ -41,4 +41,20 @@ pub fn visit_metadata(
         visit,
         &format!(r#"{{"name":"{name}","ph":"M","pid":{pid},"tid":0,"ts":0,"args":{args}}}"#),
     )
+}
+
+/// Says that the file has only a window of a trace whose times count from `origin`.
+pub fn visit_window(
+    visit: &mut VisitEvent<'_>,
+    Window { from, to }: Window,
+    origin: i64,
+    others: &[Piece],
+) -> Result<()> {
+    let args = serde_json::json!({
+        "from_ns": Some(from).filter(|&it| it != i64::MIN),
+        "to_ns": Some(to).filter(|&it| it != i64::MAX),
+        "origin_ns": origin,
+        "others": others,
+    });
+    visit_metadata(visit, "opscope_window", 0, &args)
 }

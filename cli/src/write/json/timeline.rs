@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::events::{Events, Trailer, VisitEvent, visit_metadata, visit_portable};
+use super::events::{Events, Trailer, VisitEvent, visit_metadata, visit_portable, visit_window};
 use super::native::for_each_event;
 use super::rewrite::Rewriter;
 use crate::progress;
 use crate::read::json::{Event, Visitor};
-use crate::read::{Identity, Piece, Warning};
+use crate::read::{Identity, Piece, Warning, Window};
 use crate::trace::Inputs;
 use crate::write::ids::Ids;
 
@@ -38,13 +38,27 @@ impl Timeline<'_> {
         others
     }
 
+    /// The window that every file was cut to, on the merged timeline.
+    fn common_window(&self) -> Option<Window> {
+        let of_file = |file: usize| {
+            Some(self.inputs.files[file].1.window?.later_by(self.inputs.shift_to_origin(file)))
+        };
+        of_file(0)
+            .filter(|&first| (1..self.inputs.files.len()).all(|file| of_file(file) == Some(first)))
+    }
+
     /// Gives the file's warnings, with its name.
     fn read(&self, file: usize, visitor: &mut impl Visitor) -> Result<Vec<Warning>> {
         let (source, survey) = &self.inputs.files[file];
         let mut warnings = Vec::new();
         if !self.is_copy {
             warnings.extend(survey.origin_unix_ns().is_none().then_some(Warning::NoAnchor));
-            warnings.extend(survey.window.map(|_| Warning::MergedWindow));
+            warnings.extend(
+                survey
+                    .window
+                    .filter(|_| self.common_window().is_none())
+                    .map(|_| Warning::MergedWindow),
+            );
         }
         let more = source.open().and_then(|bytes| for_each_event(bytes, visitor));
         warnings.extend(more.with_context(|| source.name.clone())?);
@@ -59,6 +73,9 @@ impl Timeline<'_> {
             "files": Vec::from_iter(inputs.files.iter().map(|(source, _)| &source.name)),
             "others": self.others(),
         });
+        if let Some(window) = self.common_window() {
+            visit_window(visit, window, 0, &[])?;
+        }
         visit_metadata(visit, "opscope_merge", 0, &head)?;
         let mut ids = Ids::default();
         let mut warnings = Vec::new();

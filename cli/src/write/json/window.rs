@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use foldhash::{HashMap, HashSet};
-use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::events::{Events, Trailer, VisitEvent, visit_metadata, visit_portable};
+use super::events::{Events, Trailer, VisitEvent, visit_portable, visit_window};
 use super::timeline::Timeline;
 use crate::read::json::{Event, Micros, Phase, for_each_member, text};
 use crate::read::{Options, Purpose, Window};
@@ -148,17 +147,11 @@ impl<'a> Windowed<'a> {
 
 impl Events for Windowed<'_> {
     fn for_each(&self, visit: &mut VisitEvent<'_>) -> Result<Trailer> {
-        let Window { from, to } = self.window;
         let survey = &self.timeline.inputs.files[0].1;
         // A merged file and a window list their pieces already.
         let lists_others = self.timeline.is_copy && !survey.is_merged && survey.window.is_none();
-        let args = json!({
-            "from_ns": Some(from).filter(|&it| it != i64::MIN),
-            "to_ns": Some(to).filter(|&it| it != i64::MAX),
-            "origin_ns": self.timeline.inputs.origin(),
-            "others": if lists_others { self.timeline.others() } else { Vec::new() },
-        });
-        visit_metadata(visit, "opscope_window", 0, &args)?;
+        let others = if lists_others { self.timeline.others() } else { Vec::new() };
+        visit_window(visit, self.window, self.timeline.inputs.origin(), &others)?;
         let mut decisions = self.is_kept.iter().zip(0..);
         self.events.for_each(&mut |source| match decisions.next() {
             None => bail!("the file grew while it was read: export a copy of it"),

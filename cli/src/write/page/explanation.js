@@ -4,11 +4,12 @@
 const sentence = (text) =>
   printable(text).split(/`([^`]*)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
-function findingsSection({ wall_ns, process, findings, advice, warnings }, cautions) {
+function findingsSection({ wall_ns, process, findings, assumes, advice, warnings }, cautions) {
   const items = (texts) => texts.map((text) => html("li", {}, sentence(text)));
   const newWarnings = warnings.filter((warning) => !cautions.some((caution) => warning.endsWith(caution)));
   return section("findings", `Where the ${time(wall_ns)}${process ? ` of ${printable(process)}` : ""} went`, [],
     html("ol", {}, items(findings.map((finding) => finding.text))),
+    assumes && html("p", { class: "note" }, assumes),
     newWarnings.map((warning) => html("div", { class: "warning" }, sentence(warning))),
     advice.length && html("details", {}, html("summary", {}, "How to learn more"), html("ul", {}, items(advice))));
 }

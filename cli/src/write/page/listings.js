@@ -45,6 +45,11 @@ function latencySection(rows, showCallers) {
   ], { sortedBy: "Elapsed", links: { Name: showCallers } });
 }
 
+const groupsSection = (groups, allSelfNs) => listing("groups", "Groups", "Sums of the operators whose names differ only in numbers.", groups, [
+  ["Name", "name"], ["Rows", "rows", figure], ["Count", "count", figure], ["Total", "total_ns", time],
+  ["Self", "self_ns", time], ["Self %", (group) => group.self_ns / allSelfNs, percent],
+], { sortedBy: "Self" });
+
 const ranksSection = (lags) => listing("ranks", "Slowest rank", null, lags, [
   ["Name", "name"], ["Slowest", "slowest"], ["Its total", "slowest_ns", time],
   ["Over median", (lag) => lag.slowest_ns - lag.median_ns, time],

@@ -17,7 +17,7 @@ function summary(report, calls) {
     (report.memory?.devices ?? []).map((memory) => tile(`${memory.device} peak memory`, bytes(memory.peak_bytes))));
 }
 
-function page({ files, cautions, report, lags, series, launches, explanation, why_unexplained, all_calls, all_self_ns }) {
+function page({ files, cautions, report, groups, lags, series, launches, explanation, why_unexplained, all_calls, all_self_ns }) {
   const title = printable(files.length > 1 ? `${files[0]} and ${files.length - 1} more` : files[0]);
   document.title = `${title} · opscope`;
   const nodes = callTree(report, launches, all_self_ns);
@@ -31,6 +31,7 @@ function page({ files, cautions, report, lags, series, launches, explanation, wh
     summary(report, all_calls),
     showCallers && flame.element,
     operatorsSection(report.rows, all_self_ns, showCallers),
+    groupsSection(groups, all_self_ns),
     report.gpu && kernelsSection(report.gpu, showCallers),
     latencySection(report.rows, showCallers),
     (report.memory?.devices ?? []).map((device) => memorySection(device, series, report.wall_ns)),

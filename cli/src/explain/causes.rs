@@ -1,0 +1,206 @@
+//! What a thread or a future was waiting for. The critical path and the replay both go by these rules.
+
+use opscope_format::names::IdMap;
+
+use super::endings::Endings;
+use super::graph::{Graph, MOST_TIES};
+use crate::read::{NONE, Origin, Role};
+
+/// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
+pub const WAKING_NS: u64 = 1_000_000;
+/// A thread or a stream that starts its next work within this time is considered not to have waited in between.
+pub const STRAIGHT_ON_NS: u64 = 20_000;
+/// How many of the earliest spans are examined to find the thread that spawned another.
+const MOST_SPAWNERS: usize = 16;
+
+/// The start and the end of a wait.
+pub type Between = (i64, i64);
+
+/// The work whose end ended a wait.
+#[derive(Clone, Copy)]
+pub struct Cause {
+    pub span: u32,
+    /// Whether only the times link the two.
+    pub is_guess: bool,
+}
+
+/// Other tasks kept a future's thread busy until the future was polled.
+#[derive(Clone, Copy)]
+pub struct Held {
+    pub since: i64,
+    /// The last of those tasks' polls.
+    pub by: u32,
+}
+
+pub struct Causes<'a> {
+    pub graph: &'a Graph,
+    pub endings: Endings<'a>,
+    /// By a poll that runs in no other.
+    held: IdMap<u32, Held>,
+    /// By the operator of a future: the work that has woken any of its calls, in the order of its ends.
+    wakers: IdMap<u32, Vec<u32>>,
+}
+
+impl<'a> Causes<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let endings = Endings::new(graph);
+        let mut causes = Self { graph, endings, held: IdMap::default(), wakers: IdMap::default() };
+        let mut wakers = IdMap::<u32, Vec<u32>>::default();
+        // By track: the latest poll, and the start of the polls that led straight up to it.
+        let mut busy = IdMap::<u32, Held>::default();
+        for (poll, future, suspended) in graph.outermost_polls() {
+            let span = graph.span(poll);
+            let run = busy.get(&span.track).copied().filter(|run| {
+                let end = graph.span(run.by).end;
+                span.start.abs_diff(end)
+                    <= (end.abs_diff(run.since) / 100).clamp(STRAIGHT_ON_NS, WAKING_NS)
+            });
+            busy.insert(
+                span.track,
+                Held { since: run.map_or(span.start, |it| it.since), by: poll },
+            );
+            if let Some(Held { since, by }) = run.filter(|run| graph.span(run.by).end > suspended) {
+                // Polls that merely happened to come just before this one did not hold it up.
+                let since = since.max(suspended);
+                if span.start.abs_diff(since) > span.start.abs_diff(suspended) / 10 {
+                    causes.held.insert(poll, Held { since, by });
+                }
+            }
+            if let (_, Some(cause)) =
+                causes.of_suspension(future, Some(poll), (suspended, span.start))
+            {
+                wakers.entry(graph.label(future).operator).or_default().push(cause.span);
+            }
+        }
+        for work in wakers.values_mut() {
+            work.sort_unstable_by_key(|&it| (graph.span(it).end, it));
+        }
+        Self { wakers, ..causes }
+    }
+
+    fn ns_after(&self, cause: u32, time: i64) -> u64 {
+        time.abs_diff(self.graph.span(cause).end)
+    }
+
+    fn is_prompt(&self, cause: u32, (from, to): Between) -> bool {
+        self.ns_after(cause, to) <= WAKING_NS.max(to.abs_diff(from) / 2)
+    }
+
+    /// Whether `cause` ended in the last 1 / `parts` of a wait.
+    fn is_in_last_part(&self, cause: u32, (from, to): Between, parts: u64) -> bool {
+        self.ns_after(cause, to) <= to.abs_diff(from) / parts
+    }
+
+    /// Whether a wait was probably for `cause`, although the trace does not link them. `cause` must have ended just
+    /// before the wait did, and its track must have been busy for at least half of the wait. These tests rule out a
+    /// timer in the background.
+    fn is_likely(&self, cause: u32, (from, to): Between) -> bool {
+        const SAMPLES: u64 = 16;
+        let (track, ns) = (self.graph.span(cause).track, u128::from(self.ns_after(cause, from)));
+        let moments = (0..SAMPLES).map(|it| {
+            from.saturating_add_unsigned((ns * u128::from(it) / u128::from(SAMPLES)) as u64)
+        });
+        let at_work = moments.filter(|&time| self.graph.owner_at(track, time).is_some());
+        self.ns_after(cause, to) <= WAKING_NS.max(to.abs_diff(from) / 50)
+            && at_work.count() as u64 >= SAMPLES / 2
+    }
+
+    /// For a marked wait, or a gap in which a thread had no span open.
+    #[inline]
+    pub fn of_wait(
+        &self,
+        track: u32,
+        between: Between,
+        is_marked: bool,
+        may_guess: bool,
+    ) -> Option<Cause> {
+        let own = self.endings.of_track(track, between, track);
+        // Kernels end in a host's gaps all the time, while it waits for none of them.
+        let is_chance = |it: u32| {
+            let was_awaited = between.1.abs_diff(between.0) > STRAIGHT_ON_NS
+                && self.is_in_last_part(it, between, 10);
+            !is_marked && self.graph.role(it).is_on_gpu() && !was_awaited
+        };
+        let guess = || {
+            let any = may_guess.then(|| self.endings.of_any(between, track))??;
+            let parts = if is_marked { 2 } else { 10 };
+            Some(any).filter(|&it| {
+                self.is_in_last_part(it, between, parts) && self.is_likely(it, between)
+            })
+        };
+        let span =
+            own.filter(|&it| self.is_prompt(it, between) && !is_chance(it)).or_else(guess)?;
+        Some(Cause { span, is_guess: Some(span) != own })
+    }
+
+    /// For a stretch of a scope's own time: the work under the scope that it blocked for, with no marked wait.
+    #[inline]
+    pub fn of_blocked_scope(&self, scope: u32, between: Between) -> Option<Cause> {
+        let (span, is_last) = self.endings.of_span(scope, between, self.graph.span(scope).track)?;
+        let is_guess = !self.graph.label(span).blocks_origin;
+        (!is_guess || is_last && self.is_in_last_part(span, between, 20))
+            .then_some(Cause { span, is_guess })
+    }
+
+    /// Guesses a dependency that the trace does not record. Work that began long after it could have, and just after
+    /// earlier work from the same pusher ended, is assumed to have waited for that work. This is how waits between
+    /// streams appear, and those of engines that never call `ready`.
+    pub fn of_late_work(&self, span: u32, origin: &Origin, between: Between) -> Option<u32> {
+        let graph = self.graph;
+        let least_ns = if graph.role(span).is_on_gpu() { STRAIGHT_ON_NS } else { 0 };
+        (origin.releaser == NONE && between.1.abs_diff(between.0) > least_ns).then_some(())?;
+        let cause = self.endings.of_track(origin.pusher, between, graph.span(span).track)?;
+        let is_earlier = graph.shared_origin(cause).is_some_and(|it| it.pushed <= origin.pushed);
+        (is_earlier && self.is_in_last_part(cause, between, 10)).then_some(cause)
+    }
+
+    /// Guesses the track that spawned a thread whose first span has no origin: the oldest that had a span open then.
+    pub fn spawner(&self, track: u32, time: i64) -> Option<u32> {
+        let graph = self.graph;
+        let oldest =
+            graph.indices().filter(|&it| !graph.is_on_dormant_thread(it)).take(MOST_SPAWNERS);
+        let is_busy = |&other: &u32| graph.owner_at(other, time.saturating_sub(1)).is_some();
+        oldest.map(|it| graph.span(it).track).filter(|&it| it != track && it != NONE).find(is_busy)
+    }
+
+    /// For a time in which a future was suspended: the innermost future that it awaited, and the work that woke it.
+    pub fn of_suspension(
+        &self,
+        future: u32,
+        next_poll: Option<u32>,
+        between: Between,
+    ) -> (u32, Option<Cause>) {
+        let graph = self.graph;
+        let polls = std::iter::successors(next_poll, |&it| graph.poll(it)?.awaited);
+        let futures = std::iter::once(future).chain(polls.filter_map(|it| graph.whole(it)));
+        let spawned = futures.clone().filter_map(|it| self.endings.of_span(it, between, NONE));
+        let latest = spawned.map(|(it, _)| it).max_by_key(|&it| graph.span(it).end);
+        let own = latest
+            .filter(|&it| self.is_prompt(it, between))
+            .map(|span| Cause { span, is_guess: false });
+        (futures.last().unwrap_or(future), own.or_else(|| self.batch(future, next_poll?, between)))
+    }
+
+    /// Guesses that a future was in a batch: work ran during its wait, and has just woken another call of its operator.
+    fn batch(&self, future: u32, poll: u32, between: Between) -> Option<Cause> {
+        let graph = self.graph;
+        let outermost = std::iter::successors(Some(poll), |&it| graph.poll(it)?.outer)
+            .take(MOST_TIES)
+            .last()?;
+        let wakers =
+            self.wakers.get(&graph.label(graph.whole(outermost).unwrap_or(future)).operator)?;
+        let span =
+            *wakers[..wakers.partition_point(|&it| graph.span(it).end <= between.1)].last()?;
+        // The request that completes a batch may be suspended a moment after the work has begun.
+        let late_ns = between.0.max(graph.span(span).start).abs_diff(graph.span(span).start);
+        let is_shared = graph.role(span) != Role::Future
+            && late_ns <= graph.span(span).duration() / 10
+            && self.ns_after(span, between.1) <= WAKING_NS
+            && self.is_in_last_part(span, between, 10);
+        is_shared.then_some(Cause { span, is_guess: true })
+    }
+
+    pub fn held(&self, poll: u32) -> Option<Held> {
+        self.held.get(&poll).copied()
+    }
+}
