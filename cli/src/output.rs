@@ -206,7 +206,7 @@ fn buffered(
         anyhow::Ok(buffer.flush()?)
     };
     let outcome = if is_gzip {
-        let mut encoder = GzEncoder::new(&mut watched, Compression::fast());
+        let mut encoder = GzEncoder::new(&mut watched, Compression::new(2));
         fill(&mut encoder).and_then(|()| Ok(encoder.try_finish()?))
     } else {
         fill(&mut watched)

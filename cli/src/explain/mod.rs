@@ -1,7 +1,8 @@
 //! Says where a trace's wall time went.
 //!
 //! Each process of the input becomes an `execution`, and then a `graph`. The other modules each answer one question from
-//! that, and `findings` puts the answers into sentences.
+//! that. `causes` says what each wait was for, both to the critical path's `walk` and to the `replay`. `findings` puts
+//! the answers into sentences.
 
 mod advice;
 mod calls;

@@ -9,6 +9,7 @@ use super::execution::{Axis, Execution};
 use super::explanation::{Explanation, VERSION};
 use super::graph::Graph;
 use super::{advice, findings, gpus, path, predictions, ranks, replay, slowest, threads};
+use crate::parallel::side_by_side;
 use crate::read::json::Json;
 use crate::read::{ArgumentReader, Options, Purpose, for_each_argument};
 use crate::trace::{Inputs, Pattern, Trace, WindowOptions};
@@ -133,7 +134,12 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || inputs.groups.len() > 1);
     let axis = Axis { origin: inputs.origin_in(&trace), zero_unix_ns: trace.tables.zero_unix_ns };
-    let predictions = explain_process(&mut it, &graph, axis, questions)?;
+    let mut operators = Vec::new();
+    let predictions = side_by_side(
+        || operators = threads::parallelism(&graph),
+        || explain_process(&mut it, &graph, axis, questions),
+    )?;
+    it.operators = operators;
     fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
     it.findings = findings::findings(&it, &predictions);
     it.assumes =
@@ -175,7 +181,6 @@ fn explain_process(
     let causes = Causes::new(graph);
     it.wall_ns = graph.wall_ns();
     it.slowest = slowest::find(&causes, slowest.as_deref().or(within.as_deref()), axis);
-    it.operators = threads::parallelism(graph);
     let calls = questions
         .within
         .as_deref()

@@ -11,7 +11,7 @@ const MARGIN_BYTES: u64 = 160 << 20;
 
 /// Pushes onto a vector that may hold most of the command's memory. It grows by an eighth, since doubling would take
 /// address space that a limit may not have.
-#[inline]
+#[inline(always)]
 pub fn push<T>(items: &mut Vec<T>, item: T) {
     if items.len() == items.capacity() {
         grow(items);

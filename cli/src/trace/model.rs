@@ -12,7 +12,7 @@ use super::sums::Sums;
 use super::tally::Tally;
 use crate::parallel::sort_in_halves;
 use crate::read::{
-    ArgumentReader, Counted, FlowPoint, NONE, Origin, Role, Tables, Warning, Window,
+    ArgumentReader, Counted, FlowPoint, Label, NONE, Origin, Role, Tables, Warning, Window,
 };
 
 /// A point on a chart.
@@ -50,9 +50,18 @@ impl Trace {
     /// Sorts the calls by `group`, then by their starts, and outer ones first. Parents still hold afterwards.
     pub fn sort_calls(&mut self, group: impl Fn(&Call) -> u32 + Sync + Copy) {
         let labels = &self.tables.labels;
-        let is_marker = Vec::from_iter(labels.iter().map(|label| label.role == Role::Marker));
+        // Markers, and other tools' spans of no length, are in no way inside each other. They keep the file's order.
+        let is_imported =
+            |label: &Label| self.tables.recordings[label.recording as usize].identity.is_none();
+        let is_flat = Vec::from_iter(
+            labels.iter().map(|label| label.role == Role::Marker || is_imported(label)),
+        );
         let tie = |call: &Call| {
-            if is_marker[call.label as usize] { (true, call.event) } else { (false, !call.order) }
+            if call.start == call.end && is_flat[call.label as usize] {
+                (true, call.event)
+            } else {
+                (false, !call.order)
+            }
         };
         sort_in_halves(&mut self.calls, |a, b| {
             let times = |call: &Call| (group(call), call.start, Reverse(call.end));

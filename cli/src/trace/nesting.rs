@@ -101,7 +101,7 @@ impl Pass<'_> {
         *now = until;
     }
 
-    #[inline]
+    #[inline(always)]
     fn close(&mut self, Open { frame, own }: Open, outside: &mut [Open]) {
         let label = |frame: &Frame| &self.placings[frame.label as usize].label;
         let (kind, path) = (label(&frame).kind, label(&frame).path);

@@ -124,12 +124,16 @@ impl Tally {
         path.count += 1;
         let slot = self.slots[label as usize];
         let bucket = slot.bucket(time);
-        let page =
-            *self.page_places.entry((slot.row, (bucket / PAGE) as u32)).or_insert_with(|| {
-                self.pages.push([0; PAGE]);
-                self.pages.len() as u32 - 1
-            });
+        let key = (slot.row, (bucket / PAGE) as u32);
+        let page = self.page_places.get(&key).copied().unwrap_or_else(|| self.add_page(key));
         self.pages[page as usize][bucket % PAGE] += 1;
+    }
+
+    #[cold]
+    fn add_page(&mut self, key: (u32, u32)) -> u32 {
+        self.page_places.insert(key, self.pages.len() as u32);
+        self.pages.push([0; PAGE]);
+        self.pages.len() as u32 - 1
     }
 
     /// Adds the figures that need only the span itself. A call that reaches outside `bounds` counts with its whole

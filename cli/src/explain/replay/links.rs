@@ -6,6 +6,7 @@ use super::plan::{Before, Join, Moment, Plan, Source};
 use crate::explain::calls::{Calls, can_end_path};
 use crate::explain::causes::{Between, Cause, Causes, STRAIGHT_ON_NS, WAKING_NS};
 use crate::explain::graph::{Graph, MOST_TIES};
+use crate::parallel::sort_in_halves;
 use crate::read::{NONE, Origin, Role};
 
 /// The plan measures the calls from end to end, or else the run's length.
@@ -25,7 +26,7 @@ pub fn plan<'a>(causes: &Causes<'a>, calls: Option<&Calls>) -> Plan<'a> {
         None => measure_run(&mut plan),
     }
     for track in &mut plan.tracks {
-        track.notes.sort_unstable();
+        sort_in_halves(&mut track.notes, Ord::cmp);
     }
     plan
 }
@@ -102,11 +103,8 @@ impl Linker<'_, '_> {
                 graph.parent(graph.whole(span).unwrap_or(span)),
             ));
         }
-        if ![NONE, self.track, origin.pusher].contains(&origin.releaser)
-            || origin.releaser == origin.pusher
-                && origin.pusher != self.track
-                && origin.ready > origin.pushed
-        {
+        let was_ready_at_push = origin.releaser == origin.pusher && origin.ready <= origin.pushed;
+        if origin.releaser != NONE && origin.releaser != self.track && !was_ready_at_push {
             sources.push(self.plan.inside(origin.releaser, origin.ready, None));
         }
         let free = self.open_after(&sources, (from, to), false).max(origin.ready.min(to));
@@ -190,7 +188,6 @@ impl Linker<'_, '_> {
     }
 
     fn marked_wait(&mut self, wait: u32, (from, to): Between, may_guess: bool) {
-        // With an injected clock, the work may end at the very time at which the wait begins.
         if let Some(cause) = self.causes.of_wait(self.track, (from, to), true, may_guess) {
             return self.wait_for(cause, from, true);
         }

@@ -1,7 +1,7 @@
 //! The moments at which tracks depend on each other.
 
 use crate::explain::graph::{Graph, MOST_TIES};
-use crate::read::NONE;
+use crate::read::{NONE, room};
 
 /// A moment on a track. Stretch `n` lies between the track's marks `n - 1` and `n`, and tells apart equal times.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The stretches of a track that touch a time, and of those the ones that belong to `owner`.
+    /// The first stretch of a track that touches a time, and all such stretches that belong to `owner`.
     fn stretches_at(
         &self,
         track: u32,
@@ -144,7 +144,7 @@ impl<'a> Plan<'a> {
         );
         join.sources = [first, self.sources.len() as u32];
         self.has_guesses |= join.is_guess;
-        self.tracks[track as usize].joins.push(join);
+        room::push(&mut self.tracks[track as usize].joins, join);
     }
 
     pub(super) fn measure(&mut self, start: Source, mut ends: Vec<Source>) {

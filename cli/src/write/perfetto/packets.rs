@@ -14,6 +14,8 @@ use crate::read::names::Names;
 /// A compressed packet must be under 512 KiB. A batch is at most twice this before compression,
 /// which leaves room for data that deflate makes larger.
 const BATCH_BYTES: usize = 240 << 10;
+/// The batches that two threads share at once. A thread with less to do would seldom get a core of its own.
+const BATCHES_AT_ONCE: usize = 64;
 /// The clock that Perfetto shows.
 const BOOT_CLOCK: u32 = 6;
 /// The first id that a sequence may give to a clock of its own.
@@ -31,9 +33,9 @@ pub struct PacketWriter<'a> {
     /// By [`Interned`].
     strings: [Names; 3],
     out: &'a mut dyn Write,
-    /// The batch that is being filled, and a full one that waits for it, so that two are compressed at once.
+    /// The batch that is being filled, and the full ones that wait to be compressed together.
     batch: Vec<u8>,
-    full: Vec<u8>,
+    full: Vec<Vec<u8>>,
     /// The time of the last event. The next event stores only its difference from this.
     time: i64,
 }
@@ -107,8 +109,8 @@ impl<'a> PacketWriter<'a> {
             let large = self.batch.split_off(start);
             self.flush()?;
             self.out.write_all(&large)?;
-        } else if self.batch.len() > BATCH_BYTES && self.full.is_empty() {
-            std::mem::swap(&mut self.batch, &mut self.full);
+        } else if self.batch.len() > BATCH_BYTES && self.full.len() < BATCHES_AT_ONCE {
+            self.full.push(std::mem::take(&mut self.batch));
         } else if self.batch.len() > BATCH_BYTES {
             self.flush()?;
         }
@@ -116,12 +118,14 @@ impl<'a> PacketWriter<'a> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let mut first = Ok(Vec::new());
-        let second = side_by_side(|| first = compressed(&self.full), || compressed(&self.batch));
+        self.full.push(std::mem::take(&mut self.batch));
+        let (earlier, later) = self.full.split_at(self.full.len() / 2);
+        let compress =
+            |batches: &[Vec<u8>]| Vec::from_iter(batches.iter().map(|it| compressed(it)));
+        let mut first = Vec::new();
+        let second = side_by_side(|| first = compress(earlier), || compress(later));
         self.full.clear();
-        self.batch.clear();
-        self.out.write_all(&first?)?;
-        Ok(self.out.write_all(&second?)?)
+        first.into_iter().chain(second).try_for_each(|packet| Ok(self.out.write_all(&packet?)?))
     }
 }
 
