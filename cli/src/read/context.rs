@@ -137,7 +137,11 @@ impl<'a> Context<'a> {
             limits::EVENTS
         );
         // What the command needs at its peak, as a multiple of what the reading leaves.
-        let growth = if self.options.keeps_calls() { 1.7 } else { 1.15 };
+        let growth = match self.options.purpose {
+            Purpose::Explanation => 2.6,
+            _ if self.options.keeps_calls() => 1.7,
+            _ => 1.15,
+        };
         self.room.get_or_insert_with(Room::now).check(growth)
     }
 
