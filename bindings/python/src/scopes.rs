@@ -134,7 +134,9 @@ impl Ticket {
     #[staticmethod]
     fn enter_all(tickets: Vec<PyRef<'_, Self>>) -> PyResult<GuardSlot> {
         introduce();
-        GuardSlot::new(guards::hold(Guard::Batch(opscope::Ticket::enter_all(tickets.into_iter().map(|it| it.next())))))
+        GuardSlot::new(guards::hold(Guard::Batch(opscope::Ticket::enter_all(
+            tickets.into_iter().map(|it| it.next()),
+        ))))
     }
 }
 

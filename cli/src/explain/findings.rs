@@ -1,6 +1,7 @@
 //! Puts the measurements into sentences: first the predictions, and then what else stands out.
 
 use opscope_format::report::units::{percent, time};
+use serde_json::{Map, Value};
 
 use super::explanation::{Explanation, Finding};
 use super::gpus::GpuTimes;
@@ -8,6 +9,7 @@ use super::predictions::{Prediction, WhatIf};
 use super::ranks::Meeting;
 use super::slowest::SlowCall;
 use super::walk::Gap;
+use crate::read::tools::is_bookkeeping;
 
 /// A statement is made only if it concerns at least 1 / `LEAST_PARTS` of the time.
 const LEAST_PARTS: u64 = 20;
@@ -148,8 +150,17 @@ fn of_gaps(it: &Explanation) -> impl Iterator<Item = Statement> {
     })
 }
 
-fn with_arguments(name: &str, args: &serde_json::Map<String, serde_json::Value>) -> String {
-    match super::render::spelled(args) {
+/// Arguments as `m=2, n=3`.
+pub fn spelled(args: &Map<String, Value>) -> String {
+    let pair = |(key, value): (&String, &Value)| match value {
+        Value::String(text) => format!("{key}={text}"),
+        other => format!("{key}={other}"),
+    };
+    Vec::from_iter(args.iter().filter(|(key, _)| !is_bookkeeping(key)).map(pair)).join(", ")
+}
+
+fn with_arguments(name: &str, args: &Map<String, Value>) -> String {
+    match spelled(args) {
         args if args.is_empty() => quoted(name),
         args => format!("{} ({})", quoted(name), cut(&args, ARGS_CHARS)),
     }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::findings::spelled;
 use super::processes::{Questions, explain};
-use super::render::{grew_most_in, spelled};
+use super::render::grew_most_in;
 use crate::trace::{Inputs, time_of_day};
 
 /// What `opscope explain -f json` gives, with at most `most_lines` in each table. Each slow call

@@ -4,23 +4,12 @@ use std::fmt;
 
 use opscope_format::report::grid::{width, write_table, write_wrapped};
 use opscope_format::report::units::{percent, time};
-use serde_json::{Map, Value};
 
 use super::explanation::Explanation;
-use super::findings;
+use super::findings::{self, spelled};
 use super::path::Within;
 use super::slowest::SlowCall;
-use crate::read::tools::is_bookkeeping;
 use crate::trace::{seconds, time_of_day};
-
-/// Arguments as `m=2, n=3`.
-pub fn spelled(args: &Map<String, Value>) -> String {
-    let pair = |(key, value): (&String, &Value)| match value {
-        Value::String(text) => format!("{key}={text}"),
-        other => format!("{key}={other}"),
-    };
-    Vec::from_iter(args.iter().filter(|(key, _)| !is_bookkeeping(key)).map(pair)).join(", ")
-}
 
 /// The deepest operator in which a call lost most time, or what it waited behind. A call that is no slower than the median has none.
 pub fn grew_most_in(call: &SlowCall) -> Option<String> {

@@ -18,6 +18,11 @@ use super::split::for_each_argument;
 use super::tables::Label;
 use super::warning::{Counted, Incomplete, Warning};
 
+/// Such an event counts only at the start of a file, where it can still apply to all of it.
+pub fn is_window(event: &Event<'_>) -> bool {
+    event.phase == Phase::Metadata && text(event.name) == "opscope_window"
+}
+
 /// What an `opscope_window` event says: the part of a longer trace that the file has, and where that trace began.
 pub fn exported_window(event: &Event<'_>) -> (Window, i64) {
     let time = |key, open| text(event.arg(key)).parse().unwrap_or(open);
@@ -41,12 +46,14 @@ pub struct ChromeFile<'a, 'c> {
     recorded: IdMap<u32, (u32, i64)>,
     /// The tracks that have been seen, by their `pid` and `tid` as numbers, which are quicker to find than texts.
     tracks: IdMap<[u64; 2], u32>,
+    is_past_windows: bool,
 }
 
 impl Visitor for ChromeFile<'_, '_> {
     #[inline]
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         let number = self.context.next_event()?;
+        self.is_past_windows = self.is_past_windows || !is_window(event);
         let ids = packed(event.pid).zip(packed(event.tid)).map(<[u64; 2]>::from);
         let known_track = ids.and_then(|ids| self.tracks.get(&ids).copied());
         let process = match known_track {
@@ -112,6 +119,7 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
             shift,
             recorded: IdMap::default(),
             tracks: IdMap::default(),
+            is_past_windows: false,
         }
     }
 
@@ -154,7 +162,7 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
                 self.importer.anchor_unix_ns = text(event.arg("start_unix_ns")).parse().ok();
                 tables.note_origin(self.shift);
             }
-            "opscope_window" => {
+            "opscope_window" if !self.is_past_windows => {
                 let (window, origin) = exported_window(event);
                 tables.note_origin(origin.saturating_add(self.shift));
                 self.context.window = window.later_by(self.shift).within(self.context.window);

@@ -12,7 +12,7 @@ use opscope_format::record::{Record, Sink};
 use opscope_format::report::Process;
 use serde::{Deserialize, Serialize};
 
-use super::chrome::exported_window;
+use super::chrome::{exported_window, is_window};
 use super::import::tools;
 use super::json::{self, Content, Event, Phase, Visitor, text};
 use super::record::{Window, spanning};
@@ -91,6 +91,7 @@ pub struct Survey {
     pub pids: HashSet<String>,
     pub rank: Option<u32>,
     events: u64,
+    is_past_windows: bool,
     /// The sum of the events' hashes, which no reordering changes.
     hash: u64,
     /// The index of each process's latest piece.
@@ -255,6 +256,7 @@ impl Visitor for Survey {
         let (pid, name) = (text(event.pid), text(event.name));
         let piece = self.latest_pieces.get(&*pid).copied();
         self.events += 1;
+        self.is_past_windows = self.is_past_windows || !is_window(event);
         if text(event.cat) == tools::CRITICAL_PATH {
             return Ok(());
         }
@@ -288,7 +290,7 @@ impl Visitor for Survey {
                 self.origin = Some(0);
                 self.anchor_unix_ns = text(event.arg("start_unix_ns")).parse().ok();
             }
-            "opscope_window" => {
+            "opscope_window" if !self.is_past_windows => {
                 let (window, origin) = exported_window(event);
                 self.window = Some(window.within(self.window.unwrap_or(Window::ALL)));
                 self.origin = Some(origin);

@@ -105,8 +105,13 @@ impl<F: Fn(u32) -> f64> Replay<'_, F> {
     }
 
     fn join(&self, track: usize, cursor: &mut Cursor, join: &Join, sources: &[Source]) {
+        let is_left_out = join.is_guess && !self.uses_guesses;
         let most = match sources {
-            _ if join.is_guess && !self.uses_guesses => return,
+            // Without the guess at what woke it, a future's wait keeps its length.
+            [suspended, _] if is_left_out && join.opens && join.before == Before::Unrelated => {
+                self.lead(suspended)
+            }
+            _ if is_left_out => return,
             [suspended] if join.awaited != NONE => {
                 self.lead(suspended) + (self.gain)(join.awaited) * suspended.ns as f64
             }
