@@ -219,7 +219,9 @@ int opscope_ticket_ready(opscope_handle ticket);
 int opscope_ticket_enter(opscope_handle ticket, opscope_guard *guard);
 
 // As `opscope_ticket_enter`, for work that serves `count` tickets at once. It counts under the first.
-int opscope_ticket_enter_all(int count, const opscope_handle *tickets, opscope_guard *guard);
+int opscope_ticket_enter_all(int count,
+                             const opscope_handle *tickets,
+                             opscope_guard *guard);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -10,6 +10,8 @@ use crate::read::{NONE, Origin, Role};
 pub const WAKING_NS: u64 = 1_000_000;
 /// A thread or a stream that starts its next work within this time is considered not to have waited in between.
 pub const STRAIGHT_ON_NS: u64 = 20_000;
+/// An executor takes up to this long from one poll to the next. Python's is the slowest.
+pub const TASK_SWITCH_NS: u64 = 200_000;
 /// How many of the earliest spans are examined to find the thread that spawned another.
 const MOST_SPAWNERS: usize = 16;
 
@@ -53,7 +55,7 @@ impl<'a> Causes<'a> {
             let run = busy.get(&span.track).copied().filter(|run| {
                 let end = graph.span(run.by).end;
                 span.start.abs_diff(end)
-                    <= (end.abs_diff(run.since) / 100).clamp(STRAIGHT_ON_NS, WAKING_NS)
+                    <= (end.abs_diff(run.since) / 20).clamp(TASK_SWITCH_NS, WAKING_NS)
             });
             busy.insert(
                 span.track,

@@ -97,7 +97,12 @@ fn of_prediction(it: &Explanation, prediction: &Prediction) -> Finding {
         what = format!("the {} operators {what}", prediction.operators.len());
     }
     if prediction.has_children {
-        what = format!("the self time of {what}");
+        what = format!(
+            "the self time{} of {what}",
+            if waiting_ns > 0 { " and the waits" } else { "" }
+        );
+    } else if prediction.operators.len() > 1 {
+        what = format!("the time of {what}");
     }
     let under = prediction
         .mostly_under

@@ -217,3 +217,17 @@ fn ranks_meet_only_within_their_process_group() {
     .unwrap();
     assert_eq!(explain()["ranks"][0]["last"], "rank 3");
 }
+
+#[test]
+fn calls_that_a_loop_awaits_in_turn_all_shorten_the_run() {
+    let (json, _) = explained("", || {
+        for id in 0..10 {
+            let mut request = request(id);
+            drop((advance(MS / 10), request.enter(), advance(1000)));
+            advance(20 * MS);
+            drop((request.enter(), work("render", 8 * MS)));
+            drop((request, advance(MS / 5)));
+        }
+    });
+    assert_eq!(predictions(&json), [("request", 100 * MS + 5000), ("render", 40 * MS)]);
+}

@@ -95,10 +95,11 @@ fn runs(name: &str) -> impl Iterator<Item = &str> {
 /// Finds the groups among pairs of a domain and a name. Each has the indices of its members, and a name with `*` for
 /// every number in which they differ.
 pub fn by_numbers(names: &[(&str, &str)]) -> Vec<(String, Vec<usize>)> {
+    // In Python's stacks, as in `model.py(12): forward`, the number is all that tells two functions apart.
+    let may_group =
+        |name: &str| name.contains(|it: char| it.is_ascii_digit()) && !name.contains(".py(");
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
-    for (index, &(domain, name)) in
-        names.iter().enumerate().filter(|(_, it)| it.1.contains(|it: char| it.is_ascii_digit()))
-    {
+    for (index, &(domain, name)) in names.iter().enumerate().filter(|(_, it)| may_group(it.1)) {
         let words =
             runs(name).map(|run| Some(run).filter(|run| !run.as_bytes()[0].is_ascii_digit()));
         alike.entry((domain, Vec::from_iter(words))).or_default().push(index);
@@ -135,7 +136,7 @@ mod tests {
             "layers.2",
         ];
         let mut names = names.map(|name| ("", name)).to_vec();
-        names.push(("other", "layers.3"));
+        names.extend([("other", "layers.3"), ("", "a.py(1): f"), ("", "a.py(2): f")]);
         let expected =
             [("ffn_up-*".to_owned(), vec![3, 4]), ("layers.*.conv2d".to_owned(), vec![0, 2])];
         assert_eq!(by_numbers(&names), expected);

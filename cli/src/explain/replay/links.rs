@@ -4,7 +4,7 @@ use opscope_format::names::IdMap;
 
 use super::plan::{Before, Join, Moment, Plan, Source};
 use crate::explain::calls::{Calls, can_end_path};
-use crate::explain::causes::{Between, Cause, Causes, STRAIGHT_ON_NS, WAKING_NS};
+use crate::explain::causes::{Between, Cause, Causes, STRAIGHT_ON_NS, TASK_SWITCH_NS, WAKING_NS};
 use crate::explain::graph::{Graph, MOST_TIES};
 use crate::parallel::sort_in_halves;
 use crate::read::{NONE, Origin, Role};
@@ -124,7 +124,7 @@ impl Linker<'_, '_> {
             return false;
         };
         let Some(previous) = links.previous else {
-            let is_straight_on = owner.is_some() || to.abs_diff(from) <= STRAIGHT_ON_NS;
+            let is_straight_on = owner.is_some() || to.abs_diff(from) <= self.most_gap_in_a_loop();
             let source = match first_poll_at_once(graph, future) {
                 None => creation(self.plan, future),
                 Some(_) if is_straight_on => return false,
@@ -148,6 +148,16 @@ impl Linker<'_, '_> {
             (from, to),
         );
         true
+    }
+
+    /// A loop that awaits one call after another leaves only a short gap after each, compared with that call.
+    fn most_gap_in_a_loop(&self) -> u64 {
+        let graph = self.graph;
+        let previous =
+            self.stretch.checked_sub(2).and_then(|it| graph.marks[self.track as usize][it].owner());
+        let ended = previous
+            .and_then(|poll| graph.whole(poll).filter(|&it| graph.last_poll(it) == Some(poll)));
+        ended.map_or(0, |it| graph.span(it).duration() / 10).clamp(STRAIGHT_ON_NS, WAKING_NS)
     }
 
     /// An executor runs whichever task is ready. So a poll keeps its place on the thread only if it had to wait for it.
@@ -254,7 +264,7 @@ fn first_poll_at_once(graph: &Graph, future: u32) -> Option<u32> {
     let marks = graph.marks.get(span.track as usize)?;
     let later =
         marks[marks.partition_point(|mark| mark.time() < span.start)..].iter().take(MOST_TIES);
-    let soon = later.take_while(|mark| mark.time().abs_diff(span.start) <= STRAIGHT_ON_NS);
+    let soon = later.take_while(|mark| mark.time().abs_diff(span.start) <= TASK_SWITCH_NS);
     soon.filter_map(|mark| mark.owner()).find(|&it| graph.whole(it) == Some(future))
 }
 
