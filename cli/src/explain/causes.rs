@@ -41,12 +41,20 @@ pub struct Causes<'a> {
     held: IdMap<u32, Held>,
     /// By the operator of a future: the work that has woken any of its calls, in the order of its ends.
     wakers: IdMap<u32, Vec<u32>>,
+    /// By the operator of a future that was awaited: its shortest wait for something that the trace does not show.
+    shortest_waits: IdMap<u32, u64>,
 }
 
 impl<'a> Causes<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         let endings = Endings::new(graph);
-        let mut causes = Self { graph, endings, held: IdMap::default(), wakers: IdMap::default() };
+        let mut causes = Self {
+            graph,
+            endings,
+            held: IdMap::default(),
+            wakers: IdMap::default(),
+            shortest_waits: IdMap::default(),
+        };
         let mut wakers = IdMap::<u32, Vec<u32>>::default();
         // By track: the latest poll, and the start of the polls that led straight up to it.
         let mut busy = IdMap::<u32, Held>::default();
@@ -68,10 +76,18 @@ impl<'a> Causes<'a> {
                     causes.held.insert(poll, Held { since, by });
                 }
             }
-            if let (_, Some(cause)) =
-                causes.of_suspension(future, Some(poll), (suspended, span.start))
-            {
-                wakers.entry(graph.label(future).operator).or_default().push(cause.span);
+            match causes.of_suspension(future, Some(poll), (suspended, span.start)) {
+                (_, Some(cause)) => {
+                    wakers.entry(graph.label(future).operator).or_default().push(cause.span)
+                }
+                (awaited, None) if graph.poll(poll).is_some_and(|it| it.previous.is_some()) => {
+                    let shortest = causes
+                        .shortest_waits
+                        .entry(graph.label(awaited).operator)
+                        .or_insert(u64::MAX);
+                    *shortest = span.start.abs_diff(suspended).min(*shortest);
+                }
+                _ => {}
             }
         }
         for work in wakers.values_mut() {
@@ -200,6 +216,13 @@ impl<'a> Causes<'a> {
             && self.ns_after(span, between.1) <= WAKING_NS
             && self.is_in_last_part(span, between, 10);
         is_shared.then_some(Cause { span, is_guess: true })
+    }
+
+    /// When a future whose poll was held had been woken at the earliest, if it had awaited a timer or I/O.
+    pub fn earliest_wake(&self, awaited: u32, suspended: i64, held: Held) -> i64 {
+        let shortest_ns =
+            self.shortest_waits.get(&self.graph.label(awaited).operator).unwrap_or(&0);
+        suspended.saturating_add_unsigned(*shortest_ns).max(held.since)
     }
 
     pub fn held(&self, poll: u32) -> Option<Held> {

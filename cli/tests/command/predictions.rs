@@ -231,3 +231,23 @@ fn calls_that_a_loop_awaits_in_turn_all_shorten_the_run() {
     });
     assert_eq!(predictions(&json), [("request", 100 * MS + 5000), ("render", 40 * MS)]);
 }
+
+#[test]
+fn a_poll_that_was_held_cannot_come_before_its_timer() {
+    let (json, _) = explained("--within request --what-if flush=100x", || {
+        for id in 0..2 {
+            let mut request = request(id);
+            drop((request.enter(), advance(MS)));
+            match id {
+                0 => advance(20 * MS),
+                _ => drop((
+                    Domain::default().event("flush").begin_async().enter(),
+                    advance(100 * MS),
+                )),
+            }
+            drop((request.enter(), advance(MS)));
+            drop((request, advance(50 * MS)));
+        }
+    });
+    assert_eq!(json["what_if"]["saved_ns"], 80 * MS);
+}

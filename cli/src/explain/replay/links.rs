@@ -81,7 +81,15 @@ impl Linker<'_, '_> {
 
     fn join_at(&self, time: i64, before: Before) -> Join {
         let at = Moment { stretch: self.stretch as u32, time };
-        Join { at, before, sources: [0; 2], awaited: NONE, is_guess: false, opens: false }
+        Join {
+            at,
+            before,
+            sources: [0; 2],
+            awaited: NONE,
+            held_ns: 0,
+            is_guess: false,
+            opens: false,
+        }
     }
 
     /// Joins `sources` just before a span begins at `to`. The time from the last of them until then is kept.
@@ -169,9 +177,23 @@ impl Linker<'_, '_> {
         is_guess: bool,
         (from, to): Between,
     ) {
-        if self.causes.held(poll).is_some() {
-            self.open_after(sources, (from, to), is_guess);
-            return;
+        match (self.causes.held(poll), sources) {
+            (Some(held), [suspended]) if awaited != NONE && suspended.ns <= from => {
+                let woken = self.causes.earliest_wake(awaited, suspended.ns, held).min(from);
+                let held_ns = from.abs_diff(woken).try_into().unwrap_or(u32::MAX);
+                let join = Join {
+                    awaited,
+                    held_ns,
+                    opens: true,
+                    ..self.join_at(from, Before::IdleSince(from))
+                };
+                return self.plan.join(self.track, join, sources, woken);
+            }
+            (Some(_), _) => {
+                self.open_after(sources, (from, to), is_guess);
+                return;
+            }
+            (None, _) => {}
         }
         let last = sources.iter().map(|it| it.ns).max().unwrap_or(to);
         let join = Join { awaited, is_guess, opens: true, ..self.join_at(to, Before::Unrelated) };

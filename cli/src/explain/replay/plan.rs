@@ -42,8 +42,9 @@ pub struct Join {
     pub before: Before,
     /// Where its sources begin and end in [`Plan::sources`].
     pub sources: [u32; 2],
-    /// A future that awaited a timer or I/O from its source until the join, or [`NONE`].
+    /// A future that awaited a timer or I/O from its source on, or [`NONE`]. It was woken `held_ns` before the join.
     pub awaited: u32,
+    pub held_ns: u32,
     pub is_guess: bool,
     /// Whether a span begins there. Notes of the same moment then come before it.
     pub opens: bool,

@@ -113,7 +113,9 @@ impl<F: Fn(u32) -> f64> Replay<'_, F> {
             }
             _ if is_left_out => return,
             [suspended] if join.awaited != NONE => {
-                self.lead(suspended) + (self.gain)(join.awaited) * suspended.ns as f64
+                self.lead(suspended)
+                    + (self.gain)(join.awaited) * suspended.ns as f64
+                    + f64::from(join.held_ns)
             }
             _ => self.most_lead(sources),
         };
