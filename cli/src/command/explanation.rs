@@ -13,7 +13,7 @@ use crate::write::html::MOST_LINES;
 pub const NO_TRACE: &str = "they need a trace: record one with OPSCOPE_TRACE=run.opscope, and run `opscope report run.opscope -o report.html`";
 
 /// The most spans for which a page runs `explain`. It holds every span, so this many take it a few seconds and up to
-/// 700 MB.
+/// 1.3 GB.
 const MOST_SPANS: u128 = 5_000_000;
 /// A pipe is kept in memory, because a temporary file could fail half-way and lose what was read.
 const MOST_PIPED_BYTES: u64 = 64 << 20;
