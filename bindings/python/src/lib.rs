@@ -47,6 +47,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_callbacks",
     "_options",
     "_scopes",
+    "_tickets",
     "_stand_in",
     "_stretches",
     "_decorator",
