@@ -10,6 +10,14 @@ use crate::trace::Pattern;
 /// A domain, a name, a module and a variant.
 type Key = (String, String, Option<String>, Option<String>);
 
+fn key_of_row(row: &Row) -> Key {
+    (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone())
+}
+
+fn key_of_path(path: &PathRow) -> Key {
+    (path.domain.clone(), path.name.clone(), path.module.clone(), path.variant.clone())
+}
+
 /// Keeps the first `top` rows that are accepted, their paths, and the paths above those. Gives
 /// true if that leaves nothing of a report that had rows.
 pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Option<usize>) -> bool {
@@ -17,23 +25,15 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
     retain_rows(report, |row| {
         kept.len() < top.unwrap_or(usize::MAX)
             && accepts(&row.domain, &row.name)
-            && kept.insert((
-                row.domain.clone(),
-                row.name.clone(),
-                row.module.clone(),
-                row.variant.clone(),
-            ))
+            && kept.insert(key_of_row(row))
     });
     report.counters.retain(|counter| accepts(&counter.domain, &counter.name));
 
-    let key = |path: &PathRow| {
-        (path.domain.clone(), path.name.clone(), path.module.clone(), path.variant.clone())
-    };
-    let in_tree = HashSet::from_iter(report.paths.iter().map(key));
+    let in_tree = HashSet::from_iter(report.paths.iter().map(key_of_path));
     let kept = HashSet::from_iter(kept.into_iter().map(|row| as_in_tree(row, &in_tree)));
     let mut is_shown = vec![false; report.paths.len()];
     for (index, path) in report.paths.iter().enumerate().rev() {
-        is_shown[index] |= kept.contains(&key(path));
+        is_shown[index] |= kept.contains(&key_of_path(path));
         if let Some(parent) = path.parent {
             is_shown[parent] |= is_shown[index];
         }
@@ -51,10 +51,7 @@ pub fn keep(report: &mut Report, accepts: impl Fn(&str, &str) -> bool, top: Opti
 /// goes to the last level, in the tree and in the rows.
 pub fn cut_tree(report: &mut Report, within: Option<&str>, depth: u16) {
     let pattern = within.map(Pattern::new);
-    let key = |path: &PathRow| {
-        (path.domain.clone(), path.name.clone(), path.module.clone(), path.variant.clone())
-    };
-    let in_tree = HashSet::from_iter(report.paths.iter().map(key));
+    let in_tree = HashSet::from_iter(report.paths.iter().map(key_of_path));
     // For each old path: its level, and the new path that stands for it.
     let mut places = Vec::<Option<(u16, usize)>>::new();
     let mut moved_ns = HashMap::<Key, i128>::default();
@@ -65,8 +62,8 @@ pub fn cut_tree(report: &mut Report, within: Option<&str>, depth: u16) {
             last.self_ns = last.self_ns.saturating_add(path.self_ns);
             last.gpu_self_ns =
                 last.gpu_self_ns.into_iter().chain(path.gpu_self_ns).reduce(u64::saturating_add);
-            *moved_ns.entry(key(last)).or_default() += i128::from(path.self_ns);
-            *moved_ns.entry(key(&path)).or_default() -= i128::from(path.self_ns);
+            *moved_ns.entry(key_of_path(last)).or_default() += i128::from(path.self_ns);
+            *moved_ns.entry(key_of_path(&path)).or_default() -= i128::from(path.self_ns);
             places.push(above);
         } else if above.is_some() || pattern.as_ref().is_none_or(|it| it.matches(&path.name)) {
             places.push(Some((above.map_or(1, |(level, _)| level + 1), report.paths.len())));
@@ -76,9 +73,7 @@ pub fn cut_tree(report: &mut Report, within: Option<&str>, depth: u16) {
             places.push(None);
         }
     }
-    let shown = HashSet::from_iter(report.paths.iter().map(key));
-    let key_of_row =
-        |row: &Row| (row.domain.clone(), row.name.clone(), row.module.clone(), row.variant.clone());
+    let shown = HashSet::from_iter(report.paths.iter().map(key_of_path));
     for row in &mut report.rows {
         let self_ns = i128::from(row.self_ns) + moved_ns.get(&key_of_row(row)).unwrap_or(&0);
         row.self_ns = self_ns.clamp(0, u64::MAX.into()) as u64;

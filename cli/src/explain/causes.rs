@@ -3,7 +3,7 @@
 use opscope_format::names::IdMap;
 
 use super::endings::Endings;
-use super::graph::{Graph, MOST_TIES};
+use super::graph::Graph;
 use crate::read::{NONE, Origin, Role};
 
 /// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
@@ -202,9 +202,7 @@ impl<'a> Causes<'a> {
     /// Guesses that a future was in a batch: work ran during its wait, and has just woken another call of its operator.
     fn batch(&self, future: u32, poll: u32, between: Between) -> Option<Cause> {
         let graph = self.graph;
-        let outermost = std::iter::successors(Some(poll), |&it| graph.poll(it)?.outer)
-            .take(MOST_TIES)
-            .last()?;
+        let outermost = graph.outermost_poll(poll);
         let wakers =
             self.wakers.get(&graph.label(graph.whole(outermost).unwrap_or(future)).operator)?;
         let span =

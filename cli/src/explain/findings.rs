@@ -30,7 +30,7 @@ pub fn quoted(name: &str) -> String {
     format!("`{}`", cut(name, NAME_CHARS))
 }
 
-fn share(part: u64, whole: u64) -> String {
+pub fn share(part: u64, whole: u64) -> String {
     percent(part as f64 / whole.max(1) as f64)
 }
 

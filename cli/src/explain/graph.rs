@@ -164,6 +164,12 @@ impl Graph {
         })
     }
 
+    /// The poll that a poll runs inside and that runs in no other. It may be that poll itself.
+    pub fn outermost_poll(&self, poll: u32) -> u32 {
+        let above = std::iter::successors(Some(poll), |&it| self.poll(it)?.outer);
+        above.take(MOST_TIES).last().unwrap_or(poll)
+    }
+
     pub fn last_poll(&self, call: u32) -> Option<u32> {
         self.last_polls.get(&call).copied()
     }

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use opscope_format::report::grid::{width, write_table, write_wrapped};
-use opscope_format::report::units::{percent, time};
+use opscope_format::report::units::time;
 
 use super::explanation::Explanation;
-use super::findings::{self, spelled};
+use super::findings::{self, share, spelled};
 use super::path::Within;
 use super::slowest::SlowCall;
 use crate::trace::{seconds, time_of_day};
@@ -16,10 +16,6 @@ pub fn grew_most_in(call: &SlowCall) -> Option<String> {
     let behind = call.behind.as_ref().map(|it| format!("[behind {}]", it.name));
     let cause = behind.or(call.grew_in.last().cloned()).unwrap_or("[itself]".to_owned());
     (call.elapsed_ns > call.median_elapsed_ns).then_some(cause)
-}
-
-fn share(part: u64, whole: u64) -> String {
-    percent(part as f64 / whole.max(1) as f64)
 }
 
 fn time_if_any(ns: u64) -> String {

@@ -315,9 +315,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         if suspended >= self.now && previous.is_none() {
             return None;
         }
-        let outermost = std::iter::successors(Some(span), |&it| graph.poll(it)?.outer)
-            .take(MOST_TIES)
-            .last()?;
+        let outermost = graph.outermost_poll(span);
         // If the executor came straight from other tasks, those are what delayed this poll.
         if let Some(Held { since, by }) = self.causes.held(outermost) {
             self.subtree?;
