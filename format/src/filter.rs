@@ -56,6 +56,11 @@ impl Filter {
         Ok(filter)
     }
 
+    /// Whether it has no glob, and so lets every name pass.
+    pub fn is_empty(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty()
+    }
+
     /// Whether the name passes.
     pub fn accepts(&self, domain: &str, name: &str) -> bool {
         // Every including glob is tried, even after one matches, so that `warnings` knows which have never matched.

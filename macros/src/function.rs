@@ -2,12 +2,12 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Block, Expr, Signature, Stmt};
+use syn::{Attribute, Block, Expr, Signature, Stmt};
 
 use crate::body::prefixed;
-use crate::parse::Options;
+use crate::parse::{Options, mentions};
 use crate::site::{Naming, Site, hidden};
-use crate::{Build, future};
+use crate::{Build, future, returned};
 
 pub fn runtime_path(options: &Options) -> TokenStream {
     match &options.runtime {
@@ -16,7 +16,13 @@ pub fn runtime_path(options: &Options) -> TokenStream {
     }
 }
 
-pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, build: Build) {
+pub fn annotate(
+    options: &Options,
+    attributes: &[Attribute],
+    signature: &mut Signature,
+    body: &mut Block,
+    build: Build,
+) {
     let (runtime, ident) = (runtime_path(options), signature.ident.clone());
     let site = Site {
         private: quote!(__opscope),
@@ -28,12 +34,13 @@ pub fn annotate(options: &Options, signature: &mut Signature, body: &mut Block, 
         kind: "Scope",
         location: ident.span(),
     };
+    let tracks_caller = attributes.iter().any(|it| mentions(it.to_token_stream(), "track_caller"));
     let statements = if build == Build::Off {
         prefixed(&site.check(), body)
     } else if signature.asyncness.is_some() {
         future::async_function(&site, signature, body)
-    } else if let Some(begin) = future::wrap_returned_future(&site, body) {
-        prefixed(&begin, body)
+    } else if let Some(wrapped) = returned::future(&site, &signature.output, body, tracks_caller) {
+        wrapped
     } else {
         // The body stays in the function itself, not in a closure, so `return`, `?`, the caller's
         // location and the order of drops are untouched.

@@ -1,11 +1,9 @@
-//! Functions whose work happens in a future, which is timed poll by poll.
+//! An `async fn`, which is timed poll by poll.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{
-    Attribute, Block, Expr, FnArg, Ident, Pat, ReturnType, Signature, Stmt, Type, parse_quote,
-};
+use syn::{Attribute, Block, FnArg, Ident, Pat, ReturnType, Signature, Type, parse_quote};
 
 use crate::body::{in_braces_of, prefixed};
 use crate::parse::mentions;
@@ -31,7 +29,7 @@ pub fn async_function(site: &Site, signature: &mut Signature, body: &Block) -> T
             matches!(input, FnArg::Typed(typed) if plain_name(&typed.pat).is_some_and(is_borrowed))
         });
         let bindings = borrowed.map(bind_again);
-        return quote!({ #(#bindings)* #begin.wrap(async move #body) }.await);
+        return quote!({ #(#bindings)* #private::wrap_body(#begin, async move #body) }.await);
     }
     // The names that a pattern binds exist only inside the future, so the scope begins there.
     let bindings = signature.inputs.iter_mut().enumerate().map(bind_again);
@@ -83,15 +81,6 @@ fn statement_attributes(attributes: &[Attribute], name: &str) -> TokenStream {
 /// An `async` block has no return type. A `return` that never happens gives it one, so that `?`
 /// and coercions work as they did in the function.
 fn output_hint(private: &TokenStream, output: &ReturnType) -> Option<TokenStream> {
-    struct InferOpaque;
-    impl VisitMut for InferOpaque {
-        fn visit_type_mut(&mut self, ty: &mut Type) {
-            match ty {
-                Type::ImplTrait(_) => *ty = parse_quote!(_),
-                _ => visit_mut::visit_type_mut(self, ty),
-            }
-        }
-    }
     let mut ty = match output {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => Type::clone(ty),
@@ -104,41 +93,14 @@ fn output_hint(private: &TokenStream, output: &ReturnType) -> Option<TokenStream
     Some(quote!(if let #private::Some(#value) = #private::no_value::<#ty>() { return #value; }))
 }
 
-/// Wraps the future if the body ends in `async { … }` or `Box::pin(async { … })`, which is what
-/// `#[async_trait]` writes, and gives the statement that begins the call. What comes before the
-/// block counts as the first poll.
-pub fn wrap_returned_future(site: &Site, body: &mut Block) -> Option<TokenStream> {
-    let only_the_future = body.stmts.len() == 1;
-    let Some(Stmt::Expr(tail, None)) = body.stmts.last_mut() else {
-        return None;
-    };
-    let future = async_block(tail)?;
-    let (private, scope) = (&site.private, hidden("scope"));
-    *future = Expr::Verbatim(quote!(#scope.wrap(#future)));
-    let mut begin = site.call("begin_async", TokenStream::new());
-    if !only_the_future {
-        begin = quote!(#private::BeforeAsyncBlock::enter(#begin));
-    }
-    Some(quote!(let #scope = #begin;))
-}
+/// Replaces each `impl Trait` with `_`, so that a type from a signature can stand in a body.
+pub struct InferOpaque;
 
-fn async_block(expr: &mut Expr) -> Option<&mut Expr> {
-    match expr {
-        Expr::Async(_) => Some(expr),
-        Expr::Cast(cast) => async_block(&mut cast.expr),
-        // The adapters of the `futures` crate that stand for `Box::pin`.
-        Expr::MethodCall(call) if call.method == "boxed" || call.method == "boxed_local" => {
-            async_block(&mut call.receiver)
+impl VisitMut for InferOpaque {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, ty),
         }
-        Expr::Call(call) if is_box_pin(&call.func) => async_block(call.args.first_mut()?),
-        _ => None,
     }
-}
-
-fn is_box_pin(function: &Expr) -> bool {
-    let Expr::Path(function) = function else {
-        return false;
-    };
-    let names = function.path.segments.iter().rev().map(|segment| segment.ident.to_string());
-    names.take(2).eq(["pin", "Box"])
 }

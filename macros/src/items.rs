@@ -148,7 +148,7 @@ impl Walk {
             let message = "this function has no body to profile: annotate its implementations";
             return Err(Error::new(signature.ident.span(), message));
         };
-        function::annotate(options, signature, body, self.build);
+        function::annotate(options, attributes, signature, body, self.build);
         Ok(())
     }
 }

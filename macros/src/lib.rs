@@ -11,6 +11,7 @@ mod function;
 mod future;
 mod items;
 mod parse;
+mod returned;
 mod site;
 mod target;
 mod validate;

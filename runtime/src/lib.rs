@@ -62,6 +62,7 @@ mod optional_crates;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use annotate::amend::amend;
 pub use annotate::async_scope::{AsyncScope, Stretch};
 pub use annotate::details::Details;
 pub use annotate::future::Profiled;

@@ -2,6 +2,7 @@
 //! release.
 
 pub use core::any::type_name;
+pub use core::convert::identity;
 pub use core::module_path;
 pub use core::option::Option::Some;
 
@@ -14,8 +15,9 @@ pub use opscope_macros::site_off as site;
 
 pub use crate::annotate::async_scope::{begin_async, idle_async_scope};
 pub use crate::annotate::details::{Details, check_details, no_details};
-pub use crate::annotate::future::{BeforeAsyncBlock, CallSlot};
+pub use crate::annotate::future::{CallSlot, wrap_body};
 pub use crate::annotate::point::{check_count, count, count_named, mark};
+pub use crate::annotate::returned::{AsBoxedFuture, AsOtherType, Building, call_body};
 pub use crate::annotate::scope::{enter, enter_with, idle_scope};
 pub use crate::annotate::values::{number, text};
 pub use crate::catalog::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};

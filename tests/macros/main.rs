@@ -5,6 +5,7 @@
 mod compile_out;
 mod polls;
 mod runtimes;
+mod wakes;
 
 use std::task::Poll;
 

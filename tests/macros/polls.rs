@@ -4,7 +4,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
 use async_trait::async_trait;
-use opscope::{async_scope, enter_scope, profile_op, profile_scope};
+use opscope::{Ticket, async_scope, enter_scope, profile_op, profile_scope};
 use opscope_tests::{Bench, advance, clock, counts, record, record_exactly, times};
 
 use crate::{assert_paths, busy_and_elapsed, pause};
@@ -85,8 +85,55 @@ fn adapted() -> Task {
     async { two_halves().await }.boxed()
 }
 
+#[profile_op]
+fn delegated() -> impl Future<Output = ()> {
+    two_halves()
+}
+
+#[profile_op]
+fn early(is_early: bool) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    if is_early {
+        return two_halves().boxed();
+    }
+    Box::pin(std::future::pending())
+}
+
+macro_rules! leave_with {
+    ($future:expr) => {
+        if std::hint::black_box(true) {
+            return $future;
+        }
+    };
+}
+
+#[profile_op]
+fn hidden_return() -> impl Future<Output = ()> {
+    leave_with!(two_halves());
+    two_halves()
+}
+
+/// As tower's is.
+trait Service {
+    type Future;
+    fn call(&mut self) -> Self::Future;
+}
+
+impl Service for Model {
+    type Future = Task;
+
+    #[profile_op]
+    fn call(&mut self) -> Self::Future {
+        let future = two_halves();
+        Box::pin(future)
+    }
+}
+
 /// Each way to profile a future, with the name of its row.
-const FORMS: [(&str, Start); 7] = [
+const FORMS: [(&str, Start); 11] = [
+    ("delegated", || Box::pin(delegated())),
+    ("early", || early(true)),
+    ("hidden_return", || Box::pin(hidden_return())),
+    ("Model::call", || Model.call()),
     ("named", || Box::pin(named())),
     ("pattern", || Box::pin(pattern((1, 2)))),
     ("returned", returned),
@@ -114,7 +161,9 @@ fn busy_time_is_apart_from_elapsed_time_when_a_future_changes_thread() {
 
         let [lifetime] = &trace.async_slices()[..] else { panic!("not one slice for {name}") };
         assert_eq!((&*lifetime.name, lifetime.duration()), (name, 22 * MS));
-        let polls = Vec::from_iter(trace.spans().into_iter().filter(|span| span.name == name));
+        // Building the future may be a stretch too, which takes no time here.
+        let polls = trace.spans().into_iter().filter(|it| it.name == name && it.duration() > 0);
+        let polls = Vec::from_iter(polls);
         assert_eq!(Vec::from_iter(polls.iter().map(|poll| poll.duration())), [MS, MS], "{name}");
         assert_ne!(polls[0].track, polls[1].track);
     }
@@ -238,18 +287,78 @@ fn interleaved_futures_and_unordered_guards_give_slices_that_nest() {
 }
 
 #[test]
-fn a_guard_held_across_an_await_in_a_local_future_keeps_the_trace_whole() {
+fn a_future_of_a_named_type_gives_a_warning() {
     #[profile_op]
-    async fn holder() {
-        profile_scope!("held");
-        two_halves().await;
+    fn ready() -> ReadyFuture {
+        std::future::ready(())
+    }
+    type ReadyFuture = std::future::Ready<()>;
+
+    let (report, _) = record(|| assert!(poll(pin!(ready()))));
+    assert_eq!(counts(&report), [("ready", 1)]);
+    assert!(report.warnings.iter().any(|it| it.starts_with("`ready` returns a future of a type")));
+}
+
+#[profile_op]
+async fn holder() {
+    let (rows, _ticket) = (7, Ticket::new().enter());
+    profile_scope!("outer");
+    profile_scope!("held", args(rows), flops = 5);
+    named().await;
+    advance(3 * MS);
+}
+
+#[test]
+fn a_scope_held_across_an_await_is_suspended_with_its_future() {
+    let (report, trace) = record_exactly(|| {
+        let (mut left, mut right) = (pin!(holder()), pin!(holder()));
+        assert!(!poll(left.as_mut()) & !poll(right.as_mut()));
+        work(100 * MS);
+        assert!(poll(left) & poll(right));
+    });
+    assert_eq!(times(&report, "held"), (2, 10 * MS, 6 * MS));
+    assert_eq!(busy_and_elapsed(&report, "held"), (2, 10 * MS, 215 * MS));
+    assert_eq!(report.row("held").unwrap().flops, Some(10));
+    let held = [("holder/outer/held", 2), ("holder/outer/held/named", 2)];
+    let others = [("holder/outer/held/named/work", 4), ("work", 1)];
+    assert_paths(&report, &[[("holder", 2), ("holder/outer", 2)], held, others].concat());
+    assert!(report.open.is_empty());
+    let calls = trace.async_slices();
+    assert_eq!(calls.iter().filter(|it| it.name == "held" && it.args["rows"] == 7).count(), 2);
+    trace.keep_for_viewer("guard-across-await");
+}
+
+#[test]
+fn a_held_scope_ends_when_its_future_is_cancelled() {
+    let (report, _) = record_exactly(|| {
+        let mut task = Box::pin(holder());
+        poll(task.as_mut());
+        advance(5 * MS);
+        drop(task);
+        work(50 * MS);
+    });
+    assert_eq!(busy_and_elapsed(&report, "held"), (1, MS, 6 * MS));
+    assert!(report.open.is_empty());
+}
+
+#[test]
+fn a_future_takes_late_details_in_any_poll() {
+    #[profile_op(args(tokens = 0), flops = 1)]
+    async fn generate() {
+        for tokens in 1..=3 {
+            pause().await;
+            profile_scope!("token");
+            opscope::amend("generate", |call| {
+                call.value("tokens", &tokens);
+                call.flops(10);
+            });
+        }
     }
 
-    let (report, trace) = record(|| {
-        let (mut left, mut right) = (pin!(holder()), pin!(holder()));
-        while !(poll(left.as_mut()) & poll(right.as_mut())) {}
+    let (report, trace) = record_exactly(|| {
+        let mut task = pin!(generate());
+        while !poll(task.as_mut()) {}
     });
-    assert_eq!(counts(&report), [("held", 2), ("holder", 2), ("work", 4)]);
-    assert!(report.open.is_empty());
-    trace.keep_for_viewer("guard-across-await");
+    assert_eq!(report.row("generate").unwrap().flops, Some(31));
+    assert_eq!(trace.async_slices()[0].args["tokens"], 3);
 }

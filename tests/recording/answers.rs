@@ -78,7 +78,6 @@ fn time_on_all_threads_has_the_workers_scopes_and_bound_closures_once() {
         profile_scope!("matmul");
         advance(1);
         let each = bind_each(|ns| drop((advance(ns), enter_scope!("tile"), advance(20))));
-        // Here the closure's time is the self time of `matmul`, and in the wait it is not.
         each(2);
         let _waiting = waiting();
         each(4);
@@ -86,7 +85,7 @@ fn time_on_all_threads_has_the_workers_scopes_and_bound_closures_once() {
     });
     let all_threads = |name| report.row(name).unwrap().all_threads_ns.unwrap();
     assert_eq!(["infer", "matmul", "tile"].map(all_threads), [105, 75, 60]);
-    assert_eq!(times(&report, "matmul"), (1, 75, 3));
+    assert_eq!(times(&report, "matmul"), (1, 75, 1 + 2 + 4 + 8));
     assert_eq!(
         report.row("matmul").unwrap().waited_ns,
         28,
@@ -95,7 +94,6 @@ fn time_on_all_threads_has_the_workers_scopes_and_bound_closures_once() {
     report.sort("all_threads".parse().unwrap(), Order::Descending);
     assert!(report.rows.iter().map(|row| &row.name).eq(["infer", "matmul", "tile", "softmax"]));
     assert!(format!("{report:160}").contains("All threads"));
-    assert!(format!("{report:160}").contains("(12 ns in closures from `bind_each`"));
     let (alone, _) = record_exactly(|| drop((enter_scope!("op"), advance(5))));
     assert!(!format!("{alone:160}").contains("All threads"), "it would repeat the total");
 }

@@ -1,5 +1,6 @@
 //! Recording within one process.
 
+mod amendments;
 mod answers;
 mod collisions;
 mod control;

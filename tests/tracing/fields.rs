@@ -23,7 +23,7 @@ fn fields_keep_their_types() {
     let expected = json!({
         "signed": -1, "unsigned": u64::MAX, "float": 0.5, "flag": true, "text": "a\"\n",
         "shape": "[2, 3]", "shown": "x", "small": 7, "id": u128::MAX.to_string(),
-        "error": "no disk", "field.poll": 1,
+        "error": "no disk", "field.poll": 1, "op.call": 1,
     });
     assert_eq!(trace.spans()[0].args, expected);
     trace.keep_for_viewer("tracing-fields");
@@ -35,8 +35,7 @@ fn a_field_cannot_pass_for_a_time_that_the_recorder_adds() {
     let (_, trace) = record_exactly(|| {
         trace_span!("job", busy_ns = 1, dependency_wait_ns = 2, worker_wait_ns = 3).in_scope(|| ());
     });
-    let expected =
-        json!({"field.busy_ns": 1, "field.dependency_wait_ns": 2, "field.worker_wait_ns": 3});
+    let expected = json!({"field.busy_ns": 1, "field.dependency_wait_ns": 2, "field.worker_wait_ns": 3, "op.call": 1});
     assert_eq!(trace.spans()[0].args, expected);
 }
 
@@ -53,12 +52,12 @@ fn a_field_recorded_later_reaches_the_open_call_and_those_after_it() {
         span.record("tokens", 4);
         span.in_scope(|| advance(1));
     });
-    let args = |name| trace.named(name).map(|span| span["args"].clone()).collect::<Vec<_>>();
-    assert_eq!(
-        args("decode"),
-        [json!({"tokens": 3, "state": "warm"}), json!({"tokens": 4, "state": "warm"})]
-    );
-    assert_eq!(args("inner"), [json!({"depth": 1})]);
+    let args = |name| {
+        Vec::from_iter(trace.spans().into_iter().filter(|it| it.name == name).map(|it| it.args))
+    };
+    let decode = [3, 4].map(|tokens| json!({"tokens": tokens, "state": "warm", "op.call": 1}));
+    assert_eq!(args("decode"), decode);
+    assert_eq!(args("inner"), [json!({"depth": 1, "op.call": 2, "op.parent": 1})]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 use std::cell::RefCell;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use opscope::memory::{Device, Pool};
 use opscope::tracing::layer;
@@ -111,6 +112,40 @@ fn a_future_counts_only_while_it_is_polled() {
     });
     // `Instrumented` enters once more, to drop the future.
     assert_eq!(times(&report, "request"), (4, 21, 21));
+    let latency = report.row("request").unwrap().latency.as_ref().unwrap();
+    assert_eq!((latency.count, latency.max_ns), (1, 321));
+}
+
+#[test]
+fn plain_and_stored_spans_have_no_latency() {
+    let _subscriber = install(layer());
+    let (report, trace) = record_exactly(|| {
+        let (stored, moved) = (trace_span!("stored"), trace_span!("moved", job = 4));
+        for _ in 0..2 {
+            let _plain = trace_span!("plain").entered();
+            stored.in_scope(|| advance(1));
+        }
+        std::thread::spawn(move || moved.in_scope(|| advance(5))).join().unwrap();
+    });
+    let latencies = report.rows.iter().filter_map(|it| Some((&*it.name, it.elapsed_ns?)));
+    assert_eq!(Vec::from_iter(latencies), [("moved", 7)]);
+    let [lifetime] = &trace.async_slices()[..] else { panic!("not one lifetime") };
+    assert_eq!((lifetime.duration(), &lifetime.args["job"]), (7, &4.into()));
+}
+
+#[test]
+fn dump_on_sees_a_span_from_its_creation_until_it_closes() {
+    let (bench, _subscriber) = (Bench::take(), install(layer()));
+    let config = clock::config().on_full(opscope::OnFull::Ring);
+    let (_, trace) = bench.record(config.dump_on("request", Duration::from_millis(200)), || {
+        for ms in [100, 300] {
+            let request = trace_span!("request");
+            request.in_scope(|| ());
+            advance(ms * 1_000_000);
+            request.in_scope(|| ());
+        }
+    });
+    assert_eq!(Vec::from_iter(trace.named("slow call").map(|it| &it["args"]["ms"])), [300.0]);
 }
 
 #[test]

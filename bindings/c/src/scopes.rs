@@ -41,6 +41,14 @@ impl opscope_argument {
     }
 }
 
+fn read_details(details: Option<&opscope_details>) -> Result<Details> {
+    let given = details.ok_or_else(|| null("details"))?;
+    // SAFETY: the caller passes `argument_count` of them.
+    let arguments = unsafe { array("arguments", given.arguments, given.argument_count) }?;
+    let arguments = arguments.iter().map(opscope_argument::read).collect::<Result<_>>()?;
+    Details::new(given.flops, given.bytes, arguments)
+}
+
 /// Times this thread until `opscope_end`. Scopes, kernels and allocations meanwhile stand under
 /// the event. It takes no lock.
 #[unsafe(no_mangle)]
@@ -59,11 +67,7 @@ pub extern "C" fn opscope_scope_begin_with(
     guard: Option<&mut MaybeUninit<opscope_guard>>,
 ) -> c_int {
     give(guard, 0, || {
-        let given = details.ok_or_else(|| null("details"))?;
-        // SAFETY: the caller passes `argument_count` of them.
-        let arguments = unsafe { array("arguments", given.arguments, given.argument_count) }?;
-        let arguments = arguments.iter().map(opscope_argument::read).collect::<Result<_>>()?;
-        let details = Details::new(given.flops, given.bytes, arguments)?;
+        let details = read_details(details)?;
         guards::hold_scope(handles::event(event.addr())?.enter_with(|call| details.describe(call)))
     })
 }
@@ -78,6 +82,16 @@ pub extern "C" fn opscope_scope_begin_named(
     give(guard, 0, || {
         let event = opscope::Domain::new(domain.text("domain")?).event(name.text("name")?);
         guards::hold_scope(event.enter())
+    })
+}
+
+/// Gives more work and arguments to the innermost scope called `name` that is open on this thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn opscope_amend(name: opscope_string, details: Option<&opscope_details>) -> c_int {
+    call(|| {
+        let details = read_details(details)?;
+        opscope::amend(&name.text("name")?, |call| details.describe(call));
+        Ok(())
     })
 }
 

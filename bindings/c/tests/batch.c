@@ -1,4 +1,4 @@
-// One piece of work for two tickets.
+// One piece of work for two tickets, which declares its FLOPs late.
 
 #include <opscope.h>
 #include <stddef.h>
@@ -16,6 +16,9 @@ int main(void) {
   failures += opscope_ticket_enter_all(3, tickets, &batch) != -1;
   failures += opscope_ticket_enter_all(2, tickets, &batch) != 0;
   failures += opscope_scope_begin_named("d", "forward", &work) != 0;
+  opscope_details late = {64, 0, 0, NULL};
+  failures += opscope_amend("forward", &late) != 0;
+  failures += opscope_amend("forward", NULL) != -1;
   failures += opscope_end(work) != 0;
   failures += opscope_end(batch) != 0;
   failures += opscope_ticket_ready(tickets[1]) != -1;

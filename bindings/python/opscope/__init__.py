@@ -35,7 +35,7 @@ from ._native import (
 )
 from ._recording import begin_trace, load, profile, report, stop, switch_trace, take_report
 from ._report import Report
-from ._scopes import bind, waiting
+from ._scopes import amend, bind, waiting
 from ._tickets import Ticket
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "Task",
     "Ticket",
     "__version__",
+    "amend",
     "begin_trace",
     "bind",
     "compare",

@@ -48,6 +48,19 @@ class waiting(Block):
         self._held = _native.begin_wait()
 
 
+def amend(
+    name: str, *, args: dict[str, object] | None = None, flops: float = 0, bytes: float = 0
+) -> None:
+    """Gives arguments or work to the innermost scope of this name that the running code is in.
+
+        opscope.amend("generate", args={"tokens": len(answer)}, flops=per_token * len(answer))
+
+    Work adds to what the call has declared, and an argument replaces one with the same key.
+    """
+    if not is_compiling():
+        _native.amend(name, args, flops, bytes)
+
+
 def _unbound(function: R) -> R:
     return function
 

@@ -9,7 +9,7 @@ Importing this module does not import PyTorch.
 """
 
 # Nothing is put on the model, so it saves, copies and scripts as before. Hooks would also switch
-# off the fused path of `nn.TransformerEncoderLayer`, and so change its results. Instead four of
+# off the fused path of `nn.TransformerEncoderLayer`, and so change its results. Instead five of
 # PyTorch's functions are wrapped for as long as any model is annotated.
 
 import functools
@@ -82,7 +82,7 @@ def annotate(model: "torch.nn.Module", *, name: str | None = None) -> Annotation
 
     Its backward pass is `encoder.layers.3.attn (backward)`. The model itself has its class's name,
     or `name`, which then also stands before the others. While any model is annotated, `backward()`,
-    each optimizer's `step` and `zero_grad`, and the wait for a `DataLoader` have rows too.
+    each optimizer's `step` and `zero_grad`, and a `DataLoader`'s start and waits have rows too.
 
     It starts no recording. A copy of the model, and a module that is added later, get no scopes
     until they are annotated. Annotating a module again only renames it.
@@ -131,6 +131,7 @@ def _wrap_torch() -> None:
         (torch.autograd, "_engine_run_backward", _timing_backward),
         (ranges, "__enter__", _beginning_range),
         (ranges, "__exit__", _ending_range),
+        (torch.utils.data.DataLoader, "__iter__", _timing_start_of_epoch),
     ]
     if not all(hasattr(owner, attribute) for owner, attribute, _ in wrappers):
         raise RuntimeError(f"opscope cannot annotate the models of PyTorch {torch.__version__}")
@@ -188,6 +189,21 @@ def _timing_backward(engine: Function) -> Function:
         return run_backward(_site("backward"), engine, *args, **kwargs)
 
     return backward
+
+
+def _timing_start_of_epoch(start: Function) -> Function:
+    """Starting an epoch may run the sampler, start the workers and send them their first work."""
+
+    def start_epoch(loader: object) -> Any:
+        if is_compiling() or not _layers:
+            return start(loader)
+        held = _site("DataLoader.start").enter()
+        try:
+            return start(loader)
+        finally:
+            held.end()
+
+    return start_epoch
 
 
 @functools.lru_cache(maxsize=256)

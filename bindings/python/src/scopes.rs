@@ -16,10 +16,17 @@ use crate::convert::{OrRaise, Plain, Text, details};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module, begin_wait, work);
+    add_functions!(module, amend, begin_wait, work);
     module.add_class::<Site>()?;
     module.add_class::<Call>()?;
     module.add_class::<Ticket>()
+}
+
+#[pyfunction]
+fn amend(name: Text, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<()> {
+    let details = details(args, flops.0, bytes.0)?;
+    opscope::amend(&name, |call| details.describe(call));
+    Ok(())
 }
 
 #[pyfunction]

@@ -1,5 +1,6 @@
 """Scopes, the decorator, tags, threads and reports."""
 
+import asyncio
 import csv
 import inspect
 import io
@@ -257,3 +258,19 @@ def test_a_batch_counts_once_under_its_first_ticket():
     under = {it["name"]: paths[it["parent"]]["name"] for it in paths if it["parent"] is not None}
     assert under == {"forward": "first", "alone": "second"}
     assert [it["count"] for it in paths] == [1, 1, 1, 1]
+
+
+def test_an_open_scope_or_coroutine_takes_late_details():
+    @opscope.profile_op(flops=1)
+    async def generate():
+        for _ in range(3):
+            with opscope.scope("token"):
+                opscope.amend("answer", flops=10)
+            await asyncio.sleep(0)
+
+    answer = opscope.profile_op(name="answer", flops=5)(generate)
+    with opscope.profile(gpu=False) as recording:
+        asyncio.run(answer())
+        opscope.amend("absent", args={"tokens": 3})
+    assert recording.report.row("answer")["flops"] == 35
+    assert "`amend` found no scope named `absent`" in str(recording.report)

@@ -18,10 +18,12 @@ const MOST_SPAWNERS: usize = 16;
 /// The start and the end of a wait.
 pub type Between = (i64, i64);
 
-/// The work whose end ended a wait.
+/// The work that ended a wait.
 #[derive(Clone, Copy)]
 pub struct Cause {
     pub span: u32,
+    /// The span's end, or the moment in it at which it woke a future.
+    pub at: i64,
     /// Whether only the times link the two.
     pub is_guess: bool,
 }
@@ -32,6 +34,15 @@ pub struct Held {
     pub since: i64,
     /// The last of those tasks' polls.
     pub by: u32,
+    /// Whether the future is known to have been ready at `since`.
+    is_exact: bool,
+}
+
+/// Polls that came straight after each other on one thread.
+#[derive(Clone, Copy)]
+struct BusyRun {
+    since: i64,
+    last: u32,
 }
 
 pub struct Causes<'a> {
@@ -39,7 +50,9 @@ pub struct Causes<'a> {
     pub endings: Endings<'a>,
     /// By a poll that runs in no other.
     held: IdMap<u32, Held>,
-    /// By the operator of a future: the work that has woken any of its calls, in the order of its ends.
+    /// The spans that are not polls, and in which polls run directly.
+    executors: foldhash::HashSet<u32>,
+    /// By the operator of a future whose wakes are not recorded: the work that has woken any of its calls, in the order of its ends.
     wakers: IdMap<u32, Vec<u32>>,
     /// By the operator of a future that was awaited: its shortest wait for something that the trace does not show.
     shortest_waits: IdMap<u32, u64>,
@@ -52,31 +65,29 @@ impl<'a> Causes<'a> {
             graph,
             endings,
             held: IdMap::default(),
+            executors: graph
+                .outermost_polls()
+                .filter_map(|(poll, ..)| graph.poll(poll)?.container)
+                .collect(),
             wakers: IdMap::default(),
             shortest_waits: IdMap::default(),
         };
         let mut wakers = IdMap::<u32, Vec<u32>>::default();
-        // By track: the latest poll, and the start of the polls that led straight up to it.
-        let mut busy = IdMap::<u32, Held>::default();
+        let mut busy = IdMap::<u32, BusyRun>::default();
         for (poll, future, suspended) in graph.outermost_polls() {
             let span = graph.span(poll);
             let run = busy.get(&span.track).copied().filter(|run| {
-                let end = graph.span(run.by).end;
+                let end = graph.span(run.last).end;
                 span.start.abs_diff(end)
                     <= (end.abs_diff(run.since) / 20).clamp(TASK_SWITCH_NS, WAKING_NS)
             });
-            busy.insert(
-                span.track,
-                Held { since: run.map_or(span.start, |it| it.since), by: poll },
-            );
-            if let Some(Held { since, by }) = run.filter(|run| graph.span(run.by).end > suspended) {
-                // Polls that merely happened to come just before this one did not hold it up.
-                let since = since.max(suspended);
-                if span.start.abs_diff(since) > span.start.abs_diff(suspended) / 10 {
-                    causes.held.insert(poll, Held { since, by });
-                }
+            let since = run.map_or(span.start, |it| it.since);
+            busy.insert(span.track, BusyRun { since, last: poll });
+            if let Some(held) = run.and_then(|run| causes.held_by(run, poll, suspended)) {
+                causes.held.insert(poll, held);
             }
             match causes.of_suspension(future, Some(poll), (suspended, span.start)) {
+                (_, Some(_)) if graph.wake(poll).is_some() => {}
                 (_, Some(cause)) => {
                     wakers.entry(graph.label(future).operator).or_default().push(cause.span)
                 }
@@ -94,6 +105,28 @@ impl<'a> Causes<'a> {
             work.sort_unstable_by_key(|&it| (graph.span(it).end, it));
         }
         Self { wakers, ..causes }
+    }
+
+    /// Whether a run of other polls held up the one that followed it.
+    fn held_by(&self, run: BusyRun, poll: u32, suspended: i64) -> Option<Held> {
+        let (graph, span) = (self.graph, self.graph.span(poll));
+        // An executor looks at its timers and sockets only between polls. So a wake that it gave during the run may
+        // itself have been held up.
+        let is_on_time = |wake: &&Origin| {
+            wake.releaser != span.track
+                || wake.ready <= run.since.max(suspended)
+                || graph.owner_at(span.track, wake.ready).is_some()
+        };
+        let woken = graph.wake(poll).filter(is_on_time).map(|wake| wake.ready);
+        let ready = woken.unwrap_or(suspended).max(suspended);
+        let held = Held { since: run.since.max(ready), by: run.last, is_exact: woken.is_some() };
+        // Polls that merely happened to come just before this one did not hold it up.
+        let is_long = span.start.abs_diff(held.since) > span.start.abs_diff(suspended) / 10;
+        (graph.span(run.last).end > ready && (held.is_exact || is_long)).then_some(held)
+    }
+
+    pub fn ended(&self, span: u32, is_guess: bool) -> Cause {
+        Cause { span, at: self.graph.span(span).end, is_guess }
     }
 
     fn ns_after(&self, cause: u32, time: i64) -> u64 {
@@ -148,7 +181,7 @@ impl<'a> Causes<'a> {
         };
         let span =
             own.filter(|&it| self.is_prompt(it, between) && !is_chance(it)).or_else(guess)?;
-        Some(Cause { span, is_guess: Some(span) != own })
+        Some(self.ended(span, Some(span) != own))
     }
 
     /// For a stretch of a scope's own time: the work under the scope that it blocked for, with no marked wait.
@@ -157,7 +190,7 @@ impl<'a> Causes<'a> {
         let (span, is_last) = self.endings.of_span(scope, between, self.graph.span(scope).track)?;
         let is_guess = !self.graph.label(span).blocks_origin;
         (!is_guess || is_last && self.is_in_last_part(span, between, 20))
-            .then_some(Cause { span, is_guess })
+            .then_some(self.ended(span, is_guess))
     }
 
     /// Guesses a dependency that the trace does not record. Work that began long after it could have, and just after
@@ -191,12 +224,41 @@ impl<'a> Causes<'a> {
         let graph = self.graph;
         let polls = std::iter::successors(next_poll, |&it| graph.poll(it)?.awaited);
         let futures = std::iter::once(future).chain(polls.filter_map(|it| graph.whole(it)));
+        let wake = next_poll.and_then(|it| graph.wake(it).or(graph.wake(graph.outermost_poll(it))));
+        let between =
+            (between.0, wake.map_or(between.1, |it| it.ready.min(between.1).max(between.0)));
         let spawned = futures.clone().filter_map(|it| self.endings.of_span(it, between, NONE));
         let latest = spawned.map(|(it, _)| it).max_by_key(|&it| graph.span(it).end);
-        let own = latest
-            .filter(|&it| self.is_prompt(it, between))
-            .map(|span| Cause { span, is_guess: false });
-        (futures.last().unwrap_or(future), own.or_else(|| self.batch(future, next_poll?, between)))
+        let own = latest.filter(|&it| self.is_prompt(it, between)).map(|it| self.ended(it, false));
+        let cause = match wake.map(|wake| self.waker(wake, between)) {
+            Some(Some(waker)) => {
+                let track =
+                    |it: &Cause| graph.span(graph.last_poll(it.span).unwrap_or(it.span)).track;
+                own.filter(|own| track(own) == track(&waker)).or(Some(waker))
+            }
+            Some(None) => own,
+            None => own.or_else(|| self.batch(future, next_poll?, between)),
+        };
+        (futures.last().unwrap_or(future), cause)
+    }
+
+    /// The work that gave a recorded wake: what ran on the waking thread, or had just ended there.
+    fn waker(&self, wake: &Origin, between: Between) -> Option<Cause> {
+        let graph = self.graph;
+        (between.0 < wake.ready && wake.ready <= between.1).then_some(())?;
+        let marks = graph.marks.get(wake.releaser as usize)?;
+        let before = &marks[..marks.partition_point(|mark| mark.time() <= wake.ready)];
+        if let Some(span) = before.last()?.owner() {
+            // An executor that runs inside a scope or a wait gives its timers' wakes there.
+            let runs_executor = self.executors.contains(&span);
+            return (!runs_executor).then_some(Cause { span, at: wake.ready, is_guess: false });
+        }
+        // After a poll, it is the executor that wakes, for reasons of its own.
+        let span =
+            before.iter().rev().nth(1)?.owner().filter(|&it| graph.role(it) != Role::Poll)?;
+        let is_recent =
+            graph.span(span).end > between.0 && self.ns_after(span, wake.ready) <= WAKING_NS;
+        is_recent.then(|| self.ended(span, false))
     }
 
     /// Guesses that a future was in a batch: work ran during its wait, and has just woken another call of its operator.
@@ -213,11 +275,14 @@ impl<'a> Causes<'a> {
             && late_ns <= graph.span(span).duration() / 10
             && self.ns_after(span, between.1) <= WAKING_NS
             && self.is_in_last_part(span, between, 10);
-        is_shared.then_some(Cause { span, is_guess: true })
+        is_shared.then_some(self.ended(span, true))
     }
 
     /// When a future whose poll was held had been woken at the earliest, if it had awaited a timer or I/O.
     pub fn earliest_wake(&self, awaited: u32, suspended: i64, held: Held) -> i64 {
+        if held.is_exact {
+            return held.since;
+        }
         let shortest_ns =
             self.shortest_waits.get(&self.graph.label(awaited).operator).unwrap_or(&0);
         suspended.saturating_add_unsigned(*shortest_ns).max(held.since)

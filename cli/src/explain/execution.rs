@@ -82,8 +82,11 @@ impl Execution {
         let bounds = Vec::from_iter(
             tables.labels.iter().map(|it| tables.recordings[it.recording as usize].bounds()),
         );
-        // An async body is not kept: its polls cover its time, and belong to its operator.
-        trace.calls.retain(|call| tables.label(call.label).kind != Some(Kind::AsyncBody));
+        // An async body is not kept: its polls cover its time, and belong to its operator. Nor is a lifetime that has
+        // not been taken for a future.
+        trace.calls.retain(|call| {
+            !matches!(tables.label(call.label).kind, Some(Kind::AsyncBody | Kind::Lifetime))
+        });
         let mut cut_calls = 0;
         for call in &mut trace.calls {
             let inside = bounds[call.label as usize].clip(call.start, call.end);

@@ -49,6 +49,8 @@ pub struct Poll {
     /// The same future's previous poll. `outer` is the poll that this one runs inside.
     pub previous: Option<u32>,
     pub outer: Option<u32>,
+    /// The span that it runs directly inside.
+    pub container: Option<u32>,
     /// The poll, inside this one, of the future that this poll's future had been waiting for. Of several such futures,
     /// the last to end is chosen.
     pub awaited: Option<u32>,
@@ -142,6 +144,11 @@ impl Graph {
             .filter(|it| it.pusher != NONE)
     }
 
+    /// When and on which track a poll's future was woken, if the trace says. The track is the `releaser`.
+    pub fn wake(&self, poll: u32) -> Option<&Origin> {
+        self.origins.get(self.span(poll).origin as usize).filter(|it| it.pusher == NONE)
+    }
+
     pub fn poll(&self, span: u32) -> Option<&Poll> {
         Some(&self.polls[self.polls.binary_search_by_key(&span, |poll| poll.span).ok()?])
     }
@@ -229,7 +236,7 @@ impl Graph {
             self.close_until(stack, span.track as usize, span.start);
             let outer = stack.last().copied().unwrap_or_default();
             let poll = match self.whole(index).filter(|_| role == Role::Poll) {
-                Some(future) => Some(self.add_poll(index, future, outer.poll)),
+                Some(future) => Some(self.add_poll(index, future, outer)),
                 None => outer.poll,
             };
             stack.push(Level { span: Some(index), poll });
@@ -251,7 +258,8 @@ impl Graph {
         }
     }
 
-    fn add_poll(&mut self, span: u32, future: u32, outer: Option<usize>) -> usize {
+    fn add_poll(&mut self, span: u32, future: u32, level: Level) -> usize {
+        let outer = level.poll;
         let previous = self.last_polls.insert(future, span);
         if let Some(Poll { span: outer_span, awaited, .. }) = outer.map(|it| self.polls[it]) {
             let end_of = |poll: u32| self.whole(poll).map(|it| self.span(it).end);
@@ -262,7 +270,7 @@ impl Graph {
             }
         }
         let outer = outer.map(|it| self.polls[it].span);
-        self.polls.push(Poll { span, previous, outer, awaited: None });
+        self.polls.push(Poll { span, previous, outer, container: level.span, awaited: None });
         self.polls.len() - 1
     }
 

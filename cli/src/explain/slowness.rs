@@ -114,7 +114,10 @@ impl Subtree {
                 && let (_, Some(cause)) =
                     causes.of_suspension(future, Some(span), (graph.span(previous).end, start))
             {
-                charge(cause.span, graph.span(cause.span).duration(), true);
+                // Another task's poll has released something, such as a lock, and has served no batch.
+                let is_shared = graph.role(cause.span) != Role::Poll;
+                let since = graph.span(cause.span).start.max(graph.span(previous).end);
+                charge(cause.span, cause.at.max(since).abs_diff(since), is_shared);
             }
         }
         queued.sort_unstable();

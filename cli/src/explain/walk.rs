@@ -5,7 +5,7 @@
 //! queued work, at the end of a wait, and between a future's polls. So every moment is charged once, and the shares add
 //! up to the length.
 
-use super::causes::{Causes, Held, STRAIGHT_ON_NS, WAKING_NS};
+use super::causes::{Cause, Causes, Held, STRAIGHT_ON_NS, WAKING_NS};
 use super::graph::{Graph, MOST_TIES, Mark, Poll};
 use crate::read::{NONE, Origin, Role};
 
@@ -239,7 +239,7 @@ impl<'a, S: Steps> Walk<'a, S> {
                 if cause.is_guess {
                     self.steps.note_unmarked_wait(scope, self.now.abs_diff(from.max(self.floor)));
                 }
-                cause.span
+                cause
             }
             ChargedTo::Waiting(_) | ChargedTo::Gap(_) => {
                 let is_marked = matches!(holder, ChargedTo::Waiting(_));
@@ -247,26 +247,30 @@ impl<'a, S: Steps> Walk<'a, S> {
                 if cause.is_some_and(|it| it.is_guess) {
                     self.steps.note_guess();
                 }
-                cause.map(|it| it.span).or_else(|| {
-                    causes.endings.of_track(track, between, track).filter(|_| is_marked)
+                cause.or_else(|| {
+                    let last = causes.endings.of_track(track, between, track);
+                    last.filter(|_| is_marked).map(|it| causes.ended(it, false))
                 })?
             }
         };
         self.move_to_cause(cause, holder, from)
     }
 
-    /// Charges `holder`, which has waited since `from`, back to the end of `cause`, and moves the walk there. If
+    /// Charges `holder`, which has waited since `from`, back to `cause`, and moves the walk there. If
     /// `cause` is outside the call that is being explained, the walk follows it only back to `from`, and `None` is
     /// returned.
-    fn move_to_cause(&mut self, cause: u32, holder: ChargedTo, from: i64) -> Option<Next> {
+    fn move_to_cause(&mut self, cause: Cause, holder: ChargedTo, from: i64) -> Option<Next> {
         self.may_move()?;
-        self.charge(holder, self.graph.span(cause).end);
-        if self.is_inside(cause) {
-            return Some(Next::End(cause));
+        self.charge(holder, cause.at);
+        let span = self.graph.span(cause.span);
+        let mut next =
+            if cause.at < span.end { self.on(span.track) } else { Next::End(cause.span) };
+        if self.is_inside(cause.span) {
+            return Some(next);
         }
         let (subtree, floor) = (self.subtree.take(), self.floor);
         self.floor = floor.max(from);
-        let (mut next, left) = (Next::End(cause), &self.causes.endings.detours_left);
+        let left = &self.causes.endings.detours_left;
         while self.now > self.floor && !matches!(next, Next::Stop) {
             let Some(fewer) = left.get().checked_sub(1) else {
                 self.charge(ChargedTo::Gap(Gap::BehindOtherWork), from);
@@ -317,11 +321,13 @@ impl<'a, S: Steps> Walk<'a, S> {
         }
         let outermost = graph.outermost_poll(span);
         // If the executor came straight from other tasks, those are what delayed this poll.
-        if let Some(Held { since, by }) = self.causes.held(outermost) {
+        if let Some(Held { since, by, .. }) = self.causes.held(outermost) {
             self.subtree?;
-            if let Some(next) =
-                self.move_to_cause(by, ChargedTo::Gap(Gap::Scheduling), since.max(suspended))
-            {
+            if let Some(next) = self.move_to_cause(
+                self.causes.ended(by, false),
+                ChargedTo::Gap(Gap::Scheduling),
+                since.max(suspended),
+            ) {
                 return Some(next);
             }
         }
@@ -339,7 +345,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         if cause.is_some_and(|it| it.is_guess) {
             self.steps.note_guess();
         }
-        if let Some(next) = cause.and_then(|it| self.move_to_cause(it.span, holder, from)) {
+        if let Some(next) = cause.and_then(|it| self.move_to_cause(it, holder, from)) {
             return next;
         }
         self.charge(holder, from);
@@ -371,7 +377,7 @@ impl<'a, S: Steps> Walk<'a, S> {
             .filter(|&it| self.is_inside(it))
         {
             self.steps.note_guess();
-            if let Some(next) = self.move_to_cause(cause, gap, since) {
+            if let Some(next) = self.move_to_cause(self.causes.ended(cause, true), gap, since) {
                 return Some(next);
             }
         }

@@ -156,7 +156,7 @@ impl NativeFile<'_, '_> {
                 if queued.pusher == Thread::NONE { NONE } else { self.track(queued.pusher)? };
             let found =
                 Origin { pushed, ready, pusher, releaser: self.other_track(queued.released_on)? };
-            if details.kind != Kind::Bound {
+            if details.kind != Kind::Bound && !queued.is_wake(details.kind) {
                 self.draw_arrow(&found, "push", (plain.track, plain.start), nests(&details))?;
             }
             origin = Some(found);

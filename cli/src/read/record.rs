@@ -151,7 +151,7 @@ impl Role {
             Kind::Body => Self::Body,
             Kind::Wait => Self::Wait,
             Kind::Bound => Self::Bound,
-            Kind::Future => Self::Future,
+            Kind::Future | Kind::Lifetime => Self::Future,
             Kind::Task | Kind::Operator | Kind::AsyncBody => Self::Task,
         }
     }

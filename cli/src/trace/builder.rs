@@ -9,12 +9,13 @@ use opscope_format::names::{Catalog, IdMap};
 use opscope_format::record::{Details, Kind, NO_CALL};
 
 use super::call::{Call, Frame, Placing};
+use super::lifetimes;
 use super::memory::Memory;
 use super::model::{Sample, Trace};
 use super::nesting::{Nesting, Pass};
 use super::parents::{Ids, Linker};
 use super::sums::{EndedCall, Sums};
-use super::tally::Tally;
+use super::tally::{Tally, add};
 use super::within::Within;
 use crate::read::names::Names;
 use crate::read::{
@@ -152,8 +153,10 @@ impl Builder {
         let part = recording.parts;
         let &Span { start, end, track, event, .. } = span;
         if let Some(kind) = label.kind.filter(|_| !label.is_unfinished) {
-            sums.calls +=
-                u64::from(!matches!(kind, Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound));
+            sums.calls += u64::from(!matches!(
+                kind,
+                Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound | Kind::Lifetime
+            ));
         }
         if self.within.as_mut().is_some_and(|within| !within.has(span.label, tables)) {
             return Ok(());
@@ -289,11 +292,14 @@ impl Builder {
             }
         }
         self.split_parts(tables)?;
+        if self.purpose == Purpose::Explanation {
+            lifetimes::relabel_as_futures(tables, &mut self.calls, &self.ids, &mut self.frames);
+        }
 
         let placings = Placing::of_all(tables);
         let mut nesting =
             Nesting { containers: vec![NONE; self.calls.len()], self_times: Vec::new() };
-        if self.purpose == Purpose::Table {
+        if self.purpose == Purpose::Table || self.purpose <= Purpose::Report {
             nesting.self_times = vec![0; self.calls.len()];
         }
         let mut tally = Some(&mut self.tally).filter(|_| self.purpose <= Purpose::Report);
@@ -324,8 +330,11 @@ impl Builder {
                 scopes: Default::default(),
             };
             linker.link();
+            let bound_work = linker.bound_work(&nesting.self_times);
             if self.purpose == Purpose::Table {
-                releasers = linker.join_parts(&mut nesting.self_times);
+                releasers = linker.join_parts(&bound_work, &mut nesting.self_times);
+            } else {
+                self.split_bound_time(&bound_work, &nesting.self_times);
             }
         }
         if self.purpose <= Purpose::Report {
@@ -350,6 +359,16 @@ impl Builder {
             frame.label = self.calls[frame.call as usize].label;
         }
         Ok(())
+    }
+
+    /// Bound work is charged by path. This moves its time to the variant of the call that bound it.
+    fn split_bound_time(&mut self, bound_work: &[(u32, u32)], self_times: &[u64]) {
+        for &(work, binder) in bound_work {
+            let time = self_times[work as usize];
+            let (unsplit, _) = self.tally.figures(self.calls[work as usize].label);
+            unsplit.own = unsplit.own.saturating_sub(time);
+            add(&mut self.tally.figures(self.calls[binder as usize].label).0.own, time);
+        }
     }
 
     /// The time of GPU work is charged by path, and so to rows that are not split. This notes the variants of the calls

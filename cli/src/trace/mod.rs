@@ -10,6 +10,7 @@ mod call;
 mod counters;
 mod duplicates;
 mod inputs;
+mod lifetimes;
 mod load;
 mod memory;
 mod model;

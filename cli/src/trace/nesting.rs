@@ -120,7 +120,6 @@ impl Pass<'_> {
         };
         match kind {
             Some(Kind::Bound) if path == ROOT => {}
-            Some(Kind::Bound) => add(&mut tally.figures(frame.label).1.bound, own),
             Some(Kind::Wait) => {
                 // A wait has the path of the scope that waits. Where rows are split, the path does not give the row, so
                 // that scope's frame is needed.

@@ -69,8 +69,28 @@ impl Linker<'_> {
         }
     }
 
-    /// Adds the self time of each poll to its call. Returns the call that released each call.
-    pub fn join_parts(&self, self_times: &mut [u64]) -> IdMap<u32, u32> {
+    /// Each call of a closure from `bind_each` that has self time, with the span that bound it.
+    pub fn bound_work(&self, self_times: &[u64]) -> Vec<(u32, u32)> {
+        let binder = |work: u32| {
+            let parent = |&it: &u32| Some(self.calls[it as usize].parent).filter(|&it| it != NONE);
+            let mut above = successors(Some(work), parent).take(MOST_NEIGHBOURS);
+            let found =
+                above.find(|&it| !matches!(self.kind(it), Some(Kind::Bound | Kind::Wait)))?;
+            let (inner, outer) = (&self.placing(work).label, &self.placing(found).label);
+            ((inner.recording, inner.path) == (outer.recording, outer.path))
+                .then_some((work, found))
+        };
+        let is_bound = |call: u32| self.kind(call) == Some(Kind::Bound);
+        let timed = (0..).zip(self_times).filter(|&(call, &time)| time > 0 && is_bound(call));
+        timed.filter_map(|(work, _)| binder(work)).collect()
+    }
+
+    /// Adds the self time of bound work and of each poll to its call. Returns the call that released each call.
+    pub fn join_parts(&self, bound_work: &[(u32, u32)], self_times: &mut [u64]) -> IdMap<u32, u32> {
+        for &(work, binder) in bound_work {
+            self_times[binder as usize] =
+                self_times[binder as usize].saturating_add(self_times[work as usize]);
+        }
         let bodies = self.calls_by_id(|kind| kind == Kind::AsyncBody);
         let mut releasers = IdMap::default();
         for (ids, index) in self.ids.iter().zip(0..) {
@@ -128,11 +148,20 @@ impl Linker<'_> {
             .copied()
     }
 
+    /// A poll's origin may be only a wake, which says nothing of its parent.
+    #[inline]
+    fn was_pushed(&self, index: u32) -> bool {
+        let origin = self.calls[index as usize].origin;
+        let is_wake =
+            |it: &Origin| it.pusher == NONE && self.placing(index).label.role == Role::Poll;
+        origin != NONE && !self.origins.get(origin as usize).is_some_and(is_wake)
+    }
+
     /// The parent of a call that began on its own track.
     #[inline]
     fn seen_parent(&self, index: u32) -> Option<u32> {
         let call = &self.calls[index as usize];
-        if call.origin != NONE || self.kind(index).is_none() {
+        if self.was_pushed(index) || self.kind(index).is_none() {
             return None;
         }
         match self.containers[index as usize] {
@@ -181,7 +210,7 @@ impl Linker<'_> {
                     self.calls[index as usize].origin =
                         self.calls[sibling as usize].origin | SHARED_ORIGIN;
                 }
-                if self.calls[index as usize].origin != NONE {
+                if self.was_pushed(index) {
                     last_queued.insert(container, index);
                 }
             }
@@ -255,7 +284,18 @@ impl Linker<'_> {
         paths_fit
             && (ids == Ids::default()
                 || is_part(inner.label.kind)
-                || ids.parent == self.nearest_id(frame))
+                || ids.parent == self.nearest_id(frame)
+                || self.is_in_held_scope(child, frame))
+    }
+
+    /// A scope that is held across an `.await` gets its id at the first suspension. Calls that began in it before that
+    /// name a call further out as their parent.
+    fn is_in_held_scope(&self, child: u32, frame: u32) -> bool {
+        let is_first_poll = self.whole(frame).is_some_and(|whole| {
+            self.calls[whole as usize].start == self.calls[frame as usize].start
+        });
+        is_first_poll
+            && self.containing(frame).any(|it| self.ids(it).call == self.ids(child).parent)
     }
 
     /// The id that a call would name as its parent, if it began inside this frame.

@@ -105,7 +105,6 @@ fn replace_gpu_figures(report: &mut Report, from_events: Report) {
         path.count = 0;
         path.total_ns = 0;
         path.self_ns = 0;
-        path.bound_ns = 0;
     }
     // A merge keeps only the unreached sites that both reports have, and no process.
     gpu_only.unreached.clone_from(&report.unreached);

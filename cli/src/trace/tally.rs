@@ -151,7 +151,7 @@ impl Tally {
             Kind::Body | Kind::Future | Kind::AsyncBody => {
                 self.count(label, details.stated_time.unwrap_or(0))
             }
-            Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound => {}
+            Kind::Poll | Kind::BodyPoll | Kind::Wait | Kind::Bound | Kind::Lifetime => {}
         }
         let bucket = self.slots[label as usize].bucket(duration);
         let (row, path) = self.figures(label);
@@ -160,7 +160,7 @@ impl Tally {
             add(&mut path.total, bounds.length_inside(start, end));
         }
         row.optional.work.add(details.work);
-        if details.kind == Kind::Future {
+        if matches!(details.kind, Kind::Future | Kind::Lifetime) {
             row.optional.add_latency(duration, bucket);
         }
         if let Some(queued) = details.queued.filter(|_| details.kind != Kind::Bound) {

@@ -171,7 +171,7 @@ fn row_kind(label: &Label) -> Option<&'static str> {
         Some(Kind::Poll | Kind::BodyPoll) => Some("poll"),
         Some(Kind::Task) => Some("task"),
         Some(Kind::Operator) => Some("operator"),
-        Some(Kind::Wait | Kind::Bound) => None,
+        Some(Kind::Wait | Kind::Bound | Kind::Lifetime) => None,
     }
 }
 

@@ -11,6 +11,7 @@ mod explain_graphs;
 mod export;
 mod faults;
 mod foreign;
+mod futures;
 mod gate;
 mod gpu;
 mod html;

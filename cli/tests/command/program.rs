@@ -1,6 +1,8 @@
 //! Random programs, which make every kind of call.
 
+use std::pin::{Pin, pin};
 use std::sync::Mutex;
+use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
 use opscope::{AsyncScope, Domain, Event, Ticket, enter_scope, profile_scope};
@@ -8,10 +10,27 @@ use opscope_tests::advance;
 
 /// The first so many kinds can be told from a trace that has no paths.
 pub const KINDS_IN_OLDER_TRACES: u8 = 8;
-pub const ALL_KINDS: u8 = 18;
+pub const ALL_KINDS: u8 = 20;
 
 fn on_another_thread(work: impl FnOnce() + Send) {
     std::thread::scope(|threads| threads.spawn(work).join().unwrap());
+}
+
+/// Whether it has finished.
+pub fn poll(future: Pin<&mut impl Future>) -> bool {
+    future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+/// Is pending once, and leaves its waker in `slot`.
+pub fn until_woken(slot: &Mutex<Option<Waker>>) -> impl Future<Output = ()> {
+    let mut has_waited = false;
+    std::future::poll_fn(move |context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        *slot.lock().unwrap() = Some(context.waker().clone());
+        Poll::Pending
+    })
 }
 
 /// Makes calls of the first `kinds` kinds.
@@ -125,6 +144,30 @@ fn call(kind: u8, name: &str, depth: u32, body: &mut (dyn FnMut() + Send)) {
         }
         // A task with the name of a scope, in and round such scopes.
         16 => drop((Domain::default().event(name).start(), body())),
+        // A future that holds a scope across an await, and is woken from another thread.
+        17 => {
+            let waker = Mutex::new(None);
+            let mut holder = pin!(future(name, depth).wrap(async {
+                let _held = (advance(1), enter_scope!(name, args(depth)));
+                drop((advance(1), future(name, depth), advance(1)));
+                until_woken(&waker).await;
+                body();
+            }));
+            assert!(!poll(holder.as_mut()));
+            drop((advance(1), enter_scope!("other task"), advance(5)));
+            on_another_thread(|| waker.lock().unwrap().take().unwrap().wake());
+            advance(2);
+            assert!(poll(holder));
+        }
+        // Bound work with no scope in it, whose binder learns its work late.
+        18 => {
+            profile_scope!(name, args(depth));
+            advance(1);
+            let each = opscope::bind_each(advance);
+            drop((advance(1), opscope::waiting(), on_another_thread(|| each(7)), each(3)));
+            body();
+            opscope::amend(name, |call| call.flops(5));
+        }
         _ => {
             let first = enter_scope!(name);
             let waiting = (advance(1), opscope::waiting(), advance(2));

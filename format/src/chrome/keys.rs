@@ -42,11 +42,12 @@ pub const ALL: [&str; 14] = [
 pub const ESCAPE: &str = "field.";
 
 /// The values of [`KIND`], which only calls that are on no thread's stack have.
-pub const KINDS: [(Kind, &str); 4] = [
+pub const KINDS: [(Kind, &str); 5] = [
     (Kind::Task, "task"),
     (Kind::Future, "future"),
     (Kind::Operator, "operator"),
     (Kind::AsyncBody, "body"),
+    (Kind::Lifetime, "lifetime"),
 ];
 
 /// A program's key, as a trace spells it. Readers recognise GPU work by a `gpu_` domain together with a `stream` key, so

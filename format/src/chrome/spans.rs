@@ -51,7 +51,9 @@ impl ChromeEncoder {
             // At equal times viewers keep the file's order, so an empty slice stays whole.
             self.open_span(span, ",\"ph\":\"e\"", end).raw(id).raw("}");
         }
-        if let Some(queued) = details.queued.filter(|_| details.kind != Kind::Bound) {
+        if let Some(queued) =
+            details.queued.filter(|it| details.kind != Kind::Bound && !it.is_wake(details.kind))
+        {
             self.arrow((queued.pusher, queued.pushed), "push", pair_id.is_none(), start);
         }
     }

@@ -44,14 +44,17 @@ pub enum Kind {
     Operator,
     /// A custom operator's own code that ran in polls, from its start to its end.
     AsyncBody,
-    /// One call of a closure from `bind_each`. It is in no row, and its `queued` says where the
+    /// One call of a closure from `bind_each`. Its self time is its binder's, and its `queued` says where the
     /// closure was bound.
     Bound,
+    /// A `tracing` span, from its creation until it closed. It counts only in its row's latency. Each time that it was
+    /// entered is a scope with the same call id.
+    Lifetime,
 }
 
 impl Kind {
     /// Every kind, indexed by the number that stored forms use for it.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Scope,
         Self::Poll,
         Self::Body,
@@ -62,6 +65,7 @@ impl Kind {
         Self::Operator,
         Self::AsyncBody,
         Self::Bound,
+        Self::Lifetime,
     ];
 
     /// The fixed name that a trace gives spans of this kind. `None` if they are named after their path.
@@ -77,7 +81,10 @@ impl Kind {
     /// Whether such a span is a frame on its thread's stack.
     #[inline]
     pub fn is_on_stack(self) -> bool {
-        !matches!(self, Self::Task | Self::Future | Self::Operator | Self::AsyncBody)
+        !matches!(
+            self,
+            Self::Task | Self::Future | Self::Operator | Self::AsyncBody | Self::Lifetime
+        )
     }
 }
 
@@ -102,7 +109,7 @@ impl Work {
 /// How a piece of work went through a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Queued {
-    /// The thread that pushed it.
+    /// The thread that pushed it. A future's poll has none: it is `ready` when the future is woken.
     pub pusher: Thread,
     /// When that was.
     pub pushed: u64,
@@ -117,6 +124,12 @@ pub struct Queued {
 }
 
 impl Queued {
+    /// Whether it is a future's wait for its executor.
+    #[inline]
+    pub fn is_wake(&self, kind: Kind) -> bool {
+        self.pusher == Thread::NONE && matches!(kind, Kind::Poll | Kind::BodyPoll)
+    }
+
     /// Ticks from the push until its dependencies were met.
     #[inline]
     pub fn dependency_wait(&self) -> u64 {

@@ -5,7 +5,7 @@ use crate::names::IdMap;
 
 /// The time in and under each path.
 pub(super) fn under_ns(paths: &[PathRow]) -> Vec<u64> {
-    let mut sums = Vec::from_iter(paths.iter().map(|it| it.self_ns.saturating_add(it.bound_ns)));
+    let mut sums = Vec::from_iter(paths.iter().map(|it| it.self_ns));
     for (index, path) in paths.iter().enumerate().rev() {
         if let Some(parent) = path.parent.filter(|&parent| parent < index) {
             sums[parent] = sums[parent].saturating_add(sums[index]);

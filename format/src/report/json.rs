@@ -7,6 +7,7 @@ use super::Report;
 use super::groups::{self, Group};
 use super::model::VERSION;
 use crate::Error;
+use crate::names::IdMap;
 
 impl Report {
     /// The whole report. Every later version of opscope can read it.
@@ -43,10 +44,26 @@ impl Report {
         for row in report.rows.iter_mut().filter(|row| row.p999_ns == 0) {
             [.., row.p999_ns] = row.percentiles();
         }
+        report.move_bound_time_to_self();
         if !report.paths.is_empty() && report.rows.iter().all(|row| row.all_threads_ns.is_none()) {
             report.derive_all_threads();
         }
         Ok(report)
+    }
+
+    fn move_bound_time_to_self(&mut self) {
+        let mut moved = IdMap::<_, u64>::default();
+        for path in self.paths.iter_mut().filter(|path| path.bound_ns > 0) {
+            let ns = std::mem::take(&mut path.bound_ns);
+            path.self_ns = path.self_ns.saturating_add(ns);
+            let key = (&path.domain, &path.name, &path.module, &path.variant);
+            let sum = moved.entry(key).or_default();
+            *sum = sum.saturating_add(ns);
+        }
+        for row in &mut self.rows {
+            let ns = moved.get(&(&row.domain, &row.name, &row.module, &row.variant)).copied();
+            row.self_ns = row.self_ns.saturating_add(ns.unwrap_or(0));
+        }
     }
 }
 

@@ -96,7 +96,6 @@ impl Report {
                         (&mut path.count, other.count),
                         (&mut path.total_ns, other.total_ns),
                         (&mut path.self_ns, other.self_ns),
-                        (&mut path.bound_ns, other.bound_ns),
                     ]);
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
                     path.gpu_self_ns =

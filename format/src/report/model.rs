@@ -206,9 +206,9 @@ pub struct PathRow {
     pub total_ns: u64,
     /// Their self time.
     pub self_ns: u64,
-    /// Time in closures that they gave to `bind_each`, where that is no scope's self time.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub bound_ns: u64,
+    /// Older reports kept the time under `bind_each` here. Reading one moves it to the self time.
+    #[serde(default, skip_serializing)]
+    pub(crate) bound_ns: u64,
     /// The time of the GPU work launched in it, and under it on any thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_ns: Option<u64>,

@@ -25,14 +25,6 @@ impl fmt::Display for Report {
             let note = "(these are busy times: a future counts only while it is polled)";
             grid::write_wrapped(f, note, width)?;
         }
-        let bound_ns = self.paths.iter().map(|path| path.bound_ns).fold(0, u64::saturating_add);
-        if bound_ns as f64 > all_self_ns(self) / 20.0 {
-            let time = units::time(bound_ns);
-            let note = format!(
-                "({time} in closures from `bind_each` is nobody's self time: see All threads)"
-            );
-            grid::write_wrapped(f, &note, width)?;
-        }
         if let Some(ns) = self.ns_in_no_row().filter(|&ns| ns > self.wall_ns / 4) {
             let (time, share) = (units::time(ns), units::percent(ns as f64 / self.wall_ns as f64));
             grid::write_wrapped(
@@ -114,8 +106,7 @@ impl Report {
             let own_ns = if row.all_threads_ns == Some(0) { row.total_ns } else { row.self_ns };
             own_ns.saturating_add(row.waited_ns).max(row.elapsed_ns.unwrap_or(0))
         };
-        let others = self.paths.iter().map(|path| path.bound_ns);
-        let covered_ns = self.rows.iter().map(covered).chain(others).fold(0, u64::saturating_add);
+        let covered_ns = self.rows.iter().map(covered).fold(0, u64::saturating_add);
         let is_known = self.gpu.is_none()
             && self.open.is_empty()
             && self.left_out.rows == 0
@@ -165,9 +156,8 @@ impl Report {
             row.all_threads_ns
                 .is_some_and(|ns| ns.abs_diff(row.total_ns) > row.total_ns / 100 + 100)
         };
-        let shows_all_threads = self.view.order.0 == Column::AllThreads
-            || rows.iter().any(|row| differs(row))
-            || self.paths.iter().any(|path| path.bound_ns > 0);
+        let shows_all_threads =
+            self.view.order.0 == Column::AllThreads || rows.iter().any(|row| differs(row));
         let all_threads = rows
             .iter()
             .map(|row| optional(row.all_threads_ns.filter(|_| shows_all_threads), units::time));
@@ -234,7 +224,11 @@ impl Report {
         let waits = |row: &Row| row.queue.is_some() || row.waited_ns > 0;
         let (rows, mut grid) = self.section("Mean wait for each call", waits);
         let queued = |ns: fn(&QueueWaits) -> u64| {
-            rows.iter().map(move |row| optional(row.queue, |it| each(Some(ns(&it)), it.count)))
+            rows.iter().map(move |row| {
+                // A future queues each time that it is woken.
+                let futures = row.latency.as_ref().map(|it| it.count);
+                optional(row.queue, |it| each(Some(ns(&it)), futures.unwrap_or(it.count)))
+            })
         };
         let blocked = |row: &Row| each(Some(row.waited_ns).filter(|&ns| ns > 0), row.count);
         grid.figures("Queued for its inputs", 0, queued(|it| it.dependency_wait_ns))

@@ -12,8 +12,13 @@ impl Totals {
     /// A report that has only rows and paths. `gpu` is from [`GpuTotals::times`](super::GpuTotals::times).
     pub fn to_report(&self, gpu: &GpuTimes, catalog: &impl Catalog, rate: Rate) -> Report {
         let used = self.rows.iter().filter(|(_, row)| row.is_used()).map(|(name, _)| name);
-        let (names, unused) =
-            (BTreeSet::from_iter(used.chain(gpu.rows.keys())), RowTotals::default());
+        let mut bound = IdMap::<u32, u64>::default();
+        for (&id, path) in self.paths.iter().filter(|(_, path)| path.bound > 0) {
+            let sum = bound.entry(catalog.path(id).name).or_default();
+            *sum = sum.saturating_add(path.bound);
+        }
+        let names = BTreeSet::from_iter(used.chain(gpu.rows.keys()).chain(bound.keys()));
+        let unused = RowTotals::default();
         let middle = if self.has_fine_buckets {
             buckets::middle::<FINE_BUCKET_BITS>
         } else {
@@ -21,7 +26,11 @@ impl Totals {
         };
         let describe = |name: &u32| {
             let totals = self.rows.get(name).unwrap_or(&unused);
-            row(catalog.name(*name), totals, gpu.rows.get(name), rate, middle)
+            let mut row = row(catalog.name(*name), totals, gpu.rows.get(name), rate, middle);
+            if let Some(&bound) = bound.get(name) {
+                row.self_ns = rate.ns(totals.own.saturating_add(bound));
+            }
+            row
         };
         let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
         // Two ids can stand for the same name, and their rows are then merged.
@@ -52,8 +61,8 @@ impl Totals {
                 variant: name.variant.map(str::to_owned),
                 count: times.count,
                 total_ns: rate.ns(times.total),
-                self_ns: rate.ns(times.own),
-                bound_ns: rate.ns(times.bound),
+                self_ns: rate.ns(times.own.saturating_add(times.bound)),
+                bound_ns: 0,
                 gpu_ns: gpu.map(|gpu| gpu.total_ns),
                 gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
             }

@@ -58,7 +58,8 @@ pub struct PathTotals {
     pub total: u64,
     /// Their self time.
     pub own: u64,
-    /// Time in closures that they gave to `bind_each`, where that is no scope's self time.
+    /// Time in closures that they gave to `bind_each`, on any thread. A report adds it to the self time. It is kept apart
+    /// because it may exceed the total.
     pub bound: u64,
 }
 
@@ -101,7 +102,10 @@ impl Default for RowTotals {
 impl RowTotals {
     /// Whether it has calls or time.
     pub fn is_used(&self) -> bool {
-        !self.histogram.is_empty() || self.total > 0
+        !self.histogram.is_empty()
+            || self.total > 0
+            || self.own > 0
+            || self.optional.elapsed.is_some()
     }
 
     /// Adds other calls.

@@ -1,6 +1,8 @@
 //! Calls that run in stretches, on any threads.
 
-use opscope_format::record::Kind;
+use std::task::Waker;
+
+use opscope_format::record::{Kind, Queued};
 
 use super::details::{Details, with_details};
 use super::future::Profiled;
@@ -8,7 +10,8 @@ use super::{IfEnabled, scope::Scope};
 use crate::catalog::NameId;
 use crate::catalog::sites::{IDLE, Site};
 use crate::ledger::tags;
-use crate::record::{Busy, SuspendableCall, vendor_scopes};
+use crate::record::wakes::Wakes;
+use crate::record::{AfterStretch, Busy, SuspendableCall, local, vendor_scopes};
 
 /// One call that outlives a block: a future, or an operator that completes later. It is `Send`.
 /// [`async_scope!`](crate::async_scope) begins it, and dropping it ends it.
@@ -25,6 +28,10 @@ struct Call {
     shown: Option<NameId>,
     /// The memory tag under which it began.
     tag: NameId,
+    /// Set once an executor has polled it.
+    wakes: Option<Wakes>,
+    /// Whether it began in its first poll, and so had not been waiting for that.
+    began_in_poll: bool,
 }
 
 /// A busy stretch of an [`AsyncScope`], which ends when this is dropped.
@@ -39,8 +46,13 @@ impl AsyncScope {
     /// Times this thread's work for the call, until the guard is dropped.
     #[inline]
     pub fn enter(&mut self) -> Stretch<'_> {
+        self.enter_after(None)
+    }
+
+    #[inline]
+    pub(super) fn enter_after(&mut self, woken: Option<Queued>) -> Stretch<'_> {
         let tag = IfEnabled::new(|| tags::restore(self.call.get()?.tag));
-        Stretch { scope: self.resume(), call: self, _tag: tag }
+        Stretch { scope: self.resume(woken), call: self, _tag: tag }
     }
 
     /// Times each poll of `future`. The call ends when that completes or is dropped.
@@ -50,23 +62,58 @@ impl AsyncScope {
     }
 
     #[inline]
-    pub(super) fn resume(&self) -> Scope {
-        fn resume(call: &Call) -> Option<crate::record::Token> {
-            let mut busy = Busy::enter()?;
-            vendor_scopes::open(call.shown, || {
-                let activity = call.recorded.as_ref()?;
-                busy.recorder_of(activity.epoch)?.resume(activity)
-            })
-        }
-        Scope::new(|| resume(self.call.get()?))
+    pub(super) fn is_idle(&self) -> bool {
+        self.call.get().is_none()
     }
 
     #[inline]
-    pub(super) fn suspend(&mut self, stretch: &mut Scope) {
-        let ticks = stretch.close();
-        if let Some(activity) = self.call.get_mut().and_then(|call| call.recorded.as_mut()) {
-            activity.busy = activity.busy.saturating_add(ticks);
+    pub(super) fn set_began_in_poll(&mut self) {
+        if let Some(call) = self.call.get_mut() {
+            call.began_in_poll = true;
         }
+    }
+
+    /// The wake that a poll answers, and the waker to poll with. A future inside another is woken with that one, so
+    /// it gets neither.
+    #[inline]
+    pub(super) fn watch_wakes(&mut self, executor: &Waker) -> Option<(Option<Queued>, Waker)> {
+        fn watch(call: &mut Call, executor: &Waker) -> Option<(Option<Queued>, Waker)> {
+            let recorded = call.recorded.as_ref().filter(|_| !Wakes::is_ours(executor))?;
+            if call.wakes.is_none() {
+                let ready = Some(recorded.start()?).filter(|_| !call.began_in_poll);
+                call.wakes = Some(Wakes::new(&Busy::enter()?, recorded.epoch, ready));
+            }
+            let wakes = call.wakes.as_mut()?;
+            Some((wakes.take(), wakes.waker(executor)))
+        }
+        watch(self.call.get_mut()?, executor)
+    }
+
+    #[inline]
+    pub(super) fn resume(&self, woken: Option<Queued>) -> Scope {
+        fn resume(call: &Call, woken: Option<Queued>) -> Option<crate::record::Token> {
+            let mut busy = Busy::enter()?;
+            vendor_scopes::open(call.shown, || {
+                let activity = call.recorded.as_ref()?;
+                busy.recorder_of(activity.epoch)?.resume(activity, woken)
+            })
+        }
+        Scope::new(|| resume(self.call.get()?, woken))
+    }
+
+    #[inline]
+    pub(super) fn suspend(&mut self, stretch: &mut Scope, next: AfterStretch) {
+        if let Some(token) = stretch.take_token() {
+            let call = self.call.get_mut().and_then(|call| call.recorded.as_mut());
+            local::close_stretch(token, call, next);
+        }
+    }
+
+    /// Has the report say that only the creation of the call's future is timed.
+    #[inline]
+    pub(super) fn note_unwrapped(&self) -> Option<()> {
+        let activity = self.call.get()?.recorded.as_ref()?;
+        Busy::enter()?.recorder_of(activity.epoch).map(|it| it.note_unwrapped(activity))
     }
 
     #[inline]
@@ -89,10 +136,21 @@ impl Drop for AsyncScope {
     }
 }
 
+impl Stretch<'_> {
+    /// Ends a poll after which the future is pending.
+    #[inline]
+    pub(super) fn end_in_await(mut self) {
+        if let Some(wakes) = self.call.call.get().and_then(|call| call.wakes.as_ref()) {
+            wakes.end_poll();
+        }
+        self.call.suspend(&mut self.scope, AfterStretch::Awaits);
+    }
+}
+
 impl Drop for Stretch<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.call.suspend(&mut self.scope);
+        self.call.suspend(&mut self.scope, AfterStretch::RunsOn);
     }
 }
 
@@ -110,8 +168,10 @@ pub fn begin_async(site: &'static Site, describe: impl FnOnce(&mut Details<'_>))
         with_details(site, describe, |call| {
             let shown = call.shown;
             let recorded = call.record(|recorder, name| Some(recorder.begin(name, Kind::Future)));
-            (recorded.is_some() || shown.is_some())
-                .then(|| Box::new(Call { recorded, shown, tag: tags::current() }))
+            (recorded.is_some() || shown.is_some()).then(|| {
+                let tag = tags::current();
+                Box::new(Call { recorded, shown, tag, wakes: None, began_in_poll: false })
+            })
         })
     }
     AsyncScope {

@@ -24,7 +24,8 @@ use crate::{session, vendor};
 ///
 /// Annotations that are reached inside the closure record nothing.
 pub struct Details<'a> {
-    site: &'static Site,
+    /// None for a scope that is open already.
+    site: Option<&'static Site>,
     may_lock: MayLock,
     /// None if only a vendor's tool wants the call.
     recorder: Option<&'a mut Recorder>,
@@ -79,7 +80,7 @@ impl<'a> Details<'a> {
     #[inline(always)]
     pub(super) fn of_ready(
         recorder: &'a mut Recorder,
-        site: &'static Site,
+        site: Option<&'static Site>,
         name: Option<NameId>,
     ) -> Self {
         recorder.payload.args.clear();
@@ -96,6 +97,13 @@ impl<'a> Details<'a> {
             is_split: false,
             has_trace,
         }
+    }
+
+    /// Leaves what `describe` gives in the recorder's `payload`, for a scope that is open already.
+    pub(super) fn gather_late(recorder: &mut Recorder, describe: &mut dyn FnMut(&mut Details<'_>)) {
+        let mut details = Details::of_ready(recorder, None, None);
+        describe(&mut details);
+        recorder.payload.work = details.work;
     }
 
     /// Opens the scope, unless the filter leaves its name out.
@@ -147,7 +155,7 @@ fn gather<'a>(
     let has_trace = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
     let work = Work::default();
     let mut details = Details {
-        site,
+        site: Some(site),
         may_lock,
         recorder,
         name,
@@ -170,7 +178,8 @@ fn gather<'a>(
 impl Details<'_> {
     #[inline]
     fn look_for_split(&mut self) {
-        let has_row = !matches!(self.site.kind, SiteKind::Counter | SiteKind::Marker);
+        let kind = self.site.map(|site| site.kind);
+        let has_row = !matches!(kind, Some(SiteKind::Counter | SiteKind::Marker));
         let named = self.recorder.as_mut().zip(self.name);
         self.is_split = named.is_some_and(|(recorder, name)| recorder.is_split(name)) && has_row;
     }
@@ -184,7 +193,7 @@ impl Details<'_> {
 
     #[inline(never)]
     fn set_name(&mut self, text: &str) -> bool {
-        let site = self.site;
+        let Some(site) = self.site else { return false };
         self.name = match &mut self.recorder {
             Some(recorder) => recorder.resolve(site, text),
             None => None,

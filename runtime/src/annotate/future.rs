@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 
 use super::async_scope::{AsyncScope, idle_async_scope};
-use super::scope::Scope;
 use crate::os;
+use crate::record::reboxing::PollsFuture;
 
 pin_project! {
     /// A future whose polls are timed. See [`AsyncScope::wrap`].
@@ -34,49 +34,40 @@ impl<F: Future> Future for Profiled<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        timed_poll(this.call, this.future, context)
+        this.call.poll(this.future, context)
     }
 }
 
+impl PollsFuture for AsyncScope {
+    #[inline]
+    fn poll<F: Future>(
+        &mut self,
+        future: Pin<&mut F>,
+        context: &mut Context<'_>,
+    ) -> Poll<F::Output> {
+        let (woken, waker) = self.watch_wakes(context.waker()).unzip();
+        let stretch = self.enter_after(woken.flatten());
+        let mut watched = waker.as_ref().map(Context::from_waker);
+        // A context is invariant in its lifetime, so the two cannot be one variable.
+        let poll = match &mut watched {
+            Some(watched) => future.poll(watched),
+            None => future.poll(context),
+        };
+        if poll.is_pending() {
+            stretch.end_in_await();
+        } else {
+            drop(stretch);
+            self.end();
+        }
+        poll
+    }
+}
+
+/// Wraps the body of an `async fn`, which is being polled already.
 #[inline]
-fn timed_poll<F: Future>(
-    call: &mut AsyncScope,
-    future: Pin<&mut F>,
-    context: &mut Context<'_>,
-) -> Poll<F::Output> {
-    let stretch = call.enter();
-    let poll = future.poll(context);
-    drop(stretch);
-    if poll.is_ready() {
-        call.end();
-    }
-    poll
-}
-
-/// Times the code that a function runs before it returns an `async` block.
-pub struct BeforeAsyncBlock {
-    stretch: Scope,
-    call: AsyncScope,
-}
-
-#[allow(missing_docs, reason = "only the macros call these")]
-impl BeforeAsyncBlock {
-    #[inline]
-    pub fn enter(call: AsyncScope) -> Self {
-        Self { stretch: call.resume(), call }
-    }
-
-    #[inline]
-    pub fn wrap<F: Future>(mut self, future: F) -> Profiled<F> {
-        self.call.suspend(&mut self.stretch);
-        std::mem::replace(&mut self.call, idle_async_scope()).wrap(future)
-    }
-}
-
-impl Drop for BeforeAsyncBlock {
-    fn drop(&mut self) {
-        self.call.suspend(&mut self.stretch);
-    }
+pub fn wrap_body<F: Future>(mut call: AsyncScope, body: F) -> Profiled<F> {
+    call.set_began_in_poll();
+    Profiled::new(body, call)
 }
 
 /// Passes a call from inside a future out to its wrapper. The call must begin inside, because the details of an
@@ -126,7 +117,8 @@ impl<F: Future> Future for BeginsOwnCall<'_, F> {
                 Some(call) => *this.call = call,
                 None => return poll,
             }
+            this.call.set_began_in_poll();
         }
-        timed_poll(this.call, this.future, context)
+        this.call.poll(this.future, context)
     }
 }

@@ -14,8 +14,8 @@
 /// After the name come any of [`profile_op`](crate::profile_op)'s options `domain`, `args`,
 /// `flops`, `bytes` and `custom`. No expression is evaluated unless it is recorded.
 ///
-/// With no recording it costs a load and a branch. It must not be held across an `.await`: use
-/// `#[profile_op]` or [`async_scope!`](crate::async_scope) there.
+/// With no recording it costs a load and a branch. Across an `.await` it is suspended with the annotated
+/// future that it is in. A `Send` future cannot hold it: use [`async_scope!`](crate::async_scope) there.
 #[macro_export]
 macro_rules! profile_scope {
     ($($tokens:tt)*) => {

@@ -24,10 +24,10 @@ impl Scope {
         Self { token: IfEnabled::new(open), on_this_thread: PhantomData }
     }
 
-    /// Ends the scope now, and gives the ticks that count for it if it is a poll.
+    /// Gives up the token, whose frame the caller then closes.
     #[inline]
-    pub(super) fn close(&mut self) -> u64 {
-        self.token.take().map_or(0, local::close_stretch)
+    pub(super) fn take_token(&mut self) -> Option<Token> {
+        self.token.take()
     }
 }
 
@@ -80,7 +80,7 @@ fn open_with_details(
         return open_in_general(site, describe);
     };
     let mut details =
-        Details::of_ready(recorder, site, (state != UNNAMED).then_some(NameId(state)));
+        Details::of_ready(recorder, Some(site), (state != UNNAMED).then_some(NameId(state)));
     describe(&mut details);
     details.open()
 }

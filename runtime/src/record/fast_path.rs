@@ -176,6 +176,7 @@ impl Recorder {
         // SAFETY: the lines are from this recorder's cache.
         let (node, before) = unsafe { self.statistics.enter(child.lines) };
         let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
+            kept.frame = Some(token);
             frame.describe(token, 0, kept.payload.args.args().0);
             clock.now()
         });
@@ -186,10 +187,9 @@ impl Recorder {
         Some(token)
     }
 
-    /// Closes a frame whose token has flags, or any frame that is a poll. For a poll it returns the ticks to add to
-    /// the call's busy time.
+    /// Closes a frame whose token has flags.
     #[inline(always)]
-    pub(super) fn close(&mut self, token: Token) -> u64 {
+    pub(super) fn close(&mut self, token: Token) {
         let (frame, clock) = (self.stack.top(), self.clock());
         if !frame.is(token.of_frame()) || token.has_work() {
             return self.close_in_general(token, None);
@@ -211,7 +211,6 @@ impl Recorder {
         self.statistics.add_work(frame.place.lines(), &kept.payload.work);
         self.finish_described(token, timing.duration);
         self.stack.pop(timing.own);
-        0
     }
 
     /// The span of the top frame.
@@ -222,10 +221,9 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn close_untimed(&mut self, token: Token) -> u64 {
+    fn close_untimed(&mut self, token: Token) {
         self.stack.pop(0);
         self.leave_frame(token);
-        0
     }
 
     /// Records a closing described scope's queue waits and its span, and ends its call id.
@@ -253,13 +251,12 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn close_plain_on_any_clock(&mut self, token: Token) -> u64 {
+    fn close_plain_on_any_clock(&mut self, token: Token) {
         let end = self.clock().now();
         match self.try_close_plain(token.of_frame(), end) {
             Ok(()) => {}
-            Err(LeftToGeneralPath::Everything) => _ = self.close_in_general(token, Some(end)),
+            Err(LeftToGeneralPath::Everything) => self.close_in_general(token, Some(end)),
             Err(LeftToGeneralPath::Event) => self.emit_and_pop(end),
         }
-        0
     }
 }

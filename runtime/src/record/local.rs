@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 
 use super::fast_path::LeftToGeneralPath;
 use super::mode::{Epoch, Mode};
-use super::{Recorder, Token, clock, recording, vendor_scopes};
+use super::{AfterStretch, Recorder, SuspendableCall, Token, clock, recording, vendor_scopes};
 use crate::os::{self, MayLock};
 use crate::vendor;
 
@@ -55,7 +55,14 @@ extern "C" fn close_flagged(token: Token) {
 
 #[inline(never)]
 extern "C" fn close_described(token: Token) {
-    close_any(token);
+    if vendor::BUILT && token.is_shown() {
+        vendor_scopes::close(token, close);
+    } else {
+        with_recorder(
+            #[inline(always)]
+            |recorder| recorder.close(token),
+        );
+    }
 }
 
 #[inline(never)]
@@ -89,21 +96,17 @@ extern "C" fn close_plain(token: Token) {
     }
 }
 
-/// Closes any frame. For a poll, it returns the ticks to add to the call's busy time.
+/// Closes the frame of one of a call's stretches.
 #[inline(never)]
-pub(crate) fn close_stretch(token: Token) -> u64 {
-    close_any(token)
-}
-
-#[inline(always)]
-fn close_any(token: Token) -> u64 {
+pub(crate) fn close_stretch(token: Token, call: Option<&mut SuspendableCall>, next: AfterStretch) {
+    let suspend = |token| match call {
+        Some(call) => _ = with_recorder(|recorder| recorder.suspend(token, call, next)),
+        None => close(token),
+    };
     if vendor::BUILT && token.is_shown() {
-        return vendor_scopes::close(token);
-    }
-    let Some(mut busy) = Busy::enter() else { return 0 };
-    match busy.last_recorder() {
-        Some(recorder) => recorder.close(token),
-        None => 0,
+        vendor_scopes::close(token, suspend);
+    } else {
+        suspend(token);
     }
 }
 

@@ -1,5 +1,6 @@
 //! The recorder: per-thread stacks, statistics and event buffers. It knows no output format.
 
+mod amendments;
 mod bound_work;
 pub(crate) mod buffer;
 mod call_ids;
@@ -13,10 +14,14 @@ mod frame_values;
 #[cfg(all(test, opscope_loom))]
 mod frames_model;
 mod gaps;
+mod held_scopes;
+#[cfg(feature = "tracing")]
+pub(crate) mod lifetimes;
 pub(crate) mod local;
 pub(crate) mod mode;
 mod name_cache;
 mod place;
+pub(crate) mod reboxing;
 mod recorder;
 pub(crate) mod recording;
 pub(crate) mod rules;
@@ -28,11 +33,12 @@ mod suspendable;
 mod threads;
 mod tickets;
 pub(crate) mod vendor_scopes;
+pub(crate) mod wakes;
 
 pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};
 pub use scopes::general_path_uses;
 pub(crate) use stack::Token;
-pub(crate) use suspendable::SuspendableCall;
+pub(crate) use suspendable::{AfterStretch, SuspendableCall};
 pub(crate) use tickets::{Step, TicketContents};

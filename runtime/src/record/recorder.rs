@@ -14,6 +14,7 @@ use super::clock::Clock;
 use super::counter_totals::SharedCounterTotals;
 use super::event::{self, Event};
 use super::frame_values::FrameValues;
+use super::held_scopes::HeldScopes;
 use super::mode::{Epoch, Mode};
 use super::name_cache::NameCache;
 use super::recording::may_allocate;
@@ -75,6 +76,7 @@ pub(crate) struct Recorder {
     /// For each entered ticket that carries its step of the schedule: whether that step was skipped.
     pub(super) steps: FrameValues<bool>,
     pub(super) bound_work: FrameValues<BoundWork>,
+    pub(super) held_scopes: HeldScopes,
     /// The entered ticket whose waits no scope has taken yet.
     pub(super) arrival: Option<EnteredTicket>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
@@ -113,6 +115,7 @@ impl Recorder {
             call_ids: CallIds::default(),
             steps: FrameValues::default(),
             bound_work: FrameValues::default(),
+            held_scopes: HeldScopes::default(),
             arrival: None,
             names: NameCache::new(),
             counters: IdMap::default(),
@@ -178,7 +181,6 @@ impl Recorder {
         self.stack.path()
     }
 
-    #[cfg(feature = "cuda")]
     pub(crate) fn thread(&self) -> Thread {
         self.thread
     }

@@ -85,6 +85,34 @@ pub(crate) struct WarningCounts {
     pub(crate) ignored_updates: AtomicU64,
     /// Scopes still open when their thread ended.
     pub(crate) abandoned_scopes: AtomicU64,
+    /// Names that `amend` was given, and that no open scope had.
+    pub(crate) unmatched_amendments: FirstNames,
+    /// Functions that return a future of a type that cannot be wrapped.
+    pub(crate) unwrapped_futures: FirstNames,
+}
+
+/// The first few names that a warning applies to.
+#[derive(Default)]
+pub(crate) struct FirstNames(Mutex<Vec<String>>);
+
+impl FirstNames {
+    const MOST: usize = 8;
+
+    /// It never waits. A name that finds the list in use is noted the next time.
+    pub(crate) fn note(&self, name: &str) {
+        let name = crate::backports::start_of(name, 200);
+        if let Ok(mut names) = self.0.try_lock()
+            && names.len() < Self::MOST
+            && !names.iter().any(|known| known == name)
+            && may_allocate()
+        {
+            names.push(name.to_owned());
+        }
+    }
+
+    pub(crate) fn all(&self) -> Vec<String> {
+        os::lock(&self.0).clone()
+    }
 }
 
 /// Calls in signal handlers that were left out, because they needed memory. It belongs to the process,

@@ -260,13 +260,10 @@ impl Recorder {
         id
     }
 
-    /// Flags the rules that would have split a call of `name`, had the `late` arguments come before it began.
-    #[cfg(feature = "tracing")]
-    pub(super) fn note_late_arguments(
-        &mut self,
-        name: NameId,
-        late: &opscope_format::record::ArgsWriter,
-    ) {
+    /// Flags the rules that would have split a call of `name`, had the arguments in `self.payload` come before it
+    /// began.
+    pub(super) fn note_late_arguments(&mut self, name: NameId) {
+        let late = &self.payload.args;
         if let Some(thread_rules) = self.thread_rules.as_deref_mut() {
             let rules = thread_rules.splits(&self.recording.catalog, name);
             among(&thread_rules.given.splits, rules)

@@ -56,6 +56,14 @@ impl WorkAndArguments {
         }
     }
 
+    /// Adds work, and arguments that replace any with the same keys.
+    pub(super) fn amend(&mut self, later: &Self) {
+        self.work.add(later.work);
+        if !later.args.args().is_empty() {
+            self.args.update(&later.args);
+        }
+    }
+
     /// The name of a custom operator's own code.
     pub(super) fn body(&self) -> NameId {
         if self.is_python { NameId::PYTHON_BODY } else { NameId::BODY }
@@ -86,6 +94,8 @@ impl Opening {
 /// What a frame that is not plain keeps until it closes.
 #[derive(Default)]
 pub(super) struct FrameDetails {
+    /// The frame that they were stored for. If that has closed, they are left over.
+    pub(super) frame: Option<Token>,
     pub(super) payload: WorkAndArguments,
     pub(super) opening: Opening,
     pub(super) parent: u64,
@@ -124,24 +134,23 @@ impl Recorder {
         self.push_timed(node, Opening::default())
     }
 
-    /// As [`Self::open`], for a plain name whose arguments may change before it closes.
-    #[cfg(feature = "tracing")]
-    pub(crate) fn open_amendable(&mut self, name: NameId) -> Option<Token> {
-        let (node, _) = self.child(self.stack.path(), name);
-        match self.is_timing() {
-            true => self.push_timed(node, Opening::default()),
-            false => self.push_untimed(node.path),
+    /// Makes the `FrameDetails` at `depth` those of the frame there, which may have been opened with none.
+    pub(super) fn give_details(&mut self, depth: usize) {
+        let (frame, kept) = (&self.stack.frames()[depth], &mut self.frame_details[depth]);
+        if kept.frame == frame.token() {
+            return;
         }
-    }
-
-    /// Updates the arguments of a scope from [`Self::open_amendable`].
-    #[cfg(feature = "tracing")]
-    pub(crate) fn amend(&mut self, token: Token, newer: &ArgsWriter) {
-        if let Some(depth) = self.stack.find(token)
-            && let Some(node) = self.stack.frames()[depth].place().node()
-        {
-            self.frame_details[depth].payload.args.update(newer);
-            self.note_late_arguments(self.recording.catalog.path(node.path).source, newer);
+        *kept = FrameDetails { frame: frame.token(), ..FrameDetails::default() };
+        // Only a scope with work is described in its frame alone.
+        if frame.has_description() {
+            kept.payload.work = frame.work().widen();
+            if !frame.arg_words().is_empty() && may_allocate() {
+                let words = frame.arg_words().iter().map(|word| word.get().to_le_bytes());
+                let bytes = Vec::from_iter(words.flatten());
+                for (key, value) in Args(&bytes) {
+                    kept.payload.args.push(key, value);
+                }
+            }
         }
     }
 
@@ -162,11 +171,16 @@ impl Recorder {
         let (queued, parent) = match self.stack.top().place.hides_children() {
             true if opening.kind == Kind::Scope => {
                 let (queued, parent, call) = self.take_from_ticket();
-                opening.call = call;
+                if opening.call == NO_CALL {
+                    opening.call = call;
+                }
                 (queued, parent)
             }
             // A poll or a body is part of a call that has its id and its parent already.
             true => (self.claim_arrival(), NO_CALL),
+            false if opening.kind == Kind::Scope && opening.call != NO_CALL => {
+                (None, self.running_call())
+            }
             false => (None, NO_CALL),
         };
         self.push_described(Place::Timed(node), opening, queued, parent)
@@ -204,10 +218,11 @@ impl Recorder {
         }
         let (clock, nothing) = (self.clock(), TotalsBefore { path: 0, row: 0 });
         let before = place.node().map_or(nothing, |node| self.statistics.totals(node));
-        let kept = has_details.then(|| &self.frame_details[self.stack.depth() + 1]);
+        let kept = has_details.then(|| &mut self.frame_details[self.stack.depth() + 1]);
         let token = self.stack.push(place, before, |frame, token| {
-            if let Some(FrameDetails { opening, payload, .. }) = kept {
-                frame.describe(token, opening.call_word(), payload.args.args().0);
+            if let Some(kept) = kept {
+                kept.frame = Some(token);
+                frame.describe(token, kept.opening.call_word(), kept.payload.args.args().0);
             }
             if place.is_untimed() { 0 } else { clock.now() }
         });
@@ -266,33 +281,25 @@ impl Recorder {
         }
     }
 
-    /// Closes any frame, in any order. For a poll, it returns the ticks to add to the call's busy time. A token of
-    /// another recording does nothing.
+    /// Closes any frame, in any order. A token of another recording does nothing.
     #[inline(never)]
-    pub(super) fn close_in_general(&mut self, token: Token, end: Option<u64>) -> u64 {
+    pub(super) fn close_in_general(&mut self, token: Token, end: Option<u64>) {
+        match self.stack.find(token) {
+            Some(depth) => _ = self.close_at(depth, end),
+            None => self.end_held_scope(token),
+        }
+    }
+
+    /// Closes the frame at `depth`. For a poll, it returns the ticks to add to the call's busy time.
+    pub(super) fn close_at(&mut self, depth: usize, end: Option<u64>) -> u64 {
         USES.set(USES.get() + 1);
-        let Some(depth) = self.stack.find(token) else {
-            return 0;
-        };
-        let (place, top) = (self.stack.frames()[depth].place(), self.stack.depth());
+        let frame = &self.stack.frames()[depth];
+        let (place, token, top) = (frame.place(), frame.token(), self.stack.depth());
         let (mut own, mut counted) = (0, 0);
         if !place.is_untimed() {
             let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
-            if !token.is_described() {
-                // This frame stored no details, so the entry at its depth is left over from an earlier frame.
-                let (frame, kept) = (&self.stack.frames()[depth], &mut self.frame_details[depth]);
-                *kept = FrameDetails::default();
-                if token.has_work() {
-                    kept.payload.work = frame.work().widen();
-                    if !frame.arg_words().is_empty() && may_allocate() {
-                        let words = frame.arg_words().iter().map(|word| word.get().to_le_bytes());
-                        let bytes = Vec::from_iter(words.flatten());
-                        Args(&bytes)
-                            .into_iter()
-                            .for_each(|(key, it)| kept.payload.args.push(key, it));
-                    }
-                }
-            } else if depth < top {
+            self.give_details(depth);
+            if depth < top {
                 self.pass_on_probes(depth);
             }
             if let Some((node, probes)) = place.node().zip(self.frame_details[depth].probes.take())
@@ -311,7 +318,9 @@ impl Recorder {
         if depth < top {
             self.frame_details[depth..=top].rotate_left(1);
         }
-        self.leave_frame(token);
+        if let Some(token) = token {
+            self.leave_frame(token.described());
+        }
         counted
     }
 

@@ -20,7 +20,7 @@ use crate::limits;
 /// Identifies an open frame, and is what a scope's guard holds. Frame numbers are multiples of 16, which leaves the
 /// low four bits for flags, and each stack has its own range of 2^36 numbers. A plain scope on the processor's
 /// counter has no flag, so one test sends it to the fastest way of closing. Every other scope has a flag.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd)]
 #[repr(transparent)]
 pub(crate) struct Token(NonZeroU64);
 
@@ -140,12 +140,31 @@ impl Frame {
     #[inline(always)]
     pub(super) fn describe(&self, token: Token, call: u64, args: &[u8]) {
         self.arg_bytes.set(args.len() as u64);
-        if call != 0 || !args.is_empty() {
-            self.describes.store(token.0.get(), Relaxed);
-            self.call.set(call);
-            let first = &args[..args.len().min(frames::MOST_ARG_BYTES)];
-            super::event::for_each_word(first, |index, word| self.args[index].set(word));
+        self.describes.store(token.0.get(), Relaxed);
+        self.call.set(call);
+        let first = &args[..args.len().min(frames::MOST_ARG_BYTES)];
+        super::event::for_each_word(first, |index, word| self.args[index].set(word));
+    }
+
+    /// Whether [`Self::describe`] was called for this frame, and not just for an earlier one in its place.
+    #[inline]
+    pub(super) fn has_description(&self) -> bool {
+        self.describes.load(Relaxed) == self.token.load(Relaxed)
+    }
+
+    /// The frame's token, with no flags. The root has none.
+    #[inline]
+    pub(super) fn token(&self) -> Option<Token> {
+        NonZeroU64::new(self.token.load(Relaxed) & !DESCRIBED).map(Token)
+    }
+
+    /// Makes the stored token differ from the guard's, so that only the general path can close the frame.
+    pub(super) fn leave_fast_path(&self) {
+        let token = self.token.load(Relaxed) | DESCRIBED;
+        if self.has_description() {
+            self.describes.store(token, Relaxed);
         }
+        frames::occupy(&self.token, token);
     }
 
     /// The packed arguments of a frame whose token has work.
@@ -379,10 +398,7 @@ impl Stack {
     #[inline]
     pub(super) fn find(&self, token: Token) -> Option<usize> {
         let token = token.of_frame();
-        if self.top().is(token) {
-            return Some(self.depth());
-        }
-        self.frames()[..=self.depth()].iter().rposition(|frame| frame.is(token))
+        self.frames()[..=self.depth()].iter().rposition(|frame| frame.token() == Some(token))
     }
 
     /// The frames opened after the one at `depth`.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use opscope_format::live::frames::{MOST_ARG_BYTES, Open};
-use opscope_format::record::{Args, Details, Kind, NO_CALL};
+use opscope_format::record::{Args, Details, Kind, NO_CALL, Queued};
 
 use super::event::Times;
 use super::mode::Epoch;
@@ -14,7 +14,7 @@ use crate::catalog::{NameId, PathId};
 use crate::{limits, os};
 
 /// A call that has begun and is on no stack, so any thread may end it.
-struct Detached {
+pub(super) struct Detached {
     start: u64,
     /// The id of the thread on which it began.
     began_on: u32,
@@ -47,15 +47,45 @@ impl Call {
 pub(crate) struct SuspendableCall {
     pub(crate) epoch: Epoch,
     /// Ticks in its stretches so far.
-    pub(crate) busy: u64,
+    pub(super) busy: u64,
     parent: PathId,
-    name: NameId,
+    pub(super) name: NameId,
     /// None if it began while paused.
     timed: Option<Timed>,
     owner: Option<Arc<Call>>,
+    /// The guards of the scopes that it holds across an `.await`, from the outermost.
+    pub(super) held: Vec<Token>,
 }
 
-enum Timed {
+impl SuspendableCall {
+    pub(super) fn new(
+        epoch: Epoch,
+        (parent, name): (PathId, NameId),
+        timed: Option<Timed>,
+        owner: Option<Arc<Call>>,
+    ) -> Self {
+        Self { epoch, busy: 0, parent, name, timed, owner, held: Vec::new() }
+    }
+
+    /// When it began, unless that was during a pause.
+    pub(crate) fn start(&self) -> Option<u64> {
+        match self.timed.as_ref()? {
+            Timed::Plain(detached) => Some(detached.start),
+            Timed::Body => Some(self.owner.as_ref()?.detached.start),
+        }
+    }
+}
+
+/// What follows a stretch.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AfterStretch {
+    /// The future awaits something. Scopes that it has left open are suspended with it.
+    Awaits,
+    /// Scopes that are left open go on, as any do that outlive their caller.
+    RunsOn,
+}
+
+pub(super) enum Timed {
     Plain(Detached),
     /// The body of a custom operator. The `owner` field then holds the operator's own call.
     Body,
@@ -69,14 +99,27 @@ impl Recorder {
 
     #[inline(always)]
     fn detach(&mut self, path: PathId, kind: Kind) -> Detached {
-        let (id, parent, began_on) = (self.new_call_id(), self.running_call(), self.thread.id);
+        let (id, parent) = (self.new_call_id(), self.running_call());
+        self.detach_since(None, path, kind, (id, parent))
+    }
+
+    /// Lists a call as open, with the work and arguments in `self.payload`. It began at `start`, or else begins now.
+    #[inline(always)]
+    pub(super) fn detach_since(
+        &mut self,
+        start: Option<u64>,
+        path: PathId,
+        kind: Kind,
+        (id, parent): (u64, u64),
+    ) -> Detached {
+        let began_on = self.thread.id;
         let shard = began_on as usize % self.recording.detached.len();
         let payload =
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let packed = payload.as_ref().map_or(&[][..], |payload| payload.args.args().0);
         let args = Args::shortened(&packed[..packed.len().min(MOST_ARG_BYTES)], packed.len());
         let mut open = os::lock(&self.recording.detached[shard].0);
-        let start = self.clock().now();
+        let start = start.unwrap_or_else(|| self.clock().now());
         let key = open.insert(Open {
             start,
             thread: None,
@@ -183,14 +226,18 @@ impl Recorder {
             let name = self.payload.body();
             let owner = self.begin_call(path);
             let timed = owner.as_ref().map(|_| Timed::Body);
-            return SuspendableCall { epoch, busy: 0, parent: path, name, timed, owner };
+            return SuspendableCall::new(epoch, (path, name), timed, owner);
         }
         let timed = self.is_timing().then(|| Timed::Plain(self.detach(path, kind)));
-        SuspendableCall { epoch, busy: 0, parent, name, timed, owner: self.owner() }
+        SuspendableCall::new(epoch, (parent, name), timed, self.owner())
     }
 
-    /// Opens a frame on this thread for one stretch of the call, such as a poll.
-    pub(crate) fn resume(&mut self, activity: &SuspendableCall) -> Option<Token> {
+    /// Opens a frame on this thread for one stretch of the call, such as a poll. `woken` is its wait for its executor.
+    pub(crate) fn resume(
+        &mut self,
+        activity: &SuspendableCall,
+        woken: Option<Queued>,
+    ) -> Option<Token> {
         let (node, _) = self.child(activity.parent, activity.name);
         self.payload.clear();
         let is_hidden = !self.is_timing();
@@ -204,7 +251,55 @@ impl Recorder {
                 self.push_timed(node, Opening { kind: Kind::BodyPoll, call, is_hidden })
             }
         };
-        self.set_owner(token, activity.owner.clone())
+        if let Some(woken) = woken.filter(|_| token.is_some() && activity.timed.is_some()) {
+            let depth = self.stack.depth();
+            let began = self.stack.top().start.get();
+            let ready = woken.ready.min(began);
+            self.frame_details[depth].queued.get_or_insert(Queued {
+                pushed: ready,
+                ready,
+                began,
+                ..woken
+            });
+        }
+        let token = self.set_owner(token, activity.owner.clone())?;
+        for &guard in &activity.held {
+            self.resume_held_scope(guard);
+        }
+        Some(token)
+    }
+
+    /// Closes the frame that [`Self::resume`] opened.
+    pub(super) fn suspend(
+        &mut self,
+        token: Token,
+        activity: &mut SuspendableCall,
+        next: AfterStretch,
+    ) {
+        let Some(depth) = self.stack.find(token) else {
+            return self.end_held_scope(token);
+        };
+        activity.held.clear();
+        if next == AfterStretch::Awaits && depth < self.stack.depth() {
+            self.hold_scopes_above(depth, &mut activity.held);
+        }
+        self.close_stretch_at(depth, activity);
+    }
+
+    pub(super) fn close_stretch_at(&mut self, depth: usize, activity: &mut SuspendableCall) {
+        // What `amend` gave to the stretch belongs to the whole call.
+        let late = &mut self.frame_details[depth].payload;
+        if let Some(Timed::Plain(detached)) = activity.timed.as_mut().filter(|_| !late.is_empty()) {
+            detached.payload.get_or_insert_default().amend(late);
+            late.clear();
+        }
+        activity.busy = activity.busy.saturating_add(self.close_at(depth, None));
+    }
+
+    /// Has the report say that only the creation of this call's future is timed.
+    pub(crate) fn note_unwrapped(&self, activity: &SuspendableCall) {
+        let name = self.recording.catalog.name(activity.name).name;
+        self.recording.warning_counts.unwrapped_futures.note(name);
     }
 
     /// Ends a task, which has no stretches. It counts from start to end, with no self time.

@@ -75,15 +75,16 @@ pub(crate) fn open(name: Option<NameId>, record: impl FnOnce() -> Option<Token>)
     })
 }
 
-/// Closes a scope in the recorder and in the tools. For a poll, it returns the ticks to add to the call's busy
-/// time.
-pub(super) fn close(token: Token) -> u64 {
+/// Closes a scope's frame with `close_frame`, and then the scope in the tools.
+pub(super) fn close(token: Token, close_frame: impl FnOnce(Token)) {
     let find = |open: &mut Vec<VendorScope>| open.iter().rposition(|shown| shown.token == token);
     let Some((index, recorded)) = with_open(|open| find(open).map(|at| (at, open[at].recorded)))
     else {
-        return 0;
+        return;
     };
-    let ticks = recorded.map_or(0, local::close_stretch);
+    if let Some(frame) = recorded {
+        close_frame(frame);
+    }
     // The list may be freed here, and any site in the allocator must then record nothing.
     let _busy = local::Busy::enter();
     with_open(|open| {
@@ -93,7 +94,6 @@ pub(super) fn close(token: Token) -> u64 {
         open.remove(index);
         open[index..].iter().for_each(|shown| each_tool(|tool| tool.push(shown.name)));
     });
-    ticks
 }
 
 /// A task, frame or event that the tools have open, until this is dropped.

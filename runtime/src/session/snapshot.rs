@@ -121,6 +121,14 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             name.lasting().name
         ));
     }
+    for name in warning_counts.unmatched_amendments.all() {
+        named.push(format!("`amend` found no scope named `{name}` open on its thread"));
+    }
+    for name in warning_counts.unwrapped_futures.all() {
+        named.push(format!(
+            "`{name}` returns a future of a type that cannot be wrapped, so only its creation is timed: use `async_scope!` where it is awaited"
+        ));
+    }
     named.sort();
     warnings.extend(named);
     warnings.extend(recording.filter.warnings());

@@ -108,9 +108,10 @@ pub(super) fn wants_args(site: &Site) -> bool {
     Busy::enter().is_some_and(|mut busy| busy.recorder().is_some_and(wants))
 }
 
-pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
+/// Opens the scope of a span that has fields to record, or whose lifetime is being timed.
+pub(super) fn open_described(key: Key, site: &'static Site, span: &Span) {
     let describe = |call: &mut Details<'_>| {
-        if let Some(args) = call.traced_args() {
+        if let Some(args) = call.traced_args().filter(|_| span.has_fields()) {
             args.append(&span.fields());
         }
     };
@@ -118,7 +119,7 @@ pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
         let mut described = None;
         let open = |call: DescribedCall<'_>| {
             vendor_scopes::open(call.shown, || {
-                described = call.record(Recorder::open_amendable);
+                described = call.record(|recorder, name| recorder.open_entry(name, &span.life));
                 described
             })
         };
@@ -132,7 +133,11 @@ pub(super) fn open_with_fields(key: Key, site: &'static Site, span: &Span) {
 pub(super) fn amend(key: Key, recorder: &mut Recorder, newer: &ArgsWriter) {
     with_stack(|stack| {
         let entries = stack.entries.iter().filter(|entry| entry.key == key);
-        entries.filter_map(|entry| entry.described).for_each(|it| recorder.amend(it, newer));
+        for frame in entries.filter_map(|entry| entry.described) {
+            recorder.payload.clear();
+            recorder.payload.args.append(newer);
+            recorder.amend(frame);
+        }
         Some(())
     });
 }

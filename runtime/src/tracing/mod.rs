@@ -15,6 +15,7 @@
 //! | In `tracing` | In opscope |
 //! |---|---|
 //! | a span, from each enter to its exit | one call of a scope, under the thread's current path |
+//! | a future's span, from its creation until it closes | one call in the row's latency |
 //! | its target | the domain |
 //! | its fields | the call's arguments |
 //! | an event | a marker, with its level and fields |
@@ -118,6 +119,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
                 let _busy = Busy::enter();
                 attributes.record(&mut fields::Writer(&mut span.fields()));
             }
+            if span.site().is_some_and(|site| site.state() != IDLE)
+                && let Some(recorder) = Busy::enter().as_mut().and_then(Busy::recorder)
+            {
+                recorder.begin_lifetime(&span.life);
+            }
         });
     }
 
@@ -150,8 +156,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
         let key = state.key(id);
         let known = state.spans.with(id, &context, |span| match span.site() {
             Some(site) if site.state() == IDLE => entered::skip(key),
-            Some(site) if span.has_fields() && entered::wants_args(site) => {
-                entered::open_with_fields(key, site, span);
+            Some(site)
+                if span.life.is_timed() || span.has_fields() && entered::wants_args(site) =>
+            {
+                entered::open_described(key, site, span);
             }
             Some(site) => entered::open(key, || enter(site)),
             None => entered::skip(key),

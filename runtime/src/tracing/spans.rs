@@ -18,6 +18,7 @@ use crate::catalog::sites::Site;
 use crate::catalog::{NameId, spread};
 use crate::os;
 use crate::record::Busy;
+use crate::record::lifetimes::Lifetime;
 use opscope_format::record::ArgsWriter;
 
 const SLOTS: usize = 4096;
@@ -35,6 +36,7 @@ pub(super) struct Span {
     index: AtomicU32,
     has_fields: AtomicBool,
     fields: Mutex<ArgsWriter>,
+    pub(super) life: Lifetime,
 }
 
 impl Span {
@@ -64,8 +66,23 @@ impl Span {
         os::lock(&self.fields)
     }
 
+    fn end_lifetime(&self) -> Option<()> {
+        let mut busy = Busy::enter()?;
+        let recorder = busy.recorder()?;
+        recorder.payload.clear();
+        if self.has_fields() && recorder.has_trace() {
+            recorder.payload.args.append(&self.fields());
+        }
+        recorder.end_lifetime(&self.life);
+        Some(())
+    }
+
     #[inline]
-    fn empty(&self) -> Option<Number> {
+    fn close(&self) -> Option<Number> {
+        if self.life.is_timed() {
+            self.end_lifetime();
+            self.life.clear();
+        }
         if self.has_fields() {
             self.fields().clear();
             self.has_fields.store(false, Relaxed);
@@ -75,7 +92,7 @@ impl Span {
     }
 }
 
-/// One cache line, so that threads share none by accident.
+/// Whole cache lines, so that threads share none by accident.
 #[derive(Default)]
 #[repr(align(64))]
 struct Slot {
@@ -148,9 +165,9 @@ impl Spans {
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
         let Some(slot) = self.find(id) else {
-            return context.span(id)?.extensions_mut().remove::<Span>()?.empty();
+            return context.span(id)?.extensions_mut().remove::<Span>()?.close();
         };
-        let number = slot.span.empty();
+        let number = slot.span.close();
         slot.id.store(FREE, Release);
         number
     }

@@ -52,6 +52,7 @@ def test_a_training_loop_has_a_row_for_each_layer_and_phase(transformer, tokens,
         "optimizer.AdamW.step": 3,
         "optimizer.AdamW.zero_grad": 3,
         # The last one finds the end.
+        "DataLoader.start": 1,
         "DataLoader.next": 4,
     }
     chain = ["Transformer", "encoder", "encoder.layers.1", "encoder.layers.1.attn"]

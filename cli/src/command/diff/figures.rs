@@ -263,8 +263,9 @@ impl<'a> Runs<'a> {
         totals.retain(|key, it| waiters.contains_key(key) && rows.get(key) != Some(it));
         // Where work goes to other threads and no scope waits for it, only the run's length shows that.
         let has_workers = |report: &Report| {
-            report.rows.iter().any(|row| row.queue.is_some())
-                || report.paths.iter().any(|it| it.bound_ns > 0)
+            // A future's queue is that of its executor.
+            let is_queued = |row: &Row| row.queue.is_some() && row.latency.is_none();
+            report.rows.iter().any(|row| is_queued(row) || row.self_ns > row.total_ns)
         };
         if waiters.is_empty()
             && by != Measure::Mean

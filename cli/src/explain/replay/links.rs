@@ -143,7 +143,10 @@ impl Linker<'_, '_> {
         };
         let suspended = graph.span(previous).end;
         let (awaited, cause) = self.causes.of_suspension(future, Some(poll), (suspended, to));
-        let woken = cause.and_then(|it| self.plan.end_of(it.span));
+        let woken = cause.and_then(|it| match graph.span(it.span) {
+            span if it.at < span.end => Some(self.plan.inside(span.track, it.at, Some(it.span))),
+            _ => self.plan.end_of(it.span),
+        });
         let sources = smallvec::SmallVec::<[Source; 2]>::from_iter(
             self.plan.end_of(previous).into_iter().chain(woken),
         );

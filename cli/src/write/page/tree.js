@@ -17,7 +17,7 @@ function callTree({ paths, gpu }, launches, allSelfNs) {
   }
 
   for (const path of paths) {
-    const own = { host: path.self_ns + (path.bound_ns ?? 0), gpu: path.gpu_self_ns ?? 0 };
+    const own = { host: path.self_ns, gpu: path.gpu_self_ns ?? 0 };
     add(nodes[(path.parent ?? -1) + 1], { ...path, ...own });
   }
   for (const { path, kernel, count, total_ns } of launches) addKernel(nodes[path + 1], gpu.kernels[kernel], count, total_ns);
