@@ -39,7 +39,7 @@ pub fn annotate(
         prefixed(&site.check(), body)
     } else if signature.asyncness.is_some() {
         future::async_function(&site, signature, body)
-    } else if let Some(wrapped) = returned::future(&site, &signature.output, body, tracks_caller) {
+    } else if let Some(wrapped) = returned::future(&site, signature, body, tracks_caller) {
         wrapped
     } else {
         // The body stays in the function itself, not in a closure, so `return`, `?`, the caller's

@@ -51,7 +51,7 @@ fn capture(input: &FnArg) -> Option<TokenStream> {
 }
 
 /// Gives the argument a name, and binds its pattern in a `let` as the compiler would.
-fn bind_again((index, input): (usize, &mut FnArg)) -> TokenStream {
+pub fn bind_again((index, input): (usize, &mut FnArg)) -> TokenStream {
     let FnArg::Typed(typed) = input else {
         return capture(input).unwrap_or_default();
     };

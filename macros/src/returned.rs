@@ -1,15 +1,15 @@
-//! Functions that return a future. Each value that they can return is wrapped, so that its polls are timed.
+//! Functions that return a future, which is wrapped so that its polls are timed.
 
-use proc_macro2::TokenStream;
-use quote::quote;
-use syn::visit_mut::{self, VisitMut};
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::visit_mut::VisitMut;
 use syn::{
-    Block, Expr, GenericArgument, Item, Macro, Path, PathArguments, ReturnType, Stmt, Type,
+    Block, Expr, GenericArgument, Path, PathArguments, ReturnType, Signature, Stmt, Type,
     TypeParamBound,
 };
 
-use crate::body::prefixed;
-use crate::future::InferOpaque;
+use crate::body::{in_braces_of, prefixed};
+use crate::future::{InferOpaque, bind_again};
 use crate::site::{Site, hidden};
 
 /// The bounds that our wrapper has whenever the future has them.
@@ -27,43 +27,69 @@ enum Returns {
 /// The statements of the annotated body, or `None` if the function does not seem to return a future.
 pub fn future(
     site: &Site,
-    output: &ReturnType,
+    signature: &mut Signature,
     body: &mut Block,
     tracks_caller: bool,
 ) -> Option<TokenStream> {
-    let ReturnType::Type(_, ty) = output else { return None };
+    let ReturnType::Type(_, ty) = &signature.output else { return None };
     let (private, scope) = (&site.private, hidden("scope"));
-    let ends_in_block = match body.stmts.last_mut() {
-        Some(Stmt::Expr(tail, None)) => async_block(tail).is_some(),
-        _ => false,
+    let call = site.call("begin_async", TokenStream::new());
+    let is_one_statement = body.stmts.len() == 1;
+    let last_block = match body.stmts.last_mut() {
+        Some(Stmt::Expr(tail, None)) => async_block(tail),
+        _ => None,
     };
+    let ends_in_block = last_block.is_some();
     let returns = returns(ty).or_else(|| ends_in_block.then(|| fixed(ty)))?;
-    let begin = site.call("begin_async", TokenStream::new());
-    let make = if ends_in_block && body.stmts.len() == 1 {
-        quote!(with_no_stretch)
-    } else {
-        quote!(begin)
-    };
-    let begin = quote!(let #scope = #private::Building::#make(#begin););
+    // A block is wrapped where it stands, which saves a second box and works for any type of pointer.
+    if let Some(block) = last_block {
+        *block = Expr::Verbatim(quote!(#scope.wrap(#block)));
+    }
+    if ends_in_block && is_one_statement {
+        return Some(prefixed(&quote!(let #scope = #call;), body));
+    }
+    let building = quote!(let #scope = &#private::Building::idle(););
+    let is_opaque = matches!(returns, Returns::Opaque);
+    // An `impl Future` that is a block can have no other `return`. The other two cases cannot have a closure, which
+    // would be a different caller, or would make the future's type contain itself.
+    if is_opaque && (ends_in_block || calls(body.to_token_stream(), &signature.ident))
+        || tracks_caller
+    {
+        let warn = (!ends_in_block).then(|| quote!(#scope.note_unwrapped();));
+        return Some(prefixed(&quote!(#building #scope.begin(#call); #warn), body));
+    }
+    // A closure catches every `return`, even one in a macro. The arguments move into it, and keep their order of drops.
+    let bindings = signature.inputs.iter_mut().enumerate().map(bind_again);
+    let body = in_braces_of(body, &prefixed(&quote!(#(#bindings)* #scope.begin(#call);), body));
+    Some(match returns {
+        Returns::Opaque => quote!(#building #scope.wrap(#private::call_body(move || #body))),
+        Returns::Fixed(ty) => quote! {
+            #[allow(unused_imports)]
+            use #private::{AsBoxedFuture as _, AsOtherType as _};
+            #building
+            #scope.keep_type(#private::call_body(move || -> #ty #body)).timed()
+        },
+    })
+}
 
-    let mut macros = FindMacros(false);
-    macros.visit_block_mut(body);
-    if matches!(returns, Returns::Opaque) && macros.0 && !ends_in_block && !tracks_caller {
-        // A macro may hide a `return`, whose value would have a different type from those that are wrapped.
-        return Some(quote!(#begin #scope.wrap(#private::call_body(|| #body))));
-    }
-    let mut wrapper = WrapReturns { private, returns: &returns };
-    wrapper.visit_block_mut(body);
-    match body.stmts.last_mut() {
-        Some(Stmt::Expr(tail, None)) => wrapper.wrap(tail),
-        Some(Stmt::Macro(tail)) if tail.semi_token.is_none() => {
-            let mut value = Expr::Verbatim(quote!(#tail));
-            wrapper.wrap(&mut value);
-            *body.stmts.last_mut()? = Stmt::Expr(value, None);
+/// Whether the tokens have `name(…)`, `Self::name(…)` or `self.name(…)`.
+fn calls(tokens: TokenStream, name: &Ident) -> bool {
+    use TokenTree::{Group, Ident, Punct};
+    let tokens = Vec::from_iter(tokens);
+    tokens.iter().enumerate().any(|(index, token)| match (&tokens[..index], token) {
+        (_, Group(group)) => calls(group.stream(), name),
+        (_, Ident(ident)) if ident != name || !matches!(tokens.get(index + 1), Some(Group(_))) => {
+            false
         }
-        _ => {}
-    }
-    Some(prefixed(&begin, body))
+        ([.., Ident(owner), Punct(_), Punct(last)], Ident(_)) if last.as_char() == ':' => {
+            owner == "Self"
+        }
+        ([.., receiver, Punct(dot)], Ident(_)) if dot.as_char() == '.' => {
+            matches!(receiver, Ident(it) if it == "self")
+        }
+        ([.., Punct(_), Punct(_), Punct(last)], Ident(_)) if last.as_char() == ':' => false,
+        (_, token) => matches!(token, Ident(_)),
+    })
 }
 
 fn last_name(path: &Path) -> String {
@@ -108,68 +134,6 @@ fn names_future(ty: &Type) -> bool {
             (name, _) => name.ends_with("Future"),
         },
         _ => false,
-    }
-}
-
-/// Wraps the operand of each `return` that belongs to the function itself.
-struct WrapReturns<'a> {
-    private: &'a TokenStream,
-    returns: &'a Returns,
-}
-
-impl WrapReturns<'_> {
-    fn wrap(&self, value: &mut Expr) {
-        let (private, scope, future) = (self.private, hidden("scope"), hidden("future"));
-        let (ty, wrapped) = match self.returns {
-            _ if matches!(value, Expr::Return(_)) => return,
-            Returns::Opaque => (quote!(_), quote!(#scope.wrap(#future))),
-            Returns::Fixed(ty) => {
-                // Wrapping a block before it is boxed saves a second box.
-                if let Some(block) = async_block(value) {
-                    *block = Expr::Verbatim(quote!(#scope.wrap(#block)));
-                    return;
-                }
-                let timed = quote!({
-                    #[allow(unused_imports)]
-                    use #private::{AsBoxedFuture as _, AsOtherType as _};
-                    #scope.keep_type(#future).timed()
-                });
-                (quote!(#ty), timed)
-            }
-        };
-        // A `match` keeps the value's temporaries for as long as they lived before, and gives it the expected type.
-        *value = Expr::Verbatim(quote!({
-            #[allow(unreachable_code, clippy::diverging_sub_expression)]
-            match #private::identity::<#ty>(#value) { #future => #wrapped }
-        }));
-    }
-}
-
-impl VisitMut for WrapReturns<'_> {
-    fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        if !matches!(expr, Expr::Async(_) | Expr::Closure(_)) {
-            visit_mut::visit_expr_mut(self, expr);
-        }
-        if let Expr::Return(syn::ExprReturn { expr: Some(value), .. }) = expr {
-            self.wrap(value);
-        }
-    }
-
-    fn visit_item_mut(&mut self, _: &mut Item) {}
-}
-
-/// Finds whether the function's own code calls a macro.
-struct FindMacros(bool);
-
-impl VisitMut for FindMacros {
-    fn visit_expr_mut(&mut self, expr: &mut Expr) {
-        if !matches!(expr, Expr::Async(_) | Expr::Closure(_)) {
-            visit_mut::visit_expr_mut(self, expr);
-        }
-    }
-
-    fn visit_macro_mut(&mut self, _: &mut Macro) {
-        self.0 = true;
     }
 }
 

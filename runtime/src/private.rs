@@ -2,7 +2,6 @@
 //! release.
 
 pub use core::any::type_name;
-pub use core::convert::identity;
 pub use core::module_path;
 pub use core::option::Option::Some;
 

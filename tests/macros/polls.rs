@@ -90,20 +90,20 @@ fn delegated() -> impl Future<Output = ()> {
     two_halves()
 }
 
-#[profile_op]
-fn early(is_early: bool) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    if is_early {
-        return two_halves().boxed();
-    }
-    Box::pin(std::future::pending())
-}
-
 macro_rules! leave_with {
     ($future:expr) => {
         if std::hint::black_box(true) {
             return $future;
         }
     };
+}
+
+#[profile_op]
+fn early(is_early: bool) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    if is_early {
+        leave_with!(two_halves().boxed());
+    }
+    Box::pin(async {})
 }
 
 #[profile_op]
@@ -296,7 +296,9 @@ fn a_future_of_a_named_type_gives_a_warning() {
 
     let (report, _) = record(|| assert!(poll(pin!(ready()))));
     assert_eq!(counts(&report), [("ready", 1)]);
-    assert!(report.warnings.iter().any(|it| it.starts_with("`ready` returns a future of a type")));
+    assert!(
+        report.warnings.iter().any(|it| it.starts_with("`ready` returns a future that cannot"))
+    );
 }
 
 #[profile_op]

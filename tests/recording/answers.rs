@@ -94,6 +94,18 @@ fn time_on_all_threads_has_the_workers_scopes_and_bound_closures_once() {
     report.sort("all_threads".parse().unwrap(), Order::Descending);
     assert!(report.rows.iter().map(|row| &row.name).eq(["infer", "matmul", "tile", "softmax"]));
     assert!(format!("{report:160}").contains("All threads"));
+    let (rows, paths) = report
+        .to_json()
+        .split_once(r#""paths""#)
+        .map(|(a, b)| (a.to_owned(), b.to_owned()))
+        .unwrap();
+    let as_released = format!(
+        r#"{}"paths"{}"#,
+        rows.replace(r#""self_ns":15,"#, r#""self_ns":3,"#),
+        paths.replace(r#""self_ns":15"#, r#""self_ns":3,"bound_ns":12"#)
+    );
+    assert!(as_released.contains("bound_ns"));
+    assert_eq!(Report::from_json(&as_released).unwrap().to_json(), report.to_json());
     let (alone, _) = record_exactly(|| drop((enter_scope!("op"), advance(5))));
     assert!(!format!("{alone:160}").contains("All threads"), "it would repeat the total");
 }

@@ -114,6 +114,9 @@ fn a_future_counts_only_while_it_is_polled() {
     assert_eq!(times(&report, "request"), (4, 21, 21));
     let latency = report.row("request").unwrap().latency.as_ref().unwrap();
     assert_eq!((latency.count, latency.max_ns), (1, 321));
+    let table = report.to_string();
+    let latency_row = table.lines().skip_while(|it| !it.starts_with("Latency")).nth(2).unwrap();
+    assert!(latency_row.contains(" 1  321 ns  "), "{table}");
 }
 
 #[test]
@@ -131,6 +134,24 @@ fn plain_and_stored_spans_have_no_latency() {
     assert_eq!(Vec::from_iter(latencies), [("moved", 7)]);
     let [lifetime] = &trace.async_slices()[..] else { panic!("not one lifetime") };
     assert_eq!((lifetime.duration(), &lifetime.args["job"]), (7, &4.into()));
+}
+
+#[test]
+fn a_span_in_an_annotated_future_has_a_latency_unless_others_use_it_too() {
+    let _subscriber = install(layer());
+    let (report, _) = record_exactly(|| {
+        let stored = trace_span!("stored");
+        for _ in 0..2 {
+            let work = async { stored.in_scope(|| advance(3)) }.instrument(trace_span!("own"));
+            let shared = async { stored.in_scope(|| ()) };
+            let request =
+                opscope::async_scope!("request").wrap(async { (shared.await, work.await) });
+            assert!(
+                Box::pin(request).as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
+            );
+        }
+    });
+    assert_eq!(["own", "stored"].map(|it| report.row(it).unwrap().elapsed_ns), [Some(6), None]);
 }
 
 #[test]
@@ -236,4 +257,26 @@ fn the_variables_start_a_recording_with_only_the_layer_installed() {
     assert!(child.output().unwrap().status.success());
     let report = opscope::Report::from_json(&std::fs::read_to_string(path).unwrap()).unwrap();
     assert_eq!(counts(&report), [("first", 1)]);
+}
+
+#[test]
+fn a_guard_that_moves_to_another_thread_ends_with_its_annotated_future() {
+    let _subscriber = install(layer());
+    let (report, _) = record_exactly(|| {
+        let (span, mut is_ready) = (trace_span!("held"), false);
+        let mut task = Box::pin(opscope::async_scope!("task").wrap(async {
+            let _guard = span.enter();
+            let pause = |_: &mut Context<'_>| match std::mem::replace(&mut is_ready, true) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            };
+            std::future::poll_fn(pause).await;
+            advance(4);
+        }));
+        let mut poll = || task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        assert!(!poll());
+        advance(100);
+        std::thread::scope(|threads| assert!(threads.spawn(poll).join().unwrap()));
+    });
+    assert_eq!((times(&report, "held"), report.open.len()), ((1, 4, 4), 0));
 }

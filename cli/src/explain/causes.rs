@@ -3,7 +3,7 @@
 use opscope_format::names::IdMap;
 
 use super::endings::Endings;
-use super::graph::Graph;
+use super::graph::{Graph, Mark};
 use crate::read::{NONE, Origin, Role};
 
 /// A thread is taken to wake within this long of the work that it waited for, or within half its wait.
@@ -17,6 +17,12 @@ const MOST_SPAWNERS: usize = 16;
 
 /// The start and the end of a wait.
 pub type Between = (i64, i64);
+
+/// Whether the cause of a stretch of a marked wait, which follows `mark`, may be guessed. A thread that has just run a job
+/// inside its wait was most likely waiting for that job.
+pub fn may_guess_in_wait(mark: Option<Mark>, (from, to): Between) -> bool {
+    mark.is_some_and(Mark::opens) || to.abs_diff(from) > WAKING_NS
+}
 
 /// The work that ended a wait.
 #[derive(Clone, Copy)]
@@ -36,6 +42,8 @@ pub struct Held {
     pub by: u32,
     /// Whether the future is known to have been ready at `since`.
     is_exact: bool,
+    /// Whether it was held for over a tenth of its suspension. Otherwise the polls may have met by chance.
+    pub is_long: bool,
 }
 
 /// Polls that came straight after each other on one thread.
@@ -119,10 +127,10 @@ impl<'a> Causes<'a> {
         };
         let woken = graph.wake(poll).filter(is_on_time).map(|wake| wake.ready);
         let ready = woken.unwrap_or(suspended).max(suspended);
-        let held = Held { since: run.since.max(ready), by: run.last, is_exact: woken.is_some() };
-        // Polls that merely happened to come just before this one did not hold it up.
-        let is_long = span.start.abs_diff(held.since) > span.start.abs_diff(suspended) / 10;
-        (graph.span(run.last).end > ready && (held.is_exact || is_long)).then_some(held)
+        let (since, is_exact) = (run.since.max(ready), woken.is_some());
+        let is_long = span.start.abs_diff(since) > span.start.abs_diff(suspended) / 10;
+        let is_held = graph.span(run.last).end > ready && (is_exact || is_long);
+        is_held.then_some(Held { since, by: run.last, is_exact, is_long })
     }
 
     pub fn ended(&self, span: u32, is_guess: bool) -> Cause {

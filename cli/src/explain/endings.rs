@@ -1,7 +1,8 @@
 //! Finds the work that a wait was probably waiting for. A trace does not say what ended a wait, so this looks for the
 //! work that ended last before the wait did.
 
-use std::cell::{Cell, OnceCell};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 
 use super::graph::{Graph, MOST_TIES};
 use crate::parallel::{side_by_side, sort_in_halves};
@@ -16,10 +17,10 @@ pub struct Endings<'a> {
     by_span: Vec<(u32, u32)>,
     has_started_work: Vec<bool>,
     /// All finished work on any track, sorted by end. It is built on first use, because only a guess needs it.
-    all: OnceCell<Vec<u32>>,
+    all: OnceLock<Vec<u32>>,
     /// How many more stretches the walks of `--within` may follow outside their own calls. Without a limit, each of
-    /// many calls that wait at once would go over the same work again.
-    pub detours_left: Cell<usize>,
+    /// many calls that wait at once would go over the same work again. Only one thread walks.
+    pub detours_left: AtomicUsize,
 }
 
 impl<'a> Endings<'a> {
@@ -53,7 +54,7 @@ impl<'a> Endings<'a> {
             by_span.extend(starters.map(|starter| (starter, index)));
         }
         drop(sources);
-        let detours_left = Cell::new(8 * graph.spans.len() + 1_000_000);
+        let detours_left = AtomicUsize::new(8 * graph.spans.len() + 1_000_000);
         let by_end = |&it: &u32| (graph.span(it).end, it);
         side_by_side(
             || by_track.iter_mut().for_each(|work| work.sort_unstable_by_key(by_end)),
@@ -61,7 +62,7 @@ impl<'a> Endings<'a> {
         );
         let mut has_started_work = vec![false; graph.spans.len()];
         by_span.iter().for_each(|&(starter, _)| has_started_work[starter as usize] = true);
-        Self { graph, by_track, by_span, has_started_work, all: OnceCell::new(), detours_left }
+        Self { graph, by_track, by_span, has_started_work, all: OnceLock::new(), detours_left }
     }
 
     /// The last of `work` to end after `from` and no later than `to`, ignoring work on the track `but`.

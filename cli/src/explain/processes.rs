@@ -134,12 +134,7 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || inputs.groups.len() > 1);
     let axis = Axis { origin: inputs.origin_in(&trace), zero_unix_ns: trace.tables.zero_unix_ns };
-    let mut operators = Vec::new();
-    let predictions = side_by_side(
-        || operators = threads::parallelism(&graph),
-        || explain_process(&mut it, &graph, axis, questions),
-    )?;
-    it.operators = operators;
+    let predictions = explain_process(&mut it, &graph, axis, questions)?;
     fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
     it.findings = findings::findings(&it, &predictions);
     it.assumes =
@@ -178,22 +173,25 @@ fn explain_process(
 ) -> Result<Vec<predictions::Prediction>> {
     let find = |name: &Option<String>| name.as_deref().map(|name| named(graph, name)).transpose();
     let (within, slowest) = (find(&questions.within)?, find(&questions.slowest)?);
-    let causes = Causes::new(graph);
+    let mut calls = None;
+    let find_calls = || {
+        let named = questions.within.as_deref().zip(within.as_deref());
+        calls = named.map(|(name, is_wanted)| Calls::of(graph, name, is_wanted));
+    };
+    let causes = side_by_side(find_calls, || Causes::new(graph));
     it.wall_ns = graph.wall_ns();
-    it.slowest = slowest::find(&causes, slowest.as_deref().or(within.as_deref()), axis);
-    let calls = questions
-        .within
-        .as_deref()
-        .zip(within)
-        .map(|(name, is_wanted)| Calls::of(graph, name, &is_wanted));
-    match &calls {
-        Some(calls) => {
-            let (path, within) = path::within(&causes, calls, axis);
-            (it.critical_path, it.within) = (path, Some(within));
+    let tables = || {
+        it.operators = threads::parallelism(graph);
+        it.slowest = slowest::find(&causes, slowest.as_deref().or(within.as_deref()), axis);
+        match &calls {
+            Some(calls) => {
+                let (path, within) = path::within(&causes, calls, axis);
+                (it.critical_path, it.within) = (path, Some(within));
+            }
+            None => it.critical_path = path::whole(&causes),
         }
-        None => it.critical_path = path::whole(&causes),
-    }
-    let plan = replay::plan(&causes, calls.as_ref());
+    };
+    let plan = side_by_side(tables, || replay::plan(&causes, calls.as_ref()));
     drop((causes, calls));
     if !questions.what_if.is_empty() {
         it.what_if =

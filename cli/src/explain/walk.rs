@@ -5,7 +5,9 @@
 //! queued work, at the end of a wait, and between a future's polls. So every moment is charged once, and the shares add
 //! up to the length.
 
-use super::causes::{Cause, Causes, Held, STRAIGHT_ON_NS, WAKING_NS};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::causes::{Cause, Causes, Held, STRAIGHT_ON_NS, WAKING_NS, may_guess_in_wait};
 use super::graph::{Graph, MOST_TIES, Mark, Poll};
 use crate::read::{NONE, Origin, Role};
 
@@ -195,11 +197,8 @@ impl<'a, S: Steps> Walk<'a, S> {
             }
             None => ChargedTo::Gap(Gap::Untraced),
         };
-        // A thread that has just run a job inside its wait was most likely waiting for that job.
         let may_guess = match holder {
-            ChargedTo::Waiting(_) => {
-                mark.is_some_and(Mark::opens) || self.now.abs_diff(from) > WAKING_NS
-            }
+            ChargedTo::Waiting(_) => may_guess_in_wait(mark, (from, self.now)),
             _ => !(is_linked && mark.is_some()) && self.now.abs_diff(from) > STRAIGHT_ON_NS,
         };
         if from < self.now
@@ -272,11 +271,11 @@ impl<'a, S: Steps> Walk<'a, S> {
         self.floor = floor.max(from);
         let left = &self.causes.endings.detours_left;
         while self.now > self.floor && !matches!(next, Next::Stop) {
-            let Some(fewer) = left.get().checked_sub(1) else {
+            let Some(fewer) = left.load(Relaxed).checked_sub(1) else {
                 self.charge(ChargedTo::Gap(Gap::BehindOtherWork), from);
                 break;
             };
-            left.set(fewer);
+            left.store(fewer, Relaxed);
             next = self.step(next);
         }
         (self.subtree, self.floor) = (subtree, floor);
@@ -340,6 +339,9 @@ impl<'a, S: Steps> Walk<'a, S> {
     fn awaiting(&mut self, future: u32, previous: Option<u32>, next_poll: Option<u32>) -> Next {
         let graph = self.graph;
         let from = previous.map_or(graph.span(future).start, |it| graph.span(it).end);
+        if let Some(wake) = next_poll.and_then(|it| graph.wake(graph.outermost_poll(it))) {
+            self.charge(ChargedTo::Gap(Gap::Scheduling), wake.ready.max(from));
+        }
         let (awaited, cause) = self.causes.of_suspension(future, next_poll, (from, self.now));
         let holder = ChargedTo::Waiting(awaited);
         if cause.is_some_and(|it| it.is_guess) {

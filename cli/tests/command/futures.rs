@@ -99,3 +99,61 @@ fn an_instrumented_future_is_one_call() {
     assert_says(&json["findings"], "The slowest `request` (id=2) took 301 ms");
     assert_eq!(json["slowest"][0]["grew_in"], serde_json::json!(["lookup"]));
 }
+
+#[test]
+fn a_long_wait_that_ends_beside_another_poll_can_still_be_shortened() {
+    let (json, _) = explained("--within request --what-if request=2x", || {
+        let slot = Mutex::default();
+        let mut request = pin!(async_scope!("request").wrap(until_woken(&slot)));
+        poll(request.as_mut());
+        advance(300 * MS);
+        on_thread("timer", || wake(&slot));
+        advance(2000);
+        poll(pin!(async_scope!("other").wrap(async { advance(8000) })));
+        poll(request);
+    });
+    assert_eq!(path(&json), [("request", 300 * MS), ("other", 8000), ("[scheduling]", 2000)]);
+    assert_eq!(json["what_if"]["saved_ns"], 150 * MS + 5000);
+}
+
+/// Requests arrive every 6 ms. Each computes for `work_ms`, yields, and then answers.
+fn backlog(work_ms: u64) {
+    let (mut queue, mut now, mut arrived) = (std::collections::VecDeque::new(), 0, 0);
+    while arrived < 20 || !queue.is_empty() {
+        let running =
+            queue.pop_front().map(|(mut request, is_first): (opscope::AsyncScope, bool)| {
+                let stretch = request.enter();
+                let scope = is_first.then(|| opscope::enter_scope!("tokenize"));
+                for _ in 0..if is_first { work_ms } else { 0 } {
+                    tick(&mut now, &mut arrived, &mut queue);
+                }
+                drop((scope, stretch));
+                (request, is_first)
+            });
+        match running {
+            Some((request, true)) => queue.push_back((request, false)),
+            Some(_) => {}
+            None => tick(&mut now, &mut arrived, &mut queue),
+        }
+    }
+
+    fn tick(
+        now: &mut u64,
+        arrived: &mut u64,
+        queue: &mut std::collections::VecDeque<(opscope::AsyncScope, bool)>,
+    ) {
+        advance(MS);
+        *now += 1;
+        if now.is_multiple_of(6) && *arrived < 20 {
+            *arrived += 1;
+            on_thread("acceptor", || queue.push_back((async_scope!("request"), true)));
+        }
+    }
+}
+
+#[test]
+fn a_poll_overtakes_later_arrivals_once_the_backlog_is_gone() {
+    let before = explained("--within request --what-if tokenize=2x", || backlog(10)).0;
+    let after = explained("--within request", || backlog(5)).0;
+    assert_eq!(before["what_if"]["after_ns"], after["within"]["end_to_end_ns"]);
+}

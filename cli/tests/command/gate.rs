@@ -272,6 +272,9 @@ fn new_rows_fail_only_if_the_whole_has_grown() {
         let status =
             |new: &[_]| compared(&old[..count], &runs(new)[..count], "--fail-above 10%").status;
         assert_eq!(status(&[("fused", steady.map(|us| 2 * us + 300)), ("relu", steady)]), 0);
+        let slower = runs(&[("fused", steady.map(|us| 3 * us)), ("relu", steady)]);
+        let verdict = compared(&old[..count], &slower[..count], "--fail-above 10%").out;
+        assert!(verdict.contains("more than 10%: fused"), "{verdict}");
         assert_eq!(
             status(&[("matmul", steady), ("add", steady), ("relu", steady), ("log", [1500; 5])]),
             1

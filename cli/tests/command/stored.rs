@@ -210,3 +210,13 @@ fn a_summary_of_version_1_keeps_its_runs_apart() {
     assert_eq!((host.peak_bytes, host.live_bytes), (5120, 5120));
     folder.refuses("report live-summary-v1/ended.summary.json", "a live folder's summary");
 }
+
+/// Two requests each waited 5 ns for their first poll and 30 ns after a wake, round a `tracing` span.
+#[test]
+fn wakes_and_lifetimes_are_read_from_the_events() {
+    for file in ["trace.opscope", "trace.json"] {
+        let report = copy_of_samples().report(&format!("futures-v1/{file} --from-events"));
+        assert_eq!(report.row("request").unwrap().queue.unwrap().worker_wait_ns, 70);
+        assert_eq!(report.row("lookup").unwrap().elapsed_ns, Some(2 * 735));
+    }
+}

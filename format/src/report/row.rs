@@ -123,6 +123,11 @@ impl Row {
         self.histogram.percentiles().map(within)
     }
 
+    /// The calls that `elapsed_ns` sums. A `tracing` span counts once there, and once for each entry in `count`.
+    pub fn latency_count(&self) -> u64 {
+        self.latency.as_ref().map_or(self.count, |latency| latency.count)
+    }
+
     /// Works out the figures that follow from the others.
     pub(crate) fn derive(&mut self) {
         self.mean_ns = self.sum_ns.checked_div(self.count).unwrap_or(0);

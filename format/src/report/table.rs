@@ -187,8 +187,8 @@ impl Report {
         let time = |ns: fn(&Latency) -> u64| {
             rows.iter().map(move |row| optional(row.latency.as_ref().map(ns), units::time))
         };
-        grid.figures("Count", 1, rows.iter().map(|row| row.count.to_string()))
-            .figures("Mean", 2, rows.iter().map(|row| each(row.elapsed_ns, row.count)))
+        grid.figures("Count", 1, rows.iter().map(|row| row.latency_count().to_string()))
+            .figures("Mean", 2, rows.iter().map(|row| each(row.elapsed_ns, row.latency_count())))
             .figures("p50", 3, time(|latency| latency.p50_ns))
             .figures("p90", 7, time(|latency| latency.p90_ns))
             .figures("p99", 0, time(|latency| latency.p99_ns))

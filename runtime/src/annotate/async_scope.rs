@@ -90,15 +90,15 @@ impl AsyncScope {
     }
 
     #[inline]
-    pub(super) fn resume(&self, woken: Option<Queued>) -> Scope {
-        fn resume(call: &Call, woken: Option<Queued>) -> Option<crate::record::Token> {
+    pub(super) fn resume(&mut self, woken: Option<Queued>) -> Scope {
+        fn resume(call: &mut Call, woken: Option<Queued>) -> Option<crate::record::Token> {
             let mut busy = Busy::enter()?;
             vendor_scopes::open(call.shown, || {
-                let activity = call.recorded.as_ref()?;
+                let activity = call.recorded.as_mut()?;
                 busy.recorder_of(activity.epoch)?.resume(activity, woken)
             })
         }
-        Scope::new(|| resume(self.call.get()?, woken))
+        Scope::new(|| resume(self.call.get_mut()?, woken))
     }
 
     #[inline]

@@ -9,20 +9,24 @@ use super::scope::{Scope, idle_scope};
 use crate::record::AfterStretch;
 use crate::record::reboxing::BoxedFuture;
 
-/// A call whose future is being built. It is used through a shared reference, since one `return` may lie in the
-/// operand of another.
+/// A call whose future is being built. The function's body shares it with the code that wraps the body's result.
 pub struct Building(RefCell<(Scope, AsyncScope)>);
 
 impl Building {
     #[inline]
-    pub fn begin(call: AsyncScope) -> Self {
-        Self(RefCell::new((call.resume(None), call)))
+    pub fn idle() -> Self {
+        Self(RefCell::new((idle_scope(), idle_async_scope())))
     }
 
-    /// For a function that does nothing but make an `async` block.
     #[inline]
-    pub fn with_no_stretch(call: AsyncScope) -> Self {
-        Self(RefCell::new((idle_scope(), call)))
+    pub fn begin(&self, mut call: AsyncScope) {
+        *self.0.borrow_mut() = (call.resume(None), call);
+    }
+
+    /// For a function whose result the macro cannot reach.
+    #[inline]
+    pub fn note_unwrapped(&self) {
+        self.0.borrow().1.note_unwrapped();
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! Scopes that a future holds across an `.await`.
 //!
 //! Left on the stack, such a scope would take the time of every other task on its thread. So when a poll ends, each
-//! frame above it becomes a call that is suspended and resumed with the future, until its guard is dropped. A guard
-//! cannot leave its thread, so these calls stay with the thread's recorder.
+//! frame above it becomes a call that is suspended and resumed with the future, until its guard is dropped. It ends with
+//! the future at the latest. That covers a cancellation, and a guard of `tracing`'s that has moved to another thread.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use opscope_format::record::{Kind, NO_CALL};
 
 use super::suspendable::{Call, SuspendableCall, Timed};
 use super::{Recorder, Token};
-use crate::catalog::{IdMap, PathId};
+use crate::catalog::PathId;
 
 enum Held {
     Call(SuspendableCall),
@@ -18,29 +18,32 @@ enum Held {
     Path(PathId, Option<Arc<Call>>),
 }
 
-#[derive(Default)]
-pub(super) struct HeldScopes {
-    /// By the token of the guard, without its flags.
-    suspended: IdMap<Token, Held>,
-    /// Those that are on the stack now, in its order: the guard's token, the frame's, and the scope.
-    resumed: Vec<(Token, Token, Held)>,
+pub(super) struct HeldScope {
+    /// The token that its guard has, without the flags.
+    guard: Token,
+    held: Held,
 }
 
 impl Recorder {
-    /// Suspends every frame above `depth`, and lists their guards from the outermost.
+    /// Whether a scope has been resumed above this frame, and is still open.
+    #[inline]
+    pub(super) fn has_resumed_above(&self, frame: Token) -> bool {
+        self.resumed_scopes.last().is_some_and(|&(other, _)| other > frame)
+    }
+
+    /// Suspends every frame above `depth`. Returns them from the innermost.
     #[cold]
-    pub(super) fn hold_scopes_above(&mut self, depth: usize, guards: &mut Vec<Token>) {
+    pub(super) fn hold_scopes_above(&mut self, depth: usize) -> Vec<HeldScope> {
+        let mut scopes = Vec::new();
         while let Some(frame) = self.stack.top().token().filter(|_| self.stack.depth() > depth) {
-            let resumed = &mut self.held_scopes.resumed;
-            let (guard, held) = match resumed.pop_if(|(_, open, _)| *open == frame) {
-                Some((guard, _, held)) => (guard, held),
-                None => (frame, self.convert_top_frame(frame)),
+            let mut scope = match self.resumed_scopes.pop_if(|(open, _)| *open == frame) {
+                Some((_, scope)) => scope,
+                None => HeldScope { guard: frame, held: self.convert_top_frame(frame) },
             };
-            let held = self.close_held_frame(self.stack.depth(), held);
-            self.held_scopes.suspended.insert(guard, held);
-            guards.push(guard);
+            self.close_held_frame(self.stack.depth(), &mut scope);
+            scopes.push(scope);
         }
-        guards.reverse();
+        scopes
     }
 
     /// Makes the top frame the first stretch of a call that began with it.
@@ -75,19 +78,16 @@ impl Recorder {
         Held::Call(SuspendableCall::new(self.epoch(), place, Some(timed), owner))
     }
 
-    fn close_held_frame(&mut self, depth: usize, mut held: Held) -> Held {
-        match &mut held {
+    fn close_held_frame(&mut self, depth: usize, scope: &mut HeldScope) {
+        match &mut scope.held {
             Held::Call(call) => self.close_stretch_at(depth, call),
             Held::Path(..) => _ = self.close_at(depth, None),
         }
-        held
     }
 
-    /// Puts a scope back on the stack, unless its guard has been dropped since.
     #[cold]
-    pub(super) fn resume_held_scope(&mut self, guard: Token) {
-        let Some(held) = self.held_scopes.suspended.remove(&guard) else { return };
-        let frame = match &held {
+    pub(super) fn resume_held_scope(&mut self, mut scope: HeldScope) {
+        let frame = match &mut scope.held {
             Held::Call(call) => self.resume(call, None),
             Held::Path(path, owner) => {
                 let frame = self.push_untimed(*path);
@@ -95,26 +95,26 @@ impl Recorder {
             }
         };
         match frame {
-            Some(frame) => self.held_scopes.resumed.push((guard, frame.of_frame(), held)),
-            None => _ = self.held_scopes.suspended.insert(guard, held),
+            Some(frame) => self.resumed_scopes.push((frame.of_frame(), scope)),
+            None => self.end_held_scope(scope),
         }
     }
 
-    /// For a guard whose own frame is gone. If it is a held scope's, that scope ends.
+    /// For a guard whose own frame is gone. If its scope has been resumed, that ends.
     #[cold]
-    pub(super) fn end_held_scope(&mut self, guard: Token) {
-        let (guard, HeldScopes { suspended, resumed }) = (guard.of_frame(), &mut self.held_scopes);
-        let held = match resumed.iter().rposition(|(other, ..)| *other == guard) {
-            Some(index) => {
-                let (_, frame, held) = resumed.remove(index);
-                self.stack.find(frame).map(|depth| self.close_held_frame(depth, held))
-            }
-            None => suspended.remove(&guard),
-        };
-        match held {
-            Some(Held::Call(call)) => self.end(call),
-            Some(Held::Path(_, owner)) => self.release(owner),
-            None => {}
+    pub(super) fn close_resumed_scope(&mut self, guard: Token) -> Option<()> {
+        let index = self.resumed_scopes.iter().rposition(|(_, it)| it.guard == guard.of_frame())?;
+        let (frame, mut scope) = self.resumed_scopes.remove(index);
+        self.close_held_frame(self.stack.find(frame)?, &mut scope);
+        self.end_held_scope(scope);
+        Some(())
+    }
+
+    #[cold]
+    pub(super) fn end_held_scope(&mut self, scope: HeldScope) {
+        match scope.held {
+            Held::Call(call) => self.end(call),
+            Held::Path(_, owner) => self.release(owner),
         }
     }
 }

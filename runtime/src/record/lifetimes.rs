@@ -4,7 +4,8 @@
 //!
 //! - One that is entered once, on the thread that made it. It is a plain call, whose time is its latency.
 //! - One that is stored for reuse, as a model's layers do. It is known by being entered under a scope that was not open
-//!   when it was made. A future's span is entered where it was made, or further out by an executor.
+//!   when it was made. A future's span is entered where it was made, further out by an executor, or always in
+//!   the polls of one annotated future.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -28,6 +29,8 @@ pub(crate) struct Lifetime {
     /// These two are `NO_CALL` without a trace.
     id: AtomicU64,
     parent: AtomicU64,
+    /// The annotated future that was wrapped round it after it was made, or `NO_CALL`.
+    wrapper: AtomicU64,
     made_on: AtomicU32,
     made_under: AtomicU32,
     /// The path of its first entry, or the root before that.
@@ -60,18 +63,15 @@ impl Recorder {
         life.made_under.store(self.path().0, Relaxed);
         life.path.store(PathId::ROOT.0, Relaxed);
         life.entries.store(0, Relaxed);
+        life.wrapper.store(NO_CALL, Relaxed);
         life.start.store(self.clock().now(), Relaxed);
         life.epoch.store(self.epoch().0, Relaxed);
     }
 
     /// Opens one entry of a span, with the arguments in `self.payload`. A trace joins the entries by their id.
     pub(crate) fn open_entry(&mut self, name: NameId, life: &Lifetime) -> Option<Token> {
-        let (here, catalog) = (self.path(), &self.recording.catalog);
-        let mut above = std::iter::successors(Some(PathId(life.made_under.load(Relaxed))), |&it| {
-            (it != PathId::ROOT).then(|| catalog.path(it).parent)
-        });
-        let is_first = life.entries.load(Relaxed) == 0;
-        if life.epoch.load(Relaxed) != self.epoch().0 || is_first && !above.any(|it| it == here) {
+        let (here, is_first) = (self.path(), life.entries.load(Relaxed) == 0);
+        if life.epoch.load(Relaxed) != self.epoch().0 || self.is_reused(life, is_first) {
             life.clear();
             return self.open(name);
         }
@@ -90,6 +90,29 @@ impl Recorder {
             }
             _ => self.open(name),
         }
+    }
+
+    /// Whether an entry shows that its span is stored for reuse.
+    fn is_reused(&self, life: &Lifetime, is_first: bool) -> bool {
+        let was_open = |path: PathId| {
+            let parent =
+                |&it: &PathId| (it != PathId::ROOT).then(|| self.recording.catalog.path(it).parent);
+            std::iter::successors(Some(PathId(life.made_under.load(Relaxed))), parent)
+                .any(|it| it == path)
+        };
+        if was_open(self.path()) {
+            return false;
+        }
+        if !is_first {
+            let wrapper = life.wrapper.load(Relaxed);
+            return wrapper != NO_CALL && wrapper != self.running_call();
+        }
+        life.wrapper.store(self.running_call(), Relaxed);
+        let frames = &self.stack.frames()[..=self.stack.depth()];
+        !frames
+            .iter()
+            .rfind(|frame| !frame.is_poll())
+            .is_some_and(|frame| was_open(frame.place.path()))
     }
 
     /// Counts a span that closes, and gives its trace the arguments in `self.payload`.

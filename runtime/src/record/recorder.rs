@@ -14,7 +14,7 @@ use super::clock::Clock;
 use super::counter_totals::SharedCounterTotals;
 use super::event::{self, Event};
 use super::frame_values::FrameValues;
-use super::held_scopes::HeldScopes;
+use super::held_scopes::HeldScope;
 use super::mode::{Epoch, Mode};
 use super::name_cache::NameCache;
 use super::recording::may_allocate;
@@ -25,7 +25,7 @@ use super::statistics::{Arena, Node};
 use super::suspendable::Call;
 use super::threads::{SharedSeat, ThreadStorage};
 use super::tickets::EnteredTicket;
-use super::{Recording, counters};
+use super::{Recording, Token, counters};
 use crate::catalog::sites::{Site, SiteKind};
 use crate::catalog::{Budget, IdMap, NameId, PathId, Role, names};
 use crate::os::{self, MayLock};
@@ -76,7 +76,8 @@ pub(crate) struct Recorder {
     /// For each entered ticket that carries its step of the schedule: whether that step was skipped.
     pub(super) steps: FrameValues<bool>,
     pub(super) bound_work: FrameValues<BoundWork>,
-    pub(super) held_scopes: HeldScopes,
+    /// The scopes that running polls have resumed, each with its frame, in the order of the stack.
+    pub(super) resumed_scopes: Vec<(Token, HeldScope)>,
     /// The entered ticket whose waits no scope has taken yet.
     pub(super) arrival: Option<EnteredTicket>,
     pub(super) thread_rules: Option<Box<ThreadRules>>,
@@ -115,7 +116,7 @@ impl Recorder {
             call_ids: CallIds::default(),
             steps: FrameValues::default(),
             bound_work: FrameValues::default(),
-            held_scopes: HeldScopes::default(),
+            resumed_scopes: Vec::new(),
             arrival: None,
             names: NameCache::new(),
             counters: IdMap::default(),

@@ -286,7 +286,7 @@ impl Recorder {
     pub(super) fn close_in_general(&mut self, token: Token, end: Option<u64>) {
         match self.stack.find(token) {
             Some(depth) => _ = self.close_at(depth, end),
-            None => self.end_held_scope(token),
+            None => _ = self.close_resumed_scope(token),
         }
     }
 

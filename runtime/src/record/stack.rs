@@ -152,6 +152,11 @@ impl Frame {
         self.describes.load(Relaxed) == self.token.load(Relaxed)
     }
 
+    #[cfg(feature = "tracing")]
+    pub(super) fn is_poll(&self) -> bool {
+        self.token().is_some() && self.has_description() && self.call.get() & 1 == 1
+    }
+
     /// The frame's token, with no flags. The root has none.
     #[inline]
     pub(super) fn token(&self) -> Option<Token> {

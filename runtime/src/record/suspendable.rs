@@ -6,6 +6,7 @@ use opscope_format::live::frames::{MOST_ARG_BYTES, Open};
 use opscope_format::record::{Args, Details, Kind, NO_CALL, Queued};
 
 use super::event::Times;
+use super::held_scopes::HeldScope;
 use super::mode::Epoch;
 use super::scopes::{Opening, WorkAndArguments};
 use super::statistics::Node;
@@ -53,8 +54,8 @@ pub(crate) struct SuspendableCall {
     /// None if it began while paused.
     timed: Option<Timed>,
     owner: Option<Arc<Call>>,
-    /// The guards of the scopes that it holds across an `.await`, from the outermost.
-    pub(super) held: Vec<Token>,
+    /// While it is suspended: the scopes that it holds across the `.await`, from the innermost.
+    held: Vec<HeldScope>,
 }
 
 impl SuspendableCall {
@@ -235,7 +236,7 @@ impl Recorder {
     /// Opens a frame on this thread for one stretch of the call, such as a poll. `woken` is its wait for its executor.
     pub(crate) fn resume(
         &mut self,
-        activity: &SuspendableCall,
+        activity: &mut SuspendableCall,
         woken: Option<Queued>,
     ) -> Option<Token> {
         let (node, _) = self.child(activity.parent, activity.name);
@@ -263,8 +264,8 @@ impl Recorder {
             });
         }
         let token = self.set_owner(token, activity.owner.clone())?;
-        for &guard in &activity.held {
-            self.resume_held_scope(guard);
+        while let Some(scope) = activity.held.pop() {
+            self.resume_held_scope(scope);
         }
         Some(token)
     }
@@ -277,11 +278,13 @@ impl Recorder {
         next: AfterStretch,
     ) {
         let Some(depth) = self.stack.find(token) else {
-            return self.end_held_scope(token);
+            self.close_resumed_scope(token);
+            return;
         };
-        activity.held.clear();
-        if next == AfterStretch::Awaits && depth < self.stack.depth() {
-            self.hold_scopes_above(depth, &mut activity.held);
+        if depth < self.stack.depth()
+            && (next == AfterStretch::Awaits || self.has_resumed_above(token))
+        {
+            activity.held = self.hold_scopes_above(depth);
         }
         self.close_stretch_at(depth, activity);
     }
@@ -314,7 +317,10 @@ impl Recorder {
         }
     }
 
-    pub(crate) fn end(&mut self, activity: SuspendableCall) {
+    pub(crate) fn end(&mut self, mut activity: SuspendableCall) {
+        for scope in std::mem::take(&mut activity.held) {
+            self.end_held_scope(scope);
+        }
         let (node, _) = self.child(activity.parent, activity.name);
         let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {

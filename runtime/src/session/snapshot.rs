@@ -126,7 +126,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     }
     for name in warning_counts.unwrapped_futures.all() {
         named.push(format!(
-            "`{name}` returns a future of a type that cannot be wrapped, so only its creation is timed: use `async_scope!` where it is awaited"
+            "`{name}` returns a future that cannot be wrapped, so only its creation is timed: use `async_scope!` where it is awaited"
         ));
     }
     named.sort();

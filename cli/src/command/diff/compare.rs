@@ -243,9 +243,13 @@ impl Section {
     }
 
     /// New rows may only have taken over the work of others, as when operators are fused. So they fail only if the
-    /// whole has grown by at least half of their sum.
+    /// whole has grown by at least half of their sum, or if it fails and no older row does.
     fn excuse_new_rows(&mut self, model: &Model, risk: f64) {
         let Some(whole) = &self.whole else { return };
+        let has_older_cause = self.rows.iter().any(|it| it.fails && it.old.is_some());
+        if self.all.as_ref().is_some_and(|all| all.fails) && !has_older_cause {
+            return;
+        }
         let new_rows = self.rows.iter().filter(|it| it.old.is_none());
         let is_shown = whole.interval(model, risk).is_none_or(|[low, _]| low > 1.0);
         if !is_shown || 2 * whole.weight < new_rows.map(|it| it.weight).sum() {

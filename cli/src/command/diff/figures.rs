@@ -276,11 +276,9 @@ impl<'a> Runs<'a> {
                 self.gather(|report| [(key("(wall)", DEFAULT_DOMAIN), Sample::of(report.wall_ns))]);
         }
         let latency = |row: &Row| {
-            Some(Sample::of_row(
-                row,
-                row.elapsed_ns?,
-                row.latency.as_ref().map_or(0, stray_latency_ns),
-            ))
+            let stray = row.latency.as_ref().map_or(0, stray_latency_ns);
+            let sample = Sample::of_row(row, row.elapsed_ns?, stray);
+            Some(Sample { calls: Some(row.latency_count()), ..sample })
         };
 
         let each = if by == Measure::Mean { " per call" } else { "" };
@@ -299,7 +297,8 @@ impl<'a> Runs<'a> {
     fn tails(&self, least_calls: u64, all: &Rows) -> Figures {
         let mut rows = self.of_rows(|row| {
             let p99_ns = row.latency.as_ref().map_or(row.p99_ns, |latency| latency.p99_ns);
-            Some(Sample::of_row(row, p99_ns.saturating_mul(row.count), 0))
+            let calls = row.latency_count();
+            Some(Sample { calls: Some(calls), ..Sample::of(p99_ns.saturating_mul(calls)) })
         });
         let has_calls = |run: &Option<Sample>| run.is_some_and(|it| it.calls >= Some(least_calls));
         rows.retain(|_, samples| samples.iter().flatten().all(has_calls));

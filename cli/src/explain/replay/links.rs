@@ -4,7 +4,9 @@ use opscope_format::names::IdMap;
 
 use super::plan::{Before, Join, Moment, Plan, Source};
 use crate::explain::calls::{Calls, can_end_path};
-use crate::explain::causes::{Between, Cause, Causes, STRAIGHT_ON_NS, TASK_SWITCH_NS, WAKING_NS};
+use crate::explain::causes::{
+    Between, Cause, Causes, STRAIGHT_ON_NS, TASK_SWITCH_NS, WAKING_NS, may_guess_in_wait,
+};
 use crate::explain::graph::{Graph, MOST_TIES};
 use crate::parallel::sort_in_halves;
 use crate::read::{NONE, Origin, Role};
@@ -65,9 +67,7 @@ impl Linker<'_, '_> {
         }
         match owner {
             Some(wait) if graph.role(wait).is_wait() => {
-                let may_guess = previous.is_some_and(|it| it.opens())
-                    || between.1.abs_diff(between.0) > WAKING_NS;
-                self.marked_wait(wait, between, may_guess);
+                self.marked_wait(wait, between, may_guess_in_wait(previous.copied(), between));
             }
             Some(scope) => self.blocked_scope(scope, between),
             None if between.1.abs_diff(between.0) > STRAIGHT_ON_NS => {
@@ -180,7 +180,7 @@ impl Linker<'_, '_> {
         is_guess: bool,
         (from, to): Between,
     ) {
-        match (self.causes.held(poll), sources) {
+        match (self.causes.held(poll).filter(|it| it.is_long), sources) {
             (Some(held), [suspended]) if awaited != NONE && suspended.ns <= from => {
                 let woken = self.causes.earliest_wake(awaited, suspended.ns, held).min(from);
                 let held_ns = from.abs_diff(woken).try_into().unwrap_or(u32::MAX);
@@ -188,13 +188,15 @@ impl Linker<'_, '_> {
                     awaited,
                     held_ns,
                     opens: true,
-                    ..self.join_at(from, Before::IdleSince(from))
+                    ..self.join_at(from, Before::Polled(from))
                 };
                 return self.plan.join(self.track, join, sources, woken);
             }
             (Some(_), _) => {
-                self.open_after(sources, (from, to), is_guess);
-                return;
+                let last = sources.iter().map(|it| it.ns.min(to)).fold(from, i64::max);
+                let join =
+                    Join { is_guess, opens: true, ..self.join_at(last, Before::Polled(from)) };
+                return self.plan.join(self.track, join, sources, i64::MAX);
             }
             (None, _) => {}
         }

@@ -5,7 +5,9 @@
 //! no more lead than what it waited for allows. With no change every lead is zero, which is the recording.
 //!
 //! `links` finds the waits, and `plan` holds them. `run` follows them, as often as there are changes to try.
+//! `executor` has the one exception to the recorded order.
 
+mod executor;
 mod links;
 mod plan;
 mod run;

@@ -32,6 +32,8 @@ impl Source {
 pub enum Before {
     /// It had nothing to do from this time on, so it could have gone on at any time since.
     IdleSince(i64),
+    /// As `IdleSince`, for a poll that other polls had held up.
+    Polled(i64),
     /// What comes next did not wait for this track: a new thread's first span, or a poll on a free executor.
     Unrelated,
 }

@@ -1,5 +1,6 @@
 //! One replay of a plan.
 
+use super::executor::Executor;
 use super::plan::{Before, Join, Moment, Plan, Source};
 use crate::read::NONE;
 
@@ -20,7 +21,9 @@ struct Replay<'p, F> {
     plan: &'p Plan<'p>,
     gain: F,
     uses_guesses: bool,
+    /// These two are by track.
     cursors: Vec<Cursor>,
+    executors: Vec<Executor>,
     /// By note. One that has not been reached is NaN.
     leads: Vec<f64>,
 }
@@ -33,7 +36,8 @@ impl Plan<'_> {
             Cursor { at, lead: 0.0, note: 0, join: 0, ready_sources: 0, is_waiting: false };
         let (cursors, leads) =
             (vec![cursor; self.tracks.len()], vec![f64::NAN; self.notes as usize]);
-        let mut replay = Replay { plan: self, gain, uses_guesses, cursors, leads };
+        let executors = vec![Executor::default(); self.tracks.len()];
+        let mut replay = Replay { plan: self, gain, uses_guesses, cursors, executors, leads };
         // Each entry is a track, and the note up to which another track needs it.
         let mut wanted = Vec::new();
         for track in 0..self.tracks.len() as u32 {
@@ -104,7 +108,7 @@ impl<F: Fn(u32) -> f64> Replay<'_, F> {
         missing
     }
 
-    fn join(&self, track: usize, cursor: &mut Cursor, join: &Join, sources: &[Source]) {
+    fn join(&mut self, track: usize, cursor: &mut Cursor, join: &Join, sources: &[Source]) {
         let is_left_out = join.is_guess && !self.uses_guesses;
         let most = match sources {
             // Without the guess at what woke it, a future's wait keeps its length.
@@ -122,8 +126,18 @@ impl<F: Fn(u32) -> f64> Replay<'_, F> {
         if most.is_nan() {
             return;
         }
+        if join.before == Before::Unrelated {
+            self.executors[track].forget_overtaking();
+        }
         cursor.lead = match join.before {
             Before::Unrelated => most,
+            Before::Polled(since) => {
+                self.work_until(track, cursor, Moment { time: since, ..join.at });
+                let slack = join.at.time.saturating_sub(cursor.at.time).max(0) as f64;
+                // Counted from the execution's start, a time fits a float exactly.
+                let at = join.at.time.saturating_sub(self.plan.graph.start) as f64;
+                at - self.executors[track].start(at - cursor.lead - slack, at - most, slack)
+            }
             Before::IdleSince(since) => {
                 self.work_until(track, cursor, Moment { time: since, ..join.at });
                 most.min(cursor.lead + join.at.time.saturating_sub(cursor.at.time).max(0) as f64)

@@ -39,9 +39,10 @@ function latencySection(rows, showCallers) {
   const spread = ["p50", "p90", "p99", "p99.9", "Max"].map((name) =>
     [name, (row) => row.latency?.[`${name.toLowerCase().replace(".", "")}_ns`], time]);
   const meaning = "From start to end, with the time for which a call was suspended. Under Operators, a future counts only while it is polled.";
+  const count = (row) => row.latency?.count ?? row.count;
   return listing("latency", "Latency", meaning, rows.filter((row) => row.elapsed_ns != null), [
-    ["Name", "name"], ["Count", "count", figure], ["Elapsed", "elapsed_ns", time],
-    ["Mean", (row) => row.elapsed_ns / (row.count || 1), time], ...spread,
+    ["Name", "name"], ["Count", count, figure], ["Elapsed", "elapsed_ns", time],
+    ["Mean", (row) => row.elapsed_ns / (count(row) || 1), time], ...spread,
   ], { sortedBy: "Elapsed", links: { Name: showCallers } });
 }
 
