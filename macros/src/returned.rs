@@ -60,7 +60,9 @@ pub fn future(
     }
     // A closure catches every `return`, even one in a macro. The arguments move into it, and keep their order of drops.
     let bindings = signature.inputs.iter_mut().enumerate().map(bind_again);
-    let body = in_braces_of(body, &prefixed(&quote!(#(#bindings)* #scope.begin(#call);), body));
+    // The body keeps its own braces, so that its last temporaries are dropped before the arguments in any edition.
+    let body = in_braces_of(body, &prefixed(&quote!(#scope.begin(#call);), body));
+    let body = quote!({ #(#bindings)* #body });
     Some(match returns {
         Returns::Opaque => quote!(#building #scope.wrap(#private::call_body(move || #body))),
         Returns::Fixed(ty) => quote! {

@@ -1,10 +1,11 @@
 //! What `explain` makes of recorded wakes, and of `tracing`'s spans round futures.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Mutex;
 use std::task::Waker;
 
-use opscope::async_scope;
+use opscope::{AsyncScope, async_scope};
 use opscope_tests::advance;
 use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
@@ -116,44 +117,54 @@ fn a_long_wait_that_ends_beside_another_poll_can_still_be_shortened() {
     assert_eq!(json["what_if"]["saved_ns"], 150 * MS + 5000);
 }
 
-/// Requests arrive every 6 ms. Each computes for `work_ms`, yields, and then answers.
-fn backlog(work_ms: u64) {
-    let (mut queue, mut now, mut arrived) = (std::collections::VecDeque::new(), 0, 0);
-    while arrived < 20 || !queue.is_empty() {
-        let running =
-            queue.pop_front().map(|(mut request, is_first): (opscope::AsyncScope, bool)| {
-                let stretch = request.enter();
-                let scope = is_first.then(|| opscope::enter_scope!("tokenize"));
-                for _ in 0..if is_first { work_ms } else { 0 } {
-                    tick(&mut now, &mut arrived, &mut queue);
-                }
-                drop((scope, stretch));
-                (request, is_first)
-            });
-        match running {
-            Some((request, true)) => queue.push_back((request, false)),
-            Some(_) => {}
-            None => tick(&mut now, &mut arrived, &mut queue),
+/// An executor's queue, at which a request arrives every 6 ms. Each entry says whether its request has yet to compute.
+#[derive(Default)]
+struct Backlog {
+    queue: VecDeque<(AsyncScope, bool)>,
+    now_ms: u64,
+}
+
+impl Backlog {
+    const LAST_ARRIVAL_MS: u64 = 120;
+
+    fn tick(&mut self) {
+        advance(MS);
+        self.now_ms += 1;
+        if self.now_ms.is_multiple_of(6) && self.now_ms <= Self::LAST_ARRIVAL_MS {
+            on_thread("acceptor", || self.queue.push_back((async_scope!("request"), true)));
         }
     }
 
-    fn tick(
-        now: &mut u64,
-        arrived: &mut u64,
-        queue: &mut std::collections::VecDeque<(opscope::AsyncScope, bool)>,
-    ) {
-        advance(MS);
-        *now += 1;
-        if now.is_multiple_of(6) && *arrived < 20 {
-            *arrived += 1;
-            on_thread("acceptor", || queue.push_back((async_scope!("request"), true)));
+    /// Each request computes for `work_ms`, yields, and then answers.
+    fn serve(mut self, work_ms: u64) {
+        while self.now_ms < Self::LAST_ARRIVAL_MS || !self.queue.is_empty() {
+            let Some((mut request, computes)) = self.queue.pop_front() else {
+                self.tick();
+                continue;
+            };
+            let stretch = request.enter();
+            advance(10);
+            if computes {
+                let scope = opscope::enter_scope!("tokenize");
+                (0..work_ms).for_each(|_| self.tick());
+                drop((scope, stretch));
+                self.queue.push_back((request, false));
+            }
         }
     }
 }
 
 #[test]
 fn a_poll_overtakes_later_arrivals_once_the_backlog_is_gone() {
-    let before = explained("--within request --what-if tokenize=2x", || backlog(10)).0;
-    let after = explained("--within request", || backlog(5)).0;
-    assert_eq!(before["what_if"]["after_ns"], after["within"]["end_to_end_ns"]);
+    let before =
+        explained("--within request --what-if tokenize=2x", || Backlog::default().serve(10)).0;
+    let after = explained("--within request", || Backlog::default().serve(5)).0;
+    let figures = [
+        &before["within"]["end_to_end_ns"],
+        &before["what_if"]["after_ns"],
+        &after["within"]["end_to_end_ns"],
+    ];
+    let [recorded, predicted, measured] = figures.map(|ns| ns.as_u64().unwrap() / MS);
+    assert!(recorded > 1000);
+    assert_eq!((predicted, measured), (100, 100));
 }

@@ -204,13 +204,7 @@ impl WriterThread {
                 let outcome = match ending {
                     Some(mut ending) => {
                         if beginning.is_none() {
-                            // A scope that has ended since the list was made is written as a normal span, not as
-                            // unfinished.
-                            let still_open = self.recording.open_scopes();
-                            ending.open.retain(|it| {
-                                still_open.binary_search_by_key(&it.order(), Open::order).is_ok()
-                            });
-                            pool.drain(self);
+                            self.drain_until_settled(pool, &mut ending.open);
                             // The scopes that are still open must enclose the calls that have ended inside them
                             // meanwhile.
                             if !ending.open.is_empty() {
@@ -238,6 +232,18 @@ impl WriterThread {
                 let outcome = ending.map_or(Ok(()), |ending| self.end(ending));
                 self.note_commit();
                 outcome
+            }
+        }
+    }
+
+    /// Writes the last events, and takes from `open` each scope that ends meanwhile, which would else be written twice.
+    fn drain_until_settled(&mut self, pool: &Pool, open: &mut Vec<Open>) {
+        loop {
+            pool.drain(self);
+            let (before, still_open) = (open.len(), self.recording.open_scopes());
+            open.retain(|it| still_open.binary_search_by_key(&it.order(), Open::order).is_ok());
+            if open.len() == before {
+                return;
             }
         }
     }

@@ -4,52 +4,57 @@
 //! that arrived later. If a change clears the backlog, the thread is idle until those arrive, and the poll would have run
 //! then. All times here are those of the replay, so with no change there is no such idle time.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
 pub struct Executor {
-    /// The stretches in which only the change has made the thread idle, in order.
-    idle: VecDeque<(f64, f64)>,
-    /// While a poll runs in the first of those: when the thread's other work ends.
-    others_end: Option<f64>,
+    /// The stretches in which only the change has made the thread idle: each one's start, by its end.
+    idle: BTreeMap<i64, i64>,
+    /// While a poll runs in such a stretch: when it started, and when the thread's other work ends.
+    overtaking: Option<(i64, i64)>,
 }
 
 impl Executor {
     /// When a poll starts that is `ready` then, given when the previous poll on its thread ended. `slack` is for how
     /// long the thread was idle before it in the recording.
-    pub fn start(&mut self, previous_end: f64, ready: f64, slack: f64) -> f64 {
-        let free = match self.others_end.take() {
-            Some(others_end) => others_end + self.fill_until(previous_end),
+    pub fn start(&mut self, previous_end: i64, ready: i64, slack: i64) -> i64 {
+        let free = match self.overtaking.take() {
+            Some((start, others_end)) => others_end.saturating_add(self.fill(start, previous_end)),
             None => previous_end,
         };
-        // Polls are ready roughly in their order, so later ones could not use these either.
-        while self.idle.pop_front_if(|&mut (_, to)| to <= ready && ready <= free).is_some() {}
-        if ready > free + slack {
-            self.idle.push_back((free + slack, ready));
-        } else if let Some(&(from, _)) = self.idle.front().filter(|_| ready <= free) {
-            self.others_end = Some(free);
+        if ready > free.saturating_add(slack) {
+            self.idle.insert(ready, free.saturating_add(slack));
+        } else if let Some((_, from)) = self.idle_after(ready).filter(|_| ready <= free) {
+            self.overtaking = Some((ready.max(from), free));
             return ready.max(from);
         }
         ready.max(free)
     }
 
-    /// Uses the idle time up to a poll's end. Returns how much of the poll found no room, and so delays the other work.
-    fn fill_until(&mut self, mut end: f64) -> f64 {
-        while let Some((_, to)) = self.idle.pop_front() {
-            if end < to {
-                self.idle.push_front((end, to));
-                return 0.0;
+    /// The first idle stretch that ends after `time`: its end and its start.
+    fn idle_after(&self, time: i64) -> Option<(i64, i64)> {
+        self.idle.range(time.saturating_add(1)..).next().map(|(&to, &from)| (to, from))
+    }
+
+    /// Takes a poll's time out of the idle time. Returns how much of it found no room, and so delays the other work.
+    fn fill(&mut self, start: i64, end: i64) -> i64 {
+        let mut left = end.saturating_sub(start).max(0);
+        while let Some((to, from)) = self.idle_after(start).filter(|_| left > 0) {
+            self.idle.remove(&to);
+            if from < start {
+                self.idle.insert(start, from);
             }
-            match self.idle.front() {
-                Some(&(from, _)) => end = from + (end - to),
-                None => return end - to,
+            let used_until = from.max(start).saturating_add(left);
+            if used_until < to {
+                self.idle.insert(to, used_until);
             }
+            left = used_until.saturating_sub(to).max(0);
         }
-        0.0
+        left
     }
 
     /// For a poll that did not wait for its thread, and so starts whenever it is ready.
     pub fn forget_overtaking(&mut self) {
-        self.others_end = None;
+        self.overtaking = None;
     }
 }

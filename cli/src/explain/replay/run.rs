@@ -133,10 +133,12 @@ impl<F: Fn(u32) -> f64> Replay<'_, F> {
             Before::Unrelated => most,
             Before::Polled(since) => {
                 self.work_until(track, cursor, Moment { time: since, ..join.at });
-                let slack = join.at.time.saturating_sub(cursor.at.time).max(0) as f64;
-                // Counted from the execution's start, a time fits a float exactly.
-                let at = join.at.time.saturating_sub(self.plan.graph.start) as f64;
-                at - self.executors[track].start(at - cursor.lead - slack, at - most, slack)
+                let (at, slack) =
+                    (join.at.time, join.at.time.saturating_sub(cursor.at.time).max(0));
+                let earlier = |time: i64, lead: f64| time.saturating_sub(lead.round() as i64);
+                let previous_end = earlier(at.saturating_sub(slack), cursor.lead);
+                let start = self.executors[track].start(previous_end, earlier(at, most), slack);
+                at.saturating_sub(start) as f64
             }
             Before::IdleSince(since) => {
                 self.work_until(track, cursor, Moment { time: since, ..join.at });
