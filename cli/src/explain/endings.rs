@@ -56,9 +56,10 @@ impl<'a> Endings<'a> {
         drop(sources);
         let detours_left = AtomicUsize::new(8 * graph.spans.len() + 1_000_000);
         let by_end = |&it: &u32| (graph.span(it).end, it);
+        // These lists are long runs that are in order already, which the stable sort only has to merge.
         side_by_side(
-            || by_track.iter_mut().for_each(|work| work.sort_unstable_by_key(by_end)),
-            || by_span.sort_unstable_by_key(|(starter, it)| (*starter, by_end(it))),
+            || by_track.iter_mut().for_each(|work| work.sort_by_key(by_end)),
+            || by_span.sort_by_key(|(starter, it)| (*starter, by_end(it))),
         );
         let mut has_started_work = vec![false; graph.spans.len()];
         by_span.iter().for_each(|&(starter, _)| has_started_work[starter as usize] = true);

@@ -45,6 +45,14 @@ impl Lifetime {
         self.epoch.store(NO_LATENCY, Relaxed);
     }
 
+    /// Whether an entry must go through [`Recorder::open_entry`]. With no trace, only the first two tell anything.
+    #[inline]
+    pub(crate) fn watches_entries(&self) -> bool {
+        let has_id = |id: &AtomicU64| id.load(Relaxed) != NO_CALL;
+        self.is_timed()
+            && (self.entries.load(Relaxed) < 2 || has_id(&self.id) || has_id(&self.wrapper))
+    }
+
     #[inline]
     pub(crate) fn is_timed(&self) -> bool {
         self.epoch.load(Relaxed) != NO_LATENCY

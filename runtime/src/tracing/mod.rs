@@ -157,7 +157,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
         let known = state.spans.with(id, &context, |span| match span.site() {
             Some(site) if site.state() == IDLE => entered::skip(key),
             Some(site)
-                if span.life.is_timed() || span.has_fields() && entered::wants_args(site) =>
+                if span.life.watches_entries()
+                    || span.has_fields() && entered::wants_args(site) =>
             {
                 entered::open_described(key, site, span);
             }

@@ -8,7 +8,6 @@ use crate::explain::causes::{
     Between, Cause, Causes, STRAIGHT_ON_NS, TASK_SWITCH_NS, WAKING_NS, may_guess_in_wait,
 };
 use crate::explain::graph::{Graph, MOST_TIES};
-use crate::parallel::sort_in_halves;
 use crate::read::{NONE, Origin, Role};
 
 /// The plan measures the calls from end to end, or else the run's length.
@@ -28,7 +27,7 @@ pub fn plan<'a>(causes: &Causes<'a>, calls: Option<&Calls>) -> Plan<'a> {
         None => measure_run(&mut plan),
     }
     for track in &mut plan.tracks {
-        sort_in_halves(&mut track.notes, Ord::cmp);
+        track.notes.sort();
     }
     plan
 }

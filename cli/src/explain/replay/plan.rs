@@ -57,6 +57,8 @@ pub struct TrackPlan {
     /// Both are in the order of their moments.
     pub notes: Vec<(Moment, u32)>,
     pub joins: Vec<Join>,
+    /// Where the last search of its marks ended. The next is usually close by.
+    last_found: usize,
 }
 
 /// A time that a replay measures: the run's length, or one call's from end to end.
@@ -93,13 +95,18 @@ impl<'a> Plan<'a> {
 
     /// The first stretch of a track that touches a time, and all such stretches that belong to `owner`.
     fn stretches_at(
-        &self,
+        &mut self,
         track: u32,
         time: i64,
         owner: Option<u32>,
-    ) -> (usize, impl Iterator<Item = usize>) {
+    ) -> (usize, impl Iterator<Item = usize> + use<'a>) {
         let marks = &self.graph.marks[track as usize];
-        let first = marks.partition_point(|mark| mark.time() < time);
+        let near = &mut self.tracks[track as usize].last_found;
+        let (low, high) = (near.saturating_sub(64), marks.len().min(*near + 64));
+        let is_near = low < high && marks[low].time() < time && time <= marks[high - 1].time();
+        let (low, high) = if is_near { (low, high) } else { (0, marks.len()) };
+        let first = low + marks[low..high].partition_point(|mark| mark.time() < time);
+        *near = first;
         let ties =
             marks[first..].iter().take(MOST_TIES).take_while(|mark| mark.time() == time).count();
         (
@@ -124,7 +131,6 @@ impl<'a> Plan<'a> {
         }
         let (first, mut owned) = self.stretches_at(track, time, owner);
         let stretch = owned.next().unwrap_or(first);
-        drop(owned);
         self.note(track, stretch, time)
     }
 
