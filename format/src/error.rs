@@ -1,32 +1,25 @@
 //! The errors of the public API.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 /// Why a recording could not be started, written or read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// `start` was called while the program's own recording was running.
-    #[error("a recording is already running: finish it before starting another")]
     AlreadyRunning,
     /// The call needs a recording with a trace.
-    #[error("no trace is being recorded")]
     NoTrace,
     /// `begin_trace` was called while the program's own trace was being recorded.
-    #[error("a trace is being recorded already: end it, or call `switch_trace`")]
     AlreadyTracing,
     /// The call needs a recording.
-    #[error("no recording is running")]
     NoRecording,
     /// A `Timer` was started while it was running.
-    #[error("it has already been started: stop it before starting it again")]
     AlreadyStarted,
     /// A `Timer` was stopped while it was not running.
-    #[error("it cannot be stopped, because it has not been started")]
     NotStarted,
     /// An option or an environment variable has a value that cannot be used.
-    #[error("invalid {setting} {value:?}: expected {expected}")]
     #[non_exhaustive]
     InvalidSetting {
         /// The option or variable.
@@ -37,22 +30,53 @@ pub enum Error {
         expected: String,
     },
     /// A trace or a report could not be written.
-    #[error("cannot write {path:?}: {cause}")]
     #[non_exhaustive]
     Output {
         /// The file.
         path: PathBuf,
         /// What the system said. It is also the error's `source()`.
-        #[source]
         cause: io::Error,
     },
     /// The text is not a report that this version can read.
-    #[error("cannot read the report: {reason}")]
     #[non_exhaustive]
     InvalidReport {
         /// What is wrong with it.
         reason: String,
     },
+}
+
+// These two are written out, because a library that only annotates must not have to build a derive macro for them.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AlreadyRunning => {
+                write!(f, "a recording is already running: finish it before starting another")
+            }
+            Self::NoTrace => write!(f, "no trace is being recorded"),
+            Self::AlreadyTracing => {
+                write!(f, "a trace is being recorded already: end it, or call `switch_trace`")
+            }
+            Self::NoRecording => write!(f, "no recording is running"),
+            Self::AlreadyStarted => {
+                write!(f, "it has already been started: stop it before starting it again")
+            }
+            Self::NotStarted => write!(f, "it cannot be stopped, because it has not been started"),
+            Self::InvalidSetting { setting, value, expected } => {
+                write!(f, "invalid {setting} {value:?}: expected {expected}")
+            }
+            Self::Output { path, cause } => write!(f, "cannot write {path:?}: {cause}"),
+            Self::InvalidReport { reason } => write!(f, "cannot read the report: {reason}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Output { cause, .. } => Some(cause),
+            _ => None,
+        }
+    }
 }
 
 // The hidden functions are for the runtime, which cannot build these variants itself.

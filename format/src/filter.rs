@@ -2,26 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-#[cfg(feature = "recording")]
 use wildmatch::WildMatch;
 
 use crate::Error;
-
-/// A stand-in for builds that record nothing. They check a filter's syntax, but never match names against it.
-#[cfg(not(feature = "recording"))]
-#[derive(Debug)]
-struct WildMatch;
-
-#[cfg(not(feature = "recording"))]
-impl WildMatch {
-    fn new(_glob: &str) -> Self {
-        Self
-    }
-
-    fn matches(&self, _name: &str) -> bool {
-        false
-    }
-}
 
 /// Globs on `name` or `domain:name`, some of which may exclude.
 #[derive(Debug, Default)]
@@ -115,7 +98,6 @@ mod tests {
     use super::*;
 
     #[test]
-    #[cfg(feature = "recording")]
     fn globs_select_by_name_and_domain() {
         for (filter, domain, name, expected) in [
             ("", "io", "load", true),

@@ -1,6 +1,5 @@
 //! Names and paths, as every stored form knows them.
 
-use std::hash::{BuildHasher, DefaultHasher, Hasher};
 use std::iter::successors;
 
 /// The domain of a site that names none.
@@ -14,32 +13,7 @@ pub const OWN_DOMAIN: &str = "opscope";
 pub const ROOT: u32 = 0;
 
 /// A map for ids and other keys that are hashed on a hot path.
-#[cfg(feature = "recording")]
 pub type IdMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::FixedState>;
-/// A map for ids. A build that records nothing has no hot path, so it uses the standard hasher.
-#[cfg(not(feature = "recording"))]
-pub type IdMap<K, V> = std::collections::HashMap<K, V, PlainState>;
-
-/// The standard hasher, with the interface of `foldhash`'s, for a build without that crate.
-#[derive(Clone, Default)]
-pub struct PlainState(u64);
-
-impl PlainState {
-    /// States with different seeds give different hashes.
-    pub const fn with_seed(seed: u64) -> Self {
-        Self(seed)
-    }
-}
-
-impl BuildHasher for PlainState {
-    type Hasher = DefaultHasher;
-
-    fn build_hasher(&self) -> DefaultHasher {
-        let mut hasher = DefaultHasher::new();
-        hasher.write_u64(self.0);
-        hasher
-    }
-}
 
 /// What a row, a counter, a marker, a kernel or a thread is called.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

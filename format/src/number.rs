@@ -2,11 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize};
-
 /// An integer or a float. In JSON a float that is not finite is `null`, and reads back as NaN.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(untagged)]
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "report", derive(serde::Serialize), serde(untagged))]
 pub enum Number {
     /// Exact over all 64 bits.
     Int(i64),
@@ -70,8 +68,9 @@ impl fmt::Display for Number {
     }
 }
 
-impl<'de> Deserialize<'de> for Number {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+#[cfg(feature = "report")]
+impl<'de> serde::Deserialize<'de> for Number {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let number = Option::<serde_json::Number>::deserialize(deserializer)?;
         let number = number.and_then(|n| n.as_i64().map(Self::Int).or(n.as_f64().map(Self::Float)));
         Ok(number.unwrap_or_default())

@@ -32,7 +32,7 @@ pub fn expand(input: TokenStream, build: Build) -> TokenStream {
         "counter" => Call::Counter,
         _ => Call::Marker,
     };
-    let private = quote!(#runtime::__private);
+    let private = quote!(#runtime::__macros);
     let parser = |input: ParseStream| call.expand(input, &private, build);
     parser.parse2(input.collect()).unwrap_or_else(|error| {
         // A value of the right type keeps further errors from following this one.

@@ -48,6 +48,6 @@ pub fn annotate(
         prefixed(&quote!(let #guard = #enter;), body)
     };
     // The runtime is reached through one import, so that a wrong path to it gives only one error.
-    let statements = quote!(use #runtime::__private as __opscope; #statements);
+    let statements = quote!(use #runtime::__macros as __opscope; #statements);
     body.stmts = vec![Stmt::Expr(Expr::Verbatim(statements), None)];
 }

@@ -19,7 +19,7 @@ pub enum Naming<'a> {
 }
 
 pub struct Site<'a> {
-    /// The path of the runtime's `__private` module.
+    /// The path of the runtime's `__macros` module.
     pub private: TokenStream,
     pub options: &'a Options,
     pub naming: Naming<'a>,

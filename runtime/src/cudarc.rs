@@ -10,11 +10,14 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, ValidAsZeroBits};
 
-use crate::annotate::IfEnabled;
-use crate::gpu::timers::{self, Timer};
-use crate::memory::{self, Device};
-use crate::{ENABLED, ledger};
+#[cfg(recording)]
+use crate::{
+    gpu::timers::{self, Timer},
+    ledger,
+    memory::{self, Device},
+};
 
+#[cfg(recording)]
 fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
     let stream = slice.stream();
     let (address, read) = crate::gpu::unnoticed(stream.context(), || slice.device_ptr(stream));
@@ -32,24 +35,29 @@ fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
 /// # Ok::<(), cudarc::driver::DriverError>(())
 /// ```
 pub fn name<T>(slice: &CudaSlice<T>, name: &str) -> bool {
-    ENABLED && ledger::is_open() && {
+    #[cfg(recording)]
+    if ledger::is_open() {
         let (device, address) = place(slice);
-        memory::name(device, address, name)
+        return memory::name(device, address, name);
     }
+    false
 }
 
 /// A `CudaSlice` that is in the ledger until it is dropped, with CUPTI or without.
 #[derive(Debug)]
 pub struct Tagged<T> {
     // Declared first, so that the block leaves the ledger before the slice is freed and its address used again.
-    _entry: IfEnabled<Entry>,
+    #[cfg(recording)]
+    _entry: Option<Entry>,
     slice: CudaSlice<T>,
 }
 
 /// A block that CUPTI did not see, and so will not see freed.
+#[cfg(recording)]
 #[derive(Debug)]
 struct Entry(Device, u64);
 
+#[cfg(recording)]
 impl Drop for Entry {
     fn drop(&mut self) {
         ledger::freed(self.0, self.1);
@@ -59,6 +67,7 @@ impl Drop for Entry {
 impl<T> Tagged<T> {
     /// Gives a slice the current path and tag, and a name.
     pub fn new(slice: CudaSlice<T>, name: &str) -> Self {
+        #[cfg(recording)]
         let enter = || {
             let (device, address) = ledger::is_open().then(|| place(&slice))?;
             if memory::name(device, address, name) {
@@ -67,7 +76,11 @@ impl<T> Tagged<T> {
             ledger::allocated(device, address, slice.num_bytes() as u64);
             memory::name(device, address, name).then(|| Entry(device, address))
         };
-        Self { _entry: IfEnabled::new(enter), slice }
+        Self {
+            #[cfg(recording)]
+            _entry: enter(),
+            slice,
+        }
     }
 }
 
@@ -85,10 +98,8 @@ impl<T: DeviceRepr + ValidAsZeroBits> Tagged<T> {
     /// Those of `CudaStream::alloc_zeros`. A want of memory is recorded, with the top holders.
     pub fn zeros(stream: &Arc<CudaStream>, len: usize, name: &str) -> Result<Self, DriverError> {
         let note_failure = |error: &DriverError| {
-            if ENABLED
-                && error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY
-                && !crate::gpu::sees_allocations()
-            {
+            #[cfg(recording)]
+            if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY && !crate::gpu::sees_allocations() {
                 let device = Device::Cuda(stream.context().ordinal() as u16);
                 ledger::failed(device, len.saturating_mul(size_of::<T>()) as u64);
             }
@@ -114,7 +125,8 @@ impl<T> DerefMut for Tagged<T> {
 /// Ends the timing that [`time_stream`] began, when dropped.
 #[must_use = "the timing ends when this is dropped"]
 pub struct StreamTimer {
-    _timer: IfEnabled<Timer>,
+    #[cfg(recording)]
+    _timer: Option<Timer>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -133,7 +145,8 @@ pub struct StreamTimer {
 /// between kernels, and a few microseconds of their own.
 pub fn time_stream(stream: &Arc<CudaStream>) -> StreamTimer {
     StreamTimer {
-        _timer: IfEnabled::new(|| crate::is_recording().then(|| timers::start(stream))?),
+        #[cfg(recording)]
+        _timer: crate::is_recording().then(|| timers::start(stream)).flatten(),
         on_this_thread: PhantomData,
     }
 }

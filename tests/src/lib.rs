@@ -8,7 +8,7 @@ pub mod trace;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use opscope::__private::general_path_uses;
+use opscope::__tests::general_path_uses;
 use opscope::{Config, Report};
 use tempfile::TempDir;
 

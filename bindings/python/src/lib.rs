@@ -97,7 +97,7 @@ pub fn add_to(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()> {
 pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     // The program may change its directory before its first scope reads the variables.
-    opscope::__private::keep_working_directory();
+    opscope::__bindings::keep_working_directory();
     blocks::add(module)?;
     module.add_class::<with_scope::Scope>()?;
     #[cfg(feature = "command")]

@@ -81,7 +81,7 @@ fn stop(py: Python<'_>) -> PyResult<Report> {
 #[pyfunction]
 fn finish_after_python(py: Python<'_>) {
     extern "C" fn finish() {
-        opscope::__private::finish_unattended();
+        opscope::__bindings::finish_unattended();
     }
     if !foreign::after_python(py, finish) {
         py.detach(|| finish());
@@ -93,20 +93,20 @@ type Parent = (OsString, String);
 
 #[pyfunction]
 fn note_child() -> Option<Parent> {
-    opscope::__private::note_child().map(|(folder, name)| (folder.into(), name))
+    opscope::__bindings::note_child().map(|(folder, name)| (folder.into(), name))
 }
 
 #[pyfunction]
 fn become_worker(py: Python<'_>, given: &Bound<'_, PyDict>, parent: Parent) -> PyResult<()> {
     let config = options::to_config(&convert::options(given)?).or_raise()?;
     let (folder, name) = parent;
-    py.detach(|| opscope::__private::become_worker(config, (folder.into(), name)));
+    py.detach(|| opscope::__bindings::become_worker(config, (folder.into(), name)));
     Ok(())
 }
 
 #[pyfunction]
 fn add_warning(warning: &str) {
-    opscope::__private::add_warning(warning);
+    opscope::__bindings::add_warning(warning);
 }
 
 /// A recording that `profile` has started. Collecting this object finishes it.
@@ -123,7 +123,7 @@ impl Profiler {
     #[new]
     fn new(py: Python<'_>, given: &Bound<'_, PyDict>) -> PyResult<Self> {
         let config = options::to_config(&convert::options(given)?).or_raise()?;
-        let config = opscope::__private::counting_workers(config);
+        let config = opscope::__bindings::counting_workers(config);
         let started = py.detach(|| recording::start(config)).or_raise()?;
         let trace_path = started.trace_path.map(Into::into);
         Ok(Self { id: started.id, is_finished: AtomicBool::new(false), trace_path })

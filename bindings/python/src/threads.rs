@@ -21,7 +21,7 @@ pub(crate) fn introduce() {
 #[cold]
 fn name_this_thread(py: Python<'_>) {
     match Callback::ThreadName.call(py, None).and_then(|name| name.extract::<Option<Text>>()) {
-        Ok(Some(name)) => opscope::__private::name_this_thread(&name),
+        Ok(Some(name)) => opscope::__bindings::name_this_thread(&name),
         Err(error) if error.is_instance_of::<PyKeyboardInterrupt>(py) => foreign::interrupt_again(),
         // With no name from Python, the system's stands.
         _ => {}

@@ -109,7 +109,7 @@ pub fn watch_forks() {
     }
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.swap(true, Relaxed) {
-        opscope::__private::at_fork(before, after);
+        opscope::__bindings::at_fork(before, after);
     }
 }
 

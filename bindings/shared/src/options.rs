@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use opscope::__private::set_option;
+use opscope::__bindings::set_option;
 use opscope::memory::Device;
 use opscope::{Config, MarkerScope, Report};
 

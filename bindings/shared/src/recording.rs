@@ -145,8 +145,8 @@ pub fn finish_any() -> Result<Report> {
     if !opscope::is_recording() {
         return Err(opscope::Error::NoRecording.into());
     }
-    opscope::__private::finish_unattended();
-    opscope::__private::failure_of_last_finish()
+    opscope::__bindings::finish_unattended();
+    opscope::__bindings::failure_of_last_finish()
         .map_or_else(|| Ok(opscope::report()), |it| Err(it.into()))
 }
 

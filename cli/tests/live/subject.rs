@@ -128,7 +128,7 @@ fn spawn(line: &str) {
 fn own_recording(options: &str) -> opscope::Profiler {
     let mut config = opscope::Config::new().gpu(false);
     for (key, value) in options.split(' ').filter_map(|it| it.split_once('=')) {
-        config = opscope::__private::set_option(config, key, value.as_ref()).unwrap();
+        config = opscope::__bindings::set_option(config, key, value.as_ref()).unwrap();
     }
     config.start().unwrap()
 }

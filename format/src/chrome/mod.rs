@@ -14,19 +14,10 @@ pub use encoder::ChromeEncoder;
 pub use gpu_tracks::GpuTracks;
 pub use spans::nests;
 
+pub use crate::TraceForm;
+
 /// The version of the format, in the `opscope` metadata event.
 pub const VERSION: u32 = 1;
-
-/// The outer shape of a Chrome trace.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TraceForm {
-    /// `[…]`, which Perfetto loads even when it is cut short.
-    #[default]
-    Array,
-    /// `{"traceEvents":[…]}`, which some scripts expect.
-    Object,
-}
 
 /// The text before a trace's events. It takes the place of the first event's comma.
 pub fn head(form: TraceForm) -> &'static str {

@@ -210,16 +210,12 @@ impl<R: Read + Seek> Buffered<'_, R> {
     ///
     /// # Errors
     /// If `out` fails, or some events are damaged.
-    #[cfg_attr(not(feature = "recording"), expect(unused_variables))]
     pub fn continue_native(&self, out: &mut dyn Write, report: Option<&Report>) -> io::Result<()> {
-        #[cfg(feature = "recording")]
-        {
-            let mut encoder =
-                crate::native::NativeEncoder::continuing(&self.start(), self.commit.events);
-            if self.write(&mut encoder, out, report)? == 0 {
-                return Ok(());
-            }
+        let mut encoder =
+            crate::native::NativeEncoder::continuing(&self.start(), self.commit.events);
+        match self.write(&mut encoder, out, report)? {
+            0 => Ok(()),
+            _ => Err(io::ErrorKind::InvalidData.into()),
         }
-        Err(io::ErrorKind::InvalidData.into())
     }
 }

@@ -8,31 +8,10 @@
 
 use std::fmt;
 
-/// The value of an argument.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub enum Value<'a> {
-    Bool(bool),
-    Signed(i64),
-    Unsigned(u64),
-    Float(f64),
-    Text(&'a str),
-}
+use crate::Value;
 
 const SIGNED: u8 = 2;
 const TEXT: u8 = 5;
-
-impl fmt::Display for Value<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bool(value) => value.fmt(f),
-            Self::Signed(value) => value.fmt(f),
-            Self::Unsigned(value) => value.fmt(f),
-            Self::Float(value) => value.fmt(f),
-            Self::Text(value) => value.fmt(f),
-        }
-    }
-}
 
 /// Packed arguments. Iterating gives each key and value, and stops at anything malformed.
 #[derive(Clone, Copy, Debug, Default)]

@@ -10,9 +10,8 @@ mod span;
 mod to_file;
 pub mod unfinished;
 
-#[cfg(feature = "recording")]
 pub(crate) use args::Entry;
-pub use args::{Args, ArgsWriter, Value};
+pub use args::{Args, ArgsWriter};
 pub use dictionary::Dictionary;
 pub use span::{Details, Kind, NO_CALL, Queued, Span, Work};
 pub use to_file::ToFile;
@@ -20,6 +19,7 @@ pub use to_file::ToFile;
 use crate::clock::{Rate, Segment};
 use crate::names::{Name, Path};
 use crate::report::Process;
+pub use crate::{MarkerScope, Value};
 use crate::{Number, Report};
 
 /// Takes the records of a recording, in order.
@@ -154,18 +154,6 @@ impl Thread {
             name => catalog.name(name).name.to_owned(),
         }
     }
-}
-
-/// Who a marker concerns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MarkerScope {
-    /// The thread that set it.
-    Thread,
-    /// The whole process.
-    Process,
-    /// Every process in the trace.
-    Global,
 }
 
 /// The scopes, by the numbers that stand for them in stored forms.

@@ -1,7 +1,6 @@
 //! Work and arguments that are known only once a call is under way.
 
 use super::details::Details;
-use crate::record::Busy;
 
 /// Gives work or arguments to the innermost scope called `name` that is open on this thread. In a future, that is any
 /// scope or annotated future that the running code is inside.
@@ -22,16 +21,18 @@ use crate::record::Busy;
 /// scope is being timed. The report warns of a name that no open scope had.
 #[inline]
 pub fn amend(name: &str, describe: impl FnOnce(&mut Details<'_>)) {
+    #[cfg(recording)]
     #[inline(never)]
     fn amend(name: &str, describe: &mut dyn FnMut(&mut Details<'_>)) -> Option<()> {
-        let mut busy = Busy::enter()?;
+        let mut busy = crate::record::Busy::enter()?;
         let recorder = busy.recorder()?;
         let depth = recorder.open_scope_named(name)?;
         Details::gather_late(recorder, describe);
         recorder.amend_at(depth);
         Some(())
     }
-    if crate::ENABLED && crate::is_recording() {
+    #[cfg(recording)]
+    if crate::is_recording() {
         let mut once = Some(describe);
         amend(name, &mut |call| {
             if let Some(describe) = once.take() {

@@ -1,15 +1,9 @@
 //! What a call tells the recorder beyond its site: a run-time name, its work and its arguments.
 
 use std::fmt;
-
-use opscope_format::record::Work;
+use std::marker::PhantomData;
 
 use super::values::{Argument, Quantity};
-use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
-use crate::catalog::{NameId, names};
-use crate::os::MayLock;
-use crate::record::{Busy, Recorder, Token, recording};
-use crate::{session, vendor};
 
 /// Takes the arguments and the work of one call of an object.
 ///
@@ -24,242 +18,60 @@ use crate::{session, vendor};
 ///
 /// Annotations that are reached inside the closure record nothing.
 pub struct Details<'a> {
-    /// None for a scope that is open already.
-    site: Option<&'static Site>,
-    may_lock: MayLock,
-    /// None if only a vendor's tool wants the call.
-    recorder: Option<&'a mut Recorder>,
-    name: Option<NameId>,
-    shown: Option<NameId>,
-    work: Work,
-    is_timed: bool,
-    /// Whether an argument chooses its row.
-    is_split: bool,
-    has_trace: bool,
+    #[cfg(recording)]
+    pub(crate) call: super::gathering::Gathered<'a>,
+    /// It makes the type invariant and keeps it on its thread, in every build.
+    pub(super) borrows_recorder: PhantomData<*mut &'a ()>,
 }
 
 /// The closure of a site that has no details.
 pub fn no_details(_: &mut Details<'_>) {}
 
-/// Type-checks a compiled-out site.
-#[inline(always)]
-pub fn check_details(_: impl FnOnce(&mut Details<'_>)) {}
-
-/// A site's state, with `WATCHED` and `FRESH` read as `IDLE`. On its first use the site is registered first.
-#[inline]
-pub(super) fn state(site: &'static Site, busy: &Busy) -> u32 {
-    if site.state() == FRESH && recording::may_allocate() {
-        session::first_use(site, busy.may_lock());
-    }
-    match site.state() {
-        WATCHED | FRESH => IDLE,
-        state => state,
-    }
-}
-
-/// A call whose details are known.
-pub(crate) struct DescribedCall<'a> {
-    recorded: Option<(&'a mut Recorder, NameId)>,
-    /// Its name, if a vendor's tool is attached.
-    pub(crate) shown: Option<NameId>,
-}
-
-impl DescribedCall<'_> {
-    /// Calls `record`, unless there is no recording or the filter leaves the call out.
-    #[inline]
-    pub(crate) fn record<R>(
-        self,
-        record: impl FnOnce(&mut Recorder, NameId) -> Option<R>,
-    ) -> Option<R> {
-        self.recorded.and_then(|(recorder, name)| record(recorder, name))
-    }
-}
-
-impl<'a> Details<'a> {
-    /// Details for a recorder whose `is_ready_for_details` is true. `name` is the site's, if it has one.
-    #[inline(always)]
-    pub(super) fn of_ready(
-        recorder: &'a mut Recorder,
-        site: Option<&'static Site>,
-        name: Option<NameId>,
-    ) -> Self {
-        recorder.payload.args.clear();
-        let may_lock = recorder.may_lock;
-        let (has_trace, recorder, work) = (recorder.has_trace(), Some(recorder), Work::default());
-        Self {
-            site,
-            may_lock,
-            recorder,
-            name,
-            shown: None,
-            work,
-            is_timed: true,
-            is_split: false,
-            has_trace,
-        }
-    }
-
-    /// Leaves what `describe` gives in the recorder's `payload`, for a scope that is open already.
-    pub(super) fn gather_late(recorder: &mut Recorder, describe: &mut dyn FnMut(&mut Details<'_>)) {
-        let mut details = Details::of_ready(recorder, None, None);
-        describe(&mut details);
-        recorder.payload.work = details.work;
-    }
-
-    /// Opens the scope, unless the filter leaves its name out.
-    #[inline(always)]
-    pub(super) fn open(&mut self) -> Option<Token> {
-        self.recorder.as_mut()?.open_with_work(self.name?, &self.work)
-    }
-}
-
-/// Evaluates a call's details and passes the call to `take`, unless neither a recording nor a vendor's tool wants
-/// it.
-#[inline]
-pub(crate) fn with_details<R>(
-    site: &'static Site,
-    describe: impl FnOnce(&mut Details<'_>),
-    take: impl FnOnce(DescribedCall<'_>) -> Option<R>,
-) -> Option<R> {
-    let mut describe = Some(describe);
-    let mut busy = Busy::enter()?;
-    // Through `dyn`, so that a site adds only its own closure to the binary.
-    let Details { recorder, name, shown, .. } = gather(&mut busy, site, &mut |details| {
-        describe.take().into_iter().for_each(|f| f(details))
-    })?;
-    take(DescribedCall { recorded: recorder.zip(name), shown: shown.filter(|_| vendor::BUILT) })
-}
-
-fn gather<'a>(
-    busy: &'a mut Busy,
-    site: &'static Site,
-    describe: &mut dyn FnMut(&mut Details<'_>),
-) -> Option<Details<'a>> {
-    let may_lock = busy.may_lock();
-    let (mut recorder, name) = match state(site, busy) {
-        IDLE => (None, None),
-        UNNAMED => (busy.recorder(), None),
-        id => (busy.recorder(), Some(NameId(id))),
-    };
-    let is_watched = vendor::is_attached();
-    let is_timed = match &mut recorder {
-        Some(recorder) => {
-            recorder.payload.clear();
-            recorder.payload.is_python = site.kind == SiteKind::PythonCustom;
-            recorder.is_timing()
-        }
-        None if is_watched => false,
-        None => return None,
-    };
-    let shown = site.id().filter(|_| is_watched);
-    let has_trace = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
-    let work = Work::default();
-    let mut details = Details {
-        site: Some(site),
-        may_lock,
-        recorder,
-        name,
-        shown,
-        work,
-        is_timed,
-        is_split: false,
-        has_trace,
-    };
-    details.look_for_split();
-    describe(&mut details);
-    details.recorder.iter_mut().for_each(|recorder| recorder.payload.work = details.work);
-    if details.is_split && is_timed {
-        let named = details.recorder.as_mut().zip(details.name);
-        details.name = named.map(|(recorder, name)| recorder.variant_of(name));
-    }
-    Some(details)
-}
-
 impl Details<'_> {
-    #[inline]
-    fn look_for_split(&mut self) {
-        let kind = self.site.map(|site| site.kind);
-        let has_row = !matches!(kind, Some(SiteKind::Counter | SiteKind::Marker));
-        let named = self.recorder.as_mut().zip(self.name);
-        self.is_split = named.is_some_and(|(recorder, name)| recorder.is_split(name)) && has_row;
-    }
-
     /// Gives false if the filter leaves the name out.
     #[doc(hidden)]
     #[inline]
     pub fn name(&mut self, name: &(impl AsRef<str> + ?Sized)) -> bool {
-        self.set_name(name.as_ref())
-    }
-
-    #[inline(never)]
-    fn set_name(&mut self, text: &str) -> bool {
-        let Some(site) = self.site else { return false };
-        self.name = match &mut self.recorder {
-            Some(recorder) => recorder.resolve(site, text),
-            None => None,
-        };
-        if vendor::is_attached() {
-            self.shown = Some(names::lasting(self.may_lock, site.named(text)));
-        }
-        self.look_for_split();
-        self.name.is_some()
+        if_recording!(self.call.set_name(name.as_ref()), false)
     }
 
     #[doc(hidden)]
     #[inline]
     pub fn is_timed(&self) -> bool {
-        self.is_timed
+        if_recording!(self.call.is_timed, false)
     }
 
-    /// Whether arguments are wanted: for a trace, or to [split](crate::Config::split_by) the row.
+    /// Whether arguments are wanted: for a trace, or to split the row.
     #[inline]
     pub fn wants_args(&self) -> bool {
-        self.is_timed & (self.is_split | self.has_trace)
+        if_recording!(self.call.wants_args(), false)
     }
 
     /// The call's floating-point operations, as any integer or float.
     #[inline]
     pub fn flops(&mut self, flops: impl Quantity) {
-        self.work.flops = flops.amount();
+        if_recording!(self.call.work.flops = flops.amount());
     }
 
     /// The bytes that the call moves, as any integer or float.
     #[inline]
     pub fn bytes(&mut self, bytes: impl Quantity) {
-        self.work.bytes = bytes.amount();
+        if_recording!(self.call.work.bytes = bytes.amount());
     }
 
     /// An argument that is a number, a `bool` or text.
     #[inline(always)]
     pub fn value(&mut self, key: &str, value: &(impl Argument + ?Sized)) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.payload.args.push(key, value.value());
-        }
+        if_recording!(self.call.push(key, value.value()));
     }
 
     /// An argument in its `Debug` form.
     pub fn debug(&mut self, key: &str, value: &(impl fmt::Debug + ?Sized)) {
-        self.formatted(key, format_args!("{value:?}"));
+        if_recording!(self.call.formatted(key, format_args!("{value:?}")));
     }
 
     /// An argument in its `Display` form.
     pub fn display(&mut self, key: &str, value: &(impl fmt::Display + ?Sized)) {
-        self.formatted(key, format_args!("{value}"));
-    }
-
-    /// The writer for the call's arguments, if a trace or a split row needs them.
-    #[cfg(feature = "tracing")]
-    #[inline]
-    pub(crate) fn traced_args(&mut self) -> Option<&mut opscope_format::record::ArgsWriter> {
-        let wants_args = self.wants_args();
-        Some(&mut self.recorder.as_mut().filter(|_| wants_args)?.payload.args)
-    }
-
-    fn formatted(&mut self, key: &str, text: fmt::Arguments<'_>) {
-        if self.wants_args()
-            && let Some(recorder) = &mut self.recorder
-        {
-            recorder.payload.args.push_text(key, |out| out.write_fmt(text));
-        }
+        if_recording!(self.call.formatted(key, format_args!("{value}")));
     }
 }

@@ -33,7 +33,7 @@ macro_rules! profile_scope {
 #[macro_export]
 macro_rules! enter_scope {
     ($($tokens:tt)*) => {
-        $crate::__private::site! { $crate scope $($tokens)* }
+        $crate::__macros::site! { $crate scope $($tokens)* }
     };
 }
 
@@ -51,7 +51,7 @@ macro_rules! enter_scope {
 #[macro_export]
 macro_rules! async_scope {
     ($($tokens:tt)*) => {
-        $crate::__private::site! { $crate async_scope $($tokens)* }
+        $crate::__macros::site! { $crate async_scope $($tokens)* }
     };
 }
 
@@ -72,7 +72,7 @@ macro_rules! async_scope {
 #[macro_export]
 macro_rules! counter {
     ($($tokens:tt)*) => {
-        $crate::__private::site! { $crate counter $($tokens)* }
+        $crate::__macros::site! { $crate counter $($tokens)* }
     };
 }
 
@@ -88,6 +88,6 @@ macro_rules! counter {
 #[macro_export]
 macro_rules! marker {
     ($($tokens:tt)*) => {
-        $crate::__private::site! { $crate marker $($tokens)* }
+        $crate::__macros::site! { $crate marker $($tokens)* }
     };
 }

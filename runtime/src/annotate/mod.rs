@@ -1,17 +1,25 @@
 //! What programs call while they run: scopes, futures, tickets, counters and markers.
 //!
-//! Each entry point tests [`ENABLED`](crate::ENABLED), so that a compiled-out build keeps nothing.
+//! The public types are in every build. The modules that take them to the recorder are compiled only with that.
 
 pub(crate) mod amend;
 pub(crate) mod async_scope;
 pub(crate) mod details;
 pub(crate) mod future;
-mod if_enabled;
 mod macros;
-pub(crate) mod point;
-pub(crate) mod returned;
 pub(crate) mod scope;
 pub(crate) mod ticket;
 pub(crate) mod values;
 
-pub(crate) use if_enabled::IfEnabled;
+#[cfg(recording)]
+pub(crate) mod async_call;
+#[cfg(recording)]
+pub(crate) mod gathering;
+#[cfg(recording)]
+pub(crate) mod opening;
+#[cfg(recording)]
+pub(crate) mod point;
+#[cfg(recording)]
+pub(crate) mod polling;
+#[cfg(recording)]
+pub(crate) mod returned;

@@ -1,12 +1,13 @@
 //! What happens at one moment: markers, and updates of counters.
 
-use super::details::{self, Details, with_details};
+use super::details::Details;
+use super::gathering::{self, with_details};
 use super::values::Quantity;
+use crate::Number;
 use crate::catalog::sites::{IDLE, Site};
 use crate::catalog::{NameId, names};
 use crate::record::counters::{self, Update};
 use crate::record::{Busy, vendor_scopes};
-use crate::{ENABLED, Number};
 use opscope_format::record::MarkerScope;
 
 /// Sets a marker.
@@ -19,7 +20,7 @@ pub fn mark(site: &'static Site, scope: MarkerScope, describe: impl FnOnce(&mut 
             call.record(|recorder, name| recorder.is_timing().then(|| recorder.mark(name, scope)))
         });
     }
-    if ENABLED && site.state() != IDLE {
+    if site.state() != IDLE {
         set(site, scope, describe);
     }
 }
@@ -35,9 +36,7 @@ pub fn count(site: &'static Site, update: Update, operand: impl Quantity) {
         };
         known().unwrap_or_else(|| count_at(site, None, update, operand));
     }
-    if ENABLED {
-        count(site, update, operand.number());
-    }
+    count(site, update, operand.number());
 }
 
 /// Updates a counter that is named at run time.
@@ -48,14 +47,8 @@ pub fn count_named(
     update: Update,
     operand: impl Quantity,
 ) {
-    if ENABLED {
-        count_at(site, Some(name.as_ref()), update, operand.number());
-    }
+    count_at(site, Some(name.as_ref()), update, operand.number());
 }
-
-/// Type-checks a compiled-out counter.
-#[inline(always)]
-pub fn check_count(_: &(impl AsRef<str> + ?Sized), _: impl Quantity) {}
 
 #[inline(never)]
 fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Number) {
@@ -65,7 +58,7 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
         return;
     };
     let may_lock = busy.may_lock();
-    let mut recorder = if details::state(site, &busy) == IDLE { None } else { busy.recorder() };
+    let mut recorder = if gathering::state(site, &busy) == IDLE { None } else { busy.recorder() };
     let id = match name {
         None => site.id().unwrap_or(NameId::TOO_MANY_NAMES),
         Some(name) => recorder

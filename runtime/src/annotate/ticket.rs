@@ -1,11 +1,14 @@
 //! Tickets, which carry a path across a queue.
 
-use super::IfEnabled;
 use super::scope::Scope;
-use crate::catalog::NameId;
-use crate::ledger::tags;
-use crate::record::{Busy, Step, TicketContents};
-use crate::{ENABLED, limits, session};
+#[cfg(recording)]
+use crate::{
+    catalog::NameId,
+    ledger::tags,
+    limits,
+    record::{Busy, Step, TicketContents},
+    session,
+};
 
 /// Carries the current path and memory tag to work that runs later, on any thread, so that the work stands under
 /// the code that pushed it.
@@ -24,11 +27,14 @@ use crate::{ENABLED, limits, session};
 /// custom operator stays open until every ticket made inside it has been dropped, along with the guard from
 /// entering that ticket.
 ///
-/// Under a [schedule](crate::Config::schedule), the work belongs to the step in which the ticket
+/// Under a schedule, the work belongs to the step in which the ticket
 /// was made. For work that lasts many steps, such as a loader's thread, use [`bind`].
+#[non_exhaustive]
 pub struct Ticket {
-    contents: IfEnabled<TicketContents>,
-    tag: IfEnabled<NameId>,
+    #[cfg(recording)]
+    contents: Option<TicketContents>,
+    #[cfg(recording)]
+    tag: NameId,
 }
 
 /// Keeps a [`Ticket`]'s path and tag in force until it is dropped. It cannot leave its thread.
@@ -36,7 +42,8 @@ pub struct Ticket {
 #[must_use = "the ticket's path ends when this is dropped"]
 pub struct Entered {
     _path: Scope,
-    _tag: IfEnabled<tags::TagPosition>,
+    #[cfg(recording)]
+    _tag: Option<tags::TagPosition>,
 }
 
 /// Keeps a batch of [`Ticket`]s in force until it is dropped. It cannot leave its thread.
@@ -44,7 +51,8 @@ pub struct Entered {
 #[must_use = "the batch ends when this is dropped"]
 pub struct EnteredAll {
     /// From the innermost, which is the order in which they are dropped.
-    _entered: IfEnabled<Vec<Entered>>,
+    #[cfg(recording)]
+    _entered: Vec<Entered>,
     _stays_on_its_thread: std::marker::PhantomData<Entered>,
 }
 
@@ -53,16 +61,17 @@ impl Ticket {
     #[inline]
     #[must_use]
     pub fn new() -> Self {
-        Self::in_step(Step::OfThePush)
+        if_recording!(Self::in_step(Step::OfThePush), Self {})
     }
 
     /// The ticket that [`bind`] uses. Its work is not tied to the schedule's step in which the ticket was made.
     #[doc(hidden)]
     #[inline]
     pub fn for_binding() -> Self {
-        Self::in_step(Step::Inherited)
+        if_recording!(Self::in_step(Step::Inherited), Self {})
     }
 
+    #[cfg(recording)]
     #[inline]
     fn in_step(step: Step) -> Self {
         #[inline(never)]
@@ -73,12 +82,8 @@ impl Ticket {
         }
         // With no recording the call is skipped, since copying its large, empty result would cost more than all the
         // rest.
-        let contents = if session::may_record() {
-            IfEnabled::new(|| hand_off(step))
-        } else {
-            IfEnabled::EMPTY
-        };
-        Self { contents, tag: IfEnabled::new(|| Some(tags::current())) }
+        let contents = if session::may_record() { hand_off(step) } else { None };
+        Self { contents, tag: tags::current() }
     }
 
     /// Notes that the work's dependencies are met: from now on it waits for a worker. Without
@@ -88,11 +93,13 @@ impl Ticket {
     /// or else the one that is running there.
     #[inline]
     pub fn ready(&mut self) {
+        #[cfg(recording)]
         #[inline(never)]
         fn note_releaser(contents: &mut TicketContents) -> Option<()> {
             Busy::enter()?.recorder_of(contents.epoch).map(|it| it.note_releaser(contents))
         }
-        if let Some(contents) = self.contents.get_mut() {
+        #[cfg(recording)]
+        if let Some(contents) = &mut self.contents {
             contents.ready();
             if contents.wants_releaser() {
                 note_releaser(contents);
@@ -104,12 +111,18 @@ impl Ticket {
     /// and ends the wait for a worker.
     #[inline]
     pub fn enter(mut self) -> Entered {
+        #[cfg(recording)]
         #[inline(never)]
         fn take_over(contents: &mut TicketContents) -> Option<crate::record::Token> {
             Busy::enter()?.recorder_of(contents.epoch)?.take_over(contents)
         }
-        let tag = IfEnabled::new(|| tags::restore(self.tag.take()?));
-        Entered { _path: Scope::new(|| take_over(self.contents.get_mut()?)), _tag: tag }
+        if_recording!(
+            Entered {
+                _tag: tags::restore(self.tag),
+                _path: Scope::new(|| take_over(self.contents.as_mut()?)),
+            },
+            Entered { _path: super::scope::idle_scope() }
+        )
     }
 
     /// Enters the tickets of a batch, for work that serves them all.
@@ -124,37 +137,41 @@ impl Ticket {
     /// `opscope explain` finds it on each caller's critical path. Each further ticket costs about as much as two scopes.
     pub fn enter_all(tickets: impl IntoIterator<Item = Self>) -> EnteredAll {
         // The iterator may block until the batch is full, or have other effects. So it is drained first, in every build.
-        let mut tickets = Vec::from_iter(tickets).into_iter();
-        let entered = IfEnabled::new(|| {
-            let first = tickets.next()?;
-            let mut entered = Vec::new();
-            // A thread's stack is limited, and the batch's own scopes need room on it.
-            for mut other in tickets.take(limits::STACK_DEPTH / 4) {
-                if let Some(contents) = other.contents.get_mut() {
-                    contents.share_work();
-                }
-                entered.push(other.enter());
+        let tickets = Vec::from_iter(tickets);
+        EnteredAll {
+            #[cfg(recording)]
+            _entered: Self::enter_each(tickets),
+            _stays_on_its_thread: std::marker::PhantomData,
+        }
+    }
+
+    #[cfg(recording)]
+    fn enter_each(tickets: Vec<Self>) -> Vec<Entered> {
+        let (mut tickets, mut entered) = (tickets.into_iter(), Vec::new());
+        let first = tickets.next();
+        // A thread's stack is limited, and the batch's own scopes need room on it.
+        for mut other in tickets.take(limits::STACK_DEPTH / 4) {
+            if let Some(contents) = &mut other.contents {
+                contents.share_work();
             }
-            entered.push(first.enter());
-            entered.reverse();
-            Some(entered)
-        });
-        EnteredAll { _entered: entered, _stays_on_its_thread: std::marker::PhantomData }
+            entered.push(other.enter());
+        }
+        entered.extend(first.map(Self::enter));
+        entered.reverse();
+        entered
     }
 
     /// A ticket for the same path and tag, with no arrow and no waits.
     #[doc(hidden)]
     #[inline]
     pub fn repeat(&self) -> Self {
-        self.again(TicketContents::repeat)
+        if_recording!(self.again(TicketContents::repeat), Self {})
     }
 
+    #[cfg(recording)]
     #[inline]
     fn again(&self, copy: fn(&TicketContents) -> TicketContents) -> Self {
-        Self {
-            contents: IfEnabled::new(|| self.contents.get().map(copy)),
-            tag: IfEnabled::new(|| self.tag.get().copied()),
-        }
+        Self { contents: self.contents.as_ref().map(copy), tag: self.tag }
     }
 }
 
@@ -168,13 +185,13 @@ impl Default for Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
+        #[cfg(recording)]
         #[cold]
         fn discard(contents: &mut TicketContents) -> Option<()> {
             Busy::enter()?.recorder_of(contents.epoch).map(|recorder| recorder.discard(contents))
         }
-        if ENABLED {
-            self.contents.get_mut().filter(|contents| contents.has_owner()).and_then(discard);
-        }
+        #[cfg(recording)]
+        self.contents.as_mut().filter(|contents| contents.has_owner()).and_then(discard);
     }
 }
 
@@ -213,7 +230,8 @@ pub fn bind<R>(work: impl FnOnce() -> R) -> impl FnOnce() -> R {
 pub fn bind_each<A, R>(work: impl Fn(A) -> R) -> impl Fn(A) -> R {
     let ticket = Ticket::for_binding();
     move |item| {
-        let _entered = ticket.again(TicketContents::for_bound_work).enter();
+        let _entered =
+            if_recording!(ticket.again(TicketContents::for_bound_work), ticket.repeat()).enter();
         work(item)
     }
 }

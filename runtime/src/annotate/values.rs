@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::Number;
-use opscope_format::record::Value;
+use opscope_format::Value;
 
 /// A value that a trace keeps as it is: a number, a `bool` or text, or a reference or a smart pointer to one.
 ///

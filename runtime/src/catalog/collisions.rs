@@ -6,9 +6,10 @@
 
 use std::collections::HashSet;
 
+use once_cell::race::OnceBox;
+
 use super::sites::{self, Site, SiteName};
 use super::{IdMap, function_name};
-use crate::optional_crates::OnceBox;
 
 struct Function {
     site: usize,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use foldhash::fast::FixedState as FastState;
 use opscope_format::live::layout::Entry;
 pub(crate) use opscope_format::names::OWN_DOMAIN;
 pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
@@ -10,7 +11,6 @@ pub use opscope_format::names::{CUSTOM_DOMAIN, DEFAULT_DOMAIN};
 use super::{Filter, Table};
 use crate::black_box::BlackBox;
 use crate::limits;
-use crate::optional_crates::FastState;
 use crate::os::{self, MayLock};
 
 const THREAD_DOMAIN: &str = "opscope thread";

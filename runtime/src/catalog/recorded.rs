@@ -6,13 +6,13 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
+use foldhash::quality::FixedState as QualityState;
 use opscope_format::names as stored;
 
 use super::names::{self, NameLimitsUsed};
 use super::paths::Path;
 use super::{IdMap, Name, NameId, PathId, Role, Table};
 use crate::black_box::BlackBox;
-use crate::optional_crates::QualityState;
 use crate::{limits, os};
 
 /// Added to the index of a recording's own name, which makes it an id that no lasting name has.

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use foldhash::fast::FixedState as FastState;
+
 use super::{Filter, IdMap, Name, NameId, Role, collisions, function_name, names};
-use crate::optional_crates::FastState;
 use crate::os::{self, MayLock};
 
 /// The site does nothing. Any state but these four is the id of its name.
@@ -194,14 +195,9 @@ impl ReachedSites {
 /// A site's entry in the list of all sites, reached or not.
 pub struct Listed(pub &'static Site);
 
-#[cfg(feature = "enable")]
 inventory::collect!(Listed);
 
 /// Every site in the program that the linker kept.
 pub(crate) fn listed() -> impl Iterator<Item = &'static Site> {
-    #[cfg(feature = "enable")]
-    let listed = inventory::iter::<Listed>.into_iter();
-    #[cfg(not(feature = "enable"))]
-    let listed = std::iter::empty::<&Listed>();
-    listed.map(|entry| entry.0)
+    inventory::iter::<Listed>.into_iter().map(|entry| entry.0)
 }

@@ -19,7 +19,7 @@ const KERNELS: &str = "gpu_kernel";
 
 pub(super) struct Joiner {
     producer: Producer,
-    names: HashMap<Box<[u8]>, NameId, crate::optional_crates::FastState>,
+    names: HashMap<Box<[u8]>, NameId, foldhash::fast::FixedState>,
     /// Without the busy times, which `devices` has.
     totals: GpuTotals,
     devices: BTreeMap<u64, BusyTime>,

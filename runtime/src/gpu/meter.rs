@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::decode::{Record, RecordContents};
 use super::{Watch, current, foreign};
 use crate::metric::Unavailable;
+use crate::os;
 use crate::record::Busy;
-use crate::{ENABLED, os};
 
 /// The sums since the recording began. Neither a pause nor a reset affects them.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Meter {
 
 /// The running recording's `Watch`, if it has CUPTI and `is_on` accepts it.
 fn watch(is_on: fn(&Watch) -> bool) -> Result<Arc<Watch>, Unavailable> {
-    let watch = ENABLED.then(|| current().clone()).flatten().filter(|watch| is_on(watch));
+    let watch = current().clone().filter(|watch| is_on(watch));
     let watch = watch.ok_or_else(|| {
         Unavailable::new(
             "the running recording does not watch this on the GPUs",

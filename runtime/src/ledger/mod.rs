@@ -15,7 +15,6 @@ mod summary;
 pub(crate) mod tags;
 mod tally;
 
-pub use device::Device;
 pub(crate) use device_ledger::Source;
 use device_ledger::{DeviceLedger, Failure};
 pub(crate) use holders::Owner;
@@ -29,6 +28,7 @@ pub(crate) use summary::{mxnet_csv, summary};
 pub(crate) use tally::{Tallied, Tally};
 
 use crate::catalog::NameId;
+pub(crate) use crate::device::Device;
 use crate::limits;
 use crate::record::Busy;
 use crate::record::mode::{Epoch, Mode};

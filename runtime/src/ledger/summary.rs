@@ -206,13 +206,6 @@ pub(crate) fn mxnet_csv(catalog: &Catalog, usage: Usage<'_>) -> String {
     let mut writer =
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     // Writing records with equal numbers of fields to a vector cannot fail.
-    let _ = writer.write_record([
-        "Attribute Name",
-        "Requested Size",
-        "Device",
-        "Actual Size",
-        "Reuse?",
-    ]);
     for (attribute, requested, ordinal, actual, reused) in rows.into_iter().chain(amendments) {
         let _ = writer.serialize((
             spreadsheet_safe(&attribute),

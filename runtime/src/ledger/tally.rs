@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::device_ledger::DeviceLedger;
 use super::{Device, with_ledger};
-use crate::ENABLED;
 
 /// What a `DeviceLedger` keeps for its tallies.
 #[derive(Default)]
@@ -67,7 +66,7 @@ pub(crate) struct Tallied {
 impl Tally {
     pub(crate) fn begin(device: Device) -> Option<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let id = ENABLED.then(|| IDS.fetch_add(1, Relaxed))?;
+        let id = IDS.fetch_add(1, Relaxed);
         with_ledger(|ledger| {
             let book = ledger.book(device);
             book.begin_tally(id);

@@ -34,7 +34,7 @@ pub use opscope_format::measure::{Comparison, Measurement, Metric, Statistics};
 pub use options::Options;
 pub use run::{profile_function, profile_with_setup};
 
-pub use crate::ledger::Device;
+pub use crate::device::Device;
 pub use crate::metric::{Covers, Reading, Unavailable, Value};
 
 /// The metric that every measurement has.

@@ -24,28 +24,33 @@
 
 mod allocator;
 mod pool;
+#[cfg(recording)]
+mod tracking;
 
 use std::marker::PhantomData;
 
 pub use allocator::TrackingAllocator;
-pub(crate) use allocator::tracking_threshold;
 pub use pool::{Growing, Pool};
+#[cfg(recording)]
+pub(crate) use tracking::tracking_threshold;
 
-use crate::annotate::IfEnabled;
-use crate::catalog::Catalog;
-use crate::catalog::NameId;
-pub use crate::ledger::Device;
-use crate::ledger::{self, tags};
-use crate::record::recording;
-use crate::record::{Busy, Call};
+pub use crate::device::Device;
+#[cfg(feature = "report")]
 use crate::report::Memory;
-use crate::{ENABLED, session};
+#[cfg(recording)]
+use crate::{
+    catalog::NameId,
+    ledger::{self, tags},
+    record::{Busy, Call, recording},
+    session,
+};
 
 /// Ends its [`tag`] when dropped. It cannot leave its thread.
 #[derive(Debug)]
 #[must_use = "the tag ends when this is dropped"]
 pub struct Tag {
-    _pushed: IfEnabled<tags::TagPosition>,
+    #[cfg(recording)]
+    _pushed: Option<tags::TagPosition>,
     on_this_thread: PhantomData<*const ()>,
 }
 
@@ -60,31 +65,39 @@ pub struct Tag {
 /// recording. Setting one takes a lock and a look-up, recording or not.
 #[inline]
 pub fn tag(name: &str) -> Tag {
-    tag_under(tags::current, name)
+    Tag {
+        #[cfg(recording)]
+        _pushed: push_tag(tags::current(), name),
+        on_this_thread: PhantomData,
+    }
 }
 
 /// As [`tag`], in place of the tags outside it. An empty name stands for no tag.
 #[doc(hidden)]
 #[inline]
 pub fn whole_tag(name: &str) -> Tag {
-    tag_under(|| NameId::NONE, name)
+    Tag {
+        #[cfg(recording)]
+        _pushed: push_tag(NameId::NONE, name),
+        on_this_thread: PhantomData,
+    }
 }
 
 /// This thread's tag, as `outer:inner`.
 #[doc(hidden)]
 #[inline]
 pub fn current_tag() -> Option<&'static str> {
-    ENABLED.then(tags::current).filter(|&tag| tag != NameId::NONE).map(|tag| tag.lasting().name)
+    if_recording!(
+        Some(tags::current()).filter(|&tag| tag != NameId::NONE).map(|tag| tag.lasting().name),
+        None
+    )
 }
 
-#[inline]
-fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
-    fn push(outer: NameId, name: &str) -> Option<tags::TagPosition> {
-        let busy = Busy::enter()?;
-        session::start_from_environment(busy.may_lock());
-        tags::push(tags::nested(busy.may_lock(), outer, name))
-    }
-    Tag { _pushed: IfEnabled::new(|| push(outer(), name)), on_this_thread: PhantomData }
+#[cfg(recording)]
+fn push_tag(outer: NameId, name: &str) -> Option<tags::TagPosition> {
+    let busy = Busy::enter()?;
+    session::start_from_environment(busy.may_lock());
+    tags::push(tags::nested(busy.may_lock(), outer, name))
 }
 
 /// Names or renames the block that begins at `address`, and moves it to the current tag if there is one. Its
@@ -100,34 +113,36 @@ fn tag_under(outer: fn() -> NameId, name: &str) -> Tag {
 /// Gives false if the recording has not seen such a block.
 #[inline]
 pub fn name(device: Device, address: u64, name: &str) -> bool {
+    #[cfg(recording)]
     fn rename(device: Device, address: u64, name: &str) -> bool {
         let name = Busy::enter().map(|busy| tags::buffer_name(busy.may_lock(), name));
         name.is_some_and(|name| ledger::rename(device, address, name))
     }
-    ENABLED && ledger::is_open() && rename(device, address, name)
+    if_recording!(ledger::is_open() && rename(device, address, name), false)
 }
 
 /// Who holds what, now and at the peak. It is empty when nothing is being recorded.
+#[cfg(feature = "report")]
 pub fn snapshot() -> Memory {
-    if ENABLED { session::memory() } else { Memory::default() }
+    if_recording!(session::memory(), Memory::default())
 }
 
 /// Makes each device's peak what is live now.
 #[inline]
 pub fn reset_peak() {
-    if ENABLED {
-        ledger::reset_peaks();
-    }
+    if_recording!(ledger::reset_peaks());
 }
 
 /// The GPUs' live blocks in the columns of MXNet's GPU memory profile, with a row `pool:cached`
 /// for what pools hold, and `nvml_amend` for the rest of what the driver counts.
 pub fn mxnet_csv() -> String {
-    let call = ENABLED.then(Call::enter).flatten();
-    let recording = call.as_ref().and_then(|call| recording::current(call.may_lock()).clone());
-    match recording {
-        Some(recording) => ledger::mxnet_csv(&recording.catalog, &session::driver_usage),
-        // With no recording there is no ledger, and the text is its heading alone.
-        None => ledger::mxnet_csv(&Catalog::new(None), &session::driver_usage),
+    const HEADING: &str =
+        "\"Attribute Name\",\"Requested Size\",\"Device\",\"Actual Size\",\"Reuse?\"\n";
+    #[cfg(recording)]
+    if let Some(call) = Call::enter() {
+        let running = recording::current(call.may_lock()).clone();
+        let rows = running.map(|it| ledger::mxnet_csv(&it.catalog, &session::driver_usage));
+        return HEADING.to_owned() + &rows.unwrap_or_default();
     }
+    HEADING.to_owned()
 }

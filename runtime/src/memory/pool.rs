@@ -2,11 +2,9 @@
 
 use std::marker::PhantomData;
 
-use crate::annotate::IfEnabled;
-use crate::record::Busy;
-use crate::{ENABLED, ledger, session};
-
 use super::Device;
+#[cfg(recording)]
+use crate::{ledger, record::Busy, session};
 
 /// Tells the ledger what a caching pool does inside its blocks, where no allocator can see.
 ///
@@ -36,19 +34,20 @@ pub struct Pool {
 #[must_use = "it covers only what is allocated before it is dropped"]
 pub struct Growing {
     pool: Pool,
-    outer: IfEnabled<Option<Device>>,
+    #[cfg(recording)]
+    outer: Option<Device>,
     on_this_thread: PhantomData<*const ()>,
 }
 
 /// Whether the hooks have anything to do. They may be a program's first use of opscope.
+#[cfg(recording)]
 #[inline]
 fn is_recorded() -> bool {
-    ENABLED
-        && (ledger::is_open()
-            || Busy::enter().is_some_and(|busy| {
-                session::start_from_environment(busy.may_lock());
-                ledger::is_open()
-            }))
+    ledger::is_open()
+        || Busy::enter().is_some_and(|busy| {
+            session::start_from_environment(busy.may_lock());
+            ledger::is_open()
+        })
 }
 
 impl Pool {
@@ -60,14 +59,19 @@ impl Pool {
     /// Call this before taking a block from the driver, so that it is not counted twice.
     #[inline]
     pub fn grow(self) -> Growing {
-        let outer = IfEnabled::new(|| Some(ledger::set_growing(Some(self.device))));
-        Growing { pool: self, outer, on_this_thread: PhantomData }
+        Growing {
+            pool: self,
+            #[cfg(recording)]
+            outer: ledger::set_growing(Some(self.device)),
+            on_this_thread: PhantomData,
+        }
     }
 
     /// The pool has handed out `actual` bytes for a request of `requested`; `reused` if they came
     /// from its cache.
     #[inline]
     pub fn allocated(self, address: u64, requested: u64, actual: u64, reused: bool) {
+        #[cfg(recording)]
         if is_recorded() {
             ledger::pool_allocated(self.device, address, requested, actual, reused);
         }
@@ -76,6 +80,7 @@ impl Pool {
     /// Those bytes have come back. Call it before another thread can be given them.
     #[inline]
     pub fn freed(self, address: u64) {
+        #[cfg(recording)]
         if is_recorded() {
             ledger::pool_freed(self.device, address);
         }
@@ -84,6 +89,7 @@ impl Pool {
     /// The pool is giving a block back to the driver.
     #[inline]
     pub fn released(self, address: u64) {
+        #[cfg(recording)]
         if is_recorded() {
             ledger::pool_released(self.device, address);
         }
@@ -92,6 +98,7 @@ impl Pool {
     /// The pool could not meet a request. The report keeps its size and the top holders.
     #[inline]
     pub fn failed(self, requested: u64) {
+        #[cfg(recording)]
         if is_recorded() {
             ledger::failed(self.device, requested);
         }
@@ -102,6 +109,7 @@ impl Growing {
     /// The driver has given the pool this block.
     #[inline]
     pub fn reserved(self, address: u64, size: u64) {
+        #[cfg(recording)]
         if is_recorded() {
             ledger::pool_reserved(self.pool.device, address, size);
         }
@@ -111,8 +119,6 @@ impl Growing {
 impl Drop for Growing {
     #[inline]
     fn drop(&mut self) {
-        if let Some(&outer) = self.outer.get() {
-            ledger::set_growing(outer);
-        }
+        if_recording!(_ = ledger::set_growing(self.outer));
     }
 }

@@ -1,12 +1,7 @@
 //! Domains, which make the other objects.
 
-use std::sync::Arc;
-
-use super::handle::Handle;
+use super::handle::handle;
 use super::{Counter, Event, Frame, Marker, Task};
-use crate::annotate::IfEnabled;
-use crate::catalog::names::DEFAULT_DOMAIN;
-use crate::catalog::sites::SiteKind;
 
 /// A group of names, as `domain = "…"` is in the macros. It makes the other objects.
 ///
@@ -20,8 +15,10 @@ use crate::catalog::sites::SiteKind;
 /// Objects of one kind, domain and name are the same object, so making them in a loop uses no more
 /// memory. Making one takes a lock: keep it where it is used often.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Domain {
-    name: IfEnabled<Arc<str>>,
+    #[cfg(recording)]
+    name: Option<std::sync::Arc<str>>,
 }
 
 impl Domain {
@@ -29,43 +26,44 @@ impl Domain {
     #[inline]
     pub fn new(name: impl AsRef<str>) -> Self {
         Self {
-            name: IfEnabled::new(|| Some(name.as_ref()).filter(|n| !n.is_empty()).map(Arc::from)),
+            #[cfg(recording)]
+            name: Some(name.as_ref()).filter(|name| !name.is_empty()).map(Into::into),
         }
     }
 
     /// Work that may overlap other work, and stop on another thread.
     #[inline]
     pub fn task(&self, name: impl AsRef<str>) -> Task {
-        Task(self.handle(SiteKind::Task, name))
+        Task(handle!(Task, self.name(), name.as_ref()))
     }
 
     /// One turn of a loop: a training step, a decoded token, a drawn picture.
     #[inline]
     pub fn frame(&self, name: impl AsRef<str>) -> Frame {
-        Frame(self.handle(SiteKind::Frame, name))
+        Frame(handle!(Frame, self.name(), name.as_ref()))
     }
 
     /// A scope whose name is known only at run time.
     #[inline]
     pub fn event(&self, name: impl AsRef<str>) -> Event {
-        Event(self.handle(SiteKind::Scope, name))
+        Event(handle!(Scope, self.name(), name.as_ref()))
     }
 
     /// A 64-bit value that changes over time.
     #[inline]
     pub fn counter(&self, name: impl AsRef<str>) -> Counter {
-        Counter(self.handle(SiteKind::Counter, name))
+        Counter(handle!(Counter, self.name(), name.as_ref()))
     }
 
     /// A name for moments in the trace.
     #[inline]
     pub fn marker(&self, name: impl AsRef<str>) -> Marker {
-        Marker(self.handle(SiteKind::Marker, name))
+        Marker(handle!(Marker, self.name(), name.as_ref()))
     }
 
-    #[inline]
-    fn handle(&self, kind: SiteKind, name: impl AsRef<str>) -> Handle {
-        Handle::new(kind, self.name.get().map_or(DEFAULT_DOMAIN, |name| name), name.as_ref())
+    #[cfg(recording)]
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(crate::catalog::names::DEFAULT_DOMAIN)
     }
 }
 
@@ -73,6 +71,6 @@ impl Domain {
 impl Default for Domain {
     #[inline]
     fn default() -> Self {
-        Self { name: IfEnabled::EMPTY }
+        Self::new("")
     }
 }

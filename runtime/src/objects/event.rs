@@ -1,12 +1,16 @@
 //! Scopes that are named at run time.
 
 use super::Running;
-use super::handle::{Handle, if_timed};
-use crate::annotate::async_scope::{AsyncScope, begin_async, idle_async_scope};
+use super::handle::{Handle, handle, if_timed};
+use crate::annotate::async_scope::{AsyncScope, idle_async_scope};
 use crate::annotate::details::{Details, no_details};
-use crate::annotate::scope::{Scope, enter, enter_with, idle_scope};
-use crate::catalog::names::CUSTOM_DOMAIN;
-use crate::catalog::sites::SiteKind;
+use crate::annotate::scope::{Scope, idle_scope};
+#[cfg(recording)]
+use crate::{
+    annotate::async_call::begin_async,
+    annotate::opening::{enter, enter_with},
+    catalog::names::CUSTOM_DOMAIN,
+};
 
 /// What a [`profile_scope!`](crate::profile_scope) is, for a domain and a name that are known only
 /// at run time. The name is looked up once, so entering it costs what the macro costs.
@@ -29,20 +33,20 @@ impl Event {
     /// A custom operator, as `#[profile_op(custom)]` makes: it owns the work that it starts.
     #[inline]
     pub fn custom(name: impl AsRef<str>) -> Self {
-        Self(Handle::new(SiteKind::Custom, CUSTOM_DOMAIN, name.as_ref()))
+        Self(handle!(Custom, CUSTOM_DOMAIN, name.as_ref()))
     }
 
     /// As [`Event::custom`], with `T::pure_python` in place of `T::body`.
     #[doc(hidden)]
     #[inline]
     pub fn custom_in_python(name: impl AsRef<str>) -> Self {
-        Self(Handle::new(SiteKind::PythonCustom, CUSTOM_DOMAIN, name.as_ref()))
+        Self(handle!(PythonCustom, CUSTOM_DOMAIN, name.as_ref()))
     }
 
     /// Times this thread until the guard is dropped. What runs meanwhile stands under it.
     #[inline]
     pub fn enter(&self) -> Scope {
-        self.0.active().map_or_else(idle_scope, enter)
+        if_recording!(self.0.active().map_or_else(idle_scope, enter), idle_scope())
     }
 
     /// As [`Event::enter`], with arguments and work. `describe` runs only if the call is timed.
@@ -50,7 +54,10 @@ impl Event {
     pub fn enter_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> Scope {
         let mut once = Some(if_timed(describe));
         let describe = |call: &mut Details<'_>| once.take().into_iter().for_each(|it| it(call));
-        self.0.site().map_or_else(idle_scope, |site| enter_with(site, describe))
+        if_recording!(
+            self.0.site().map_or_else(idle_scope, |site| enter_with(site, describe)),
+            idle_scope()
+        )
     }
 
     /// Begins a call that runs in stretches, as [`async_scope!`](crate::async_scope) does.
@@ -62,7 +69,12 @@ impl Event {
     /// As [`Event::begin_async`], with arguments and work.
     #[inline]
     pub fn begin_async_with(&self, describe: impl FnOnce(&mut Details<'_>)) -> AsyncScope {
-        self.0.site().map_or_else(idle_async_scope, |site| begin_async(site, if_timed(describe)))
+        if_recording!(
+            self.0
+                .site()
+                .map_or_else(idle_async_scope, |site| begin_async(site, if_timed(describe))),
+            idle_async_scope()
+        )
     }
 
     /// Times it as a [`Task`](super::Task) is timed, for an end that is not in the same block.

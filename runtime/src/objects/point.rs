@@ -3,12 +3,14 @@
 use std::ops::{AddAssign, SubAssign};
 
 use super::handle::{Handle, if_timed};
-use crate::Number;
 use crate::annotate::details::{Details, no_details};
-use crate::annotate::point::{count, mark};
 use crate::annotate::values::Quantity;
-use crate::record::counters::{self, Update};
-use opscope_format::record::MarkerScope;
+use crate::{MarkerScope, Number};
+#[cfg(recording)]
+use crate::{
+    annotate::point::{count, mark},
+    record::counters::{self, Update},
+};
 
 /// A 64-bit value that changes over time. It is the one that [`counter!`](crate::counter) changes
 /// under the same domain and name.
@@ -29,28 +31,32 @@ impl Counter {
     /// Sets it to an integer or a float.
     #[inline]
     pub fn set(&self, value: impl Quantity) {
-        self.update(Update::Set, value);
+        if_recording!(self.update(Update::Set, value));
     }
 
     /// Raises it by an integer or a float.
     #[inline]
     pub fn add(&self, amount: impl Quantity) {
-        self.update(Update::Add, amount);
+        if_recording!(self.update(Update::Add, amount));
     }
 
     /// Lowers it by an integer or a float.
     #[inline]
     pub fn subtract(&self, amount: impl Quantity) {
-        self.update(Update::Subtract, amount);
+        if_recording!(self.update(Update::Subtract, amount));
     }
 
     /// Its value now. Compiled out, that is always zero.
     #[inline]
     pub fn value(&self) -> Number {
-        let counter = self.0.site().and_then(|site| counters::get(site.id()?));
-        counter.map_or(Number::Int(0), counters::Counter::value)
+        #[cfg(recording)]
+        if let Some(counter) = self.0.site().and_then(|site| counters::get(site.id()?)) {
+            return counter.value();
+        }
+        Number::Int(0)
     }
 
+    #[cfg(recording)]
     #[inline]
     fn update(&self, update: Update, operand: impl Quantity) {
         if let Some(site) = self.0.site() {
@@ -95,6 +101,7 @@ impl Marker {
     /// As [`Marker::mark`], with arguments. `describe` runs only if the moment is recorded.
     #[inline]
     pub fn mark_with(&self, scope: MarkerScope, describe: impl FnOnce(&mut Details<'_>)) {
+        #[cfg(recording)]
         if let Some(site) = self.0.site() {
             mark(site, scope, if_timed(describe));
         }

@@ -1,13 +1,14 @@
 //! Tasks and frames: time from a start to a stop, on no thread's stack.
 
-use opscope_format::record::Kind;
-
 use super::handle::{Handle, if_timed};
-use crate::annotate::IfEnabled;
-use crate::annotate::details::{Details, no_details, with_details};
-use crate::catalog::sites::Site;
-use crate::record::vendor_scopes::Interval;
-use crate::record::{Busy, SuspendableCall};
+use crate::annotate::details::{Details, no_details};
+#[cfg(recording)]
+use {
+    crate::annotate::gathering::with_details,
+    crate::catalog::sites::Site,
+    crate::record::{Busy, SuspendableCall, vendor_scopes::Interval},
+    opscope_format::record::Kind,
+};
 
 /// Work that may overlap other work, and stop on another thread.
 ///
@@ -73,10 +74,13 @@ impl Frame {
 /// running.stop();
 /// ```
 #[must_use = "it stops when this is dropped"]
+#[non_exhaustive]
 pub struct Running {
-    run: IfEnabled<Run>,
+    #[cfg(recording)]
+    run: Option<Run>,
 }
 
+#[cfg(recording)]
 struct Run {
     recorded: Option<SuspendableCall>,
     _shown: Option<Box<Interval>>,
@@ -85,6 +89,7 @@ struct Run {
 impl Running {
     #[inline(always)]
     pub(super) fn new(handle: Handle, describe: impl FnOnce(&mut Details<'_>)) -> Self {
+        #[cfg(recording)]
         #[inline(never)]
         fn start(site: &'static Site, describe: impl FnOnce(&mut Details<'_>)) -> Option<Run> {
             with_details(site, if_timed(describe), |call| {
@@ -95,7 +100,10 @@ impl Running {
                 })
             })
         }
-        Self { run: IfEnabled::new(|| start(handle.active()?, describe)) }
+        Self {
+            #[cfg(recording)]
+            run: handle.active().and_then(|site| start(site, describe)),
+        }
     }
 
     /// Stops it now.
@@ -106,10 +114,12 @@ impl Running {
 impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
+        #[cfg(recording)]
         fn stop(activity: SuspendableCall) -> Option<()> {
             Busy::enter()?.recorder_of(activity.epoch).map(|recorder| recorder.stop(activity))
         }
-        self.run.get_mut().and_then(|run| stop(run.recorded.take()?));
+        #[cfg(recording)]
+        self.run.as_mut().and_then(|run| stop(run.recorded.take()?));
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) fn folder_as_given(value: OsString) -> OsString {
     }
 }
 
-#[cfg(all(target_os = "linux", feature = "enable", not(opscope_off)))]
+#[cfg(target_os = "linux")]
 #[used]
 // SAFETY: the section holds the addresses of functions that the loader calls, and this is one.
 #[unsafe(link_section = ".init_array")]

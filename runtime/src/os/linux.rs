@@ -8,8 +8,9 @@ use std::io::Read;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use once_cell::race::OnceBox;
+
 use super::OwnFile;
-use crate::optional_crates::OnceBox;
 
 pub(crate) fn thread_id() -> u32 {
     // SAFETY: gettid takes no arguments and cannot fail.

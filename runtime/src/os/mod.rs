@@ -2,38 +2,45 @@
 //!
 //! `--cfg opscope_portable` selects the portable module on Linux too, so that it can be tested.
 
+#[cfg(recording)]
 mod end_signals;
+#[cfg(recording)]
 mod file_lock;
+#[cfg(recording)]
 mod files;
+#[cfg(recording)]
 mod folder_file;
+#[cfg(recording)]
 mod folder_variable;
+#[cfg(recording)]
 mod handler;
+#[cfg(recording)]
 mod locks;
+#[cfg(recording)]
 mod mapped;
+#[cfg(recording)]
 mod own_file;
+#[cfg(recording)]
 #[cfg_attr(all(target_os = "linux", not(opscope_portable)), path = "linux.rs")]
 #[cfg_attr(not(all(target_os = "linux", not(opscope_portable))), path = "portable.rs")]
 mod platform;
 mod process;
+#[cfg(recording)]
 mod reserve;
+#[cfg(recording)]
 mod thread_name;
 mod usage;
 
 use std::fmt::Display;
 
-pub(crate) use end_signals::*;
-pub(crate) use file_lock::*;
-pub(crate) use files::*;
-pub(crate) use folder_variable::folder_as_given;
-pub(crate) use handler::interrupts_allocator;
-pub(crate) use locks::*;
-pub(crate) use mapped::*;
-pub(crate) use opscope_format::folder::unix_ns;
-pub(crate) use own_file::*;
-pub(crate) use platform::*;
 pub(crate) use process::*;
-pub(crate) use reserve::*;
 pub(crate) use usage::Usage;
+#[cfg(recording)]
+pub(crate) use {
+    end_signals::*, file_lock::*, files::*, folder_variable::folder_as_given,
+    handler::interrupts_allocator, locks::*, mapped::*, opscope_format::folder::unix_ns,
+    own_file::*, platform::*, reserve::*,
+};
 
 /// Prints one line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 pub(crate) fn say(message: impl Display) {

@@ -63,7 +63,6 @@ fn is_unfinished_trace(claimed: &LockedOutput) -> io::Result<bool> {
     };
     let contains = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).any(|it| it == part);
     let head = first_bytes(&claimed.absolute_path).unwrap_or_default();
-    #[cfg(feature = "enable")]
     if head.starts_with(&opscope_format::native::MAGIC) {
         use opscope_format::native::{TAIL_BYTES, has_end};
         return Ok(!has_end(&last_bytes(TAIL_BYTES)?));

@@ -195,7 +195,6 @@ fn take(path: &Path, overwrite: Overwrite) -> io::Result<Option<File>> {
 /// The id of the process that wrote a trace or a JSON report. Both kinds of file have it near their start.
 fn author(path: &Path) -> Option<u64> {
     let head = first_bytes(path)?;
-    #[cfg(feature = "enable")]
     if let Some(pid) = opscope_format::native::author(&head) {
         return Some(pid.into());
     }
@@ -208,7 +207,6 @@ pub(super) fn first_bytes(path: &Path) -> Option<Vec<u8>> {
     const HEAD_BYTES: u64 = 256;
     let mut head = Vec::new();
     File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut head).ok()?;
-    #[cfg(feature = "enable")]
     if head.starts_with(b"\x1f\x8b") {
         head.clear();
         let text = flate2::read::GzDecoder::new(File::open(path).ok()?);

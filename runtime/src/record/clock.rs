@@ -3,9 +3,8 @@
 
 use std::time::Instant;
 
+use once_cell::race::OnceBox;
 use opscope_format::clock::{Anchor, Rate};
-
-use crate::optional_crates::OnceBox;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Clock {

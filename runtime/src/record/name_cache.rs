@@ -2,8 +2,9 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use foldhash::fast::FixedState as FastState;
+
 use crate::catalog::NameId;
-use crate::optional_crates::FastState;
 
 /// At either limit the cache is emptied.
 const MOST_SLOTS: usize = 1 << 17;

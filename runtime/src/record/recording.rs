@@ -10,6 +10,7 @@ use opscope_format::clock::{Anchor, Rate};
 use opscope_format::live::frames::Open;
 use opscope_format::record::NO_CALL;
 use opscope_format::totals::Totals;
+use slab::Slab;
 
 use super::buffer::Pool;
 use super::clock::Clock;
@@ -19,7 +20,6 @@ use super::rules::OperatorRules;
 use super::threads::Threads;
 use crate::black_box::BlackBox;
 use crate::catalog::{Catalog, Filter};
-use crate::optional_crates::Slab;
 use crate::os::{self, MayLock};
 use crate::report::Lost;
 

@@ -4,8 +4,7 @@
 //! No rule slows another site's plain scope. Splitting needs arguments, which plain scopes do not have. The path of
 //! an operator with collectors or a time limit is cached under a key that the fast path never asks for.
 
-use std::fmt::{Debug, Write};
-use std::panic::RefUnwindSafe;
+use std::fmt::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -18,24 +17,11 @@ use crate::catalog::{
     Budget, Catalog, Filter, IdMap, Name, NameId, PathId, Role, names, prefix_hint,
 };
 use crate::metric::{RowMetric, Unavailable};
+use crate::settings::{Probe, ProbeMaker};
 use crate::{Error, limits, os};
 
 /// The variant of the calls that come after the limit.
 const OVERFLOW: &str = "overflow";
-
-/// Collectors for one call at a time, on one thread. No method unwinds.
-pub(crate) trait Probe {
-    fn start(&mut self);
-    fn synchronize(&mut self);
-    fn stop(&mut self);
-    fn read(&mut self) -> Vec<RowMetric>;
-}
-
-pub(crate) trait ProbeMaker: Send + Sync + RefUnwindSafe + Debug {
-    /// Called before a recording starts.
-    fn check(&self) -> Result<(), Error>;
-    fn make(&self) -> Box<dyn Probe>;
-}
 
 struct Rule<T> {
     globs: String,

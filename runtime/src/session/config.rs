@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Profiler;
+#[cfg(recording)]
 use super::folder::Parent;
 use super::schedule::Schedule;
-use super::{Profiler, environment, lifecycle};
-use crate::record::rules::ProbeMaker;
-use crate::trace::Layout;
+use crate::settings::{Layout, ProbeMaker};
 use crate::{Error, OnFull, TraceForm};
 
 /// The options of a recording. Their values are checked by [`start`](Self::start).
@@ -29,6 +29,7 @@ pub struct Config {
     /// Whether the trace goes into the live folder. A ring's trace goes there anyway, if it has no path of its own.
     pub(super) has_trace_in_dir: bool,
     /// The recording whose process has started this one, where that is known beforehand.
+    #[cfg(recording)]
     pub(super) parent: Option<Parent>,
     /// Whether the program's reports add the calls of its workers, from the live folder.
     pub(super) counts_workers: bool,
@@ -43,11 +44,11 @@ pub struct Config {
     pub(super) flush_period: Duration,
     pub(super) schedule: Option<Schedule>,
     pub(super) gpu: Option<bool>,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_kernels: bool,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_memory: bool,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_teardown: bool,
     pub(super) clock: Option<fn() -> u64>,
 }
@@ -67,6 +68,7 @@ impl Config {
             report: None,
             dir: None,
             has_trace_in_dir: false,
+            #[cfg(recording)]
             parent: None,
             counts_workers: false,
             filter: String::new(),
@@ -92,7 +94,7 @@ impl Config {
     /// # Errors
     /// If a variable is malformed. The error names it.
     pub fn from_env() -> Result<Self, Error> {
-        environment::read()
+        if_recording!(super::environment::read(), Ok(Self::new()))
     }
 
     /// Writes a trace. A path that ends in `.opscope` gets the compact native format, which the
@@ -243,6 +245,7 @@ impl Config {
     }
 
     /// The options for a worker of `parent`. A worker has files of its own, and calls no `step`.
+    #[cfg(recording)]
     pub(super) fn for_worker(self, parent: Parent) -> Self {
         Self {
             dir: Some(parent.folder.clone()),
@@ -259,13 +262,13 @@ impl Config {
 
     /// Starts recording, unpaused. It first finishes a recording that the variables started.
     ///
-    /// In a build without the `enable` feature it records nothing, and says so on stderr.
+    /// In a build without the `enable` feature it checks and records nothing, and says so on stderr.
     ///
     /// # Errors
     /// If an option is invalid, an output cannot be opened, or the program's own recording is
     /// running already.
     pub fn start(self) -> Result<Profiler, Error> {
-        lifecycle::start(&self).map(Profiler::new)
+        Profiler::start(&self)
     }
 }
 

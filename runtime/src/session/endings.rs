@@ -13,6 +13,7 @@ use super::lifecycle::{self, Lifecycle, LifecycleTurn, TURN_TIMEOUT};
 use super::periodic::PeriodicThread;
 use crate::catalog::{names, sites};
 use crate::os::{self, FilesForFork, Guard, MappingsForFork, MayLock};
+use crate::record::mode::Mode;
 use crate::record::{Busy, Call, Recording, recording};
 
 /// How many milliseconds a thread that exits from inside the profiler waits for another thread to finish the
@@ -55,7 +56,7 @@ pub(crate) extern "C" fn finish_now() {
 /// allocator, and then called `exit`. This thread may then hold any of their locks, so it takes none, and waits
 /// only for a limited time.
 fn finish_on_another_thread() {
-    let is_over = || !super::is_recording() && !LifecycleTurn::is_taken();
+    let is_over = || Mode::now().epoch().is_none() && !LifecycleTurn::is_taken();
     if is_over() {
         return;
     }

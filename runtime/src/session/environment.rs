@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use once_cell::race::OnceBox;
 use opscope_format::folder::{LAUNCH_TRACE, LAUNCH_VARIABLE};
 
 use super::Config;
 use super::options::{self, GivenOption, OPTIONS};
 use super::plan::Plan;
-use crate::optional_crates::OnceBox;
 use crate::{Error, os};
 
 /// The variables that name files. Any one of them asks for a recording.
@@ -16,8 +16,7 @@ const PATH_VARIABLES: [&str; 3] = ["OPSCOPE_TRACE", "OPSCOPE_REPORT", "OPSCOPE_D
 
 static WORKING_DIRECTORY: OnceBox<PathBuf> = OnceBox::new();
 
-/// Makes relative paths in the variables mean what they mean now, however late they are read.
-pub fn keep_working_directory() {
+pub(crate) fn keep_working_directory() {
     if let Some(folder) = asks_for_recording().then(std::env::current_dir).and_then(Result::ok) {
         WORKING_DIRECTORY.get_or_init(|| Box::new(folder));
     }

@@ -26,13 +26,7 @@ use crate::catalog::sites::{self, Site};
 use crate::os::{self, Guard, MayLock};
 use crate::record::mode::{self, Epoch, Flag, Mode};
 use crate::record::{Call, recording};
-use crate::{ENABLED, Error, Report, vendor};
-
-pub(super) const COMPILED_OUT: &str = if cfg!(opscope_off) {
-    "nothing is recorded, because this program was built with `--cfg opscope_off`"
-} else {
-    "nothing is recorded, because profiling is compiled out: build with `--features opscope/enable`"
-};
+use crate::{Error, Report, vendor};
 
 /// How long a site waits while another thread starts the recording that the environment variables ask for.
 const SITES_TIMEOUT: Duration = Duration::from_secs(2);
@@ -87,7 +81,7 @@ pub(crate) fn first_use(site: &'static Site, may_lock: MayLock) {
 /// False if no recording runs, and the variables have had their chance to start one.
 #[inline(always)]
 pub(crate) fn may_record() -> bool {
-    !ENVIRONMENT_SEEN.load(Acquire) || super::is_recording()
+    !ENVIRONMENT_SEEN.load(Acquire) || Mode::now().epoch().is_some()
 }
 
 /// Starts the recording that the variables ask for, the first time.
@@ -119,12 +113,7 @@ pub(crate) fn start_from_environment(may_lock: MayLock) {
     }
 }
 
-pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
-    if !ENABLED {
-        Plan::new(config)?;
-        hint_compiled_out();
-        return Ok(None);
-    }
+pub(super) fn start(config: &Config) -> Result<Epoch, Error> {
     let call = Call::enter().ok_or(Error::AlreadyRunning)?;
     let mut plan = Plan::new(config)?;
     plan.join_launch();
@@ -137,26 +126,17 @@ pub(super) fn start(config: &Config) -> Result<Option<Epoch>, Error> {
     turn.end_unattended();
     let epoch = turn.begin(plan, false)?;
     turn.close_environment();
-    Ok(Some(epoch))
+    Ok(epoch)
 }
 
-/// Gives a worker that has inherited nothing what a fork would have: its next site starts a recording in its parent's
-/// folder. `config` has the parent's options, and the rest comes from its [`note_child`](super::note_child).
-pub fn become_worker(config: Config, (folder, name): (PathBuf, String)) {
-    let Some(call) = ENABLED.then(Call::enter).flatten() else { return };
+pub(crate) fn become_worker(config: Config, (folder, name): (PathBuf, String)) {
+    let Some(call) = Call::enter() else { return };
     endings::watch_forks();
     let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT) else { return };
     if session(call.may_lock()).is_none_or(|session| session.is_automatic) {
         turn.end_unattended();
         let config = config.for_worker(Parent { folder, name });
         lock(call.may_lock()).inherit(config, call.may_lock());
-    }
-}
-
-pub(super) fn hint_compiled_out() {
-    static SAID: AtomicBool = AtomicBool::new(false);
-    if !SAID.swap(true, Relaxed) {
-        os::say(COMPILED_OUT);
     }
 }
 
@@ -192,7 +172,7 @@ impl LifecycleTurn {
         endings::watch_exit_and_panics();
         // A program may pause before its first site, to keep its start-up out.
         if !is_automatic && Mode::now().is_paused() {
-            super::resume();
+            super::requests::resume();
         }
         let mut lifecycle = lock(self.0);
         mode::set(Flag::Skipping, session.advance(0));

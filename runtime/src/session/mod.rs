@@ -2,34 +2,52 @@
 
 mod config;
 mod control;
-mod devices;
-mod end_signals;
-mod endings;
-mod environment;
-mod folder;
-mod lifecycle;
+mod empty;
 mod options;
-mod period;
-mod periodic;
-mod plan;
-mod recording_in_use;
-mod report_file;
-mod reports;
-mod running;
 mod schedule;
+
+#[cfg(recording)]
+mod devices;
+#[cfg(recording)]
+mod end_signals;
+#[cfg(recording)]
+mod endings;
+#[cfg(recording)]
+mod environment;
+#[cfg(recording)]
+mod folder;
+#[cfg(recording)]
+mod lifecycle;
+#[cfg(recording)]
+mod period;
+#[cfg(recording)]
+mod periodic;
+#[cfg(recording)]
+mod plan;
+#[cfg(recording)]
+mod recording_in_use;
+#[cfg(recording)]
+mod report_file;
+#[cfg(recording)]
+mod reports;
+#[cfg(recording)]
+mod requests;
+#[cfg(recording)]
+mod running;
+#[cfg(recording)]
 mod snapshot;
+#[cfg(recording)]
 mod traces;
 
 pub use config::{Config, counting_workers};
-pub(crate) use control::memory;
-pub use control::{
-    Profiler, add_warning, begin_trace, dump, end_trace, failure_of_last_finish, is_recording,
-    note_child, pause, report, resume, step, switch_trace, take_report,
-};
-pub(crate) use devices::driver_usage;
-pub(crate) use endings::{finish_now, watch_forks};
-pub use environment::keep_working_directory;
-pub use lifecycle::become_worker;
-pub(crate) use lifecycle::{first_use, may_record, start_from_environment};
+pub use control::{Profiler, begin_trace, dump, end_trace, report, switch_trace, take_report};
 pub use options::{parse_switch, parse_time, set_option};
-pub(crate) use recording_in_use::RecordingInUse;
+#[cfg(recording)]
+pub(crate) use {
+    devices::driver_usage,
+    endings::{finish_now, watch_forks},
+    environment::keep_working_directory,
+    lifecycle::{become_worker, first_use, may_record, start_from_environment},
+    recording_in_use::RecordingInUse,
+    requests::{add_warning, failure_of_last_finish, memory, note_child, pause, resume, step},
+};

@@ -6,11 +6,11 @@ use std::time::Duration;
 use opscope_format::report::units;
 
 use super::Config;
-use super::plan::check_buffer_mb;
-use super::report_file::Format;
-use crate::catalog::Filter;
-use crate::output::Identity;
+#[cfg(recording)]
+use super::{plan::check_buffer_mb, report_file::Format};
 use crate::{Error, TraceForm};
+#[cfg(recording)]
+use crate::{catalog::Filter, output::Identity};
 
 /// A value as it was given, and the name that it was given under.
 #[derive(Clone, Copy)]
@@ -28,7 +28,8 @@ pub(super) const OPTIONS: [(&str, Apply); 18] = [
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
     ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
     ("OPSCOPE_REPORT", |config, it| {
-        Format::of(it.path()?.as_ref()).map(|_| config.report(it.value))
+        if_recording!(_ = Format::of(it.path()?.as_ref())?);
+        Ok(config.report(it.value))
     }),
     ("OPSCOPE_DIR", |config, it| Ok(config.dir(it.path()?))),
     ("OPSCOPE_FILTER", |config, it| Ok(config.filter(globs(it.text()?)?))),
@@ -90,7 +91,7 @@ pub fn parse_time(name: &str, text: &str) -> Result<Duration, Error> {
 }
 
 fn globs(text: &str) -> Result<&str, Error> {
-    Filter::parse(text).map(|_| text)
+    if_recording!(Filter::parse(text).map(|_| text), Ok(text))
 }
 
 impl<'a> GivenOption<'a> {
@@ -103,7 +104,8 @@ impl<'a> GivenOption<'a> {
     }
 
     fn path(self) -> Result<&'a OsStr, Error> {
-        Identity::of_this_process().fill(self.name, self.value.as_ref()).map(|_| self.value)
+        if_recording!(_ = Identity::of_this_process().fill(self.name, self.value.as_ref())?);
+        Ok(self.value)
     }
 
     fn switch(self) -> Result<bool, Error> {
@@ -124,7 +126,8 @@ impl<'a> GivenOption<'a> {
 
     fn megabytes(self) -> Result<usize, Error> {
         let megabytes = self.text()?.trim().parse().unwrap_or(0);
-        check_buffer_mb(megabytes, self.text()?).map(|()| megabytes)
+        if_recording!(check_buffer_mb(megabytes, self.text()?)?);
+        Ok(megabytes)
     }
 
     /// `text` is the value, or a part of it.

@@ -7,7 +7,7 @@ use super::{Config, environment};
 use crate::catalog::Filter;
 use crate::output::Identity;
 use crate::record::rules::OperatorRules;
-use crate::trace::Layout;
+use crate::settings::Layout;
 use crate::{Error, OnFull};
 
 const MOST_BUFFER_MB: usize = if usize::BITS > 32 { 1 << 20 } else { 1 << 10 };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::Config;
 use super::lifecycle::{self, LifecycleTurn, TURN_TIMEOUT};
 use super::plan::Plan;
-use crate::ENABLED;
 use crate::metric::Unavailable;
 use crate::record::mode::{Epoch, Mode};
 use crate::record::{Busy, Call};
@@ -25,13 +24,6 @@ impl RecordingInUse {
     /// Uses the running recording, or starts a private one. The program's own `start` ends a private recording, as
     /// it ends one that the variables started.
     pub(crate) fn take(watch_gpus: bool) -> Result<Self, Unavailable> {
-        if !ENABLED {
-            let remedy = match cfg!(opscope_off) {
-                true => "build without `--cfg opscope_off`",
-                false => "build with `--features opscope/enable`",
-            };
-            return Err(Unavailable::new("it needs the recorder, which is compiled out", remedy));
-        }
         // If the thread is inside the profiler already, the caller is a collector that is attached to the running
         // recording.
         let Some(busy) = Busy::enter() else {
@@ -81,8 +73,7 @@ impl RecordingInUse {
 
 impl Drop for PrivateRecording {
     fn drop(&mut self) {
-        if ENABLED
-            && let Some(call) = Call::enter()
+        if let Some(call) = Call::enter()
             && let Some(turn) = LifecycleTurn::take(call.may_lock(), TURN_TIMEOUT)
         {
             // A private recording has no output that could fail, and nobody wants its report.

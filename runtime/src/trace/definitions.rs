@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState as QualityState;
 use opscope_format::clock::Segment;
 use opscope_format::live::layout::Entry;
 use opscope_format::names::Catalog as _;
@@ -11,7 +12,6 @@ use opscope_format::record::{Record, Sink, Span};
 
 use super::calibration::Calibration;
 use crate::catalog::{Name, NameId, PathId, names, sites};
-use crate::optional_crates::QualityState;
 use crate::record::Recording;
 use crate::record::clock::Clock;
 

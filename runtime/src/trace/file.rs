@@ -4,23 +4,18 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use flate2::write::GzEncoder;
 use opscope_format::chrome::append::{self, Earlier};
 use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
 use opscope_format::extension;
 use opscope_format::live::layout::TraceEntry;
 use opscope_format::record::Encoder;
 
-use self::compressor::{Gzip, finish, gzip};
 use super::progress::Progress;
 use crate::output::{self, LockedOutput};
 use crate::room::{Purpose, Room};
+use crate::settings::Layout;
 use crate::{Error, os};
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Layout {
-    pub(crate) form: TraceForm,
-    pub(crate) append: bool,
-}
 
 impl Layout {
     pub(crate) fn check(self, path: &Path) -> Result<(), Error> {
@@ -65,7 +60,7 @@ pub(crate) struct TraceFile {
     /// none.
     had_name: bool,
     pub(super) earlier: Option<Earlier>,
-    gzip: Option<Gzip>,
+    gzip: Option<GzEncoder<Destination>>,
     /// For a file in the live folder: the rule that its writes follow, and what the next write is for.
     room: Option<(Room, Purpose)>,
     /// Whether opscope has named it, and so may drop what it holds.
@@ -146,7 +141,8 @@ impl TraceFile {
     /// To be called before the first write.
     pub(super) fn begin(&mut self, progress: &Arc<Progress>) {
         self.progress = Arc::clone(progress);
-        self.gzip = is_gzip(&self.claimed.path).then(|| gzip(self.destination()));
+        self.gzip = is_gzip(&self.claimed.path)
+            .then(|| GzEncoder::new(self.destination(), flate2::Compression::fast()));
     }
 
     fn destination(&self) -> Destination {
@@ -209,7 +205,6 @@ impl TraceFile {
     /// The sink for this kind of file. `offset_ns` is from an extended file's zero to the start of
     /// the recording.
     pub(super) fn encoder(&self, offset_ns: u64) -> Box<dyn Encoder + Send> {
-        #[cfg(feature = "enable")]
         if self.form.is_none() {
             return Box::<opscope_format::native::NativeEncoder>::default();
         }
@@ -265,7 +260,9 @@ impl TraceFile {
             Some(mut gzip) => {
                 // The flush leaves a mark just before gzip's trailer, by which a later recording knows that the file
                 // is finished without unpacking it.
-                gzip.write_all(tail).and_then(|()| gzip.flush()).and_then(|()| finish(gzip))
+                gzip.write_all(tail)
+                    .and_then(|()| gzip.flush())
+                    .and_then(|()| gzip.finish().map(drop))
             }
             None if self.claimed.is_seekable => Ok(()),
             None => self.destination().write_all(tail),
@@ -287,33 +284,5 @@ impl Write for Destination {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-// A compiled-out build writes no trace, and so does not build the compressor.
-#[cfg(feature = "enable")]
-mod compressor {
-    use super::{Destination, io};
-
-    pub(super) type Gzip = flate2::write::GzEncoder<Destination>;
-
-    pub(super) fn gzip(file: Destination) -> Gzip {
-        Gzip::new(file, flate2::Compression::fast())
-    }
-
-    pub(super) fn finish(gzip: Gzip) -> io::Result<()> {
-        gzip.finish().map(drop)
-    }
-}
-
-#[cfg(not(feature = "enable"))]
-mod compressor {
-    pub(super) use std::convert::identity as gzip;
-    use std::io::{self, Write};
-
-    pub(super) type Gzip = super::Destination;
-
-    pub(super) fn finish(mut gzip: Gzip) -> io::Result<()> {
-        gzip.flush()
     }
 }

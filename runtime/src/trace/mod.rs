@@ -8,6 +8,6 @@ mod progress;
 mod writer;
 mod writer_thread;
 
-pub(crate) use file::{Layout, TraceFile};
+pub(crate) use file::TraceFile;
 pub(crate) use writer::Writer;
 pub(crate) use writer_thread::{Beginning, Ending};

@@ -20,9 +20,10 @@ use super::TraceFile;
 use super::definitions::Definitions;
 use super::progress::Progress;
 use crate::catalog::NameId;
-use crate::record::buffer::{OnFull, Pool, Reader};
+use crate::record::buffer::{Pool, Reader};
 use crate::record::event::Event;
 use crate::record::{Busy, Recording};
+use crate::settings::OnFull;
 use crate::{Error, Number, Report, os};
 
 /// Bytes gathered before a write: few enough to stay in the cache.

@@ -5,7 +5,8 @@ use std::mem::{self, ManuallyDrop};
 
 use super::spans::Span;
 use crate::Scope;
-use crate::annotate::details::{DescribedCall, Details, with_details};
+use crate::annotate::details::Details;
+use crate::annotate::gathering::{DescribedCall, with_details};
 use crate::annotate::scope::idle_scope;
 use crate::catalog::sites::Site;
 use crate::record::{Busy, Recorder, Token, vendor_scopes};
@@ -110,8 +111,8 @@ pub(super) fn wants_args(site: &Site) -> bool {
 
 /// Opens the scope of a span that has fields to record, or whose lifetime is being timed.
 pub(super) fn open_described(key: Key, site: &'static Site, span: &Span) {
-    let describe = |call: &mut Details<'_>| {
-        if let Some(args) = call.traced_args().filter(|_| span.has_fields()) {
+    let describe = |details: &mut Details<'_>| {
+        if let Some(args) = details.call.traced_args().filter(|_| span.has_fields()) {
             args.append(&span.fields());
         }
     };

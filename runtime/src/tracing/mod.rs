@@ -20,40 +20,29 @@
 //! | its fields | the call's arguments |
 //! | an event | a marker, with its level and fields |
 
+#[cfg(recording)]
 mod callsites;
+#[cfg(recording)]
 mod entered;
+#[cfg(recording)]
+mod events;
+#[cfg(recording)]
 mod fields;
+#[cfg(recording)]
 mod numbers;
+#[cfg(recording)]
 mod spans;
 
 use std::fmt;
-
-use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Event, Subscriber};
-use tracing_subscriber::layer::Context;
-use tracing_subscriber::registry::LookupSpan;
-
-use self::callsites::Callsites;
-use self::entered::Key;
-use self::numbers::Numbers;
-use self::spans::Spans;
-use crate::MarkerScope;
-use crate::annotate::IfEnabled;
-use crate::annotate::point::mark;
-use crate::annotate::scope::enter;
-use crate::catalog::sites::IDLE;
-use crate::record::Busy;
 
 /// Makes the [`Layer`]. Install it before the spans are made: for a candle model, before it is
 /// loaded. Recordings may start and end at any time.
 #[must_use]
 pub fn layer() -> Layer {
-    let make = || {
-        let _busy = Busy::enter();
-        let (callsites, spans) = (Callsites::new(), Spans::new());
-        Some(Box::new(State { callsites, spans, numbers: Numbers::default() }))
-    };
-    Layer(IfEnabled::new(make))
+    Layer {
+        #[cfg(recording)]
+        state: events::State::new(),
+    }
 }
 
 /// Turns spans into scopes, and events into markers.
@@ -61,12 +50,10 @@ pub fn layer() -> Layer {
 /// It wants every span, recording or not, and disables none. Narrow it with `with_filter`.
 /// Compiled out it does nothing, but the registry still keeps spans for it; to spare that too,
 /// install `opscope::ENABLED.then(opscope::tracing::layer)`.
-pub struct Layer(IfEnabled<Box<State>>);
-
-struct State {
-    callsites: Callsites,
-    spans: Spans,
-    numbers: Numbers,
+#[non_exhaustive]
+pub struct Layer {
+    #[cfg(recording)]
+    state: Box<events::State>,
 }
 
 impl Layer {
@@ -82,9 +69,7 @@ impl Layer {
     /// is dropped and loaded again. Those past 1,024 at once keep the plain name.
     #[must_use]
     pub fn numbered(mut self, glob: &str) -> Self {
-        if let Some(state) = self.0.get_mut() {
-            state.callsites.number(glob);
-        }
+        if_recording!(self.state.callsites.number(glob));
         self
     }
 }
@@ -95,97 +80,8 @@ impl fmt::Debug for Layer {
     }
 }
 
-impl State {
-    /// Ids are unique only within one subscriber, and a thread may be in the spans of several.
-    #[inline]
-    fn key(&self, id: &Id) -> Key {
-        Key { layer: std::ptr::from_ref(self).addr(), span: id.into_u64() }
-    }
-}
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let Some(state) = self.0.get() else { return };
-        let metadata = attributes.metadata();
-        let Some(callsite) = state.callsites.get(metadata) else { return };
-        state.spans.insert(id, &context, |span| {
-            let numbered = callsite.is_numbered.then(|| state.numbers.take(callsite.name));
-            match numbered.flatten() {
-                Some((name, number)) => span.set_name(name, Some(number)),
-                None => span.set_name(callsite.name, None),
-            }
-            if !metadata.fields().is_empty() {
-                // No other code has the span yet, so a field's formatter cannot want this lock.
-                let _busy = Busy::enter();
-                attributes.record(&mut fields::Writer(&mut span.fields()));
-            }
-            if span.site().is_some_and(|site| site.state() != IDLE)
-                && let Some(recorder) = Busy::enter().as_mut().and_then(Busy::recorder)
-            {
-                recorder.begin_lifetime(&span.life);
-            }
-        });
-    }
-
-    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        let Some(state) = self.0.get() else { return };
-        let mut busy = Busy::enter();
-        let mut newer = Default::default();
-        values.record(&mut fields::Writer(&mut newer));
-        state.spans.with(id, &context, |span| span.fields().update(&newer));
-        if let Some(recorder) = busy.as_mut().and_then(Busy::recorder) {
-            entered::amend(state.key(id), recorder, &newer);
-        }
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let Some(callsite) = self.0.get().and_then(|state| state.callsites.get(event.metadata()))
-        else {
-            return;
-        };
-        mark(callsite.site, MarkerScope::Thread, |moment| {
-            if let Some(args) = moment.traced_args() {
-                fields::write_event(event, args);
-            }
-        });
-    }
-
-    #[inline]
-    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        let Some(state) = self.0.get() else { return };
-        let key = state.key(id);
-        let known = state.spans.with(id, &context, |span| match span.site() {
-            Some(site) if site.state() == IDLE => entered::skip(key),
-            Some(site)
-                if span.life.watches_entries()
-                    || span.has_fields() && entered::wants_args(site) =>
-            {
-                entered::open_described(key, site, span);
-            }
-            Some(site) => entered::open(key, || enter(site)),
-            None => entered::skip(key),
-        });
-        if known.is_none() {
-            // The span is older than the layer, which `reload` allows. Its name is still known.
-            match context.metadata(id).and_then(|metadata| state.callsites.get(metadata)) {
-                Some(callsite) => entered::open(key, || enter(callsite.site)),
-                None => entered::skip(key),
-            }
-        }
-    }
-
-    #[inline]
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        if let Some(state) = self.0.get() {
-            entered::close(state.key(id));
-        }
-    }
-
-    fn on_close(&self, id: Id, context: Context<'_, S>) {
-        if let Some(state) = self.0.get()
-            && let Some(number) = state.spans.remove(&id, &context)
-        {
-            state.numbers.give_back(number);
-        }
-    }
+#[cfg(not(recording))]
+impl<S: tracing_core::Subscriber + for<'a> tracing_subscriber::registry::LookupSpan<'a>>
+    tracing_subscriber::Layer<S> for Layer
+{
 }

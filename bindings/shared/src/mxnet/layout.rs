@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use opscope::__private::printable;
+use opscope::__bindings::printable;
 use serde::{Serialize, Serializer};
 
 use super::aggregates::{Aggregates, Figures, MEMORY};

@@ -58,7 +58,7 @@ pub fn dump(finished: bool) -> Result {
     let mut needs_flush = false;
     let outcome = with_state(|state, owner| {
         if state.report_left_at_exit().is_some() {
-            return opscope::__private::failure_of_last_finish()
+            return opscope::__bindings::failure_of_last_finish()
                 .map_or(Ok(()), |it| Err(it.into()));
         }
         let is_foreign = !owner.has_layer_recording() && opscope::is_recording();

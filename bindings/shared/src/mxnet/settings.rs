@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use opscope::__private::{parse_switch as switch, parse_time, set_option};
+use opscope::__bindings::{parse_switch as switch, parse_time, set_option};
 use opscope::{Config, TraceForm};
 
 use crate::options::Options;

@@ -214,7 +214,7 @@ impl State {
         const MOST_WARNINGS: usize = 64;
         let printed = &mut self.printed_warnings;
         if printed.len() < MOST_WARNINGS && printed.insert(warning.to_owned()) {
-            opscope::__private::say(warning);
+            opscope::__bindings::say(warning);
         }
     }
 

@@ -1,11 +1,14 @@
 //! Allocations, from the memory ledger.
 
 use super::WantedMetrics;
-use crate::ledger::{Tallied, Tally};
 use crate::measure::{Covers, Device, MetricCollector, Reading, Unavailable, Value};
-use crate::memory;
-use crate::record::Busy;
-use crate::session::RecordingInUse;
+#[cfg(recording)]
+use crate::{
+    ledger::{Tallied, Tally},
+    memory,
+    record::Busy,
+    session::RecordingInUse,
+};
 
 pub(super) const NAMES: [&str; 3] = ["allocations", "allocated_bytes", "peak_bytes"];
 
@@ -18,10 +21,13 @@ pub(super) const NAMES: [&str; 3] = ["allocations", "allocated_bytes", "peak_byt
 #[derive(Debug, Default)]
 pub struct Allocations {
     wanted: WantedMetrics,
+    #[cfg(recording)]
     in_use: Option<Result<RecordingInUse, Unavailable>>,
+    #[cfg(recording)]
     accounts: Vec<RunningTally>,
 }
 
+#[cfg(recording)]
 #[derive(Debug)]
 struct RunningTally {
     device: Device,
@@ -38,9 +44,14 @@ impl Allocations {
     }
 
     pub(super) fn of(wanted: WantedMetrics) -> Self {
-        Self { wanted, ..Self::default() }
+        let mut all = Self::new();
+        all.wanted = wanted;
+        all
     }
+}
 
+#[cfg(recording)]
+impl Allocations {
     fn account(&mut self, device: Device) -> Option<&mut RunningTally> {
         self.accounts.iter_mut().find(|account| account.device == device)
     }
@@ -62,6 +73,7 @@ impl Allocations {
     }
 }
 
+#[cfg(recording)]
 fn threshold(device: Device) -> Result<usize, Unavailable> {
     if device != Device::Host {
         return super::gpu_time::sees_allocations().map(|()| 0);
@@ -75,10 +87,11 @@ fn threshold(device: Device) -> Result<usize, Unavailable> {
 }
 
 impl MetricCollector for Allocations {
+    #[cfg(recording)]
     fn init(&mut self, devices: &[Device]) {
         self.in_use =
             Some(RecordingInUse::take(devices.iter().any(|&device| device != Device::Host)));
-        let _busy = crate::ENABLED.then(Busy::enter);
+        let _busy = Busy::enter();
         let account = |&device| RunningTally {
             device,
             threshold: threshold(device),
@@ -89,16 +102,23 @@ impl MetricCollector for Allocations {
     }
 
     fn start(&mut self, device: Device) -> bool {
-        self.account(device).map(|account| account.running = Tally::begin(device)).is_some()
+        if_recording!(
+            self.account(device).map(|account| account.running = Tally::begin(device)).is_some(),
+            true
+        )
     }
 
     fn stop(&mut self, device: Device) {
+        #[cfg(recording)]
         if let Some(account) = self.account(device) {
             account.ended = account.running.take().and_then(Tally::end);
         }
     }
 
     fn read(&mut self, device: Device) -> Vec<Reading> {
+        #[cfg(not(recording))]
+        let readings = NAMES.map(|name| Reading::unavailable(name, super::compiled_out()));
+        #[cfg(recording)]
         let readings = match self.outcome(device) {
             Ok((tallied, note)) => [
                 Reading::new(NAMES[0], Value::Count(tallied.allocations as f64)),
@@ -111,6 +131,7 @@ impl MetricCollector for Allocations {
         self.wanted.pick(readings)
     }
 
+    #[cfg(recording)]
     fn finish(&mut self) {
         self.in_use = None;
     }

@@ -2,6 +2,7 @@
 
 use super::WantedMetrics;
 use crate::measure::{Covers, Device, MetricCollector, Reading, Unavailable, Value};
+#[cfg(recording)]
 use crate::session::RecordingInUse;
 
 pub(super) const NAMES: [&str; 3] = ["gpu_time", "gpu_kernel_time", "gpu_kernels"];
@@ -15,6 +16,7 @@ pub(super) const NAMES: [&str; 3] = ["gpu_time", "gpu_kernel_time", "gpu_kernels
 #[derive(Debug, Default)]
 pub struct GpuTime {
     wanted: WantedMetrics,
+    #[cfg(recording)]
     in_use: Option<Result<RecordingInUse, Unavailable>>,
     meters: Vec<Meter>,
 }
@@ -45,8 +47,11 @@ impl GpuTime {
     }
 
     fn outcome(&mut self, device: Device) -> Result<[Value; 3], Unavailable> {
-        RecordingInUse::check(&self.in_use)?;
-        let meter = self.meter(device).ok_or_else(RecordingInUse::ended)?;
+        let meter = if_recording!(
+            RecordingInUse::check(&self.in_use)
+                .and_then(|()| self.meter(device).ok_or_else(RecordingInUse::ended)),
+            Err::<&Meter, _>(super::compiled_out())
+        )?;
         let (first, last) = (meter.first.clone()?, watch::sums(meter.ordinal)?);
         let gain = |index: usize| last[index].saturating_sub(first[index]) as f64;
         if gain(3) > 0.0 {
@@ -68,7 +73,10 @@ impl MetricCollector for GpuTime {
             _ => None,
         };
         self.meters = devices.iter().filter_map(meter).collect();
-        self.in_use = (!self.meters.is_empty()).then(|| RecordingInUse::take(true));
+        #[cfg(recording)]
+        {
+            self.in_use = (!self.meters.is_empty()).then(|| RecordingInUse::take(true));
+        }
     }
 
     fn synchronize(&mut self, device: Device) {
@@ -97,6 +105,7 @@ impl MetricCollector for GpuTime {
         self.wanted.pick((0..NAMES.len()).map(|index| Reading::of(NAMES[index], value(index))))
     }
 
+    #[cfg(recording)]
     fn finish(&mut self) {
         self.in_use = None;
     }
@@ -116,10 +125,10 @@ impl MetricCollector for GpuTime {
 
 pub(super) use watch::sees_allocations;
 
-#[cfg(feature = "cuda")]
+#[cfg(all(recording, feature = "cuda"))]
 use crate::gpu::meter as watch;
 
-#[cfg(not(feature = "cuda"))]
+#[cfg(not(all(recording, feature = "cuda")))]
 mod watch {
     use super::{Sums, Unavailable};
 

@@ -85,3 +85,14 @@ impl WantedMetrics {
         readings.into_iter().filter(is_wanted).collect()
     }
 }
+
+/// Why a collector that needs a recording has no readings.
+#[cfg(not(recording))]
+fn compiled_out() -> super::Unavailable {
+    let remedy = if cfg!(opscope_off) {
+        "build without `--cfg opscope_off`"
+    } else {
+        "build with `--features opscope/enable`"
+    };
+    super::Unavailable::new("it needs the recorder, which is compiled out", remedy)
+}

@@ -9,7 +9,6 @@ mod model;
 mod pool;
 mod producer;
 
-pub use pool::OnFull;
 pub(crate) use pool::{Pool, Reader};
 pub(crate) use producer::Producer;
 

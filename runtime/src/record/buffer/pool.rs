@@ -1,47 +1,20 @@
 //! The bounded pool of chunks. Its lock is taken once a chunk, and never held during output.
 
 use std::collections::VecDeque;
-use std::str::FromStr;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use opscope_format::record::Thread;
+use slab::Slab;
 
 use super::chunk::Chunk;
 use super::sync::atomic::AtomicBool;
 use super::sync::{Arc, Condvar, Mutex, MutexGuard};
 use crate::black_box::BlackBox;
-use crate::optional_crates::Slab;
+use crate::os;
 use crate::record::event::{Event, Scratch};
-use crate::{Error, os};
-
-/// What happens to trace events when the buffer is full. Statistics stay exact in every case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OnFull {
-    /// Drop and count new events. The program is never stalled.
-    #[default]
-    Drop,
-    /// Block the thread until the writer has made room. Nothing is lost, but for GPU work while the
-    /// output takes no data for 10 s.
-    Wait,
-    /// Overwrite the oldest events, and write only at a dump, a panic or the finish.
-    Ring,
-}
-
-impl FromStr for OnFull {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "drop" => Ok(Self::Drop),
-            "wait" => Ok(Self::Wait),
-            "ring" => Ok(Self::Ring),
-            _ => Err(Error::setting("on_full", text, "`drop`, `wait` or `ring`")),
-        }
-    }
-}
+use crate::settings::OnFull;
 
 /// This many full chunks are allowed even past the budget. Otherwise, with more threads than the budget has chunks,
 /// the threads would starve each other.

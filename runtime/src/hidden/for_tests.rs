@@ -1,0 +1,3 @@
+//! What the project's own tests use. It is not part of the API.
+
+pub use crate::record::general_path_uses;
