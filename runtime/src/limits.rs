@@ -5,6 +5,8 @@ pub(crate) use opscope_format::limits::{PATH_DEPTH, PATHS, PLAIN_DEPTH, STACK_DE
 /// The most distinct names that are not constants in the program. The limit applies once to a recording's own
 /// names, and once to the process-wide names that objects and counters make from one start to the next.
 pub(crate) const RUN_TIME_NAMES: usize = 65_536;
+/// Process-wide names are never freed, so all recordings together get only this many times those limits.
+pub(crate) const LASTING_ALLOWANCES: usize = 4;
 /// Bytes in one such name, and in all of them.
 pub(crate) const NAME_BYTES: usize = 128 << 10;
 pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
@@ -13,6 +15,13 @@ pub(crate) const ALL_NAME_BYTES: usize = 16 << 20;
 pub(crate) const LABEL_BYTES: [usize; 3] = [4 << 20, 16 << 20, 16 << 20];
 /// Bytes for a recording's variants, the argument values by which rows are split. They cost what a label costs.
 pub(crate) const VARIANT_BYTES: usize = 4 << 20;
+/// Pages of histograms, of 256 bytes each: those that every thread may have, those that it keeps for durations that turn
+/// out to be frequent, and those that a recording's threads draw on together. See `record::shared_rows`.
+pub(crate) const FIRST_PAGES: usize = 256;
+pub(crate) const RESERVED_PAGES: usize = 128;
+pub(crate) const POOLED_PAGES: usize = 24_576;
+/// Open futures, tasks and custom operators that are listed at once, apart from the first few of each shard.
+pub(crate) const LISTED_CALLS: usize = 16_384;
 /// Calls with collectors that are open at once on one thread.
 pub(crate) const MEASURED_DEPTH: usize = 16;
 /// Tags inside each other.

@@ -89,3 +89,19 @@ fn counters_past_the_limit_share_no_value() {
     // This start renews the room, which other tests' objects need.
     report_of(|| ());
 }
+
+#[test]
+fn objects_names_are_bounded_over_all_recordings() {
+    const TEST: &str = "objects_names_are_bounded_over_all_recordings";
+    // The names are never freed, so this needs a process of its own.
+    if std::env::var_os(TEST).is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        return assert!(child.arg(TEST).env(TEST, "1").output().unwrap().status.success());
+    }
+    let named = |recording: u32| {
+        let name = |n| format!("{recording} {n:03}{}", "x".repeat(100_000));
+        let run = |n| drop(Domain::default().event(name(n)).enter());
+        report_of(|| (0..200).for_each(run)).rows.len() - 1
+    };
+    assert_eq!([0, 1, 2, 3, 4, 5].map(named), [167, 167, 167, 167, 0, 0]);
+}

@@ -2,6 +2,7 @@
 
 mod amendments;
 mod answers;
+mod bounds;
 mod collisions;
 mod control;
 mod counters;

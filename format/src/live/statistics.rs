@@ -56,6 +56,7 @@ fn read_as(
     into: &mut Totals,
 ) -> Option<()> {
     let (reset, mut room) = (reading == Reading::AndReset, words.len() / PAGE_BUCKETS);
+    let mut calls = 0_u64;
     for (id, line) in list::<LINE_WORDS>(words, head::PATHS)? {
         let word = |word: usize| line[word].load(Relaxed);
         let before = baseline.paths.get(&id).copied().unwrap_or_default();
@@ -66,11 +67,13 @@ fn read_as(
         let count = word(path::COUNT).saturating_sub(before.count);
         let new =
             PathTotals { count, total, own, bound: word(path::BOUND).saturating_sub(before.bound) };
+        calls = calls.saturating_add(count);
         into.paths.entry(id).or_default().add(&new);
         if reset {
             baseline.paths.entry(id).or_default().add(&new);
         }
     }
+    into.most_calls_on_thread = into.most_calls_on_thread.max(calls);
     let nothing = Reported::default();
     for (id, lines) in list(words, head::ROWS)? {
         let reported = baseline.rows.get(&id).unwrap_or(&nothing);

@@ -33,6 +33,8 @@ pub struct Totals {
     pub rows: IdMap<u32, RowTotals>,
     /// By the id of a name.
     pub counters: IdMap<u32, CounterTotals>,
+    /// The most calls that any one thread has ended. Only a recorder sets it.
+    pub most_calls_on_thread: u64,
     /// What ran on GPUs.
     pub gpu: GpuTotals,
     /// Whether the histograms have [`FINE_BUCKET_BITS`], and not [`BUCKET_BITS`].
@@ -46,6 +48,8 @@ impl Totals {
         other.rows.iter().for_each(|(&id, it)| self.rows.entry(id).or_default().add(it));
         other.counters.iter().for_each(|(&id, it)| self.counters.entry(id).or_default().add(it));
         self.gpu.add(&other.gpu);
+        self.most_calls_on_thread =
+            self.most_calls_on_thread.saturating_add(other.most_calls_on_thread);
     }
 }
 

@@ -52,7 +52,8 @@ impl AsyncScope {
         fn watch(call: &mut Call, executor: &Waker) -> Option<(Option<Queued>, Waker)> {
             let recorded = call.recorded.as_ref().filter(|_| !Wakes::is_ours(executor))?;
             if call.wakes.is_none() {
-                let ready = Some(recorded.start()?).filter(|_| !call.began_in_poll);
+                // Only listed calls get a waker, which bounds the memory of those too.
+                let ready = Some(recorded.start_if_listed()?).filter(|_| !call.began_in_poll);
                 call.wakes = Some(Wakes::new(&Busy::enter()?, recorded.epoch, ready));
             }
             let wakes = call.wakes.as_mut()?;

@@ -89,6 +89,8 @@ impl NameId {
 pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FastState>,
     allowance: NameLimitsUsed,
+    /// What earlier recordings have used.
+    used_before: NameLimitsUsed,
     label_bytes: [usize; 3],
     /// The running recording's black box, which is told of each new name.
     black_box: Option<Arc<BlackBox>>,
@@ -128,6 +130,7 @@ static NAMES: Table<Name<'static>> = Table::new();
 static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FastState::with_seed(0)),
     allowance: NameLimitsUsed { names: 0, bytes: 0 },
+    used_before: NameLimitsUsed { names: 0, bytes: 0 },
     label_bytes: [0; 3],
     black_box: None,
 });
@@ -177,10 +180,15 @@ pub(crate) fn lasting(_: MayLock, name: Name<'_>) -> NameId {
     id.unwrap_or(NameId::TOO_MANY_NAMES)
 }
 
-/// Gives a new recording its full room for lasting names. The earlier ones cannot be freed, since
-/// the program may still hold their objects.
+/// Gives a new recording its full room for lasting names, while the process has that much left. The earlier ones cannot
+/// be freed, since the program may still hold their objects.
 pub(crate) fn renew_allowance() {
-    lock().allowance = NameLimitsUsed::default();
+    let Index { allowance, used_before, .. } = &mut *lock();
+    let (names, bytes) = (used_before.names + allowance.names, used_before.bytes + allowance.bytes);
+    let renewals = limits::LASTING_ALLOWANCES - 1;
+    if names <= renewals * limits::RUN_TIME_NAMES && bytes <= renewals * limits::ALL_NAME_BYTES {
+        (*used_before, *allowance) = (NameLimitsUsed { names, bytes }, NameLimitsUsed::default());
+    }
 }
 
 /// Tells a black box of all the names so far, and of each new one until this is called again.

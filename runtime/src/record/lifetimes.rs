@@ -14,6 +14,7 @@ use opscope_format::record::{Details, Kind, NO_CALL};
 
 use super::event::Times;
 use super::scopes::Opening;
+use super::statistics::Figure;
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
 
@@ -131,7 +132,7 @@ impl Recorder {
         let node = self.node(PathId(life.path.load(Relaxed)));
         let start = life.start.load(Relaxed);
         let elapsed = self.clock().now().saturating_sub(start);
-        self.statistics.add_latency(node, elapsed);
+        self.add_figure(node, Figure::Latency(elapsed));
         if self.has_trace() && elapsed >= self.statistics.min_ticks().get() {
             let made_on = life.made_on.load(Relaxed);
             let details = Details {

@@ -10,13 +10,14 @@ use opscope_format::clock::{Anchor, Rate};
 use opscope_format::live::frames::Open;
 use opscope_format::record::NO_CALL;
 use opscope_format::totals::Totals;
-use slab::Slab;
 
 use super::buffer::Pool;
 use super::clock::Clock;
 use super::gaps::Gaps;
 use super::mode::{self, Epoch, Mode};
+use super::open_calls::OpenCalls;
 use super::rules::OperatorRules;
+use super::shared_rows::SharedRows;
 use super::threads::Threads;
 use crate::black_box::BlackBox;
 use crate::catalog::{Catalog, Filter};
@@ -62,13 +63,9 @@ pub(crate) struct Recording {
     /// The greatest call id that a thread has been given.
     pub(super) last_call_id: AtomicU64,
     pub(super) threads: Threads,
-    /// The open calls that are on no stack, sharded by the thread that began them.
-    pub(super) detached: [Shard; 16],
+    pub(super) shared_rows: SharedRows,
+    pub(crate) detached: OpenCalls,
 }
-
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct Shard(pub(super) Mutex<Slab<Open>>);
 
 /// Rare things that the report warns of.
 #[derive(Default)]
@@ -174,7 +171,8 @@ impl Recording {
             warning_counts: WarningCounts::default(),
             last_call_id: AtomicU64::new(NO_CALL),
             threads: Threads::default(),
-            detached: Default::default(),
+            shared_rows: SharedRows::default(),
+            detached: OpenCalls::default(),
         }
     }
 
@@ -261,9 +259,7 @@ impl Recording {
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
         let mut open =
             Vec::from_iter(self.threads.all_storage().iter().flat_map(|it| it.open_scopes()));
-        for shard in &self.detached {
-            open.extend(os::lock(&shard.0).iter().map(|(_, open)| open.clone()));
-        }
+        self.detached.copy_into(&mut open);
         Open::sort(&mut open);
         open
     }
@@ -272,5 +268,6 @@ impl Recording {
     /// all of it too.
     pub(crate) fn release(&self) {
         self.threads.release();
+        self.shared_rows.release();
     }
 }

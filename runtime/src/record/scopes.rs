@@ -247,7 +247,7 @@ impl Recorder {
         self.fit_frame_details();
         if !grown && self.is_timing() {
             let node = self.node(PathId::TOO_DEEP);
-            self.statistics.count(node, 0);
+            self.count(node, 0);
             if self.has_trace() {
                 self.statistics.count_dropped_event();
             }
@@ -357,9 +357,6 @@ impl Recorder {
             _ => (frame.before(), timing.duration),
         };
         self.statistics.add_time(node, before, counted, timing.own);
-        if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
-            self.statistics.count(node, counted);
-        }
         self.statistics.add_work(node.lines(), &kept.payload.work);
         kept.queued.iter().for_each(|queued| self.statistics.add_queue_waits(node, queued));
         // A recursive call that outlives this one will overwrite the totals when it ends. Its starting totals are
@@ -372,6 +369,9 @@ impl Recorder {
                     later.path_total.set(before.path.saturating_add(lead));
                 }
             }
+        }
+        if matches!(kept.opening.kind, Kind::Scope | Kind::Body) {
+            self.count(node, counted);
         }
         counted
     }

@@ -10,6 +10,7 @@ use opscope_format::live::arena::{
 };
 use opscope_format::record::{Queued, Work};
 
+use super::shared_rows::PageAllowance;
 use super::single_writer::SingleWriterU64;
 use super::stack::Timing;
 use super::threads::GrowingBlock;
@@ -114,6 +115,7 @@ pub(crate) struct Arena {
     used: usize,
     path_places: IdMap<PathId, u32>,
     row_places: IdMap<NameId, u32>,
+    pub(super) pages: PageAllowance,
 }
 
 // SAFETY: the pointer is into a block that the arena keeps alive, and that any thread may use.
@@ -126,6 +128,19 @@ fn prefetch(_word: *const SingleWriterU64) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_word.cast());
     }
+}
+
+/// What a row has a histogram of, in ticks.
+#[derive(Clone, Copy)]
+pub(super) enum Figure {
+    Time(u64),
+    /// A future's time from its start to its end.
+    Latency(u64),
+}
+
+#[inline]
+fn page_and_bucket(ticks: u64) -> (usize, usize) {
+    ticks.try_into().map_or_else(|_| bucket_of(ticks), short_bucket_of)
 }
 
 /// Sets a self time, and then publishes the total time that includes it.
@@ -158,7 +173,15 @@ impl Arena {
     pub(super) fn new(shared: &Arc<GrowingBlock>) -> Self {
         let (block, (path_places, row_places)) = (shared.current(), Default::default());
         let words = block.body().as_ptr().cast();
-        Self { shared: Arc::clone(shared), block, words, used: row::LINES, path_places, row_places }
+        Self {
+            shared: Arc::clone(shared),
+            block,
+            words,
+            used: row::LINES,
+            path_places,
+            row_places,
+            pages: PageAllowance::default(),
+        }
     }
 
     #[inline(always)]
@@ -263,9 +286,46 @@ impl Arena {
 
     /// Finds or makes the lines of a path, whose row has the name `row`.
     pub(crate) fn node(&mut self, path: PathId, row: NameId) -> Node {
-        let row_at = self.row_places.get(&row).copied().unwrap_or_else(|| self.add_row(row));
+        let row_at = self.row(row);
         let known = self.path_places.get(&path).copied();
         Node { path, path_at: known.unwrap_or_else(|| self.add_path(path)), row_at }
+    }
+
+    /// Finds or makes the lines of a row.
+    pub(super) fn row(&mut self, name: NameId) -> u32 {
+        self.row_places.get(&name).copied().unwrap_or_else(|| self.add_row(name))
+    }
+
+    /// The offset of a row's lines, if it has any.
+    pub(super) fn known_row(&self, name: NameId) -> Option<u32> {
+        self.row_places.get(&name).copied()
+    }
+
+    pub(super) fn name_of_row(&self, row_at: u32) -> NameId {
+        NameId(self.line(row_at).0[row::ID_AND_NEXT].get() as u32)
+    }
+
+    /// Whether a row has the page that this figure falls on.
+    #[inline]
+    pub(super) fn has_page(&self, row_at: u32, figure: Figure) -> bool {
+        let (row_at, ticks) = match figure {
+            Figure::Time(ticks) => (row_at as usize, ticks),
+            Figure::Latency(ticks) => {
+                (self.word(row_at as usize + row::LATENCY).get() as usize, ticks)
+            }
+        };
+        let (word, shift) = directory_entry(page_and_bucket(ticks).0);
+        // The lines after the first are zeros, so a row that is not there has no page.
+        (self.word(row_at + word).get() >> shift) as u32 != 0
+    }
+
+    /// Counts a figure in a row's histogram, which gets a page for it if need be.
+    #[inline]
+    pub(super) fn add_figure(&mut self, row_at: u32, figure: Figure) {
+        match figure {
+            Figure::Time(ticks) => self.count_in_row(row_at, ticks),
+            Figure::Latency(ticks) => self.add_latency(row_at, ticks),
+        }
     }
 
     fn allocate_row(&mut self) -> u32 {
@@ -301,7 +361,10 @@ impl Arena {
         // may not allocate.
         let room = self.lines().len() - self.used;
         if room < count || room < count + SPARE_LINES && !os::interrupts_allocator() {
-            self.block = self.shared.grow_to(self.lines().len() * 3 / 2 * LINE_WORDS);
+            // A black box keeps each block that is outgrown, and the heap does not. So the heap can afford smaller steps.
+            let lines = self.lines().len();
+            let step = if self.shared.keeps_old_blocks() { lines / 2 } else { lines / 8 };
+            self.block = self.shared.grow_to((lines + step.max(count + SPARE_LINES)) * LINE_WORDS);
             self.words = self.block.body().as_ptr().cast();
         }
         self.used += count;
@@ -331,17 +394,14 @@ impl Arena {
         }
     }
 
-    /// Counts a call, without charging its time.
     #[inline]
-    pub(crate) fn count(&mut self, node: Node, duration: u64) {
-        self.count_in_row(node.row_at, duration);
+    pub(super) fn count_on_path(&self, node: Node) {
         self.line(node.path_at).0[path::COUNT].increment();
     }
 
     #[inline]
     fn count_in_row(&mut self, row_at: u32, duration: u64) {
-        let (page, bucket) =
-            duration.try_into().map_or_else(|_| bucket_of(duration), short_bucket_of);
+        let (page, bucket) = page_and_bucket(duration);
         let (word, shift) = directory_entry(page);
         let mut page_at = (self.word(row_at as usize + word).get() >> shift) as u32;
         if page_at == 0 {
@@ -420,16 +480,16 @@ impl Arena {
         line[optional::QUEUED].increment();
     }
 
-    /// Adds a future's time from its start to its end.
-    pub(crate) fn add_latency(&mut self, node: Node, ticks: u64) {
-        let link = node.row_at as usize + row::LATENCY;
+    fn add_latency(&mut self, row_at: u32, ticks: u64) {
+        let link = row_at as usize + row::LATENCY;
         if self.word(link).get() == 0 {
             let at = self.allocate_row();
             self.word(link).publish(at.into());
         }
         self.count_in_row(self.word(link).get() as u32, ticks);
-        self.optional(node, optional::ELAPSED).add_saturating(ticks);
-        self.optional(node, optional::FUTURES).increment();
+        let line = &self.line(row_at + LINE_WORDS as u32).0;
+        line[optional::ELAPSED].add_saturating(ticks);
+        line[optional::FUTURES].increment();
     }
 
     pub(crate) fn has_path(&self, path: PathId) -> bool {

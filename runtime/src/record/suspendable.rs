@@ -8,11 +8,12 @@ use opscope_format::record::{Args, Details, Kind, NO_CALL, Queued};
 use super::event::Times;
 use super::held_scopes::HeldScope;
 use super::mode::Epoch;
+use super::open_calls::Key;
 use super::scopes::{Opening, WorkAndArguments};
-use super::statistics::Node;
+use super::statistics::{Figure, Node};
 use super::{Recorder, Token};
 use crate::catalog::{NameId, PathId};
-use crate::{limits, os};
+use crate::limits;
 
 /// A call that has begun and is on no stack, so any thread may end it.
 pub(super) struct Detached {
@@ -21,8 +22,8 @@ pub(super) struct Detached {
     began_on: u32,
     id: u64,
     parent: u64,
-    /// The shard and the key of its entry in `Recording::detached`, the list of open calls.
-    listed: (usize, usize),
+    /// Its place in `Recording::detached`, the list of open calls.
+    listed: Key,
     /// Its work and arguments. They are boxed, because most calls have none and a task is moved by value.
     payload: Option<Box<WorkAndArguments>>,
 }
@@ -55,7 +56,11 @@ pub(crate) struct SuspendableCall {
     timed: Option<Timed>,
     owner: Option<Arc<Call>>,
     /// While it is suspended: the scopes that it holds across the `.await`, from the innermost.
-    held: Vec<HeldScope>,
+    #[expect(
+        clippy::box_collection,
+        reason = "few calls hold any, and a program may have millions of calls"
+    )]
+    held: Option<Box<Vec<HeldScope>>>,
 }
 
 impl SuspendableCall {
@@ -65,15 +70,16 @@ impl SuspendableCall {
         timed: Option<Timed>,
         owner: Option<Arc<Call>>,
     ) -> Self {
-        Self { epoch, busy: 0, parent, name, timed, owner, held: Vec::new() }
+        Self { epoch, busy: 0, parent, name, timed, owner, held: None }
     }
 
-    /// When it began, unless that was during a pause.
-    pub(crate) fn start(&self) -> Option<u64> {
-        match self.timed.as_ref()? {
-            Timed::Plain(detached) => Some(detached.start),
-            Timed::Body => Some(self.owner.as_ref()?.detached.start),
-        }
+    /// When it began, unless that was during a pause or it is past the limit on listed calls.
+    pub(crate) fn start_if_listed(&self) -> Option<u64> {
+        let detached = match self.timed.as_ref()? {
+            Timed::Plain(detached) => detached,
+            Timed::Body => &self.owner.as_ref()?.detached,
+        };
+        detached.listed.is_listed().then_some(detached.start)
     }
 }
 
@@ -114,24 +120,15 @@ impl Recorder {
         (id, parent): (u64, u64),
     ) -> Detached {
         let began_on = self.thread.id;
-        let shard = began_on as usize % self.recording.detached.len();
         let payload =
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let packed = payload.as_ref().map_or(&[][..], |payload| payload.args.args().0);
         let args = Args::shortened(&packed[..packed.len().min(MOST_ARG_BYTES)], packed.len());
-        let mut open = os::lock(&self.recording.detached[shard].0);
-        let start = start.unwrap_or_else(|| self.clock().now());
-        let key = open.insert(Open {
-            start,
-            thread: None,
-            depth: 0,
-            path: path.0,
-            kind,
-            call: id,
-            parent,
-            args,
-        });
-        Detached { start, began_on, id, parent, listed: (shard, key), payload }
+        let open =
+            Open { start: 0, thread: None, depth: 0, path: path.0, kind, call: id, parent, args };
+        let now = || start.unwrap_or_else(|| self.clock().now());
+        let (listed, start) = self.recording.detached.insert(began_on, open, now);
+        Detached { start, began_on, id, parent, listed, payload }
     }
 
     /// Counts the call and writes its span to the trace. If `details` states no time, the time from start to end is
@@ -141,9 +138,9 @@ impl Recorder {
         let elapsed = self.clock().now().saturating_sub(detached.start);
         if details.kind == Kind::Future {
             // The latency is added first, so that a report which counts the call has its latency too.
-            self.statistics.add_latency(node, elapsed);
+            self.add_figure(node, Figure::Latency(elapsed));
         }
-        self.statistics.count(node, details.stated_time.unwrap_or(elapsed));
+        self.count(node, details.stated_time.unwrap_or(elapsed));
         detached
             .payload
             .iter()
@@ -155,9 +152,7 @@ impl Recorder {
             self.draw_detached(node, &detached, detached.payload.as_deref(), elapsed, details);
         }
         self.check_if_slow(node, elapsed);
-        let (shard, key) = detached.listed;
-        // The entry is kept in a variable so that its arguments are freed after the lock is released.
-        let _listed = os::lock(&self.recording.detached[shard].0).try_remove(key);
+        self.recording.detached.remove(detached.began_on, detached.listed);
     }
 
     fn draw_detached(
@@ -264,7 +259,7 @@ impl Recorder {
             });
         }
         let token = self.set_owner(token, activity.owner.clone())?;
-        while let Some(scope) = activity.held.pop() {
+        for scope in activity.held.take().into_iter().flat_map(|held| held.into_iter().rev()) {
             self.resume_held_scope(scope);
         }
         Some(token)
@@ -284,7 +279,7 @@ impl Recorder {
         if depth < self.stack.depth()
             && (next == AfterStretch::Awaits || self.has_resumed_above(token))
         {
-            activity.held = self.hold_scopes_above(depth);
+            activity.held = Some(Box::new(self.hold_scopes_above(depth)));
         }
         self.close_stretch_at(depth, activity);
     }
@@ -318,7 +313,7 @@ impl Recorder {
     }
 
     pub(crate) fn end(&mut self, mut activity: SuspendableCall) {
-        for scope in std::mem::take(&mut activity.held) {
+        for scope in activity.held.take().into_iter().flat_map(|held| *held) {
             self.end_held_scope(scope);
         }
         let (node, _) = self.child(activity.parent, activity.name);
@@ -326,7 +321,7 @@ impl Recorder {
         match activity.timed {
             Some(Timed::Plain(detached)) => self.end_detached(node, detached, polled(Kind::Future)),
             Some(Timed::Body) => {
-                self.statistics.count(node, activity.busy);
+                self.count(node, activity.busy);
                 if let Some(Call { detached, .. }) =
                     activity.owner.as_deref().filter(|_| self.has_trace())
                 {

@@ -37,6 +37,8 @@ pub(super) fn report(
     report.open = opscope_format::record::unfinished::nested(unfinished.collect());
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
+    let overhead = recording.overhead_warning(&report, totals.most_calls_on_thread, at.rate);
+    report.warnings.extend(overhead);
     report
 }
 
@@ -105,6 +107,12 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
                 .filter(|&count| count > 0)
                 .map(|count| format!("{count} {what}")),
         );
+    }
+    if let calls @ 1.. = recording.detached.ever_unlisted() {
+        warnings.push(format!(
+            "{calls} futures or tasks began while over {} were open: they are timed, but not listed while open, and their waits for the executor are not recorded",
+            limits::LISTED_CALLS
+        ));
     }
     let mut named = Vec::new();
     for (name, _) in totals.rows.iter().filter(|(_, row)| row.sum == u64::MAX) {

@@ -1,8 +1,9 @@
 //! Long runs: peak memory, the cost of statistics, export time, and what a kill loses.
 //!
-//! `soak [memory|names|paths|export|kill]...` runs those parts, or all. Each row is a process of
+//! `soak [memory|names|paths|bounds|export|kill]...` runs those parts, or all. Each row is a process of
 //! its own, because peak memory never falls and names are never forgotten.
 
+mod bounds;
 mod export;
 mod kill;
 mod memory;
@@ -53,6 +54,11 @@ fn parts() -> Vec<(&'static str, &'static str, Vec<Row>)> {
             ],
         ),
         ("paths", "threads | paths | names | bytes a path | with a report", paths.collect()),
+        (
+            "bounds",
+            "load | peak RSS grew, MiB | later",
+            vec![Box::new(bounds::histograms) as Row, Box::new(bounds::open_futures)],
+        ),
         ("export", "depth | spans | ns a span", exports.collect()),
         (
             "kill",
