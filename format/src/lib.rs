@@ -35,9 +35,9 @@ pub mod report;
 
 #[cfg(feature = "recording")]
 pub mod clock;
-#[cfg(feature = "recording")]
+#[cfg(feature = "report")]
 pub mod extension;
-#[cfg(feature = "recording")]
+#[cfg(feature = "report")]
 pub mod filter;
 
 #[cfg(feature = "report")]

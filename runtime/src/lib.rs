@@ -66,7 +66,7 @@ mod steering;
 #[cfg(feature = "report")]
 mod session;
 
-#[cfg(recording)]
+#[cfg(feature = "report")]
 mod output;
 #[cfg(recording)]
 mod trace;
@@ -95,14 +95,15 @@ mod black_box;
 #[cfg(recording)]
 mod room;
 
+#[cfg(feature = "report")]
+mod settings;
+
 #[cfg(recording)]
 mod limits;
 #[cfg(feature = "report")]
 mod os;
 
 mod device;
-#[cfg(feature = "report")]
-mod settings;
 
 pub use annotate::amend::amend;
 pub use annotate::async_scope::{AsyncScope, Stretch};

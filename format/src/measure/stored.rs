@@ -31,6 +31,7 @@ const HEADINGS: [&str; 17] = [
 
 impl Measurement {
     /// Every sample and statistic, in the form of a [`Comparison`] of one.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_json(&self) -> String {
         json(std::slice::from_ref(self))
     }
@@ -39,6 +40,7 @@ impl Measurement {
     ///
     /// # Errors
     /// If the text is not one measurement, or is of a newer format than this version knows.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn from_json(text: &str) -> Result<Self, Error> {
         let only = <[Self; 1]>::try_from(Comparison::from_json(text)?.measurements);
         only.map(|[measurement]| measurement).map_err(|all| {
@@ -55,6 +57,7 @@ impl Measurement {
 
 impl Comparison {
     /// Every sample and statistic.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_json(&self) -> String {
         json(&self.measurements)
     }
@@ -63,6 +66,7 @@ impl Comparison {
     ///
     /// # Errors
     /// If the text holds no measurements, or is of a newer format than this version knows.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn from_json(text: &str) -> Result<Self, Error> {
         read_versioned(text, VERSION)
     }

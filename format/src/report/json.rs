@@ -1,4 +1,6 @@
 //! The stored form.
+//!
+//! With no recorder, the functions for JSON are inline. serde's code for them is then made only in a program that calls them.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,7 @@ use crate::names::IdMap;
 
 impl Report {
     /// The whole report. Every later version of opscope can read it.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_json(&self) -> String {
         // Plain data with string keys always serialises.
         serde_json::to_string(&with_groups(self)).unwrap_or_default()
@@ -20,6 +23,7 @@ impl Report {
     ///
     /// # Errors
     /// If the text is not a report, or is of a newer format than this version knows.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn from_json(text: &str) -> Result<Self, Error> {
         let mut report: Self = read_versioned(text, VERSION).map_err(|error| {
             let what = if is_trace(text) {

@@ -30,6 +30,9 @@ enum Location {
     Heap {
         _lines: Vec<CacheLine>,
     },
+    Pages {
+        _pages: os::ZeroedPages,
+    },
     /// In the black box's file. A chunk's place is given back when it is dropped. Blocks of other kinds keep their
     /// places, so a reader always finds a thread's newest block last, and never finds another block in an old one's
     /// place.
@@ -47,14 +50,14 @@ impl Block {
     pub(crate) fn new(black_box: Option<&Arc<BlackBox>>, kind: Kind, words: usize) -> Self {
         let words = words.next_multiple_of(LINE_WORDS);
         let Some(black_box) = black_box.filter(|it| it.is_usable()) else {
-            return Self::on_heap(words);
+            return Self::in_memory(kind, words);
         };
         Self::in_file(black_box, kind, words).unwrap_or_else(|cause| {
             black_box.word(header::MISSING_KINDS).fetch_or(1 << kind as u64, Relaxed);
             black_box.failure.get_or_init(|| {
                 format!("the black box {:?} cannot grow: {cause}; a sudden end may lose what came after the last report", black_box.path)
             });
-            Self::on_heap(words)
+            Self::in_memory(kind, words)
         })
     }
 
@@ -82,7 +85,15 @@ impl Block {
         Some(Self::new(black_box, Kind::Chunk, words))
     }
 
-    fn on_heap(words: usize) -> Self {
+    fn in_memory(kind: Kind, words: usize) -> Self {
+        /// A smaller block is not worth a system call.
+        const LEAST_WORDS_IN_PAGES: usize = 4096;
+        if kind == Kind::Statistics
+            && words >= LEAST_WORDS_IN_PAGES
+            && let Some(pages) = os::ZeroedPages::new(words)
+        {
+            return Self { words: pages.words(), home: Location::Pages { _pages: pages } };
+        }
         let lines = Vec::from_iter((0..words / LINE_WORDS).map(|_| CacheLine::default()));
         let words = NonNull::slice_from_raw_parts(NonNull::from(&lines[..]).cast(), words);
         Self { words, home: Location::Heap { _lines: lines } }

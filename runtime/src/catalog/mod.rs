@@ -10,7 +10,7 @@ pub(crate) mod sites;
 mod table;
 
 pub(crate) use names::{Name, NameId, Role};
-pub(crate) use opscope_format::filter::{Filter, prefix_hint};
+pub(crate) use opscope_format::filter::Filter;
 pub(crate) use opscope_format::names::IdMap;
 pub(crate) use paths::PathId;
 pub(crate) use recorded::{Budget, Catalog};

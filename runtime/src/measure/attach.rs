@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::collector_group::{CollectorGroup, ReadingWithSource};
 use super::{Covers, MetricCollector, Unavailable, collectors};
 use crate::metric::RowMetric;
-use crate::settings::{Probe, ProbeMaker};
+use crate::settings::rules::{Probe, ProbeMaker};
 use crate::{Config, Error};
 
 type Collectors = Vec<Box<dyn MetricCollector>>;

@@ -30,6 +30,8 @@ mod reserve;
 #[cfg(recording)]
 mod thread_name;
 mod usage;
+#[cfg(recording)]
+mod zeroed_pages;
 
 use std::fmt::Display;
 
@@ -39,7 +41,7 @@ pub(crate) use usage::Usage;
 pub(crate) use {
     end_signals::*, file_lock::*, files::*, folder_variable::folder_as_given,
     handler::interrupts_allocator, locks::*, mapped::*, opscope_format::folder::unix_ns,
-    own_file::*, platform::*, reserve::*,
+    own_file::*, platform::*, reserve::*, zeroed_pages::ZeroedPages,
 };
 
 /// Prints one line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.

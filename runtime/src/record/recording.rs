@@ -16,13 +16,13 @@ use super::clock::Clock;
 use super::gaps::Gaps;
 use super::mode::{self, Epoch, Mode};
 use super::open_calls::OpenCalls;
-use super::rules::OperatorRules;
 use super::shared_rows::SharedRows;
 use super::threads::Threads;
 use crate::black_box::BlackBox;
 use crate::catalog::{Catalog, Filter};
 use crate::os::{self, MayLock};
 use crate::report::Lost;
+use crate::settings::rules::OperatorRules;
 
 static CURRENT: Mutex<Option<Arc<Recording>>> = Mutex::new(None);
 

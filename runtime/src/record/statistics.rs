@@ -361,10 +361,7 @@ impl Arena {
         // may not allocate.
         let room = self.lines().len() - self.used;
         if room < count || room < count + SPARE_LINES && !os::interrupts_allocator() {
-            // A black box keeps each block that is outgrown, and the heap does not. So the heap can afford smaller steps.
-            let lines = self.lines().len();
-            let step = if self.shared.keeps_old_blocks() { lines / 2 } else { lines / 8 };
-            self.block = self.shared.grow_to((lines + step.max(count + SPARE_LINES)) * LINE_WORDS);
+            self.block = self.shared.grow_to(self.lines().len() * 3 / 2 * LINE_WORDS);
             self.words = self.block.body().as_ptr().cast();
         }
         self.used += count;

@@ -48,10 +48,6 @@ impl GrowingBlock {
         Arc::new(Self { current: Mutex::new(Arc::new(first)), kind, black_box: black_box.cloned() })
     }
 
-    pub(super) fn keeps_old_blocks(&self) -> bool {
-        self.black_box.is_some()
-    }
-
     pub(super) fn current(&self) -> Arc<Block> {
         Arc::clone(&os::lock(&self.current))
     }

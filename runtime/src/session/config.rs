@@ -8,7 +8,8 @@ use super::Profiler;
 #[cfg(recording)]
 use super::folder::Parent;
 use super::schedule::Schedule;
-use crate::settings::{Layout, ProbeMaker};
+use crate::settings::files::Layout;
+use crate::settings::rules::ProbeMaker;
 use crate::{Error, OnFull, TraceForm};
 
 /// The options of a recording. Their values are checked by [`start`](Self::start).
@@ -94,7 +95,10 @@ impl Config {
     /// # Errors
     /// If a variable is malformed. The error names it.
     pub fn from_env() -> Result<Self, Error> {
-        if_recording!(super::environment::read(), Ok(Self::new()))
+        if_recording!(
+            super::environment::read(),
+            super::options::read(|name| std::env::var_os(name).filter(|it| !it.is_empty()))
+        )
     }
 
     /// Writes a trace. A path that ends in `.opscope` gets the compact native format, which the
@@ -262,7 +266,7 @@ impl Config {
 
     /// Starts recording, unpaused. It first finishes a recording that the variables started.
     ///
-    /// In a build without the `enable` feature it checks and records nothing, and says so on stderr.
+    /// In a build without the `enable` feature it records nothing, and says so on stderr.
     ///
     /// # Errors
     /// If an option is invalid, an output cannot be opened, or the program's own recording is

@@ -26,7 +26,7 @@ impl Profiler {
     pub(super) fn start(config: &Config) -> Result<Self, Error> {
         if_recording!(
             Ok(Self { epoch: Some(lifecycle::start(config)?) }),
-            hint_compiled_out().map(|()| Self {})
+            super::plan::Plan::new(config).and_then(|_| hint_compiled_out()).map(|()| Self {})
         )
     }
 

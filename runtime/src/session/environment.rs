@@ -7,8 +7,7 @@ use once_cell::race::OnceBox;
 use opscope_format::folder::{LAUNCH_TRACE, LAUNCH_VARIABLE};
 
 use super::Config;
-use super::options::{self, GivenOption, OPTIONS};
-use super::plan::Plan;
+use super::options;
 use crate::{Error, os};
 
 /// The variables that name files. Any one of them asks for a recording.
@@ -61,32 +60,9 @@ pub(super) fn launch() -> Option<Launch> {
 }
 
 pub(super) fn read() -> Result<Config, Error> {
-    let mut config = Config::new();
-    for (name, apply) in OPTIONS {
-        if let Some(value) = &variable(name).map(|value| anchored(name, value)) {
-            config = apply(config, GivenOption { name, value })
-                .map_err(|error| error.in_variable(name))?;
-        }
-    }
+    let mut config = options::read(|name| variable(name).map(|value| anchored(name, value)))?;
     if launch().is_some_and(|launch| launch.wants_trace) {
         (config.trace, config.has_trace_in_dir) = (None, true);
     }
-    // Options are not checked against each other yet, since the program may still add the trace that `dump_on`
-    // needs.
-    match Plan::check_each_option(&config) {
-        Ok(_) => Ok(config),
-        Err(error) => Err(blame_variable(error)),
-    }
-}
-
-/// Rewrites an error about an option so that it names the option's environment variable.
-pub(super) fn blame_variable(error: Error) -> Error {
-    let Error::InvalidSetting { setting, .. } = &error else { return error };
-    // `OPSCOPE_METRICS` is the only variable that adds collectors, and its errors name the setting `collect` or
-    // `metric`.
-    let key = if ["collect", "metric"].contains(&&**setting) { "metrics" } else { setting };
-    match options::variable_of(key) {
-        Some(variable) => error.in_variable(variable),
-        None => error,
-    }
+    Ok(config)
 }

@@ -100,8 +100,8 @@ pub(crate) fn start_from_environment(may_lock: MayLock) {
         if !ENVIRONMENT_SEEN.load(Relaxed) {
             let inherited = lock(may_lock).inherited.clone();
             let config = inherited.map_or_else(environment::read, Ok);
-            let plan =
-                config.and_then(|config| Plan::new(&config).map_err(environment::blame_variable));
+            let plan = config
+                .and_then(|config| Plan::new(&config).map_err(super::options::blame_variable));
             if let Err(error) = plan.and_then(|plan| turn.begin(plan, true)) {
                 os::say(format_args!("{error}; nothing is recorded"));
             }

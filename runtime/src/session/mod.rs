@@ -4,6 +4,7 @@ mod config;
 mod control;
 mod empty;
 mod options;
+mod plan;
 mod schedule;
 
 #[cfg(recording)]
@@ -22,8 +23,6 @@ mod lifecycle;
 mod period;
 #[cfg(recording)]
 mod periodic;
-#[cfg(recording)]
-mod plan;
 #[cfg(recording)]
 mod recording_in_use;
 #[cfg(recording)]

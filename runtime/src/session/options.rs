@@ -1,35 +1,34 @@
 //! The one table of options by name, for the environment, C and Python.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
+use opscope_format::filter::Filter;
 use opscope_format::report::units;
 
 use super::Config;
-#[cfg(recording)]
-use super::{plan::check_buffer_mb, report_file::Format};
+use super::plan::{Plan, check_buffer_mb};
+use crate::output::Identity;
+use crate::settings::files::Format;
 use crate::{Error, TraceForm};
-#[cfg(recording)]
-use crate::{catalog::Filter, output::Identity};
 
 /// A value as it was given, and the name that it was given under.
 #[derive(Clone, Copy)]
-pub(super) struct GivenOption<'a> {
-    pub(super) name: &'a str,
-    pub(super) value: &'a OsStr,
+struct GivenOption<'a> {
+    name: &'a str,
+    value: &'a OsStr,
 }
 
 type Apply = fn(Config, GivenOption<'_>) -> Result<Config, Error>;
 
 /// The options, each under the name of its variable. An option's key is that name without `OPSCOPE_`, in lower
 /// case.
-pub(super) const OPTIONS: [(&str, Apply); 18] = [
+const OPTIONS: [(&str, Apply); 18] = [
     ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
     ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
     ("OPSCOPE_REPORT", |config, it| {
-        if_recording!(_ = Format::of(it.path()?.as_ref())?);
-        Ok(config.report(it.value))
+        Format::of(it.path()?.as_ref()).map(|_| config.report(it.value))
     }),
     ("OPSCOPE_DIR", |config, it| Ok(config.dir(it.path()?))),
     ("OPSCOPE_FILTER", |config, it| Ok(config.filter(globs(it.text()?)?))),
@@ -58,8 +57,35 @@ fn key_of(variable: &str) -> String {
 }
 
 /// The variable of the option that an error names.
-pub(super) fn variable_of(key: &str) -> Option<&'static str> {
+fn variable_of(key: &str) -> Option<&'static str> {
     OPTIONS.iter().map(|option| option.0).find(|variable| key_of(variable) == key)
+}
+
+/// The defaults, with what the variables change. `variable` gives the value of each that is set.
+pub(super) fn read(variable: impl Fn(&str) -> Option<OsString>) -> Result<Config, Error> {
+    let mut config = Config::new();
+    for (name, apply) in OPTIONS {
+        if let Some(value) = &variable(name) {
+            config = apply(config, GivenOption { name, value })
+                .map_err(|error| error.in_variable(name))?;
+        }
+    }
+    // Options are not checked against each other yet, since the program may still add the trace that `dump_on`
+    // needs.
+    Plan::check_each_option(&config).map_err(blame_variable)?;
+    Ok(config)
+}
+
+/// Rewrites an error about an option so that it names the option's environment variable.
+pub(super) fn blame_variable(error: Error) -> Error {
+    let Error::InvalidSetting { setting, .. } = &error else { return error };
+    // `OPSCOPE_METRICS` is the only variable that adds collectors, and its errors name the setting `collect` or
+    // `metric`.
+    let key = if ["collect", "metric"].contains(&&**setting) { "metrics" } else { setting };
+    match variable_of(key) {
+        Some(variable) => error.in_variable(variable),
+        None => error,
+    }
 }
 
 /// Sets the option that has this key.
@@ -91,7 +117,7 @@ pub fn parse_time(name: &str, text: &str) -> Result<Duration, Error> {
 }
 
 fn globs(text: &str) -> Result<&str, Error> {
-    if_recording!(Filter::parse(text).map(|_| text), Ok(text))
+    Filter::parse(text).map(|_| text)
 }
 
 impl<'a> GivenOption<'a> {
@@ -104,8 +130,7 @@ impl<'a> GivenOption<'a> {
     }
 
     fn path(self) -> Result<&'a OsStr, Error> {
-        if_recording!(_ = Identity::of_this_process().fill(self.name, self.value.as_ref())?);
-        Ok(self.value)
+        Identity::of_this_process().fill(self.name, self.value.as_ref()).map(|_| self.value)
     }
 
     fn switch(self) -> Result<bool, Error> {
@@ -126,8 +151,7 @@ impl<'a> GivenOption<'a> {
 
     fn megabytes(self) -> Result<usize, Error> {
         let megabytes = self.text()?.trim().parse().unwrap_or(0);
-        if_recording!(check_buffer_mb(megabytes, self.text()?)?);
-        Ok(megabytes)
+        check_buffer_mb(megabytes, self.text()?).map(|()| megabytes)
     }
 
     /// `text` is the value, or a part of it.

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Config, environment};
-use crate::catalog::Filter;
+use opscope_format::filter::Filter;
+
+use super::Config;
 use crate::output::Identity;
-use crate::record::rules::OperatorRules;
-use crate::settings::Layout;
+use crate::settings::files::{Format, Layout};
+use crate::settings::rules::OperatorRules;
 use crate::{Error, OnFull};
 
 const MOST_BUFFER_MB: usize = if usize::BITS > 32 { 1 << 20 } else { 1 << 10 };
@@ -79,7 +80,7 @@ impl Plan {
         if let Some(trace) = &trace {
             check_trace(trace, config.layout, report.as_deref())?;
         }
-        report.as_deref().map(super::report_file::Format::of).transpose()?;
+        report.as_deref().map(Format::of).transpose()?;
         check_buffer_mb(config.buffer_mb, config.buffer_mb)?;
         if config.flush_period.is_zero() {
             return Err(Error::setting("flush_period", "0", "a time above zero"));
@@ -102,8 +103,9 @@ impl Plan {
     }
 
     /// Lets the `opscope run` that has started the program see a recording that the program starts itself.
+    #[cfg(recording)]
     pub(super) fn join_launch(&mut self) {
-        let Some(launch) = environment::launch() else { return };
+        let Some(launch) = super::environment::launch() else { return };
         let config = &mut self.config;
         let has_ring_in_dir = config.dir.is_some() && config.on_full == OnFull::Ring;
         let has_trace = config.trace.is_some() || config.has_trace_in_dir || has_ring_in_dir;

@@ -7,34 +7,10 @@ use opscope_format::report::grid::FILE_WIDTH;
 
 use crate::os::{self, FileId};
 use crate::output::{LockedOutput, Overwrite, StallTimer};
+use crate::settings::files::Format;
 use crate::{Error, Report};
 
-#[derive(Clone, Copy)]
-pub(super) enum Format {
-    Json,
-    Csv,
-    Table,
-}
-
 impl Format {
-    pub(super) fn of(path: &Path) -> Result<Self, Error> {
-        let is_stream = || {
-            path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
-                || os::is_standard_stream(path)
-        };
-        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-            Some("json") => Ok(Self::Json),
-            Some("csv") => Ok(Self::Csv),
-            Some("txt") => Ok(Self::Table),
-            _ if path == Path::new("-") || is_stream() => Ok(Self::Table),
-            _ => Err(Error::setting(
-                "report",
-                path.display(),
-                "a path that ends in .json, .csv or .txt, or `-`",
-            )),
-        }
-    }
-
     fn render(self, report: &Report) -> String {
         match self {
             Self::Json => report.to_json() + "\n",

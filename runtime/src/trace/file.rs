@@ -7,47 +7,14 @@ use std::sync::Arc;
 use flate2::write::GzEncoder;
 use opscope_format::chrome::append::{self, Earlier};
 use opscope_format::chrome::{self, ChromeEncoder, TraceForm};
-use opscope_format::extension;
 use opscope_format::live::layout::TraceEntry;
 use opscope_format::record::Encoder;
 
 use super::progress::Progress;
 use crate::output::{self, LockedOutput};
 use crate::room::{Purpose, Room};
-use crate::settings::Layout;
+use crate::settings::files::{Layout, is_gzip, is_native};
 use crate::{Error, os};
-
-impl Layout {
-    pub(crate) fn check(self, path: &Path) -> Result<(), Error> {
-        let expected = if self.append && is_gzip(path) {
-            "a plain file, since gzip cannot be appended to"
-        } else if self.append && is_native(path) {
-            "a JSON file, since a .opscope file cannot be appended to"
-        } else if is_gzip(path) && is_native(&path.with_extension("")) {
-            "a name without `.gz`, since a .opscope file is compressed already"
-        } else if extension::of(path).is_some_and(|it| {
-            extension::is_known(&it) && !["json", "opscope"].contains(&it.as_str())
-        }) {
-            "a name that ends in .json, .json.gz or .opscope; `opscope export` converts those to other formats"
-        } else {
-            return Ok(());
-        };
-        Err(Error::setting("trace", path.display(), expected))
-    }
-}
-
-fn has_extension(path: &Path, wanted: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case(wanted))
-}
-
-fn is_gzip(path: &Path) -> bool {
-    has_extension(path, "gz")
-}
-
-fn is_native(path: &Path) -> bool {
-    has_extension(path, "opscope")
-}
 
 pub(crate) struct TraceFile {
     claimed: Arc<LockedOutput>,

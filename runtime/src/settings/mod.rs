@@ -1,11 +1,11 @@
 //! The values of options, which a `Config` holds whether or not there is a recorder to act on them.
 
-use std::fmt::Debug;
-use std::panic::RefUnwindSafe;
+pub(crate) mod files;
+pub(crate) mod rules;
+
 use std::str::FromStr;
 
-use opscope_format::metric::RowMetric;
-use opscope_format::{Error, TraceForm};
+use opscope_format::Error;
 
 /// What happens to trace events when the buffer is full. Statistics stay exact in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,25 +32,4 @@ impl FromStr for OnFull {
             _ => Err(Error::setting("on_full", text, "`drop`, `wait` or `ring`")),
         }
     }
-}
-
-/// How a trace file is laid out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Layout {
-    pub(crate) form: TraceForm,
-    pub(crate) append: bool,
-}
-
-/// Collectors for one call at a time, on one thread. No method unwinds.
-pub(crate) trait Probe {
-    fn start(&mut self);
-    fn synchronize(&mut self);
-    fn stop(&mut self);
-    fn read(&mut self) -> Vec<RowMetric>;
-}
-
-pub(crate) trait ProbeMaker: Send + Sync + RefUnwindSafe + Debug {
-    /// Called before a recording starts.
-    fn check(&self) -> Result<(), Error>;
-    fn make(&self) -> Box<dyn Probe>;
 }
