@@ -11,13 +11,18 @@ use opscope_benches::{median, shuffled_rounds};
 /// Each library's name, its dependency and its one attribute.
 const LIBRARIES: [(&str, &str, &str); 3] = [
     ("tracing", r#"tracing = "0.1""#, "tracing::instrument"),
-    ("no default features", r#"opscope = { path = "RUNTIME", default-features = false }"#, "opscope::profile_op"),
+    (
+        "no default features",
+        r#"opscope = { path = "RUNTIME", default-features = false }"#,
+        "opscope::profile_op",
+    ),
     ("default features", r#"opscope = { path = "RUNTIME" }"#, "opscope::profile_op"),
 ];
 
 fn cargo(folder: &Path, arguments: &str) -> String {
     let mut command = Command::new("cargo");
-    let output = command.args(arguments.split(' ')).current_dir(folder).output().expect("cargo runs");
+    let output =
+        command.args(arguments.split(' ')).current_dir(folder).output().expect("cargo runs");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
@@ -29,7 +34,10 @@ fn cpu_seconds_of_children() -> f64 {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    [usage.ru_utime, usage.ru_stime].iter().map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6).sum()
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
+        .sum()
 }
 
 fn main() {

@@ -1,5 +1,6 @@
 //! Two reports into one.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
@@ -115,12 +116,22 @@ pub(crate) fn merge_by_key<T: Clone, K: Hash + Eq>(
     key: impl Fn(&T) -> K,
     add: impl Fn(&mut T, &T),
 ) {
+    merge_cows_by_key(items, others.iter().map(Cow::Borrowed), key, add);
+}
+
+/// The same, where an item that is owned is moved and not copied.
+pub(crate) fn merge_cows_by_key<'a, T: Clone + 'a, K: Hash + Eq>(
+    items: &mut Vec<T>,
+    others: impl Iterator<Item = Cow<'a, T>>,
+    key: impl Fn(&T) -> K,
+    add: impl Fn(&mut T, &T),
+) {
     let mut index: HashMap<K, usize> = items.iter().map(&key).zip(0..).collect();
     for other in others {
-        let place = *index.entry(key(other)).or_insert(items.len());
+        let place = *index.entry(key(&other)).or_insert(items.len());
         match items.get_mut(place) {
-            Some(item) => add(item, other),
-            None => items.push(other.clone()),
+            Some(item) => add(item, &other),
+            None => items.push(other.into_owned()),
         }
     }
 }

@@ -32,7 +32,9 @@ pub use json::with_groups;
 pub use labels::{cautions, labeller};
 pub use latency::Latency;
 pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory};
-pub(crate) use merge::merge_by_key;
+use merge::merge_by_key;
+#[cfg(feature = "recording")]
+pub(crate) use merge::merge_cows_by_key;
 pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, Runs, UnreachedSite};
 pub use row::{QueueWaits, Row};
 pub use sort::{Column, Order, column_names};

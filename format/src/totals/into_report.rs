@@ -1,12 +1,13 @@
 //! Turns totals, which are in ids and ticks, into a report's rows and tree.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::{BUCKET_BITS, FINE_BUCKET_BITS, GpuTime, GpuTimes, RowTotals, Totals};
 use crate::buckets;
 use crate::clock::Rate;
 use crate::names::{Catalog, IdMap, Name};
-use crate::report::{Column, Order, PathRow, QueueWaits, Report, Row, merge_by_key};
+use crate::report::{Column, Order, PathRow, QueueWaits, Report, Row, merge_cows_by_key};
 
 impl Totals {
     /// A report that has only rows and paths. `gpu` is from [`GpuTotals::times`](super::GpuTotals::times).
@@ -34,8 +35,8 @@ impl Totals {
         };
         let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
         // Two ids can stand for the same name, and their rows are then merged.
-        let rows = Vec::from_iter(names.into_iter().map(describe));
-        merge_by_key(&mut report.rows, &rows, Row::key, Row::merge);
+        let rows = names.into_iter().map(describe).map(Cow::Owned);
+        merge_cows_by_key(&mut report.rows, rows, Row::key, Row::merge);
         report.derive_all_threads();
         report.sort(Column::Total, Order::Descending);
         report
