@@ -59,6 +59,8 @@ NOT_TESTED = {
         "docs/performance.md: --bin compare",
         "docs/performance.md: --bin explain",
         "docs/performance.md: --bin gate",
+        "docs/performance.md: --bin instructions",
+        "docs/performance.md: --bin library",
         "docs/performance.md: --bin live",
         "docs/performance.md: --bin measure",
         "docs/performance.md: --bin native",
@@ -71,7 +73,6 @@ NOT_TESTED = {
         "docs/performance.md: benches/beside_torch.py",
         "docs/performance.md: benches/calls.py",
         "docs/performance.md: benches/scope.c",
-        "docs/performance.md: cargo tree",
     ],
 }
 
