@@ -52,6 +52,36 @@ fn histograms_past_the_threads_pages_give_the_same_rows() {
 }
 
 #[test]
+fn a_call_of_no_time_keeps_its_work_past_the_threads_pages() {
+    let _bench = Bench::take();
+    let profiler = config().start().unwrap();
+    for event in (0..1300).map(|n| Domain::new("bounds").event(format!("op {n}"))) {
+        for power in 0..20 {
+            let _scope = event.enter();
+            NOW.set(NOW.get() + (1 << power));
+        }
+    }
+    for _ in 0..2 {
+        (0..10).for_each(|_| drop(async_scope!("copy", bytes = 100)));
+        let report = opscope::take_report();
+        let row = report.rows.iter().find(|row| row.name == "copy").unwrap();
+        assert_eq!((row.count, row.bytes), (10, Some(1000)));
+    }
+    drop(profiler);
+}
+
+#[test]
+fn threads_that_once_had_many_open_calls_leave_their_room_to_others() {
+    let _bench = Bench::take();
+    let profiler = clock::config().gpu(false).start().unwrap();
+    let begin = |count| Vec::from_iter((0..count).map(|_| async_scope!("call")));
+    let one_of_many = |_| std::thread::spawn(move || begin(300).pop()).join().unwrap();
+    let _open = (Vec::from_iter((0..15).map(one_of_many)), begin(16_384 - 15));
+    let report = profiler.finish().unwrap();
+    assert_eq!((report.open.len(), &*report.warnings), (16_384, &[][..]));
+}
+
+#[test]
 fn open_futures_past_the_limit_are_counted_and_the_oldest_are_listed() {
     let _bench = Bench::take();
     let profiler = clock::config().gpu(false).start().unwrap();
@@ -78,15 +108,15 @@ fn a_report_says_when_recording_took_much_of_a_threads_time() {
     let warnings = |work_ns: u64| {
         // A reading of this clock takes 100 ns.
         let slow_clock = Config::new().gpu(false).clock(|| NOW.replace(NOW.get() + 100));
-        let profiler = slow_clock.start().unwrap();
+        let profiler = slow_clock.split_by("tiny", "size").start().unwrap();
         profile_scope!("batch");
-        for _ in 0..40_000 {
-            profile_scope!("tiny");
+        for call in 0..60_000 {
+            profile_scope!("tiny", args(size = call % 20));
             NOW.set(NOW.get() + work_ns);
         }
         profiler.finish().unwrap().warnings
     };
-    let expected = "about 25% of a thread's time, at 300 ns or more for each call. Most calls were of `tiny` (40000 calls of 1.10 µs):";
+    let expected = "about 17% of a thread's time, at 200 ns or more for each call. Most calls were of `tiny` (60000 calls of 1.10 µs):";
     assert!(warnings(1000).concat().contains(expected), "{:?}", warnings(1000));
-    assert_eq!(warnings(10_000), [""; 0]);
+    assert_eq!(warnings(5000), [""; 0]);
 }

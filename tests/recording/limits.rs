@@ -103,5 +103,6 @@ fn objects_names_are_bounded_over_all_recordings() {
         let run = |n| drop(Domain::default().event(name(n)).enter());
         report_of(|| (0..200).for_each(run)).rows.len() - 1
     };
-    assert_eq!([0, 1, 2, 3, 4, 5].map(named), [167, 167, 167, 167, 0, 0]);
+    // 16 MiB hold 167 such names, and 64 MiB hold 671.
+    assert_eq!([0, 1, 2, 3, 4, 5].map(named), [167, 167, 167, 167, 3, 0]);
 }

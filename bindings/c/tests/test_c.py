@@ -119,7 +119,8 @@ def test_a_batch_counts_once_and_uses_its_tickets_up(build, strict):
     run(build(HERE / "batch.c"), OPSCOPE_REPORT="report.json")
     report = strict.loads(Path("report.json").read_text())
     assert path_counts(report) == {"first": 1, "first/forward": 1, "second": 1}
-    assert {row["name"]: row["flops"] for row in report["rows"] if "flops" in row} == {"forward": 64}
+    flops = {row["name"]: row["flops"] for row in report["rows"] if "flops" in row}
+    assert flops == {"forward": 64}
 
 
 def test_tickets_and_waits_in_cpp(build, strict):

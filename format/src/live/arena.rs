@@ -65,6 +65,8 @@ pub mod row {
     /// For a future, the offset of a second row that counts each call's time from start to end. That row is in no list.
     /// The offset is stored with release ordering, once the row is ready.
     pub const LATENCY: usize = 50;
+    /// How many of the row's times and latencies were counted in an arena that threads share.
+    pub const SHARED_FIGURES: usize = 51;
 }
 
 /// The words of a row's second line.

@@ -25,6 +25,7 @@ pub struct Baseline {
 struct Reported {
     totals: RowTotals,
     futures: u64,
+    shared_figures: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,12 +89,13 @@ fn read_as(
         }
         // A row with no calls or time yet may hold the waits of a scope that is still open. A reset leaves those for
         // the later report in which the row appears.
-        if new.totals.is_used() {
+        if new.totals.is_used() || new.shared_figures > 0 {
             into.rows.entry(id).or_default().add(&new.totals);
             if reset {
                 let reported = baseline.rows.entry(id).or_default();
                 reported.totals.add(&new.totals);
                 reported.futures += new.futures;
+                reported.shared_figures += new.shared_figures;
             }
         } else if !reset {
             into.rows.entry(id).or_default().add(&new.totals);
@@ -182,7 +184,9 @@ fn row_since(
         ..OptionalTotals::default()
     };
     let sum = first(row::SUM).saturating_sub(before.sum);
-    Reported { totals: RowTotals { histogram, total, own, sum, min, max, optional }, futures }
+    let totals = RowTotals { histogram, total, own, sum, min, max, optional };
+    let shared_figures = first(row::SHARED_FIGURES).saturating_sub(reported.shared_figures);
+    Reported { totals, futures, shared_figures }
 }
 
 /// The row's calls since `before`, by bucket. `room` is how many more pages the arena could hold. Without that bound, a

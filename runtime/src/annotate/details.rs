@@ -1,5 +1,6 @@
 //! What a call tells the recorder beyond its site: a run-time name, its work and its arguments.
 
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -20,8 +21,8 @@ use super::values::{Argument, Quantity};
 pub struct Details<'a> {
     #[cfg(recording)]
     pub(crate) call: super::gathering::Gathered<'a>,
-    /// It makes the type invariant and keeps it on its thread, in every build.
-    pub(super) borrows_recorder: PhantomData<*mut &'a ()>,
+    /// It gives the type the same variance and automatic traits in every build, and so keeps it on its thread.
+    pub(super) borrows_recorder: PhantomData<*mut &'a Cell<()>>,
 }
 
 /// The closure of a site that has no details.

@@ -89,8 +89,8 @@ impl NameId {
 pub(crate) struct Index {
     ids: HashMap<Name<'static>, NameId, FastState>,
     allowance: NameLimitsUsed,
-    /// What earlier recordings have used.
-    used_before: NameLimitsUsed,
+    /// What all recordings have used.
+    process_allowance: NameLimitsUsed,
     label_bytes: [usize; 3],
     /// The running recording's black box, which is told of each new name.
     black_box: Option<Arc<BlackBox>>,
@@ -106,10 +106,14 @@ pub(super) struct NameLimitsUsed {
 impl NameLimitsUsed {
     /// Gives false, and takes nothing, if the name does not fit.
     pub(super) fn take(&mut self, name: &Name<'_>) -> bool {
+        self.take_from(1, name)
+    }
+
+    fn take_from(&mut self, allowances: usize, name: &Name<'_>) -> bool {
         let bytes = name.name.len() + name.domain.len() + name.variant.map_or(0, str::len);
         let fits = bytes <= limits::NAME_BYTES
-            && self.names < limits::RUN_TIME_NAMES
-            && self.bytes + bytes <= limits::ALL_NAME_BYTES;
+            && self.names < allowances * limits::RUN_TIME_NAMES
+            && self.bytes + bytes <= allowances * limits::ALL_NAME_BYTES;
         if fits {
             (self.names, self.bytes) = (self.names + 1, self.bytes + bytes);
         }
@@ -130,7 +134,7 @@ static NAMES: Table<Name<'static>> = Table::new();
 static INDEX: Mutex<Index> = Mutex::new(Index {
     ids: HashMap::with_hasher(FastState::with_seed(0)),
     allowance: NameLimitsUsed { names: 0, bytes: 0 },
-    used_before: NameLimitsUsed { names: 0, bytes: 0 },
+    process_allowance: NameLimitsUsed { names: 0, bytes: 0 },
     label_bytes: [0; 3],
     black_box: None,
 });
@@ -176,19 +180,18 @@ pub(super) fn find(name: &Name<'_>) -> Option<NameId> {
 /// vendor's tool has a handle for. Past the limits it gives the overflow row.
 pub(crate) fn lasting(_: MayLock, name: Name<'_>) -> NameId {
     let mut index = lock();
-    let id = index.find(&name).or_else(|| index.allowance.take(&name).then(|| index.add(name)));
+    let id = index.find(&name).or_else(|| {
+        let fits = index.allowance.take(&name)
+            && index.process_allowance.take_from(limits::LASTING_ALLOWANCES, &name);
+        fits.then(|| index.add(name))
+    });
     id.unwrap_or(NameId::TOO_MANY_NAMES)
 }
 
-/// Gives a new recording its full room for lasting names, while the process has that much left. The earlier ones cannot
-/// be freed, since the program may still hold their objects.
+/// Gives a new recording its own room for lasting names. The earlier ones cannot be freed, since the program may still
+/// hold their objects.
 pub(crate) fn renew_allowance() {
-    let Index { allowance, used_before, .. } = &mut *lock();
-    let (names, bytes) = (used_before.names + allowance.names, used_before.bytes + allowance.bytes);
-    let renewals = limits::LASTING_ALLOWANCES - 1;
-    if names <= renewals * limits::RUN_TIME_NAMES && bytes <= renewals * limits::ALL_NAME_BYTES {
-        (*used_before, *allowance) = (NameLimitsUsed { names, bytes }, NameLimitsUsed::default());
-    }
+    lock().allowance = NameLimitsUsed::default();
 }
 
 /// Tells a black box of all the names so far, and of each new one until this is called again.

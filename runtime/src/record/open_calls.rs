@@ -80,8 +80,8 @@ impl OpenCalls {
         }
         let mut shard = self.shard(thread);
         let call = shard.calls.try_remove(key.0 as usize);
-        // A batch is given back only well below its use, so that a steady load does not take it again and again.
-        if shard.batches > 0 && shard.calls.len() <= (shard.batches - 1) * BATCH {
+        // A shard keeps no empty batch, so a call is refused only while more than the limit are open.
+        if shard.batches > 0 && shard.calls.len() <= shard.batches * BATCH {
             shard.batches -= 1;
             self.batches_taken.fetch_sub(1, Relaxed);
         }

@@ -1,5 +1,7 @@
 //! Tells when recording itself has taken a notable part of a thread's time.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hint::black_box;
 
 use opscope_format::clock::Rate;
@@ -8,8 +10,6 @@ use opscope_format::report::{Report, units};
 use super::Recording;
 use super::clock::Clock;
 
-/// A plain scope's cost in readings of the clock, from `docs/performance.md`. Every other kind of call costs more.
-const READINGS_IN_CALL: f64 = 3.0;
 const NOTABLE_SHARE: f64 = 0.05;
 /// A shorter time is not worth a warning, whatever its share.
 const NOTABLE_NS: f64 = 10e6;
@@ -23,7 +23,10 @@ fn call_ns(clock: Clock, rate: Rate) -> f64 {
         let last = (0..READINGS).fold(first, |_, _| black_box(clock.now()));
         rate.ns(last.saturating_sub(first))
     };
-    READINGS_IN_CALL * (0..8).map(batch).min().unwrap_or(0) as f64 / f64::from(READINGS)
+    // A plain scope reads the clock twice. The rest of it costs as much as a third reading of the processor's counter, as
+    // `docs/performance.md` shows, and less than a reading of a slower clock. Every other kind of call costs more.
+    let readings_in_call = if matches!(clock, Clock::Counter) { 3.0 } else { 2.0 };
+    readings_in_call * (0..8).map(batch).min().unwrap_or(0) as f64 / f64::from(READINGS)
 }
 
 impl Recording {
@@ -40,12 +43,19 @@ impl Recording {
         let each_ns = call_ns(self.clock, rate);
         let (ns, wall_ns) = (calls as f64 * each_ns, report.wall_ns.max(1) as f64);
         (ns >= NOTABLE_NS && ns > NOTABLE_SHARE * wall_ns).then_some(())?;
-        let mut rows = Vec::from_iter(&report.rows);
-        rows.sort_by_key(|row| std::cmp::Reverse(row.count));
-        let most = rows.first()?.count;
-        let frequent = rows.iter().take(OPERATORS_NAMED).filter(|row| row.count >= most / 10);
-        let named = Vec::from_iter(frequent.map(|row| {
-            format!("`{}` ({} calls of {})", row.name, row.count, units::time(row.mean_ns))
+        // An operator that is split by an argument has many rows.
+        let mut operators = BTreeMap::<_, (u64, f64)>::new();
+        for row in &report.rows {
+            let (count, ns) = operators.entry((&row.name, &row.domain, &row.module)).or_default();
+            (*count, *ns) = (count.saturating_add(row.count), *ns + row.sum_ns() as f64);
+        }
+        let mut operators = Vec::from_iter(operators);
+        operators.sort_by_key(|&(_, (count, _))| Reverse(count));
+        let &(_, (most, _)) = operators.first()?;
+        let frequent =
+            operators.iter().take(OPERATORS_NAMED).filter(|(_, (count, _))| *count > most / 10);
+        let named = Vec::from_iter(frequent.map(|&((name, ..), (count, ns))| {
+            format!("`{name}` ({count} calls of {})", units::time((ns / count as f64) as u64))
         }));
         Some(format!(
             "recording itself took about {:.0}% of a thread's time, at {each_ns:.0} ns or more for each call. Most calls were of {}: annotate their callers in their place, or leave them out with a filter",

@@ -14,8 +14,10 @@ use super::Recorder;
 use super::statistics::{Arena, Figure, Node};
 use crate::{limits, os};
 
-/// One in this many of a thread's shared counts gets a page from its reserve. So a duration that turns frequent soon has one.
-const SHARED_COUNTS_FOR_PAGE: u32 = 256;
+/// A thread samples one in this many of its shared counts, and a page that two samples in a row fall on is taken from its
+/// reserve. So the reserve goes to durations that turn frequent, and rare ones seldom use it up. The number is a prime, so
+/// that a loop over several operators is not always sampled at the same one.
+const SHARED_COUNTS_FOR_SAMPLE: u32 = 251;
 
 pub(super) struct SharedRows {
     pooled_pages: AtomicUsize,
@@ -43,10 +45,13 @@ pub(super) struct PageAllowance {
     first: usize,
     reserved: usize,
     shared_counts: u32,
+    last_sample: Option<RowAndPage>,
 }
 
+type RowAndPage = (u32, usize);
+
 impl PageAllowance {
-    fn take(&mut self, pool: &AtomicUsize) -> bool {
+    fn take(&mut self, page: RowAndPage, pool: &AtomicUsize) -> bool {
         if self.first < limits::FIRST_PAGES {
             self.first += 1;
             return true;
@@ -54,8 +59,10 @@ impl PageAllowance {
         if pool.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
             return true;
         }
-        self.shared_counts = (self.shared_counts + 1) % SHARED_COUNTS_FOR_PAGE;
-        let is_reserved = self.shared_counts == 0 && self.reserved < limits::RESERVED_PAGES;
+        self.shared_counts = (self.shared_counts + 1) % SHARED_COUNTS_FOR_SAMPLE;
+        let is_reserved = self.shared_counts == 0
+            && self.last_sample.replace(page) == Some(page)
+            && self.reserved < limits::RESERVED_PAGES;
         self.reserved += usize::from(is_reserved);
         is_reserved
     }
@@ -81,10 +88,13 @@ impl Recorder {
     fn try_share(&mut self, node: Node, figure: Figure) -> bool {
         let (recording, name) = (&self.recording, self.statistics.name_of_row(node.row_at));
         let shared = &recording.shared_rows;
-        if self.statistics.pages.take(&shared.pooled_pages) {
+        if self.statistics.pages.take((node.row_at, figure.page()), &shared.pooled_pages) {
             return false;
         }
-        let mut arena = os::lock(&shared.arenas[name.0 as usize % shared.arenas.len()]);
+        // Whoever holds the lock may be waiting for the allocator, so a handler that has interrupted that must not wait.
+        let shard = &shared.arenas[name.0 as usize % shared.arenas.len()];
+        let wait = || (!os::interrupts_allocator()).then(|| os::lock(shard));
+        let Some(mut arena) = os::try_lock(shard).or_else(wait) else { return false };
         let has_page = |it: &Arena| it.known_row(name).is_some_and(|at| it.has_page(at, figure));
         // A signal handler may be unable to allocate, and the thread's own arena keeps spare lines for that.
         if !arena.as_ref().is_some_and(has_page) && os::interrupts_allocator() {
@@ -94,6 +104,7 @@ impl Recorder {
         let arena = arena.get_or_insert_with(new);
         let row_at = arena.row(name);
         arena.add_figure(row_at, figure);
+        self.statistics.count_shared_figure(node.row_at);
         true
     }
 }

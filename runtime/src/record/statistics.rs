@@ -138,6 +138,13 @@ pub(super) enum Figure {
     Latency(u64),
 }
 
+impl Figure {
+    pub(super) fn page(self) -> usize {
+        let (Self::Time(ticks) | Self::Latency(ticks)) = self;
+        page_and_bucket(ticks).0
+    }
+}
+
 #[inline]
 fn page_and_bucket(ticks: u64) -> (usize, usize) {
     ticks.try_into().map_or_else(|_| bucket_of(ticks), short_bucket_of)
@@ -326,6 +333,10 @@ impl Arena {
             Figure::Time(ticks) => self.count_in_row(row_at, ticks),
             Figure::Latency(ticks) => self.add_latency(row_at, ticks),
         }
+    }
+
+    pub(super) fn count_shared_figure(&self, row_at: u32) {
+        self.word(row_at as usize + row::SHARED_FIGURES).increment();
     }
 
     fn allocate_row(&mut self) -> u32 {

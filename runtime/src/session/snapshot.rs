@@ -151,10 +151,11 @@ fn overflow_warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     if has_calls(NameId::TOO_MANY_NAMES) || recording.warning_counts.names_overflowed.load(Relaxed)
     {
         warnings.push(format!(
-            "names past the limits on run-time names ({} of them, {} KiB each, {} MiB in all) are charged to `{}`",
+            "names past the limits on run-time names ({} of them, {} KiB each, {} MiB in all; for objects, {} times that in the life of the process) are charged to `{}`",
             limits::RUN_TIME_NAMES,
             limits::NAME_BYTES >> 10,
             limits::ALL_NAME_BYTES >> 20,
+            limits::LASTING_ALLOWANCES,
             NameId::TOO_MANY_NAMES.lasting().name
         ));
     }

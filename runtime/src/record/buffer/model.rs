@@ -7,7 +7,8 @@ use loom::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use opscope_format::live::layout::Kind;
 use opscope_format::record::Thread;
 
-use super::{OnFull, Pool, Producer, Reader, Word};
+use super::{Pool, Producer, Reader, Word};
+use crate::OnFull;
 use crate::black_box::BlackBox;
 use crate::record::event::{Event, short_span};
 
