@@ -26,7 +26,7 @@ fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
     (Device::Cuda(slice.ordinal() as u16), address)
 }
 
-/// Names a slice, as [`memory::name`](crate::memory::name) does.
+/// Names a slice, as [`crate::memory::name`] does.
 ///
 /// ```no_run
 /// # let stream = cudarc::driver::CudaContext::new(0)?.default_stream();
