@@ -65,25 +65,33 @@ pub fn floor_with_additions(calls: u64) -> f64 {
     })
 }
 
-fn usage() -> libc::rusage {
+fn usage(of: libc::c_int) -> libc::rusage {
     // SAFETY: the structure is plain data, which the call fills.
     unsafe {
         let mut usage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        libc::getrusage(of, &mut usage);
         usage
     }
 }
 
 /// User and system time of all threads.
 pub fn cpu_time() -> Duration {
-    let usage = usage();
+    cpu_time_in(usage(libc::RUSAGE_SELF))
+}
+
+/// User and system time of the child processes that have ended.
+pub fn cpu_time_of_children() -> Duration {
+    cpu_time_in(usage(libc::RUSAGE_CHILDREN))
+}
+
+fn cpu_time_in(usage: libc::rusage) -> Duration {
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     time(usage.ru_utime) + time(usage.ru_stime)
 }
 
 /// The most resident memory so far, in MiB.
 pub fn peak_rss_mib() -> f64 {
-    usage().ru_maxrss as f64 / 1024.0
+    usage(libc::RUSAGE_SELF).ru_maxrss as f64 / 1024.0
 }
 
 /// Runs a command, and gives its seconds and its peak of resident bytes.

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use opscope_benches::{median, shuffled_rounds};
+use opscope_benches::{cpu_time_of_children, median, shuffled_rounds};
 
 /// Each library's name, its dependency and its one attribute.
 const LIBRARIES: [(&str, &str, &str); 3] = [
@@ -27,19 +27,6 @@ fn cargo(folder: &Path, arguments: &str) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-fn cpu_seconds_of_children() -> f64 {
-    // SAFETY: `usage` is plain data, which getrusage fills.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
-        .sum()
-}
-
 fn main() {
     let rounds = std::env::args().nth(1).map_or(3, |it| it.parse().expect("a number of rounds"));
     let benches = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -55,9 +42,9 @@ fn main() {
     });
     let seconds = shuffled_rounds(rounds, folders.len(), |index| {
         cargo(&folders[index], "clean");
-        let before = cpu_seconds_of_children();
+        let before = cpu_time_of_children();
         cargo(&folders[index], "build --release --offline");
-        cpu_seconds_of_children() - before
+        (cpu_time_of_children() - before).as_secs_f64()
     });
     let seconds = Vec::from_iter(seconds.into_iter().map(median));
     println!("| | Crates | CPU, s | Over `tracing`'s |\n|---|---|---|---|");

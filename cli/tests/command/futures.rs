@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Mutex;
-use std::task::Waker;
 
 use opscope::{AsyncScope, async_scope};
 use opscope_tests::advance;
@@ -11,13 +10,9 @@ use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
 
 use crate::explain::{assert_says, explained, on_thread, path, work};
-use crate::program::{poll, until_woken};
+use crate::program::{poll, until_woken, wake};
 
 const MS: u64 = 1_000_000;
-
-fn wake(slot: &Mutex<Option<Waker>>) {
-    slot.lock().unwrap().take().unwrap().wake();
-}
 
 #[test]
 fn a_wake_links_a_request_to_work_that_had_no_ticket() {

@@ -33,6 +33,11 @@ pub fn until_woken(slot: &Mutex<Option<Waker>>) -> impl Future<Output = ()> {
     })
 }
 
+/// Wakes the future that `until_woken` gave.
+pub fn wake(slot: &Mutex<Option<Waker>>) {
+    slot.lock().unwrap().take().unwrap().wake();
+}
+
 /// Makes calls of the first `kinds` kinds.
 pub fn program(random: &mut Rng, depth: u32, kinds: u8) {
     for _ in 0..random.u32(..if depth < 5 { 4 } else { 1 }) {
@@ -155,7 +160,7 @@ fn call(kind: u8, name: &str, depth: u32, body: &mut (dyn FnMut() + Send)) {
             }));
             assert!(!poll(holder.as_mut()));
             drop((advance(1), enter_scope!("other task"), advance(5)));
-            on_another_thread(|| waker.lock().unwrap().take().unwrap().wake());
+            on_another_thread(|| wake(&waker));
             advance(2);
             assert!(poll(holder));
         }

@@ -98,7 +98,7 @@ impl FirstNames {
     /// It never waits. A name that finds the list in use is noted the next time.
     pub(crate) fn note(&self, name: &str) {
         let name = crate::backports::start_of(name, 200);
-        if let Ok(mut names) = self.0.try_lock()
+        if let Some(mut names) = os::try_lock(&self.0)
             && names.len() < Self::MOST
             && !names.iter().any(|known| known == name)
             && may_allocate()

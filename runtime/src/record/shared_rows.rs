@@ -1,8 +1,8 @@
 //! Keeps the memory of histograms from growing with threads times names times powers of two.
 //!
 //! A thread has only so many pages of its own. A call that needs a further page is counted in a row that all threads
-//! share, under a lock. The shared rows are in arenas like any thread's, so every reader adds them in, and no figure
-//! changes. A thread's usual durations come first and so get its own pages, which leaves the lock to rare ones.
+//! share, under a lock. The shared rows are in arenas like any thread's, so every reader adds them in, and nothing
+//! is lost. A thread's usual durations come first and so get its own pages, which leaves the lock to rare ones.
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;

@@ -139,6 +139,7 @@ pub(super) enum Figure {
 }
 
 impl Figure {
+    #[inline]
     pub(super) fn page(self) -> usize {
         let (Self::Time(ticks) | Self::Latency(ticks)) = self;
         page_and_bucket(ticks).0
@@ -300,7 +301,7 @@ impl Arena {
 
     /// Finds or makes the lines of a row.
     pub(super) fn row(&mut self, name: NameId) -> u32 {
-        self.row_places.get(&name).copied().unwrap_or_else(|| self.add_row(name))
+        self.known_row(name).unwrap_or_else(|| self.add_row(name))
     }
 
     /// The offset of a row's lines, if it has any.
@@ -315,13 +316,11 @@ impl Arena {
     /// Whether a row has the page that this figure falls on.
     #[inline]
     pub(super) fn has_page(&self, row_at: u32, figure: Figure) -> bool {
-        let (row_at, ticks) = match figure {
-            Figure::Time(ticks) => (row_at as usize, ticks),
-            Figure::Latency(ticks) => {
-                (self.word(row_at as usize + row::LATENCY).get() as usize, ticks)
-            }
+        let row_at = match figure {
+            Figure::Time(_) => row_at as usize,
+            Figure::Latency(_) => self.word(row_at as usize + row::LATENCY).get() as usize,
         };
-        let (word, shift) = directory_entry(page_and_bucket(ticks).0);
+        let (word, shift) = directory_entry(figure.page());
         // The lines after the first are zeros, so a row that is not there has no page.
         (self.word(row_at + word).get() >> shift) as u32 != 0
     }

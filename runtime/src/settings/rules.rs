@@ -26,6 +26,7 @@ pub(crate) trait ProbeMaker: Send + Sync + RefUnwindSafe + Debug {
     fn check(&self) -> Result<(), Error>;
     fn make(&self) -> Box<dyn Probe>;
 }
+
 pub(crate) struct Rule<T> {
     pub(crate) globs: String,
     pub(crate) filter: Filter,

@@ -51,8 +51,8 @@ def test_a_training_loop_has_a_row_for_each_layer_and_phase(transformer, tokens,
         "backward": 3,
         "optimizer.AdamW.step": 3,
         "optimizer.AdamW.zero_grad": 3,
-        # The last one finds the end.
         "DataLoader.start": 1,
+        # The last one finds the end.
         "DataLoader.next": 4,
     }
     chain = ["Transformer", "encoder", "encoder.layers.1", "encoder.layers.1.attn"]
