@@ -19,3 +19,5 @@ pub const REPORT_BYTES: usize = 512 << 20;
 pub const READ_NAMES: usize = 1 << 20;
 /// The total bytes of the names that a reader takes from one file.
 pub const READ_NAME_BYTES: usize = 256 << 20;
+/// Under a budget for overhead, the period of the coarse clock. A call that is longer is always measured.
+pub const PULSE_NS: u64 = 1_000_000;

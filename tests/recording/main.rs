@@ -3,6 +3,7 @@
 mod amendments;
 mod answers;
 mod bounds;
+mod budget;
 mod collisions;
 mod control;
 mod counters;

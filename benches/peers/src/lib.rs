@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-pub use load::{Load, NAMES, with_text};
+pub use load::{Load, NAMES, short_work, with_text};
 use opscope_benches::{cpu_time, peak_rss_mib, per_call};
 
 /// Spans between two of a profiler's own frames or roots, for those that need them.
@@ -51,6 +51,11 @@ pub trait Peer: Sync + Sized {
         unimplemented!("this profiler has nothing like run-time names")
     }
 
+    /// A span with a literal name round [`short_work`].
+    fn short(&self, _value: u64) -> u64 {
+        unimplemented!("this profiler is not compared under a budget")
+    }
+
     /// Wraps a batch of spans, on their thread.
     fn batch(&self, spans: impl FnOnce()) {
         spans();
@@ -80,6 +85,7 @@ fn time_batches(peer: &impl Peer, spans: u64, span: impl Fn(u64) -> u64) -> f64 
 fn time_load(peer: &impl Peer, setup: &Setup, spans: u64) -> f64 {
     match setup.load {
         Load::Idle | Load::Plain => time_batches(peer, spans, |call| peer.span(call)),
+        Load::Short => time_batches(peer, spans, |call| peer.short(call)),
         Load::Operator => time_batches(peer, spans, |call| {
             let [m, n, k] = load::shape(call);
             peer.operator(m, n, k)
@@ -97,7 +103,7 @@ pub fn main<P: Peer>() {
     let [load, threads, spans, folder] = &arguments[..] else {
         panic!("the arguments are LOAD THREADS SPANS FOLDER");
     };
-    let load = Load::parse(load).expect("idle, plain, operator or named");
+    let load = Load::parse(load).expect("idle, plain, operator, named or short");
     let [threads, spans]: [u64; 2] = [threads, spans].map(|text| text.parse().expect("a number"));
     if load == Load::Idle {
         let ns = P::IDLE_SPAN.map_or(f64::NAN, |span| per_call(spans, span));

@@ -16,6 +16,7 @@ const PLAIN: Load = ("plain", 1);
 const TWO_THREADS: Load = ("plain", 2);
 const OPERATOR: Load = ("operator", 1);
 const NAMED: Load = ("named", 1);
+const SHORT: Load = ("short", 1);
 
 const IDLE_CALLS: u64 = 10_000_000;
 
@@ -24,23 +25,29 @@ struct Row {
     program: &'static str,
     /// Another build of the program, where idling needs one.
     idle_program: Option<&'static str>,
-    /// The file of opscope's trace.
-    trace: Option<&'static str>,
+    /// A variable that the program gets, and its value.
+    variable: Option<(&'static str, &'static str)>,
     spans: u64,
     /// The loads for which it has nothing near.
     lacks: &'static [Load],
 }
 
 const fn row(name: &'static str, program: &'static str) -> Row {
-    Row { name, program, idle_program: None, trace: None, spans: COMPARED_SPANS, lacks: &[] }
+    Row { name, program, idle_program: None, variable: None, spans: COMPARED_SPANS, lacks: &[] }
 }
 
 /// The first is the floor, whose plain span is the unit of every table.
 const ROWS: [Row; 11] = [
     Row { lacks: &[OPERATOR, NAMED], ..row("floor", "peer-floor") },
     row("opscope, statistics only", "peer-opscope"),
-    Row { trace: Some("trace.opscope"), ..row("opscope, native trace", "peer-opscope") },
-    Row { trace: Some("trace.json"), ..row("opscope, JSON trace", "peer-opscope") },
+    Row {
+        variable: Some(("PEER_TRACE", "trace.opscope")),
+        ..row("opscope, native trace", "peer-opscope")
+    },
+    Row {
+        variable: Some(("PEER_TRACE", "trace.json")),
+        ..row("opscope, JSON trace", "peer-opscope")
+    },
     Row { idle_program: Some("peer-tracy-on-demand"), ..row("tracy-client", "peer-tracy") },
     row("fastrace", "peer-fastrace"),
     row("dial9", "peer-dial9"),
@@ -48,6 +55,21 @@ const ROWS: [Row; 11] = [
     row("puffin", "peer-puffin"),
     Row { lacks: &[IDLE], ..row("measureme", "peer-measureme") },
     Row { spans: COMPARED_SPANS / 20, ..row("tracing-chrome", "peer-tracing-chrome") },
+];
+
+/// The profilers that can time only some calls. The first row is the work alone.
+const SHORT_ROWS: [Row; 5] = [
+    row("no span", "peer-floor"),
+    row("opscope, every call timed", "peer-opscope"),
+    Row {
+        variable: Some(("PEER_OVERHEAD", "0.01")),
+        ..row("opscope, a budget of 1%", "peer-opscope")
+    },
+    row("hotpath, every call timed", "peer-hotpath"),
+    Row {
+        variable: Some(("HOTPATH_TIME_SAMPLING_RATE", "0.01")),
+        ..row("hotpath, 1% of calls timed", "peer-hotpath")
+    },
 ];
 
 /// What one process measured. A figure that is not known is NaN.
@@ -95,7 +117,7 @@ fn measure(programs: &Path, row: &Row, load: Load) -> Run {
         .args([load.0, &load.1.to_string(), &spans.to_string()])
         .arg(folder.path())
         .env("HOTPATH_METRICS_SERVER_OFF", "1")
-        .envs(row.trace.map(|trace| ("PEER_TRACE", trace)))
+        .envs(row.variable)
         .output()
         .expect("the program runs");
     assert!(output.status.success(), "{}: {}", row.name, String::from_utf8_lossy(&output.stderr));
@@ -166,6 +188,21 @@ impl Results {
     }
 }
 
+/// `runs` are those of each of `SHORT_ROWS`.
+fn print_short_table(runs: &[Vec<Run>], floor_ns: f64) {
+    let middle = |runs: &[Run], figure: fn(&Run) -> f64| median(runs.iter().map(figure).collect());
+    let alone_ns = middle(&runs[0], |run| run.thread_ns);
+    println!(
+        "\nA short call\n\n| | On the thread, ns | Added, × floor | All CPU, ns | Peak MiB |\n|---|---|---|---|---|"
+    );
+    for (row, runs) in SHORT_ROWS.iter().zip(runs) {
+        let ns = middle(runs, |run| run.thread_ns);
+        let (cpu_ns, peak_mib) = (middle(runs, |run| run.cpu_ns), middle(runs, |run| run.peak_mib));
+        let added = (ns - alone_ns) / floor_ns;
+        println!("| {} | {ns:.1} | {added:.2} | {cpu_ns:.0} | {peak_mib:.0} |", row.name);
+    }
+}
+
 /// A figure with commas between its thousands, or a dash.
 fn cell(figure: f64, places: usize) -> String {
     if figure.is_nan() {
@@ -188,10 +225,12 @@ fn main() {
         .flat_map(|row| [IDLE, PLAIN, TWO_THREADS, OPERATOR, NAMED].map(|load| (row, load)))
         .filter(|(row, load)| !ROWS[*row].lacks.contains(load))
         .collect();
-    let runs = shuffled_rounds(rounds, cases.len(), |case| {
-        let (row, load) = cases[case];
-        measure(&programs, &ROWS[row], load)
-    });
+    let mut runs =
+        shuffled_rounds(rounds, cases.len() + SHORT_ROWS.len(), |case| match cases.get(case) {
+            Some(&(row, load)) => measure(&programs, &ROWS[row], load),
+            None => measure(&programs, &SHORT_ROWS[case - cases.len()], SHORT),
+        });
+    let short_runs = runs.split_off(cases.len());
     let results = Results(cases.into_iter().zip(runs).collect());
     println!(
         "A run has {} spans, and the second half is timed on the thread. All CPU is for each span, \
@@ -201,4 +240,5 @@ fn main() {
     results.print_table("A plain span", PLAIN);
     results.print_table("With `flops` and three integer arguments", OPERATOR);
     results.print_table("The same, under one of 200 run-time names", NAMED);
+    print_short_table(&short_runs, results.median(0, PLAIN, |run| run.thread_ns));
 }

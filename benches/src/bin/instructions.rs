@@ -1,6 +1,6 @@
 //! Makes calls of one kind for callgrind to count: `instructions plain|work|named|ticket [TRACE]`.
 //!
-//! Run it with `--toggle-collect='*counted_calls*'`, and divide by 100,000.
+//! Run it with `--toggle-collect='*counted_calls*'`, and divide by 100,000. `OPSCOPE_OVERHEAD` gives it a budget.
 
 use std::hint::black_box;
 
@@ -47,7 +47,7 @@ fn main() {
         Some("ticket") => ticket,
         _ => panic!("expected plain, work, named or ticket"),
     };
-    let config = Config::new().on_full(OnFull::Ring);
+    let config = Config::from_env().expect("the variables are valid").on_full(OnFull::Ring);
     let _profiler = arguments.fold(config, Config::trace).start().expect("it starts");
     black_box(call(0));
     black_box(counted_calls(black_box(call)));

@@ -156,7 +156,7 @@ impl fmt::Display for Warning {
             Self::BadStoredReport(why) => write!(f, "the stored report cannot be used: {why}"),
             Self::YearApart => f.write_str("its events lie over a year apart, so some of their times, and the wall time, cannot be right"),
             Self::PathsOverflow => write!(f, "paths past the limit of {PATHS}, or of {PATH_DEPTH} steps, stand in the tree as `[overflow: paths]`"),
-            Self::MissingCalls { found, counted } => write!(f, "the events hold {found} of the {counted} calls that the stored report counts, as when `min_duration` leaves out short ones"),
+            Self::MissingCalls { found, counted } => write!(f, "the events hold {found} of the {counted} calls that the stored report counts, as when `min_duration` or `overhead` leaves out short ones"),
             Self::MemoryFromEvents => f.write_str("changes of memory after the last stored report come from the events, which give no call paths, block counts or pooled bytes"),
             Self::NothingSplit(key) => write!(f, "no row is split by `{key}`: no call has that argument"),
             Self::NoAnchor => f.write_str("it has no clock anchor, so its first event is put at the start of the timeline"),

@@ -6,7 +6,7 @@
 //! ```text
 //! line 0    the newest path, and the newest row: the heads of two lists; and the events dropped
 //! lines 1-6 zeros: a frame with no node points here, and so finds no page to count a call in
-//! a path    1 line    its calls and its time
+//! a path    1 line    its calls and its time; under a budget for overhead, a second line for its estimates
 //! a row     7 lines   its times and work; what only some rows have; each page's offset; earlier extremes
 //! a page    4 lines   a histogram's 32 buckets for one power of two
 //! ```
@@ -33,6 +33,8 @@ pub mod head {
 pub mod path {
     /// The path's id, and in the high half the offset of the path that was added before it.
     pub const ID_AND_NEXT: usize = 0;
+    /// One if the next line is the path's too, with the words of [`estimate`](super::estimate).
+    pub const HAS_ESTIMATES: usize = 1;
     pub const COUNT: usize = 2;
     pub const SELF: usize = 3;
     /// The total time of calls on a thread's stack. The time of other calls is in the next word, `DETACHED`.
@@ -42,6 +44,15 @@ pub mod path {
     pub const LAST_BUCKET: usize = 6;
     /// Time in closures from `bind_each` that is no scope's self time.
     pub const BOUND: usize = 7;
+}
+
+/// The words of a path's second line, which are those of [`EstimateTotals`](crate::totals::EstimateTotals).
+pub mod estimate {
+    pub const UNTIMED: usize = 0;
+    /// The bits of a float.
+    pub const VARIANCE: usize = 1;
+    pub const BIAS: usize = 2;
+    pub const EXCESS: usize = 3;
 }
 
 /// The words of a row's first line, which is the one that every call touches.

@@ -5,19 +5,20 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::arena::{
-    LINE_WORDS, PAGE_BUCKETS, PAGES, directory_entry, head, join_work, least_in, optional, path,
-    row,
+    LINE_WORDS, PAGE_BUCKETS, PAGES, directory_entry, estimate, head, join_work, least_in,
+    optional, path, row,
 };
 use crate::buckets;
 use crate::names::IdMap;
 use crate::record::Work;
-use crate::totals::{BUCKET_BITS, OptionalTotals, PathTotals, RowTotals, Totals};
+use crate::totals::{BUCKET_BITS, EstimateTotals, OptionalTotals, PathTotals, RowTotals, Totals};
 
 /// The totals that have been reported already. Only the owning thread may write an arena's sums, so a reset advances
 /// this baseline instead of zeroing them.
 #[derive(Default)]
 pub struct Baseline {
     paths: IdMap<u32, PathTotals>,
+    estimates: IdMap<u32, EstimateTotals>,
     rows: IdMap<u32, Reported>,
 }
 
@@ -57,8 +58,8 @@ fn read_as(
     into: &mut Totals,
 ) -> Option<()> {
     let (reset, mut room) = (reading == Reading::AndReset, words.len() / PAGE_BUCKETS);
-    let mut calls = 0_u64;
-    for (id, line) in list::<LINE_WORDS>(words, head::PATHS)? {
+    let (mut calls, mut untimed) = (0_u64, 0_u64);
+    for (id, at, line) in list::<LINE_WORDS>(words, head::PATHS)? {
         let word = |word: usize| line[word].load(Relaxed);
         let before = baseline.paths.get(&id).copied().unwrap_or_default();
         let [own, total] = times_since(
@@ -73,10 +74,19 @@ fn read_as(
         if reset {
             baseline.paths.entry(id).or_default().add(&new);
         }
+        if word(path::HAS_ESTIMATES) != 0 {
+            let before = baseline.estimates.get(&id).copied().unwrap_or_default();
+            let new = estimates_in(words.get(at + LINE_WORDS..)?.first_chunk()?).since(&before);
+            untimed = untimed.saturating_add(new.untimed);
+            into.estimates.entry(id).or_default().add(&new);
+            if reset {
+                baseline.estimates.entry(id).or_default().add(&new);
+            }
+        }
     }
-    into.most_calls_on_thread = into.most_calls_on_thread.max(calls);
+    into.most_calls_on_thread = into.most_calls_on_thread.max((calls, untimed));
     let nothing = Reported::default();
-    for (id, lines) in list(words, head::ROWS)? {
+    for (id, _, lines) in list(words, head::ROWS)? {
         let reported = baseline.rows.get(&id).unwrap_or(&nothing);
         let histogram = histogram_since(words, lines, &reported.totals.histogram, &mut room)?;
         let mut new = row_since(lines, histogram, reported, reading);
@@ -104,8 +114,21 @@ fn read_as(
     Some(())
 }
 
-/// The id and the words of each entry in a list. The head is read with acquire, so they are all ready.
-fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<(u32, &[AtomicU64; N])>> {
+fn estimates_in(line: &[AtomicU64; LINE_WORDS]) -> EstimateTotals {
+    let word = |word: usize| line[word].load(Relaxed);
+    EstimateTotals {
+        untimed: word(estimate::UNTIMED),
+        variance: f64::from_bits(word(estimate::VARIANCE)),
+        bias: word(estimate::BIAS),
+        excess: word(estimate::EXCESS),
+    }
+}
+
+/// An id, an offset, and the words there.
+type ListEntry<'a, const N: usize> = (u32, usize, &'a [AtomicU64; N]);
+
+/// The entries of a list. The head is read with acquire, so they are all ready.
+fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<ListEntry<'_, N>>> {
     let mut at = words.first_chunk::<LINE_WORDS>()?[list].load(Acquire) as usize;
     let (mut entries, mut before) = (Vec::new(), words);
     while at != 0 {
@@ -115,7 +138,7 @@ fn list<const N: usize>(words: &[AtomicU64], list: usize) -> Option<Vec<(u32, &[
         (before, rest) = before.split_at_checked(at)?;
         let entry = rest.first_chunk::<N>()?;
         let id_and_next = entry.first()?.load(Relaxed);
-        entries.push((id_and_next as u32, entry));
+        entries.push((id_and_next as u32, at, entry));
         at = (id_and_next >> 32) as usize;
     }
     Some(entries)

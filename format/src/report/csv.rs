@@ -46,6 +46,9 @@ const OPERATOR_LAST: &[Field<Row>] = &[
     ("latency_p99_ns", |row| given(row.latency.as_ref()?.p99_ns)),
     ("latency_p999_ns", |row| given(row.latency.as_ref()?.p999_ns)),
     ("latency_max_ns", |row| given(row.latency.as_ref()?.max_ns)),
+    ("untimed", |row| given(row.estimate?.untimed)),
+    ("total_error_ns", |row| given(row.estimate?.total_error_ns)),
+    ("self_error_ns", |row| given(row.estimate?.self_error_ns)),
 ];
 
 /// The columns of `OPERATOR` that a kernel's line has.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Report;
 use super::grid::Grid;
 use super::units::{percent, time};
+use super::{Estimate, Report, mark_self, mark_total};
 
 /// The sum of some rows. This is a stored format, which is worked out again from the rows and never read.
 #[derive(Serialize)]
@@ -19,6 +19,8 @@ pub struct Group<'a> {
     /// A call inside another of the group counts once.
     total_ns: u64,
     self_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimate: Option<Estimate>,
 }
 
 /// A report's groups, by descending self time. They include rows that are hidden.
@@ -44,6 +46,7 @@ pub fn of(report: &Report) -> Vec<Group<'_>> {
             count,
             total_ns,
             self_ns,
+            estimate: members.iter().map(|&it| rows[it].estimate).fold(None, Estimate::sum),
         });
     }
     let paths = report.view.whole_tree.as_ref().unwrap_or(&report.paths);
@@ -74,9 +77,15 @@ pub(super) fn table(report: &Report, is_long: bool) -> Grid {
     grid.text("Group", 0, groups.iter().map(|it| it.name.clone()))
         .figures("Rows", 3, groups.iter().map(|it| it.rows.to_string()))
         .figures("Count", 4, groups.iter().map(|it| it.count.to_string()))
-        .figures("Total", 0, groups.iter().map(|it| time(it.total_ns)))
-        .figures("Self", 1, groups.iter().map(|it| time(it.self_ns)))
-        .figures("Self %", 2, groups.iter().map(|it| percent(it.self_ns as f64 / all_self_ns)));
+        .figures("Total", 0, groups.iter().map(|it| mark_total(it.estimate, time(it.total_ns))))
+        .figures("Self", 1, groups.iter().map(|it| mark_self(it.estimate, time(it.self_ns))))
+        .figures(
+            "Self %",
+            2,
+            groups
+                .iter()
+                .map(|it| mark_self(it.estimate, percent(it.self_ns as f64 / all_self_ns))),
+        );
     grid
 }
 

@@ -22,6 +22,7 @@ pub fn cautions(report: &Report) -> impl Iterator<Item = String> {
     unfinished
         .into_iter()
         .chain(losses)
+        .chain(report.estimate_caution())
         .chain(report.warnings.iter().cloned())
         .chain(report.metric_remarks())
 }

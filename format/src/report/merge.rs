@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
-use super::{Column, CounterRow, Memory, Number, Order, PathRow, Report, Row};
+use super::{Column, CounterRow, Estimate, Memory, Number, Order, PathRow, Report, Row};
 
 pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
     pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
@@ -98,6 +98,7 @@ impl Report {
                         (&mut path.total_ns, other.total_ns),
                         (&mut path.self_ns, other.self_ns),
                     ]);
+                    path.estimate = Estimate::sum(path.estimate, other.estimate);
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
                     path.gpu_self_ns =
                         either(path.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);

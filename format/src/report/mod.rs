@@ -5,6 +5,7 @@ mod collected;
 mod csv;
 mod device_tables;
 pub mod editing;
+mod estimate;
 mod fitting;
 mod gpu;
 pub mod grid;
@@ -26,6 +27,7 @@ mod tree;
 pub mod units;
 pub(crate) mod values;
 
+pub use estimate::{Estimate, mark_self, mark_total};
 pub use gpu::{Gpu, GpuDevice, Kernel, Launcher};
 pub(crate) use json::read_versioned;
 pub use json::with_groups;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Gpu, Memory, Number, Order, Row};
+use super::{Column, Estimate, Gpu, Memory, Number, Order, Row};
 
 /// The version of the stored format.
 pub(super) const VERSION: u32 = 1;
@@ -206,6 +206,9 @@ pub struct PathRow {
     pub total_ns: u64,
     /// Their self time.
     pub self_ns: u64,
+    /// As in its [`Row`], for this path alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
     /// Older reports kept the time under `bind_each` here. Reading one moves it to the self time.
     #[serde(default, skip_serializing)]
     pub(crate) bound_ns: u64,

@@ -52,6 +52,7 @@ pub(crate) fn limit_lists(report: &mut Report, most: usize) {
         for path in report.paths.split_off(most) {
             rest.count = rest.count.saturating_add(path.count);
             rest.self_ns = rest.self_ns.saturating_add(path.self_ns);
+            rest.estimate = super::Estimate::sum(rest.estimate, path.estimate);
         }
         rest.total_ns = rest.self_ns;
         report.merge_paths(&[rest]);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::histogram::Histogram;
 use super::merge::{add, either};
 use super::model::is_zero;
-use super::{Latency, RowMetric};
+use super::{Estimate, Latency, RowMetric};
 
 /// All the calls of one operator, wherever they were made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +78,9 @@ pub struct Row {
     /// `bytes` over the same time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_per_s: Option<f64>,
+    /// Present if any of its times is an estimate, under `Config::overhead`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
     /// What attached collectors counted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<RowMetric>,
@@ -168,6 +171,7 @@ impl Row {
             dependency_wait_ns: left.dependency_wait_ns.saturating_add(right.dependency_wait_ns),
             worker_wait_ns: left.worker_wait_ns.saturating_add(right.worker_wait_ns),
         });
+        self.estimate = Estimate::sum(self.estimate, other.estimate);
         RowMetric::add_all(&mut self.metrics, &other.metrics);
         self.histogram.merge(&other.histogram);
         self.derive();

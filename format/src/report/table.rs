@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::grid::{self, Grid};
 use super::split::Line;
-use super::{Column, Latency, QueueWaits, Report, Row, Runs, open, units};
+use super::{Column, Latency, QueueWaits, Report, Row, Runs, mark_self, mark_total, open, units};
 use crate::names::DEFAULT_DOMAIN;
 
 /// The most open scopes that are shown. A deep stack on each of many threads would bury the rest of the report.
@@ -36,6 +36,7 @@ impl fmt::Display for Report {
             )?;
         }
         for mut section in [
+            self.errors(),
             super::groups::table(self, f.alternate()),
             self.latencies(),
             self.throughput(),
@@ -146,7 +147,9 @@ impl Report {
 
     fn times(&self) -> Grid {
         let (rows, mut grid) = self.section("Operator", |_| true);
-        let time = |ns: fn(&Row) -> u64| rows.iter().map(move |row| units::time(ns(row)));
+        let time = |ns: fn(&Row) -> u64| {
+            rows.iter().map(move |row| mark_total(row.estimate, units::time(ns(row))))
+        };
         let all_self_ns = super::all_self_ns(self);
         // Under a hundred calls, the 99th percentile is the longest call already.
         let shows_p999 =
@@ -158,18 +161,22 @@ impl Report {
         };
         let shows_all_threads =
             self.view.order.0 == Column::AllThreads || rows.iter().any(|row| differs(row));
-        let all_threads = rows
-            .iter()
-            .map(|row| optional(row.all_threads_ns.filter(|_| shows_all_threads), units::time));
+        let all_threads = rows.iter().map(|row| {
+            mark_total(
+                row.estimate,
+                optional(row.all_threads_ns.filter(|_| shows_all_threads), units::time),
+            )
+        });
+        let share = |row: &Row| units::percent(row.self_ns as f64 / all_self_ns);
         grid.figures("Count", 0, rows.iter().map(|row| row.count.to_string()))
             .figures("Total", 0, time(|row| row.total_ns))
             .figures("All threads", 2, all_threads)
-            .figures("Self", 1, time(|row| row.self_ns))
             .figures(
-                "Self %",
-                2,
-                rows.iter().map(|row| units::percent(row.self_ns as f64 / all_self_ns)),
+                "Self",
+                1,
+                rows.iter().map(|row| mark_self(row.estimate, units::time(row.self_ns))),
             )
+            .figures("Self %", 2, rows.iter().map(|row| mark_self(row.estimate, share(row))))
             .figures("Min", 8, time(|row| row.min_ns))
             .figures("Mean", 3, time(|row| row.mean_ns))
             .figures("p50", 7, time(|row| row.p50_ns))
@@ -209,13 +216,23 @@ impl Report {
         .figures(
             "Compute rate",
             0,
-            cells(|row| optional(row.flops_per_s, |rate| units::metric(rate, "FLOP/s"))),
+            cells(|row| {
+                mark_total(
+                    row.estimate,
+                    optional(row.flops_per_s, |rate| units::metric(rate, "FLOP/s")),
+                )
+            }),
         )
         .figures("Data", 1, cells(|row| optional(row.bytes, units::bytes)))
         .figures(
             "Data rate",
             0,
-            cells(|row| optional(row.bytes_per_s, |rate| units::metric(rate, "B/s"))),
+            cells(|row| {
+                mark_total(
+                    row.estimate,
+                    optional(row.bytes_per_s, |rate| units::metric(rate, "B/s")),
+                )
+            }),
         );
         grid
     }

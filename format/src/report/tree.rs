@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use super::grid::{self, Grid};
-use super::{PathRow, Report, units};
+use super::{PathRow, Report, mark_self, mark_total, units};
 
 /// Levels shown by indentation. Deeper ones carry their number.
 const INDENTED: usize = 24;
@@ -28,14 +28,23 @@ impl Report {
                     + &level
                     + &label(&path.domain, &path.name, &path.module, &path.variant)
             });
-            let shares =
-                paths.iter().map(|(_, path)| units::percent(path.self_ns as f64 / all_self_ns));
+            let shares = paths.iter().map(|(_, path)| {
+                mark_self(path.estimate, units::percent(path.self_ns as f64 / all_self_ns))
+            });
             self.write_heading(f, width)?;
             Grid::default()
                 .text("Path", 0, names)
                 .figures("Count", 1, cells(|path| path.count.to_string()))
-                .figures("Total", 0, cells(|path| units::time(path.total_ns)))
-                .figures("Self", 2, cells(|path| units::time(path.self_ns)))
+                .figures(
+                    "Total",
+                    0,
+                    cells(|path| mark_total(path.estimate, units::time(path.total_ns))),
+                )
+                .figures(
+                    "Self",
+                    2,
+                    cells(|path| mark_self(path.estimate, units::time(path.self_ns))),
+                )
                 .figures("Self %", 3, shares)
                 .figures("GPU", 1, cells(|path| path.gpu_ns.map(units::time).unwrap_or_default()))
                 .write(f, width)?;

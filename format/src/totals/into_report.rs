@@ -33,22 +33,38 @@ impl Totals {
             }
             row
         };
-        let mut report = Report { paths: self.tree(gpu, catalog, rate), ..Report::default() };
+        let shown = self.shown_paths(gpu, catalog);
+        let mut report =
+            Report { paths: self.tree(&shown, gpu, catalog, rate), ..Report::default() };
         // Two ids can stand for the same name, and their rows are then merged.
         let rows = names.into_iter().map(describe).map(Cow::Owned);
         merge_cows_by_key(&mut report.rows, rows, Row::key, Row::merge);
+        if !self.estimates.is_empty() {
+            let of_path = |id| self.estimates.get(id).copied().unwrap_or_default();
+            super::estimates::apply(&mut report, &Vec::from_iter(shown.iter().map(of_path)), rate);
+        }
         report.derive_all_threads();
         report.sort(Column::Total, Order::Descending);
         report
     }
 
     /// The paths that have calls or time, and those above them.
-    fn tree(&self, gpu: &GpuTimes, catalog: &impl Catalog, rate: Rate) -> Vec<PathRow> {
+    fn shown_paths(&self, gpu: &GpuTimes, catalog: &impl Catalog) -> BTreeSet<u32> {
         let used = self.paths.iter().filter(|(_, it)| it.count > 0 || it.total > 0 || it.bound > 0);
         let mut shown = BTreeSet::new();
         for &path in used.map(|(path, _)| path).chain(gpu.paths.keys()) {
             catalog.ancestry(path).all(|path| shown.insert(path));
         }
+        shown
+    }
+
+    fn tree(
+        &self,
+        shown: &BTreeSet<u32>,
+        gpu: &GpuTimes,
+        catalog: &impl Catalog,
+        rate: Rate,
+    ) -> Vec<PathRow> {
         let index: IdMap<u32, usize> = shown.iter().copied().zip(0..).collect();
         let describe = |id: &u32| {
             let (path, times) =
@@ -63,6 +79,7 @@ impl Totals {
                 count: times.count,
                 total_ns: rate.ns(times.total),
                 self_ns: rate.ns(times.own.saturating_add(times.bound)),
+                estimate: None,
                 bound_ns: 0,
                 gpu_ns: gpu.map(|gpu| gpu.total_ns),
                 gpu_self_ns: gpu.map(|gpu| gpu.self_ns),

@@ -5,6 +5,7 @@
 
 mod busy;
 mod counters;
+mod estimates;
 mod gpu;
 mod into_report;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 pub use busy::BusyTime;
 pub use counters::CounterTotals;
+pub use estimates::EstimateTotals;
 pub use gpu::{GpuTime, GpuTimes, GpuTotals};
 
 use crate::metric::RowMetric;
@@ -29,12 +31,14 @@ pub const FINE_BUCKET_BITS: u32 = 6;
 pub struct Totals {
     /// By the id of a path.
     pub paths: IdMap<u32, PathTotals>,
+    /// By the id of a path. Only a recording with a budget for overhead has any.
+    pub estimates: IdMap<u32, EstimateTotals>,
     /// By the id of a name.
     pub rows: IdMap<u32, RowTotals>,
     /// By the id of a name.
     pub counters: IdMap<u32, CounterTotals>,
-    /// The most calls that any one thread has ended. Only a recorder sets it.
-    pub most_calls_on_thread: u64,
+    /// The most calls that any one thread has ended, and how many of those it left untimed. Only a recorder sets them.
+    pub most_calls_on_thread: (u64, u64),
     /// What ran on GPUs.
     pub gpu: GpuTotals,
     /// Whether the histograms have [`FINE_BUCKET_BITS`], and not [`BUCKET_BITS`].
@@ -48,8 +52,12 @@ impl Totals {
         other.rows.iter().for_each(|(&id, it)| self.rows.entry(id).or_default().add(it));
         other.counters.iter().for_each(|(&id, it)| self.counters.entry(id).or_default().add(it));
         self.gpu.add(&other.gpu);
-        self.most_calls_on_thread =
-            self.most_calls_on_thread.saturating_add(other.most_calls_on_thread);
+        for (&id, estimate) in &other.estimates {
+            self.estimates.entry(id).or_default().add(estimate);
+        }
+        let (calls, untimed) = &mut self.most_calls_on_thread;
+        *calls = calls.saturating_add(other.most_calls_on_thread.0);
+        *untimed = untimed.saturating_add(other.most_calls_on_thread.1);
     }
 }
 

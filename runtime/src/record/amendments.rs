@@ -26,6 +26,7 @@ impl Recorder {
     pub(crate) fn amend_at(&mut self, depth: usize) {
         let Some(node) = self.stack.frames()[depth].place().node() else { return };
         self.note_late_arguments(self.recording.catalog.path(node.path).source);
+        self.leave_budget(depth..=depth);
         self.give_details(depth);
         self.stack.frames()[depth].leave_fast_path();
         self.frame_details[depth].payload.amend(&self.payload);

@@ -36,7 +36,7 @@ impl Recorder {
             }
         };
         let is_counted_outside = self.stack.frames()[1..depth].iter().rev().find_map(counts);
-        origin.began = self.clock().now();
+        origin.began = self.read_clock();
         let work = BoundWork {
             path: self.stack.path(),
             origin,
@@ -50,7 +50,7 @@ impl Recorder {
     #[inline(never)]
     pub(super) fn end_bound_work(&mut self, work: &BoundWork) {
         let BoundWork { path, origin, depth, .. } = *work;
-        let duration = self.clock().now().saturating_sub(origin.began);
+        let duration = self.read_clock().saturating_sub(origin.began);
         if !work.is_counted_outside {
             let own = duration.saturating_sub(self.stack.covered().wrapping_sub(work.covered));
             // If the call ran inside a wait, the call's time is taken out of the wait's.

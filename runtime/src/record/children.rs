@@ -1,6 +1,5 @@
-//! One thread's cache from (parent path, name) to where the child path's statistics are in the thread's arena.
+//! One thread's cache from (parent path, name) to a value: where the child path's statistics are, or its sampler.
 
-use super::statistics::NodeLines;
 use crate::catalog::spread;
 
 /// A bit that is set in a name's cache key to hide the name from the fast path. It is used for custom operators,
@@ -14,20 +13,20 @@ const MOST_SLOTS: usize = 1 << 20;
 const SPARSE_SLOTS: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Child {
+struct Child<V> {
     /// The parent's `PathId::key`, with the name's id in its low half.
     key: u64,
     /// The default value marks an empty slot.
-    pub(super) lines: NodeLines,
+    value: V,
 }
 
 /// A hash table with open addressing. It is never more than half full, so probes are short.
-pub(super) struct Children {
-    slots: Box<[Child]>,
+pub(super) struct Children<V> {
+    slots: Box<[Child<V>]>,
     used: usize,
 }
 
-impl Children {
+impl<V: Copy + Default + PartialEq> Children<V> {
     pub(super) fn new() -> Self {
         Self::with_slots(64)
     }
@@ -38,7 +37,7 @@ impl Children {
 
     /// The slot that holds `key`, or the empty one where it belongs.
     #[inline(always)]
-    fn find(&self, key: u64) -> Option<(usize, &Child)> {
+    fn find(&self, key: u64) -> Option<(usize, &Child<V>)> {
         let mask = self.slots.len().checked_sub(1)?;
         let mut index = spread(key);
         loop {
@@ -47,7 +46,7 @@ impl Children {
                 return Some((index & mask, slot));
             }
             crate::backports::cold_path();
-            if slot.lines.is_none() {
+            if slot.value == V::default() {
                 return Some((index & mask, slot));
             }
             index += 1;
@@ -55,25 +54,26 @@ impl Children {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<&Child> {
-        Some(self.find(parent_key | u64::from(name))?.1).filter(|child| !child.lines.is_none())
+    pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<V> {
+        Some(self.find(parent_key | u64::from(name))?.1.value)
+            .filter(|value| *value != V::default())
     }
 
-    pub(super) fn insert(&mut self, parent_key: u64, name: u32, lines: NodeLines) {
+    pub(super) fn insert(&mut self, parent_key: u64, name: u32, value: V) {
         let count = self.slots.len();
         if self.used * if count < SPARSE_SLOTS { 4 } else { 2 } >= count {
             let old = std::mem::replace(self, Self::with_slots((2 * count).min(MOST_SLOTS)));
             if count < MOST_SLOTS {
                 old.slots
                     .iter()
-                    .filter(|slot| !slot.lines.is_none())
+                    .filter(|slot| slot.value != V::default())
                     .for_each(|&slot| self.put(slot));
             }
         }
-        self.put(Child { key: parent_key | u64::from(name), lines });
+        self.put(Child { key: parent_key | u64::from(name), value });
     }
 
-    fn put(&mut self, slot: Child) {
+    fn put(&mut self, slot: Child<V>) {
         if let Some((index, _)) = self.find(slot.key) {
             self.slots[index] = slot;
             self.used += 1;

@@ -36,9 +36,9 @@ impl Recorder {
     /// misses the cache.
     #[inline(always)]
     pub(super) fn try_open_plain(&mut self, name: u32, now: impl FnOnce() -> u64) -> Option<Token> {
-        let child = self.children.get(self.stack.top().place.key(), name)?;
+        let lines = self.children.get(self.stack.top().place.key(), name)?;
         // SAFETY: the lines are from this recorder's cache.
-        let (node, before) = unsafe { self.statistics.enter(child.lines) };
+        let (node, before) = unsafe { self.statistics.enter(lines) };
         self.stack.push_shallow(Place::Timed(node), before, |_, _| now())
     }
 
@@ -65,7 +65,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn try_count_top(&self, timing: Timing) -> Option<()> {
+    pub(super) fn try_count_top(&self, timing: Timing) -> Option<()> {
         let frame = self.stack.top();
         // SAFETY: the lines are those of a frame on this recorder's stack.
         unsafe { self.statistics.try_close(frame.place.lines(), || frame.before(), timing) }
@@ -97,6 +97,8 @@ impl Recorder {
         } else if self.stack.top().place.hides_children() {
             self.payload.clear();
             self.try_open_described(name)
+        } else if self.budget.is_some() {
+            self.try_open_budgeted(name, |_, _, _| {})
         } else {
             Some(self.try_open_plain(name, || clock.now())?.on(clock))
         }
@@ -110,8 +112,11 @@ impl Recorder {
 
     #[inline(always)]
     fn try_open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
+        if self.budget.is_some() {
+            return self.try_open_budgeted_with_work(name, work);
+        }
         let (work, clock) = (ShortWork::of(work)?, self.clock());
-        let lines = self.children.get(self.stack.top().place.key(), name.0)?.lines;
+        let lines = self.children.get(self.stack.top().place.key(), name.0)?;
         let args =
             Some(&self.payload.args).filter(|args| args.args().0.len() <= MOST_ARG_BYTES)?.args();
         // SAFETY: the lines are from this recorder's cache.
@@ -125,8 +130,27 @@ impl Recorder {
     }
 
     #[inline(never)]
+    pub(super) fn try_open_budgeted_with_work(
+        &mut self,
+        name: NameId,
+        work: &Work,
+    ) -> Option<Token> {
+        let work =
+            ShortWork::of(work).filter(|_| self.payload.args.args().0.len() <= MOST_ARG_BYTES)?;
+        let token = self.try_open_budgeted(name.0, |frame, token, args| {
+            frame.set_work(work);
+            frame.describe(token, 0, args.args().0);
+        });
+        Some(token?.with_work())
+    }
+
+    #[inline(never)]
     fn open_with_any_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
         self.payload.work = *work;
+        // Only the general path gives a scope its sampler.
+        if self.budget.is_some() && !self.stack.top().place.hides_children() {
+            return self.open(name);
+        }
         self.try_open_described(name.0).or_else(|| self.open(name))
     }
 
@@ -150,7 +174,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn draw_with_work(&mut self, duration: u64) {
+    pub(super) fn draw_with_work(&mut self, duration: u64) {
         let (frame, span) = (self.stack.top(), self.top_span(duration));
         let details = Details { work: frame.work().widen(), ..Details::default() };
         self.emit_top(span, &details);
@@ -161,7 +185,7 @@ impl Recorder {
     #[inline(never)]
     fn try_open_described(&mut self, name: u32) -> Option<Token> {
         let (depth, clock) = (self.stack.depth() + 1, self.clock());
-        let &child = self.children.get(self.stack.path().key(), name)?;
+        let lines = self.children.get(self.stack.path().key(), name)?;
         if !self.stack.has_shallow_room() || depth >= self.frame_details.len() {
             return None;
         }
@@ -174,11 +198,12 @@ impl Recorder {
         (kept.parent, kept.queued, kept.is_fast) = (parent, queued, true);
         kept.payload.take_from(&mut self.payload);
         // SAFETY: the lines are from this recorder's cache.
-        let (node, before) = unsafe { self.statistics.enter(child.lines) };
+        let (node, before) = unsafe { self.statistics.enter(lines) };
         let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
             kept.frame = Some(token);
             frame.describe(token, 0, kept.payload.args.args().0);
-            clock.now()
+            self.known_time = clock.now();
+            self.known_time
         });
         let token = token?.described();
         if call != NO_CALL {
@@ -202,6 +227,7 @@ impl Recorder {
             _ => return self.close_in_general(token, None),
         };
         let end = clock.now();
+        self.known_time = end;
         let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };

@@ -50,7 +50,21 @@ pub(crate) fn close(token: Token) {
 // lets one of these functions reach another by a plain jump.
 #[inline(never)]
 extern "C" fn close_flagged(token: Token) {
-    if token.has_work() { close_with_work(token) } else { close_described(token) }
+    if token.is_budgeted() {
+        close_budgeted(token);
+    } else if token.has_work() {
+        close_with_work(token);
+    } else {
+        close_described(token);
+    }
+}
+
+#[inline(never)]
+extern "C" fn close_budgeted(token: Token) {
+    with_recorder(
+        #[inline(always)]
+        |recorder| recorder.close_budgeted(token),
+    );
 }
 
 #[inline(never)]

@@ -2,6 +2,7 @@
 
 mod amendments;
 mod bound_work;
+pub(crate) mod budget;
 pub(crate) mod buffer;
 mod call_ids;
 mod children;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
 use super::bound_work::BoundWork;
+use super::budget::ThreadBudget;
 use super::buffer::Producer;
 use super::call_ids::CallIds;
 use super::children::{Children, HIDDEN};
@@ -21,7 +22,7 @@ use super::recording::may_allocate;
 use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, WorkAndArguments};
 use super::stack::Stack;
-use super::statistics::{Arena, Node};
+use super::statistics::{Arena, Node, NodeLines};
 use super::suspendable::Call;
 use super::threads::{SharedSeat, ThreadStorage};
 use super::tickets::EnteredTicket;
@@ -47,15 +48,18 @@ pub(crate) struct Recorder {
     /// The fast path applies while the global mode equals this. It is `Mode::NEVER` during work from a skipped
     /// step, and when a vendor's tool is attached.
     pub(super) fast_mode: Mode,
-    /// As `fast_mode`, but `Mode::NEVER` unless the clock is the processor's counter. A plain scope then needs only
+    /// As `fast_mode`, but `Mode::NEVER` under a budget, or unless the clock is the processor's counter. A plain scope then needs only
     /// this one comparison.
     pub(super) counter_mode: Mode,
     /// As `fast_mode`, but `Mode::NEVER` if the recording splits rows by their arguments.
     pub(super) details_mode: Mode,
     pub(super) stack: Stack,
-    pub(super) children: Children,
+    pub(super) children: Children<NodeLines>,
     pub(super) statistics: Arena,
     pub(super) producer: Producer,
+    pub(super) budget: Option<Box<ThreadBudget>>,
+    /// Under a budget, the last tick at which a frame was opened or closed on the clock. No later call began before it.
+    pub(super) known_time: u64,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: WorkAndArguments,
     /// One entry for each of the stack's frames, and one spare. Plain frames do not use their entries.
@@ -92,8 +96,9 @@ impl Recorder {
         let name = || GIVEN_NAME.get().unwrap_or_else(systems);
         let thread =
             RETIRED_AS.get().unwrap_or_else(|| Thread { id: os::thread_id(), name: name().0 });
-        let ThreadStorage { shared, statistics, stack } =
+        let ThreadStorage { shared, mut statistics, stack } =
             recording.threads.join(thread, recording.black_box.as_ref());
+        statistics.has_estimates = recording.budget.is_some();
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
             counter_mode: Mode::NEVER,
@@ -102,6 +107,8 @@ impl Recorder {
             children: Children::new(),
             statistics,
             producer: Producer::new(thread),
+            budget: recording.budget.as_ref().map(ThreadBudget::new),
+            known_time: 0,
             payload: WorkAndArguments::default(),
             frame_details: Vec::new(),
             epoch: recording.epoch,
@@ -162,8 +169,8 @@ impl Recorder {
     pub(super) fn choose_path(&mut self) {
         let is_fast = self.brought_step() != Some(true) && !vendor::is_attached();
         self.fast_mode = if is_fast { self.timing_mode() } else { Mode::NEVER };
-        let has_counter = matches!(self.clock, Clock::Counter);
-        self.counter_mode = if has_counter { self.fast_mode } else { Mode::NEVER };
+        let is_plain = matches!(self.clock, Clock::Counter) && self.budget.is_none();
+        self.counter_mode = if is_plain { self.fast_mode } else { Mode::NEVER };
         self.details_mode = if self.has_splits() { Mode::NEVER } else { self.fast_mode };
     }
 
@@ -175,6 +182,13 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn clock(&self) -> Clock {
         self.clock
+    }
+
+    /// Reads the clock for the start or the end of a span on the stack.
+    #[inline(always)]
+    pub(super) fn read_clock(&mut self) -> u64 {
+        self.known_time = self.clock.now();
+        self.known_time
     }
 
     #[inline]
@@ -249,8 +263,7 @@ impl Recorder {
 
     #[inline(always)]
     fn cached_child(&self, parent: PathId, key: u32) -> Option<Node> {
-        let child = self.children.get(parent.key(), key)?;
-        Some(self.statistics.node_of(child.lines))
+        Some(self.statistics.node_of(self.children.get(parent.key(), key)?))
     }
 
     /// Whether a call of `name` can be opened now. The first call on a path allocates, which a signal handler may

@@ -11,6 +11,7 @@ use opscope_format::live::frames::Open;
 use opscope_format::record::NO_CALL;
 use opscope_format::totals::Totals;
 
+use super::budget::Budget;
 use super::buffer::Pool;
 use super::clock::Clock;
 use super::gaps::Gaps;
@@ -48,6 +49,7 @@ pub(crate) struct Recording {
     pub(crate) catalog: Catalog,
     pub(crate) filter: Arc<Filter>,
     pub(crate) rules: Option<Arc<OperatorRules>>,
+    pub(crate) budget: Option<Budget>,
     pub(crate) black_box: Option<Arc<BlackBox>>,
     /// The buffer of trace events. It holds no memory until there is a trace.
     pub(crate) pool: Pool,
@@ -133,6 +135,7 @@ pub(crate) struct Settings {
     pub(crate) start: Anchor,
     pub(crate) filter: Filter,
     pub(crate) rules: Option<Arc<OperatorRules>>,
+    pub(crate) budget: Option<Budget>,
     pub(crate) black_box: Option<Arc<BlackBox>>,
     pub(crate) pool: Pool,
     pub(crate) min_duration_ns: u64,
@@ -148,6 +151,7 @@ impl Recording {
             start,
             filter,
             rules,
+            budget,
             black_box,
             pool,
             min_duration_ns,
@@ -161,6 +165,7 @@ impl Recording {
             catalog: Catalog::new(black_box.clone()),
             filter: Arc::new(filter),
             rules,
+            budget,
             black_box,
             pool,
             has_trace: AtomicBool::new(false),
@@ -269,5 +274,8 @@ impl Recording {
     pub(crate) fn release(&self) {
         self.threads.release();
         self.shared_rows.release();
+        if let Some(budget) = &self.budget {
+            budget.pulse.end();
+        }
     }
 }

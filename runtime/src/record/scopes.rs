@@ -7,6 +7,7 @@ use std::sync::Arc;
 use opscope_format::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 
 use super::event::Times;
+use super::mode::Mode;
 use super::place::Place;
 use super::recording::may_allocate;
 use super::rules::Probes;
@@ -124,6 +125,12 @@ impl Recorder {
         if !self.is_timing() {
             return self.push_untimed(node.path);
         }
+        if self.budget.is_some() {
+            self.add_sampler(name);
+            let (work, is_fast) = (self.payload.work, Mode::now() == self.fast_mode);
+            let budgeted = is_fast.then(|| self.try_open_budgeted_with_work(name, &work)).flatten();
+            return budgeted.or_else(|| self.push_timed(node, Opening::default()));
+        }
         let is_plain = self.payload.is_empty()
             && !self.stack.top().place.hides_children()
             && !self.is_singled_out(node)
@@ -224,7 +231,11 @@ impl Recorder {
                 kept.frame = Some(token);
                 frame.describe(token, kept.opening.call_word(), kept.payload.args.args().0);
             }
-            if place.is_untimed() { 0 } else { clock.now() }
+            if place.is_untimed() {
+                return 0;
+            }
+            self.known_time = clock.now();
+            self.known_time
         });
         // The first timed scope inside a ticket must take the ticket's waits, even with other frames between them.
         if self.arrival.is_some() {
@@ -293,11 +304,16 @@ impl Recorder {
     /// Closes the frame at `depth`. For a poll, it returns the ticks to add to the call's busy time.
     pub(super) fn close_at(&mut self, depth: usize, end: Option<u64>) -> u64 {
         USES.set(USES.get() + 1);
+        self.leave_budget(depth..=self.stack.depth());
         let frame = &self.stack.frames()[depth];
         let (place, token, top) = (frame.place(), frame.token(), self.stack.depth());
-        let (mut own, mut counted) = (0, 0);
+        let (mut own, mut counted, mut excess) = (0, 0, 0);
         if !place.is_untimed() {
-            let timing = self.stack.timing_at(depth, end.unwrap_or_else(|| self.clock().now()));
+            let end = end.unwrap_or_else(|| self.read_clock());
+            let timing = self.stack.timing_at(depth, end);
+            if self.budget.is_some() && depth == top {
+                excess = self.stack.inner_time(self.stack.top()).saturating_sub(timing.duration);
+            }
             self.give_details(depth);
             if depth < top {
                 self.pass_on_probes(depth);
@@ -315,6 +331,9 @@ impl Recorder {
             }
         }
         self.stack.remove(depth, own);
+        if let Some(node) = place.node().filter(|_| excess > 0) {
+            self.take_back(node.lines(), excess);
+        }
         if depth < top {
             self.frame_details[depth..=top].rotate_left(1);
         }

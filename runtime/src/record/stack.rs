@@ -17,8 +17,8 @@ use crate::black_box::Block;
 use crate::catalog::PathId;
 use crate::limits;
 
-/// Identifies an open frame, and is what a scope's guard holds. Frame numbers are multiples of 16, which leaves the
-/// low four bits for flags, and each stack has its own range of 2^36 numbers. A plain scope on the processor's
+/// Identifies an open frame, and is what a scope's guard holds. Frame numbers are multiples of 32, which leaves the
+/// low five bits for flags, and each stack has its own range of 2^36 numbers. A plain scope on the processor's
 /// counter has no flag, so one test sends it to the fastest way of closing. Every other scope has a flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd)]
 #[repr(transparent)]
@@ -32,7 +32,9 @@ const SHOWN: u64 = 2;
 const OTHER_CLOCK: u64 = 4;
 /// The frame is plain, except that it holds its own work and arguments.
 const WITH_WORK: u64 = 8;
-const STEP: u64 = 16;
+/// The frame was opened under a budget for overhead, and may be untimed. It may have `WITH_WORK` too.
+const BUDGETED: u64 = 16;
+const STEP: u64 = 32;
 
 impl Token {
     #[inline(always)]
@@ -45,6 +47,16 @@ impl Token {
         Self(self.0 | WITH_WORK)
     }
 
+    #[inline(always)]
+    pub(super) fn budgeted(self) -> Self {
+        Self(self.0 | BUDGETED)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_budgeted(self) -> bool {
+        self.0.get() & BUDGETED != 0
+    }
+
     /// The guard's token for a plain frame on this clock.
     #[inline(always)]
     pub(super) fn on(self, clock: Clock) -> Self {
@@ -54,7 +66,8 @@ impl Token {
     /// Without its flags.
     #[inline(always)]
     pub(super) fn of_frame(self) -> Self {
-        NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK | WITH_WORK)).map_or(self, Self)
+        NonZeroU64::new(self.0.get() & !(DESCRIBED | OTHER_CLOCK | WITH_WORK | BUDGETED))
+            .map_or(self, Self)
     }
 
     /// A new token for a scope that a vendor's tool sees. `last` is the token of the newest such scope that is open
@@ -251,7 +264,7 @@ impl Stack {
 
     pub(super) fn new(shared: &Arc<GrowingBlock>) -> Self {
         static TOKENS: AtomicU64 = AtomicU64::new(0);
-        let (block, last_token) = (shared.current(), TOKENS.fetch_add(1 << 40, Relaxed));
+        let (block, last_token) = (shared.current(), TOKENS.fetch_add(1 << 41, Relaxed));
         let (frames, top, last_fast) = pointers(&block, 0);
         Self { shared: Arc::clone(shared), block, frames, top, last_fast, covered: 0, last_token }
     }
@@ -299,6 +312,18 @@ impl Stack {
     #[inline]
     pub(super) fn last_token(&self) -> u64 {
         self.last_token
+    }
+
+    /// Rises by one for each frame that is pushed.
+    #[inline]
+    pub(super) fn frames_opened(&self) -> u64 {
+        self.last_token / STEP
+    }
+
+    /// The time of the spans that have ended inside an open frame.
+    #[inline(always)]
+    pub(super) fn inner_time(&self, frame: &Frame) -> u64 {
+        self.covered.wrapping_sub(frame.covered.get())
     }
 
     #[inline(always)]
@@ -375,15 +400,14 @@ impl Stack {
     #[inline(always)]
     pub(super) fn timing(&self, frame: &Frame, end: u64) -> Timing {
         let duration = end.saturating_sub(frame.start.get());
-        let inner = self.covered.wrapping_sub(frame.covered.get());
-        Timing { duration, own: duration.saturating_sub(inner) }
+        Timing { duration, own: duration.saturating_sub(self.inner_time(frame)) }
     }
 
     /// As [`Self::timing`], but gives nothing where the clock has run backwards. A branch is
     /// quicker here than saturation.
     #[inline(always)]
     pub(super) fn plain_timing(&self, frame: &Frame, end: u64) -> Option<Timing> {
-        let inner = self.covered.wrapping_sub(frame.covered.get());
+        let inner = self.inner_time(frame);
         let duration = end.checked_sub(frame.start.get())?;
         Some(Timing { duration, own: duration.checked_sub(inner)? })
     }

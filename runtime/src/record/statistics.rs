@@ -5,10 +5,11 @@
 use std::sync::Arc;
 
 use opscope_format::live::arena::{
-    self, LINE_WORDS, PAGE_LINES, bucket_of, directory_entry, head, optional, path, row,
+    self, LINE_WORDS, PAGE_LINES, bucket_of, directory_entry, estimate, head, optional, path, row,
     short_bucket_of,
 };
 use opscope_format::record::{Queued, Work};
+use opscope_format::totals::EstimateTotals;
 
 use super::shared_rows::PageAllowance;
 use super::single_writer::SingleWriterU64;
@@ -33,15 +34,10 @@ pub(crate) struct Node {
 }
 
 /// A node's two offsets in one word, without its path. The default value, zero, stands for no node.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct NodeLines(u64);
 
 impl NodeLines {
-    #[inline(always)]
-    pub(crate) fn is_none(self) -> bool {
-        self.0 == 0
-    }
-
     /// The offsets as a word. For a real node, the high half is never zero.
     #[inline(always)]
     pub(crate) fn to_word(self) -> u64 {
@@ -116,6 +112,8 @@ pub(crate) struct Arena {
     path_places: IdMap<PathId, u32>,
     row_places: IdMap<NameId, u32>,
     pub(super) pages: PageAllowance,
+    /// Whether each path gets a second line, for its estimates. It must be set before the first path is added.
+    pub(super) has_estimates: bool,
 }
 
 // SAFETY: the pointer is into a block that the arena keeps alive, and that any thread may use.
@@ -158,6 +156,23 @@ fn set_times(line: &Line, (own, total): (usize, usize), new_own: u64, new_total:
     line.0[total].publish(new_total);
 }
 
+/// Counts a call on its path, and charges its time to the path and the row. The caller has checked the row's sum, which is
+/// at least any of these times.
+#[inline(always)]
+fn count_and_charge(
+    path: &Line,
+    row: &Line,
+    before: TotalsBefore,
+    Timing { duration, own }: Timing,
+) {
+    path.0[path::COUNT].increment();
+    let grown = |line: &Line, word: usize| line.0[word].get().wrapping_add(own);
+    let row_total = before.row.wrapping_add(duration);
+    set_times(row, (row::SELF, row::TOTAL), grown(row, row::SELF), row_total);
+    let path_total = before.path.wrapping_add(duration);
+    set_times(path, (path::SELF, path::TOTAL), grown(path, path::SELF), path_total);
+}
+
 /// Counts a call in a row's minimum, maximum and histogram, and stores `sum`, which already includes the call.
 #[inline(always)]
 fn count_in(row: &Line, bucket: &SingleWriterU64, duration: u64, sum: u64) {
@@ -189,6 +204,7 @@ impl Arena {
             path_places,
             row_places,
             pages: PageAllowance::default(),
+            has_estimates: false,
         }
     }
 
@@ -282,14 +298,63 @@ impl Arena {
         path.0[path::LAST_BUCKET].set(bucket_at as u64);
         // SAFETY: `count` allocated the page, with all its buckets.
         count_in(row, unsafe { &*self.words.add(bucket_at) }, duration, sum);
-        path.0[path::COUNT].increment();
-        let (grown, before) =
-            (|line: &Line, word: usize| line.0[word].get().wrapping_add(own), before());
-        let row_total = before.row.wrapping_add(duration);
-        set_times(row, (row::SELF, row::TOTAL), grown(row, row::SELF), row_total);
-        let path_total = before.path.wrapping_add(duration);
-        set_times(path, (path::SELF, path::TOTAL), grown(path, path::SELF), path_total);
+        count_and_charge(path, row, before(), Timing { duration, own });
         Some(())
+    }
+
+    /// Counts a call that was not timed, and charges it an estimate. It leaves the minimum and the maximum.
+    ///
+    /// # Safety
+    /// The lines are a node's of this arena, which has estimates, and `bucket_at` is from its [`Self::bucket_at`].
+    #[inline(always)]
+    pub(super) unsafe fn close_untimed(
+        &self,
+        lines: NodeLines,
+        bucket_at: u32,
+        before: TotalsBefore,
+        timing: Timing,
+    ) {
+        // SAFETY: as the caller promises.
+        let ([path, estimates, row], bucket) = unsafe {
+            let offsets = [lines.path_at(), lines.path_at() + LINE_WORDS as u32, lines.row_at()];
+            (offsets.map(|at| self.line_unchecked(at)), &*self.words.add(bucket_at as usize))
+        };
+        bucket.increment();
+        row.0[row::SUM].add_saturating(timing.duration);
+        count_and_charge(path, row, before, timing);
+        estimates.0[estimate::UNTIMED].increment();
+    }
+
+    /// The offset of the bucket that a row has for a duration, if it has that page.
+    #[inline]
+    pub(super) fn bucket_at(&self, row_at: u32, ticks: u64) -> Option<u32> {
+        let (page, bucket) = page_and_bucket(ticks);
+        let (word, shift) = directory_entry(page);
+        let page_at = (self.word(row_at as usize + word).get() >> shift) as u32;
+        (page_at != 0).then_some(page_at + bucket as u32)
+    }
+
+    /// The arena must have estimates.
+    #[inline]
+    pub(super) fn add_estimate(&self, lines: NodeLines, more: &EstimateTotals) {
+        let line = &self.line(lines.path_at() + LINE_WORDS as u32).0;
+        let variance = f64::from_bits(line[estimate::VARIANCE].get()) + more.variance;
+        line[estimate::VARIANCE].set(variance.to_bits());
+        line[estimate::BIAS].add_saturating(more.bias);
+        line[estimate::UNTIMED].add_saturating(more.untimed);
+    }
+
+    /// Lowers a path's self time and its row's, and keeps what the path does not have as its excess. A reader never lets
+    /// a figure fall, so it takes a fall from its later readings. The arena must have estimates.
+    pub(super) fn take_back_self_time(&self, lines: NodeLines, ticks: u64) {
+        let own = &self.line(lines.path_at()).0[path::SELF];
+        let row_own = &self.line(lines.row_at()).0[row::SELF];
+        let excess = &self.line(lines.path_at() + LINE_WORDS as u32).0[estimate::EXCESS];
+        let owed = excess.get().saturating_add(ticks);
+        let paid = owed.min(own.get());
+        own.set(own.get() - paid);
+        row_own.set(row_own.get().saturating_sub(paid));
+        excess.set(owed - paid);
     }
 
     /// Finds or makes the lines of a path, whose row has the name `row`.
@@ -353,7 +418,8 @@ impl Arena {
     }
 
     fn add_path(&mut self, path: PathId) -> u32 {
-        let at = self.allocate(1);
+        let at = self.allocate(1 + usize::from(self.has_estimates));
+        self.line(at).0[path::HAS_ESTIMATES].set(self.has_estimates.into());
         self.link(head::PATHS, at, path::ID_AND_NEXT, path.0);
         self.path_places.insert(path, at);
         at

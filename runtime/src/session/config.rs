@@ -42,6 +42,7 @@ pub struct Config {
     pub(super) buffer_mb: usize,
     pub(super) on_full: OnFull,
     pub(super) min_duration: Duration,
+    pub(super) overhead: Option<f64>,
     pub(super) flush_period: Duration,
     pub(super) schedule: Option<Schedule>,
     pub(super) gpu: Option<bool>,
@@ -79,6 +80,7 @@ impl Config {
             buffer_mb: 64,
             on_full: OnFull::default(),
             min_duration: Duration::ZERO,
+            overhead: None,
             flush_period: Duration::from_millis(100),
             schedule: None,
             gpu: None,
@@ -194,6 +196,19 @@ impl Config {
     /// Leaves shorter spans out of the trace. The report still counts them.
     pub fn min_duration(self, min_duration: Duration) -> Self {
         Self { min_duration, ..self }
+    }
+
+    /// Times short calls only at random, so that timing adds at most this share to an operator's time. It must be above
+    /// 0 and below 1. By default every call is timed.
+    ///
+    /// Every call is still counted, with its work. The report marks each time that is an
+    /// [estimate](crate::report::Estimate), and gives its error. A trace lacks the calls that were not timed.
+    ///
+    /// ```
+    /// let config = opscope::Config::new().overhead(0.01); // as OPSCOPE_OVERHEAD=1%
+    /// ```
+    pub fn overhead(self, share: f64) -> Self {
+        Self { overhead: Some(share), ..self }
     }
 
     /// How often the trace on disk is brought up to date. The default is 100 ms.

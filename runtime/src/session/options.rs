@@ -7,7 +7,7 @@ use opscope_format::filter::Filter;
 use opscope_format::report::units;
 
 use super::Config;
-use super::plan::{Plan, check_buffer_mb};
+use super::plan::{Plan, check_buffer_mb, check_overhead};
 use crate::output::Identity;
 use crate::settings::files::Format;
 use crate::{Error, TraceForm};
@@ -23,7 +23,7 @@ type Apply = fn(Config, GivenOption<'_>) -> Result<Config, Error>;
 
 /// The options, each under the name of its variable. An option's key is that name without `OPSCOPE_`, in lower
 /// case.
-const OPTIONS: [(&str, Apply); 18] = [
+const OPTIONS: [(&str, Apply); 19] = [
     ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
     ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
@@ -36,6 +36,7 @@ const OPTIONS: [(&str, Apply); 18] = [
     ("OPSCOPE_ON_FULL", |config, it| Ok(config.on_full(it.text()?.parse()?))),
     ("OPSCOPE_DUMP_ON", |config, it| it.time_limits(config)),
     ("OPSCOPE_MIN_DURATION", |config, it| Ok(config.min_duration(it.time(it.text()?)?))),
+    ("OPSCOPE_OVERHEAD", |config, it| Ok(Config { overhead: it.budget()?, ..config })),
     ("OPSCOPE_FLUSH_PERIOD", |config, it| Ok(config.flush_period(it.time(it.text()?)?))),
     ("OPSCOPE_SCHEDULE", |config, it| it.schedule(config)),
     ("OPSCOPE_SPLIT_BY", |config, it| {
@@ -152,6 +153,17 @@ impl<'a> GivenOption<'a> {
     fn megabytes(self) -> Result<usize, Error> {
         let megabytes = self.text()?.trim().parse().unwrap_or(0);
         check_buffer_mb(megabytes, self.text()?).map(|()| megabytes)
+    }
+
+    /// A share such as `1%` or `0.01`, or `off`.
+    fn budget(self) -> Result<Option<f64>, Error> {
+        let text = self.text()?.trim();
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(None);
+        }
+        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+        let share = number.trim().parse().unwrap_or(f64::NAN) / whole;
+        check_overhead(share, text).map(|()| Some(share))
     }
 
     /// `text` is the value, or a part of it.

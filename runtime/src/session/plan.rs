@@ -24,6 +24,13 @@ pub(super) fn check_buffer_mb(megabytes: usize, as_given: impl ToString) -> Resu
     ))
 }
 
+pub(super) fn check_overhead(share: f64, as_given: impl ToString) -> Result<(), Error> {
+    if share > 0.0 && share < 1.0 {
+        return Ok(());
+    }
+    Err(Error::setting("overhead", as_given, "a share above 0 and below 100%, such as 1% or 0.01"))
+}
+
 pub(super) fn check_trace(
     trace: &Path,
     layout: Layout,
@@ -82,6 +89,7 @@ impl Plan {
         }
         report.as_deref().map(Format::of).transpose()?;
         check_buffer_mb(config.buffer_mb, config.buffer_mb)?;
+        config.overhead.map(|share| check_overhead(share, share)).transpose()?;
         if config.flush_period.is_zero() {
             return Err(Error::setting("flush_period", "0", "a time above zero"));
         }

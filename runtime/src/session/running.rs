@@ -21,6 +21,7 @@ use super::{Config, environment};
 use crate::black_box::BlackBox;
 use crate::catalog::names;
 use crate::output::{Identity, LockedOutput, Overwrite};
+use crate::record::budget::Budget;
 use crate::record::buffer::Pool;
 use crate::record::clock::Clock;
 use crate::record::{Recording, Settings};
@@ -162,7 +163,16 @@ impl Session {
         files.report.iter_mut().try_for_each(|file| file.begin(&empty))?;
         let black_box = files.create_black_box(&config, &start, clock, anchor);
         names::set_black_box(black_box.as_ref());
+        let budget = config.overhead.map(|share| Budget::new(share, clock, config.clock.is_some()));
+        if let Some(Err(cause)) =
+            budget.as_ref().filter(|_| config.clock.is_none()).map(|it| it.pulse.spawn(clock))
+        {
+            files.warnings.push(format!(
+                "every call is timed, because no thread could be started for the budget: {cause}"
+            ));
+        }
         let recording = Arc::new(Recording::new(Settings {
+            budget,
             clock,
             start: anchor,
             filter,

@@ -25,6 +25,12 @@ impl opscope_peers::Peer for Floor {
             opscope_benches::floor_span(black_box(unsafe { &mut *buffer.get() }), value)
         })
     }
+
+    /// The work alone, with no span.
+    #[inline(never)]
+    fn short(&self, value: u64) -> u64 {
+        opscope_peers::short_work(value)
+    }
 }
 
 fn main() {

@@ -18,6 +18,12 @@ fn operator(value: u64) -> u64 {
     black_box(value)
 }
 
+#[inline(never)]
+#[hotpath::measure]
+fn short_operator(value: u64) -> u64 {
+    opscope_peers::short_work(value)
+}
+
 impl opscope_peers::Peer for Hotpath {
     const IDLE_SPAN: Option<fn(u64) -> u64> = Some(operator);
 
@@ -37,6 +43,10 @@ impl opscope_peers::Peer for Hotpath {
     #[inline(never)]
     fn named(&self, _: usize, name: &'static String, m: u64, _: u64, _: u64) -> u64 {
         hotpath::measure_block!(name, black_box(m))
+    }
+
+    fn short(&self, value: u64) -> u64 {
+        short_operator(value)
     }
 
     fn settle(&self) {

@@ -1,4 +1,4 @@
-//! opscope with its defaults. `PEER_TRACE` names the trace, whose ending picks the format.
+//! opscope with its defaults. `PEER_TRACE` names the trace, whose ending picks the format, and `PEER_OVERHEAD` gives a budget.
 //!
 //! It keeps statistics for each name, with the FLOPs. A trace also has each span with its thread and
 //! its named, typed arguments; without a trace the arguments are not evaluated. A run-time name is
@@ -28,6 +28,10 @@ impl opscope_peers::Peer for Opscope {
             Some(name) => Config::new().trace(setup.folder.join(name)),
             None => Config::new(),
         };
+        let config = match std::env::var("PEER_OVERHEAD") {
+            Ok(share) => config.overhead(share.parse().expect("a share")),
+            Err(_) => config,
+        };
         Self(config.start().expect("the recording starts"))
     }
 
@@ -45,6 +49,12 @@ impl opscope_peers::Peer for Opscope {
     fn named(&self, _: usize, name: &'static String, m: u64, n: u64, k: u64) -> u64 {
         profile_scope!(name, args(m, n, k), flops = 2 * m * n * k);
         black_box(m)
+    }
+
+    #[inline(never)]
+    #[profile_op]
+    fn short(&self, value: u64) -> u64 {
+        opscope_peers::short_work(value)
     }
 
     fn settle(&self) {

@@ -1,0 +1,158 @@
+//! Chooses which calls of one caller and callee are timed, and what the others are taken to have lasted.
+//!
+//! A call that is not timed is charged the duration of the last one that was. The number of such calls is random and does
+//! not depend on that duration, so the sum is unbiased, and a periodic load cannot lock on to a phase.
+
+use opscope_format::totals::EstimateTotals;
+
+use super::Budget;
+use crate::record::statistics::NodeLines;
+
+/// A round ends after this many timed calls at the latest. The first round times every call, so rare calls are exact.
+const TIMED_IN_ROUND: u32 = 256;
+/// Past this, timing costs far less than counting does, and fewer timed calls would only add error.
+const MOST_ONE_IN: f64 = 256.0;
+/// A path is left exact while timing all its calls takes less than this part of the budget.
+const NEGLIGIBLE_PART: f64 = 0.001;
+
+/// What a thread has done so far: the clock's tick, and the number of frames that it has opened.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub(super) time: u64,
+    pub(super) frames: u64,
+}
+
+/// A run of calls with one rate of timing. It gives the rate for the next.
+#[derive(Default)]
+struct Round {
+    began: Progress,
+    timed: u32,
+    calls: u64,
+    ticks: u64,
+}
+
+#[repr(C)]
+pub(super) struct Sampler {
+    pub(super) lines: NodeLines,
+    /// The ticks that an untimed call is charged.
+    pub(super) held: u64,
+    /// Where the arena has the histogram's bucket for such a call. Zero if it has none yet.
+    pub(super) bucket_at: u32,
+    /// The untimed calls that are still to come before the next timed one, and how many there were at first.
+    pub(super) countdown: u32,
+    gap: u32,
+    one_in: u32,
+    /// The most ticks that one timed call is known to be able to stand for.
+    largest_step: u64,
+    round: Round,
+}
+
+impl Sampler {
+    pub(super) fn new(lines: NodeLines, now: Progress) -> Self {
+        let round = Round { began: now, ..Round::default() };
+        Self {
+            lines,
+            held: 0,
+            bucket_at: 0,
+            countdown: 0,
+            gap: 0,
+            one_in: 1,
+            largest_step: 0,
+            round,
+        }
+    }
+
+    /// Times every call for a round.
+    pub(super) fn restart(&mut self, now: Progress) {
+        *self = Self { held: self.held, bucket_at: self.bucket_at, ..Self::new(self.lines, now) };
+    }
+
+    /// Takes a timed call, and returns what it adds to the path's error. `random` is any 32 random bits.
+    #[inline]
+    pub(super) fn add_timed(
+        &mut self,
+        budget: &Budget,
+        (duration, bucket_at): (u64, Option<u32>),
+        now: Progress,
+        random: u32,
+    ) -> EstimateTotals {
+        let untimed = self.end_gap();
+        // Pulses measure the calls that are longer than their period, and estimate what others take past `held_limit`.
+        // Such time must not be counted here as well.
+        let is_long = duration > budget.period + budget.held_limit;
+        let held = if is_long { self.held } else { duration.min(budget.held_limit) };
+        // The square of a difference of two draws has twice their variance as its mean. That allows for the gaps' spread.
+        let step = held.abs_diff(self.held) as f64;
+        let variance = step * step * f64::from(self.one_in * (self.one_in - 1));
+        // The round ends before this call is added, so that its duration does not choose its own weight.
+        let was_one_in = self.one_in;
+        self.end_round_if_due(budget, now);
+        // At a change of rate, this call was chosen at one rate and stands for calls at another.
+        let bias = untimed * budget.reading + u64::from(was_one_in.abs_diff(self.one_in)) * held;
+        self.round.timed += 1;
+        self.round.calls += 1;
+        self.round.ticks = self.round.ticks.saturating_add(duration);
+        self.held = held;
+        self.bucket_at = bucket_at.filter(|_| !is_long).unwrap_or(self.bucket_at);
+        let choices = if self.bucket_at == 0 { 0 } else { 2 * self.one_in - 1 };
+        self.gap = ((u64::from(random) * u64::from(choices)) >> 32) as u32;
+        self.countdown = self.gap;
+        EstimateTotals { variance, bias, ..EstimateTotals::default() }
+    }
+
+    /// Adds the untimed calls since the last timed one to the round, and returns their number.
+    #[inline]
+    fn end_gap(&mut self) -> u64 {
+        let untimed = u64::from(self.gap - self.countdown);
+        self.gap = self.countdown;
+        self.round.calls += untimed;
+        self.round.ticks = self.round.ticks.saturating_add(untimed * self.held);
+        untimed
+    }
+
+    /// Takes an untimed call that was seen to last at least `ticks`, though not past `held_limit`. The timed calls may have
+    /// missed all such calls. Returns the variance that allows for that.
+    pub(super) fn allow_for(&mut self, ticks: u64) -> f64 {
+        let (old, new) = (self.largest_step, ticks * u64::from(self.one_in - 1));
+        self.largest_step = old.max(new);
+        (self.largest_step as f64).powi(2) - (old as f64).powi(2)
+    }
+
+    /// The variance that timed calls of `held_limit` would add, if they stood for `calls` calls.
+    pub(super) fn variance_of_held_part(&self, budget: &Budget, calls: f64) -> f64 {
+        2.0 * calls * f64::from(self.one_in - 1) * (budget.held_limit as f64).powi(2)
+    }
+
+    /// Takes the time that pulses have shown an untimed call to have lasted. If the path has turned slow, its next call is timed.
+    pub(super) fn add_slow(&mut self, budget: &Budget, ticks: u64, now: Progress) {
+        self.end_gap();
+        self.round.ticks = self.round.ticks.saturating_add(ticks);
+        self.end_round_if_due(budget, now);
+        if self.one_in == 1 {
+            (self.gap, self.countdown) = (0, 0);
+        }
+    }
+
+    #[inline]
+    fn end_round_if_due(&mut self, budget: &Budget, now: Progress) {
+        // A round of the expected length takes half of this time, so a longer one shows that the calls have become slower.
+        let is_slower = self.one_in > 1
+            && self.round.ticks as f64 > f64::from(2 * TIMED_IN_ROUND) * budget.affordable;
+        if self.round.timed >= TIMED_IN_ROUND || is_slower {
+            self.end_round(budget, now);
+        }
+    }
+
+    #[cold]
+    fn end_round(&mut self, budget: &Budget, now: Progress) {
+        let Round { began, calls, ticks, .. } = self.round;
+        let affordable_calls = now.time.saturating_sub(began.time) as f64 / budget.affordable;
+        let is_needed = now.frames.wrapping_sub(began.frames) as f64 > affordable_calls
+            && calls as f64 > NEGLIGIBLE_PART * affordable_calls;
+        let mean = ticks.max(1) as f64 / calls.max(1) as f64;
+        let is_short = mean < budget.held_limit as f64 / 2.0;
+        let one_in = (budget.affordable / mean).ceil().clamp(1.0, MOST_ONE_IN);
+        self.one_in = if is_needed && is_short { one_in as u32 } else { 1 };
+        self.round = Round { began: now, ..Round::default() };
+    }
+}
