@@ -8,6 +8,9 @@ use syn::spanned::Spanned;
 use crate::parse::{Format, Options};
 use crate::validate::string_literal;
 
+/// The runtime's limit, which this crate cannot import.
+const MOST_VALUES_IN_FORM: usize = 10;
+
 /// Where a site's name comes from.
 pub enum Naming<'a> {
     /// `options.name`, a constant.
@@ -110,17 +113,32 @@ impl Site<'_> {
         if !timed.is_empty() {
             body.extend(quote!(if #details.is_timed() { #timed }));
         }
-        let arguments = options.args.iter().map(|argument| {
-            let key = argument.key.unraw().to_string();
+        let (count, numbers) = (options.args.len(), hidden("numbers"));
+        let may_have_form = count <= MOST_VALUES_IN_FORM
+            && options.args.iter().all(|it| matches!(it.format, Format::Value));
+        let keys =
+            Vec::from_iter(options.args.iter().map(|argument| argument.key.unraw().to_string()));
+        // Each argument is a statement of its own, so that its temporaries, such as a lock's guard, end before the next.
+        let arguments = options.args.iter().zip(&keys).map(|(argument, key)| {
             let value = borrowed(&argument.value);
             match argument.format {
+                Format::Value if may_have_form => quote!(#numbers.value(#details, #key, #value);),
                 Format::Value => quote!(#details.value(#key, #value);),
                 Format::Debug => quote!(#details.debug(#key, #value);),
                 Format::Display => quote!(#details.display(#key, #value);),
             }
         });
-        if !options.args.is_empty() {
-            body.extend(quote!(if #details.wants_args() { #(#arguments)* }));
+        let mut arguments = TokenStream::from_iter(arguments);
+        if may_have_form {
+            let keys = keys.join(",");
+            arguments = quote! {
+                let mut #numbers = #private::Numbers::<#count>::new(#keys);
+                #arguments
+                #numbers.finish(#details);
+            };
+        }
+        if count > 0 {
+            body.extend(quote!(if #details.wants_args() { #arguments }));
         }
         (!body.is_empty()).then(|| quote!(#private::borrowing(|#details| { #body })))
     }

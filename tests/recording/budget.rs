@@ -320,12 +320,12 @@ fn on_the_real_clock_calls_are_left_untimed_and_a_sleep_among_them_is_measured()
         }
     };
     // So small a budget makes even an emulator's calls too short to time.
-    let report = record(Config::new().overhead(0.0005), || {
-        opscope_tests::eventually("a call is left untimed", || {
-            (0..20_000).for_each(|_| op(0));
-            untimed(opscope::report().row("op").unwrap()) > 0
-        });
-        op(500);
+    let profiler = Config::new().overhead(0.0005).start().unwrap();
+    opscope_tests::eventually("a call is left untimed", || {
+        (0..20_000).for_each(|_| op(0));
+        untimed(opscope::report().row("op").unwrap()) > 0
     });
+    op(500);
+    let report = profiler.finish().unwrap();
     assert!(report.row("op").unwrap().max_ns > 250_000_000, "{report}");
 }

@@ -258,7 +258,7 @@ impl<R: Read + Seek> BlackBox<R> {
             busiest_thread = busiest_thread.max(so_far.saturating_sub(self_ticks));
             self_ticks = so_far;
         }
-        let open = file.open_scopes()?;
+        let mut open = file.open_scopes()?;
         // The journal and the header are read last, so that they define every name and path that the statistics and the
         // open scopes refer to.
         let (journal, header) = (Journal::read(&mut file), file.array::<{ header::WORDS }>(0)?);
@@ -266,6 +266,7 @@ impl<R: Read + Seek> BlackBox<R> {
             return Err(BoxError::Incomplete);
         }
         let journal = journal?;
+        Open::add_keys(&mut open, &journal.dictionary);
         let is_known = |&path: &u32| journal.dictionary.path(path).name != 0;
         let names = totals.rows.keys().copied();
         let open_names = open.iter().flat_map(|it| {

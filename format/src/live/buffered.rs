@@ -56,6 +56,7 @@ impl<R: Read + Seek> BlackBox<R> {
             }
         }
         self.journal = Journal::read(&mut self.file)?;
+        Open::add_keys(&mut self.open, &self.journal.dictionary);
         let is_partial =
             chunks.is_none() || self.header[header::MISSING_KINDS] & 1 << Kind::Chunk as u64 != 0;
         let (chunks, commit) = (chunks.unwrap_or_default(), self.commit());
@@ -103,16 +104,20 @@ impl<R: Read + Seek> Buffered<'_, R> {
             let first = event::decode(&mut words.iter().copied(), &mut scratch)
                 .filter(event::Event::is_sound);
             let Some(first) = first else { continue };
-            first.with_record(*thread, &mut |record: &Record<'_>| {
-                let time = match record {
-                    Record::Span(span) => span.end,
-                    Record::Marker(marker) => marker.time,
-                    Record::Counter(counter) => counter.time,
-                    Record::Memory(memory) => memory.time,
-                    _ => return,
-                };
-                oldest = Some(time.min(oldest.unwrap_or(time)));
-            });
+            first.with_record(
+                *thread,
+                &self.black_box.journal.dictionary,
+                &mut |record: &Record<'_>| {
+                    let time = match record {
+                        Record::Span(span) => span.end,
+                        Record::Marker(marker) => marker.time,
+                        Record::Counter(counter) => counter.time,
+                        Record::Memory(memory) => memory.time,
+                        _ => return,
+                    };
+                    oldest = Some(time.min(oldest.unwrap_or(time)));
+                },
+            );
         }
         // A span that only touches the start of a part would be outside it.
         let from_ns = oldest.map_or(0, |ticks| self.timeline().ns(ticks).saturating_sub(1));
@@ -171,7 +176,7 @@ impl<R: Read + Seek> Buffered<'_, R> {
                     damaged += 1;
                     break;
                 };
-                event.with_record(*thread, &mut give);
+                event.with_record(*thread, &black_box.journal.dictionary, &mut give);
             }
         }
         black_box

@@ -11,13 +11,18 @@
 //! word 0   one (1) | duration (32) | path (31)
 //! word 1   start
 //! ```
+//! A scope that has only work, and arguments with a [form](crate::record::form), has the form's id in the high half of
+//! word 2 and its duration in the low half. Its further numbers are its flops, its bytes and its values.
+//!
 //! An event needs no other, so dropping one leaves nothing dangling.
 #![allow(missing_docs)]
 
 use crate::Number;
+use crate::names::Catalog;
+use crate::record::form::{self, FormedSpan};
 use crate::record::{
-    Args, Counter, Details, GpuWork, MARKER_SCOPES, Marker, MarkerScope, Memory, Record, Span,
-    Thread, Value,
+    Args, ArgsWriter, Counter, Details, GpuWork, MARKER_SCOPES, Marker, MarkerScope, Memory,
+    Record, Span, Thread, Value,
 };
 
 /// What an event is, and so what its id and its third word hold.
@@ -34,10 +39,19 @@ enum Tag {
     Memory,
     /// GPU work. All of its fields are in the further numbers.
     Gpu,
+    /// A [`FormedSpan`].
+    Formed,
 }
 
-const TAGS: [Tag; 6] =
-    [Tag::Span, Tag::IntCounter, Tag::FloatCounter, Tag::Marker, Tag::Memory, Tag::Gpu];
+const TAGS: [Tag; 7] = [
+    Tag::Span,
+    Tag::IntCounter,
+    Tag::FloatCounter,
+    Tag::Marker,
+    Tag::Memory,
+    Tag::Gpu,
+    Tag::Formed,
+];
 const TAG_SHIFT: u32 = 32;
 const NUMBERS_SHIFT: u32 = 36;
 const ARGS_SHIFT: u32 = 41;
@@ -78,6 +92,13 @@ pub struct Event<'a> {
 #[inline(always)]
 pub fn short_span(path: u32, start: u64, duration: u32) -> [u64; 2] {
     [IS_SHORT | u64::from(duration) << DURATION_SHIFT | u64::from(path), start]
+}
+
+/// The first three words of a [`FormedSpan`] with this many values.
+#[inline(always)]
+pub fn formed_span(path: u32, start: u64, duration: u32, form: u32, values: usize) -> [u64; 3] {
+    let header = Event::new(Tag::Formed, path, 0, 0).header(2 + values);
+    [header, start, u64::from(form) << 32 | u64::from(duration)]
 }
 
 /// The part of an event's first word that counts the words of its arguments.
@@ -158,13 +179,34 @@ impl<'a> Event<'a> {
         Some(())
     }
 
+    #[inline(always)]
+    pub fn as_formed(&self, thread: Thread) -> Option<FormedSpan<'a>> {
+        let (&work, values) =
+            self.numbers.split_first_chunk().filter(|_| self.tag == Tag::Formed)?;
+        let (start, end) = (self.start, self.start.saturating_add(self.end & u64::from(u32::MAX)));
+        let span = Span { thread, path: self.id, start, end, details: None, args: Args::default() };
+        Some(FormedSpan { span, work, form: (self.end >> 32) as u32, values })
+    }
+
     /// Hands the event to `take` as a typed record.
-    pub fn with_record(&self, thread: Thread, take: impl FnOnce(&Record<'_>)) {
+    pub fn with_record(
+        &self,
+        thread: Thread,
+        catalog: &impl Catalog,
+        take: impl FnOnce(&Record<'_>),
+    ) {
         let (name, time, args) = (self.id, self.start, Args(self.args));
         let mut numbers = self.numbers.iter().copied();
         let counter = |value| Record::Counter(Counter { thread, name, time, value });
         match self.tag {
             Tag::Span => _ = self.with_span(thread, |span| take(&Record::Span(*span))),
+            Tag::Formed => {
+                if let Some(formed) = self.as_formed(thread) {
+                    let (text, args) =
+                        (form::text_in(catalog, formed.form), &mut ArgsWriter::default());
+                    formed.with_keys(text, args, |span| take(&Record::Span(span)));
+                }
+            }
             Tag::IntCounter => take(&counter(Number::Int(self.end as i64))),
             Tag::FloatCounter => take(&counter(Number::Float(f64::from_bits(self.end)))),
             Tag::Marker => {
@@ -204,9 +246,9 @@ pub fn decode<'a>(
     }
     let end = words.next()?;
     let tag = *TAGS.get((header >> TAG_SHIFT) as usize & 0xf)?;
-    scratch.numbers.count = 0;
-    for _ in 0..header >> NUMBERS_SHIFT & 0x1f {
-        scratch.numbers.push(words.next()?);
+    scratch.numbers.count = (header >> NUMBERS_SHIFT & 0x1f) as usize;
+    for number in scratch.numbers.all.get_mut(..scratch.numbers.count)? {
+        *number = words.next()?;
     }
     let arg_words = Some((header >> ARGS_SHIFT) as usize).filter(|&count| count <= words.len())?;
     scratch.args.resize(arg_words, [0; 8]);

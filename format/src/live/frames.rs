@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use crate::limits::PLAIN_DEPTH;
 use crate::names::{Catalog, Name, OWN_DOMAIN};
+use crate::record::form::{self, NO_FORM};
 use crate::record::unfinished::{Unfinished, spelled};
-use crate::record::{Args, Details, Kind, NO_CALL, Span, Thread};
+use crate::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Span, Thread};
 use crate::report::OpenScope;
 
 /// The words of one frame. Only those that are named here mean anything to a reader.
@@ -24,9 +25,11 @@ pub const START: usize = 3;
 /// Equals the frame's token if `CALL`, `ARG_BYTES` and `ARGS` were written for this call. Otherwise those words are
 /// left over from an earlier call.
 pub const DESCRIBES: usize = 7;
-/// If the frame is a poll or a body: twice the id of the call that it belongs to, plus one for a poll.
+/// If the frame is a poll or a body: twice the id of the call that it belongs to, plus one for a poll. If its
+/// top bit is set, it is the recorder's own.
 pub const CALL: usize = 10;
-/// The full length of the packed arguments. The frame holds only as many of their bytes as fit.
+/// The full length of the packed arguments. The frame holds only as many of their bytes as fit. If the high half is not
+/// zero, it is the id of a [form], and the arguments are that form's values.
 pub const ARG_BYTES: usize = 11;
 /// The first word of the packed arguments.
 pub const ARGS: usize = 12;
@@ -53,6 +56,8 @@ pub struct Open {
     pub parent: u64,
     /// Packed, and [shortened](Args::shortened).
     pub args: Box<[u8]>,
+    /// Unless this is [`NO_FORM`], `args` has only the values of that form, until [`Open::add_keys`] is called.
+    pub form: u32,
 }
 
 /// An atomic word. It is a trait so that the loom model of the frames' tokens can supply its own atomics.
@@ -103,6 +108,8 @@ pub fn read<W: Word>(words: &[W], width: u64, thread: Thread) -> impl Iterator<I
         let [path, lines, start] = [PATH, LINES, START].map(word);
         let is_described = frame.len() >= FRAME_WORDS && word(DESCRIBES) == token;
         let [call, length] = [CALL, ARG_BYTES].map(|at| if is_described { word(at) } else { 0 });
+        let (form, length) = ((length >> 32) as u32, length as u32);
+        let call = if call >> 63 == 0 { call } else { 0 };
         let bytes = (ARGS..FRAME_WORDS).flat_map(|at| word(at).to_le_bytes());
         let bytes = Vec::from_iter(bytes.take(length as usize));
         W::fence(Acquire);
@@ -113,13 +120,23 @@ pub fn read<W: Word>(words: &[W], width: u64, thread: Thread) -> impl Iterator<I
         };
         let (path, args) = ((path >> 32) as u32, Args::shortened(&bytes, length as usize));
         let (thread, call) = (Some(thread), call >> 1);
-        let open = Open { start, thread, depth, path, kind, call, parent: NO_CALL, args };
+        let open = Open { start, thread, depth, path, kind, call, parent: NO_CALL, args, form };
         (token != 0 && word(TOKEN) == token).then_some((lines != UNTIMED).then_some(open))
     });
     open.flatten()
 }
 
 impl Open {
+    /// Makes the arguments of scopes from [`read`] whole.
+    pub fn add_keys(scopes: &mut [Self], catalog: &impl Catalog) {
+        for scope in scopes.iter_mut().filter(|scope| scope.form != NO_FORM) {
+            let (mut args, values) = (ArgsWriter::default(), scope.args.as_chunks().0);
+            let text = form::text_in(catalog, scope.form);
+            args.push_values(text, values.iter().copied().map(u64::from_le_bytes));
+            (scope.args, scope.form) = (args.args().0.into(), NO_FORM);
+        }
+    }
+
     /// Puts the oldest first, and a scope before those inside it.
     pub fn sort(scopes: &mut [Self]) {
         scopes.sort_unstable_by_key(Self::order);

@@ -9,7 +9,10 @@ use super::varint::{AppendEncoded, zigzag};
 use super::{block, file_header, kind, name_flag, packed};
 use crate::Number;
 use crate::names::{Catalog, ROOT};
-use crate::record::{Dictionary, Encoded, Encoder, End, Record, Sink, Span, Start, Thread};
+use crate::record::form::FormedSpan;
+use crate::record::{
+    ArgsWriter, Dictionary, Encoded, Encoder, End, Record, Sink, Span, Start, Thread,
+};
 
 /// The sizes at which a block is closed. Larger blocks repeat fewer definitions; smaller ones lose less when a file is
 /// cut short.
@@ -72,6 +75,16 @@ struct Run {
 }
 
 impl Encoder for NativeEncoder {
+    fn formed_span(&mut self, span: &FormedSpan<'_>, form_text: &str, _: &mut ArgsWriter) {
+        self.times(&span.span);
+        if !span.values.is_empty() || span.work != [0, 0] {
+            let form = self.block.spans.forms.add_formed(span, form_text);
+            self.block.spans.set_form(form);
+        }
+        self.block.events += 1;
+        self.close_block_if_full();
+    }
+
     fn flush(&mut self) {
         if self.block.events > 0 || !self.block.others.is_empty() {
             self.close_block();
@@ -87,15 +100,16 @@ impl Sink for NativeEncoder {
     #[inline]
     fn record(&mut self, record: &Record<'_>) {
         match record {
-            Record::Span(span) => self.span(span),
+            Record::Span(span) => {
+                self.times(span);
+                if span.details.is_some() || !span.args.is_empty() {
+                    self.details(span);
+                }
+            }
             other => self.other_record(other),
         }
-        let block = &mut self.block;
-        block.events += u32::from(record.is_event());
-        let bytes = block.definitions.len() + block.others.len() + block.spans.forms.bytes;
-        if block.events >= BLOCK_EVENTS || bytes >= BLOCK_BYTES {
-            self.close_block();
-        }
+        self.block.events += u32::from(record.is_event());
+        self.close_block_if_full();
     }
 }
 
@@ -107,8 +121,18 @@ impl NativeEncoder {
         Self { out: Encoded::default(), events_before: events, ..encoder }
     }
 
-    #[inline]
-    fn span(&mut self, span: &Span<'_>) {
+    #[inline(always)]
+    fn close_block_if_full(&mut self) {
+        let block = &self.block;
+        let bytes = block.definitions.len() + block.others.len() + block.spans.forms.bytes;
+        if block.events >= BLOCK_EVENTS || bytes >= BLOCK_BYTES {
+            self.close_block();
+        }
+    }
+
+    /// Adds a span's path and times.
+    #[inline(always)]
+    fn times(&mut self, span: &Span<'_>) {
         if self.block.spans.paths.last() != Some(&span.path.into()) {
             self.use_path(span.path);
         }
@@ -129,9 +153,6 @@ impl NativeEncoder {
         columns.gaps.push(gap);
         columns.durations.push(duration);
         (columns.last_end, columns.run.spans) = (span.end, columns.run.spans + 1);
-        if span.details.is_some() || !span.args.is_empty() {
-            self.details(span);
-        }
     }
 
     /// Starts a new run at `span`. Returns the ticks from the run's base to the span's end, which is zero.
@@ -143,16 +164,17 @@ impl NativeEncoder {
         0
     }
 
+    #[inline(never)]
     fn details(&mut self, span: &Span<'_>) {
         if let Some(queued) = span.details.and_then(|details| details.queued.as_ref()) {
             self.use_name(queued.pusher.name);
             self.use_time(queued.pushed);
         }
-        let columns = &mut self.block.spans;
-        columns.form_numbers.resize(columns.paths.len() - 1, 0);
-        columns.form_numbers.push(columns.forms.add(span));
+        let form = self.block.spans.forms.add(span);
+        self.block.spans.set_form(form);
     }
 
+    #[inline(never)]
     fn other_record(&mut self, record: &Record<'_>) {
         match *record {
             Record::Span(_) => {}
@@ -317,6 +339,15 @@ impl NativeEncoder {
 }
 
 impl Columns {
+    /// Gives the last span the form with this number.
+    #[inline(always)]
+    fn set_form(&mut self, form: u64) {
+        if self.form_numbers.len() + 1 < self.paths.len() {
+            self.form_numbers.resize(self.paths.len() - 1, 0);
+        }
+        self.form_numbers.push(form);
+    }
+
     fn end_run(&mut self) {
         let Run { thread, base, spans } = std::mem::take(&mut self.run);
         if spans > 0 {

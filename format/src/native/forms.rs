@@ -7,6 +7,7 @@
 use super::packed::{self, Unpacker};
 use super::varint::{AppendEncoded, Cursor, unzigzag, zigzag};
 use crate::names::IdMap;
+use crate::record::form::{self, FormedSpan};
 use crate::record::{Args, Details, Entry, Span};
 
 /// The most numbers in all the forms of a block.
@@ -18,6 +19,8 @@ pub(super) struct FormsWriter {
     forms: Vec<FormColumns>,
     /// Indices in `forms`, by flags and keys.
     known: IdMap<(u64, Vec<u8>), usize>,
+    /// The same, by the recorder's id for the keys and by flags.
+    known_by_id: IdMap<u64, usize>,
     /// The form of each path's last span, indexed by the low bits of the path's id. The path's next span probably has
     /// the same form.
     guesses: [u16; 32],
@@ -54,7 +57,9 @@ impl FormsWriter {
             .get_mut(index)
             .is_some_and(|form: &mut FormColumns| form.add(flags, span.args))
         {
-            index = self.find(flags, span.args);
+            let mut rest = span.args.0;
+            let heads = std::iter::from_fn(|| Entry::take(&mut rest)).flat_map(|entry| entry.head);
+            index = self.find(flags, heads.copied().collect());
             self.forms[index].add(flags, span.args);
             self.guesses[guess] = index as u16;
         }
@@ -64,10 +69,33 @@ impl FormsWriter {
         index as u64 + 1
     }
 
+    /// As [`Self::add`]. The values are stored as they lie.
+    #[inline(always)]
+    pub(super) fn add_formed(&mut self, span: &FormedSpan<'_>, form_text: &str) -> u64 {
+        let flags = span.details().flags();
+        let id = u64::from(span.form) << 32 | flags;
+        let index = self.known_by_id.get(&id).copied().unwrap_or_else(|| {
+            let index = self.find(flags, form_text.into());
+            self.known_by_id.insert(id, index);
+            index
+        });
+        let form = &mut self.forms[index];
+        form.spans += 1;
+        let [flops, bytes] = span.work;
+        form.numbers.reserve(span.values.len() + 2);
+        // A call to `memcpy` would cost more than these few stores.
+        for &number in span.values.iter().chain((flops != 0).then_some(&flops)) {
+            form.numbers.push(number);
+        }
+        if bytes != 0 {
+            form.numbers.push(bytes);
+        }
+        self.bytes += 8 * (span.values.len() + 2);
+        index as u64 + 1
+    }
+
     #[cold]
-    fn find(&mut self, flags: u64, mut args: Args<'_>) -> usize {
-        let entries = std::iter::from_fn(|| Entry::take(&mut args.0));
-        let keys = Vec::from_iter(entries.flat_map(|entry| entry.head).copied());
+    fn find(&mut self, flags: u64, keys: Vec<u8>) -> usize {
         *self.known.entry((flags, keys)).or_insert_with_key(|(_, keys)| {
             let (keys, numbers, texts) = (keys.clone(), Vec::new(), Vec::new());
             self.forms.push(FormColumns { flags, keys, spans: 0, numbers, texts });
@@ -82,15 +110,23 @@ impl FormsWriter {
             let width = numbers.len() / spans;
             out.sized(|out| {
                 out.number(flags).bytes(&keys).number(spans as u64).number(width as u64);
+                let mut heads = form::heads(&keys);
                 for first in 0..width {
                     column.clear();
-                    column.extend(numbers[first..].iter().step_by(width));
+                    column.extend(numbers.chunks_exact(width).map(|numbers| numbers[first]));
+                    if heads
+                        .next()
+                        .is_some_and(|head| Entry { head, word: 0, text: &[] }.is_signed())
+                    {
+                        column.iter_mut().for_each(|word| *word = zigzag(*word));
+                    }
                     packed::pack(&column, out);
                 }
                 out.extend_from_slice(&texts);
             });
         }
         self.known.clear();
+        self.known_by_id.clear();
         self.bytes = 0;
     }
 }
@@ -121,7 +157,7 @@ impl FormColumns {
             for (a, b) in known.iter().zip(entry.head) {
                 (a == b).then_some(())?;
             }
-            self.numbers.push(if entry.is_signed() { zigzag(entry.word) } else { entry.word });
+            self.numbers.push(entry.word);
             if entry.is_text() {
                 self.texts.extend_from_slice(entry.text);
             }

@@ -11,30 +11,58 @@ const GROUP: usize = 32;
 /// Appends a column. Each group is its least number, a width in bits, and each number's excess over
 /// the least in that many bits, lowest bit first. The last group is filled up with zero bits.
 pub(super) fn pack(numbers: &[u64], out: &mut Vec<u8>) {
-    for group in numbers.chunks(GROUP) {
-        let (least, most) =
-            group.iter().fold((u64::MAX, 0), |(least, most), &it| (it.min(least), it.max(most)));
-        let width = u64::BITS - (most - least).leading_zeros();
-        out.number(least).number(width.into());
-        if width == 0 {
-            continue;
-        }
-        let mut words = [[0; 8]; GROUP];
-        let (mut word, mut bits) = (0, 0);
-        for excess in group.iter().map(|number| number - least) {
-            // A word is stored whether or not it is full, since a branch on that is often mispredicted.
-            let filled = bits % u64::BITS;
-            word |= excess << filled;
-            words[(bits / u64::BITS) as usize % GROUP] = word.to_le_bytes();
-            let rest = excess >> 1 >> (u64::BITS - 1 - filled);
-            word = std::hint::select_unpredictable(filled + width >= u64::BITS, rest, word);
-            bits += width;
-        }
-        if let Some(last) = words.get_mut((bits / u64::BITS) as usize) {
-            *last = word.to_le_bytes();
-        }
-        out.extend_from_slice(&words.as_flattened()[..GROUP * width as usize / 8]);
+    let (groups, rest) = numbers.as_chunks::<GROUP>();
+    for group in groups {
+        pack_group(group, out);
     }
+    if let Some(&least) = rest.iter().min() {
+        let mut last = [least; GROUP];
+        last[..rest.len()].copy_from_slice(rest);
+        pack_group(&last, out);
+    }
+}
+
+#[inline(never)]
+fn pack_group(group: &[u64; GROUP], out: &mut Vec<u8>) {
+    let least = group.iter().fold(u64::MAX, |least, &number| number.min(least));
+    let excess = group.map(|number| number - least);
+    let width = u64::BITS - excess.iter().fold(0, |all, number| all | number).leading_zeros();
+    out.number(least).number(width.into());
+    // Narrow numbers are first joined into words, which takes less work for each than `append` does.
+    match width {
+        0 => {}
+        1..=8 => append(&join::<8, 4>(&excess, width), 8 * width, out),
+        9..=16 => append(&join::<4, 8>(&excess, width), 4 * width, out),
+        17..=32 => append(&join::<2, 16>(&excess, width), 2 * width, out),
+        _ => append(&excess, width, out),
+    }
+}
+
+/// Makes `WORDS` words of `EACH` numbers.
+#[inline(always)]
+fn join<const EACH: usize, const WORDS: usize>(numbers: &[u64; GROUP], width: u32) -> [u64; WORDS] {
+    let parts = numbers.as_chunks::<EACH>().0;
+    std::array::from_fn(|index| parts[index].iter().rfold(0, |word, number| word << width | number))
+}
+
+/// Appends numbers of `width` bits, which together fill whole bytes.
+#[inline(always)]
+fn append(numbers: &[u64], width: u32, out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + 8 * (numbers.len() + 1), 0);
+    let words = out[start..].as_chunks_mut().0;
+    let (mut word, mut bits) = (0, 0);
+    for number in numbers {
+        // A word is stored whether or not it is full, since a branch on that is often mispredicted.
+        let filled = bits % u64::BITS;
+        word |= number << filled;
+        words[(bits / u64::BITS) as usize] = word.to_le_bytes();
+        let rest = number >> 1 >> (u64::BITS - 1 - filled);
+        word = std::hint::select_unpredictable(filled + width >= u64::BITS, rest, word);
+        bits += width;
+    }
+    words[(bits / u64::BITS) as usize] = word.to_le_bytes();
+    out.truncate(start + bits as usize / 8);
 }
 
 /// Reads a column, one number at a time.

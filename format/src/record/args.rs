@@ -13,6 +13,18 @@ use crate::Value;
 const SIGNED: u8 = 2;
 const TEXT: u8 = 5;
 
+/// The type and the word that stand for a value, unless it is text. A type is from 1 to 4.
+#[inline(always)]
+pub fn number_as_word(value: Value<'_>) -> Option<(u8, u64)> {
+    match value {
+        Value::Bool(value) => Some((1, value.into())),
+        Value::Signed(value) => Some((SIGNED, value as u64)),
+        Value::Unsigned(value) => Some((3, value)),
+        Value::Float(value) => Some((4, value.to_bits())),
+        Value::Text(_) => None,
+    }
+}
+
 /// Packed arguments. Iterating gives each key and value, and stops at anything malformed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Args<'a>(pub &'a [u8]);
@@ -166,14 +178,26 @@ impl ArgsWriter {
     /// Adds an argument.
     #[inline(always)]
     pub fn push(&mut self, key: &str, value: Value<'_>) {
-        let (kind, word) = match value {
-            Value::Bool(value) => (1, value.into()),
-            Value::Signed(value) => (SIGNED, value as u64),
-            Value::Unsigned(value) => (3, value),
-            Value::Float(value) => (4, value.to_bits()),
-            Value::Text(text) => return self.push_text(key, |out| out.write_str(text)),
-        };
+        if let Value::Text(text) = value {
+            self.push_text(key, |out| out.write_str(text));
+        } else if let Some((kind, word)) = number_as_word(value) {
+            self.entry(key, kind, word);
+        }
+    }
+
+    /// Adds an argument that is from [`number_as_word`].
+    pub fn push_word(&mut self, key: &str, (kind, word): (u8, u64)) {
         self.entry(key, kind, word);
+    }
+
+    /// Adds the arguments of a [form](super::form), as far as its text is sound.
+    pub fn push_values(&mut self, form_text: &str, values: impl Iterator<Item = u64>) {
+        let heads =
+            super::form::heads(form_text.as_bytes()).take_while(|it| (1..TEXT).contains(&it[0]));
+        for (head, value) in heads.zip(values) {
+            self.bytes.extend_from_slice(head);
+            self.bytes.extend_from_slice(&value.to_le_bytes());
+        }
     }
 
     /// Appends an argument's type, key and value. Returns false if there is no room.

@@ -6,12 +6,13 @@
 
 mod args;
 mod dictionary;
+pub mod form;
 mod span;
 mod to_file;
 pub mod unfinished;
 
 pub(crate) use args::Entry;
-pub use args::{Args, ArgsWriter};
+pub use args::{Args, ArgsWriter, number_as_word};
 pub use dictionary::Dictionary;
 pub use span::{Details, Kind, NO_CALL, Queued, Span, Work};
 pub use to_file::ToFile;
@@ -30,6 +31,11 @@ pub trait Sink {
 
 /// A sink that turns records into the bytes of a file.
 pub trait Encoder: Sink {
+    /// Takes a span whose arguments are the values of the form with this text. `args` is only a buffer.
+    fn formed_span(&mut self, span: &form::FormedSpan<'_>, form_text: &str, args: &mut ArgsWriter) {
+        span.with_keys(form_text, args, |span| self.record(&Record::Span(span)));
+    }
+
     /// Encodes any records that it has been holding back.
     fn flush(&mut self) {}
 

@@ -197,13 +197,12 @@ impl Details {
         Self { kind, ..Self::default() }
     }
 
-    /// Gives the details as a run of small numbers: flags, and then the fields that they announce.
-    /// `start` is the span's.
+    /// The first of the numbers that [`Self::to_numbers`] gives. It has 16 bits.
     #[inline(always)]
-    pub fn to_numbers(&self, start: u64, mut put: impl FnMut(u64)) {
+    pub(crate) fn flags(&self) -> u64 {
         let Work { flops, bytes } = self.work;
         let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
-        let flags = self.kind as u64
+        self.kind as u64
             | flag(HAS_FLOPS, flops != 0)
             | flag(HAS_BYTES, bytes != 0)
             | flag(HAS_CALL, self.call != NO_CALL)
@@ -215,7 +214,14 @@ impl Details {
             | flag(HAS_HIGH_WORK, (flops | bytes) >> 64 != 0)
             | flag(IS_UNFINISHED, self.is_unfinished)
             | flag(OVERLAPS, self.overlaps)
-            | flag(IS_RECURSIVE, self.is_recursive);
+            | flag(IS_RECURSIVE, self.is_recursive)
+    }
+
+    /// Gives the details as a run of small numbers: flags, and then the fields that they announce.
+    /// `start` is the span's.
+    #[inline(always)]
+    pub fn to_numbers(&self, start: u64, mut put: impl FnMut(u64)) {
+        let (Work { flops, bytes }, flags) = (self.work, self.flags());
         put(flags);
         let mut put_if = |flag: u64, number: u64| {
             if flags & flag != 0 {

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use opscope_format::record::form::{self, FORM_DOMAIN};
 use opscope_format::record::{ArgsWriter, Work};
 
 use super::details::Details;
 use crate::catalog::sites::{FRESH, IDLE, Site, SiteKind, UNNAMED, WATCHED};
-use crate::catalog::{NameId, names};
+use crate::catalog::{Name, NameId, names};
 use crate::os::MayLock;
-use crate::record::{Busy, Recorder, Token, recording};
+use crate::record::{Busy, Form, Recorder, Token, recording};
 use crate::{session, vendor};
 
 /// What a [`Details`] holds.
@@ -26,6 +27,9 @@ pub(crate) struct Gathered<'a> {
     /// Whether an argument chooses its row.
     is_split: bool,
     has_trace: bool,
+    /// Whether it is for a scope that the fast path will try to open. Only then may its arguments have a form.
+    pub(super) is_fast: bool,
+    form: Form,
 }
 
 /// A site's state, with `WATCHED` and `FRESH` read as `IDLE`. On its first use the site is registered first.
@@ -79,6 +83,8 @@ impl<'a> Details<'a> {
             is_timed: true,
             is_split: false,
             has_trace,
+            is_fast: false,
+            form: Form::default(),
         })
     }
 
@@ -99,7 +105,7 @@ impl Gathered<'_> {
     /// Opens the scope, unless the filter leaves its name out.
     #[inline(always)]
     pub(super) fn open(&mut self) -> Option<Token> {
-        self.recorder.as_mut()?.open_with_work(self.name?, &self.work)
+        self.recorder.as_mut()?.open_with_work(self.name?, &self.work, self.form)
     }
 }
 
@@ -154,6 +160,8 @@ fn gather<'a>(
         is_timed,
         is_split: false,
         has_trace,
+        is_fast: false,
+        form: Form::default(),
     };
     details.look_for_split();
     let mut public = Details::of(details);
@@ -178,6 +186,18 @@ impl Gathered<'_> {
 
     #[inline(never)]
     pub(super) fn set_name(&mut self, text: &str) -> bool {
+        // On the fast path no row is split, and no tool is attached.
+        if let (true, Some(site), Some(recorder)) = (self.is_fast, self.site, &self.recorder)
+            && let Some(name) = recorder.cached_name(site, text)
+        {
+            self.name = name;
+            return name.is_some();
+        }
+        self.set_any_name(text)
+    }
+
+    #[inline(never)]
+    fn set_any_name(&mut self, text: &str) -> bool {
         let Some(site) = self.site else { return false };
         self.name = match &mut self.recorder {
             Some(recorder) => recorder.resolve(site, text),
@@ -202,6 +222,40 @@ impl Gathered<'_> {
         }
     }
 
+    /// Takes all the arguments, if the site has a form with these `types`. See `Numbers`.
+    #[inline(always)]
+    pub(super) fn try_set_values<const N: usize>(
+        &mut self,
+        types: u64,
+        words: [u64; N],
+    ) -> Option<()> {
+        let id = self.site.filter(|_| self.is_fast)?.form_with(types)?;
+        *self.recorder.as_mut()?.values.first_chunk_mut()? = words;
+        self.form = Form::new(id.0, N);
+        Some(())
+    }
+
+    /// Gives the site a form, if it has none yet. Later calls with other types are packed with their keys.
+    #[inline(never)]
+    pub(super) fn define_form(&mut self, keys: &str, types: u64) {
+        if let Some(site) = self.site.filter(|site| self.is_fast && !site.has_form())
+            && !crate::os::interrupts_allocator()
+            && let Some(text) = form::text(keys.split(',').zip(each_type(types)))
+        {
+            site.set_form(names::constant(Name::plain(FORM_DOMAIN, &text)), types);
+        }
+    }
+
+    /// Packs the first arguments with their keys.
+    #[inline(never)]
+    pub(super) fn push_numbers(&mut self, keys: &str, types: u64, words: &[u64]) {
+        if let Some(recorder) = &mut self.recorder {
+            for (key, value) in keys.split(',').zip(each_type(types).zip(words.iter().copied())) {
+                recorder.payload.args.push_word(key, value);
+            }
+        }
+    }
+
     /// The writer for the call's arguments, if a trace or a split row needs them.
     #[inline]
     pub(crate) fn traced_args(&mut self) -> Option<&mut ArgsWriter> {
@@ -214,4 +268,8 @@ impl Gathered<'_> {
             args.push_text(key, |out| out.write_fmt(text));
         }
     }
+}
+
+fn each_type(types: u64) -> impl Iterator<Item = u8> {
+    (0..form::MOST_VALUES).map(move |index| (types >> (3 * index)) as u8 & 7)
 }

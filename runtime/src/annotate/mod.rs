@@ -7,6 +7,7 @@ pub(crate) mod async_scope;
 pub(crate) mod details;
 pub(crate) mod future;
 mod macros;
+pub(crate) mod numbers;
 pub(crate) mod scope;
 pub(crate) mod ticket;
 pub(crate) mod values;

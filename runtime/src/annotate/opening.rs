@@ -36,7 +36,7 @@ fn open(site: &'static Site, state: u32) -> Option<Token> {
         let plain = || Busy::enter()?.last_recorder()?.try_open_on_any_clock(site.state());
         plain().or_else(|| open_with_details(site, &mut no_details))
     }
-    local::try_open(state).or_else(|| open_otherwise(site))
+    local::open(site, state, open_otherwise)
 }
 
 /// `describe` comes through `dyn`, so that a site adds only its own closure to the binary.
@@ -62,6 +62,7 @@ fn open_with_details(
     };
     let mut details =
         Details::of_ready(recorder, Some(site), (state != UNNAMED).then_some(NameId(state)));
+    details.call.is_fast = true;
     describe(&mut details);
     details.call.open()
 }

@@ -1,6 +1,9 @@
 //! Sites: the statics that the macros declare, and the state that tells each what to do.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU32, AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Arc, Mutex};
 
 use foldhash::fast::FixedState as FastState;
@@ -24,6 +27,9 @@ pub struct Site {
     state: AtomicU32,
     /// The id of its name, once that has been needed.
     id: AtomicU32,
+    /// The types of its arguments, and in the high half the id of their form. Zero until it has one. It is stored with
+    /// release ordering, so whoever has the id finds the form's text.
+    form: AtomicU64,
     pub(crate) kind: SiteKind,
     /// A function and not data, because each pointer in a static costs a relocation when the program starts.
     pub(crate) source: fn() -> Source,
@@ -73,7 +79,13 @@ pub enum SiteName {
 impl Site {
     /// Builds the static.
     pub const fn new(kind: SiteKind, source: fn() -> Source) -> Self {
-        Self { state: AtomicU32::new(FRESH), id: AtomicU32::new(0), kind, source }
+        Self {
+            state: AtomicU32::new(FRESH),
+            id: AtomicU32::new(0),
+            form: AtomicU64::new(0),
+            kind,
+            source,
+        }
     }
 
     #[inline(always)]
@@ -86,6 +98,21 @@ impl Site {
     #[inline]
     pub(crate) fn id(&self) -> Option<NameId> {
         Some(NameId(self.id.load(Relaxed))).filter(|&id| id != NameId::NONE)
+    }
+
+    /// The id of the site's form, if its arguments have these types there. `types` is not zero.
+    #[inline(always)]
+    pub(crate) fn form_with(&self, types: u64) -> Option<NameId> {
+        let form = self.form.load(Acquire);
+        (form as u32 == types as u32).then_some(NameId((form >> 32) as u32))
+    }
+
+    pub(crate) fn has_form(&self) -> bool {
+        self.form.load(Relaxed) != 0
+    }
+
+    pub(crate) fn set_form(&self, NameId(id): NameId, types: u64) {
+        self.form.store(u64::from(id) << 32 | types, Release);
     }
 
     pub(crate) fn is_scope(&self) -> bool {

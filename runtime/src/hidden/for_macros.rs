@@ -7,6 +7,7 @@ pub use opscope_macros::site_off as site;
 
 pub use crate::annotate::async_scope::idle_async_scope;
 pub use crate::annotate::details::Details;
+pub use crate::annotate::numbers::Numbers;
 pub use crate::annotate::scope::idle_scope;
 use crate::annotate::values::Quantity;
 pub use crate::annotate::values::{number, text};

@@ -6,6 +6,7 @@
 use opscope_format::record::{Args, Details, Kind, Queued};
 
 use super::event::Times;
+use super::frame_values::FrameValue;
 use super::place::Place;
 use super::recording::may_allocate;
 use super::{Recorder, Token};
@@ -27,7 +28,7 @@ pub(super) struct BoundWork {
 impl Recorder {
     /// Begins a bound call. `frame` is its ticket's frame, which has just been opened.
     pub(super) fn begin_bound_work(&mut self, frame: Token, mut origin: Queued) {
-        let (depth, outer_work) = (self.stack.depth(), self.bound_work.current_frame());
+        let (depth, outer_work) = (self.stack.depth(), self.frame_values.frame_of_bound_work());
         let counts = |frame: &super::stack::Frame| match frame.place() {
             Place::Timed(_) => Some(true),
             Place::Waiting(_) => Some(false),
@@ -44,7 +45,7 @@ impl Recorder {
             depth,
             is_counted_outside: is_counted_outside.unwrap_or(false),
         };
-        self.bound_work.push(frame, work);
+        self.frame_values.push(frame, FrameValue::BoundWork(work));
     }
 
     #[inline(never)]

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::record::NO_CALL;
 
-use super::frame_values::FrameValues;
+use super::frame_values::FrameValue;
 use super::{Recorder, Token};
 
 /// How many ids a thread takes from the recording at a time.
@@ -17,8 +17,6 @@ const BATCH: u64 = 256;
 #[derive(Default)]
 pub(super) struct CallIds {
     unused: Range<u64>,
-    /// For each frame that sets one, the id of the call that the work inside the frame belongs to.
-    running: FrameValues<u64>,
     /// The call that ended last on this thread, and the stack's newest token at that moment.
     last_ended: (u64, u64),
 }
@@ -36,20 +34,15 @@ impl Recorder {
     /// The id of the innermost call that this thread is working for, or `NO_CALL`.
     #[inline]
     pub(crate) fn running_call(&self) -> u64 {
-        self.call_ids.running.current().copied().unwrap_or(NO_CALL)
+        self.frame_values.call()
     }
 
     /// Makes `call` the running one until the frame closes.
     #[inline]
     pub(super) fn run_call(&mut self, frame: Option<Token>, call: u64) {
-        if call != NO_CALL || !self.call_ids.running.is_empty() {
-            frame.into_iter().for_each(|frame| self.call_ids.running.push(frame, call));
+        if let Some(frame) = frame {
+            self.frame_values.push(frame, FrameValue::Call(call));
         }
-    }
-
-    #[inline]
-    pub(super) fn leave_call(&mut self, closed: Token) {
-        self.call_ids.running.remove(closed);
     }
 
     #[inline]

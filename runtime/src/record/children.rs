@@ -1,4 +1,4 @@
-//! One thread's cache from (parent path, name) to a value: where the child path's statistics are, or its sampler.
+//! One thread's cache from (parent path, name) to a value: where the child path's statistics are, or its plan under a budget.
 
 use crate::catalog::spread;
 
@@ -12,11 +12,15 @@ const MOST_SLOTS: usize = 1 << 20;
 /// Up to this many slots, the cache is kept sparse so that nearly every first probe hits.
 const SPARSE_SLOTS: usize = 1 << 13;
 
+/// A value whose default marks an empty slot.
+pub(super) trait Vacant: Copy + Default {
+    fn is_vacant(&self) -> bool;
+}
+
 #[derive(Clone, Copy, Default)]
 struct Child<V> {
     /// The parent's `PathId::key`, with the name's id in its low half.
     key: u64,
-    /// The default value marks an empty slot.
     value: V,
 }
 
@@ -26,7 +30,7 @@ pub(super) struct Children<V> {
     used: usize,
 }
 
-impl<V: Copy + Default + PartialEq> Children<V> {
+impl<V: Vacant> Children<V> {
     pub(super) fn new() -> Self {
         Self::with_slots(64)
     }
@@ -46,7 +50,7 @@ impl<V: Copy + Default + PartialEq> Children<V> {
                 return Some((index & mask, slot));
             }
             crate::backports::cold_path();
-            if slot.value == V::default() {
+            if slot.value.is_vacant() {
                 return Some((index & mask, slot));
             }
             index += 1;
@@ -55,8 +59,13 @@ impl<V: Copy + Default + PartialEq> Children<V> {
 
     #[inline(always)]
     pub(super) fn get(&self, parent_key: u64, name: u32) -> Option<V> {
-        Some(self.find(parent_key | u64::from(name))?.1.value)
-            .filter(|value| *value != V::default())
+        Some(self.find(parent_key | u64::from(name))?.1.value).filter(|value| !value.is_vacant())
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, parent_key: u64, name: u32) -> Option<&mut V> {
+        let (index, _) = self.find(parent_key | u64::from(name))?;
+        Some(&mut self.slots[index].value).filter(|value| !value.is_vacant())
     }
 
     pub(super) fn insert(&mut self, parent_key: u64, name: u32, value: V) {
@@ -66,7 +75,7 @@ impl<V: Copy + Default + PartialEq> Children<V> {
             if count < MOST_SLOTS {
                 old.slots
                     .iter()
-                    .filter(|slot| slot.value != V::default())
+                    .filter(|slot| !slot.value.is_vacant())
                     .for_each(|&slot| self.put(slot));
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::live::event::arg_words_field;
-pub(crate) use opscope_format::live::event::{Event, Scratch, decode, short_span};
+pub(crate) use opscope_format::live::event::{Event, Scratch, decode, formed_span, short_span};
 use opscope_format::record::{Args, Details};
 
 use super::buffer::Word;

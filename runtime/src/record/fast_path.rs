@@ -13,15 +13,16 @@
 #![allow(unsafe_code)]
 
 use opscope_format::live::frames::MOST_ARG_BYTES;
-use opscope_format::record::{Details, Kind, NO_CALL, Work};
+use opscope_format::record::form::MOST_VALUES;
+use opscope_format::record::{ArgsWriter, Details, Kind, NO_CALL, Work};
 
 use super::event::{self, Times};
 use super::mode::Mode;
 use super::place::Place;
 use super::scopes::Opening;
-use super::stack::Timing;
+use super::stack::{Frame, Timing};
 use super::statistics::ShortWork;
-use super::{Recorder, Token};
+use super::{Form, Recorder, Token};
 use crate::catalog::NameId;
 
 /// What the fast path leaves undone when it closes a plain scope.
@@ -29,6 +30,22 @@ pub(super) enum LeftToGeneralPath {
     Everything,
     /// The scope is counted. Its event needs a new chunk, and its frame is still on top.
     Event,
+}
+
+/// Stores a scope's work and arguments in its frame. `args` is empty if there is a form.
+#[inline(always)]
+fn fill_frame(
+    (frame, token): (&Frame, Token),
+    work: ShortWork,
+    (form, values): (Form, &[u64; MOST_VALUES]),
+    args: &ArgsWriter,
+) {
+    frame.set_work(work);
+    if args.args().0.is_empty() {
+        frame.describe_values(token, form, values);
+    } else {
+        frame.describe(token, 0, args.args().0);
+    }
 }
 
 impl Recorder {
@@ -98,34 +115,49 @@ impl Recorder {
             self.payload.clear();
             self.try_open_described(name)
         } else if self.budget.is_some() {
-            self.try_open_budgeted(name, |_, _, _| {})
+            self.try_open_budgeted(name, |_, _, _, _| {})
         } else {
             Some(self.try_open_plain(name, || clock.now())?.on(clock))
         }
     }
 
-    /// Opens a scope with this work, and the arguments in `self.payload`. `is_ready_for_details` must be true.
+    /// Opens a scope with this work. Its arguments are `self.values` if they have a form, and else in `self.payload`.
+    /// `is_ready_for_details` must be true.
     #[inline(always)]
-    pub(crate) fn open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
-        self.try_open_with_work(name, work).or_else(|| self.open_with_any_work(name, work))
+    pub(crate) fn open_with_work(
+        &mut self,
+        name: NameId,
+        work: &Work,
+        form: Form,
+    ) -> Option<Token> {
+        let token = match self.budget {
+            None => self.try_open_with_work(name, work, form),
+            Some(_) => self.try_open_budgeted_with_work(name, work, form),
+        };
+        token.or_else(|| self.open_with_any_work(name, work, form))
+    }
+
+    /// Gives nothing if the work or the arguments do not fit in a frame.
+    #[inline(always)]
+    fn work_for_frame(&self, work: &Work) -> Option<ShortWork> {
+        ShortWork::of(work).filter(|_| self.payload.args.args().0.len() <= MOST_ARG_BYTES)
     }
 
     #[inline(always)]
-    fn try_open_with_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
-        if self.budget.is_some() {
-            return self.try_open_budgeted_with_work(name, work);
-        }
-        let (work, clock) = (ShortWork::of(work)?, self.clock());
+    fn try_open_with_work(&mut self, name: NameId, work: &Work, form: Form) -> Option<Token> {
+        let (work, clock) = (self.work_for_frame(work)?, self.clock());
         let lines = self.children.get(self.stack.top().place.key(), name.0)?;
-        let args =
-            Some(&self.payload.args).filter(|args| args.args().0.len() <= MOST_ARG_BYTES)?.args();
         // SAFETY: the lines are from this recorder's cache.
         let (node, before) = unsafe { self.statistics.enter(lines) };
-        let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
-            frame.set_work(work);
-            frame.describe(token, 0, args.0);
-            clock.now()
-        });
+        let token = self.stack.push_shallow(
+            Place::Timed(node),
+            before,
+            #[inline(always)]
+            |frame, token| {
+                fill_frame((frame, token), work, (form, &self.values), &self.payload.args);
+                clock.now()
+            },
+        );
         Some(token?.with_work())
     }
 
@@ -134,19 +166,25 @@ impl Recorder {
         &mut self,
         name: NameId,
         work: &Work,
+        form: Form,
     ) -> Option<Token> {
-        let work =
-            ShortWork::of(work).filter(|_| self.payload.args.args().0.len() <= MOST_ARG_BYTES)?;
-        let token = self.try_open_budgeted(name.0, |frame, token, args| {
-            frame.set_work(work);
-            frame.describe(token, 0, args.args().0);
-        });
+        let work = self.work_for_frame(work)?;
+        let token = self.try_open_budgeted(
+            name.0,
+            #[inline(always)]
+            |frame, token, values, args| {
+                fill_frame((frame, token), work, (form, values), args);
+            },
+        );
         Some(token?.with_work())
     }
 
     #[inline(never)]
-    fn open_with_any_work(&mut self, name: NameId, work: &Work) -> Option<Token> {
+    fn open_with_any_work(&mut self, name: NameId, work: &Work, form: Form) -> Option<Token> {
         self.payload.work = *work;
+        if form != Form::default() {
+            form.pack(self.values.into_iter(), &mut self.payload.args);
+        }
         // Only the general path gives a scope its sampler.
         if self.budget.is_some() && !self.stack.top().place.hides_children() {
             return self.open(name);
@@ -166,15 +204,45 @@ impl Recorder {
             self.close_in_general(token, Some(end));
             return;
         };
-        self.statistics.add_short_work(frame.place.lines(), frame.work());
+        // SAFETY: the lines are those of a frame on this recorder's stack.
+        unsafe { self.statistics.add_work_unchecked(frame.place.lines(), frame.work()) };
         if timing.duration >= self.statistics.min_ticks().get() {
             self.draw_with_work(timing.duration);
         }
         self.stack.pop(timing.own);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn draw_with_work(&mut self, duration: u64) {
+        if self.try_draw_formed(duration).is_none() {
+            self.draw_with_any_work(duration);
+        }
+    }
+
+    #[inline(always)]
+    fn try_draw_formed(&mut self, duration: u64) -> Option<()> {
+        let frame = self.stack.top();
+        let form = frame.form()?;
+        let (values, work) = (frame.values(form), frame.work());
+        let (path, start) = (frame.place.path().0, frame.start.get());
+        let [header, start, end] =
+            event::formed_span(path, start, duration.try_into().ok()?, form.id(), values.len());
+        self.producer.try_push_long([header, start, end, work.flops, work.bytes], values)
+    }
+
+    #[inline(never)]
+    fn draw_with_any_work(&mut self, duration: u64) {
+        if self.stack.top().form().is_some() {
+            if u32::try_from(duration).is_err() {
+                let (depth, span) = (self.stack.depth(), self.top_span(duration));
+                self.give_details(depth);
+                let work = self.frame_details[depth].payload.work;
+                self.emit_frame(depth, span, &Details { work, ..Details::default() });
+            } else if self.renew_chunk(5 + MOST_VALUES) {
+                self.try_draw_formed(duration);
+            }
+            return;
+        }
         let (frame, span) = (self.stack.top(), self.top_span(duration));
         let details = Details { work: frame.work().widen(), ..Details::default() };
         self.emit_top(span, &details);
@@ -234,7 +302,9 @@ impl Recorder {
         if self.try_count_top(timing).is_none() {
             return self.close_in_general(token, Some(end));
         }
-        self.statistics.add_work(frame.place.lines(), &kept.payload.work);
+        if kept.payload.work != Work::default() {
+            self.statistics.add_work(frame.place.lines(), &kept.payload.work);
+        }
         self.finish_described(token, timing.duration);
         self.stack.pop(timing.own);
     }
@@ -246,7 +316,7 @@ impl Recorder {
         Times { path: self.stack.path(), start, end: start + duration }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn close_untimed(&mut self, token: Token) {
         self.stack.pop(0);
         self.leave_frame(token);
@@ -272,7 +342,7 @@ impl Recorder {
         }
         if call != NO_CALL {
             self.note_end_of(call);
-            self.leave_call(token);
+            self.frame_values.remove_call(token);
         }
     }
 

@@ -55,7 +55,7 @@ impl Recorder {
         self.give_details(depth);
         let timed = match self.frame_details[depth].opening.kind {
             Kind::Scope => {
-                self.leave_call(frame.described());
+                self.frame_values.remove_call(frame.described());
                 let id = match self.frame_details[depth].opening.call {
                     NO_CALL => self.new_call_id(),
                     id => id,

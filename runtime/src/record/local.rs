@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
 use super::fast_path::LeftToGeneralPath;
 use super::mode::{Epoch, Mode};
 use super::{AfterStretch, Recorder, SuspendableCall, Token, clock, recording, vendor_scopes};
+use crate::catalog::sites::Site;
 use crate::os::{self, MayLock};
 use crate::vendor;
 
@@ -31,13 +32,41 @@ thread_local! {
     static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Opens a plain scope on the fast path, if the clock is the processor's counter and the recorder is up to date.
-/// `state` is the site's state.
+/// Opens a plain scope on the fast path, if it is timed on the processor's counter or a budget leaves it untimed. Else it
+/// calls `otherwise`.
 #[inline(always)]
-pub(crate) fn try_open(state: u32) -> Option<Token> {
+pub(crate) fn open(
+    site: &'static Site,
+    state: u32,
+    otherwise: impl FnOnce(&'static Site) -> Option<Token>,
+) -> Option<Token> {
     let mut busy = Busy::enter()?;
-    let recorder = busy.last_recorder().filter(|it| Mode::now() == it.counter_mode)?;
-    recorder.try_open_plain(state, clock::counter)
+    if let Some(recorder) = busy.last_recorder() {
+        if Mode::now() != recorder.counter_mode {
+            return open_budgeted(site, state, otherwise, busy);
+        } else if let Some(token) = recorder.try_open_plain(state, clock::counter) {
+            return Some(token);
+        }
+    }
+    drop(busy);
+    otherwise(site)
+}
+
+/// It is a function of its own so that a scope with no budget does not save the registers that this needs.
+#[inline(never)]
+fn open_budgeted(
+    site: &'static Site,
+    state: u32,
+    otherwise: impl FnOnce(&'static Site) -> Option<Token>,
+    mut busy: Busy,
+) -> Option<Token> {
+    let recorder = busy.last_recorder().filter(|it| Mode::now() == it.budget_mode);
+    let token = recorder.and_then(
+        #[inline(always)]
+        |it| it.try_open_untimed(state, |_, _, _, _| {}),
+    );
+    drop(busy);
+    token.or_else(|| otherwise(site))
 }
 
 /// Closes a scope.
@@ -50,21 +79,31 @@ pub(crate) fn close(token: Token) {
 // lets one of these functions reach another by a plain jump.
 #[inline(never)]
 extern "C" fn close_flagged(token: Token) {
-    if token.is_budgeted() {
-        close_budgeted(token);
+    if !token.is_budgeted() {
+        if token.has_work() { close_with_work(token) } else { close_described(token) }
+    } else if token.is_timed() {
+        close_on_clock(token);
     } else if token.has_work() {
-        close_with_work(token);
+        close_untimed::<true>(token);
     } else {
-        close_described(token);
+        close_untimed::<false>(token);
     }
 }
 
 #[inline(never)]
-extern "C" fn close_budgeted(token: Token) {
-    with_recorder(
+extern "C" fn close_untimed<const HAS_WORK: bool>(token: Token) {
+    let outcome = with_recorder(
         #[inline(always)]
-        |recorder| recorder.close_budgeted(token),
+        |recorder| recorder.try_close_untimed(token, HAS_WORK),
     );
+    if outcome == Some(None) {
+        close_on_clock(token);
+    }
+}
+
+#[inline(never)]
+extern "C" fn close_on_clock(token: Token) {
+    with_recorder(|recorder| recorder.close_budgeted(token));
 }
 
 #[inline(never)]

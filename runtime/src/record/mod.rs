@@ -43,6 +43,6 @@ pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};
 pub use scopes::general_path_uses;
-pub(crate) use stack::Token;
+pub(crate) use stack::{Form, Token};
 pub(crate) use suspendable::{AfterStretch, SuspendableCall};
 pub(crate) use tickets::{Step, TicketContents};

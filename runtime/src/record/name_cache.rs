@@ -1,9 +1,5 @@
 //! One thread's cache from the text of a run-time name to its id.
 
-use std::hash::{BuildHasher, Hasher};
-
-use foldhash::fast::FixedState as FastState;
-
 use crate::catalog::NameId;
 
 /// At either limit the cache is emptied.
@@ -31,11 +27,26 @@ pub(super) struct NameCache {
     texts: Vec<u8>,
 }
 
+/// Mixes 16 bytes at a time, with a multiplication whose halves are folded together. The last 16 may overlap the others.
 #[inline(always)]
 fn hash(asker: usize, text: &[u8]) -> u32 {
-    let mut hasher = FastState::with_seed(asker as u64).build_hasher();
-    hasher.write(text);
-    hasher.finish() as u32
+    let mix = |hash: u64, bytes: u128| {
+        let (low, high) = (bytes as u64 ^ hash, (bytes >> 64) as u64 ^ 0x9e37_79b9_7f4a_7c15);
+        let product = u128::from(low) * u128::from(high);
+        product as u64 ^ (product >> 64) as u64
+    };
+    let mut hash = (asker ^ text.len() << 20) as u64 ^ 0xa409_3822_299f_31d0;
+    let last = if let Some(&last) = text.last_chunk() {
+        for &bytes in text[..text.len() - 1].as_chunks().0 {
+            hash = mix(hash, u128::from_le_bytes(bytes));
+        }
+        u128::from_le_bytes(last)
+    } else if let Some((&first, &last)) = text.first_chunk().zip(text.last_chunk()) {
+        u128::from(u64::from_le_bytes(first)) << 64 | u128::from(u64::from_le_bytes(last))
+    } else {
+        text.iter().fold(0, |word: u64, &byte| word << 8 | u64::from(byte)).into()
+    };
+    mix(hash, last) as u32
 }
 
 impl NameCache {

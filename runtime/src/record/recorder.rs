@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use opscope_format::live::frames::Open;
+use opscope_format::record::form::MOST_VALUES;
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
-use super::bound_work::BoundWork;
 use super::budget::ThreadBudget;
 use super::buffer::Producer;
 use super::call_ids::CallIds;
@@ -23,7 +24,6 @@ use super::rules::ThreadRules;
 use super::scopes::{FrameDetails, WorkAndArguments};
 use super::stack::Stack;
 use super::statistics::{Arena, Node, NodeLines};
-use super::suspendable::Call;
 use super::threads::{SharedSeat, ThreadStorage};
 use super::tickets::EnteredTicket;
 use super::{Recording, Token, counters};
@@ -51,17 +51,21 @@ pub(crate) struct Recorder {
     /// As `fast_mode`, but `Mode::NEVER` under a budget, or unless the clock is the processor's counter. A plain scope then needs only
     /// this one comparison.
     pub(super) counter_mode: Mode,
+    /// As `fast_mode`, but `Mode::NEVER` unless there is a budget.
+    pub(super) budget_mode: Mode,
     /// As `fast_mode`, but `Mode::NEVER` if the recording splits rows by their arguments.
     pub(super) details_mode: Mode,
     pub(super) stack: Stack,
     pub(super) children: Children<NodeLines>,
     pub(super) statistics: Arena,
     pub(super) producer: Producer,
-    pub(super) budget: Option<Box<ThreadBudget>>,
+    pub(super) budget: Option<ThreadBudget>,
     /// Under a budget, the last tick at which a frame was opened or closed on the clock. No later call began before it.
     pub(super) known_time: u64,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: WorkAndArguments,
+    /// The values of the next scope's arguments, if they have a form. Only the fast path takes them so.
+    pub(crate) values: [u64; MOST_VALUES],
     /// One entry for each of the stack's frames, and one spare. Plain frames do not use their entries.
     pub(super) frame_details: Vec<FrameDetails>,
 
@@ -74,12 +78,8 @@ pub(crate) struct Recorder {
     has_trace: bool,
     pub(super) thread: Thread,
     pub(super) storage: Arc<SharedSeat>,
-    /// For each frame that sets one, the call of the custom operator that owns the work inside the frame.
-    pub(super) owners: FrameValues<Option<Arc<Call>>>,
+    pub(super) frame_values: FrameValues,
     pub(super) call_ids: CallIds,
-    /// For each entered ticket that carries its step of the schedule: whether that step was skipped.
-    pub(super) steps: FrameValues<bool>,
-    pub(super) bound_work: FrameValues<BoundWork>,
     /// The scopes that running polls have resumed, each with its frame, in the order of the stack.
     pub(super) resumed_scopes: Vec<(Token, HeldScope)>,
     /// The entered ticket whose waits no scope has taken yet.
@@ -102,6 +102,7 @@ impl Recorder {
         let mut recorder = Self {
             fast_mode: Mode::NEVER,
             counter_mode: Mode::NEVER,
+            budget_mode: Mode::NEVER,
             details_mode: Mode::NEVER,
             stack,
             children: Children::new(),
@@ -110,6 +111,7 @@ impl Recorder {
             budget: recording.budget.as_ref().map(ThreadBudget::new),
             known_time: 0,
             payload: WorkAndArguments::default(),
+            values: [0; MOST_VALUES],
             frame_details: Vec::new(),
             epoch: recording.epoch,
             clock: recording.clock,
@@ -119,10 +121,8 @@ impl Recorder {
             may_lock,
             thread,
             storage: shared,
-            owners: FrameValues::default(),
+            frame_values: FrameValues::default(),
             call_ids: CallIds::default(),
-            steps: FrameValues::default(),
-            bound_work: FrameValues::default(),
             resumed_scopes: Vec::new(),
             arrival: None,
             names: NameCache::new(),
@@ -171,6 +171,7 @@ impl Recorder {
         self.fast_mode = if is_fast { self.timing_mode() } else { Mode::NEVER };
         let is_plain = matches!(self.clock, Clock::Counter) && self.budget.is_none();
         self.counter_mode = if is_plain { self.fast_mode } else { Mode::NEVER };
+        self.budget_mode = if self.budget.is_some() { self.fast_mode } else { Mode::NEVER };
         self.details_mode = if self.has_splits() { Mode::NEVER } else { self.fast_mode };
     }
 
@@ -220,7 +221,13 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn resolve(&mut self, site: &'static Site, text: &str) -> Option<NameId> {
         let asker = std::ptr::from_ref(site).addr();
-        self.names.get(asker, text).unwrap_or_else(|| self.look_up(site, asker, text))
+        self.cached_name(site, text).unwrap_or_else(|| self.look_up(site, asker, text))
+    }
+
+    /// As [`Self::resolve`], if this thread has seen the name at this site.
+    #[inline(always)]
+    pub(crate) fn cached_name(&self, site: &'static Site, text: &str) -> Option<Option<NameId>> {
+        self.names.get(std::ptr::from_ref(site).addr(), text)
     }
 
     #[cold]
@@ -303,7 +310,7 @@ impl Recorder {
 
     /// Gets a new chunk with room for `words`. Returns false if the event has to be dropped.
     #[cold]
-    fn renew_chunk(&mut self, words: usize) -> bool {
+    pub(super) fn renew_chunk(&mut self, words: usize) -> bool {
         if !self.follow_beginning_of_trace() {
             return false;
         }
@@ -462,7 +469,9 @@ impl Recorder {
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.thread));
         let end = self.clock.now();
-        for open in self.storage.open_scopes() {
+        let mut open = self.storage.open_scopes();
+        Open::add_keys(&mut open, &self.recording.catalog.stored());
+        for open in open {
             if self.has_trace {
                 open.as_unfinished(end, |span| {
                     let times =
@@ -474,8 +483,8 @@ impl Recorder {
             }
             self.recording.warning_counts.abandoned_scopes.fetch_add(1, Relaxed);
         }
-        while let Some(call) = self.owners.pop() {
-            self.release(call);
+        for call in std::mem::take(&mut self.frame_values).into_owners() {
+            self.release(Some(call));
         }
         self.producer.close(&self.recording.pool);
         let Self { recording, storage, statistics, stack, .. } = *self;

@@ -264,6 +264,7 @@ impl Recording {
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
         let mut open =
             Vec::from_iter(self.threads.all_storage().iter().flat_map(|it| it.open_scopes()));
+        Open::add_keys(&mut open, &self.catalog.stored());
         self.detached.copy_into(&mut open);
         Open::sort(&mut open);
         open

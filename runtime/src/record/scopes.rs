@@ -7,6 +7,7 @@ use std::sync::Arc;
 use opscope_format::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Queued, Work};
 
 use super::event::Times;
+use super::frame_values::FrameValue;
 use super::mode::Mode;
 use super::place::Place;
 use super::recording::may_allocate;
@@ -14,7 +15,7 @@ use super::rules::Probes;
 use super::stack::Timing;
 use super::statistics::{Node, TotalsBefore};
 use super::suspendable::Call;
-use super::{Recorder, Token};
+use super::{Form, Recorder, Token};
 use crate::catalog::{NameId, PathId};
 use crate::limits;
 
@@ -128,7 +129,9 @@ impl Recorder {
         if self.budget.is_some() {
             self.add_sampler(name);
             let (work, is_fast) = (self.payload.work, Mode::now() == self.fast_mode);
-            let budgeted = is_fast.then(|| self.try_open_budgeted_with_work(name, &work)).flatten();
+            let budgeted = is_fast
+                .then(|| self.try_open_budgeted_with_work(name, &work, Form::default()))
+                .flatten();
             return budgeted.or_else(|| self.push_timed(node, Opening::default()));
         }
         let is_plain = self.payload.is_empty()
@@ -151,11 +154,16 @@ impl Recorder {
         // Only a scope with work is described in its frame alone.
         if frame.has_description() {
             kept.payload.work = frame.work().widen();
-            if !frame.arg_words().is_empty() && may_allocate() {
-                let words = frame.arg_words().iter().map(|word| word.get().to_le_bytes());
-                let bytes = Vec::from_iter(words.flatten());
-                for (key, value) in Args(&bytes) {
-                    kept.payload.args.push(key, value);
+            if frame.arg_words().is_empty() || !may_allocate() {
+                return;
+            }
+            let words = frame.arg_words().iter().map(|word| word.get());
+            match frame.form() {
+                Some(form) => form.pack(words, &mut kept.payload.args),
+                None => {
+                    for (key, value) in Args(&Vec::from_iter(words.flat_map(u64::to_le_bytes))) {
+                        kept.payload.args.push(key, value);
+                    }
                 }
             }
         }
@@ -274,22 +282,10 @@ impl Recorder {
         call: Option<Arc<Call>>,
     ) -> Option<Token> {
         match token {
-            Some(token) if call.is_some() || !self.owners.is_empty() => {
-                self.owners.push(token, call)
-            }
-            _ => self.release(call),
+            Some(token) => self.frame_values.push(token, FrameValue::Owner(call)),
+            None => self.release(call),
         }
         token
-    }
-
-    /// Drops what was attached to a frame that has been popped: its ticket, its call id and its owner.
-    #[inline(always)]
-    pub(super) fn leave_frame(&mut self, token: Token) {
-        self.leave_ticket(token);
-        self.leave_call(token);
-        if let Some(call) = self.owners.remove(token) {
-            self.release(call);
-        }
     }
 
     /// Closes any frame, in any order. A token of another recording does nothing.
@@ -304,7 +300,9 @@ impl Recorder {
     /// Closes the frame at `depth`. For a poll, it returns the ticks to add to the call's busy time.
     pub(super) fn close_at(&mut self, depth: usize, end: Option<u64>) -> u64 {
         USES.set(USES.get() + 1);
-        self.leave_budget(depth..=self.stack.depth());
+        if self.budget.is_some() {
+            self.leave_budget(depth..=self.stack.depth());
+        }
         let frame = &self.stack.frames()[depth];
         let (place, token, top) = (frame.place(), frame.token(), self.stack.depth());
         let (mut own, mut counted, mut excess) = (0, 0, 0);

@@ -7,6 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use opscope_format::live::frames::{self, FRAME_WORDS};
+use opscope_format::record::ArgsWriter;
+use opscope_format::record::form::{MOST_VALUES, NO_FORM};
 
 use super::clock::Clock;
 use super::place::{Place, PlaceCell};
@@ -14,7 +16,7 @@ use super::single_writer::SingleWriterU64;
 use super::statistics::{ShortWork, TotalsBefore};
 use super::threads::GrowingBlock;
 use crate::black_box::Block;
-use crate::catalog::PathId;
+use crate::catalog::{NameId, PathId};
 use crate::limits;
 
 /// Identifies an open frame, and is what a scope's guard holds. Frame numbers are multiples of 32, which leaves the
@@ -32,7 +34,8 @@ const SHOWN: u64 = 2;
 const OTHER_CLOCK: u64 = 4;
 /// The frame is plain, except that it holds its own work and arguments.
 const WITH_WORK: u64 = 8;
-/// The frame was opened under a budget for overhead, and may be untimed. It may have `WITH_WORK` too.
+/// The frame was opened under a budget for overhead. It is timed if the token has `OTHER_CLOCK` too, and it may have
+/// `WITH_WORK`.
 const BUDGETED: u64 = 16;
 const STEP: u64 = 32;
 
@@ -48,13 +51,19 @@ impl Token {
     }
 
     #[inline(always)]
-    pub(super) fn budgeted(self) -> Self {
-        Self(self.0 | BUDGETED)
+    pub(super) fn budgeted(self, is_timed: bool) -> Self {
+        Self(self.0 | BUDGETED | if is_timed { OTHER_CLOCK } else { 0 })
     }
 
     #[inline(always)]
     pub(super) fn is_budgeted(self) -> bool {
         self.0.get() & BUDGETED != 0
+    }
+
+    /// For a token that is budgeted.
+    #[inline(always)]
+    pub(super) fn is_timed(self) -> bool {
+        self.0.get() & OTHER_CLOCK != 0
     }
 
     /// The guard's token for a plain frame on this clock.
@@ -101,6 +110,32 @@ impl Token {
     }
 }
 
+/// The id of a form and the number of its values, as a frame stores them. The default is the form with no arguments.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Form(u64);
+
+impl Form {
+    #[inline(always)]
+    pub(crate) fn new(id: u32, values: usize) -> Self {
+        Self(u64::from(id) << 32 | (8 * values as u64))
+    }
+
+    #[inline(always)]
+    pub(super) fn id(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn count(self) -> usize {
+        self.0 as u32 as usize / 8
+    }
+
+    /// Packs values of this form with their keys.
+    pub(super) fn pack(self, values: impl Iterator<Item = u64>, args: &mut ArgsWriter) {
+        args.push_values(NameId(self.id()).lasting().name, values);
+    }
+}
+
 /// One open scope. Other threads and the command read some of its words, as `opscope_format::live::frames`
 /// describes.
 #[repr(C, align(64))]
@@ -118,8 +153,9 @@ pub(super) struct Frame {
     /// `flops` and `bytes` are a [`ShortWork`], if the token has the `WITH_WORK` flag.
     flops: SingleWriterU64,
     bytes: SingleWriterU64,
-    call: SingleWriterU64,
-    /// The length of the packed arguments. If the token has the `WITH_WORK` flag, this is never left over from an
+    /// A budgeted frame keeps its `budget::plan::Charge` here.
+    pub(super) call: SingleWriterU64,
+    /// The length of the packed arguments, or a [`Form`]. If the token has the `WITH_WORK` flag, this is never left over from an
     /// earlier frame, and `args` holds all of them.
     arg_bytes: SingleWriterU64,
     args: [SingleWriterU64; frames::MOST_ARG_BYTES / 8],
@@ -159,6 +195,23 @@ impl Frame {
         super::event::for_each_word(first, |index, word| self.args[index].set(word));
     }
 
+    /// As [`Self::describe`], for arguments that are the first of `values`.
+    #[inline(always)]
+    pub(super) fn describe_values(&self, token: Token, form: Form, values: &[u64; MOST_VALUES]) {
+        self.arg_bytes.set(form.0);
+        self.describes.store(token.0.get(), Relaxed);
+        self.call.set(0);
+        for (word, &value) in self.args.iter().zip(values).take(form.count()) {
+            word.set(value);
+        }
+    }
+
+    /// The form of a frame whose token has work, unless its arguments are packed with their keys.
+    #[inline(always)]
+    pub(super) fn form(&self) -> Option<Form> {
+        Some(Form(self.arg_bytes.get())).filter(|form| form.0 == 0 || form.id() != NO_FORM)
+    }
+
     /// Whether [`Self::describe`] was called for this frame, and not just for an earlier one in its place.
     #[inline]
     pub(super) fn has_description(&self) -> bool {
@@ -167,7 +220,7 @@ impl Frame {
 
     #[cfg(feature = "tracing")]
     pub(super) fn is_poll(&self) -> bool {
-        self.token().is_some() && self.has_description() && self.call.get() & 1 == 1
+        self.token().is_some() && self.has_description() && self.call.get() & (1 << 63 | 1) == 1
     }
 
     /// The frame's token, with no flags. The root has none.
@@ -185,16 +238,28 @@ impl Frame {
         frames::occupy(&self.token, token);
     }
 
-    /// The packed arguments of a frame whose token has work.
+    /// The packed arguments, or the values, of a frame whose token has work.
     #[inline(always)]
     pub(super) fn arg_words(&self) -> &[SingleWriterU64] {
-        self.args.get(..(self.arg_bytes.get() as usize).div_ceil(8)).unwrap_or_default()
+        self.args.get(..(self.arg_bytes.get() as u32 as usize).div_ceil(8)).unwrap_or_default()
+    }
+
+    /// The values of a frame that has this form.
+    #[inline(always)]
+    pub(super) fn values(&self, form: Form) -> &[SingleWriterU64] {
+        &self.args[..form.count().min(MOST_VALUES)]
     }
 
     /// As [`Self::is`], for a token that has work.
     #[inline(always)]
     pub(super) fn is_with_work(&self, token: Token) -> bool {
         self.token.load(Relaxed) + WITH_WORK == token.0.get()
+    }
+
+    /// As [`Self::is`], for a token with any flags.
+    #[inline(always)]
+    pub(super) fn is_flagged(&self, token: Token) -> bool {
+        self.token.load(Relaxed) == token.0.get() & !(STEP - 1)
     }
 
     #[inline(always)]

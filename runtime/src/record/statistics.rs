@@ -11,6 +11,7 @@ use opscope_format::live::arena::{
 use opscope_format::record::{Queued, Work};
 use opscope_format::totals::EstimateTotals;
 
+use super::children::Vacant;
 use super::shared_rows::PageAllowance;
 use super::single_writer::SingleWriterU64;
 use super::stack::Timing;
@@ -36,6 +37,13 @@ pub(crate) struct Node {
 /// A node's two offsets in one word, without its path. The default value, zero, stands for no node.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct NodeLines(u64);
+
+impl Vacant for NodeLines {
+    #[inline(always)]
+    fn is_vacant(&self) -> bool {
+        self.0 == 0
+    }
+}
 
 impl NodeLines {
     /// The offsets as a word. For a real node, the high half is never zero.
@@ -263,11 +271,23 @@ impl Arena {
     #[inline(always)]
     pub(crate) unsafe fn enter(&self, lines: NodeLines) -> (Node, TotalsBefore) {
         // SAFETY: as the caller promises.
-        let (line, row) =
-            unsafe { (self.line_unchecked(lines.path_at()), self.line_unchecked(lines.row_at())) };
+        let line = unsafe { self.line_unchecked(lines.path_at()) };
         // The end of the call needs these two lines, which are out of the cache if there are many rows.
         prefetch(self.words.wrapping_add(lines.row_at() as usize + row::DIRECTORY));
         prefetch(self.words.wrapping_add(line.0[path::LAST_BUCKET].get() as usize));
+        // SAFETY: as the caller promises.
+        unsafe { self.enter_cached(lines) }
+    }
+
+    /// As [`Self::enter`], for a call that is too short to gain from a prefetch.
+    ///
+    /// # Safety
+    /// The lines are a node's of this arena.
+    #[inline(always)]
+    pub(crate) unsafe fn enter_cached(&self, lines: NodeLines) -> (Node, TotalsBefore) {
+        // SAFETY: as the caller promises.
+        let (line, row) =
+            unsafe { (self.line_unchecked(lines.path_at()), self.line_unchecked(lines.row_at())) };
         let node = lines.node(PathId(line.0[path::ID_AND_NEXT].get() as u32));
         (node, TotalsBefore { path: line.0[path::TOTAL].get(), row: row.0[row::TOTAL].get() })
     }
@@ -311,7 +331,7 @@ impl Arena {
         &self,
         lines: NodeLines,
         bucket_at: u32,
-        before: TotalsBefore,
+        before: impl FnOnce() -> TotalsBefore,
         timing: Timing,
     ) {
         // SAFETY: as the caller promises.
@@ -321,7 +341,7 @@ impl Arena {
         };
         bucket.increment();
         row.0[row::SUM].add_saturating(timing.duration);
-        count_and_charge(path, row, before, timing);
+        count_and_charge(path, row, before(), timing);
         estimates.0[estimate::UNTIMED].increment();
     }
 
@@ -516,9 +536,21 @@ impl Arena {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn add_short_work(&self, lines: NodeLines, work: ShortWork) {
-        let row = self.line(lines.row_at());
+        self.add_work_to(self.line(lines.row_at()), lines, work);
+    }
+
+    /// # Safety
+    /// The lines are this arena's.
+    #[inline(always)]
+    pub(super) unsafe fn add_work_unchecked(&self, lines: NodeLines, work: ShortWork) {
+        // SAFETY: as the caller promises.
+        self.add_work_to(unsafe { self.line_unchecked(lines.row_at()) }, lines, work);
+    }
+
+    #[inline(always)]
+    fn add_work_to(&self, row: &Line, lines: NodeLines, work: ShortWork) {
         let (flops, bytes) = (&row.0[row::WORK], &row.0[row::WORK + 1]);
         let old = [flops.get(), bytes.get()];
         let new = [old[0].wrapping_add(work.flops), old[1].wrapping_add(work.bytes)];

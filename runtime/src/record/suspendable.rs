@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use opscope_format::live::frames::{MOST_ARG_BYTES, Open};
+use opscope_format::record::form::NO_FORM;
 use opscope_format::record::{Args, Details, Kind, NO_CALL, Queued};
 
 use super::event::Times;
@@ -101,7 +102,7 @@ pub(super) enum Timed {
 impl Recorder {
     #[inline]
     pub(super) fn owner(&self) -> Option<Arc<Call>> {
-        self.owners.current()?.clone()
+        self.frame_values.owner().cloned()
     }
 
     #[inline(always)]
@@ -124,8 +125,17 @@ impl Recorder {
             (!self.payload.is_empty()).then(|| Box::new(std::mem::take(&mut self.payload)));
         let packed = payload.as_ref().map_or(&[][..], |payload| payload.args.args().0);
         let args = Args::shortened(&packed[..packed.len().min(MOST_ARG_BYTES)], packed.len());
-        let open =
-            Open { start: 0, thread: None, depth: 0, path: path.0, kind, call: id, parent, args };
+        let open = Open {
+            start: 0,
+            thread: None,
+            depth: 0,
+            path: path.0,
+            kind,
+            call: id,
+            parent,
+            args,
+            form: NO_FORM,
+        };
         let now = || start.unwrap_or_else(|| self.clock().now());
         let (listed, start) = self.recording.detached.insert(began_on, open, now);
         Detached { start, began_on, id, parent, listed, payload }

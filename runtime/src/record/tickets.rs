@@ -6,6 +6,7 @@ use std::sync::Arc;
 use opscope_format::record::{NO_CALL, Queued, Thread};
 
 use super::clock::Clock;
+use super::frame_values::FrameValue;
 use super::mode::{Epoch, Mode};
 use super::suspendable::Call;
 use super::{Recorder, Token};
@@ -49,7 +50,7 @@ pub(crate) enum Step {
 
 /// A ticket that has been entered. The first scope inside takes its arrow and its waits.
 pub(super) struct EnteredTicket {
-    ticket: Token,
+    pub(super) ticket: Token,
     queued: Queued,
 }
 
@@ -152,7 +153,7 @@ impl Recorder {
             self.stack.top().place.set_hides_children(true);
         }
         if let Some(is_skipped) = contents.is_skipped {
-            self.steps.push(ticket, is_skipped);
+            self.frame_values.push(ticket, FrameValue::IsStepSkipped(is_skipped));
             self.choose_path();
         }
         if contents.is_bound_work && self.is_timing() {
@@ -192,27 +193,15 @@ impl Recorder {
         (queued, self.running_call(), call)
     }
 
-    /// Drops what a ticket attached to the frame that has closed, if that was a ticket's frame.
-    #[inline(always)]
-    pub(super) fn leave_ticket(&mut self, closed: Token) {
-        self.arrival.take_if(|arrival| arrival.ticket == closed);
-        if let Some(work) = self.bound_work.remove(closed) {
-            self.end_bound_work(&work);
-        }
-        if self.steps.remove(closed).is_some() {
-            self.choose_path();
-        }
-    }
-
     /// Whether the running work's step is skipped, if its ticket carried a step.
     #[inline]
     pub(super) fn brought_step(&self) -> Option<bool> {
-        self.steps.current().copied()
+        self.frame_values.is_step_skipped()
     }
 
     /// Forgets the steps that tickets carried. Work that calls `step` itself then belongs to the step under way.
     pub(crate) fn follow_steps(&mut self) {
-        self.steps.clear();
+        self.frame_values.remove_steps();
         self.choose_path();
     }
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use opscope_format::clock::Rate;
 use opscope_format::live::frames::Open;
 use opscope_format::live::layout::{Commit, Entry, TraceEntry};
+use opscope_format::record::form::FormedSpan;
 use opscope_format::record::{ArgsWriter, Encoder, End, Record, Span, Start, Thread};
 
 use super::TraceFile;
@@ -108,6 +109,9 @@ pub(super) struct WriterThread {
     lost_shown: u64,
     /// Events that the compressor has taken since its last flush.
     unflushed: u64,
+    /// The id and the text of the form that was used last, and a buffer for its arguments.
+    last_form: (u32, &'static str),
+    args: ArgsWriter,
 }
 
 impl WriterThread {
@@ -124,6 +128,8 @@ impl WriterThread {
             lost_before: 0,
             lost_shown: 0,
             unflushed: 0,
+            last_form: (NameId::NONE.0, ""),
+            args: ArgsWriter::default(),
         };
         let is_stream = first.file.is_stream();
         worker.begin(first);
@@ -322,6 +328,23 @@ impl WriterThread {
     }
 
     #[inline(always)]
+    fn give_formed(&mut self, formed: &FormedSpan<'_>) {
+        self.definitions.before_span(&formed.span, &mut *self.sink);
+        if self.last_form.0 != formed.form {
+            self.last_form = (formed.form, NameId(formed.form).lasting().name);
+        }
+        if !self.is_too_short(&formed.span) {
+            self.sink.formed_span(formed, self.last_form.1, &mut self.args);
+        }
+    }
+
+    #[inline(never)]
+    fn give_other(&mut self, thread: Thread, event: &Event<'_>) {
+        let recording = Arc::clone(&self.recording);
+        event.with_record(thread, &recording.catalog.stored(), |record| self.give(record));
+    }
+
+    #[inline(always)]
     fn is_too_short(&self, span: &Span<'_>) -> bool {
         let (least_ns, clock) = (self.recording.min_duration_ns, &self.definitions.calibration);
         least_ns > 0 && clock.ns(span.end).saturating_sub(clock.ns(span.start)) < least_ns
@@ -462,7 +485,15 @@ impl Reader for WriterThread {
                 }
             },
         );
-        taken.unwrap_or_else(|| event.with_record(thread, |record| self.give(record)));
+        if taken.is_none() {
+            match event.as_formed(thread) {
+                Some(formed) => self.give_formed(&formed),
+                None => self.give_other(thread, event),
+            }
+        }
+    }
+
+    fn end_chunk(&mut self) {
         if self.sink.output().bytes.len() >= BATCH_BYTES {
             self.write();
         }

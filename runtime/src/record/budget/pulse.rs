@@ -15,8 +15,8 @@ use crate::os;
 use crate::record::Busy;
 use crate::record::clock::Clock;
 
-/// The value of the clock while its thread sleeps. Every call is then timed.
-pub(super) const STOPPED: u64 = 0;
+/// The value of the clock while its thread sleeps. Every call is then timed, and any that was open sees a pulse.
+pub(super) const STOPPED: u64 = u64::MAX;
 
 /// The thread goes to sleep after this many pulses that no one has asked for.
 const PULSES_FOR_REQUEST: usize = 100;
@@ -35,18 +35,24 @@ pub(crate) struct Pulse {
 }
 
 impl Pulse {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self { current: STOPPED.into(), ..Self::default() })
+    }
+
     /// The tick of the last pulse, or [`STOPPED`].
     #[inline(always)]
     pub(super) fn now(&self) -> u64 {
         self.current.load(Relaxed)
     }
 
-    /// The pulse that followed `earlier`. If that is too long ago to be known, it is taken to have come after `period`.
-    pub(super) fn after(&self, earlier: u64, period: u64) -> u64 {
+    /// The last pulse up to `time`, and the next. If they are too long ago to be known, they are taken to be at `time`, and
+    /// a `period` later.
+    pub(super) fn around(&self, time: u64, period: u64) -> (u64, u64) {
         self.current.load(Acquire);
         let recent = self.recent.each_ref().map(|pulse| pulse.load(Relaxed));
-        let first_later = recent.into_iter().filter(|&pulse| pulse > earlier).min();
-        first_later.filter(|_| recent.contains(&earlier)).unwrap_or(earlier.saturating_add(period))
+        let before = recent.into_iter().filter(|pulse| (1..=time).contains(pulse)).max();
+        let after = recent.into_iter().filter(|&pulse| pulse > time).min();
+        before.zip(after).unwrap_or((time, time.saturating_add(period)))
     }
 
     /// Keeps the pulses coming for a while, or starts them. It takes no lock.

@@ -6,7 +6,7 @@
 use opscope_format::totals::EstimateTotals;
 
 use super::Budget;
-use crate::record::statistics::NodeLines;
+use super::plan::{Charge, Plan};
 
 /// A round ends after this many timed calls at the latest. The first round times every call, so rare calls are exact.
 const TIMED_IN_ROUND: u32 = 256;
@@ -31,15 +31,10 @@ struct Round {
     ticks: u64,
 }
 
-#[repr(C)]
 pub(super) struct Sampler {
-    pub(super) lines: NodeLines,
-    /// The ticks that an untimed call is charged.
-    pub(super) held: u64,
-    /// Where the arena has the histogram's bucket for such a call. Zero if it has none yet.
-    pub(super) bucket_at: u32,
-    /// The untimed calls that are still to come before the next timed one, and how many there were at first.
-    pub(super) countdown: u32,
+    /// The key of its plan.
+    pub(super) key: u64,
+    /// The plan's countdown when the sampler last saw it.
     gap: u32,
     one_in: u32,
     /// The most ticks that one timed call is known to be able to stand for.
@@ -48,41 +43,39 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(lines: NodeLines, now: Progress) -> Self {
-        let round = Round { began: now, ..Round::default() };
+    pub(super) fn new(key: u64, now: Progress) -> Self {
         Self {
-            lines,
-            held: 0,
-            bucket_at: 0,
-            countdown: 0,
+            key,
             gap: 0,
             one_in: 1,
             largest_step: 0,
-            round,
+            round: Round { began: now, ..Round::default() },
         }
     }
 
     /// Times every call for a round.
-    pub(super) fn restart(&mut self, now: Progress) {
-        *self = Self { held: self.held, bucket_at: self.bucket_at, ..Self::new(self.lines, now) };
+    pub(super) fn restart(&mut self, plan: &mut Plan, now: Progress) {
+        *self = Self::new(self.key, now);
+        plan.countdown = 0;
     }
 
     /// Takes a timed call, and returns what it adds to the path's error. `random` is any 32 random bits.
     #[inline]
     pub(super) fn add_timed(
         &mut self,
+        plan: &mut Plan,
         budget: &Budget,
         (duration, bucket_at): (u64, Option<u32>),
         now: Progress,
         random: u32,
     ) -> EstimateTotals {
-        let untimed = self.end_gap();
+        let untimed = self.end_gap(plan);
         // Pulses measure the calls that are longer than their period, and estimate what others take past `held_limit`.
         // Such time must not be counted here as well.
         let is_long = duration > budget.period + budget.held_limit;
-        let held = if is_long { self.held } else { duration.min(budget.held_limit) };
+        let held = if is_long { plan.charge.ticks() } else { duration.min(budget.held_limit) };
         // The square of a difference of two draws has twice their variance as its mean. That allows for the gaps' spread.
-        let step = held.abs_diff(self.held) as f64;
+        let step = held.abs_diff(plan.charge.ticks()) as f64;
         let variance = step * step * f64::from(self.one_in * (self.one_in - 1));
         // The round ends before this call is added, so that its duration does not choose its own weight.
         let was_one_in = self.one_in;
@@ -92,21 +85,22 @@ impl Sampler {
         self.round.timed += 1;
         self.round.calls += 1;
         self.round.ticks = self.round.ticks.saturating_add(duration);
-        self.held = held;
-        self.bucket_at = bucket_at.filter(|_| !is_long).unwrap_or(self.bucket_at);
-        let choices = if self.bucket_at == 0 { 0 } else { 2 * self.one_in - 1 };
+        let bucket_at = bucket_at.filter(|&at| !is_long && at <= Charge::LAST_BUCKET);
+        let bucket_at = bucket_at.unwrap_or(plan.charge.bucket_at());
+        plan.charge = Charge::new(plan.charge.sampler(), held, bucket_at);
+        let choices = if bucket_at == 0 { 0 } else { 2 * self.one_in - 1 };
         self.gap = ((u64::from(random) * u64::from(choices)) >> 32) as u32;
-        self.countdown = self.gap;
+        plan.countdown = self.gap;
         EstimateTotals { variance, bias, ..EstimateTotals::default() }
     }
 
     /// Adds the untimed calls since the last timed one to the round, and returns their number.
     #[inline]
-    fn end_gap(&mut self) -> u64 {
-        let untimed = u64::from(self.gap - self.countdown);
-        self.gap = self.countdown;
+    fn end_gap(&mut self, plan: &Plan) -> u64 {
+        let untimed = u64::from(self.gap - plan.countdown);
+        self.gap = plan.countdown;
         self.round.calls += untimed;
-        self.round.ticks = self.round.ticks.saturating_add(untimed * self.held);
+        self.round.ticks = self.round.ticks.saturating_add(untimed * plan.charge.ticks());
         untimed
     }
 
@@ -124,12 +118,12 @@ impl Sampler {
     }
 
     /// Takes the time that pulses have shown an untimed call to have lasted. If the path has turned slow, its next call is timed.
-    pub(super) fn add_slow(&mut self, budget: &Budget, ticks: u64, now: Progress) {
-        self.end_gap();
+    pub(super) fn add_slow(&mut self, plan: &mut Plan, budget: &Budget, ticks: u64, now: Progress) {
+        self.end_gap(plan);
         self.round.ticks = self.round.ticks.saturating_add(ticks);
         self.end_round_if_due(budget, now);
         if self.one_in == 1 {
-            (self.gap, self.countdown) = (0, 0);
+            (self.gap, plan.countdown) = (0, 0);
         }
     }
 

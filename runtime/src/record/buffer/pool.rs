@@ -27,6 +27,9 @@ const CHUNKS_IN_COMMIT: usize = 32;
 pub(crate) trait Reader {
     fn take(&mut self, thread: Thread, event: &Event<'_>);
 
+    /// Called after the events of each chunk.
+    fn end_chunk(&mut self) {}
+
     /// Writes every event taken so far to the trace file, and records the commit in the black box. It is called
     /// only if there is a black box.
     fn commit(&mut self);
@@ -263,6 +266,7 @@ impl Pool {
                     #[inline(always)]
                     |thread, event| reader.take(thread, event),
                 );
+                reader.end_chunk();
             }
             self.black_box.iter().for_each(|_| reader.commit());
         };

@@ -7,6 +7,7 @@ use opscope_format::record::Thread;
 use super::chunk::Position;
 use super::pool::{OpenChunk, Pool};
 use crate::record::event::{self, Event, Slots};
+use crate::record::single_writer::SingleWriterU64;
 
 pub(crate) struct Producer {
     loan: Option<OpenChunk>,
@@ -30,6 +31,27 @@ impl Producer {
         second.store(record[1], Relaxed);
         self.position = self.position.after_event(2);
         chunk.publish(self.position);
+        Some(())
+    }
+
+    /// Appends an event of `first` and then `rest`, if this chunk has room for it.
+    #[inline(always)]
+    pub(crate) fn try_push_long<const N: usize>(
+        &mut self,
+        first: [u64; N],
+        rest: &[SingleWriterU64],
+    ) -> Option<()> {
+        let (chunk, words) = (&*self.loan.as_ref()?.chunk, N + rest.len());
+        let at = self.position.words();
+        let (first_slots, slots) = chunk.words.get(at..at + words)?.split_first_chunk::<N>()?;
+        for index in 0..N {
+            first_slots[index].store(first[index], Relaxed);
+        }
+        for index in 0..rest.len() {
+            slots[index].store(rest[index].get(), Relaxed);
+        }
+        self.position = self.position.after_event(words);
+        chunk.publish_long(self.position);
         Some(())
     }
 
