@@ -6,8 +6,8 @@ use crate::report::Process;
 
 /// The first word of the file.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"\x89OPSCBOX");
-/// The version of everything in a black box.
-pub const VERSION: u64 = 1;
+/// The version of everything in a black box. Version 2 adds forms and estimates, in words that version 1 left at zero.
+pub const VERSION: u64 = 2;
 /// How often a process stores its heartbeat.
 pub const HEARTBEAT_PERIOD: std::time::Duration = std::time::Duration::from_millis(100);
 

@@ -54,15 +54,20 @@ struct OpenBlock {
 #[derive(Default)]
 struct Columns {
     runs: Vec<u8>,
-    paths: Vec<u64>,
-    gaps: Vec<u64>,
-    durations: Vec<u64>,
-    /// The number of each span's form, up to the last span that has one.
-    form_numbers: Vec<u64>,
+    rows: Vec<Row>,
     forms: FormsWriter,
     /// The run that is being added to, and the end of its last span.
     run: Run,
     last_end: u64,
+}
+
+/// What every span has in the columns.
+struct Row {
+    gap: u64,
+    duration: u64,
+    path: u32,
+    /// The number of its form, or zero.
+    form: u32,
 }
 
 /// Spans of one thread, in the order in which they ended.
@@ -76,11 +81,9 @@ struct Run {
 
 impl Encoder for NativeEncoder {
     fn formed_span(&mut self, span: &FormedSpan<'_>, form_text: &str, _: &mut ArgsWriter) {
-        self.times(&span.span);
-        if !span.values.is_empty() || span.work != [0, 0] {
-            let form = self.block.spans.forms.add_formed(span, form_text);
-            self.block.spans.set_form(form);
-        }
+        let is_plain = span.values.is_empty() && span.work == [0, 0];
+        let form = if is_plain { 0 } else { self.block.spans.forms.add_formed(span, form_text) };
+        self.add_row(&span.span, form);
         self.block.events += 1;
         self.close_block_if_full();
     }
@@ -101,10 +104,9 @@ impl Sink for NativeEncoder {
     fn record(&mut self, record: &Record<'_>) {
         match record {
             Record::Span(span) => {
-                self.times(span);
-                if span.details.is_some() || !span.args.is_empty() {
-                    self.details(span);
-                }
+                let is_plain = span.details.is_none() && span.args.is_empty();
+                let form = if is_plain { 0 } else { self.add_details(span) };
+                self.add_row(span, form);
             }
             other => self.other_record(other),
         }
@@ -130,10 +132,9 @@ impl NativeEncoder {
         }
     }
 
-    /// Adds a span's path and times.
     #[inline(always)]
-    fn times(&mut self, span: &Span<'_>) {
-        if self.block.spans.paths.last() != Some(&span.path.into()) {
+    fn add_row(&mut self, span: &Span<'_>, form: u32) {
+        if self.block.spans.rows.last().is_none_or(|row| row.path != span.path) {
             self.use_path(span.path);
         }
         if span.start < self.dictionary.timeline.last().from.ticks {
@@ -149,9 +150,7 @@ impl NativeEncoder {
         let (columns, duration) = (&mut self.block.spans, span.end - span.start);
         // A span usually begins just after the last one ended, or else holds it and ends just after.
         let gap = if step >= duration { (step - duration) << 1 } else { step << 1 | 1 };
-        columns.paths.push(span.path.into());
-        columns.gaps.push(gap);
-        columns.durations.push(duration);
+        columns.rows.push(Row { gap, duration, path: span.path, form });
         (columns.last_end, columns.run.spans) = (span.end, columns.run.spans + 1);
     }
 
@@ -164,14 +163,14 @@ impl NativeEncoder {
         0
     }
 
+    /// Returns the number of the span's form.
     #[inline(never)]
-    fn details(&mut self, span: &Span<'_>) {
+    fn add_details(&mut self, span: &Span<'_>) -> u32 {
         if let Some(queued) = span.details.and_then(|details| details.queued.as_ref()) {
             self.use_name(queued.pusher.name);
             self.use_time(queued.pushed);
         }
-        let form = self.block.spans.forms.add(span);
-        self.block.spans.set_form(form);
+        self.block.spans.forms.add(span)
     }
 
     #[inline(never)]
@@ -269,6 +268,7 @@ impl NativeEncoder {
         self.close_block();
     }
 
+    #[inline(never)]
     fn use_time(&mut self, ticks: u64) {
         let timeline = &self.dictionary.timeline;
         if ticks < timeline.last().from.ticks {
@@ -294,7 +294,7 @@ impl NativeEncoder {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn use_path(&mut self, id: u32) {
         if !self.block.defined_paths.contains(&id) && id != ROOT {
             self.define_path(id);
@@ -314,6 +314,7 @@ impl NativeEncoder {
         }
     }
 
+    #[cold]
     fn close_block(&mut self) {
         let (records, block, timeline) =
             (&mut self.records, &mut self.block, &self.dictionary.timeline);
@@ -339,15 +340,6 @@ impl NativeEncoder {
 }
 
 impl Columns {
-    /// Gives the last span the form with this number.
-    #[inline(always)]
-    fn set_form(&mut self, form: u64) {
-        if self.form_numbers.len() + 1 < self.paths.len() {
-            self.form_numbers.resize(self.paths.len() - 1, 0);
-        }
-        self.form_numbers.push(form);
-    }
-
     fn end_run(&mut self) {
         let Run { thread, base, spans } = std::mem::take(&mut self.run);
         if spans > 0 {
@@ -360,18 +352,16 @@ impl Columns {
         self.end_run();
         self.last_end = 0;
         if !self.runs.is_empty() {
-            let Self { runs, paths, gaps, durations, form_numbers, forms, .. } = self;
-            // Packing pads a column's last group with the group's least number. Give every span an entry, so that the
-            // padding is not read as a form's number.
-            if !form_numbers.is_empty() {
-                form_numbers.resize(paths.len(), 0);
-            }
+            let Self { runs, rows, forms, .. } = self;
             records.record(kind::SPANS, |out| {
                 out.bytes(&std::mem::take(runs));
-                for column in [paths, gaps, durations, form_numbers] {
-                    out.sized(|out| packed::pack(column, out));
-                    column.clear();
-                }
+                out.sized(|out| packed::pack(rows, |row| row.path.into(), out));
+                out.sized(|out| packed::pack(rows, |row| row.gap, out));
+                out.sized(|out| packed::pack(rows, |row| row.duration, out));
+                // Where no span has a form, that column is empty.
+                let with_forms = if forms.is_empty() { &[] } else { &rows[..] };
+                out.sized(|out| packed::pack(with_forms, |row| row.form.into(), out));
+                rows.clear();
                 out.sized(|out| forms.move_into(out));
             });
         }

@@ -21,6 +21,7 @@ pub(super) struct FormsWriter {
     known: IdMap<(u64, Vec<u8>), usize>,
     /// The same, by the recorder's id for the keys and by flags.
     known_by_id: IdMap<u64, usize>,
+    last_by_id: Option<(u64, usize)>,
     /// The form of each path's last span, indexed by the low bits of the path's id. The path's next span probably has
     /// the same form.
     guesses: [u16; 32],
@@ -39,9 +40,13 @@ struct FormColumns {
 }
 
 impl FormsWriter {
+    pub(super) fn is_empty(&self) -> bool {
+        self.forms.is_empty()
+    }
+
     /// Adds a span's details and arguments. Returns the number of its form, which counts from 1.
     #[inline]
-    pub(super) fn add(&mut self, span: &Span<'_>) -> u64 {
+    pub(super) fn add(&mut self, span: &Span<'_>) -> u32 {
         let (mut fields, mut count) = ([0; Details::MOST_NUMBERS], 0);
         if let Some(details) = span.details {
             details.to_numbers(span.start, |number| {
@@ -66,32 +71,39 @@ impl FormsWriter {
         let numbers = &mut self.forms[index].numbers;
         fields.iter().for_each(|&field| numbers.push(field));
         self.bytes += span.args.0.len() + 8 * count;
-        index as u64 + 1
+        index as u32 + 1
     }
 
     /// As [`Self::add`]. The values are stored as they lie.
     #[inline(always)]
-    pub(super) fn add_formed(&mut self, span: &FormedSpan<'_>, form_text: &str) -> u64 {
+    pub(super) fn add_formed(&mut self, span: &FormedSpan<'_>, form_text: &str) -> u32 {
         let flags = span.details().flags();
         let id = u64::from(span.form) << 32 | flags;
+        let index = match self.last_by_id {
+            Some((last, index)) if last == id => index,
+            _ => self.find_by_id(id, flags, form_text),
+        };
+        let form = &mut self.forms[index];
+        form.spans += 1;
+        form.numbers.extend_from_slice(span.values);
+        for amount in span.work {
+            if amount != 0 {
+                form.numbers.push(amount);
+            }
+        }
+        self.bytes += 8 * (span.values.len() + 2);
+        index as u32 + 1
+    }
+
+    #[inline(never)]
+    fn find_by_id(&mut self, id: u64, flags: u64, form_text: &str) -> usize {
         let index = self.known_by_id.get(&id).copied().unwrap_or_else(|| {
             let index = self.find(flags, form_text.into());
             self.known_by_id.insert(id, index);
             index
         });
-        let form = &mut self.forms[index];
-        form.spans += 1;
-        let [flops, bytes] = span.work;
-        form.numbers.reserve(span.values.len() + 2);
-        // A call to `memcpy` would cost more than these few stores.
-        for &number in span.values.iter().chain((flops != 0).then_some(&flops)) {
-            form.numbers.push(number);
-        }
-        if bytes != 0 {
-            form.numbers.push(bytes);
-        }
-        self.bytes += 8 * (span.values.len() + 2);
-        index as u64 + 1
+        self.last_by_id = Some((id, index));
+        index
     }
 
     #[cold]
@@ -105,28 +117,27 @@ impl FormsWriter {
 
     /// Appends each form as bytes with a length, and starts again.
     pub(super) fn move_into(&mut self, out: &mut Vec<u8>) {
-        let mut column = Vec::new();
         for FormColumns { flags, keys, spans, numbers, texts } in self.forms.drain(..) {
             let width = numbers.len() / spans;
             out.sized(|out| {
                 out.number(flags).bytes(&keys).number(spans as u64).number(width as u64);
                 let mut heads = form::heads(&keys);
                 for first in 0..width {
-                    column.clear();
-                    column.extend(numbers.chunks_exact(width).map(|numbers| numbers[first]));
                     if heads
                         .next()
                         .is_some_and(|head| Entry { head, word: 0, text: &[] }.is_signed())
                     {
-                        column.iter_mut().for_each(|word| *word = zigzag(*word));
+                        packed::pack_every(&numbers[first..], width, |&word| zigzag(word), out);
+                    } else {
+                        packed::pack_every(&numbers[first..], width, |&word| word, out);
                     }
-                    packed::pack(&column, out);
                 }
                 out.extend_from_slice(&texts);
             });
         }
         self.known.clear();
         self.known_by_id.clear();
+        self.last_by_id = None;
         self.bytes = 0;
     }
 }

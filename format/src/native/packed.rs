@@ -10,31 +10,43 @@ const GROUP: usize = 32;
 
 /// Appends a column. Each group is its least number, a width in bits, and each number's excess over
 /// the least in that many bits, lowest bit first. The last group is filled up with zero bits.
-pub(super) fn pack(numbers: &[u64], out: &mut Vec<u8>) {
-    let (groups, rest) = numbers.as_chunks::<GROUP>();
-    for group in groups {
-        pack_group(group, out);
-    }
-    if let Some(&least) = rest.iter().min() {
-        let mut last = [least; GROUP];
-        last[..rest.len()].copy_from_slice(rest);
-        pack_group(&last, out);
+#[inline(always)]
+pub(super) fn pack<R>(rows: &[R], number: impl Fn(&R) -> u64, out: &mut Vec<u8>) {
+    pack_every(rows, 1, number, out);
+}
+
+/// As [`pack`], for the first of `rows` and every one that is a multiple of `step` after it.
+#[inline(always)]
+pub(super) fn pack_every<R>(
+    rows: &[R],
+    step: usize,
+    number: impl Fn(&R) -> u64,
+    out: &mut Vec<u8>,
+) {
+    let mut group = [0; GROUP];
+    for rows in rows.chunks(GROUP * step) {
+        let (count, mut least) = (rows.len().div_ceil(step).min(GROUP), u64::MAX);
+        for index in 0..count {
+            group[index] = number(&rows[index * step]);
+            least = least.min(group[index]);
+        }
+        group[count..].fill(least);
+        pack_group(&mut group, least, out);
     }
 }
 
 #[inline(never)]
-fn pack_group(group: &[u64; GROUP], out: &mut Vec<u8>) {
-    let least = group.iter().fold(u64::MAX, |least, &number| number.min(least));
-    let excess = group.map(|number| number - least);
+fn pack_group(excess: &mut [u64; GROUP], least: u64, out: &mut Vec<u8>) {
+    excess.iter_mut().for_each(|number| *number -= least);
     let width = u64::BITS - excess.iter().fold(0, |all, number| all | number).leading_zeros();
     out.number(least).number(width.into());
     // Narrow numbers are first joined into words, which takes less work for each than `append` does.
     match width {
         0 => {}
-        1..=8 => append(&join::<8, 4>(&excess, width), 8 * width, out),
-        9..=16 => append(&join::<4, 8>(&excess, width), 4 * width, out),
-        17..=32 => append(&join::<2, 16>(&excess, width), 2 * width, out),
-        _ => append(&excess, width, out),
+        1..=8 => append(&join::<8, 4>(excess, width), 8 * width, out),
+        9..=16 => append(&join::<4, 8>(excess, width), 4 * width, out),
+        17..=32 => append(&join::<2, 16>(excess, width), 2 * width, out),
+        _ => append(excess, width, out),
     }
 }
 
@@ -123,7 +135,7 @@ mod tests {
                 |index: u64| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).unbounded_shr(64 - width);
             let numbers = Vec::from_iter((0..count).map(|index| scatter(index).saturating_add(9)));
             let mut bytes = Vec::new();
-            pack(&numbers, &mut bytes);
+            pack(&numbers, |&number| number, &mut bytes);
             let mut column = Unpacker::new(Cursor(&bytes));
             assert!(
                 numbers.iter().all(|&number| column.next() == Some(number)),
