@@ -51,6 +51,8 @@ pub mod metric;
 #[cfg(feature = "report")]
 pub mod names;
 #[cfg(feature = "report")]
+pub mod sorting;
+#[cfg(feature = "report")]
 mod terminal;
 #[cfg(feature = "report")]
 pub mod text;

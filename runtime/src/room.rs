@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use opscope_format::folder::{ENDED, FileName, FolderFile};
+use opscope_format::sorting::Arrange;
 
 use crate::os::{self, OwnFile};
 
@@ -78,7 +79,7 @@ impl Room {
         if total < bytes {
             return false;
         }
-        all.sort_by_key(|it| it.last_written);
+        all.arrange_by_key(|it| it.last_written);
         // Listing thousands of small traces takes long, so enough of them go for the next few writes too.
         let small_files = all.len() / 16;
         let mut freed = 0;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::member::{open_if_there, read_text};
 use super::{BLACK_BOX, FolderFile, Member, REPORT, SUMMARY, Summary};
+use crate::sorting::Arrange;
 
 /// How often the summary is opened again, if each time a fold replaces it within the next few system calls.
 const ATTEMPTS: usize = 1000;
@@ -82,7 +83,7 @@ impl Contents {
 
     /// Puts the members in their order.
     pub fn sort(&mut self) {
-        self.members.sort_by_key(|it| (it.state.is_alive(), it.last_seen_unix_ns));
+        self.members.arrange_by_key(|it| (it.state.is_alive(), it.last_seen_unix_ns));
     }
 
     /// The summary, with the members added as a fold would add them.

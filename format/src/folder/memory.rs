@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::overflow::limit_holders;
 use crate::report::{DeviceMemory, Holder, Memory};
+use crate::sorting::Arrange;
 
 /// How many failed allocations are kept in full, as in a recording.
 const FAILURES: usize = 16;
@@ -163,7 +164,7 @@ fn greatest_moments(peaks: &[Peak], living_starts: &[u64]) -> Vec<u64> {
         let bytes = i128::from(memory.peak_bytes);
         changes.extend([(alive.from_unix_ns, false, bytes), (alive.until_unix_ns, true, -bytes)]);
     }
-    changes.sort_unstable();
+    changes.arrange();
     let started_by = |moment: u64| living_starts.partition_point(|&start| start <= moment);
     let mut kept: Vec<(u64, i128)> = Vec::new();
     let mut sum = 0;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{FileName, Member, Run};
 use crate::Error;
 use crate::report::read_versioned;
+use crate::sorting::Arrange;
 
 /// The version of the stored format.
 const VERSION: u32 = 1;
@@ -87,7 +88,7 @@ impl Summary {
             joined
         });
         self.runs.extend(joined);
-        self.runs.sort_by_key(|run| run.alive.from_unix_ns);
+        self.runs.arrange_by_key(|run| run.alive.from_unix_ns);
     }
 
     /// Adds the figures of another summary.
@@ -103,7 +104,7 @@ impl Summary {
     pub fn compact(&mut self, living: &[&str]) -> String {
         let starts = living.iter().filter_map(|name| Some(FileName::parse(name)?.start_unix_ns));
         let mut starts = Vec::from_iter(starts);
-        starts.sort_unstable();
+        starts.arrange();
         let mut apart = RUNS_APART;
         loop {
             for run in self.runs.drain(..self.runs.len().saturating_sub(apart)) {

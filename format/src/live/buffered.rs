@@ -10,6 +10,7 @@ use crate::Report;
 use crate::clock::{Anchor, Rate, Segment, Timeline};
 use crate::names::IdMap;
 use crate::record::{Encoder, End, Record, Sink, Start, Thread, ToFile};
+use crate::sorting::Arrange;
 
 /// How often the chunks are read again if the process writes to its trace meanwhile.
 const ATTEMPTS: usize = 10;
@@ -67,7 +68,7 @@ impl<R: Read + Seek> BlackBox<R> {
     fn unread_chunks(&mut self, commit: u64) -> Result<Vec<(Thread, Vec<u64>)>, BoxError> {
         let [mut blocks] = self.file.blocks([Kind::Chunk])?;
         blocks.retain(|it| it.head[block::SERIAL] != 0);
-        blocks.sort_by_key(|it| it.head[block::SERIAL]);
+        blocks.arrange_by_key(|it| it.head[block::SERIAL]);
         let mut chunks = Vec::new();
         // The newest chunks are read first, so that a ring buffer that is still being written overwrites only the
         // oldest before they are read.

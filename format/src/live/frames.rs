@@ -9,6 +9,7 @@ use crate::record::form::{self, NO_FORM};
 use crate::record::unfinished::{Unfinished, spelled};
 use crate::record::{Args, ArgsWriter, Details, Kind, NO_CALL, Span, Thread};
 use crate::report::OpenScope;
+use crate::sorting::Arrange;
 
 /// The words of one frame. Only those that are named here mean anything to a reader.
 pub const FRAME_WORDS: usize = 32;
@@ -139,7 +140,7 @@ impl Open {
 
     /// Puts the oldest first, and a scope before those inside it.
     pub fn sort(scopes: &mut [Self]) {
-        scopes.sort_unstable_by_key(Self::order);
+        scopes.arrange_by_key(Self::order);
     }
 
     /// The key by which `sort` orders scopes.

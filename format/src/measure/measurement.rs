@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Covers, Unavailable, Value};
 use crate::metric::{Reading, least_share};
+use crate::sorting::Arrange;
 
 /// The results of measuring one function. It prints as a table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -171,7 +172,7 @@ impl Metric {
         Some(self.statistics.map_or_else(
             || {
                 let mut texts: Vec<_> = self.samples.iter().map(Value::to_string).collect();
-                texts.sort();
+                texts.arrange();
                 texts.dedup();
                 Value::Text(texts.join(" | "))
             },
@@ -183,7 +184,7 @@ impl Metric {
 impl Statistics {
     fn of(samples: impl Iterator<Item = f64>) -> Option<Self> {
         let mut sorted: Vec<_> = samples.collect();
-        sorted.sort_by(f64::total_cmp);
+        sorted.arrange_by(f64::total_cmp);
         let (&min, &max, count) = (sorted.first()?, sorted.last()?, sorted.len());
         let median = sorted[(count - 1) / 2].midpoint(sorted[count / 2]);
         // Dividing by a power of two is exact, and keeps huge samples' sums and squares finite.

@@ -50,6 +50,7 @@ impl Measurement {
     }
 
     /// A line for each metric and each warning. An unavailable metric has blanks for figures.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_csv(&self) -> String {
         csv(std::slice::from_ref(self))
     }
@@ -72,11 +73,13 @@ impl Comparison {
     }
 
     /// As [`Measurement::to_csv`], for one function after another.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_csv(&self) -> String {
         csv(&self.measurements)
     }
 }
 
+#[cfg_attr(not(feature = "recording"), inline)]
 fn json(measurements: &[Measurement]) -> String {
     #[derive(Serialize)]
     struct Stored<'a> {
@@ -87,6 +90,7 @@ fn json(measurements: &[Measurement]) -> String {
     serde_json::to_string(&Stored { version: VERSION, measurements }).unwrap_or_default()
 }
 
+#[cfg_attr(not(feature = "recording"), inline)]
 fn csv(measurements: &[Measurement]) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
     // Writing lines of one length to a vector cannot fail.
@@ -105,6 +109,7 @@ fn csv(measurements: &[Measurement]) -> String {
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }
 
+#[cfg_attr(not(feature = "recording"), inline)]
 fn line(measurement: &Measurement, metric: &Metric) -> [String; HEADINGS.len()] {
     let safe = |text: Option<&String>| text.map(|text| spreadsheet_safe(text)).unwrap_or_default();
     let figures = metric.statistics.map(|it| [it.mean, it.median, it.min, it.max, it.std_dev]);

@@ -54,7 +54,11 @@ fn pack_group(excess: &mut [u64; GROUP], least: u64, out: &mut Vec<u8>) {
 #[inline(always)]
 fn join<const EACH: usize, const WORDS: usize>(numbers: &[u64; GROUP], width: u32) -> [u64; WORDS] {
     let parts = numbers.as_chunks::<EACH>().0;
-    std::array::from_fn(|index| parts[index].iter().rfold(0, |word, number| word << width | number))
+    let mut words = [0; WORDS];
+    for (word, part) in words.iter_mut().zip(parts) {
+        *word = part.iter().rfold(0, |word, number| word << width | number);
+    }
+    words
 }
 
 /// Appends numbers of `width` bits, which together fill whole bytes.

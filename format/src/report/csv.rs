@@ -91,6 +91,7 @@ fn cells<T>(fields: &'static [Field<T>], item: Option<&T>) -> impl Iterator<Item
 impl Report {
     /// A line for each operator, counter, kernel, holder of memory and warning; the column `kind`
     /// says which. An unfinished report also has one for each open scope. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn to_csv(&self) -> String {
         let mut writer = csv::Writer::from_writer(Vec::new());
         let first = ["name", "domain", "kind"]

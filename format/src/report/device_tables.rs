@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::grid::{self, Grid};
 use super::{FailedAllocation, Gpu, Growth, Holder, Kernel, Memory, Report, units};
+use crate::sorting::Arrange;
 
 /// Lines in a table of kernels or holders. The stored forms, and `{:#}`, have them all.
 const SHOWN: usize = 20;
@@ -46,7 +47,7 @@ impl Report {
             ("(unattributed)".to_owned(), String::new(), gpu.unattributed_ns, gpu.unattributed_ns);
         let mut owners: Vec<_> =
             owners.chain((gpu.unattributed_ns > 0).then_some(nobody)).collect();
-        owners.sort_by_key(|owner| Reverse(owner.2));
+        owners.arrange_by_key(|owner| Reverse(owner.2));
         let (all, mut grid) = (gpu.total_ns().max(1) as f64, Grid::default());
         grid.text("GPU time", 0, owners.iter().map(|owner| owner.0.clone()))
             .figures("Host total", 3, owners.iter().map(|owner| owner.1.clone()))
@@ -126,7 +127,7 @@ fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fm
             .filter(|holder| holder.at_peak_bytes.max(holder.live_bytes) > 0)
             .collect();
         // Sort by the larger of the two sizes, so that a holder that grew after the peak is among those shown.
-        all.sort_by_key(|holder| Reverse(holder.at_peak_bytes.max(holder.live_bytes)));
+        all.arrange_by_key(|holder| Reverse(holder.at_peak_bytes.max(holder.live_bytes)));
         let holders = all.iter().take(shown(f));
         let share = |holder: &&Holder| {
             units::percent(holder.at_peak_bytes as f64 / device.peak_bytes.max(1) as f64)

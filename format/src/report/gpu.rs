@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merge::add;
 use super::merge_by_key;
+use crate::sorting::Arrange;
 
 /// What ran on the GPUs. Each row's share of it is in its `gpu_ns` and `gpu_self_ns`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -106,7 +107,7 @@ impl Kernel {
         let launchers = Vec::from_iter(self.launchers.iter().map(|it| (&*it.name, it.total_ns)));
         let mut operators = Vec::new();
         merge_by_key(&mut operators, &launchers, |it| it.0, |sum, it| add([(&mut sum.1, it.1)]));
-        operators.sort_by_key(|&(_, ns)| Reverse(ns));
+        operators.arrange_by_key(|&(_, ns)| Reverse(ns));
         operators.into_iter().map(|(name, _)| name).collect()
     }
 }
@@ -119,9 +120,9 @@ impl Gpu {
 
     /// Sorts, and works out the shares.
     pub(crate) fn derive(&mut self) {
-        self.kernels.sort_by_cached_key(|kernel| (Reverse(kernel.total_ns), kernel.name.clone()));
+        self.kernels.arrange_by(|a, b| (b.total_ns, &a.name).cmp(&(a.total_ns, &b.name)));
         for kernel in &mut self.kernels {
-            kernel.launchers.sort_by(|a, b| {
+            kernel.launchers.arrange_by(|a, b| {
                 (b.total_ns, &a.path, &a.domain).cmp(&(a.total_ns, &b.path, &b.domain))
             });
         }

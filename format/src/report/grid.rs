@@ -41,30 +41,30 @@ impl Grid {
         &mut self,
         heading: &str,
         expendability: u8,
-        cells: impl Iterator<Item = String>,
+        mut cells: impl Iterator<Item = String>,
     ) -> &mut Self {
-        self.column(heading, true, expendability, cells)
+        self.column(heading, true, expendability, &mut || cells.next())
     }
 
     pub(crate) fn figures(
         &mut self,
         heading: &str,
         expendability: u8,
-        cells: impl Iterator<Item = String>,
+        mut cells: impl Iterator<Item = String>,
     ) -> &mut Self {
-        self.column(heading, false, expendability, cells)
+        self.column(heading, false, expendability, &mut || cells.next())
     }
 
-    /// A column with nothing in it is left out.
+    /// A column with nothing in it is left out. The cells come through `dyn`, so that this is compiled once.
     fn column(
         &mut self,
         heading: &str,
         is_text: bool,
         expendability: u8,
-        cells: impl Iterator<Item = String>,
+        next_cell: &mut dyn FnMut() -> Option<String>,
     ) -> &mut Self {
         let cells: Vec<_> = std::iter::once(heading.to_owned())
-            .chain(cells)
+            .chain(std::iter::from_fn(next_cell))
             .map(|cell| text::printable(&cell))
             .collect();
         let widest = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::grid::Grid;
 use super::units::{percent, time};
 use super::{Estimate, Report, mark_self, mark_total};
+use crate::sorting::Arrange;
 
 /// The sum of some rows. This is a stored format, which is worked out again from the rows and never read.
 #[derive(Serialize)]
@@ -64,7 +65,7 @@ pub fn of(report: &Report) -> Vec<Group<'_>> {
                 group.total_ns.saturating_sub(path.total_ns).max(group.self_ns.min(group.total_ns));
         }
     }
-    groups.sort_by_key(|group| std::cmp::Reverse(group.self_ns));
+    groups.arrange_by_key(|group| std::cmp::Reverse(group.self_ns));
     groups
 }
 

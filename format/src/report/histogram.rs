@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use crate::buckets;
+use crate::sorting::Arrange;
 
 /// Sixty-four buckets to a power of two: a bucket's middle is within 0.8% of its values.
 const BITS: u32 = 6;
@@ -87,7 +88,7 @@ impl Histogram {
         }
         for (bucket, mut calls) in moved.into_iter().filter(|&(_, calls)| calls > 0) {
             let mut neighbours = [bucket.wrapping_sub(1), bucket + 1];
-            neighbours.sort_by_key(|it| std::cmp::Reverse(new.get(it).copied()));
+            neighbours.arrange_by_key(|it| std::cmp::Reverse(new.get(it).copied()));
             neighbours.into_iter().for_each(|it| calls = take(&mut new, it, calls));
         }
         new.retain(|_, calls| *calls > 0);

@@ -1,12 +1,12 @@
 //! The report's memory section.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::merge::add;
 use super::merge_by_key;
+use crate::sorting::Arrange;
 
 /// Who holds memory, on each device. It prints as tables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -167,12 +167,8 @@ impl DeviceMemory {
     pub fn sort_holders(&mut self) {
         let holders = std::mem::take(&mut self.holders);
         merge_by_key(&mut self.holders, &holders, Holder::key, Holder::add);
-        self.holders.sort_by_cached_key(|holder| {
-            (
-                Reverse((holder.at_peak_bytes, holder.live_bytes, holder.allocated_bytes)),
-                holder.key(),
-            )
-        });
+        let sizes = |it: &Holder| (it.at_peak_bytes, it.live_bytes, it.allocated_bytes);
+        self.holders.arrange_by(|a, b| sizes(b).cmp(&sizes(a)).then_with(|| a.key().cmp(&b.key())));
     }
 
     fn add(&mut self, other: &Self) {
@@ -223,8 +219,9 @@ impl Memory {
             .into_values()
             .filter(|change| (change.bytes, change.blocks) != (0, 0))
             .collect();
-        changes.sort_by_cached_key(|change| {
-            (Reverse(change.bytes), change.device.clone(), change.holder.key())
+        changes.arrange_by(|a, b| {
+            let order = (b.bytes, &a.device).cmp(&(a.bytes, &b.device));
+            order.then_with(|| a.holder.key().cmp(&b.holder.key()))
         });
         Growth { changes }
     }

@@ -1,10 +1,11 @@
-//! Two reports into one.
+//! Two reports into one. With no recorder the larger functions are inline, so that only a program that calls them compiles them.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use super::{Column, CounterRow, Estimate, Memory, Number, Order, PathRow, Report, Row};
+use crate::sorting::Arrange;
 
 pub(super) fn add<const N: usize>(pairs: [(&mut u64, u64); N]) {
     pairs.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
@@ -23,6 +24,7 @@ impl Report {
     ///
     /// Reports of one recording, from `take_report`, follow each other: their
     /// wall times add up, the memory is the later one's, and the open scopes are those of `other`.
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub fn merge(&mut self, other: &Self) {
         let is_first = self.wall_ns == 0 && self.rows.is_empty() && self.unreached.is_empty();
         let is_same_recording = self.process.is_some() && self.process == other.process;
@@ -40,7 +42,7 @@ impl Report {
         self.sort(Column::Total, Order::Descending);
         let key = |counter: &CounterRow| (counter.domain.clone(), counter.name.clone());
         merge_by_key(&mut self.counters, &other.counters, key, merge_counter);
-        self.counters.sort_by_key(key);
+        self.counters.arrange_by_key(key);
         self.merge_paths(&other.paths);
         if is_first {
             self.unreached.clone_from(&other.unreached);
@@ -57,6 +59,7 @@ impl Report {
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
     }
 
+    #[cfg_attr(not(feature = "recording"), inline)]
     fn follow_with(&mut self, other: &Self) {
         add([(&mut self.wall_ns, other.wall_ns)]);
         self.open.clone_from(&other.open);
@@ -73,6 +76,7 @@ impl Report {
         }
     }
 
+    #[cfg_attr(not(feature = "recording"), inline)]
     fn put_beside(&mut self, other: &Self) {
         self.wall_ns = self.wall_ns.max(other.wall_ns);
         super::open::extend(&mut self.open, &other.open, |_| true);
@@ -80,6 +84,7 @@ impl Report {
         other.memory.iter().for_each(|memory| self.memory.get_or_insert_default().merge(memory));
     }
 
+    #[cfg_attr(not(feature = "recording"), inline)]
     pub(super) fn merge_paths(&mut self, others: &[PathRow]) {
         let key = |path: &PathRow| {
             let PathRow { parent, domain, name, module, variant, .. } = path.clone();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::OpenScope;
 use crate::names::IdMap;
+use crate::sorting::Arrange;
 
 /// Adds those of `more` that are wanted, and puts the oldest first. A scope whose parent is left
 /// out has none.
@@ -23,7 +24,7 @@ pub fn extend(
 
 /// Sorts scopes that come with their old indices, and makes their parents follow.
 fn relinked(mut all: Vec<(OpenScope, usize)>) -> Vec<OpenScope> {
-    all.sort_by_key(|(scope, _)| Reverse(scope.age_ns));
+    all.arrange_by_key(|(scope, _)| Reverse(scope.age_ns));
     let places: IdMap<usize, usize> = all.iter().map(|&(_, old)| old).zip(0..).collect();
     let mut scopes = Vec::with_capacity(all.len());
     for (mut scope, _) in all {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Holder, Kernel, PathRow, Report, Row};
 use crate::names::OWN_DOMAIN;
+use crate::sorting::Arrange;
 
 const NAMES: &str = "[overflow: names]";
 const PATHS: &str = "[overflow: paths]";
@@ -61,7 +62,7 @@ pub(crate) fn limit_lists(report: &mut Report, most: usize) {
 
 /// As [`limit_lists`], for the holders of a device's memory.
 pub(crate) fn limit_holders(holders: &mut Vec<Holder>, most: usize) {
-    holders.sort_by_key(|it| Reverse((it.at_peak_bytes.max(it.live_bytes), it.allocated_bytes)));
+    holders.arrange_by_key(|it| Reverse((it.at_peak_bytes.max(it.live_bytes), it.allocated_bytes)));
     let rest = Holder { path: PATHS.to_owned(), ..Holder::default() };
     add_up_rest(holders, most, rest, |holder| holder.path == PATHS, Holder::add);
 }

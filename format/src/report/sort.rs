@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::{Report, Row};
 use crate::Error;
+use crate::sorting::Arrange;
 
 /// A column to sort by. It parses from its name in lower case, with `self` for self time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +125,6 @@ impl Report {
     /// ```
     pub fn sort(&mut self, column: Column, order: Order) {
         self.view.order = (column, order);
-        self.rows.sort_by(|a, b| compare((column, order), a, b));
+        self.rows.arrange_by(|a, b| compare((column, order), a, b));
     }
 }

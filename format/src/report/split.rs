@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Report, Row, sort};
+use crate::sorting::Arrange;
 
 /// What the parts of one operator share: a domain, a name and a module.
 type Operator<'a> = (&'a str, &'a str, Option<&'a str>);
@@ -38,7 +39,7 @@ impl Report {
         // A program may have put the rows in an order of its own.
         let compare = |a: &Row, b: &Row| sort::compare(self.view.order, a, b);
         if !places.is_empty() && self.rows.is_sorted_by(|a, b| compare(a, b).is_le()) {
-            groups.sort_by(|a, b| compare(&a.0, &b.0));
+            groups.arrange_by(|a, b| compare(&a.0, &b.0));
         }
         let mut lines = Vec::with_capacity(self.rows.len());
         for (row, parts) in groups {

@@ -128,7 +128,7 @@ impl Report {
     pub(super) fn section(
         &self,
         title: &str,
-        wanted: impl Fn(&Row) -> bool,
+        wanted: fn(&Row) -> bool,
     ) -> (Vec<Cow<'_, Row>>, Grid) {
         let (mut lines, label, mut grid) = (self.lines(), super::labeller(self), Grid::default());
         lines.retain(|line| wanted(&line.row));

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::grid::{self, Grid};
 use super::{PathRow, Report, mark_self, mark_total, units};
+use crate::sorting::Arrange;
 
 /// Levels shown by indentation. Deeper ones carry their number.
 const INDENTED: usize = 24;
@@ -62,7 +63,7 @@ impl Report {
         let (mut order, mut pending) = (Vec::with_capacity(root), vec![(0, root)]);
         while let Some((depth, index)) = pending.pop() {
             order.extend(self.paths.get(index).map(|path| (depth - 1, path)));
-            children[index].sort_by_key(|&child| {
+            children[index].arrange_by_key(|&child| {
                 (self.paths[child].total_ns, Reverse(&self.paths[child].name))
             });
             pending.extend(children[index].iter().map(|&child| (depth + 1, child)));

@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use opscope_format::sorting::Arrange;
+
 use crate::os;
 
 pub(super) const VARIABLE: &str = "OPSCOPE_CUPTI_PATH";
@@ -103,6 +105,6 @@ fn starts_with(path: &Path, prefix: &str) -> bool {
 fn entries(folder: &Path, prefix: &str) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut found: Vec<_> = entries.filter(|path| starts_with(path, prefix)).collect();
-    found.sort();
+    found.arrange();
     found.into_iter()
 }

@@ -3,6 +3,8 @@
 
 use std::cmp::Reverse;
 
+use opscope_format::sorting::Arrange;
+
 use super::tags;
 use crate::catalog::{IdMap, NameId, PathId};
 use crate::limits;
@@ -143,14 +145,14 @@ impl Holders {
     /// Every top-level tag that has had a block, by name.
     pub(super) fn top_tags(&self) -> Vec<TagBytes> {
         let mut tags = self.top_tags.clone();
-        tags.sort_unstable();
+        tags.arrange();
         tags
     }
 
     /// The holdings with the most live bytes, largest first.
     pub(super) fn largest(&self, count: usize) -> Vec<Holding> {
         let mut live: Vec<_> = self.holdings.iter().filter(|holding| holding.live > 0).collect();
-        live.sort_by_key(|holding| Reverse(holding.live));
+        live.arrange_by_key(|holding| Reverse(holding.live));
         live.into_iter().take(count).cloned().collect()
     }
 }

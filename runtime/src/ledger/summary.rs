@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use opscope_format::sorting::Arrange;
+
 use super::device_ledger::{DeviceLedger, Failure};
 use super::holders::Holding;
 use super::{Device, Owner, Source, installed, tags, with_ledger};
@@ -202,7 +204,7 @@ pub(crate) fn mxnet_csv(catalog: &Catalog, usage: Usage<'_>) -> String {
             amendments.push(("nvml_amend".to_owned(), rest, ordinal, rest, false));
         }
     }
-    rows.sort();
+    rows.arrange();
     let mut writer =
         csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     // Writing records with equal numbers of fields to a vector cannot fail.

@@ -6,6 +6,7 @@ use std::hint::black_box;
 
 use opscope_format::clock::Rate;
 use opscope_format::report::{Report, units};
+use opscope_format::sorting::Arrange;
 
 use super::Recording;
 use super::clock::Clock;
@@ -50,7 +51,7 @@ impl Recording {
             (*count, *ns) = (count.saturating_add(row.count), *ns + row.sum_ns() as f64);
         }
         let mut operators = Vec::from_iter(operators);
-        operators.sort_by_key(|&(_, (count, _))| Reverse(count));
+        operators.arrange_by_key(|&(_, (count, _))| Reverse(count));
         let &(_, (most, _)) = operators.first()?;
         let frequent =
             operators.iter().take(OPERATORS_NAMED).filter(|(_, (count, _))| *count > most / 10);

@@ -6,6 +6,7 @@ use opscope_format::clock::Rate;
 use opscope_format::live::frames::Open;
 use opscope_format::names::Catalog as _;
 use opscope_format::record::ArgsWriter;
+use opscope_format::sorting::Arrange;
 use opscope_format::totals::Totals;
 
 use crate::catalog::{NameId, PathId, sites};
@@ -52,7 +53,7 @@ fn counter_rows(recording: &Recording, totals: &Totals) -> Vec<CounterRow> {
         is_shown.then(|| seen.row(recording.catalog.stored().name(id.0), last))
     };
     let mut rows: Vec<_> = counters::all().filter_map(describe).collect();
-    rows.sort_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
+    rows.arrange_by(|a, b| (&a.domain, &a.name).cmp(&(&b.domain, &b.name)));
     rows
 }
 
@@ -66,7 +67,7 @@ fn unreached() -> Vec<UnreachedSite> {
     };
     let fresh = sites::listed().filter(|site| site.state() == sites::FRESH);
     let mut sites: Vec<_> = fresh.map(describe).collect();
-    sites.sort();
+    sites.arrange();
     sites
 }
 
@@ -137,7 +138,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             "`{name}` returns a future that cannot be wrapped, so only its creation is timed: use `async_scope!` where it is awaited"
         ));
     }
-    named.sort();
+    named.arrange();
     warnings.extend(named);
     warnings.extend(recording.filter.warnings());
     warnings.extend(recording.rules.iter().flat_map(|rules| rules.warnings()));

@@ -14,6 +14,7 @@ use opscope_format::folder::{
     BLACK_BOX, CAPTURE, Contents, DRAFT, ENDED, FileName, Folded, FolderFile, Kept, Member, REPORT,
     SUMMARY, State, Summary, TRACE,
 };
+use opscope_format::sorting::Arrange;
 
 use super::Folder;
 use crate::os::{self, OwnFile};
@@ -86,7 +87,7 @@ impl Folder {
                 survey.unlocked_bytes += statuses.iter().map(os::allocated_bytes).sum::<u64>();
             }
         }
-        survey.unlocked.sort();
+        survey.unlocked.arrange();
         survey
     }
 
