@@ -8,6 +8,7 @@ mod collisions;
 mod control;
 mod counters;
 mod custom;
+mod forms;
 mod limits;
 mod property;
 mod reports;

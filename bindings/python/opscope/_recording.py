@@ -35,6 +35,7 @@ class profile:
     schedule: steps to skip, steps to record, and how often (0 for ever). Call `step` after each.
     buffer_mb, on_full: the budget for buffered events, and what happens past it.
     min_duration: seconds below which a span is left out of the trace, but still counted.
+    overhead: a budget such as 0.01 or "1%", under which short calls are timed only at random.
     flush_period: seconds between updates of the trace on disk.
     append: extends an earlier trace. trace_form: "object" gives `{"traceEvents": …}`.
     gpu, gpu_kernels, gpu_memory: False leaves out the GPUs, or that part of their data.
@@ -55,6 +56,7 @@ class profile:
         buffer_mb: int | None = None,
         on_full: Literal["drop", "wait", "ring"] | None = None,
         min_duration: float | None = None,
+        overhead: float | str | None = None,
         flush_period: float | None = None,
         append: bool | None = None,
         trace_form: Literal["array", "object"] | None = None,
@@ -75,6 +77,7 @@ class profile:
             "buffer_mb": buffer_mb,
             "on_full": on_full,
             "min_duration": min_duration,
+            "overhead": overhead,
             "flush_period": flush_period,
             "append": append,
             "trace_form": trace_form,

@@ -176,11 +176,29 @@ def test_options_steer_the_recording(paths):
 
 
 @pytest.mark.parametrize(
-    "options", [{"on_full": "spill"}, {"buffer_mb": 0}, {"min_duration": -1}, {"schedule": (1, 2)}]
+    "options",
+    [
+        {"on_full": "spill"},
+        {"buffer_mb": 0},
+        {"min_duration": -1},
+        {"schedule": (1, 2)},
+        {"overhead": 1},
+        {"overhead": "1 percent"},
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         profile(**options).start()
+
+
+@pytest.mark.parametrize("budget", [0.0005, "0.05%"])
+def test_a_budget_counts_every_call_and_times_few(budget):
+    with profile(overhead=budget) as p:
+        for _ in range(200_000):
+            leaf()
+    row = p.report.row("leaf")
+    assert row["count"] == 200_000
+    assert row["estimate"]["untimed"] > 0
 
 
 def test_a_failed_output_leaves_the_report():

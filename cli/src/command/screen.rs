@@ -14,7 +14,9 @@ use opscope_format::folder::{Member, Sighting, State};
 use opscope_format::report::editing::rows_since;
 use opscope_format::report::grid::write_table;
 use opscope_format::report::units::{bytes, metric, percent, time};
-use opscope_format::report::{OpenScope, Row, all_calls, all_self_ns, labeller, open};
+use opscope_format::report::{
+    OpenScope, Row, all_calls, all_self_ns, labeller, mark_self, mark_total, open,
+};
 use opscope_format::text::printable;
 
 use crate::folder::{Folder, RunOption, Watcher};
@@ -254,10 +256,11 @@ fn operators(rows: Vec<Row>, seconds: f64) -> Vec<[String; 7]> {
     all.rows.sort_by_key(|row| Reverse(row.self_ns));
     let (label, all_self_ns) = (labeller(&all), all_self_ns(&all));
     let line = |row: &Row| {
-        let [p50, p90, p99] = [row.p50_ns, row.p90_ns, row.p99_ns].map(time);
+        let [p50, p90, p99] =
+            [row.p50_ns, row.p90_ns, row.p99_ns].map(|ns| mark_total(row.estimate, time(ns)));
         let latency = row.latency.as_ref().map(|it| time(it.p99_ns)).unwrap_or_default();
         let name = label(&row.domain, &row.name, &row.module, &row.variant);
-        let share = percent(row.self_ns as f64 / all_self_ns);
+        let share = mark_self(row.estimate, percent(row.self_ns as f64 / all_self_ns));
         [name, rate(row.count as f64, seconds), share, p50, p90, p99, latency]
     };
     all.rows.iter().map(line).collect()

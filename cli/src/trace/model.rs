@@ -108,7 +108,11 @@ impl Trace {
                 && self.tables.uses_own_paths(recording);
             let counted = recording.reports.iter().map(calls_in).fold(0, u64::saturating_add);
             let found = self.sums[index].calls;
-            if is_comparable && found < counted && recording.window == Window::ALL {
+            let rows = recording.reports.iter().flat_map(|report| &report.rows);
+            let untimed = rows.filter_map(|row| row.estimate).map(|estimate| estimate.untimed);
+            if let calls @ 1.. = untimed.fold(0, u64::saturating_add) {
+                missing.push(Warning::UntimedCalls(calls));
+            } else if is_comparable && found < counted && recording.window == Window::ALL {
                 missing.push(Warning::MissingCalls { found, counted });
             }
         }

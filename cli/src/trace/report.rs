@@ -127,7 +127,7 @@ fn recompute(
     for it in &mut open {
         it.scope.age_ns = rate.ns(it.scope.age_ns);
     }
-    report.open = unfinished::nested(open);
+    report.open = unfinished::nested(open.into_iter());
     report
 }
 

@@ -26,7 +26,7 @@ const LABEL_CHARS: usize = 200;
 type Sum = (&'static str, &'static str, bool, fn(&Row) -> Option<u128>);
 
 /// The sums that each operator has. The first is the histogram's `_sum`.
-const SUMS: [Sum; 5] = [
+const SUMS: [Sum; 6] = [
     (
         "opscope_call_duration_seconds",
         "The time of each call that has ended. For a future, the time in its polls.",
@@ -52,6 +52,12 @@ const SUMS: [Sum; 5] = [
         |row| row.flops,
     ),
     ("opscope_moved_bytes_total", "The bytes that calls have declared.", false, |row| row.bytes),
+    (
+        "opscope_self_error_seconds_total",
+        "How far an operator's self time may be out, if a budget for overhead has made it an estimate.",
+        true,
+        |row| row.estimate.map(|estimate| estimate.self_error_ns.into()),
+    ),
 ];
 
 fn bound_ns(index: usize) -> u64 {

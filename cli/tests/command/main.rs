@@ -2,6 +2,7 @@
 
 mod agreement;
 mod browser;
+mod budget;
 mod call_ids;
 mod calls;
 mod diff;

@@ -198,6 +198,23 @@ fn a_live_folder_of_version_1_exports_every_call() {
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=7));
 }
 
+/// Its process made 20,300 short calls under a budget, and then seven with arguments. It aborted with all events in its ring.
+#[test]
+fn a_black_box_of_version_2_has_its_estimates_and_the_keys_of_its_arguments() {
+    let folder = copy_of_samples();
+    let report = folder.report("live-v2");
+    let short = report.row("short").unwrap();
+    assert!(short.count == 20_300 && short.estimate.unwrap().untimed > 10_000, "{report}");
+    assert_eq!(report.open[1].args.as_deref(), Some("step=1"));
+    let trace = opscope_tests::Trace::parse(folder.ok("export live-v2 -o -").into_bytes());
+    let arguments =
+        trace.named("op").map(|it| (it["args"]["n"].as_u64(), it["args"]["is_odd"].as_bool()));
+    assert_eq!(
+        Vec::from_iter(arguments),
+        Vec::from_iter((1..=7).map(|n| (Some(n), Some(n % 2 == 1))))
+    );
+}
+
 /// Seventeen runs made one call each. The next had two ranks, of which one had workers and one was killed.
 #[test]
 fn a_summary_of_version_1_keeps_its_runs_apart() {

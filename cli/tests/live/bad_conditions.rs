@@ -101,7 +101,7 @@ fn a_black_box_that_is_torn_damaged_or_newer_is_named_and_the_report_is_kept() {
         (sound[..5000].to_vec(), "it is cut short"),
         (Vec::new(), "it is cut short"),
         (with(0, b"junk"), "does not begin as a black box does"),
-        (with(8, &[2]), "its format version is 2, and this opscope reads up to 1"),
+        (with(8, &[3]), "its format version is 3, and this opscope reads up to 2"),
         (with(256, &[3]), "damaged in its list of blocks"),
         (with(330, b"\"\""), "damaged in its names"),
     ] {

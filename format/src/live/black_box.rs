@@ -334,7 +334,7 @@ impl<R: Read + Seek> BlackBox<R> {
         let latest_ns = until_beat_ns.saturating_add(layout::HEARTBEAT_PERIOD.as_nanos() as u64);
         report.wall_ns = rate.ns(self.busiest_thread).clamp(until_beat_ns, latest_ns);
         let unfinished = self.open.iter().map(|it| it.describe(catalog, since(it.start)));
-        report.open = crate::record::unfinished::nested(unfinished.collect());
+        report.open = crate::record::unfinished::nested(unfinished);
         report.lost.events = self.dropped.saturating_add(self.header[header::OVERWRITTEN]);
         Ok(report)
     }

@@ -20,7 +20,7 @@ pub fn spelled(args: Args<'_>) -> Option<String> {
 
 /// Links one recording's open scopes, which come oldest first. A future that is being polled is
 /// listed once, with the thread of that poll.
-pub fn nested(unfinished: Vec<Unfinished>) -> Vec<OpenScope> {
+pub fn nested(unfinished: impl ExactSizeIterator<Item = Unfinished>) -> Vec<OpenScope> {
     let mut scopes = Vec::<OpenScope>::with_capacity(unfinished.len());
     let (mut calls, mut innermost) = (IdMap::<u64, usize>::default(), IdMap::default());
     for Unfinished { mut scope, details } in unfinished {

@@ -105,7 +105,7 @@ pub fn with_host_figures(periodic: &Report, exact: &Report) -> Option<Report> {
             Row { name, domain, module, variant, gpu_ns, gpu_self_ns, metrics, ..Row::default() };
     }
     for path in &mut report.paths {
-        (path.count, path.total_ns, path.self_ns) = (0, 0, 0);
+        (path.count, path.total_ns, path.self_ns, path.estimate) = (0, 0, 0, None);
     }
     report.merge(exact);
     report.wall_ns = periodic.wall_ns.max(exact.wall_ns);

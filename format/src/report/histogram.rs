@@ -22,6 +22,11 @@ impl Histogram {
         *count = count.saturating_add(calls);
     }
 
+    /// Nearly halves its memory. Adding buckets in order leaves the map's nodes half empty, and collecting fills them.
+    pub(crate) fn compact(&mut self) {
+        self.0 = std::mem::take(&mut self.0).into_iter().collect();
+    }
+
     pub(super) fn merge(&mut self, other: &Self) {
         other.pairs().for_each(|(ns, calls)| self.add(ns, calls));
     }

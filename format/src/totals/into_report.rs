@@ -125,6 +125,7 @@ fn row(
     for (&bucket, &calls) in &totals.histogram {
         row.histogram.add(rate.ns(middle(bucket)), calls);
     }
+    row.histogram.compact();
     for (&bucket, &calls) in &optional.latencies {
         let latency = row.latency.get_or_insert_default();
         latency.add_calls(rate.ns(middle(bucket)), calls);

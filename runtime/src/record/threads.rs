@@ -166,6 +166,10 @@ impl Threads {
     pub(super) fn totals(&self, reset: bool) -> Totals {
         let mut totals = Totals::default();
         self.all_storage().iter().for_each(|storage| storage.read(reset, &mut totals));
+        // Collecting a map fills its nodes, and the report reuses the memory that this frees.
+        for row in totals.rows.values_mut() {
+            row.histogram = std::mem::take(&mut row.histogram).into_iter().collect();
+        }
         totals
     }
 

@@ -35,7 +35,7 @@ pub(super) fn report(
     report.counters = counter_rows(recording, totals);
     let age_ns = |scope: &Open| at.rate.ns(at.now.ticks.saturating_sub(scope.start));
     let unfinished = at.open.iter().map(|scope| scope.describe(catalog, age_ns(scope)));
-    report.open = opscope_format::record::unfinished::nested(unfinished.collect());
+    report.open = opscope_format::record::unfinished::nested(unfinished);
     report.unreached = unreached();
     report.warnings = warnings(recording, totals);
     let overhead = recording.overhead_warning(&report, totals.most_calls_on_thread, at.rate);

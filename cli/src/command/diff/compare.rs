@@ -76,6 +76,9 @@ pub struct Change {
     /// The part of `weight` that comes from a few outlying calls.
     #[serde(skip)]
     stray: u64,
+    /// The sum of the two sides' errors, if they are estimates.
+    #[serde(skip)]
+    error: u64,
     /// Whether it is a new row that has only taken over the work of others.
     #[serde(skip)]
     is_excused: bool,
@@ -123,6 +126,7 @@ impl Change {
             values,
             typical: if has_typical { typical } else { Default::default() },
             size: sums[0].max(sums[1]).unwrap_or(0),
+            error: middle(|it| Some(it.error)).into_iter().flatten().fold(0, u64::saturating_add),
             stray: gain(middle(|it| Some(it.stray))).max(0).try_into().unwrap_or(u64::MAX),
         }
     }
@@ -139,6 +143,8 @@ impl Change {
     }
 
     fn judge_one_run(&mut self, percent: Option<f64>, floor: u64) {
+        // With several runs a side, their spread shows the errors of estimates.
+        let floor = floor.max(self.error);
         let steady_share = (1.0 - self.stray as f64 / self.weight.max(1) as f64).max(0.0);
         // A new row has no old calls to compare with, so its stray calls are not excused.
         self.fails =

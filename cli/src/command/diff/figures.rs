@@ -49,6 +49,8 @@ pub struct Sample {
     pub stray: u64,
     /// The amount if every call took as long as the median one. It is 0 where that is not known.
     pub typical: u64,
+    /// How far the amount may be out, if it is an estimate.
+    pub error: u64,
 }
 
 impl Sample {
@@ -57,19 +59,23 @@ impl Sample {
     }
 
     fn of_row(row: &Row, amount: u64, stray: u64) -> Self {
-        Self { amount, calls: Some(row.count), stray: stray.min(amount), typical: 0 }
+        Self { amount, calls: Some(row.count), stray: stray.min(amount), ..Self::default() }
     }
 
     /// The histogram holds whole calls' durations, so `typical` is known only if `amount` is the sum of those
     /// durations.
     fn on_host(row: &Row, amount: u64) -> Self {
         let typical = if amount == row.sum_ns() { row.p50_ns.saturating_mul(row.count) } else { 0 };
-        Self { typical, ..Self::of_row(row, amount, stray_ns(row)) }
+        let error = row.estimate.map_or(0, |it| {
+            if amount == row.self_ns { it.self_error_ns } else { it.total_error_ns }
+        });
+        Self { typical, error, ..Self::of_row(row, amount, stray_ns(row)) }
     }
 
     fn add(&mut self, other: Self) {
         self.amount = self.amount.saturating_add(other.amount);
         self.stray = self.stray.saturating_add(other.stray);
+        self.error = self.error.saturating_add(other.error);
         self.typical = self.typical.saturating_add(other.typical);
         self.calls = self.calls.into_iter().chain(other.calls).reduce(u64::saturating_add);
     }

@@ -7,8 +7,10 @@ function operatorsSection(rows, allSelfNs, showCallers) {
   const differs = rows.some((row) => Math.abs(row.all_threads_ns - row.total_ns) > row.total_ns / 100);
   const columns = [
     ["Name", "name"], ["Domain", domainOf], ["Count", "count", figure], ["Total", "total_ns", time],
+    ["Total ±", (row) => row.estimate?.total_error_ns || null, time],
     ["All threads", (row) => (differs ? row.all_threads_ns : null), time],
-    ["Self", "self_ns", time], ["Self %", (row) => row.self_ns / (allSelfNs || 1), percent],
+    ["Self", "self_ns", time], ["Self ±", (row) => row.estimate?.self_error_ns, time],
+    ["Self %", (row) => row.self_ns / (allSelfNs || 1), percent],
     ["GPU", "gpu_ns", time], ["GPU self", "gpu_self_ns", time], ...durations,
     ["Waited", (row) => row.waited_ns || null, time],
     ["Queued", (row) => row.queue && row.queue.dependency_wait_ns + row.queue.worker_wait_ns, time],
@@ -19,6 +21,7 @@ function operatorsSection(rows, allSelfNs, showCallers) {
   const sortedBy = [["Total", "total_ns", time], ...columns].find(descendsBy)?.[0];
   const meaning = "Total is from entry to exit, and Self leaves out the calls and marked waits inside. "
     + (differs ? "All threads is the work in and under it on any thread, which is what the flame graph draws. " : "")
+    + (rows.some((row) => row.estimate) ? "Where Total has an error (±), all the row's times and rates are estimates. " : "")
     + "A name leads to its frames and callers.";
   return listing("operators", "Operators", meaning, rows, columns, { sortedBy, links: { Name: showCallers } });
 }
