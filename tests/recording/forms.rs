@@ -36,7 +36,10 @@ fn one_site_may_change_its_types_and_may_mix_in_text() {
     }
     let (_, trace) = record_exactly(|| {
         for _ in 0..3 {
-            (op(2), op("two"), op(2.5), op(u64::MAX));
+            op(2);
+            op("two");
+            op(2.5);
+            op(u64::MAX);
         }
     });
     let middles = [json!(2), json!("two"), json!(2.5), json!(u64::MAX)];

@@ -11,7 +11,7 @@
 //! word 0   one (1) | duration (32) | path (31)
 //! word 1   start
 //! ```
-//! A scope that has only work, and arguments with a [form](crate::record::form), has the form's id in the high half of
+//! A scope that has only work, and arguments with a [form], has the form's id in the high half of
 //! word 2 and its duration in the low half. Its further numbers are its flops, its bytes and its values.
 //!
 //! An event needs no other, so dropping one leaves nothing dangling.

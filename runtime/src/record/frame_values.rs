@@ -107,7 +107,14 @@ impl FrameValues {
 
     #[inline(always)]
     pub(super) fn remove_call(&mut self, frame: Token) {
-        self.take(frame, |value| matches!(value, FrameValue::Call(_)));
+        let is_call = |value: &FrameValue| matches!(value, FrameValue::Call(_));
+        if self.values.last().is_some_and(|(last, value)| *last == frame && is_call(value)) {
+            // A call's id owns nothing, so forgetting it only saves the check for that.
+            std::mem::forget(self.values.pop());
+            self.counts[FrameValue::CALL] -= 1;
+        } else {
+            self.take(frame, is_call);
+        }
     }
 
     pub(super) fn remove_steps(&mut self) {
