@@ -77,6 +77,16 @@ fn recurse(depth: u32) {
     }
 }
 
+fn ping(depth: u32) {
+    profile_scope!("ping");
+    pass(20);
+    for _ in 0..depth.min(2) {
+        profile_scope!("pong");
+        pass(60);
+        ping(depth - 1);
+    }
+}
+
 type Load = (&'static str, fn(u64, &mut fastrand::Rng));
 
 const LOADS: [Load; 12] = [
@@ -228,6 +238,62 @@ fn a_path_that_turns_slow_is_soon_timed_in_full() {
 }
 
 #[test]
+fn a_recursion_keeps_to_the_budget_and_its_inner_calls_add_no_error_to_the_total() {
+    let _bench = Bench::take();
+    let report = record(config(0).overhead(0.01), || (0..4).for_each(|_| recurse(15)));
+    let (row, calls) = (report.row("recurse").unwrap(), 4 * 65_535);
+    assert_eq!(times(&report, "recurse"), (calls, 25 * calls, 25 * calls));
+    assert!(calls - untimed(row) < calls / 100, "{report}");
+    assert_eq!(row.estimate.unwrap().total_error_ns, 3_000_000);
+}
+
+/// As on one core, where the thread of the pulses may not get to run until the program sleeps.
+#[test]
+fn slow_calls_are_not_lost_when_the_pulses_come_only_between_requests() {
+    let _bench = Bench::take();
+    let report = record(config(0).overhead(0.01), || {
+        for _ in 0..200 {
+            make_pulse();
+            pass(3_000_000);
+            profile_scope!("request");
+            for call in 0..2000 {
+                profile_scope!("op");
+                NOW.set(NOW.get() + if call == 1999 { 1_500_000 } else { 10 });
+            }
+        }
+    });
+    let (row, true_ns) = (report.row("op").unwrap(), 200 * 1_519_990);
+    let error_ns = row.estimate.unwrap().total_error_ns;
+    assert!(row.total_ns.abs_diff(true_ns) <= error_ns && error_ns < true_ns / 10, "{report}");
+}
+
+#[test]
+fn mutual_recursion_is_timed_in_full() {
+    let _bench = Bench::take();
+    let work = || (0..50).for_each(|_| ping(9));
+    assert_eq!(record(config(0).overhead(0.01), work).rows, record(config(0), work).rows);
+}
+
+#[test]
+fn a_thread_that_turns_idle_times_every_call_again() {
+    let _bench = Bench::take();
+    record(config(0).overhead(0.01), || {
+        batches(100_000, |_| 30);
+        let sparse_calls = |count| {
+            for _ in 0..count {
+                pass(10_000_000);
+                profile_scope!("batch");
+                profile_scope!("op");
+            }
+        };
+        sparse_calls(600);
+        opscope::take_report();
+        sparse_calls(100);
+        assert_eq!(opscope::report().row("op").unwrap().estimate, None);
+    });
+}
+
+#[test]
 fn estimates_that_exceed_their_caller_are_cut_to_fit() {
     let _bench = Bench::take();
     // Each reading takes time, as a real one does, so the timed calls are longer than the others.
@@ -271,7 +337,7 @@ fn an_untimed_call_is_listed_amended_and_closed_out_of_order_like_any_other() {
     let expected = [("op", 100_000), ("op/outlives", 5), ("op/queued", 5)];
     assert_eq!(paths(&report), expected.map(|(path, count)| (path.to_owned(), count)));
     let row = report.row("op").unwrap();
-    assert!(row.flops == Some(35) && untimed(row) > 90_000 && report.open.is_empty(), "{report}");
+    assert!(row.flops == Some(35) && untimed(row) > 50_000 && report.open.is_empty(), "{report}");
     assert!(row.total_ns.abs_diff(3_000_000) < 60_000, "{report}");
 }
 

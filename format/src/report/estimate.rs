@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::grid::Grid;
 use super::{Report, units};
 
-/// How far a row's or a path's times may be from those of a recording that timed every call.
+/// How far a row's or a path's times may be from the times that its calls took.
 ///
 /// A caller has one too if only its children were estimated, because its self time is then an estimate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

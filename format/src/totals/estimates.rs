@@ -92,15 +92,13 @@ pub(super) fn apply(report: &mut Report, of_paths: &[EstimateTotals], rate: Rate
         fit(&mut report.paths, index, children, rate.ns(of_paths[index].excess), &mut cuts_ns);
         report.paths[index].estimate = sources[index].estimate(rate);
         let Some(row_index) = rows[index] else { continue };
-        row_sources[row_index].total.add(&sources[index].total);
-        row_sources[row_index].own.add(&sources[index].own);
         let (path, row) = (&report.paths[index], &mut report.rows[row_index]);
+        let Sources { total, own } = &mut row_sources[row_index];
+        own.add(&sources[index].own);
         row.self_ns = row.self_ns.saturating_sub(before.1 - path.self_ns);
-        // A row's total counts only its outermost calls.
-        let mut above = std::iter::successors(path.parent, |&it| report.paths[it].parent);
-        if before.0 > path.total_ns && above.all(|it| rows[it] != rows[index]) {
-            row.total_ns = row.total_ns.saturating_sub(before.0 - path.total_ns);
-        }
+        // Only a row's outermost paths can have estimates, so their totals add up to the row's.
+        total.add(&of_paths[index]);
+        row.total_ns = row.total_ns.saturating_sub(before.0 - path.total_ns);
     }
     for (row, sources) in report.rows.iter_mut().zip(row_sources) {
         row.estimate = sources.estimate(rate);

@@ -17,6 +17,22 @@ pub(crate) fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
+/// From Linux 6.12, a thread with short slices preempts others when it wakes, and gets no more of the CPU than before. Older
+/// kernels ignore the request.
+pub(crate) fn ask_for_short_time_slices() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: the structure is plain data, and each call is given its size.
+    unsafe {
+        let mut settings: libc::sched_attr = std::mem::zeroed();
+        let is_read = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0) == 0;
+        if is_read && settings.sched_policy == libc::SCHED_OTHER as u32 {
+            settings.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        }
+    }
+}
+
 /// The kernel's name for this thread, or Rust's where the kernel may have cut that short.
 pub(crate) fn thread_name() -> Option<String> {
     if thread_id() == std::process::id() {

@@ -56,3 +56,6 @@ pub(crate) fn process_start() -> Option<SystemTime> {
 pub(crate) fn kernel_uses_tsc() -> bool {
     false
 }
+
+/// Only Linux takes such a request.
+pub(crate) fn ask_for_short_time_slices() {}

@@ -195,9 +195,8 @@ impl Recorder {
     /// Closes a frame whose token has the `WITH_WORK` flag.
     #[inline(always)]
     pub(super) fn close_with_work(&mut self, token: Token) {
-        let (end, frame) = (self.clock().now(), self.stack.top());
-        let timing =
-            frame.is_with_work(token).then(|| self.stack.plain_timing(frame, end)).flatten();
+        let (end, frame) = (self.read_clock(), self.stack.top());
+        let timing = frame.is_flagged(token).then(|| self.stack.plain_timing(frame, end)).flatten();
         let close = |&timing: &_| self.try_count_top(timing).is_some();
         let Some(timing) = timing.filter(close) else {
             crate::backports::cold_path();
@@ -270,10 +269,10 @@ impl Recorder {
         let token = self.stack.push_shallow(Place::Timed(node), before, |frame, token| {
             kept.frame = Some(token);
             frame.describe(token, 0, kept.payload.args.args().0);
-            self.known_time = clock.now();
-            self.known_time
+            clock.now()
         });
         let token = token?.described();
+        self.note_time(self.stack.top().start.get());
         if call != NO_CALL {
             self.run_call(Some(token), call);
         }
@@ -295,7 +294,6 @@ impl Recorder {
             _ => return self.close_in_general(token, None),
         };
         let end = clock.now();
-        self.known_time = end;
         let Some(timing) = self.stack.plain_timing(frame, end) else {
             return self.close_in_general(token, Some(end));
         };
@@ -305,6 +303,7 @@ impl Recorder {
         if kept.payload.work != Work::default() {
             self.statistics.add_work(frame.place.lines(), &kept.payload.work);
         }
+        self.note_time(end);
         self.finish_described(token, timing.duration);
         self.stack.pop(timing.own);
     }
@@ -348,7 +347,7 @@ impl Recorder {
 
     #[inline(never)]
     fn close_plain_on_any_clock(&mut self, token: Token) {
-        let end = self.clock().now();
+        let end = self.read_clock();
         match self.try_close_plain(token.of_frame(), end) {
             Ok(()) => {}
             Err(LeftToGeneralPath::Everything) => self.close_in_general(token, Some(end)),

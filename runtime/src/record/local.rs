@@ -32,7 +32,7 @@ thread_local! {
     static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Opens a plain scope on the fast path, if it is timed on the processor's counter or a budget leaves it untimed. Else it
+/// Opens a plain scope on the fast path, if it is timed on the processor's counter or has a budget. Else it
 /// calls `otherwise`.
 #[inline(always)]
 pub(crate) fn open(
@@ -63,7 +63,7 @@ fn open_budgeted(
     let recorder = busy.last_recorder().filter(|it| Mode::now() == it.budget_mode);
     let token = recorder.and_then(
         #[inline(always)]
-        |it| it.try_open_untimed(state, |_, _, _, _| {}),
+        |it| it.try_open_budgeted(state, |_, _, _, _| {}),
     );
     drop(busy);
     token.or_else(|| otherwise(site))

@@ -62,6 +62,8 @@ pub(crate) struct Recorder {
     pub(super) budget: Option<ThreadBudget>,
     /// Under a budget, the last tick at which a frame was opened or closed on the clock. No later call began before it.
     pub(super) known_time: u64,
+    /// Whether an untimed call has begun since then.
+    pub(super) has_untimed_calls: bool,
     /// The work and arguments of the next scope or marker.
     pub(crate) payload: WorkAndArguments,
     /// The values of the next scope's arguments, if they have a form. Only the fast path takes them so.
@@ -110,6 +112,7 @@ impl Recorder {
             producer: Producer::new(thread),
             budget: recording.budget.as_ref().map(ThreadBudget::new),
             known_time: 0,
+            has_untimed_calls: false,
             payload: WorkAndArguments::default(),
             values: [0; MOST_VALUES],
             frame_details: Vec::new(),
@@ -188,8 +191,9 @@ impl Recorder {
     /// Reads the clock for the start or the end of a span on the stack.
     #[inline(always)]
     pub(super) fn read_clock(&mut self) -> u64 {
-        self.known_time = self.clock.now();
-        self.known_time
+        let now = self.clock.now();
+        self.note_time(now);
+        now
     }
 
     #[inline]

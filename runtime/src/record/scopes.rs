@@ -239,12 +239,11 @@ impl Recorder {
                 kept.frame = Some(token);
                 frame.describe(token, kept.opening.call_word(), kept.payload.args.args().0);
             }
-            if place.is_untimed() {
-                return 0;
-            }
-            self.known_time = clock.now();
-            self.known_time
+            if place.is_untimed() { 0 } else { clock.now() }
         });
+        if token.is_some() && !place.is_untimed() {
+            self.note_time(self.stack.top().start.get());
+        }
         // The first timed scope inside a ticket must take the ticket's waits, even with other frames between them.
         if self.arrival.is_some() {
             self.stack.top().place.set_hides_children(true);
@@ -307,7 +306,8 @@ impl Recorder {
         let (place, token, top) = (frame.place(), frame.token(), self.stack.depth());
         let (mut own, mut counted, mut excess) = (0, 0, 0);
         if !place.is_untimed() {
-            let end = end.unwrap_or_else(|| self.read_clock());
+            let end = end.unwrap_or_else(|| self.clock().now());
+            self.note_time(end);
             let timing = self.stack.timing_at(depth, end);
             if self.budget.is_some() && depth == top {
                 excess = self.stack.inner_time(self.stack.top()).saturating_sub(timing.duration);

@@ -30,7 +30,7 @@ pub(crate) struct Token(NonZeroU64);
 const DESCRIBED: u64 = 1;
 /// The token is not a frame's. It numbers an entry in `vendor_scopes`, for a scope that a vendor's tool sees.
 const SHOWN: u64 = 2;
-/// The frame is plain, but the clock is not the processor's counter.
+/// The frame is plain, but the clock is not the processor's counter, or a budget must hear of its readings.
 const OTHER_CLOCK: u64 = 4;
 /// The frame is plain, except that it holds its own work and arguments.
 const WITH_WORK: u64 = 8;
@@ -64,6 +64,11 @@ impl Token {
     #[inline(always)]
     pub(super) fn is_timed(self) -> bool {
         self.0.get() & OTHER_CLOCK != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn off_the_counter(self) -> Self {
+        Self(self.0 | OTHER_CLOCK)
     }
 
     /// The guard's token for a plain frame on this clock.
@@ -248,12 +253,6 @@ impl Frame {
     #[inline(always)]
     pub(super) fn values(&self, form: Form) -> &[SingleWriterU64] {
         &self.args[..form.count().min(MOST_VALUES)]
-    }
-
-    /// As [`Self::is`], for a token that has work.
-    #[inline(always)]
-    pub(super) fn is_with_work(&self, token: Token) -> bool {
-        self.token.load(Relaxed) + WITH_WORK == token.0.get()
     }
 
     /// As [`Self::is`], for a token with any flags.

@@ -78,7 +78,7 @@ pub struct Change {
     stray: u64,
     /// The sum of the two sides' errors, if they are estimates.
     #[serde(skip)]
-    error: u64,
+    pub error: u64,
     /// Whether it is a new row that has only taken over the work of others.
     #[serde(skip)]
     is_excused: bool,

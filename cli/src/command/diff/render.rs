@@ -77,6 +77,7 @@ fn lines(section: &Section) -> Vec<[String; COLUMNS]> {
         let shown =
             |value: Option<u64>| value.map_or("-".to_owned(), |value| amount(section.unit, value));
         let sign = ["-", "", "+"][(change.gain().signum() + 1) as usize];
+        let mark = if change.error > 0 { "~" } else { "" };
         let calls = match (change.old_count, change.new_count) {
             (Some(old), Some(new)) if old != new => format!("{old} → {new}"),
             (old, new) => old.or(new).map(|count| count.to_string()).unwrap_or_default(),
@@ -87,7 +88,7 @@ fn lines(section: &Section) -> Vec<[String; COLUMNS]> {
             if has_domain { change.domain.clone() } else { String::new() },
             shown(change.old),
             shown(change.new),
-            format!("{sign}{}", amount(section.unit, change.gain().unsigned_abs() as u64)),
+            format!("{mark}{sign}{}", amount(section.unit, change.gain().unsigned_abs() as u64)),
             relative(change),
             change.interval_percent.map(interval).unwrap_or_default(),
             calls,

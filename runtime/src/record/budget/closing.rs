@@ -45,13 +45,15 @@ impl Recorder {
 
     /// Closes any frame whose token is budgeted.
     pub(in crate::record) fn close_budgeted(&mut self, token: Token) {
+        // The clock is read first, since all that a timed call includes is multiplied.
+        let end = token.is_timed().then(|| self.read_clock());
         let frame = self.stack.top();
         let Some(budget) = self.budget.as_ref().filter(|_| frame.is_flagged(token)) else {
-            return self.close_in_general(token, None);
+            return self.close_in_general(token, end);
         };
         let charge = Charge(frame.call.get());
-        if token.is_timed() {
-            self.close_timed(token, charge);
+        if let Some(end) = end {
+            self.close_timed(token, charge, end);
         } else if budget.given.pulse.now() > frame.start.get() {
             self.close_after_pulse(token, charge);
         } else {
@@ -80,17 +82,16 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn close_timed(&mut self, token: Token, charge: Charge) {
-        let end = self.read_clock();
+    fn close_timed(&mut self, token: Token, charge: Charge, end: u64) {
         let (progress, frame) = (self.progress(), self.stack.top());
         let (node, duration) = (frame.place.timed(), end.saturating_sub(frame.start.get()));
         self.close_measured(token, duration);
         let Some(budget) = self.budget.as_mut() else { return };
         let (random, bucket_at) =
-            (budget.random(), self.statistics.bucket_at(node.row_at, duration));
+            (budget.random.next(), self.statistics.bucket_at(node.row_at, duration));
         let Some((sampler, plan, given)) = budget.parts(charge) else { return };
         let error = sampler.add_timed(plan, given, (duration, bucket_at), progress, random);
-        self.statistics.add_estimate(node.lines(), &error);
+        sampler.edge.add_error(&self.statistics, node.lines(), error);
         if plan.countdown > 0 {
             given.pulse.ask_for_more();
         }
@@ -138,7 +139,7 @@ impl Recorder {
         // The call began between the frame's start and the next pulse. Only a busy thread leaves calls untimed, and it reads
         // the clock often, so the former is nearly always the closer one. It also encloses any spans inside the call.
         let (least, most) = (end.saturating_sub(next_pulse), end.saturating_sub(start));
-        let mut error = EstimateTotals::default();
+        let (mut error, edge) = (EstimateTotals::default(), sampler.edge);
         if least <= given.held_limit {
             error.variance = sampler.allow_for(least);
             self.close_estimated(token, charge.ticks());
@@ -152,11 +153,11 @@ impl Recorder {
             sampler.add_slow(plan, given, most, progress);
             self.close_measured(token, most);
         }
-        self.statistics.add_estimate(lines, &error);
+        edge.add_error(&self.statistics, lines, error);
     }
 
     /// Hands the frames at these depths to the general path, which times an untimed one from its earliest possible start.
-    /// Their paths are then timed in full for a round, so a path that often comes here stays exact.
+    /// Their paths are then timed in full for a while, so a path that often comes here stays exact.
     pub(in crate::record) fn leave_budget(&mut self, depths: RangeInclusive<usize>) {
         let (clock, progress) = (self.clock(), self.progress());
         let Some(budget) = self.budget.as_mut() else { return };
@@ -173,7 +174,7 @@ impl Recorder {
                     budget.given.pulse.around(frame.start.get(), budget.given.period);
                 let bias = next_pulse.min(clock.now()).saturating_sub(frame.start.get());
                 let error = EstimateTotals { untimed: 1, bias, ..EstimateTotals::default() };
-                self.statistics.add_estimate(frame.place.lines(), &error);
+                budget.add_error(&self.statistics, charge, frame.place.lines(), error);
             }
         }
     }

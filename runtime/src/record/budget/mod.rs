@@ -12,6 +12,7 @@
 #![allow(unsafe_code)]
 
 mod closing;
+mod errors;
 mod plan;
 pub(crate) mod pulse;
 mod sampler;
@@ -25,7 +26,7 @@ use opscope_format::record::form::MOST_VALUES;
 
 use self::plan::{Charge, Plan};
 use self::pulse::{Pulse, STOPPED};
-use self::sampler::{Progress, Sampler};
+use self::sampler::{Edge, Progress, Sampler};
 use super::children::Children;
 use super::clock::Clock;
 use super::place::Place;
@@ -62,7 +63,7 @@ impl Budget {
         let rate = clock.rough_rate();
         let reading = if is_tests_clock { 10.0 } else { super::overhead::reading_ticks(clock) };
         Self {
-            pulse: Pulse::new(),
+            pulse: Pulse::new(rate.ticks(PULSE_NS)),
             affordable: READINGS_FOR_TIMING * reading / share,
             reading: if is_tests_clock { 0 } else { reading.round() as u64 },
             period: rate.ticks(PULSE_NS),
@@ -88,13 +89,21 @@ pub(super) struct ThreadBudget {
     /// from the inner ones.
     plans: Children<Plan>,
     samplers: Vec<Sampler>,
-    random: u64,
+    random: Random,
+    /// Until this tick, every call is timed.
+    trusts_pulses_from: u64,
 }
 
 impl ThreadBudget {
     pub(super) fn new(given: &Budget) -> Self {
         let seed = given.seeds.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Self { given: given.clone(), plans: Children::new(), samplers: Vec::new(), random: seed }
+        Self {
+            given: given.clone(),
+            plans: Children::new(),
+            samplers: Vec::new(),
+            random: Random(seed),
+            trusts_pulses_from: 0,
+        }
     }
 
     /// The sampler of a budgeted frame, and its plan.
@@ -104,15 +113,17 @@ impl ThreadBudget {
         let plan = self.plans.get_mut(sampler.key, 0)?;
         Some((sampler, plan, &self.given))
     }
+}
 
-    /// The high half of a linear congruential generator, with Knuth's constants.
+/// A linear congruential generator, with Knuth's constants.
+struct Random(u64);
+
+impl Random {
     #[inline]
-    fn random(&mut self) -> u32 {
-        self.random = self
-            .random
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
-        (self.random >> 32) as u32
+    fn next(&mut self) -> u32 {
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 32) as u32
     }
 }
 
@@ -129,12 +140,12 @@ impl Recorder {
         name: u32,
         describe: impl Describe + Copy,
     ) -> Option<Token> {
-        self.try_open_untimed(name, describe).or_else(|| self.try_open_timed(name, &describe))
+        self.try_open_untimed(name, describe).or_else(|| self.try_open_timed(name, describe))
     }
 
     /// As [`Self::try_open_budgeted`], if the scope is not to be timed.
     #[inline(always)]
-    pub(super) fn try_open_untimed(&mut self, name: u32, describe: impl Describe) -> Option<Token> {
+    fn try_open_untimed(&mut self, name: u32, describe: impl Describe) -> Option<Token> {
         let budget = self.budget.as_mut()?;
         let pulse = Some(budget.given.pulse.now()).filter(|&pulse| pulse != STOPPED)?;
         let plan = budget.plans.get_mut(self.stack.top().place.key(), name)?;
@@ -149,6 +160,7 @@ impl Recorder {
                 describe(frame, token, &self.values, &self.payload.args);
                 plan.countdown = countdown;
                 frame.call.set(plan.charge.0);
+                self.has_untimed_calls = true;
                 pulse.max(self.known_time)
             },
         );
@@ -156,22 +168,31 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn try_open_timed(&mut self, name: u32, describe: &dyn Describe) -> Option<Token> {
-        let plan = self.budget.as_ref()?.plans.get(self.stack.top().place.key(), name)?;
-        let (clock, node) = (self.clock(), self.statistics.node_of(plan.lines));
-        let before = self.statistics.totals(node);
+    fn try_open_timed(&mut self, name: u32, describe: impl Describe) -> Option<Token> {
+        let (clock, budget) = (self.clock(), self.budget.as_mut()?);
+        let plan = budget.plans.get_mut(self.stack.top().place.key(), name)?;
+        let is_ordinary = plan.ordinary_calls > 0;
+        let word = if is_ordinary {
+            plan.ordinary_calls -= 1;
+            0
+        } else {
+            budget.samplers.get_mut(plan.charge.sampler())?.begin_timed(plan, budget.random.next());
+            plan.charge.for_timed_call().0
+        };
+        // SAFETY: a plan's lines are from this recorder's cache.
+        let (node, before) = unsafe { self.statistics.enter(plan.lines) };
         let token = self.stack.push_shallow(
             Place::Timed(node),
             before,
             #[inline(always)]
             |frame, token| {
                 describe(frame, token, &self.values, &self.payload.args);
-                frame.call.set(plan.charge.for_timed_call().0);
-                self.known_time = clock.now();
-                self.known_time
+                frame.call.set(word);
+                clock.now()
             },
-        );
-        Some(token?.budgeted(true))
+        )?;
+        self.note_time(self.stack.top().start.get());
+        Some(if is_ordinary { token.off_the_counter() } else { token.budgeted(true) })
     }
 
     /// Gives the scopes of `name` under the top frame a sampler, if the fast path can open them.
@@ -183,14 +204,31 @@ impl Recorder {
             && budget.samplers.len() < limits::PATHS
             && !crate::os::interrupts_allocator()
         {
+            let mut open = self.stack.above(0).iter().filter_map(|frame| frame.place().node());
+            let row_at = self.statistics.node_of(lines).row_at;
+            let edge = if self.stack.top().place().node().is_some_and(|node| node.lines() == lines)
+            {
+                Edge::DirectRecursion
+            } else if open.any(|node| node.row_at == row_at) {
+                Edge::OtherRecursion
+            } else {
+                Edge::Outermost
+            };
             let charge = Charge::new(budget.samplers.len(), 0, 0);
-            budget.samplers.push(Sampler::new(key | u64::from(name.0), progress));
-            budget.plans.insert(key, name.0, Plan { lines, charge, countdown: 0 });
+            let sampler = Sampler::new(charge.sampler(), key | u64::from(name.0), edge, progress);
+            budget.samplers.push(sampler);
+            budget.plans.insert(
+                key,
+                name.0,
+                Plan { lines, charge, countdown: 0, ordinary_calls: 0 },
+            );
         }
     }
 
     #[inline]
     fn progress(&self) -> Progress {
-        Progress { time: self.known_time, frames: self.stack.frames_opened() }
+        let time = self.known_time;
+        let trusts_pulses = self.budget.as_ref().is_some_and(|it| time >= it.trusts_pulses_from);
+        Progress { time, frames: self.stack.frames_opened(), trusts_pulses }
     }
 }

@@ -13,6 +13,8 @@ pub(super) struct Plan {
     pub(super) charge: Charge,
     /// The untimed calls that are still to come before the next timed one.
     pub(super) countdown: u32,
+    /// The calls that are still to be timed as they are with no budget, which costs less than showing them to the sampler.
+    pub(super) ordinary_calls: u32,
 }
 
 impl Vacant for Plan {

@@ -1,7 +1,7 @@
 //! A coarse clock, which costs one load to read. It lets a call that is not timed find out that it was long.
 //!
 //! A thread stores the time about once a millisecond, which is a *pulse*. It sleeps while no call is left untimed. The
-//! words order no other memory, and only `current` has an order of its own: it is stored after its entry in `recent`.
+//! words order no other memory, and only `current` has an order of its own: it is stored after `recent` and `overdue`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -31,12 +31,20 @@ pub(crate) struct Pulse {
     /// The last few pulses, and the place for the next one.
     recent: [AtomicU64; 8],
     next_place: AtomicUsize,
+    /// A pulse is overdue after this many ticks.
+    longest_period: u64,
+    /// The start and the end of the last time for which one was.
+    overdue: [AtomicU64; 2],
     thread: OnceLock<Thread>,
 }
 
 impl Pulse {
-    pub(super) fn new() -> Arc<Self> {
-        Arc::new(Self { current: STOPPED.into(), ..Self::default() })
+    pub(super) fn new(period: u64) -> Arc<Self> {
+        Arc::new(Self {
+            current: STOPPED.into(),
+            longest_period: period + period / 4,
+            ..Self::default()
+        })
     }
 
     /// The tick of the last pulse, or [`STOPPED`].
@@ -53,6 +61,13 @@ impl Pulse {
         let before = recent.into_iter().filter(|pulse| (1..=time).contains(pulse)).max();
         let after = recent.into_iter().filter(|&pulse| pulse > time).min();
         before.zip(after).unwrap_or((time, time.saturating_add(period)))
+    }
+
+    /// For how long between `from` and the present, `now`, a pulse has been overdue.
+    pub(super) fn time_overdue(&self, from: u64, now: u64) -> u64 {
+        let due = self.current.load(Acquire).saturating_add(self.longest_period);
+        let [began, ended] = self.overdue.each_ref().map(|time| time.load(Relaxed));
+        now.saturating_sub(due.max(from)) + ended.min(now).saturating_sub(began.max(from))
     }
 
     /// Keeps the pulses coming for a while, or starts them. It takes no lock.
@@ -75,6 +90,11 @@ impl Pulse {
 
     /// Makes a pulse. Only one thread may call this.
     pub(crate) fn beat(&self, now: u64) {
+        let due = self.now().saturating_add(self.longest_period);
+        if now > due {
+            self.overdue[0].store(due, Relaxed);
+            self.overdue[1].store(now, Relaxed);
+        }
         let place = self.next_place.load(Relaxed);
         self.recent[place].store(now, Relaxed);
         self.next_place.store((place + 1) % self.recent.len(), Relaxed);
@@ -86,6 +106,7 @@ impl Pulse {
         let pulse = Arc::clone(self);
         let work = move || {
             let _ = Busy::for_good();
+            os::ask_for_short_time_slices();
             pulse.run(clock);
         };
         let builder = thread::Builder::new().name("opscope-pulse".to_owned());
