@@ -40,6 +40,12 @@ pub fn per_call(calls: u64, mut call: impl FnMut(u64) -> u64) -> f64 {
     start.elapsed().as_nanos() as f64 / calls as f64
 }
 
+/// About 30 ns of arithmetic.
+#[inline(always)]
+pub fn short_work(value: u64) -> u64 {
+    (0..40).fold(value, |value, step| value.wrapping_mul(value | 1).rotate_left(step))
+}
+
 /// The floor, in nanoseconds.
 pub fn floor(calls: u64) -> f64 {
     let mut buffer = [(0, 0); 1024];

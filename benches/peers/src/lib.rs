@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-pub use load::{Load, NAMES, short_work, with_text};
+pub use load::{Load, NAMES, with_text};
+pub use opscope_benches::short_work;
 use opscope_benches::{cpu_time, peak_rss_mib, per_call};
 
 /// Spans between two of a profiler's own frames or roots, for those that need them.

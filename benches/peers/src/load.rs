@@ -13,7 +13,7 @@ pub enum Load {
     Operator,
     /// The same under a run-time name.
     Named,
-    /// A span with a literal name round [`short_work`].
+    /// A span with a literal name round `short_work`.
     Short,
 }
 
@@ -42,12 +42,6 @@ pub(crate) fn names() -> Vec<String> {
     let name =
         |index| format!("lm.decoder.block.{}.{}", index / PARTS.len(), PARTS[index % PARTS.len()]);
     (0..NAMES).map(name).collect()
-}
-
-/// About 30 ns of arithmetic.
-#[inline(always)]
-pub fn short_work(value: u64) -> u64 {
-    (0..40).fold(value, |value, step| value.wrapping_mul(value | 1).rotate_left(step))
 }
 
 /// Sizes from 1 to 4,096. They are hashed so that no compressor finds a short cycle in them.

@@ -48,8 +48,9 @@ pub(crate) struct Budget {
     pub(crate) pulse: Arc<Pulse>,
     /// The shortest call that can be timed every time within the budget.
     affordable: f64,
-    /// One reading of the clock. A timed call includes about that much that an untimed one lacks.
-    reading: u64,
+    /// The most that a call which is timed at random includes, and an untimed one lacks: a reading of the clock, and as much
+    /// again for a mispredicted branch.
+    timing_bias: u64,
     period: u64,
     held_limit: u64,
     /// Each thread takes the next of these as the seed of its random numbers.
@@ -65,7 +66,7 @@ impl Budget {
         Self {
             pulse: Pulse::new(rate.ticks(PULSE_NS)),
             affordable: READINGS_FOR_TIMING * reading / share,
-            reading: if is_tests_clock { 0 } else { reading.round() as u64 },
+            timing_bias: if is_tests_clock { 0 } else { (2.0 * reading) as u64 },
             period: rate.ticks(PULSE_NS),
             seeds: Arc::new(clock.now().into()),
             held_limit: rate.ticks(HELD_LIMIT_NS).min(Charge::MOST_TICKS),

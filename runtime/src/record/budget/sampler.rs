@@ -108,7 +108,8 @@ impl Sampler {
         let was_one_in = self.one_in;
         self.end_round_if_due(plan, budget, now);
         // At a change of rate, this call was chosen at one rate and stands for calls at another.
-        let bias = untimed * budget.reading + u64::from(was_one_in.abs_diff(self.one_in)) * held;
+        let bias =
+            untimed * budget.timing_bias + u64::from(was_one_in.abs_diff(self.one_in)) * held;
         self.round.timed += 1;
         self.round.calls += 1;
         self.round.ticks = self.round.ticks.saturating_add(duration);
