@@ -376,9 +376,31 @@ fn a_budget_must_be_a_share() {
     }
 }
 
+/// As systemd's `SystemCallFilter=~@resources` does, for this thread and those that it starts. An emulator may refuse it.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn die_at_sched_setattr() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, libc::SYS_sched_setattr as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: 4, filter: steps.as_mut_ptr() };
+    // SAFETY: the kernel copies the program, which outlives the call.
+    unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize);
+        libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER as usize, &raw const program);
+    }
+}
+
 #[test]
-fn on_the_real_clock_calls_are_left_untimed_and_a_sleep_among_them_is_measured() {
+fn on_the_real_clock_and_in_a_sandbox_calls_are_left_untimed_and_a_sleep_among_them_is_measured() {
     let _bench = Bench::take();
+    #[cfg(target_os = "linux")]
+    die_at_sched_setattr();
     let op = |sleep_ms| {
         profile_scope!("op");
         if sleep_ms > 0 {

@@ -18,12 +18,15 @@ pub(crate) fn thread_id() -> u32 {
 }
 
 /// From Linux 6.12, a thread with short slices preempts others when it wakes, and gets no more of the CPU than before. Older
-/// kernels ignore the request.
+/// kernels ignore the request. It is not made under a seccomp filter, since systemd's may kill the process for it.
 pub(crate) fn ask_for_short_time_slices() {
     const SHORTEST_SLICE_NS: u64 = 100_000;
     let size = size_of::<libc::sched_attr>();
     // SAFETY: the structure is plain data, and each call is given its size.
     unsafe {
+        if libc::prctl(libc::PR_GET_SECCOMP) != 0 {
+            return;
+        }
         let mut settings: libc::sched_attr = std::mem::zeroed();
         let is_read = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size, 0) == 0;
         if is_read && settings.sched_policy == libc::SCHED_OTHER as u32 {

@@ -198,7 +198,7 @@ impl Config {
         Self { min_duration, ..self }
     }
 
-    /// Times short calls only at random, so that timing adds at most this share to an operator's time. It must be above
+    /// Times short calls only at random, so that timing adds about this share to an operator's time. It must be above
     /// 0 and below 1. By default every call is timed.
     ///
     /// Every call is still counted, with its work. The report marks each time that is an
