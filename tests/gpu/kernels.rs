@@ -316,3 +316,28 @@ fn a_kernel_lists_its_launchers_and_merged_reports_add_them() {
         );
     });
 }
+
+#[test]
+fn calls_that_a_budget_leaves_untimed_still_own_their_kernels_and_their_memory() {
+    with_nvidia(|nvidia| {
+        let (report, _) = Bench::take().record(clock::config().overhead(0.01), || {
+            advance(1);
+            opscope::__tests::make_pulse();
+            for call in 1..=2000_u32 {
+                profile_scope!(["even", "odd"][call as usize % 2]);
+                advance(30);
+                let (start, address) = (u64::from(call) * 100, u64::from(call) << 20);
+                launch(nvidia, call, (start, start + 10 + u64::from(call % 2)));
+                let parameters = [std::ptr::from_ref(&address) as u64, 8 << (call % 2), 0, 0];
+                nvidia.call(243, &parameters, 0);
+            }
+        });
+        assert!(report.row("odd").unwrap().estimate.unwrap().untimed > 500, "{report}");
+        let times = ["even", "odd"].map(|name| gpu_times(&report, name));
+        assert_eq!(times, [(10_000, 10_000), (11_000, 11_000)]);
+        let memory = report.memory.unwrap();
+        let holders = &memory.device(opscope::memory::Device::Cuda(0)).unwrap().holders;
+        let held = Vec::from_iter(holders.iter().map(|it| (it.path.as_str(), it.live_bytes)));
+        assert_eq!(held, [("odd", 16_000), ("even", 8000)]);
+    });
+}

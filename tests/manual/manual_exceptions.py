@@ -55,6 +55,7 @@ NOT_TESTED = {
     ],
     "These make the manual's measurements, most of which take minutes and a quiet machine.": [
         "docs/memory.md: --bin ledger",
+        "docs/performance.md: --bin budget",
         "docs/performance.md: --bin command",
         "docs/performance.md: --bin compare",
         "docs/performance.md: --bin explain",
