@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use opscope_format::live::frames::Open;
 use opscope_format::record::form::MOST_VALUES;
 use opscope_format::record::{Args, ArgsWriter, Details, MarkerScope, Thread};
 
@@ -473,9 +472,7 @@ impl Recorder {
     pub(super) fn retire(mut self: Box<Self>) {
         RETIRED_AS.set(Some(self.thread));
         let end = self.clock.now();
-        let mut open = self.storage.open_scopes();
-        Open::add_keys(&mut open, &self.recording.catalog.stored());
-        for open in open {
+        for open in self.storage.open_scopes(&self.recording.catalog) {
             if self.has_trace {
                 open.as_unfinished(end, |span| {
                     let times =

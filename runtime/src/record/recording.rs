@@ -262,9 +262,9 @@ impl Recording {
 
     /// The scopes and calls that are open now, oldest first.
     pub(crate) fn open_scopes(&self) -> Vec<Open> {
-        let mut open =
-            Vec::from_iter(self.threads.all_storage().iter().flat_map(|it| it.open_scopes()));
-        Open::add_keys(&mut open, &self.catalog.stored());
+        let mut open = Vec::from_iter(
+            self.threads.all_storage().iter().flat_map(|it| it.open_scopes(&self.catalog)),
+        );
         self.detached.copy_into(&mut open);
         Open::sort(&mut open);
         open

@@ -66,8 +66,9 @@ impl Token {
         self.0.get() & OTHER_CLOCK != 0
     }
 
+    /// The guard's token for a plain frame whose reading of the clock a budget must hear of.
     #[inline(always)]
-    pub(super) fn off_the_counter(self) -> Self {
+    pub(super) fn with_other_clock(self) -> Self {
         Self(self.0 | OTHER_CLOCK)
     }
 

@@ -20,7 +20,7 @@ use super::counter_totals::SharedCounterTotals;
 use super::stack::Stack;
 use super::statistics::Arena;
 use crate::black_box::{BlackBox, Block};
-use crate::catalog::{IdMap, NameId};
+use crate::catalog::{Catalog, IdMap, NameId};
 use crate::metric::RowMetric;
 use crate::os;
 
@@ -85,10 +85,13 @@ pub(super) struct ThreadStorage {
 }
 
 impl SharedSeat {
-    pub(super) fn open_scopes(&self) -> Vec<Open> {
+    pub(super) fn open_scopes(&self, catalog: &Catalog) -> Vec<Open> {
         let stack = self.frames.current();
         let thread = Thread::from_word(stack[block::THREAD].load(Relaxed));
-        frames::read(stack.body(), frames::FRAME_WORDS as u64, thread).collect()
+        let mut open =
+            Vec::from_iter(frames::read(stack.body(), frames::FRAME_WORDS as u64, thread));
+        Open::add_keys(&mut open, &catalog.stored());
+        open
     }
 
     fn read(&self, reset: bool, into: &mut Totals) {

@@ -166,15 +166,13 @@ impl Recorder {
             let Some(charge) = Charge::of_word(frame.call.get()) else { continue };
             frame.leave_fast_path();
             frame.call.set(0);
-            if let Some((sampler, plan, _)) = budget.parts(charge) {
-                sampler.restart(plan, progress);
-            }
+            let Some((sampler, plan, given)) = budget.parts(charge) else { continue };
+            sampler.restart(plan, progress);
             if charge.is_untimed() {
-                let (_, next_pulse) =
-                    budget.given.pulse.around(frame.start.get(), budget.given.period);
+                let (_, next_pulse) = given.pulse.around(frame.start.get(), given.period);
                 let bias = next_pulse.min(clock.now()).saturating_sub(frame.start.get());
                 let error = EstimateTotals { untimed: 1, bias, ..EstimateTotals::default() };
-                budget.add_error(&self.statistics, charge, frame.place.lines(), error);
+                sampler.edge.add_error(&self.statistics, frame.place.lines(), error);
             }
         }
     }

@@ -3,7 +3,6 @@
 use opscope_format::totals::EstimateTotals;
 
 use super::ThreadBudget;
-use super::plan::Charge;
 use super::sampler::Edge;
 use crate::record::Recorder;
 use crate::record::statistics::{Arena, NodeLines};
@@ -18,21 +17,6 @@ impl Edge {
         let untimed = EstimateTotals { untimed: error.untimed, ..EstimateTotals::default() };
         statistics
             .add_estimate(lines, if self == Self::DirectRecursion { &untimed } else { &error });
-    }
-}
-
-impl ThreadBudget {
-    /// Adds to the error of a budgeted frame's call.
-    pub(super) fn add_error(
-        &self,
-        statistics: &Arena,
-        charge: Charge,
-        lines: NodeLines,
-        error: EstimateTotals,
-    ) {
-        if let Some(sampler) = self.samplers.get(charge.sampler()) {
-            sampler.edge.add_error(statistics, lines, error);
-        }
     }
 }
 

@@ -193,7 +193,7 @@ impl Recorder {
             },
         )?;
         self.note_time(self.stack.top().start.get());
-        Some(if is_ordinary { token.off_the_counter() } else { token.budgeted(true) })
+        Some(if is_ordinary { token.with_other_clock() } else { token.budgeted(true) })
     }
 
     /// Gives the scopes of `name` under the top frame a sampler, if the fast path can open them.

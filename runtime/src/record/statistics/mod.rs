@@ -2,14 +2,15 @@
 //! to each other by offset. `opscope_format::live::arena` has the layout.
 #![allow(unsafe_code)]
 
+mod estimates;
+
 use std::sync::Arc;
 
 use opscope_format::live::arena::{
-    self, LINE_WORDS, PAGE_LINES, bucket_of, directory_entry, estimate, head, optional, path, row,
+    self, LINE_WORDS, PAGE_LINES, bucket_of, directory_entry, head, optional, path, row,
     short_bucket_of,
 };
 use opscope_format::record::{Queued, Work};
-use opscope_format::totals::EstimateTotals;
 
 use super::children::Vacant;
 use super::shared_rows::PageAllowance;
@@ -322,61 +323,6 @@ impl Arena {
         Some(())
     }
 
-    /// Counts a call that was not timed, and charges it an estimate. It leaves the minimum and the maximum.
-    ///
-    /// # Safety
-    /// The lines are a node's of this arena, which has estimates, and `bucket_at` is from its [`Self::bucket_at`].
-    #[inline(always)]
-    pub(super) unsafe fn close_untimed(
-        &self,
-        lines: NodeLines,
-        bucket_at: u32,
-        before: impl FnOnce() -> TotalsBefore,
-        timing: Timing,
-    ) {
-        // SAFETY: as the caller promises.
-        let ([path, estimates, row], bucket) = unsafe {
-            let offsets = [lines.path_at(), lines.path_at() + LINE_WORDS as u32, lines.row_at()];
-            (offsets.map(|at| self.line_unchecked(at)), &*self.words.add(bucket_at as usize))
-        };
-        bucket.increment();
-        row.0[row::SUM].add_saturating(timing.duration);
-        count_and_charge(path, row, before(), timing);
-        estimates.0[estimate::UNTIMED].increment();
-    }
-
-    /// The offset of the bucket that a row has for a duration, if it has that page.
-    #[inline]
-    pub(super) fn bucket_at(&self, row_at: u32, ticks: u64) -> Option<u32> {
-        let (page, bucket) = page_and_bucket(ticks);
-        let (word, shift) = directory_entry(page);
-        let page_at = (self.word(row_at as usize + word).get() >> shift) as u32;
-        (page_at != 0).then_some(page_at + bucket as u32)
-    }
-
-    /// The arena must have estimates.
-    #[inline]
-    pub(super) fn add_estimate(&self, lines: NodeLines, more: &EstimateTotals) {
-        let line = &self.line(lines.path_at() + LINE_WORDS as u32).0;
-        let variance = f64::from_bits(line[estimate::VARIANCE].get()) + more.variance;
-        line[estimate::VARIANCE].set(variance.to_bits());
-        line[estimate::BIAS].add_saturating(more.bias);
-        line[estimate::UNTIMED].add_saturating(more.untimed);
-    }
-
-    /// Lowers a path's self time and its row's, and keeps what the path does not have as its excess. A reader never lets
-    /// a figure fall, so it takes a fall from its later readings. The arena must have estimates.
-    pub(super) fn take_back_self_time(&self, lines: NodeLines, ticks: u64) {
-        let own = &self.line(lines.path_at()).0[path::SELF];
-        let row_own = &self.line(lines.row_at()).0[row::SELF];
-        let excess = &self.line(lines.path_at() + LINE_WORDS as u32).0[estimate::EXCESS];
-        let owed = excess.get().saturating_add(ticks);
-        let paid = owed.min(own.get());
-        own.set(own.get() - paid);
-        row_own.set(row_own.get().saturating_sub(paid));
-        excess.set(owed - paid);
-    }
-
     /// Finds or makes the lines of a path, whose row has the name `row`.
     pub(crate) fn node(&mut self, path: PathId, row: NameId) -> Node {
         let row_at = self.row(row);
@@ -405,9 +351,15 @@ impl Arena {
             Figure::Time(_) => row_at as usize,
             Figure::Latency(_) => self.word(row_at as usize + row::LATENCY).get() as usize,
         };
-        let (word, shift) = directory_entry(figure.page());
         // The lines after the first are zeros, so a row that is not there has no page.
-        (self.word(row_at + word).get() >> shift) as u32 != 0
+        self.page_at(row_at, figure.page()) != 0
+    }
+
+    /// The offset of a page of a row's histogram, or zero.
+    #[inline(always)]
+    fn page_at(&self, row_at: usize, page: usize) -> u32 {
+        let (word, shift) = directory_entry(page);
+        (self.word(row_at + word).get() >> shift) as u32
     }
 
     /// Counts a figure in a row's histogram, which gets a page for it if need be.
@@ -495,9 +447,9 @@ impl Arena {
     #[inline]
     fn count_in_row(&mut self, row_at: u32, duration: u64) {
         let (page, bucket) = page_and_bucket(duration);
-        let (word, shift) = directory_entry(page);
-        let mut page_at = (self.word(row_at as usize + word).get() >> shift) as u32;
+        let mut page_at = self.page_at(row_at as usize, page);
         if page_at == 0 {
+            let (word, shift) = directory_entry(page);
             page_at = self.allocate(PAGE_LINES);
             let entries = self.word(row_at as usize + word);
             entries.set(entries.get() | u64::from(page_at) << shift);
