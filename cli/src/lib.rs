@@ -6,6 +6,7 @@ mod command;
 
 mod explain;
 mod folder;
+mod sample;
 mod write;
 
 mod trace;

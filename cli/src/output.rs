@@ -55,6 +55,10 @@ impl Output {
         self.path.is_some()
     }
 
+    pub fn is_compressed(&self) -> bool {
+        self.path.as_deref().is_some_and(is_gzip)
+    }
+
     /// Whether a second write takes the place of the first, as it does not in a pipe or a device.
     pub fn can_be_rewritten(&self) -> bool {
         let is_regular = |path| fs::symlink_metadata(path).ok().is_none_or(|it| it.is_file());
@@ -118,6 +122,10 @@ impl Output {
     }
 }
 
+fn is_gzip(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
+}
+
 fn is_device(path: &Path) -> bool {
     #[cfg(unix)]
     return path
@@ -136,7 +144,7 @@ pub fn write_json(output: &Output, value: &impl serde::Serialize) -> Result<()> 
 
 fn to_file(path: &Path, content: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let name = path.display().to_string();
-    let is_gzip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+    let is_gzip = is_gzip(path);
     let failed = || format!("cannot write {name}");
     if path.exists() && !path.is_file() {
         return buffered(File::create(path).with_context(failed)?, &name, is_gzip, content);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// What opscope writes in one place or another.
-const FORMATS: [&str; 12] = [
+const FORMATS: [&str; 13] = [
     "csv",
     "folded",
     "htm",
@@ -15,6 +15,7 @@ const FORMATS: [&str; 12] = [
     "parquet",
     "perfetto-trace",
     "pftrace",
+    "pprof",
     "prom",
 ];
 /// Compression that opscope never writes.

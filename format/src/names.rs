@@ -8,6 +8,8 @@ pub const DEFAULT_DOMAIN: &str = "default";
 pub const CUSTOM_DOMAIN: &str = "Custom Operator";
 /// The domain of what opscope adds: waits, arrows and overflow rows.
 pub const OWN_DOMAIN: &str = "opscope";
+/// The domain of the sampled functions that the command draws under a path.
+pub const FUNCTION_DOMAIN: &str = "[function]";
 
 /// The id of the path above all others. It has no name and no record.
 pub const ROOT: u32 = 0;

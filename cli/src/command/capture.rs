@@ -14,13 +14,15 @@ use opscope_format::report::all_calls;
 use opscope_format::report::units::time;
 use tempfile::{NamedTempFile, TempPath};
 
-use super::export::Export;
+use super::export::{Export, NEEDS_SAMPLES};
+use super::folder_sampler::FolderSampler;
 use super::quantity;
 use crate::command::child::Interruptions;
 use crate::folder::{Folder, Part, PlainFile, Recording, RunOption, Watcher, events_since};
 use crate::output::tell;
 use crate::progress;
 use crate::read::Source;
+use crate::sample::SampleOptions;
 
 const POLL: Duration = Duration::from_millis(100);
 /// The wait after a reading of the folder is this many times as long as the reading, so that the command takes little
@@ -41,6 +43,7 @@ const TIME_TO_RESTART: Duration = Duration::from_secs(5);
 #[command(group = ArgGroup::new("what").required(true), after_help = "\
 Examples:
   opscope capture /dev/shm/job --for 5s -o now.pftrace
+  opscope capture /dev/shm/job --for 5s --sample -o now.opscope
   opscope capture /dev/shm/job --last -o ring.json        with OPSCOPE_ON_FULL=ring")]
 pub struct Options {
     /// The folder that the programs were given as OPSCOPE_DIR
@@ -50,17 +53,25 @@ pub struct Options {
     #[arg(long = "for", value_name = "TIME", group = "what", value_parser = quantity::time)]
     duration: Option<u64>,
     /// Copy what their rings hold. The rings stay as they are
-    #[arg(long, group = "what")]
+    #[arg(long, group = "what", conflicts_with = "sample")]
     last: bool,
-    /// A name that ends in .opscope, .json, .json.gz, .pftrace or .parquet
+    /// A name that ends in .opscope, .json, .json.gz, .pftrace, .parquet or .pprof
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
     run: RunOption,
+    #[command(flatten)]
+    sampling: SampleOptions,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let export = Export::to(&options.output, std::slice::from_ref(&options.folder))?;
+    let rate = options.sampling.rate();
+    ensure!(rate.is_some() || !export.needs_samples(), NEEDS_SAMPLES);
+    ensure!(
+        rate.is_none() || export.can_hold_samples(),
+        "Chrome's JSON has no place for stack samples: choose .opscope, .pftrace, .pprof or .parquet"
+    );
     let folder = Folder::read(&options.folder, options.run)?;
     let Some(ns) = options.duration else {
         let rings = folder.traces(Part::Ring);
@@ -70,19 +81,22 @@ pub fn run(options: &Options) -> Result<()> {
         );
         return export.write(&rings);
     };
-    let request = Request { id: unix_ns(), ms: ns.div_ceil(1_000_000), is_standing: true };
-    ensure!(
-        (1..=MOST_CAPTURE_MS).contains(&request.ms),
-        "--for must be above 0, and at most an hour"
-    );
+    let ms = ns.div_ceil(1_000_000);
+    ensure!((1..=MOST_CAPTURE_MS).contains(&ms), "--for must be above 0, and at most an hour");
     ensure!(
         folder.contents.members.iter().any(|it| it.state.is_alive()),
         "no process there is running: `opscope export` takes any trace that one has left"
     );
-    let mut capture = Capture::begin(&options.folder, request)?;
-    let (traces, parts) = capture.wait()?;
+    // The sampler comes first and ends last, so that it covers the whole of each trace.
+    let sampler = rate.map(|rate| FolderSampler::start(rate, &folder)).transpose()?;
+    let request = Request { id: unix_ns(), ms, is_standing: true };
+    let mut capture = Capture::begin(&options.folder, request, sampler)?;
+    let (mut traces, parts) = capture.wait()?;
     ensure!(!traces.is_empty(), "no process gave a trace");
     let kept = || format!("the captured files stay in {}", options.folder.display());
+    if let Some(sampler) = capture.sampler {
+        traces.insert(0, sampler.finish().with_context(kept)?);
+    }
     export.write(&traces).with_context(kept)?;
     for recording in parts {
         recording.find(&request.trace_suffix()).map(std::fs::remove_file);
@@ -98,6 +112,7 @@ struct Capture {
     standing: Option<NamedTempFile>,
     /// What has become of each recording that was alive during the capture.
     seen: BTreeMap<String, Progress>,
+    sampler: Option<FolderSampler>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -127,14 +142,20 @@ fn keeps_ring(member: &Member) -> bool {
 }
 
 impl Capture {
-    fn begin(folder: &Path, request: Request) -> Result<Self> {
+    fn begin(folder: &Path, request: Request, sampler: Option<FolderSampler>) -> Result<Self> {
         let path = folder.join(STANDING_REQUEST);
         let is_taken = PlainFile::open(&path).is_ok_and(|file| file.is_locked());
         ensure!(!is_taken, "another capture is running");
         let put = || anyhow::Ok(draft(folder, request)?.persist(&path)?);
         let file = put().with_context(|| format!("cannot write {}", path.display()))?;
         let standing = Some(NamedTempFile::from_parts(file, TempPath::try_from_path(path)?));
-        Ok(Self { request, watcher: Watcher::new(folder), standing, seen: BTreeMap::new() })
+        Ok(Self {
+            request,
+            watcher: Watcher::new(folder),
+            standing,
+            seen: BTreeMap::new(),
+            sampler,
+        })
     }
 
     /// Gives the traces, and the recordings that have left a part in the folder. A signal ends the capture early.
@@ -205,6 +226,9 @@ impl Capture {
 
     /// Takes the processes' answers. With `asks`, it also gives the request to those that have not seen it.
     fn follow(&mut self, folder: &Folder, asks: bool) {
+        if let Some(sampler) = self.sampler.as_mut().filter(|_| asks) {
+            sampler.follow(folder);
+        }
         let members = &folder.contents.members;
         let is_running =
             |name: &str| members.iter().any(|it| it.name == name && !it.state.has_ended());

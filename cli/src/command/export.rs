@@ -14,9 +14,11 @@ use crate::read::json::Event;
 use crate::read::{self, Decoded, Purpose, Source, Warning, decoded};
 use crate::trace::{Inputs, Needs, Trace, WindowOptions};
 use crate::write::json::{self, Events, Timeline, Trailer, VisitEvent, Windowed, visit_portable};
-use crate::write::{parquet, perfetto};
+use crate::write::{parquet, perfetto, pprof};
 
-/// Write traces as Chrome JSON, Perfetto protobuf or Parquet, whole or for a time window
+pub const NEEDS_SAMPLES: &str = "a pprof file holds stack samples: add --sample";
+
+/// Write traces as Chrome JSON, Perfetto protobuf, Parquet or pprof, whole or for a time window
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -24,12 +26,13 @@ Examples:
   opscope export run.opscope --from 2s --to 2.5s -o part.json
   opscope export run.opscope --critical-path -o run.pftrace  with the critical path as a track
   opscope export /dev/shm/job -o crash.json                  a live folder, up to its last span
-  opscope export trace-*.json -o calls.parquet               every call of every rank, for SQL")]
+  opscope export trace-*.json -o calls.parquet               every call of every rank, for SQL
+  opscope export run.opscope -o run.pprof                    its stack samples, for pprof")]
 pub struct Options {
     /// Traces or live folders; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A name that ends in .json, .json.gz, .pftrace, .parquet or .opscope; `-` is JSON on standard output
+    /// A name that ends in .json, .json.gz, .pftrace, .parquet, .pprof or .opscope; `-` is JSON on standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -46,6 +49,7 @@ enum Format {
     Json,
     Perfetto,
     Parquet,
+    Pprof,
     Native,
 }
 
@@ -56,9 +60,12 @@ impl Format {
             _ if name == "-" || name.ends_with(".json") || name.ends_with(".json.gz") => Self::Json,
             _ if name.ends_with(".pftrace") => Self::Perfetto,
             _ if name.ends_with(".parquet") => Self::Parquet,
+            _ if [".pprof", ".pprof.gz", ".pb.gz"].iter().any(|it| name.ends_with(it)) => {
+                Self::Pprof
+            }
             _ if name.ends_with(".opscope") => Self::Native,
             _ => bail!(
-                "{} names no format: end it in .json, .json.gz, .pftrace, .parquet or .opscope",
+                "{} names no format: end it in .json, .json.gz, .pftrace, .parquet, .pprof or .opscope",
                 path.display()
             ),
         })
@@ -97,10 +104,19 @@ impl Export {
         Ok(Self { format, output, window: WindowOptions::default(), draws_critical_path: false })
     }
 
+    /// Whether the format holds nothing but stack samples.
+    pub fn needs_samples(&self) -> bool {
+        self.format == Format::Pprof
+    }
+
+    pub fn can_hold_samples(&self) -> bool {
+        self.format != Format::Json
+    }
+
     pub fn write(&self, sources: &[Source]) -> Result<()> {
         ensure!(!sources.is_empty(), "there is no trace to write");
-        let reads_once =
-            matches!(self.format, Format::Parquet | Format::Perfetto) && !self.draws_critical_path;
+        let reads_once = matches!(self.format, Format::Parquet | Format::Perfetto | Format::Pprof)
+            && !self.draws_critical_path;
         let inputs = Inputs::new(
             sources,
             &self.window,
@@ -115,6 +131,7 @@ impl Export {
                 Format::Json => self.json(out, &inputs, paths.as_ref())?,
                 Format::Perfetto => protobuf(out, &inputs, paths.as_ref())?,
                 Format::Parquet => parquet::write(out, &inputs)?,
+                Format::Pprof => pprof::write(out, &inputs, self.output.is_compressed())?,
                 Format::Native => join_native(out, &inputs).map(|()| (Vec::new(), false))?,
             };
             for warning in inputs.warnings.iter().chain(&warnings) {
@@ -183,7 +200,7 @@ pub fn protobuf(
 /// Concatenates native files, which the format allows. The recording that began first must come first.
 fn join_native(out: &mut dyn Write, inputs: &Inputs<'_>) -> Result<()> {
     let mut order = inputs.groups.concat();
-    order.sort_by_key(|&file| inputs.shift(file));
+    order.sort_by_key(|&file| (inputs.shift(file), !inputs.files[file].0.is_of_samples));
     for source in order.into_iter().map(|file| inputs.files[file].0) {
         let Decoded::Native(mut bytes) = decoded(source.open()?)? else {
             bail!(

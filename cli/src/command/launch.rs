@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::folder::{Folder, PlainFile};
 
 /// What to say of a program that has left its folder empty.
-pub const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation";
+pub const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation. `opscope run --sample` needs no annotations";
 
 pub struct Launch {
     /// Where the program's recordings say which live folders they use. Without another, it is their live folder too.
@@ -46,6 +46,11 @@ impl Launch {
         if wants_trace {
             command.env("OPSCOPE_TRACE", self.folder.join(LAUNCH_TRACE));
         }
+    }
+
+    /// A folder for the command's temporary files.
+    pub fn own_folder(&self) -> &Path {
+        self.own_folder.path()
     }
 
     /// The live folders that the program has used.

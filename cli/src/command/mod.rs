@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod explain;
 mod explanation;
 pub mod export;
+mod folder_sampler;
 mod launch;
 pub mod merge;
 mod overwrite;

@@ -64,7 +64,7 @@ pub struct Options {
     /// Show only N levels of the call tree, counted from the calls of --within
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     depth: Option<u16>,
-    /// In a table, list every kernel and holder, and the sites that were never reached
+    /// In a table, list every kernel, holder and sampled function, and the sites that were never reached
     #[arg(short, long)]
     long: bool,
     /// Recompute from a trace's events, in place of using the report that it holds
@@ -243,13 +243,13 @@ impl ReportFile {
     }
 
     /// Only a page needs the `traces`.
-    pub fn write(
+    pub fn write<'a>(
         &self,
         profile: &Profile,
         name: &str,
-        traces: impl FnOnce() -> Vec<Source>,
+        traces: impl FnOnce() -> &'a [Source],
     ) -> Result<()> {
-        let explain = || explanation::of(&traces(), &profile.report, &Questions::default());
+        let explain = || explanation::of(traces(), &profile.report, &Questions::default());
         self.1.write(&self.0, profile, &[name], explain, false, false)
     }
 }

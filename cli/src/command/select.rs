@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use opscope_format::Report;
 use opscope_format::report::editing::{self, retain_rows};
+use opscope_format::report::sampled::cut_stacks;
 use opscope_format::report::{PathRow, Row};
 
 use crate::trace::Pattern;
@@ -66,7 +67,9 @@ pub fn cut_tree(report: &mut Report, within: Option<&str>, depth: u16) {
             *moved_ns.entry(key_of_path(&path)).or_default() -= i128::from(path.self_ns);
             places.push(above);
         } else if above.is_some() || pattern.as_ref().is_none_or(|it| it.matches(&path.name)) {
-            places.push(Some((above.map_or(1, |(level, _)| level + 1), report.paths.len())));
+            let level = above.map_or(1, |(level, _)| level + 1);
+            places.push(Some((level, report.paths.len())));
+            cut_stacks(&mut path, (depth - level).into());
             path.parent = above.map(|(_, place)| place);
             report.paths.push(path);
         } else {

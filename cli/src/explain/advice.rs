@@ -8,6 +8,8 @@ use super::graph::Graph;
 use super::walk::Gap;
 use crate::read::Role;
 
+pub const ANNOTATE: &str = "The trace has samples and no spans, so nothing can be predicted. Mark the functions that are worth annotating with `#[profile_op]` or a scope, and record again.";
+
 /// The name of futures that have no parent, such as a service's requests, if there are at least two.
 pub fn request(graph: &Graph) -> Option<&str> {
     let mut requests =

@@ -189,16 +189,43 @@ impl<'a> Causes<'a> {
         };
         let span =
             own.filter(|&it| self.is_prompt(it, between) && !is_chance(it)).or_else(guess)?;
-        Some(self.ended(span, Some(span) != own))
+        // A thread with no span open may have been running code that has none. Only a driver's wait spins unmarked.
+        let was_busy = !is_marked
+            && !self.graph.role(span).is_on_gpu()
+            && self.was_awake(track, self.graph.span(span).end);
+        (!was_busy).then(|| self.ended(span, Some(span) != own))
     }
 
-    /// For a stretch of a scope's own time: the work under the scope that it blocked for, with no marked wait.
+    /// For a stretch of a scope's own time: the last work under the scope that it blocked for, with no marked wait. If
+    /// switches were recorded, it blocked exactly when it slept, and that sleep is given too.
     #[inline]
-    pub fn of_blocked_scope(&self, scope: u32, between: Between) -> Option<Cause> {
-        let (span, is_last) = self.endings.of_span(scope, between, self.graph.span(scope).track)?;
+    pub fn of_blocked_scope(
+        &self,
+        scope: u32,
+        between: Between,
+    ) -> Option<(Cause, Option<Between>)> {
+        let track = self.graph.span(scope).track;
+        let (span, is_last) = self.endings.of_span(scope, between, track)?;
         let is_guess = !self.graph.label(span).blocks_origin;
-        (!is_guess || is_last && self.is_in_last_part(span, between, 20))
-            .then_some(self.ended(span, is_guess))
+        let Some(pauses) = self.graph.tracks[track as usize].pauses_in(between) else {
+            let is_likely = !is_guess || is_last && self.is_in_last_part(span, between, 20);
+            return is_likely.then_some((self.ended(span, is_guess), None));
+        };
+        let mut sleeps = pauses.iter().rev().filter(|pause| pause.is_sleep());
+        let woken = sleeps.find_map(|sleep| {
+            let sleep = (sleep.start.max(between.0), sleep.end.min(between.1));
+            let (work, _) = self.endings.of_span(scope, sleep, track)?;
+            self.is_prompt(work, sleep).then_some((self.ended(work, false), Some(sleep)))
+        });
+        // A caller that is known to block may do so by spinning.
+        let spun = (!is_guess).then_some((self.ended(span, false), None));
+        spun.into_iter().chain(woken).max_by_key(|(cause, _)| cause.at)
+    }
+
+    /// Whether a track is known to have been awake at this moment, and so not to have been blocked.
+    fn was_awake(&self, track: u32, time: i64) -> bool {
+        let pauses = self.graph.tracks[track as usize].pauses_in((time, time.saturating_add(1)));
+        pauses.is_some_and(|pauses| !pauses.iter().any(|pause| pause.is_sleep()))
     }
 
     /// Guesses a dependency that the trace does not record. Work that began long after it could have, and just after

@@ -9,6 +9,7 @@ use opscope_format::text::with_variant;
 
 use crate::read::names::Names;
 use crate::read::{Counted, NONE, Origin, Role, Tables, Window, spanning};
+use crate::trace::samples::Pause;
 use crate::trace::{Call, Trace};
 
 /// What has a row in a report: an operator or a kernel.
@@ -34,6 +35,29 @@ pub struct Track {
     pub stream: Option<(u64, u64)>,
     /// The whole process that it works for.
     process: u32,
+    /// The times in which it had no core, in order, if its switches were recorded.
+    pub pauses: Option<Vec<Pause>>,
+}
+
+impl Track {
+    /// The pauses that overlap a time, if its switches were recorded.
+    #[inline]
+    pub fn pauses_in(&self, (from, to): (i64, i64)) -> Option<&[Pause]> {
+        let pauses = self.pauses.as_deref()?;
+        let pauses = &pauses[pauses.partition_point(|pause| pause.end <= from)..];
+        Some(&pauses[..pauses.partition_point(|pause| pause.start < to)])
+    }
+
+    /// For how much of a time it is known to have been asleep, and to have been preempted.
+    #[inline]
+    pub fn paused_ns(&self, (from, to): (i64, i64)) -> (u64, u64) {
+        let mut sums = (0, 0);
+        for pause in self.pauses_in((from, to)).unwrap_or_default() {
+            let ns = Window { from, to }.length_inside(pause.start, pause.end);
+            *(if pause.is_sleep() { &mut sums.0 } else { &mut sums.1 }) += ns;
+        }
+        sums
+    }
 }
 
 /// How times on the timeline are shown.
@@ -192,7 +216,8 @@ fn tracks(trace: &mut Trace) -> Vec<Track> {
             Some(name) => name.to_string(),
             None => format!("thread {}", track.id),
         };
-        Track { name, stream: None, process: tables.process_of(index).whole }
+        let pauses = trace.samples.of_track(index).map(|thread| thread.pauses.clone());
+        Track { name, stream: None, process: tables.process_of(index).whole, pauses }
     };
     let mut tracks = Vec::from_iter(tables.tracks.iter().zip(0..).map(thread));
     let mut streams = IdMap::default();
@@ -204,6 +229,7 @@ fn tracks(trace: &mut Trace) -> Vec<Track> {
                 name: format!("cuda:{device} stream {stream}"),
                 stream: Some((device, stream)),
                 process,
+                pauses: None,
             });
             tracks.len() as u32 - 1
         });

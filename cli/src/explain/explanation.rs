@@ -1,8 +1,9 @@
 //! What `explain` finds.
 
+use opscope_format::report::sampled::Sampling;
 use serde::Serialize;
 
-use super::{gpus, path, predictions, ranks, slowest, threads};
+use super::{gpus, path, predictions, ranks, sampled, slowest, threads};
 
 /// The version of `--format json`. Keys may be added within it.
 pub const VERSION: u32 = 1;
@@ -39,6 +40,11 @@ pub struct Explanation {
     pub slowest: Vec<slowest::SlowCall>,
     pub gpus: Vec<gpus::GpuTimes>,
     pub ranks: Vec<ranks::Meeting>,
+    /// These two are there if the trace has stack samples.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<sampled::Inside>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<Sampling>,
     pub advice: Vec<String>,
     pub warnings: Vec<String>,
 }

@@ -7,6 +7,7 @@ use super::explanation::{Explanation, Finding};
 use super::gpus::GpuTimes;
 use super::predictions::{Prediction, WhatIf};
 use super::ranks::Meeting;
+use super::sampled::{self, Inside};
 use super::slowest::SlowCall;
 use super::walk::Gap;
 use crate::read::tools::is_bookkeeping;
@@ -77,13 +78,26 @@ pub fn findings(it: &Explanation, predictions: &[Prediction]) -> Vec<Finding> {
     let mut statements = Vec::from_iter(
         of_gaps(it).chain(it.gpus.iter().flat_map(of_gpu)).chain(it.ranks.first().map(of_ranks)),
     );
+    if let Some(sampling) = &it.sampling {
+        // What is off the path of the calls that were asked for says nothing of them.
+        let is_on_path = |inside: &&Inside| {
+            it.critical_path
+                .rows
+                .iter()
+                .any(|row| row.operator.is_some() && row.operator == inside.operator)
+        };
+        let insides = Vec::from_iter(
+            it.inside.iter().filter(|inside| it.within.is_none() || is_on_path(inside)),
+        );
+        statements.extend(sampled::statements(&insides, sampling));
+    }
     statements.retain(|&(_, ns)| ns > 0 && ns >= stake / LEAST_PARTS);
     // One slow call is a small part of a long run, but the user still wants to know of it.
     let slowest = it.slowest.chunk_by(|a, b| (&a.name, &a.domain) == (&b.name, &b.domain));
     statements.extend(slowest.filter_map(|calls| of_slow_call(&calls[0], stake)));
     statements.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
-    let nothing = predictions
-        .is_empty()
+    let has_spans = !it.threads.is_empty() || it.sampling.is_none();
+    let nothing = (predictions.is_empty() && has_spans)
         .then(|| format!("No operator, at twice the speed, would save 1% of {}.", measured(it)));
     let statements = nothing.into_iter().chain(statements.into_iter().map(|(text, _)| text));
     let predictions = predictions.iter().map(|prediction| of_prediction(it, prediction));
@@ -121,8 +135,10 @@ fn of_prediction(it: &Explanation, prediction: &Prediction) -> Finding {
         }
     };
     let guesses = if prediction.rests_on_guesses { ON_GUESSES } else { "" };
+    let inside = it.inside.iter().find(|inside| prediction.operators == inside.operator.as_slice());
+    let hottest = inside.and_then(Inside::hottest).map(|it| format!(" {it}")).unwrap_or_default();
     let text = format!(
-        "Halving {what}{under} would save {} of {}.{guesses} {path}",
+        "Halving {what}{under} would save {} of {}.{guesses} {path}{hottest}",
         time(saved_ns),
         measured(it)
     );
@@ -130,7 +146,7 @@ fn of_prediction(it: &Explanation, prediction: &Prediction) -> Finding {
 }
 
 /// A sentence, and the time that it concerns.
-type Statement = (String, u64);
+pub type Statement = (String, u64);
 
 /// The parts of the critical path that belong to no operator.
 fn of_gaps(it: &Explanation) -> impl Iterator<Item = Statement> {
@@ -203,8 +219,13 @@ fn of_slow_call(call: &SlowCall, stake: u64) -> Option<Statement> {
         with_arguments(&call.name, &call.args),
         [call.elapsed_ns, call.median_elapsed_ns].map(time),
     );
+    let pauses = [("preempted", call.more_preempted_ns), ("asleep", call.more_asleep_ns)];
+    let paused = pauses.into_iter().find(|&(_, more_ns)| more_ns > ns / 2);
+    let paused = paused
+        .map(|(state, ns)| format!(" Its thread was {state} for {} more.", time(ns)))
+        .unwrap_or_default();
     let text = format!(
-        "The slowest {name} took {took}, and the median of {} calls {median}. {why}",
+        "The slowest {name} took {took}, and the median of {} calls {median}. {why}{paused}",
         call.count
     );
     (is_striking && !call.is_in_listed).then_some((text, ns))

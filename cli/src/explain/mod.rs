@@ -20,6 +20,7 @@ mod processes;
 mod ranks;
 mod render;
 mod replay;
+mod sampled;
 mod slowest;
 mod slowness;
 mod threads;

@@ -38,6 +38,9 @@ pub struct Share {
     pub ns: u64,
     /// The part of `ns` in which it was blocked or suspended, with no cause that the trace shows.
     pub waiting_ns: u64,
+    /// The part in which its thread was ready to run and had no core.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub preempted_ns: u64,
     /// The caller under which most of `ns` was spent, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mostly_under: Option<String>,
@@ -79,8 +82,8 @@ enum Row {
 /// Sums a path's stretches.
 struct Shares<'a> {
     graph: &'a Graph,
-    /// Keyed by the row and the caller's operator: the total time, and the part of it spent waiting.
-    sums: IdMap<(Row, u32), [u64; 2]>,
+    /// Keyed by the row and the caller's operator: the total time, and the parts of it spent waiting and preempted.
+    sums: IdMap<(Row, u32), [u64; 3]>,
     guesses: u64,
     unmarked_waits: IdMap<u32, u64>,
 }
@@ -101,8 +104,14 @@ impl Steps for Shares<'_> {
                 (Row::Operator(operator), caller.map_or(NONE, |it| graph.label(it).operator))
             }
         };
-        let waiting_ns = if matches!(holder, ChargedTo::Waiting(_)) { ns } else { 0 };
-        add(self.sums.entry(key).or_default(), [ns, waiting_ns]);
+        let (waiting_ns, preempted_ns) = match holder {
+            ChargedTo::Waiting(_) => (ns, 0),
+            ChargedTo::Running(span) => {
+                graph.tracks[graph.span(span).track as usize].paused_ns((from, to))
+            }
+            ChargedTo::Gap(_) => (0, 0),
+        };
+        add(self.sums.entry(key).or_default(), [ns, waiting_ns, preempted_ns]);
     }
 
     fn note_guess(&mut self) {
@@ -115,8 +124,12 @@ impl Steps for Shares<'_> {
     }
 }
 
-fn add(sums: &mut [u64; 2], more: [u64; 2]) {
-    *sums = [sums[0].saturating_add(more[0]), sums[1].saturating_add(more[1])];
+fn add(sums: &mut [u64; 3], more: [u64; 3]) {
+    *sums = std::array::from_fn(|index| sums[index].saturating_add(more[index]));
+}
+
+pub fn is_zero(ns: &u64) -> bool {
+    *ns == 0
 }
 
 impl<'a> Shares<'a> {
@@ -136,8 +149,8 @@ impl<'a> Shares<'a> {
     fn rows(&self) -> Vec<Share> {
         let (mut sums, operators) = (Vec::from_iter(&self.sums), &self.graph.operators);
         sums.sort_unstable_by_key(|&(&(row, caller), sums)| (row, Reverse(sums[0]), caller));
-        let share = |callers: &[(&(Row, u32), &[u64; 2])]| {
-            let ((row, caller), mut total) = (*callers[0].0, [0; 2]);
+        let share = |callers: &[(&(Row, u32), &[u64; 3])]| {
+            let ((row, caller), mut total) = (*callers[0].0, [0; 3]);
             callers.iter().for_each(|(_, sums)| add(&mut total, **sums));
             let (name, domain, gap) = match row {
                 Row::Operator(id) => {
@@ -146,12 +159,14 @@ impl<'a> Shares<'a> {
                 Row::Gap(gap) => (gap.name(), OWN_DOMAIN, Some(gap)),
             };
             let caller = operators.get(caller as usize).filter(|_| callers[0].1[0] > total[0] / 2);
-            let ([ns, waiting_ns], mostly_under) = (total, caller.map(|it| it.name.clone()));
+            let ([ns, waiting_ns, preempted_ns], mostly_under) =
+                (total, caller.map(|it| it.name.clone()));
             Share {
                 name: name.to_owned(),
                 domain: domain.to_owned(),
                 ns,
                 waiting_ns,
+                preempted_ns,
                 mostly_under,
                 gap,
                 operator: if let Row::Operator(id) = row { Some(id) } else { None },

@@ -8,10 +8,12 @@ use super::causes::Causes;
 use super::execution::{Axis, Execution};
 use super::explanation::{Explanation, VERSION};
 use super::graph::Graph;
+use super::sampled::{self, SampleSums};
 use super::{advice, findings, gpus, path, predictions, ranks, replay, slowest, threads};
 use crate::parallel::side_by_side;
 use crate::read::json::Json;
 use crate::read::{ArgumentReader, Options, Purpose, for_each_argument};
+use crate::trace::samples::Samples;
 use crate::trace::{Inputs, Pattern, Trace, WindowOptions};
 
 /// What the user wants explained.
@@ -36,6 +38,15 @@ pub struct Questions {
     pub window: WindowOptions,
 }
 
+impl Questions {
+    fn fit_samples_alone(&self) -> bool {
+        self.within.is_none()
+            && self.slowest.is_none()
+            && self.what_if.is_empty()
+            && self.rank.is_none()
+    }
+}
+
 /// One process among several: where to find it again, and the figures by which `choose` picks one.
 struct Candidate {
     group: usize,
@@ -49,15 +60,16 @@ fn read(
     inputs: &Inputs<'_>,
     group: usize,
     questions: &Questions,
-) -> Result<(Trace, Vec<Execution>)> {
+) -> Result<(Trace, SampleSums, Vec<Execution>)> {
     let options = Options {
         window: inputs.window,
         keeps_exact_names: questions.exact_names,
         ..Options::new(Purpose::Explanation)
     };
     let mut trace = inputs.trace(&inputs.groups[group..=group], &options, false)?;
+    let sums = SampleSums::of(&trace);
     let executions = Execution::split(&mut trace)?;
-    Ok((trace, executions))
+    Ok((trace, sums, executions))
 }
 
 /// With several groups of files, each must be one that can be read again.
@@ -73,12 +85,13 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
     for (group, files) in inputs.groups.iter().enumerate() {
         // Only one group's spans are kept. Another is read again if it is the one to be explained.
         drop(last.take());
-        let (mut trace, executions) = read(inputs, group, questions)?;
+        let (mut trace, sums, executions) = read(inputs, group, questions)?;
         let file = inputs.name(files);
         let prefix = if inputs.groups.len() > 1 { format!("{file}: ") } else { String::new() };
         it.warnings
             .extend(trace.take_warnings().iter().map(|warning| format!("{prefix}{warning}")));
-        it.warnings.extend(executions.is_empty().then(|| format!("{prefix}it has no spans")));
+        let is_empty = executions.is_empty() && sums.sampling.is_none();
+        it.warnings.extend(is_empty.then(|| format!("{prefix}it has no spans")));
         let is_alone = inputs.groups.len() == 1 && executions.len() == 1;
         // Traces with no anchor may still share a clock, as those of one machine do.
         let zero_unix_ns =
@@ -113,28 +126,44 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
             });
             graphs.push(graph);
         }
-        last = Some((trace, graphs));
+        last = Some((trace, sums, graphs));
     }
     it.ranks = ranks::meetings(&summaries);
     drop(summaries);
 
+    if candidates.is_empty()
+        && let Some((trace, sums, _)) = &last
+        && let Some((from, to)) = trace.samples.extent()
+    {
+        ensure!(
+            questions.fit_samples_alone(),
+            "this trace has stack samples and no spans, so no option can name an operator or a rank"
+        );
+        it.wall_ns = to.abs_diff(from);
+        it.inside = sampled::insides(None, &trace.samples, sums);
+        it.sampling.clone_from(&sums.sampling);
+        it.findings = findings::findings(&it, &[]);
+        it.advice.push(advice::ANNOTATE.to_owned());
+        return Ok(it);
+    }
     ensure!(
         !candidates.is_empty() || !questions.window.is_given(),
         inputs.empty_warning(&questions.window)
     );
     let chosen = &candidates[choose(&candidates, &it.ranks, questions.rank)?];
-    let (mut trace, graph) = match last.filter(|_| chosen.group + 1 == inputs.groups.len()) {
-        Some((trace, graphs)) => (trace, graphs.into_iter().nth(chosen.place)),
+    let (mut trace, sums, graph) = match last.filter(|_| chosen.group + 1 == inputs.groups.len()) {
+        Some((trace, sums, graphs)) => (trace, sums, graphs.into_iter().nth(chosen.place)),
         None => {
-            let (trace, executions) = read(inputs, chosen.group, questions)?;
-            (trace, executions.into_iter().nth(chosen.place).map(Graph::new))
+            let (trace, sums, executions) = read(inputs, chosen.group, questions)?;
+            (trace, sums, executions.into_iter().nth(chosen.place).map(Graph::new))
         }
     };
     let graph = graph.context("the trace changed while it was read")?;
     it.process =
         Some(chosen.title.clone()).filter(|_| candidates.len() > 1 || inputs.groups.len() > 1);
     let axis = Axis { origin: inputs.origin_in(&trace), zero_unix_ns: trace.tables.zero_unix_ns };
-    let predictions = explain_process(&mut it, &graph, axis, questions)?;
+    let predictions = explain_process(&mut it, &graph, (&trace.samples, &sums), axis, questions)?;
+    it.sampling = sums.sampling;
     fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
     it.findings = findings::findings(&it, &predictions);
     it.assumes =
@@ -150,7 +179,7 @@ fn choose(
 ) -> Result<usize> {
     ensure!(
         !candidates.is_empty(),
-        "there are no spans to explain. Build the program with `--features opscope/enable`, and annotate its operators with `#[profile_op]` or `profile_scope!`"
+        "there are no spans to explain. Build the program with `--features opscope/enable`, and annotate its operators with `#[profile_op]` or `profile_scope!`. `opscope run --sample` needs no annotations"
     );
     let wanted = candidates.iter().enumerate().filter(|(_, it)| rank.is_none() || it.rank == rank);
     let longest = wanted.rev().max_by_key(|(_, it)| it.wall_ns).map(|(index, _)| index);
@@ -168,6 +197,7 @@ fn choose(
 fn explain_process(
     it: &mut Explanation,
     graph: &Graph,
+    (samples, sums): (&Samples, &SampleSums),
     axis: Axis,
     questions: &Questions,
 ) -> Result<Vec<predictions::Prediction>> {
@@ -180,6 +210,7 @@ fn explain_process(
     };
     let causes = side_by_side(find_calls, || Causes::new(graph));
     it.wall_ns = graph.wall_ns();
+    it.inside = sampled::insides(Some(&causes), samples, sums);
     let tables = || {
         it.operators = threads::parallelism(graph);
         it.slowest = slowest::find(&causes, slowest.as_deref().or(within.as_deref()), axis);

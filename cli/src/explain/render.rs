@@ -8,6 +8,7 @@ use opscope_format::report::units::time;
 use super::explanation::Explanation;
 use super::findings::{self, share, spelled};
 use super::path::Within;
+use super::sampled::Inside;
 use super::slowest::SlowCall;
 use crate::trace::{seconds, time_of_day};
 
@@ -64,6 +65,7 @@ pub fn text(it: &Explanation, top: usize) -> impl fmt::Display {
             write_within(&mut tables, within)?;
         }
         write_path_and_threads(&mut tables, it)?;
+        write_samples(&mut tables, it)?;
         write_slowest(&mut tables, it)?;
         write_gpus_and_ranks(&mut tables, it)?;
         let advice = it.advice.iter().map(|text| format!("advice: {text}"));
@@ -119,18 +121,36 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
             time(row.ns),
             share(row.ns, path.length_ns),
             time_if_any(row.waiting_ns),
+            time_if_any(row.preempted_ns),
         ]
     });
     let title = format!("Critical path, {}", time(path.length_ns));
-    tables.write([&title, "Mostly under", "Time", "Share", "Of it waiting"], 2, lines)?;
+    tables.write(
+        [&title, "Mostly under", "Time", "Share", "Of it waiting", "Preempted"],
+        2,
+        lines,
+    )?;
 
     let lines = it.threads.iter().map(|thread| {
-        let wall_ns = thread.busy_ns + thread.waiting_ns + thread.idle_ns;
+        let wall_ns =
+            thread.busy_ns + thread.waiting_ns + thread.preempted_ns.unwrap_or(0) + thread.idle_ns;
         let [busy, waiting, idle] = [thread.busy_ns, thread.waiting_ns, thread.idle_ns].map(time);
         let process = thread.process.clone().unwrap_or_default();
-        [thread.name.clone(), process, busy, share(thread.busy_ns, wall_ns), waiting, idle]
+        [
+            thread.name.clone(),
+            process,
+            busy,
+            share(thread.busy_ns, wall_ns),
+            waiting,
+            thread.preempted_ns.map(time).unwrap_or_default(),
+            idle,
+        ]
     });
-    tables.write(["Thread", "Process", "Busy", "Busy %", "Waiting", "Idle"], 2, lines)?;
+    tables.write(
+        ["Thread", "Process", "Busy", "Busy %", "Waiting", "Preempted", "Idle"],
+        2,
+        lines,
+    )?;
 
     let threads = it.threads.iter().filter(|thread| thread.process == it.process).count();
     let lines = it.operators.iter().filter(|it| threads > 1 && it.busy_ns > 0).map(|it| {
@@ -142,6 +162,35 @@ fn write_path_and_threads(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt:
         1,
         lines,
     )
+}
+
+fn write_samples(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
+    let Some(sampling) = &it.sampling else { return Ok(()) };
+    let lines = it.inside.iter().map(|Inside { name, figures, .. }| {
+        let hottest = figures.functions.first();
+        [
+            name.clone(),
+            hottest.map(|it| it.name.clone()).unwrap_or_default(),
+            hottest.map(|it| share(it.self_ns, figures.on_cpu_ns)).unwrap_or_default(),
+            figures.samples.to_string(),
+            time(figures.on_cpu_ns),
+            time_if_any(figures.asleep_ns),
+            time_if_any(figures.preempted_ns),
+        ]
+    });
+    let headings = [
+        "Self time",
+        "Hottest function",
+        "Its share",
+        "Samples",
+        "On a core",
+        "Asleep",
+        "Preempted",
+    ];
+    tables.write(headings, 2, lines)?;
+    write_wrapped(tables.f, &format!("({})", sampling.summary()), width(tables.f))?;
+    sampling.write_threads(tables.f)?;
+    sampling.write_worth_annotating(tables.f)
 }
 
 /// Writes each operator's slowest calls, and then the children of the slowest call of all.

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::causes::Causes;
 use super::execution::Axis;
 use super::graph::Graph;
+use super::path::is_zero;
 use super::slowness::{Behind, Subtree};
 use super::union::Union;
 use crate::read::Role;
@@ -32,6 +33,11 @@ pub struct SlowCall {
     pub elapsed_ns: u64,
     /// The part of `elapsed_ns` in which none of its children ran. For a future it includes its own awaits.
     pub self_ns: u64,
+    /// How much longer than in the median call its own thread was asleep, and was preempted, if switches were recorded.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub more_asleep_ns: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub more_preempted_ns: u64,
     pub args: Map<String, Value>,
     /// Greatest first.
     pub children: Vec<Child>,
@@ -184,7 +190,15 @@ pub fn find(causes: &Causes<'_>, named: Option<&[bool]>, axis: Axis) -> Vec<Slow
         let is_in_listed = above.any(|it| listed.contains(&it));
         listed.push(call);
         let [slow, median] = [call, tail.median].map(|it| (graph.span(it), &insides[&it]));
+        let [paused, usual] = [call, tail.median].map(|it| {
+            let span = graph.span(it);
+            let track =
+                graph.tracks.get(span.track as usize).filter(|_| graph.role(it).is_on_track());
+            track.map_or((0, 0), |track| track.paused_ns((span.start, span.end)))
+        });
         let mut found = SlowCall {
+            more_asleep_ns: paused.0.saturating_sub(usual.0),
+            more_preempted_ns: paused.1.saturating_sub(usual.1),
             name: graph.operator(call).name.clone(),
             domain: graph.operator(call).domain.clone(),
             start_ns: axis.since_origin(slow.0.start),

@@ -8,14 +8,18 @@ use super::graph::Graph;
 use super::union::Union;
 use crate::read::NONE;
 
-/// The three times add up to the wall time of its process.
+/// The times add up to the wall time of its process.
 #[derive(Serialize)]
 pub struct ThreadTimes {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub process: Option<String>,
     pub busy_ns: u64,
+    /// In marked waits, and asleep in any other span.
     pub waiting_ns: u64,
+    /// In spans that are no waits, if its switches were recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preempted_ns: Option<u64>,
     pub idle_ns: u64,
 }
 
@@ -48,11 +52,16 @@ fn busy_stretches(graph: &Graph, track: usize) -> impl Iterator<Item = (i64, i64
 /// The busiest first.
 pub fn times(graph: &Graph, process: Option<&str>) -> Vec<ThreadTimes> {
     let describe = |track: usize| {
-        let [mut busy_ns, mut waiting_ns] = [0; 2];
+        let [mut busy_ns, mut waiting_ns, mut preempted_ns] = [0; 3];
         for (from, to, owner) in graph.stretches(track) {
             match owner.map(|span| graph.role(span).is_wait()) {
                 Some(true) => waiting_ns += to.abs_diff(from),
-                Some(false) => busy_ns += to.abs_diff(from),
+                Some(false) => {
+                    let (asleep, preempted) = graph.tracks[track].paused_ns((from, to));
+                    busy_ns += to.abs_diff(from) - asleep - preempted;
+                    waiting_ns += asleep;
+                    preempted_ns += preempted;
+                }
                 None => {}
             }
         }
@@ -62,7 +71,8 @@ pub fn times(graph: &Graph, process: Option<&str>) -> Vec<ThreadTimes> {
             process,
             busy_ns,
             waiting_ns,
-            idle_ns: graph.wall_ns() - busy_ns - waiting_ns,
+            preempted_ns: graph.tracks[track].pauses.as_ref().map(|_| preempted_ns),
+            idle_ns: graph.wall_ns() - busy_ns - waiting_ns - preempted_ns,
         }
     };
     let mut times = Vec::from_iter(threads(graph).map(describe));
@@ -103,8 +113,10 @@ fn busy_by_operator(graph: &Graph) -> Vec<u64> {
         nodes[span as usize] = callers.child(above, graph.label(span).operator);
     }
     for (from, to, span) in threads(graph).flat_map(|track| busy_stretches(graph, track)) {
+        let (asleep_ns, preempted_ns) =
+            graph.tracks[graph.span(span).track as usize].paused_ns((from, to));
         let ns = &mut callers.nodes[nodes[span as usize] as usize].2;
-        *ns = ns.saturating_add(to.abs_diff(from));
+        *ns = ns.saturating_add(to.abs_diff(from) - asleep_ns - preempted_ns);
     }
     let mut busy = vec![0u64; graph.operators.len()];
     while let Some((parent, operator, ns)) = callers.nodes.pop() {

@@ -234,7 +234,7 @@ impl<'a, S: Steps> Walk<'a, S> {
         let (causes, between) = (self.causes, (from, self.now));
         let cause = match holder {
             ChargedTo::Running(scope) => {
-                let cause = causes.of_blocked_scope(scope, between)?;
+                let (cause, _) = causes.of_blocked_scope(scope, between)?;
                 if cause.is_guess {
                     self.steps.note_unmarked_wait(scope, self.now.abs_diff(from.max(self.floor)));
                 }

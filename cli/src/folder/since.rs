@@ -55,6 +55,8 @@ impl Sink for Window<'_> {
                 return self.out.record(record);
             }
             Record::Name { .. } | Record::Path(..) => return self.out.record(record),
+            // Only the command writes these, and never into a ring.
+            Record::Samples(_) => return,
             Record::Gpu(work) => {
                 if work.start_ns.saturating_add(work.duration_ns) >= self.since_ns {
                     self.out.record(record);

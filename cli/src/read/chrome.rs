@@ -330,7 +330,7 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
             match value.filter(|value| value.as_f64().is_finite()) {
                 None => self.context.tables.count(Counted::BadCounterValues, 1),
                 Some(value) if draws => {
-                    self.context.emit(&Record::Sample { process, name, time, value })?
+                    self.context.emit(&Record::Point { process, name, time, value })?
                 }
                 Some(value) => {
                     let (recording, name) =

@@ -14,7 +14,7 @@ use super::tables::{Recording, Tables};
 /// What the records are wanted for. Each purpose needs more than the one before it.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub enum Purpose {
-    /// Only the reports that traces end with. A native trace's spans are passed over.
+    /// Only the reports that traces end with. A native trace's spans are passed over, unless samples need them.
     StoredReport,
     #[default]
     Report,
@@ -89,6 +89,8 @@ pub struct Context<'a> {
     /// The processes of the present group of files by their ids, and the namespace of those ids.
     processes: HashMap<Box<str>, u32>,
     namespace: u32,
+    /// How many recordings of samples have begun.
+    pub samplings: u32,
     events: u32,
     room: Option<Room>,
 }
@@ -104,6 +106,7 @@ impl<'a> Context<'a> {
             window: options.window,
             processes: HashMap::default(),
             namespace: 0,
+            samplings: 0,
             events: 0,
             room: None,
         }
@@ -130,7 +133,7 @@ impl<'a> Context<'a> {
     }
 
     #[cold]
-    fn check_limits(&mut self) -> Result<()> {
+    pub fn check_limits(&mut self) -> Result<()> {
         ensure!(
             self.events < limits::EVENTS,
             "the trace is over the limit of {} events",
@@ -205,10 +208,7 @@ impl<'a> Context<'a> {
                 index
             }
         };
-        let start_unix_ns = i64::try_from(start.identity.start_unix_ns).ok().filter(|&ns| ns > 0);
-        self.tables.zero_unix_ns =
-            self.tables.zero_unix_ns.or(start_unix_ns.and_then(|ns| ns.checked_sub(zero)));
-        self.tables.note_origin(zero);
+        self.tables.note_start(zero, start.identity.start_unix_ns);
         let process = &mut self.tables.processes[process as usize];
         process.recording = Some(index);
         process.rank = start.identity.rank;

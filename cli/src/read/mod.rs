@@ -19,6 +19,7 @@ mod record;
 pub mod room;
 mod source;
 mod split;
+mod stacks;
 mod survey;
 mod tables;
 mod warning;
@@ -28,11 +29,12 @@ pub use context::{Options, Purpose, Sink};
 pub use import::tools;
 pub use reader::{File, Reader, check_strictly};
 pub use record::{
-    Binding, Drawn, FlowPoint, FlowStep, Memory, NEVER, NONE, Origin, Record, Role, Span, Window,
-    spanning,
+    Binding, Drawn, FlowPoint, FlowStep, Memory, NEVER, NONE, Origin, Record, Role, SampleRecord,
+    Span, Window, spanning,
 };
 pub use source::{Decoded, Source, decoded};
 pub use split::{Splitter, for_each_argument};
+pub use stacks::{StackSet, file_name, unnamed_function};
 pub use survey::{Depth, Identity, Piece, Survey};
 pub use tables::{Label, Recording, Tables, Track};
 pub use warning::{Counted, Incomplete, Warning};

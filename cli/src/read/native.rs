@@ -16,7 +16,7 @@ use super::context::{Context, Purpose, Start};
 use super::import::Importer;
 use super::own::{self, OwnGpuWork};
 use super::record::{
-    Binding, Drawn, FlowPoint, FlowStep, Memory, NONE, Origin, Record, Role, Span,
+    Binding, Drawn, FlowPoint, FlowStep, Memory, NONE, Origin, Record, Role, SampleRecord, Span,
 };
 use super::tables::Label;
 use super::warning::Warning;
@@ -29,19 +29,22 @@ pub fn read(
     shift: i64,
 ) -> Result<Vec<Warning>> {
     let mut reader = Reader::new(bytes)?;
-    if context.options.purpose == Purpose::StoredReport {
-        reader.skip_spans();
-    }
+    let skips_spans = |context: &Context<'_>| {
+        context.options.purpose == Purpose::StoredReport && context.samplings == 0
+    };
+    reader.skip_spans(skips_spans(context));
     let mut file = NativeFile {
         context,
         importer,
         shift,
         first_unix_ns: None,
         part: Part::default(),
+        samples_zero: None,
         failure: None,
     };
     while reader.next_block(&mut file)? {
         file.failure.take().map_or(Ok(()), Err)?;
+        reader.skip_spans(skips_spans(file.context));
     }
     Ok(reader.warnings().into_iter().map(Warning::Native).collect())
 }
@@ -53,6 +56,8 @@ struct NativeFile<'a, 'c> {
     /// Later recordings in the file are placed by the wall clock.
     first_unix_ns: Option<u64>,
     part: Part,
+    /// While a recording of samples is being read: where it begins on the timeline.
+    samples_zero: Option<i64>,
     failure: Option<Error>,
 }
 
@@ -73,6 +78,8 @@ impl stored::Sink for NativeFile<'_, '_> {
     #[inline]
     fn record(&mut self, record: &stored::Record<'_>) {
         let outcome = match record {
+            stored::Record::Start(start) => self.start(start),
+            _ if self.samples_zero.is_some() => self.samples(record),
             stored::Record::Span(span) => self.span(span),
             other => self.other(other),
         };
@@ -197,10 +204,6 @@ impl NativeFile<'_, '_> {
 
     fn other(&mut self, record: &stored::Record<'_>) -> Result<()> {
         let event = self.context.next_event()?;
-        if let stored::Record::Start(start) = record {
-            self.start(start);
-            return Ok(());
-        }
         let draws = self.context.draws();
         let index = self.part.recording;
         let recording = self.context.recording(index);
@@ -222,7 +225,7 @@ impl NativeFile<'_, '_> {
                 let (domain, shown) = (name.domain.to_owned(), name.name.to_owned());
                 if draws {
                     let key = if domain == DEFAULT_DOMAIN { "value" } else { &domain };
-                    return self.draw_sample(&format!("{shown} {key}"), time, value);
+                    return self.draw_point(&format!("{shown} {key}"), time, value);
                 }
                 let (name, is_update) = (Name::plain(&domain, &shown), record.is_event());
                 self.context.emit(&Record::Counter {
@@ -252,7 +255,7 @@ impl NativeFile<'_, '_> {
                 let tags = tags.iter().map(|&(tag, bytes)| (format!("tag {tag}"), bytes));
                 for (key, bytes) in [("total".to_owned(), total)].into_iter().chain(tags) {
                     let bytes = Number::Int(bytes.try_into().unwrap_or(i64::MAX));
-                    self.draw_sample(&format!("Memory: {device} {key}"), time, bytes)?;
+                    self.draw_point(&format!("Memory: {device} {key}"), time, bytes)?;
                 }
             }
             stored::Record::Loss { time, events } => {
@@ -281,12 +284,31 @@ impl NativeFile<'_, '_> {
         Ok(())
     }
 
-    fn start(&mut self, start: &stored::Start) {
+    /// Takes any record of a recording of samples.
+    #[cold]
+    fn samples(&mut self, record: &stored::Record<'_>) -> Result<()> {
+        let (&stored::Record::Samples(samples), Some(zero)) = (record, self.samples_zero) else {
+            return Ok(());
+        };
+        let (recording, window) = (self.context.samplings, self.context.window);
+        self.context.emit(&Record::Samples(SampleRecord { recording, zero, window, samples }))?;
+        self.context.check_limits()
+    }
+
+    fn start(&mut self, start: &stored::Start) -> Result<()> {
+        self.context.next_event()?;
         let unix_ns = start.process.start_unix_ns;
         let later_ns = unix_ns.saturating_sub(*self.first_unix_ns.get_or_insert(unix_ns));
+        let zero = self.shift.saturating_add_unsigned(later_ns);
+        self.samples_zero = start.is_of_samples().then_some(zero);
+        if start.is_of_samples() {
+            self.context.samplings += 1;
+            self.context.tables.note_start(zero, unix_ns);
+            return Ok(());
+        }
         let part = Start {
             identity: start.process.clone(),
-            zero: self.shift.saturating_add_unsigned(later_ns),
+            zero,
             from_ns: start.from_ns,
             is_native: true,
         };
@@ -297,6 +319,7 @@ impl NativeFile<'_, '_> {
         process.name = Some(format!("{}{rank}", start.program));
         self.part =
             Part { recording, process: index, is_shared: process.is_shared, ..Part::default() };
+        Ok(())
     }
 
     fn gpu_work(&mut self, work: &GpuWork, event: u32) -> Result<()> {
@@ -349,8 +372,8 @@ impl NativeFile<'_, '_> {
         self.context.emit(&Record::Span(Span::plain(label, track, (time, time), event)))
     }
 
-    fn draw_sample(&mut self, name: &str, time: i64, value: Number) -> Result<()> {
-        self.context.emit(&Record::Sample { process: self.part.process, name, time, value })
+    fn draw_point(&mut self, name: &str, time: i64, value: Number) -> Result<()> {
+        self.context.emit(&Record::Point { process: self.part.process, name, time, value })
     }
 
     /// Draws what a Chrome trace has for the same work. An arrow needs a slice at each end, so its tail gets a marker

@@ -4,6 +4,7 @@
 
 use opscope_format::Number;
 use opscope_format::names::Name;
+use opscope_format::record::samples::Samples;
 use opscope_format::record::{Args, Details, Kind};
 
 /// Stands for no track, no call and no event.
@@ -23,14 +24,26 @@ pub enum Record<'a> {
         is_update: bool,
     },
     Memory(Memory<'a>),
-    /// A drawing gets these two, and no `Counter` or `Memory`. A sample is a point on a named chart.
-    Sample {
+    /// A drawing gets these two, and no `Counter` or `Memory`. A point is on a named chart.
+    Point {
         process: u32,
         name: &'a str,
         time: i64,
         value: Number,
     },
     Flow(FlowPoint),
+    /// They come before the spans that they fall in.
+    Samples(SampleRecord<'a>),
+}
+
+/// Some stack samples and switches, as they are stored.
+pub struct SampleRecord<'a> {
+    /// Tells its recording from any other recordings of samples.
+    pub recording: u32,
+    /// Where its times count from, and the part of the timeline that is wanted.
+    pub zero: i64,
+    pub window: Window,
+    pub samples: &'a Samples,
 }
 
 /// Anything that has a time and a name: a call or a part of one, GPU work, or a marker.

@@ -26,6 +26,8 @@ type Open = dyn Fn() -> io::Result<Box<dyn Read>>;
 pub struct Source {
     /// What messages call it.
     pub name: String,
+    /// Whether it holds the samples that the command has just taken of the processes in the sources after it.
+    pub is_of_samples: bool,
     path: Option<PathBuf>,
     copy: OnceCell<TempPath>,
     made: Option<Box<Open>>,
@@ -38,18 +40,30 @@ impl Source {
     pub fn new(path: &Path) -> Self {
         let path = (path != Path::new("-")).then(|| path.to_owned());
         let name = path.as_ref().map_or("standard input".into(), |path| path.display().to_string());
-        Self { name, path, copy: OnceCell::new(), made: None, opened: Cell::default() }
+        Self {
+            name,
+            is_of_samples: false,
+            path,
+            copy: OnceCell::new(),
+            made: None,
+            opened: Cell::default(),
+        }
     }
 
     /// A source whose bytes the command has made. `open` must give the same bytes each time.
     pub fn made(name: String, open: impl Fn() -> io::Result<Box<dyn Read>> + 'static) -> Self {
         Self {
             name,
+            is_of_samples: false,
             path: None,
             copy: OnceCell::new(),
             made: Some(Box::new(open)),
             opened: Cell::default(),
         }
+    }
+
+    pub fn of_samples(self) -> Self {
+        Self { is_of_samples: true, ..self }
     }
 
     pub fn is_rereadable(&self) -> bool {

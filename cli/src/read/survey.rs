@@ -118,9 +118,7 @@ impl Survey {
             Decoded::Native(bytes) => {
                 survey.is_native = true;
                 let mut reader = Reader::new(bytes)?;
-                if depth != Depth::Whole {
-                    reader.skip_spans();
-                }
+                reader.skip_spans(depth != Depth::Whole);
                 while reader.next_block(&mut survey)? && depth != Depth::FirstEvent {}
             }
             Decoded::Text(text) => match json::read(text, &mut survey, false)? {
@@ -217,9 +215,12 @@ impl Survey {
         self.reach(piece, (time, time));
     }
 
-    /// The process of its first recording, if opscope made that.
+    /// The process of its first recording, if opscope made that. A recording of samples counts only if it is alone.
     pub fn process(&self) -> Option<&Process> {
-        match &self.pieces.first()?.recording {
+        let is_of_samples =
+            |piece: &&Piece| matches!(&piece.recording, Identity::Own(it) if it.pid == 0);
+        let first = self.pieces.iter().find(|piece| !is_of_samples(piece)).or(self.pieces.first());
+        match &first?.recording {
             Identity::Own(process) if !self.is_merged => Some(process),
             _ => None,
         }

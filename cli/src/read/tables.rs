@@ -349,6 +349,13 @@ impl Tables {
             .collect()
     }
 
+    /// Notes that a recording began at `zero` on the timeline, and at `unix_ns` by the wall clock.
+    pub fn note_start(&mut self, zero: i64, unix_ns: u64) {
+        let unix_ns = i64::try_from(unix_ns).ok().filter(|&ns| ns > 0);
+        self.zero_unix_ns = self.zero_unix_ns.or(unix_ns.and_then(|ns| ns.checked_sub(zero)));
+        self.note_origin(zero);
+    }
+
     pub fn note_origin(&mut self, time: i64) {
         self.origin = Some(self.origin.map_or(time, |known| known.min(time)));
     }

@@ -36,6 +36,11 @@ pub enum Warning {
         counted: u64,
     },
     UntimedCalls(u64),
+    /// The process with this id has spans, and no samples.
+    NotSampled(String),
+    /// The trace lacks this many calls that samples may have fallen in.
+    UnjoinedCalls(u64),
+    SamplesNotInJson,
     MemoryFromEvents,
     NothingSplit(String),
     NoAnchor,
@@ -45,7 +50,7 @@ pub enum Warning {
     /// A file was left out, because this other one has the same calls.
     Duplicate(String),
     NamedTwice,
-    /// A sentence that an earlier command stored in the trace.
+    /// A sentence that an earlier command stored in the trace, or that a report has too.
     Stored(String, Option<Incomplete>),
     InFile(String, Box<Warning>),
 }
@@ -159,6 +164,9 @@ impl fmt::Display for Warning {
             Self::PathsOverflow => write!(f, "paths past the limit of {PATHS}, or of {PATH_DEPTH} steps, stand in the tree as `[overflow: paths]`"),
             Self::MissingCalls { found, counted } => write!(f, "the events hold {found} of the {counted} calls that the stored report counts, as when `min_duration` leaves out short ones"),
             Self::UntimedCalls(calls) => write!(f, "the recording's events lack {calls} short calls that its budget for overhead left untimed, and their time counts here as their callers'; only its stored report has them"),
+            Self::NotSampled(pid) => write!(f, "pid {pid} has no samples, as when it runs in a container with process ids of its own: sample it from inside that"),
+            Self::UnjoinedCalls(calls) => write!(f, "the trace lacks {calls} calls, so their samples and switches count for their callers, or for no scope"),
+            Self::SamplesNotInJson => f.write_str("its stack samples and switches were left out, since Chrome's JSON has no place for them: choose .opscope, .pftrace, .pprof or .parquet"),
             Self::MemoryFromEvents => f.write_str("changes of memory after the last stored report come from the events, which give no call paths, block counts or pooled bytes"),
             Self::NothingSplit(key) => write!(f, "no row is split by `{key}`: no call has that argument"),
             Self::NoAnchor => f.write_str("it has no clock anchor, so its first event is put at the start of the timeline"),

@@ -11,9 +11,10 @@ use opscope_format::record::{Details, Kind, NO_CALL};
 use super::call::{Call, Frame, Placing};
 use super::lifetimes;
 use super::memory::Memory;
-use super::model::{Sample, Trace};
+use super::model::{Point, Trace};
 use super::nesting::{Nesting, Pass};
 use super::parents::{Ids, Linker};
+use super::samples::{Owner, Samples};
 use super::sums::{EndedCall, Sums};
 use super::tally::{Tally, add};
 use super::within::Within;
@@ -39,7 +40,8 @@ impl Trace {
         feed(&mut reader)?;
         let (mut tables, arguments) = reader.finish()?;
         let (self_times, releasers) = builder.link(&mut tables)?;
-        let Builder { calls, origins, flows, charts, samples, tally, sums, memory, .. } = builder;
+        let Builder { calls, origins, flows, charts, points, samples, tally, sums, memory, .. } =
+            builder;
         Ok(Self {
             tables,
             arguments,
@@ -49,7 +51,9 @@ impl Trace {
             releasers,
             flows,
             charts,
+            points,
             samples,
+            is_within: options.within.is_some(),
             tally,
             sums,
             memory,
@@ -87,7 +91,8 @@ struct Builder {
     flows: Vec<FlowPoint>,
     chart_ids: Names,
     charts: Vec<(u32, String)>,
-    samples: Vec<Sample>,
+    points: Vec<Point>,
+    samples: Samples,
 }
 
 impl Sink for Builder {
@@ -116,13 +121,14 @@ impl Sink for Builder {
                 }
             }
             Record::Memory(ref change) => self.memory.update(change, tables),
+            Record::Samples(ref record) => return self.samples.add(record),
             Record::Flow(point) => room::push(&mut self.flows, point),
-            Record::Sample { process, name, time, value } => {
+            Record::Point { process, name, time, value } => {
                 let chart = self.chart_ids.id(itoa::Buffer::new().format(process), name)?;
                 if chart as usize == self.charts.len() {
                     self.charts.push((process, name.to_owned()));
                 }
-                room::push(&mut self.samples, Sample { time, value, chart });
+                room::push(&mut self.points, Point { time, value, chart });
             }
         }
         Ok(())
@@ -159,6 +165,7 @@ impl Builder {
             ));
         }
         if self.within.as_mut().is_some_and(|within| !within.has(span.label, tables)) {
+            self.claim_samples((track, start, end), &label, Owner::LEFT_OUT, tables);
             return Ok(());
         }
         let mut call = Call {
@@ -171,7 +178,10 @@ impl Builder {
             parent: NONE,
             order: NONE,
         };
-        if self.purpose <= Purpose::Report {
+        // For a stored report, the host's spans are read only so that they can claim samples.
+        if self.purpose == Purpose::Report
+            || self.purpose == Purpose::StoredReport && label.kind.is_none()
+        {
             call.label = self.sum(span, &label, tables, splitter)?;
         }
         let mut ids = Ids::default();
@@ -194,8 +204,30 @@ impl Builder {
     }
 
     #[inline(always)]
+    fn claim_samples(
+        &mut self,
+        (track, start, end): (u32, i64, i64),
+        label: &Label,
+        owner: Owner,
+        tables: &Tables,
+    ) {
+        if self.samples.sampling.is_some()
+            && let Some(kind) = label.kind.filter(|kind| kind.is_on_stack())
+        {
+            let recording = &tables.recordings[label.recording as usize];
+            let times = (recording.on_timeline(start), recording.on_timeline(end));
+            self.samples.claim(tables, track, times, owner, kind);
+        }
+    }
+
+    #[inline(always)]
     fn keep(&mut self, call: Call, label: &Label, ids: Ids, tables: &Tables) {
         let order = self.calls.len() as u32;
+        let owner = Owner(if self.keeps_calls { order } else { call.label });
+        self.claim_samples((call.track, call.start, call.end), label, owner, tables);
+        if self.purpose == Purpose::StoredReport {
+            return;
+        }
         // A drawing needs parents only where spans may partly overlap. opscope draws such spans apart.
         let needs_parent = self.purpose != Purpose::Drawing
             || tables.recordings[label.recording as usize].identity.is_none();
@@ -291,6 +323,7 @@ impl Builder {
                 self.keep(call, &label, ids, tables);
             }
         }
+        self.samples.finish(tables)?;
         self.split_parts(tables)?;
         if self.purpose == Purpose::Explanation {
             lifetimes::relabel_as_futures(tables, &mut self.calls, &self.ids, &mut self.frames);
@@ -331,6 +364,7 @@ impl Builder {
             };
             linker.link();
             let bound_work = linker.bound_work(&nesting.self_times);
+            self.samples.move_to_binders(&bound_work);
             if self.purpose == Purpose::Table {
                 releasers = linker.join_parts(&bound_work, &mut nesting.self_times);
             } else {

@@ -33,7 +33,7 @@ pub struct Inputs<'a> {
     /// Without the duplicates. One file alone may not have been surveyed, and its survey is then empty.
     pub files: Vec<(&'a Source, Survey)>,
     /// The files that are read together, by their indices: the parts of one recording in order, and then other tools'
-    /// traces of the same process.
+    /// traces of the same process. Samples that were just taken are read together with all the files, and first.
     pub groups: Vec<Vec<usize>>,
     /// The files that were left out.
     pub warnings: Vec<Warning>,
@@ -241,6 +241,9 @@ fn survey_all(sources: &[Source], needs_ends: bool) -> Result<Vec<Survey>> {
 }
 
 fn groups(files: &[(&Source, Survey)]) -> Vec<Vec<usize>> {
+    if files.first().is_some_and(|(source, _)| source.is_of_samples) {
+        return vec![Vec::from_iter(0..files.len())];
+    }
     let recording = |survey: &Survey| {
         let process = survey.process().filter(|_| !survey.is_report)?;
         Some((process.host.clone(), process.pid, process.start_unix_ns))

@@ -67,7 +67,9 @@ impl Analysis {
                 &Options::new(Purpose::StoredReport),
                 group.len() > 1,
             )?;
-            if trace.tables.recordings.iter().all(|it| it.has_final_reports()) {
+            if trace.tables.recordings.iter().all(|it| it.has_final_reports())
+                && trace.samples_fit_stored_reports()
+            {
                 return Ok(trace.into_profile(false));
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! - `inputs` decides which recordings are read, and puts them on one timeline.
 //! - `builder` takes their records. `nesting` then gives each span its self time, and `parents` its parent.
+//! - `samples` gives each stack sample to the span that it fell in.
 //! - The result is a [`Trace`]: sums for a report, or a table of calls for `explain` and the exports.
 
 mod arrows;
@@ -21,6 +22,7 @@ mod periodic;
 mod profile;
 pub mod ranks;
 mod report;
+pub mod samples;
 mod sums;
 mod tally;
 mod within;
@@ -29,7 +31,7 @@ pub use arrows::{Arrow, arrows_within};
 pub use call::{Call, SHARED_ORIGIN};
 pub use inputs::{Inputs, Needs};
 pub use load::Analysis;
-pub use model::{Sample, Trace};
+pub use model::{Point, Trace};
 pub use moment::{WindowOptions, seconds, time_of_day};
 pub use profile::{Profile, Series, unify_module_names};
 pub use within::Pattern;

@@ -8,6 +8,7 @@ use opscope_format::report::Report;
 
 use super::call::Call;
 use super::memory::Memory;
+use super::samples::{Figures, Owner, Samples};
 use super::sums::Sums;
 use super::tally::Tally;
 use crate::parallel::sort_in_halves;
@@ -16,7 +17,7 @@ use crate::read::{
 };
 
 /// A point on a chart.
-pub struct Sample {
+pub struct Point {
     pub time: i64,
     pub value: Number,
     /// An index in [`Trace::charts`].
@@ -35,7 +36,10 @@ pub struct Trace {
     /// For a drawing. A chart has a process and a name.
     pub flows: Vec<FlowPoint>,
     pub charts: Vec<(u32, String)>,
-    pub samples: Vec<Sample>,
+    pub points: Vec<Point>,
+    pub samples: Samples,
+    /// Whether only the calls of `--within` were kept.
+    pub(super) is_within: bool,
     /// For a report. The sums are by recording.
     pub(super) tally: Tally,
     pub(super) sums: Vec<Sums>,
@@ -47,6 +51,27 @@ pub fn calls_in(report: &Report) -> u64 {
 }
 
 impl Trace {
+    /// The label of the span that owns a sample. It holds only until the calls are sorted.
+    pub fn label_of(&self, owner: Owner) -> u32 {
+        self.calls.get(owner.0 as usize).map_or(owner.0, |call| call.label)
+    }
+
+    /// The sums of the samples. They must be taken before the calls are sorted.
+    pub fn sampled_figures(&self) -> Figures<'_> {
+        let mut sums = self.samples.sums(&self.tables, |owner| self.label_of(owner));
+        if self.is_within {
+            sums.retain(|holder, _| holder.row_name().is_none());
+        }
+        Figures { samples: &self.samples, tables: &self.tables, sums }
+    }
+
+    /// The calls that a recording's stored reports count, and that its events lack.
+    pub(super) fn untraced_calls(&self, recording: usize) -> u64 {
+        let reports = &self.tables.recordings[recording].reports;
+        let counted = reports.iter().map(calls_in).fold(0, u64::saturating_add);
+        counted.saturating_sub(self.sums[recording].calls)
+    }
+
     /// Sorts the calls by `group`, then by their starts, and outer ones first. Parents still hold afterwards.
     pub fn sort_calls(&mut self, group: impl Fn(&Call) -> u32 + Sync + Copy) {
         let labels = &self.tables.labels;
@@ -82,7 +107,7 @@ impl Trace {
 
     /// The readers' warnings, and what is missing from figures that are computed from the events.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
-        self.take_warnings_for(|_| true)
+        [self.take_warnings_for(|_| true), self.samples.warnings()].concat()
     }
 
     /// A recording for which `is_recomputed` is false is shown by its stored report, which has warnings of its own.
@@ -95,6 +120,9 @@ impl Trace {
         for (index, recording) in self.tables.recordings.iter().enumerate() {
             counts.push((Counted::UnfinishedRecordings, recording.unended_parts));
             if !is_recomputed(index) {
+                let calls = self.untraced_calls(index);
+                let is_sampled = self.samples.has_process(&self.tables, recording.process);
+                missing.extend((calls > 0 && is_sampled).then_some(Warning::UnjoinedCalls(calls)));
                 continue;
             }
             let lost_events = recording.lost.events.saturating_add(recording.lost_in_part);

@@ -9,6 +9,7 @@ use std::mem::take;
 use opscope_format::names::IdMap;
 use opscope_format::record::unfinished;
 use opscope_format::report::Report;
+use opscope_format::report::sampled::copy_samples;
 use opscope_format::totals::Totals;
 
 use super::memory::lanes;
@@ -20,21 +21,48 @@ use super::tally::add;
 use crate::read::{Identity, Piece, Recording, Tables};
 
 impl Trace {
+    /// Whether the samples cover all of a recording's stored self time, and no more. They do not if its trace lacks
+    /// calls, or begins in the middle of some. They are then set against the self times that the events give.
+    fn samples_fit(&self, index: usize) -> bool {
+        let recording = &self.tables.recordings[index];
+        self.samples.sampling.is_none()
+            || recording.has_final_reports()
+                && recording.from == recording.zero
+                && self.untraced_calls(index) == 0
+    }
+
+    pub(super) fn samples_fit_stored_reports(&self) -> bool {
+        (0..self.tables.recordings.len()).all(|index| self.samples_fit(index))
+    }
+
     /// `needs_events` asks for figures from the events even where a recording has stored its report.
     pub fn into_profile(mut self, needs_events: bool) -> Profile {
         let is_stored =
             |it: &Recording| !needs_events && it.has_reports() && self.tables.uses_own_paths(it);
         let is_stored = Vec::from_iter(self.tables.recordings.iter().map(is_stored));
         let mut warnings = self.take_warnings_for(|recording| !is_stored[recording]);
+        let samples_fit = Vec::from_iter((0..is_stored.len()).map(|index| self.samples_fit(index)));
+        let (tally, all_sums, memory) =
+            (take(&mut self.tally), take(&mut self.sums), take(&mut self.memory));
+        let sampled = self.sampled_figures();
         let tables = &self.tables;
-        let wall_ns = wall_ns(tables);
+        let sampled_ns = self.samples.extent().map_or(0, |(from, to)| to.abs_diff(from));
+        let wall_ns = if tables.recordings.is_empty() { sampled_ns } else { wall_ns(tables) };
         let mut reports = Vec::new();
-        let all = tables.recordings.iter().zip(self.tally.into_totals(tables)).zip(self.sums);
+        let all = tables.recordings.iter().zip(tally.into_totals(tables)).zip(all_sums);
         let latest = IdMap::from_iter(tables.recordings.iter().map(|it| (it.first, it.from)));
-        for (((recording, totals), mut sums), &is_stored) in all.zip(&is_stored) {
+        for (index, ((recording, totals), mut sums)) in all.enumerate() {
             let mut report = recompute(recording, &totals, &mut sums, tables, wall_ns);
-            if is_stored {
+            if !is_stored[index] {
+                sampled.add_to_rows(&mut report, index as u32);
+            } else if samples_fit[index] {
                 report = periodic::stored_report(recording, &sums, report);
+                sampled.add_to_rows(&mut report, index as u32);
+            } else {
+                let mut from_events = report.clone();
+                sampled.add_to_rows(&mut from_events, index as u32);
+                report = periodic::stored_report(recording, &sums, report);
+                copy_samples(&mut report, &from_events);
             }
             // A later part of the recording lists again whatever was still open then.
             if recording.from != latest[&recording.first] {
@@ -49,7 +77,11 @@ impl Trace {
         }
         let is_one_stored_report = reports.len() == 1 && is_stored.contains(&true);
         let mut report = side_by_side(reports);
-        let (memory, memory_series) = self.memory.finish(tables, &mut warnings);
+        report.sampling = sampled.sampling();
+        if report.sampling.is_some() {
+            sampled.add_other_rows(&mut report);
+        }
+        let (memory, memory_series) = memory.finish(tables, &mut warnings);
         if !is_one_stored_report || report.unfinished {
             report.memory = memory;
         }

@@ -5,24 +5,25 @@ use std::io::Write;
 use anyhow::Result;
 use opscope_format::Report;
 use opscope_format::report::labeller;
+use opscope_format::report::sampled::paths_with_stacks;
 use opscope_format::text::printable;
 
 use crate::output::tell;
 
 pub fn write(out: &mut dyn Write, report: &Report, on_gpu: bool) -> Result<()> {
     let label = labeller(report);
+    let paths = paths_with_stacks(report, 0.0);
     // The format has no escapes, and a semicolon would begin a new frame.
-    let names = report
-        .paths
+    let names = paths
         .iter()
         .map(|path| printable(&label(&path.domain, &path.name, &path.module, &path.variant)));
     let names: Vec<_> = names.map(|name| name.replace(';', ":")).collect();
     let mut is_empty = true;
-    for (index, path) in report.paths.iter().enumerate() {
+    for (index, path) in paths.iter().enumerate() {
         let ns = if on_gpu { path.gpu_self_ns.unwrap_or(0) } else { path.self_ns };
         if ns > 0 {
             is_empty = false;
-            let ancestry = std::iter::successors(Some(index), |&index| report.paths[index].parent);
+            let ancestry = std::iter::successors(Some(index), |&index| paths[index].parent);
             let mut frames: Vec<_> = ancestry.map(|index| &*names[index]).collect();
             frames.reverse();
             writeln!(out, "{} {ns}", frames.join(";"))?;

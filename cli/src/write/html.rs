@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use anyhow::{Error, Result};
 use opscope_format::Report;
 use opscope_format::report::groups::{self, Group};
+use opscope_format::report::sampled::paths_with_stacks;
 use opscope_format::report::{all_calls, all_self_ns, cautions, labeller};
 use serde::Serialize;
 use serde_json::Value;
@@ -14,7 +15,7 @@ use super::launches::{Launch, launches};
 use crate::trace::ranks::{self, Lag};
 use crate::trace::{Profile, Series};
 
-const SCRIPTS: [&str; 12] = [
+const SCRIPTS: [&str; 13] = [
     include_str!("page/elements.js"),
     include_str!("page/search.js"),
     include_str!("page/table.js"),
@@ -26,11 +27,15 @@ const SCRIPTS: [&str; 12] = [
     include_str!("page/memory.js"),
     include_str!("page/explanation.js"),
     include_str!("page/listings.js"),
+    include_str!("page/samples.js"),
     include_str!("page/main.js"),
 ];
 
 /// The lines of one table. A browser cannot open a page with very many more.
 pub const MOST_LINES: usize = 50_000;
+
+/// The flame graph leaves out the sampled functions that have less than this share of all self time.
+const LEAST_FUNCTION_SHARE: f64 = 0.0001;
 
 /// What the page's scripts are given.
 #[derive(Serialize)]
@@ -96,8 +101,15 @@ fn shown(whole: &Report, cautions: &mut Vec<String>) -> Report {
     );
     for row in &mut report.rows {
         row.name = label(&row.domain, &row.name, &row.module, &row.variant);
+        if let Some(sampled) = &mut row.sampled {
+            sampled.functions.retain(|function| function.self_ns > 0);
+            for function in &mut sampled.functions {
+                function.lines.truncate(1);
+            }
+        }
     }
-    report.paths = whole.paths.clone();
+    report.paths = paths_with_stacks(whole, LEAST_FUNCTION_SHARE);
+    report.sampling.clone_from(&whole.sampling);
     for path in &mut report.paths {
         path.name = label(&path.domain, &path.name, &path.module, &path.variant);
     }

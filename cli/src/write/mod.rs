@@ -7,4 +7,6 @@ pub mod json;
 mod launches;
 pub mod parquet;
 pub mod perfetto;
+pub mod pprof;
 pub mod prometheus;
+mod sample_rows;

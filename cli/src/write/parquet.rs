@@ -1,4 +1,4 @@
-//! Writes a Parquet table with a row for each call. `docs/export.md` describes its columns.
+//! Writes a Parquet table with a row for each call, and for each stack sample and switch. `docs/export.md` describes its columns.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use bytes::{Bytes, BytesMut};
 use indicatif::ProgressIterator;
 use opscope_format::names::Catalog;
 use opscope_format::record::Kind;
+use opscope_format::report::sampled::UNSCOPED_DOMAIN;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::PageWriter;
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter, get_column_writer};
@@ -17,6 +18,7 @@ use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedW
 use parquet::schema::parser::parse_message_type;
 
 use super::ids::Ids;
+use super::sample_rows::{self, SampleRow};
 use crate::parallel::side_by_side;
 use crate::progress;
 use crate::read::{Label, Options, Purpose, Tables, Warning};
@@ -66,9 +68,9 @@ pub fn write(out: &mut dyn Write, inputs: &Inputs<'_>) -> Result<(Vec<Warning>, 
         let mut trace = inputs.trace(group, &Options::new(Purpose::Table), false)?;
         warnings
             .extend(trace.take_warnings().into_iter().map(|it| it.in_file(inputs.name(&group[0]))));
-        let columns = Columns::of(&trace.tables, &mut ids);
+        let mut columns = Columns::of(&trace.tables, &mut ids);
         let origin = inputs.origin_in(&trace);
-        let Trace { tables, calls, arguments, self_times, releasers, .. } = &mut trace;
+        let Trace { tables, calls, arguments, self_times, releasers, samples, .. } = &mut trace;
         let kinds = Vec::from_iter(tables.labels.iter().map(row_kind));
         let is_part = |call: &Call| {
             let kind = |call: &Call| tables.label(call.label).kind;
@@ -86,16 +88,17 @@ pub fn write(out: &mut dyn Write, inputs: &Inputs<'_>) -> Result<(Vec<Warning>, 
         };
         let is_inside = |call: &Call| inputs.window.overlaps(call.start, call.end);
         let number = |call: &Call| calls_before + i64::from(call.order) + 1;
+        // What runs in a poll or a body stands under the call that those are part of.
+        let row_at_or_above = |call: u32| {
+            let above =
+                std::iter::successors(calls.get(call as usize), |it| calls.get(it.parent as usize));
+            above.take(MOST_STEPS).find(|it| has_row(it) && !is_part(it)).filter(|it| is_inside(it))
+        };
         let mut rows = Vec::new();
         let mut text = BytesMut::new();
         let mut json = Vec::new();
         let mut text_bytes = 0;
         for call in calls.iter().filter(|call| has_row(call) && is_inside(call)) {
-            // What runs in a poll or a body stands under the call that those are part of.
-            let above = std::iter::successors(calls.get(call.parent as usize), |it| {
-                calls.get(it.parent as usize)
-            });
-            let parent = above.take(MOST_STEPS).find(|it| has_row(it) && !is_part(it));
             let releaser =
                 releasers.get(&call.order).map(|&it| &calls[it as usize]).filter(|it| has_row(it));
             let mut args = None;
@@ -123,7 +126,7 @@ pub fn write(out: &mut dyn Write, inputs: &Inputs<'_>) -> Result<(Vec<Warning>, 
                     self_times[call.order as usize]
                 }),
                 call: number(call),
-                parent: parent.filter(|it| is_inside(it)).map(number),
+                parent: row_at_or_above(call.parent).map(number),
                 released_by: releaser.filter(|it| is_inside(it)).map(number),
                 args,
             });
@@ -133,10 +136,43 @@ pub fn write(out: &mut dyn Write, inputs: &Inputs<'_>) -> Result<(Vec<Warning>, 
                 text_bytes = 0;
             }
         }
+        let mut last_number = calls_before + calls.len() as i64;
+        let mut labels = foldhash::HashMap::default();
+        sample_rows::for_each(samples, |row| {
+            if !inputs
+                .window
+                .overlaps(row.start, row.start.saturating_add_unsigned(row.duration_ns))
+            {
+                return Ok(());
+            }
+            let owner = calls.get(row.owner.0 as usize).map(|call| call.label);
+            let label = labels
+                .entry((row.kind, row.name, owner))
+                .or_insert_with(|| columns.add(&row, owner));
+            last_number += 1;
+            text_bytes += row.args.as_ref().map_or(0, Bytes::len);
+            rows.push(Row {
+                label: *label,
+                track: row.track,
+                start_ns: row.start.saturating_sub(origin),
+                duration_ns: signed(row.duration_ns),
+                // Its time is a part of its parent's self time, which a sum must not count twice.
+                self_ns: 0,
+                call: last_number,
+                parent: row_at_or_above(row.owner.0).map(number),
+                released_by: None,
+                args: row.args,
+            });
+            if rows.len() >= GROUP_ROWS || text_bytes >= GROUP_TEXT_BYTES {
+                write_group(&mut writer, &columns, &std::mem::take(&mut rows), out)?;
+                text_bytes = 0;
+            }
+            anyhow::Ok(())
+        })?;
         if !rows.is_empty() {
             write_group(&mut writer, &columns, &rows, out)?;
         }
-        calls_before += calls.len() as i64;
+        calls_before = last_number;
     }
     let is_empty = writer.flushed_row_groups().is_empty();
     out.write_all(&writer.into_inner()?)?;
@@ -224,6 +260,14 @@ impl Columns {
             (numbers, Bytes::copy_from_slice(track.name_or_id().as_bytes()))
         });
         Self { by_label: tables.labels.iter().map(texts).collect(), by_track: by_track.collect() }
+    }
+
+    /// Adds a label for samples or switches that fell in spans with the label `owner`.
+    fn add(&mut self, row: &SampleRow<'_>, owner: Option<u32>) -> u32 {
+        let text = |text: &str| Some(Bytes::copy_from_slice(text.as_bytes()));
+        let path = owner.map_or(text(""), |label| self.by_label[label as usize][4].clone());
+        self.by_label.push([text(row.name), text(UNSCOPED_DOMAIN), None, text(row.kind), path]);
+        self.by_label.len() as u32 - 1
     }
 
     /// These two take the column's place in [`SCHEMA`].

@@ -61,6 +61,8 @@ impl Sink for ChromeEncoder {
             Record::Gpu(work) => self.gpu_work(work),
             &Record::Loss { time, events } => self.loss(time, events),
             Record::End(end) => self.end(end),
+            #[cfg(feature = "samples")]
+            Record::Samples(_) => {}
         }
     }
 }

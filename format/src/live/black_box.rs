@@ -294,6 +294,14 @@ impl<R: Read + Seek> BlackBox<R> {
         self.header[header::HEARTBEAT_UNIX_NS]
     }
 
+    /// How far the wall clock had been set forward between the start of the recording and that heartbeat.
+    pub fn clock_step_ns(&self) -> i64 {
+        let ticks = self.header[header::HEARTBEAT].saturating_sub(self.header[header::START]);
+        let counted_ns = Rate(self.header[header::RATE]).ns(ticks);
+        let expected_unix_ns = self.start().process.start_unix_ns.saturating_add(counted_ns);
+        self.heartbeat_unix_ns().wrapping_sub(expected_unix_ns) as i64
+    }
+
     /// The trace that the process was writing, or `None` if it had ended its last trace.
     pub fn open_trace(&self) -> Option<&TraceEntry> {
         self.latest_trace().filter(|_| self.commit().length != Commit::COMPLETE)

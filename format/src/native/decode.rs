@@ -246,6 +246,12 @@ impl Decoder {
     fn other(&mut self, kind: u64, mut body: Cursor<'_>, sink: &mut impl Sink) -> Option<()> {
         match kind {
             kind::GPU => self.give(&Record::Gpu(GpuWork::from_numbers(|| body.number())?), sink),
+            #[cfg(feature = "samples")]
+            kind::SAMPLES => {
+                let samples = super::samples::read(body)?;
+                self.events += samples.events() as u64;
+                sink.record(&Record::Samples(&samples));
+            }
             kind::LOSS => {
                 sink.record(&Record::Loss { time: body.number()?, events: body.number()? })
             }

@@ -213,6 +213,14 @@ impl NativeEncoder {
                 let fill = |out: &mut Vec<u8>| work.to_numbers(|number| _ = out.number(number));
                 self.block.others.record(kind::GPU, fill);
             }
+            #[cfg(feature = "samples")]
+            Record::Samples(samples) => {
+                // The record has a block to itself, so that its events stay within a block's limit.
+                self.flush();
+                self.block.others.record(kind::SAMPLES, |out| super::samples::write(samples, out));
+                self.block.events = samples.events() as u32;
+                self.flush();
+            }
             Record::Loss { time, events } => {
                 self.use_time(time);
                 self.block.others.record(kind::LOSS, |out| _ = out.number(time).number(events));

@@ -10,6 +10,8 @@ mod forms;
 pub mod fuzzing;
 mod packed;
 mod reader;
+#[cfg(feature = "samples")]
+mod samples;
 mod varint;
 
 pub use encode::NativeEncoder;
@@ -63,6 +65,8 @@ mod kind {
     pub(super) const LOSS: u64 = 10;
     pub(super) const REPORT: u64 = 11;
     pub(super) const END: u64 = 12;
+    #[cfg(feature = "samples")]
+    pub(super) const SAMPLES: u64 = 13;
 }
 
 /// The flags of a name.

@@ -123,9 +123,9 @@ impl<R: Read> Reader<R> {
         Ok(reader)
     }
 
-    /// Keeps spans from the sink, for a caller that needs only the stored report.
-    pub fn skip_spans(&mut self) {
-        self.decoder.skips_spans = true;
+    /// Says whether the next blocks' spans are kept from the sink, for a caller that needs only the stored report.
+    pub fn skip_spans(&mut self, skips: bool) {
+        self.decoder.skips_spans = skips;
     }
 
     /// Gives the records of the next sound block to `sink`. Gives false at the end of the file.

@@ -7,6 +7,8 @@
 mod args;
 mod dictionary;
 pub mod form;
+#[cfg(feature = "samples")]
+pub mod samples;
 mod span;
 mod to_file;
 pub mod unfinished;
@@ -80,6 +82,9 @@ pub enum Record<'a> {
     Memory(Memory<'a>),
     /// A kernel, a copy or a memset.
     Gpu(GpuWork),
+    /// Stack samples and switches.
+    #[cfg(feature = "samples")]
+    Samples(&'a samples::Samples),
     /// The number of events that this file has lost so far. With this record, even a file that is never finished
     /// reports its loss.
     Loss {

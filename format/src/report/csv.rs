@@ -51,6 +51,19 @@ const OPERATOR_LAST: &[Field<Row>] = &[
     ("self_error_ns", |row| given(row.estimate?.self_error_ns)),
 ];
 
+/// Only a report with samples has these, after all the others.
+#[cfg(feature = "samples")]
+const SAMPLED: &[Field<Row>] = &[
+    ("on_cpu_ns", |row| given(row.sampled.as_ref()?.on_cpu_ns)),
+    ("asleep_ns", |row| given(row.sampled.as_ref()?.asleep_ns)),
+    ("preempted_ns", |row| given(row.sampled.as_ref()?.preempted_ns)),
+    ("samples", |row| given(row.sampled.as_ref()?.samples)),
+    ("on_cpu_flops_per_s", |row| given(row.sampled.as_ref()?.on_cpu_flops_per_s?)),
+    ("on_cpu_bytes_per_s", |row| given(row.sampled.as_ref()?.on_cpu_bytes_per_s?)),
+];
+#[cfg(not(feature = "samples"))]
+const SAMPLED: &[Field<Row>] = &[];
+
 /// The columns of `OPERATOR` that a kernel's line has.
 const KERNEL_COLUMNS: [&str; 5] = ["count", "total_ns", "min_ns", "max_ns", "bytes"];
 
@@ -102,7 +115,9 @@ impl Report {
         let metrics = self.metric_columns();
         // Writing lines of one length to a vector cannot fail.
         let all = fixed.chain(metrics.iter().map(|metric| metric.csv_heading()));
-        let _ = writer.write_record(all.chain(headings(OPERATOR_LAST).map(str::to_owned)));
+        let sampled = if self.has_samples() { SAMPLED } else { &[] };
+        let last = headings(OPERATOR_LAST).chain(headings(sampled));
+        let _ = writer.write_record(all.chain(last.map(str::to_owned)));
         let mut write = |name: &str, domain: &str, kind: &str, line: Line<'_>| {
             let is_blank = |column: &str| kind == "kernel" && !KERNEL_COLUMNS.contains(&column);
             let figures = headings(OPERATOR).zip(cells(OPERATOR, line.row));
@@ -119,7 +134,8 @@ impl Report {
                 .chain([share]);
             let fixed = first.chain(cells(COUNTER, line.counter)).chain(cells(HOLDER, line.holder));
             let collected = metrics.iter().map(|metric| line.row?.exact_metric(metric));
-            let last = cells(OPERATOR_LAST, line.row.filter(|_| kind == "operator"));
+            let operator = line.row.filter(|_| kind == "operator");
+            let last = cells(OPERATOR_LAST, operator).chain(cells(sampled, operator));
             let _ = writer
                 .write_record(fixed.chain(collected.map(Option::unwrap_or_default)).chain(last));
         };

@@ -19,6 +19,8 @@ pub fn cautions(report: &Report) -> impl Iterator<Item = String> {
     let losses = losses.into_iter().filter(|&(count, _)| count > 0).map(|(_, loss)| loss);
     let unfinished = "this report is unfinished: it was made while the recording ran";
     let unfinished = report.unfinished.then(|| unfinished.to_owned());
+    #[cfg(feature = "samples")]
+    let losses = losses.chain(report.sampling.iter().flat_map(super::sampled::Sampling::cautions));
     unfinished
         .into_iter()
         .chain(losses)

@@ -55,6 +55,10 @@ impl Report {
             (&mut self.lost.gpu_records, other.lost.gpu_records),
             (&mut self.lost.invalid_gpu_records, other.lost.invalid_gpu_records),
         ]);
+        #[cfg(feature = "samples")]
+        if let Some(sampling) = &other.sampling {
+            self.sampling.get_or_insert_default().merge(sampling);
+        }
         self.left_out.add(other.left_out);
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
     }
@@ -107,6 +111,8 @@ impl Report {
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);
                     path.gpu_self_ns =
                         either(path.gpu_self_ns, other.gpu_self_ns, u64::saturating_add);
+                    #[cfg(feature = "samples")]
+                    super::sampled::merge_stacks(&mut path.stacks, &other.stacks);
                 }
                 None => self.paths.push(other),
             }

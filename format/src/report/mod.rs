@@ -20,6 +20,10 @@ mod model;
 pub mod open;
 pub(crate) mod overflow;
 mod row;
+#[cfg(feature = "samples")]
+pub mod sampled;
+#[cfg(feature = "samples")]
+mod sampled_tables;
 mod sort;
 mod split;
 mod table;

@@ -56,6 +56,10 @@ pub struct Report {
     /// Present when allocations were seen, or a `TrackingAllocator` is installed. A reset leaves it as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
+    /// Present when the command took stack samples.
+    #[cfg(feature = "samples")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampling: Option<super::sampled::Sampling>,
     /// Scopes that had not ended, oldest first. They are in no row.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<OpenScope>,
@@ -218,6 +222,10 @@ pub struct PathRow {
     /// The part of `gpu_ns` that it launched itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_self_ns: Option<u64>,
+    /// The functions that its self time was in, if the command took stack samples.
+    #[cfg(feature = "samples")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<super::sampled::StackFrame>,
 }
 
 /// A scope that had begun and not ended.
@@ -290,6 +298,8 @@ impl Default for Report {
             paths: Vec::new(),
             gpu: None,
             memory: None,
+            #[cfg(feature = "samples")]
+            sampling: None,
             open: Vec::new(),
             unreached: Vec::new(),
             lost: Lost::default(),

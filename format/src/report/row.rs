@@ -84,6 +84,10 @@ pub struct Row {
     /// What attached collectors counted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub metrics: Vec<RowMetric>,
+    /// Present if the command took stack samples. As JSON, its keys stand beside the others.
+    #[cfg(feature = "samples")]
+    #[serde(flatten)]
+    pub sampled: Option<Box<super::sampled::RowSamples>>,
     /// The sum of the durations of all calls, recursive ones included.
     #[serde(default)]
     pub(crate) sum_ns: u64,
@@ -143,9 +147,13 @@ impl Row {
             amount.filter(|_| ns > 0).map(|amount| amount as f64 * 1e9 / ns as f64)
         };
         (self.flops_per_s, self.bytes_per_s) = (rate(self.flops), rate(self.bytes));
+        #[cfg(feature = "samples")]
+        self.derive_rates_on_cpu();
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {
+        #[cfg(feature = "samples")]
+        self.merge_samples(other);
         if other.count > 0 {
             self.min_ns =
                 if self.count == 0 { other.min_ns } else { self.min_ns.min(other.min_ns) };

@@ -17,7 +17,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = grid::width(f);
         self.write_heading(f, width)?;
-        if all_calls(self) == 0 && self.open.is_empty() {
+        if all_calls(self) == 0 && self.open.is_empty() && !self.has_samples() {
             grid::write_wrapped(f, NO_CALLS, width)?;
         }
         self.times().write(f, width)?;
@@ -50,6 +50,8 @@ impl fmt::Display for Report {
         if self.open.len() > OPEN_SHOWN {
             writeln!(f, "(and {} more)", self.open.len() - OPEN_SHOWN)?;
         }
+        #[cfg(feature = "samples")]
+        self.write_samples(f, width)?;
         self.write_devices(f, width)?;
         if f.alternate() {
             self.unreached_sites().write(f, width)?;
@@ -87,6 +89,13 @@ pub fn all_calls(report: &Report) -> u128 {
 }
 
 impl Report {
+    pub(super) fn has_samples(&self) -> bool {
+        #[cfg(feature = "samples")]
+        return self.sampling.is_some();
+        #[cfg(not(feature = "samples"))]
+        false
+    }
+
     pub(super) fn write_heading(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
         let calls = all_calls(self);
         let plural = if calls == 1 { "" } else { "s" };
@@ -96,7 +105,14 @@ impl Report {
             Some(Runs { count, chosen: None }) => format!(", added up over {count} runs"),
         };
         let wall = units::time(self.wall_ns);
-        grid::write_wrapped(f, &format!("opscope: {calls} call{plural} in {wall}{runs}"), width)
+        let counts = format!("{calls} call{plural}");
+        #[cfg(feature = "samples")]
+        let counts = match &self.sampling {
+            Some(sampling) if calls == 0 => format!("{} samples", sampling.samples),
+            Some(sampling) => format!("{counts} and {} samples", sampling.samples),
+            None => counts,
+        };
+        grid::write_wrapped(f, &format!("opscope: {counts} in {wall}{runs}"), width)
     }
 
     /// The least wall time in which no call was running, waiting or suspended. Calls on several threads may overlap, which
@@ -112,6 +128,7 @@ impl Report {
             && self.open.is_empty()
             && self.left_out.rows == 0
             && !self.view.is_part
+            && !self.has_samples()
             && !self.rows.is_empty();
         self.wall_ns.checked_sub(covered_ns).filter(|_| is_known)
     }
@@ -150,6 +167,16 @@ impl Report {
         let time = |ns: fn(&Row) -> u64| {
             rows.iter().map(move |row| mark_total(row.estimate, units::time(ns(row))))
         };
+        // A row of samples in no scope has no calls, and so nothing to say of one call.
+        let has_calls = |row: &Row| row.count > 0 || !self.has_samples();
+        let of_calls = |cell: fn(&Row) -> String| {
+            rows.iter().map(move |row| if has_calls(row) { cell(row) } else { String::new() })
+        };
+        let call_time = |ns: fn(&Row) -> u64| {
+            rows.iter()
+                .zip(time(ns))
+                .map(|(row, cell)| if has_calls(row) { cell } else { String::new() })
+        };
         let all_self_ns = super::all_self_ns(self);
         // Under a hundred calls, the 99th percentile is the longest call already.
         let shows_p999 =
@@ -168,7 +195,7 @@ impl Report {
             )
         });
         let share = |row: &Row| units::percent(row.self_ns as f64 / all_self_ns);
-        grid.figures("Count", 0, rows.iter().map(|row| row.count.to_string()))
+        grid.figures("Count", 0, of_calls(|row| row.count.to_string()))
             .figures("Total", 0, time(|row| row.total_ns))
             .figures("All threads", 2, all_threads)
             .figures(
@@ -177,13 +204,13 @@ impl Report {
                 rows.iter().map(|row| mark_self(row.estimate, units::time(row.self_ns))),
             )
             .figures("Self %", 2, rows.iter().map(|row| mark_self(row.estimate, share(row))))
-            .figures("Min", 8, time(|row| row.min_ns))
-            .figures("Mean", 3, time(|row| row.mean_ns))
-            .figures("p50", 7, time(|row| row.p50_ns))
-            .figures("p90", 9, time(|row| row.p90_ns))
-            .figures("p99", 4, time(|row| row.p99_ns))
-            .figures("p99.9", 10, time(|row| row.p999_ns).filter(|_| shows_p999))
-            .figures("Max", 6, time(|row| row.max_ns));
+            .figures("Min", 8, call_time(|row| row.min_ns))
+            .figures("Mean", 3, call_time(|row| row.mean_ns))
+            .figures("p50", 7, call_time(|row| row.p50_ns))
+            .figures("p90", 9, call_time(|row| row.p90_ns))
+            .figures("p99", 4, call_time(|row| row.p99_ns))
+            .figures("p99.9", 10, call_time(|row| row.p999_ns).filter(|_| shows_p999))
+            .figures("Max", 6, call_time(|row| row.max_ns));
         grid
     }
 
@@ -232,6 +259,23 @@ impl Report {
                     row.estimate,
                     optional(row.bytes_per_s, |rate| units::metric(rate, "B/s")),
                 )
+            }),
+        );
+        #[cfg(feature = "samples")]
+        grid.figures(
+            "Compute on a core",
+            0,
+            cells(|row| {
+                let rate = row.sampled.as_ref().and_then(|it| it.on_cpu_flops_per_s);
+                optional(rate, |rate| units::metric(rate, "FLOP/s"))
+            }),
+        )
+        .figures(
+            "Data on a core",
+            1,
+            cells(|row| {
+                let rate = row.sampled.as_ref().and_then(|it| it.on_cpu_bytes_per_s);
+                optional(rate, |rate| units::metric(rate, "B/s"))
             }),
         );
         grid

@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::grid::{self, Grid};
 use super::{PathRow, Report, mark_self, mark_total, units};
+use crate::names::FUNCTION_DOMAIN;
 use crate::sorting::Arrange;
 
 /// Levels shown by indentation. Deeper ones carry their number.
@@ -20,7 +21,22 @@ impl Report {
         crate::backports::display(move |f| {
             let (width, label, all_self_ns) =
                 (grid::width(f), super::labeller(self), super::all_self_ns(self));
-            let paths = self.depth_first();
+            // Unless the tree is long, it leaves out the functions that have under 0.5% of the time.
+            #[cfg(feature = "samples")]
+            let paths =
+                &super::sampled::paths_with_stacks(self, if f.alternate() { 0.0 } else { 0.005 });
+            #[cfg(not(feature = "samples"))]
+            let paths = &self.paths;
+            let paths = depth_first(paths);
+            let counts = |of_functions: bool| {
+                paths.iter().map(move |&(_, path)| {
+                    if (path.domain == FUNCTION_DOMAIN) == of_functions {
+                        path.count.to_string()
+                    } else {
+                        String::new()
+                    }
+                })
+            };
             let cells =
                 |cell: fn(&PathRow) -> String| paths.iter().map(move |(_, path)| cell(path));
             let names = paths.iter().map(|&(depth, path)| {
@@ -35,7 +51,8 @@ impl Report {
             self.write_heading(f, width)?;
             Grid::default()
                 .text("Path", 0, names)
-                .figures("Count", 1, cells(|path| path.count.to_string()))
+                .figures("Count", 1, counts(false))
+                .figures("Samples", 1, counts(true))
                 .figures(
                     "Total",
                     0,
@@ -52,22 +69,21 @@ impl Report {
             self.write_cautions(f, width)
         })
     }
+}
 
-    /// Each path with its depth.
-    fn depth_first(&self) -> Vec<(usize, &PathRow)> {
-        let root = self.paths.len();
-        let mut children = vec![Vec::new(); root + 1];
-        for (index, path) in self.paths.iter().enumerate() {
-            children[path.parent.filter(|&parent| parent < index).unwrap_or(root)].push(index);
-        }
-        let (mut order, mut pending) = (Vec::with_capacity(root), vec![(0, root)]);
-        while let Some((depth, index)) = pending.pop() {
-            order.extend(self.paths.get(index).map(|path| (depth - 1, path)));
-            children[index].arrange_by_key(|&child| {
-                (self.paths[child].total_ns, Reverse(&self.paths[child].name))
-            });
-            pending.extend(children[index].iter().map(|&child| (depth + 1, child)));
-        }
-        order
+/// Each path with its depth.
+fn depth_first(paths: &[PathRow]) -> Vec<(usize, &PathRow)> {
+    let root = paths.len();
+    let mut children = vec![Vec::new(); root + 1];
+    for (index, path) in paths.iter().enumerate() {
+        children[path.parent.filter(|&parent| parent < index).unwrap_or(root)].push(index);
     }
+    let (mut order, mut pending) = (Vec::with_capacity(root), vec![(0, root)]);
+    while let Some((depth, index)) = pending.pop() {
+        order.extend(paths.get(index).map(|path| (depth - 1, path)));
+        children[index]
+            .arrange_by_key(|&child| (paths[child].total_ns, Reverse(&paths[child].name)));
+        pending.extend(children[index].iter().map(|&child| (depth + 1, child)));
+    }
+    order
 }

@@ -83,6 +83,8 @@ impl Totals {
                 bound_ns: 0,
                 gpu_ns: gpu.map(|gpu| gpu.total_ns),
                 gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
+                #[cfg(feature = "samples")]
+                stacks: Vec::new(),
             }
         };
         shown.iter().map(describe).collect()

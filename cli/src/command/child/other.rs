@@ -4,8 +4,8 @@ use std::io;
 use std::process::{Child, Command, ExitStatus};
 
 /// Gives the program's exit status.
-pub fn run_in_foreground(command: &mut Command) -> io::Result<u8> {
-    Ok(command.status()?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
+pub fn run_in_foreground(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
+    Ok(spawn()?.wait()?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
 }
 
 pub struct Interruptions;

@@ -76,11 +76,11 @@ impl Drop for Witness {
 }
 
 /// Runs a program that gets each signal once, and gives its status as a shell does.
-pub fn run_in_foreground(command: &mut Command) -> io::Result<u8> {
+pub fn run_in_foreground(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<u8> {
     let wanted = not_ignored(&PASSED_ON).into_iter().chain([SIGCHLD]);
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
     let mut witness = Witness::start();
-    let mut child = command.spawn()?;
+    let mut child = spawn()?;
     loop {
         // Until this call has reaped the program, its id cannot be reused, so it is safe to send signals to that id.
         if let Some(status) = child.try_wait()? {

@@ -1,14 +1,19 @@
 //! The checks that need no GPU.
 
+use std::ffi::OsString;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use opscope::Config;
 use opscope::measure::{self, Options};
+use opscope_format::report::sampled::Sampling;
 use opscope_format::report::units;
 
 use super::check::{Check, Status, event};
+use crate::sample::{DEFAULT_RATE, Refusal, Sampler};
+use crate::trace::{Analysis, Profile};
 
 pub fn clock() -> Check {
     const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
@@ -74,6 +79,52 @@ pub fn perf_events() -> Check {
         Ok(None) => Check::new(NAME, Status::Ok, "the processor's counters can be read"),
         Ok(Some(why)) => Check::new(NAME, Status::Absent, why.reason).with_remedy(why.remedy),
         Err(error) => Check::new(NAME, Status::Failed, error.to_string()),
+    }
+}
+
+/// Samples a short program, as `opscope run --sample` would.
+pub fn sampling(this_command: &[OsString]) -> Check {
+    const NAME: &str = "sampling";
+    match sample_a_spin(this_command) {
+        Ok(sampling) if sampling.samples > sampling.cut_stacks => {
+            let detail = format!("`--sample` works: {}", sampling.summary());
+            let check = Check::new(NAME, Status::Ok, detail);
+            if sampling.has_kernel {
+                return check;
+            }
+            check.with_remedy(
+                "to sample time in the kernel too, run `sudo sysctl kernel.perf_event_paranoid=1`",
+            )
+        }
+        Ok(sampling) => Check::new(
+            NAME,
+            Status::Failed,
+            format!("no stack could be read: {}", sampling.summary()),
+        ),
+        Err(error) => match error.downcast::<Refusal>() {
+            Ok(Refusal { reason, remedy }) => {
+                Check::new(NAME, Status::Absent, reason).with_remedy(remedy)
+            }
+            Err(error) => Check::new(NAME, Status::Absent, format!("{error:#}")),
+        },
+    }
+}
+
+fn sample_a_spin(this_command: &[OsString]) -> Result<Sampling> {
+    let sampler = Sampler::start(DEFAULT_RATE, &std::env::temp_dir(), None)?;
+    let (program, arguments) =
+        this_command.split_first().context("the command cannot start itself")?;
+    let mut command = Command::new(program);
+    command.args(arguments).args(["doctor", "--spin"]);
+    sampler.spawn(command)?.wait()?;
+    let profile = Profile::load_all(&[sampler.finish()?], &Analysis::default())?;
+    profile.report.sampling.context("the samples cannot be read back")
+}
+
+/// What that program does. It counts steps and not time, so that it is sampled however busy the machine is.
+pub fn spin() {
+    for step in 0..30_000_000_u64 {
+        std::hint::black_box(step);
     }
 }
 

@@ -21,7 +21,7 @@ use opscope_format::report::grid;
 use crate::output::Output;
 use check::{Check, Status};
 
-/// Check this machine: its clock, perf events, the live folder, and the GPU with a real kernel
+/// Check this machine: its clock, perf events, the live folder, stack sampling, and the GPU with a real kernel
 #[derive(Args)]
 #[command(after_help = "\
 The exit status is 1 if a check has failed. What the machine merely lacks, such as a GPU, is no failure.
@@ -42,6 +42,9 @@ pub struct Options {
     /// Be the child process that checks the GPU.
     #[arg(long, hide = true)]
     as_child: bool,
+    /// Be the child process that is sampled.
+    #[arg(long, hide = true)]
+    spin: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -56,10 +59,19 @@ pub fn run(options: &Options, this_command: &[OsString]) -> Result<u8> {
         gpu::check_all(&mut child::send);
         return Ok(0);
     }
+    if options.spin {
+        host::spin();
+        return Ok(0);
+    }
     let variable =
         || std::env::var_os("OPSCOPE_DIR").filter(|it| !it.is_empty()).map(PathBuf::from);
     let folder = options.dir.clone().or_else(variable).unwrap_or_else(std::env::temp_dir);
-    let mut checks = vec![host::clock(), host::perf_events(), host::live_folder(&folder)];
+    let mut checks = vec![
+        host::clock(),
+        host::perf_events(),
+        host::live_folder(&folder),
+        host::sampling(this_command),
+    ];
     checks.extend(child::run(this_command, Duration::from_secs(options.time_limit.into())));
     let output = Output::new(None, &[])?;
     match options.format {

@@ -71,7 +71,14 @@ impl Linker<'_, '_> {
             Some(scope) => self.blocked_scope(scope, between),
             None if between.1.abs_diff(between.0) > STRAIGHT_ON_NS => {
                 if let Some(cause) = self.causes.of_wait(self.track, between, false, true) {
-                    self.wait_for(Cause { is_guess: true, ..cause }, between.0, false);
+                    // If switches were recorded, the wait is the sleep that the work ended in.
+                    let thread = &graph.tracks[self.track as usize];
+                    let sleep = thread
+                        .pauses_in((cause.at, cause.at.saturating_add(1)))
+                        .and_then(<[_]>::first);
+                    let since = sleep.map_or(between.0, |sleep| sleep.start.max(between.0));
+                    let is_guess = cause.is_guess || sleep.is_none();
+                    self.wait_for(Cause { is_guess, ..cause }, since, false);
                 }
             }
             None => {}
@@ -241,12 +248,15 @@ impl Linker<'_, '_> {
     #[inline]
     fn blocked_scope(&mut self, scope: u32, (from, mut to): Between) {
         let mut waits = Vec::new();
-        while let Some(cause) = self.causes.of_blocked_scope(scope, (from, to)) {
+        while let Some((cause, sleep)) = self.causes.of_blocked_scope(scope, (from, to)) {
             let pushed = self
                 .graph
                 .shared_origin(cause.span)
                 .map_or(self.graph.span(cause.span).start, |it| it.pushed);
-            let since = pushed.max(from).min(self.graph.span(cause.span).end);
+            let since = sleep
+                .map_or(pushed, |(start, _)| start)
+                .max(from)
+                .min(self.graph.span(cause.span).end);
             waits.push((cause, since));
             if since >= to {
                 break;

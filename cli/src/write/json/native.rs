@@ -22,12 +22,15 @@ pub fn for_each_event(bytes: impl Read, visitor: &mut impl Visitor) -> Result<Ve
         encoder: ChromeEncoder::default(),
         origin_unix_ns: None,
         visitor,
+        is_in_samples: false,
+        has_samples: false,
         failure: None,
     };
     while reader.next_block(&mut sink)? {
         sink.failure.take().map_or(Ok(()), Err)?;
     }
-    Ok(reader.warnings().into_iter().map(Warning::Native).collect())
+    let left_out = sink.has_samples.then_some(Warning::SamplesNotInJson);
+    Ok(reader.warnings().into_iter().map(Warning::Native).chain(left_out).collect())
 }
 
 struct AsEvents<'a, V> {
@@ -35,6 +38,9 @@ struct AsEvents<'a, V> {
     /// Later recordings in the file are placed by the wall clock.
     origin_unix_ns: Option<u64>,
     visitor: &'a mut V,
+    /// Whether the present recording is one of samples, and whether any was.
+    is_in_samples: bool,
+    has_samples: bool,
     failure: Option<Error>,
 }
 
@@ -44,8 +50,10 @@ impl<V: Visitor> Sink for AsEvents<'_, V> {
             let ns = start.process.start_unix_ns;
             let origin_unix_ns = *self.origin_unix_ns.get_or_insert(ns);
             self.encoder.set_offset_ns(ns.saturating_sub(origin_unix_ns));
+            self.is_in_samples = start.is_of_samples();
+            self.has_samples |= self.is_in_samples;
         }
-        if self.failure.is_none() {
+        if self.failure.is_none() && !self.is_in_samples {
             self.encoder.record(record);
             self.failure = self.visit_output().err();
             self.encoder.output().bytes.clear();

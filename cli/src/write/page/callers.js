@@ -27,7 +27,7 @@ function callersView(flame) {
     const calls = nodes.map((node, index) => ({ gpu_ns: 0, ...node, node, path: paths[index] }));
     const all = sum(calls, (call) => call.total_ns) || 1;
     const figures = [
-      ["Count", "count", figure], ["Total", "total_ns", time],
+      [isFunction(operator) ? "Samples" : "Count", "count", figure], ["Total", "total_ns", time],
       ["Share", (call) => call.total_ns / all, percent], ["GPU", (call) => call.gpu_ns || null, time],
     ];
     const list = (items, column, onclick) =>

@@ -24,12 +24,13 @@ function explanationTables({ critical_path: path, process, threads, operators, s
       "The chain of work that the end of the run waited for. Only what is on it can shorten the run.", path.rows, [
         ["Name", "name"], ["Mostly under", "mostly_under"], ["Time", "ns", time],
         ["Share", (row) => row.ns / (path.length_ns || 1), percent], ["Of it waiting", ifAny("waiting_ns"), time],
+        ["Preempted", ifAny("preempted_ns"), time],
       ], { sortedBy: "Time" }),
     split(
       listing("threads", "Threads", "A thread is waiting in a marked wait, and idle outside all scopes.", threads, [
         ["Thread", "name"], ["Process", "process"], ["Busy", "busy_ns", time],
-        ["Busy %", (thread) => thread.busy_ns / (thread.busy_ns + thread.waiting_ns + thread.idle_ns || 1), percent],
-        ["Waiting", "waiting_ns", time], ["Idle", "idle_ns", time],
+        ["Busy %", (thread) => thread.busy_ns / (thread.busy_ns + thread.waiting_ns + (thread.preempted_ns ?? 0) + thread.idle_ns || 1), percent],
+        ["Waiting", "waiting_ns", time], ["Preempted", "preempted_ns", time], ["Idle", "idle_ns", time],
       ], { sortedBy: "Busy" }),
       listing("parallelism", `Parallelism${whose}`,
         "End to end lasts until the work under a call has ended. Busy is on all threads.", hasThreads && operators.filter((it) => it.busy_ns), [

@@ -2,10 +2,11 @@
 
 const MEASURES = { host: "host time", gpu: "GPU time" };
 
-function frameColour({ name, caller, isKernel }) {
+function frameColour({ name, domain, caller, isKernel }) {
   let hash = 7;
   for (const character of name) hash = (hash * 31 + character.codePointAt(0)) % 9973;
   if (isKernel) return `hsl(${150 + (hash % 44)} 50% ${64 + (hash % 11)}%)`;
+  if (isFunction({ domain })) return `hsl(${195 + (hash % 30)} 60% ${72 + (hash % 11)}%)`;
   return caller ? `hsl(${8 + (hash % 44)} ${78 + (hash % 13)}% ${66 + (hash % 11)}%)` : "#c5cbd6";
 }
 
@@ -25,6 +26,6 @@ function frameFigures(node, root, zoomed, measure) {
     isZoomedAbove && `${shareOf(zoomed)} of ${printable(zoomed.name)}`,
     node.caller && shareOfRun(node.weight, root, measure),
     measure === "host" && node.caller && `${time(node.self_ns)} self`,
-    node.count && (node.isKernel ? counted(node.count, "run") : calls),
+    node.count && (node.isKernel ? counted(node.count, "run") : isFunction(node) ? counted(node.count, "sample") : calls),
   ].filter(Boolean).join(" · ");
 }

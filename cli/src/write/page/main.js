@@ -12,6 +12,7 @@ function summary(report, calls) {
       : tile("Runs added up", figure(report.runs.count))),
     tile("Wall time", time(report.wall_ns)),
     tile("Calls", figure(calls)),
+    report.sampling && tile("Samples", figure(report.sampling.samples)),
     (report.gpu?.devices ?? []).map((gpu) =>
       tile(`${gpu.device} busy for ${time(gpu.busy_ns)}`, percent(gpu.busy_share), gpu.busy_share)),
     (report.memory?.devices ?? []).map((memory) => tile(`${memory.device} peak memory`, bytes(memory.peak_bytes))));
@@ -31,6 +32,7 @@ function page({ files, cautions, report, groups, lags, series, launches, explana
     summary(report, all_calls),
     showCallers && flame.element,
     operatorsSection(report.rows, all_self_ns, showCallers),
+    report.sampling && sampledSections(report, showCallers),
     groupsSection(groups, all_self_ns),
     report.gpu && kernelsSection(report.gpu, showCallers),
     latencySection(report.rows, showCallers),

@@ -23,16 +23,20 @@ pub struct TracePacket {
     pub trusted_packet_sequence_id: Option<u32>,
     #[prost(message, optional, tag = "11")]
     pub track_event: Option<TrackEvent>,
-    #[prost(message, optional, tag = "12")]
-    pub interned_data: Option<InternedData>,
+    #[prost(message, optional, boxed, tag = "12")]
+    pub interned_data: Option<Box<InternedData>>,
     #[prost(uint32, optional, tag = "13")]
     pub sequence_flags: Option<u32>,
     #[prost(bytes = "vec", optional, tag = "50")]
     pub compressed_packets: Option<Vec<u8>>,
+    #[prost(uint32, optional, tag = "58")]
+    pub timestamp_clock_id: Option<u32>,
     #[prost(message, optional, tag = "59")]
     pub trace_packet_defaults: Option<TracePacketDefaults>,
     #[prost(message, optional, boxed, tag = "60")]
     pub track_descriptor: Option<Box<TrackDescriptor>>,
+    #[prost(message, optional, tag = "66")]
+    pub perf_sample: Option<PerfSample>,
 }
 
 #[derive(Message)]
@@ -65,6 +69,54 @@ pub struct InternedData {
     pub event_names: Option<InternedString>,
     #[prost(message, optional, tag = "3")]
     pub debug_annotation_names: Option<InternedString>,
+    #[prost(message, optional, tag = "5")]
+    pub function_names: Option<InternedString>,
+    #[prost(message, optional, tag = "6")]
+    pub frames: Option<Frame>,
+    #[prost(message, optional, tag = "7")]
+    pub callstacks: Option<Callstack>,
+    #[prost(message, optional, tag = "17")]
+    pub mapping_paths: Option<InternedString>,
+    #[prost(message, optional, tag = "19")]
+    pub mappings: Option<Mapping>,
+}
+
+#[derive(Message)]
+pub struct PerfSample {
+    #[prost(uint32, required, tag = "2")]
+    pub pid: u32,
+    #[prost(uint32, required, tag = "3")]
+    pub tid: u32,
+    #[prost(uint64, required, tag = "4")]
+    pub callstack_iid: u64,
+}
+
+#[derive(Message)]
+pub struct Callstack {
+    #[prost(uint64, required, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, repeated, packed = "false", tag = "2")]
+    pub frame_ids: Vec<u64>,
+}
+
+#[derive(Message)]
+pub struct Frame {
+    #[prost(uint64, required, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, required, tag = "2")]
+    pub function_name_id: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub mapping_id: u64,
+    #[prost(uint64, required, tag = "4")]
+    pub rel_pc: u64,
+}
+
+#[derive(Message)]
+pub struct Mapping {
+    #[prost(uint64, required, tag = "1")]
+    pub iid: u64,
+    #[prost(uint64, required, tag = "7")]
+    pub path_string_ids: u64,
 }
 
 /// Perfetto's `EventCategory`, `EventName` and `DebugAnnotationName` all have this shape.
@@ -143,6 +195,12 @@ pub struct TrackEvent {
     pub flow_ids: Vec<u64>,
     #[prost(fixed64, repeated, packed = "false", tag = "48")]
     pub terminating_flow_ids: Vec<u64>,
+}
+
+impl TrackEvent {
+    pub fn new(kind: EventType, track_uuid: u64) -> Self {
+        Self { r#type: Some(kind.into()), track_uuid: Some(track_uuid), ..Self::default() }
+    }
 }
 
 #[derive(Message)]

@@ -7,6 +7,7 @@
 mod arguments;
 mod messages;
 mod packets;
+mod samples;
 mod tracks;
 
 use std::cmp::Reverse;
@@ -19,7 +20,7 @@ use opscope_format::names::{Catalog, OWN_DOMAIN};
 
 use crate::progress;
 use crate::read::{ArgumentReader, Counted, NEVER, Tables, Warning, Window};
-use crate::trace::{Arrow, Call, Sample, Trace, arrows_within};
+use crate::trace::{Arrow, Call, Point, Trace, arrows_within};
 use messages::{EventType, TrackEvent};
 use packets::{Interned, PacketWriter};
 use tracks::{Place, Tracks};
@@ -37,16 +38,17 @@ pub fn write(
     let arrows = arrows_within(&mut trace, window);
     let (arrow_ends, reversed) = place_arrows(&arrows, &trace.calls);
     trace.tables.count(Counted::ReversedArrows, reversed);
-    let mut warnings = trace.tables.take_warnings();
-    let Trace { tables, calls, arguments, charts, samples, .. } = &mut trace;
+    let mut warnings = [trace.tables.take_warnings(), trace.samples.warnings()].concat();
+    let Trace { tables, calls, arguments, charts, points, samples, .. } = &mut trace;
     let is_empty = !calls.iter().any(|call| window.overlaps(call.start, call.end))
-        && !samples.iter().any(|sample| window.overlaps(sample.time, sample.time));
-    keep_samples(samples, charts.len(), window);
+        && !points.iter().any(|point| window.overlaps(point.time, point.time))
+        && !samples.extent().is_some_and(|(from, to)| window.overlaps(from, to));
+    keep_points(points, charts.len(), window);
 
     let first_slice =
         calls.iter().find(|call| window.overlaps(call.start, call.end)).map(|call| call.start);
     let start =
-        first_slice.into_iter().chain(samples.first().map(|sample| sample.time)).min().unwrap_or(0);
+        first_slice.into_iter().chain(points.first().map(|point| point.time)).min().unwrap_or(0);
     warnings.extend((start < 0).then_some(Warning::NegativeTimes(start.unsigned_abs())));
     let mut packets = PacketWriter::new(out, start)?;
     let mut tracks = Tracks::new(tables);
@@ -54,6 +56,7 @@ pub fn write(
     for (process, name) in charts {
         chart_uuids.push(tracks.counter(*process, name, &mut packets)?);
     }
+    samples::write(samples, window, &mut tracks, &mut packets)?;
     let titles = titles(tables, &mut packets)?;
     let writer = EventWriter {
         tables,
@@ -65,22 +68,22 @@ pub fn write(
         arrow_ends,
         open: BinaryHeap::new(),
     };
-    writer.write_all(window, samples, &chart_uuids)?;
+    writer.write_all(window, points, &chart_uuids)?;
     Ok((warnings, is_empty))
 }
 
-/// Sorts the samples, and keeps those in the window. Each chart's last one before the window is moved to its start.
-fn keep_samples(samples: &mut Vec<Sample>, charts: usize, window: Window) {
-    samples.sort_by_key(|sample| sample.time);
+/// Sorts the points, and keeps those in the window. Each chart's last one before the window is moved to its start.
+fn keep_points(points: &mut Vec<Point>, charts: usize, window: Window) {
+    points.sort_by_key(|point| point.time);
     let mut last_before = vec![usize::MAX; charts];
-    for (index, sample) in samples.iter().enumerate().take_while(|(_, it)| it.time <= window.from) {
-        last_before[sample.chart as usize] = index;
+    for (index, point) in points.iter().enumerate().take_while(|(_, it)| it.time <= window.from) {
+        last_before[point.chart as usize] = index;
     }
     let mut indices = 0..;
-    samples.retain_mut(|sample| {
-        let is_last_before = indices.next() == Some(last_before[sample.chart as usize]);
-        let is_inside = sample.time > window.from && window.overlaps(sample.time, sample.time);
-        sample.time = sample.time.max(window.from);
+    points.retain_mut(|point| {
+        let is_last_before = indices.next() == Some(last_before[point.chart as usize]);
+        let is_inside = point.time > window.from && window.overlaps(point.time, point.time);
+        point.time = point.time.max(window.from);
         is_last_before || is_inside
     });
 }
@@ -160,33 +163,33 @@ struct EventWriter<'a> {
 }
 
 impl EventWriter<'_> {
-    fn write_all(mut self, window: Window, samples: &[Sample], chart_uuids: &[u64]) -> Result<()> {
+    fn write_all(mut self, window: Window, points: &[Point], chart_uuids: &[u64]) -> Result<()> {
         let bar = progress::count("slices", self.calls.len());
-        let mut samples = samples.iter().peekable();
+        let mut points = points.iter().peekable();
         for (index, slice) in
             self.calls.iter().enumerate().filter(|(_, it)| window.overlaps(it.start, it.end))
         {
-            while let Some(sample) = samples.next_if(|sample| sample.time <= slice.start) {
-                self.write_sample(sample, chart_uuids)?;
+            while let Some(point) = points.next_if(|point| point.time <= slice.start) {
+                self.write_point(point, chart_uuids)?;
             }
             self.write_begin(index as u32)?;
             if index.is_multiple_of(PROGRESS_STEP) {
                 bar.set_position(index as u64);
             }
         }
-        samples.try_for_each(|sample| self.write_sample(sample, chart_uuids))?;
+        points.try_for_each(|point| self.write_point(point, chart_uuids))?;
         self.write_ends_until(NEVER)?;
         self.packets.flush()
     }
 
-    fn write_sample(&mut self, sample: &Sample, chart_uuids: &[u64]) -> Result<()> {
-        self.write_ends_until(sample.time)?;
-        let mut event = new_event(EventType::Counter, chart_uuids[sample.chart as usize]);
-        match sample.value {
+    fn write_point(&mut self, point: &Point, chart_uuids: &[u64]) -> Result<()> {
+        self.write_ends_until(point.time)?;
+        let mut event = TrackEvent::new(EventType::Counter, chart_uuids[point.chart as usize]);
+        match point.value {
             Number::Int(value) => event.counter_value = Some(value),
             Number::Float(value) => event.double_counter_value = Some(value),
         }
-        self.packets.event(sample.time, event)
+        self.packets.event(point.time, event)
     }
 
     fn write_begin(&mut self, index: u32) -> Result<()> {
@@ -196,7 +199,7 @@ impl EventWriter<'_> {
         let place = self.tracks.open(index, slice, &title.name, &mut self.packets)?;
         // Perfetto shows an instant just as it shows a Chrome span of zero length.
         let is_instant = slice.start == slice.end;
-        let mut event = new_event(
+        let mut event = TrackEvent::new(
             if is_instant { EventType::Instant } else { EventType::SliceBegin },
             place.uuid,
         );
@@ -221,7 +224,7 @@ impl EventWriter<'_> {
             && let Some(Reverse(OpenSlice { end, index: Reverse(index), place })) = self.open.pop()
         {
             self.tracks.close(index, &self.calls[index as usize], place);
-            let mut event = new_event(EventType::SliceEnd, place.uuid);
+            let mut event = TrackEvent::new(EventType::SliceEnd, place.uuid);
             self.add_arrows(&mut event, index, true);
             self.packets.event(end, event)?;
         }
@@ -238,8 +241,4 @@ impl EventWriter<'_> {
             ids.push(u64::from(end.arrow) + 1);
         }
     }
-}
-
-fn new_event(kind: EventType, track_uuid: u64) -> TrackEvent {
-    TrackEvent { r#type: Some(kind.into()), track_uuid: Some(track_uuid), ..TrackEvent::default() }
 }

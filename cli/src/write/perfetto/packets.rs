@@ -27,17 +27,21 @@ pub enum Interned {
     Category,
     Name,
     Key,
+    Function,
+    Binary,
 }
 
 pub struct PacketWriter<'a> {
     /// By [`Interned`].
-    strings: [Names; 3],
+    strings: [Names; 5],
     out: &'a mut dyn Write,
     /// The batch that is being filled, and the full ones that wait to be compressed together.
     batch: Vec<u8>,
     full: Vec<Vec<u8>>,
     /// The time of the last event. The next event stores only its difference from this.
     time: i64,
+    /// What is added to every time.
+    offset_ns: i64,
 }
 
 impl<'a> PacketWriter<'a> {
@@ -50,6 +54,7 @@ impl<'a> PacketWriter<'a> {
             batch: Vec::new(),
             full: Vec::new(),
             time: start,
+            offset_ns: start.min(0).saturating_neg(),
         };
         let timestamp = start.max(0).unsigned_abs();
         let clocks = vec![
@@ -77,11 +82,27 @@ impl<'a> PacketWriter<'a> {
                 Interned::Category => &mut data.event_categories,
                 Interned::Name => &mut data.event_names,
                 Interned::Key => &mut data.debug_annotation_names,
+                Interned::Function => &mut data.function_names,
+                Interned::Binary => &mut data.mapping_paths,
             };
             *field = Some(InternedString { iid, name: string.to_owned() });
-            self.write(TracePacket { interned_data: Some(data), ..TracePacket::default() })?;
+            self.define(data)?;
         }
         Ok(iid)
+    }
+
+    pub fn define(&mut self, data: InternedData) -> Result<()> {
+        self.write(TracePacket { interned_data: Some(data.into()), ..TracePacket::default() })
+    }
+
+    /// Writes a packet with its whole time, so it may come in any order.
+    pub fn at(&mut self, time: i64, packet: TracePacket) -> Result<()> {
+        self.write(TracePacket {
+            timestamp: Some(time.saturating_add(self.offset_ns).max(0).unsigned_abs()),
+            timestamp_clock_id: Some(BOOT_CLOCK),
+            sequence_flags: Some(SEQ_NEEDS_INCREMENTAL_STATE),
+            ..packet
+        })
     }
 
     pub fn track(&mut self, track: TrackDescriptor) -> Result<()> {

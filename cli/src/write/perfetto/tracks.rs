@@ -137,6 +137,24 @@ impl<'a> Tracks<'a> {
         self.describe(track, out)
     }
 
+    /// The ids of a thread's process and of the thread, which is described if it is new.
+    pub fn ids_of(&mut self, track: u32, out: &mut PacketWriter<'_>) -> Result<(u32, u32)> {
+        self.uuid(Owner::Thread(track), out)?;
+        Ok((
+            self.pids[self.tables.tracks[track as usize].process as usize],
+            self.tids[track as usize],
+        ))
+    }
+
+    /// A new track under a thread's.
+    pub fn beside(&mut self, track: u32, name: &str, out: &mut PacketWriter<'_>) -> Result<u64> {
+        let parent_uuid = Some(self.uuid(Owner::Thread(track), out)?);
+        self.describe(
+            TrackDescriptor { parent_uuid, name: Some(name.to_owned()), ..Default::default() },
+            out,
+        )
+    }
+
     /// A lane has the name of its outermost slices. Perfetto shows lanes with one name as one track.
     fn lane(
         &mut self,

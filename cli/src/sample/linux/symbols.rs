@@ -1,0 +1,193 @@
+//! Gives the spooled frames their functions and source lines. It reads only files on this machine.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+use anyhow::Result;
+use cpp_demangle::DemangleOptions;
+use foldhash::HashMap;
+use object::{Object, ReadCache};
+use opscope_format::native::{NativeEncoder, Reader};
+use opscope_format::record::samples::{Frame, MOST_FRAMES, Samples};
+use opscope_format::record::{Record, Sink, ToFile};
+use tempfile::{NamedTempFile, TempPath};
+
+use super::binaries::Binaries;
+use super::session::Spooled;
+use super::unwind::{MOST_CALLS, Place};
+use crate::read::{StackSet, unnamed_function};
+
+/// Of the functions that are inlined at one place, so many of the innermost are kept. That leaves room for every call.
+const MOST_INLINED: usize = 64;
+
+/// Writes the trace of the samples, beside the spool.
+pub fn resolve(spooled: Spooled) -> Result<TempPath> {
+    let mut file = NamedTempFile::new_in(spooled.file.parent().unwrap_or(Path::new(".")))?;
+    let mut encoder = NativeEncoder::default();
+    let mut resolver = Resolver {
+        out: ToFile::new(&mut encoder, &mut file),
+        places: &spooled.places,
+        binaries: &spooled.binaries,
+        loaders: HashMap::default(),
+        names: StackSet::default(),
+        frames: HashMap::default(),
+    };
+    let mut reader = Reader::new(File::open(&spooled.file)?)?;
+    while reader.next_block(&mut resolver)? {}
+    resolver.out.finish()?;
+    Ok(file.into_temp_path())
+}
+
+struct Resolver<'a> {
+    out: ToFile<'a>,
+    places: &'a [Place],
+    binaries: &'a Binaries,
+    /// By the index of a binary.
+    loaders: HashMap<u32, Option<Loader>>,
+    /// The frames of each place, from the outermost, by the place's index. Their texts are in `names`.
+    frames: HashMap<u32, Vec<Frame>>,
+    names: StackSet,
+}
+
+impl Sink for Resolver<'_> {
+    fn record(&mut self, record: &Record<'_>) {
+        match record {
+            Record::Samples(spooled) => {
+                let resolved = self.with_symbols(spooled);
+                self.out.record(&Record::Samples(&resolved));
+            }
+            other => self.out.record(other),
+        }
+    }
+}
+
+impl Resolver<'_> {
+    fn with_symbols(&mut self, spooled: &Samples) -> Samples {
+        let mut stacks = StackSet::default();
+        // The texts keep their numbers, since they come first and are distinct.
+        for text in &spooled.texts {
+            stacks.add_text(text);
+        }
+        // By the number of a spooled frame: the stack that it has become, and that stack's depth.
+        let mut resolved = vec![(0, 0)];
+        for frame in &spooled.frames {
+            let (mut caller, mut depth) = resolved[frame.caller as usize];
+            if frame.function != 0 {
+                resolved.push((stacks.add_frame(Frame { caller, ..*frame }), depth + 1));
+                continue;
+            }
+            if !self.frames.contains_key(&frame.line) {
+                let found = self.frames_at(self.places[frame.line as usize]);
+                self.frames.insert(frame.line, found);
+            }
+            for found in &self.frames[&frame.line] {
+                let mut text = |number| stacks.add_text(self.names.text(number));
+                let (function, binary, file) =
+                    (text(found.function), text(found.binary), text(found.file));
+                // Calls within a binary that has no symbols all look the same, so one frame stands for them.
+                let is_repeat = self.names.text(found.function).starts_with('[')
+                    && stacks.frames(caller).next().is_some_and(|above| above.function == function);
+                let has_room = !found.is_inlined || depth + MOST_CALLS + 2 < MOST_FRAMES;
+                if has_room && !is_repeat {
+                    caller = stacks.add_frame(Frame { caller, function, binary, file, ..*found });
+                    depth += 1;
+                }
+            }
+            resolved.push((caller, depth));
+        }
+        let mut record = spooled.clone();
+        for (_, stack) in record.threads.iter_mut().flat_map(|thread| &mut thread.samples) {
+            *stack = resolved[*stack as usize].0;
+        }
+        stacks.fill(&mut record);
+        record
+    }
+
+    /// The function at a place, and then those that are inlined into it there.
+    fn frames_at(&mut self, Place { binary: index, address }: Place) -> Vec<Frame> {
+        let Some(((path, _), binary)) = self.binaries.0.get_index(index as usize) else {
+            return Vec::new();
+        };
+        let loader = self.loaders.entry(index).or_insert_with(|| load(path, binary.file.as_ref()?));
+        let path = path.to_string_lossy();
+        let binary = self.names.add_text(&path);
+        let mut frames = Vec::new();
+        let mut found = loader.as_ref().and_then(|loader| loader.find_frames(address).ok());
+        while let Some(frame) = found.as_mut().and_then(|found| found.next().ok()?) {
+            let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());
+            let location = frame.location.as_ref();
+            frames.push(Frame {
+                caller: 0,
+                function: self.names.add_text(&demangled(&name.unwrap_or_default())),
+                binary,
+                file: self.names.add_text(location.and_then(|it| it.file).unwrap_or("")),
+                line: location.and_then(|it| it.line).unwrap_or(0),
+                is_inlined: true,
+            });
+        }
+        let mut outermost = frames.pop().unwrap_or(Frame { binary, ..Frame::default() });
+        outermost.is_inlined = false;
+        // Debug information that has only line tables gives a function's name without its module.
+        if let Some(symbol) = loader.as_ref().and_then(|loader| symbol_at(loader, address)) {
+            outermost.function = self.names.add_text(&demangled(symbol));
+        } else if outermost.function == 0 {
+            outermost.function = self.names.add_text(&unnamed_function(&path));
+        }
+        frames.retain(|frame| frame.function != 0);
+        frames.truncate(MOST_INLINED);
+        frames.push(outermost);
+        frames.reverse();
+        frames
+    }
+}
+
+fn symbol_at(loader: &Loader, address: u64) -> Option<&str> {
+    let section_has = |name: &str, address| {
+        let range = loader.get_section_range(name.as_bytes());
+        range.is_some_and(|range| (range.begin..range.end).contains(&address))
+    };
+    if [".plt", ".plt.sec", ".plt.got"].into_iter().any(|name| section_has(name, address)) {
+        return Some("[call into a library]");
+    }
+    // A symbol with no size seems to reach to the next one, even in another section.
+    let symbol = loader.find_symbol_info(address)?;
+    (section_has(".text", address) == section_has(".text", symbol.address())).then(|| symbol.name())
+}
+
+/// Reads a binary's symbols from its file of debug information, if there is one, or else from itself.
+fn load(path: &Path, file: &File) -> Option<Loader> {
+    let own = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    debug_file(path, file).into_iter().chain([own]).find_map(|path| Loader::new(path).ok())
+}
+
+/// Looks where GDB does, and takes only a file that has the binary's build id.
+fn debug_file(path: &Path, file: &File) -> Option<PathBuf> {
+    let cache = ReadCache::new(file);
+    let object = object::File::parse(&cache).ok()?;
+    let id = object.build_id().ok()??;
+    let hex = String::from_iter(id.iter().map(|byte| format!("{byte:02x}")));
+    let (first, rest) = hex.split_at_checked(2)?;
+    let mut places = vec![PathBuf::from(format!("/usr/lib/debug/.build-id/{first}/{rest}.debug"))];
+    if let (Ok(Some((name, _))), Some(folder)) = (object.gnu_debuglink(), path.parent()) {
+        let name = &*String::from_utf8_lossy(name);
+        places.extend([folder.join(name), folder.join(".debug").join(name)]);
+    }
+    let has_id = |path: &Path| {
+        let cache = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
+        Some(object::File::parse(&cache).ok()?.build_id().ok()? == Some(id))
+    };
+    places.into_iter().find(|path| has_id(path) == Some(true))
+}
+
+/// The name as its source has it, without a hash or the types of parameters.
+fn demangled(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}");
+    }
+    // A short C name, such as `f`, would otherwise be read as a type.
+    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let options = DemangleOptions::new().no_params().no_return_type();
+    symbol.and_then(|it| it.demangle_with_options(&options).ok()).unwrap_or_else(|| name.to_owned())
+}

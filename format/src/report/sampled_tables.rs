@@ -1,0 +1,154 @@
+//! The tables of the figures that come from stack samples and switches.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use super::grid::{self, Grid};
+use super::sampled::{Function, RowSamples, SampledThreads, Sampling};
+use super::units::{percent, time};
+use super::{Report, Row};
+use crate::sorting::Arrange;
+
+/// Unless the table is long, it has so many rows, functions of each row, and threads.
+const ROWS_SHOWN: usize = 8;
+const FUNCTIONS_SHOWN: usize = 6;
+const THREADS_SHOWN: usize = 10;
+
+fn time_if_any(ns: u64) -> String {
+    if ns > 0 { time(ns) } else { String::new() }
+}
+
+impl Function {
+    /// The place in the source that has most of its self time.
+    pub fn hottest_place(&self) -> String {
+        let Some(place) = self.lines.first() else { return String::new() };
+        let file_name = place.file.rsplit('/').next().unwrap_or_default();
+        match (file_name, &place.function) {
+            ("", function) => format!("under {function}"),
+            (_, function) if *function == self.name => format!("{file_name}:{}", place.line),
+            (_, function) => format!("{file_name}:{}, in {function}", place.line),
+        }
+    }
+}
+
+impl Report {
+    pub(super) fn write_samples(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
+        let Some(sampling) = &self.sampling else { return Ok(()) };
+        self.states().write(f, width)?;
+        self.functions(sampling, f.alternate()).write(f, width)?;
+        grid::write_wrapped(f, &format!("({})", sampling.summary()), width)?;
+        sampling.write_threads(f)?;
+        sampling.write_worth_annotating(f)
+    }
+
+    fn states(&self) -> Grid {
+        let is_wanted = |row: &Row| row.sampled.is_some() && row.self_ns > 0 && !row.is_unscoped();
+        let (rows, mut grid) = self.section("Self time", is_wanted);
+        let cells = |cell: fn(&RowSamples) -> String| {
+            rows.iter().map(move |row| row.sampled.as_deref().map(cell).unwrap_or_default())
+        };
+        grid.figures("On a core", 0, cells(|it| time(it.on_cpu_ns)))
+            .figures("Asleep", 0, cells(|it| time_if_any(it.asleep_ns)))
+            .figures("Preempted", 0, cells(|it| time_if_any(it.preempted_ns)))
+            .figures("Samples", 1, cells(|it| it.samples.to_string()))
+            .text(
+                "Mostly asleep on",
+                2,
+                cells(|it| it.mostly_asleep_on().unwrap_or("").to_owned()),
+            );
+        grid
+    }
+
+    /// The rows with the most time on a core, each followed by its functions with the most self time.
+    fn functions(&self, sampling: &Sampling, is_long: bool) -> Grid {
+        let label = super::labeller(self);
+        let sampled = self.rows.iter().filter_map(|row| Some((row, row.sampled.as_deref()?)));
+        let mut rows = Vec::from_iter(sampled.filter(|(_, it)| it.samples > 0));
+        rows.arrange_by_key(|(_, it)| Reverse(it.on_cpu_ns));
+        if !is_long {
+            let large =
+                rows.iter().take_while(|(_, it)| it.samples >= sampling.samples / 100).count();
+            rows.truncate(large.clamp(1, ROWS_SHOWN));
+        }
+        let mut lines = Vec::new();
+        for (row, sampled) in rows {
+            let name = label(&row.domain, &row.name, &row.module, &row.variant);
+            let samples = sampled.samples.to_string();
+            lines.push([name, time(sampled.on_cpu_ns), String::new(), samples, String::new()]);
+            let least_ns = if is_long { 1 } else { (sampled.on_cpu_ns / 100).max(1) };
+            let large = sampled.functions.iter().filter(|it| it.self_ns >= least_ns);
+            for function in large.take(if is_long { usize::MAX } else { FUNCTIONS_SHOWN }) {
+                lines.push([
+                    format!("  {}", function.name),
+                    time(function.self_ns),
+                    percent(function.self_ns as f64 / sampled.on_cpu_ns.max(1) as f64),
+                    function.samples.to_string(),
+                    function.hottest_place(),
+                ]);
+            }
+        }
+        let cells =
+            |column: usize| lines.iter().map(move |line: &[String; 5]| line[column].clone());
+        let mut grid = Grid::default();
+        grid.text("Functions in self time", 0, cells(0))
+            .figures("On a core", 1, cells(1))
+            .figures("Of its row", 0, cells(2))
+            .figures("Samples", 0, cells(3))
+            .text("Mostly at", 2, cells(4));
+        grid
+    }
+}
+
+impl Sampling {
+    /// What the figures rest on.
+    pub fn summary(&self) -> String {
+        let Self { samples, lost_samples, cut_stacks, .. } = self;
+        let place = if self.has_kernel { "on a core" } else { "on a core outside the kernel" };
+        format!(
+            "{samples} samples in all, one for each {} {place}; lost: {lost_samples}; stacks that were cut: {cut_stacks}",
+            time(self.period_ns)
+        )
+    }
+
+    /// Writes the table of threads.
+    ///
+    /// # Errors
+    /// If `f` does.
+    pub fn write_threads(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = if f.alternate() { usize::MAX } else { THREADS_SHOWN };
+        let cells = |cell: fn(&SampledThreads) -> String| self.threads.iter().take(shown).map(cell);
+        let unscoped = |it: &SampledThreads| match it.samples {
+            0 => String::new(),
+            samples => percent(it.unscoped_samples as f64 / samples as f64),
+        };
+        Grid::default()
+            .text("Sampled thread", 0, cells(|it| it.name.clone()))
+            .text("Process", 4, cells(|it| it.process.clone()))
+            .figures("Threads", 3, cells(|it| it.count.to_string()))
+            .figures("On a core", 0, cells(|it| time(it.on_cpu_ns)))
+            .figures("Asleep", 0, cells(|it| time_if_any(it.asleep_ns)))
+            .figures("Preempted", 0, cells(|it| time_if_any(it.preempted_ns)))
+            .figures("Samples", 1, cells(|it| it.samples.to_string()))
+            .figures("In no scope", 2, cells(unscoped))
+            .write(f, grid::width(f))?;
+        match self.threads.len().saturating_sub(shown) {
+            0 => Ok(()),
+            more => writeln!(f, "(and {more} more)"),
+        }
+    }
+
+    /// Writes the table of the functions that are worth annotating.
+    ///
+    /// # Errors
+    /// If `f` does.
+    pub fn write_worth_annotating(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let functions = self.worth_annotating.iter();
+        let share = |it: &Function| percent(it.total_samples as f64 / self.samples.max(1) as f64);
+        Grid::default()
+            .text("Worth annotating", 0, functions.clone().map(|it| it.name.clone()))
+            .figures("In and under it", 1, functions.clone().map(|it| time(it.total_ns)))
+            .figures("Of all samples", 0, functions.clone().map(share))
+            .figures("Samples", 0, functions.map(|it| it.total_samples.to_string()))
+            .write(f, grid::width(f))
+    }
+}
