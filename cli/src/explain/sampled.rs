@@ -71,7 +71,7 @@ pub fn insides(causes: Option<&Causes<'_>>, samples: &Samples, sums: &SampleSums
         .filter(|_| sums.sampling.is_some())
         .map(|it| of_operators(it, samples, sums))
         .unwrap_or_default();
-    for (holder, sums) in sums.by_holder.iter().filter(|(_, sums)| sums.samples > 0) {
+    for (holder, sums) in sums.by_holder.iter().filter(|(_, sums)| samples.has_run(sums)) {
         if let (Holder::NoScope(_), Some(name)) = (holder, holder.row_name()) {
             let (sums, self_ns) = sums.without_sleep();
             all.push(Inside {

@@ -63,11 +63,11 @@ impl Report {
     fn functions(&self, sampling: &Sampling, is_long: bool) -> Grid {
         let label = super::labeller(self);
         let sampled = self.rows.iter().filter_map(|row| Some((row, row.sampled.as_deref()?)));
-        let mut rows = Vec::from_iter(sampled.filter(|(_, it)| it.samples > 0));
+        let mut rows = Vec::from_iter(sampled.filter(|(_, it)| !it.functions.is_empty()));
         rows.arrange_by_key(|(_, it)| Reverse(it.on_cpu_ns));
         if !is_long {
-            let large =
-                rows.iter().take_while(|(_, it)| it.samples >= sampling.samples / 100).count();
+            let least_ns = sampling.samples.saturating_mul(sampling.period_ns) / 100;
+            let large = rows.iter().take_while(|(_, it)| it.on_cpu_ns >= least_ns).count();
             rows.truncate(large.clamp(1, ROWS_SHOWN));
         }
         let mut lines = Vec::new();

@@ -30,7 +30,8 @@ impl Report {
             let paths = depth_first(paths);
             let counts = |of_functions: bool| {
                 paths.iter().map(move |&(_, path)| {
-                    if (path.domain == FUNCTION_DOMAIN) == of_functions {
+                    let is_shown = path.count > 0 || !self.has_samples();
+                    if is_shown && (path.domain == FUNCTION_DOMAIN) == of_functions {
                         path.count.to_string()
                     } else {
                         String::new()

@@ -17,6 +17,8 @@ use super::procfs;
 
 /// The code that the kernel maps into every process, for reading the clock.
 const VDSO: &str = "[vdso]";
+/// The code at an entry point makes its calls within this many bytes.
+const ENTRY_BYTES: u64 = 64;
 
 pub type Unwinder = framehop::UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
 
@@ -27,6 +29,8 @@ pub struct Binary {
     /// It works on the addresses that the file states, so one serves every process.
     pub unwinder: Unwinder,
     pub has_unwind_tables: bool,
+    /// The first instructions of a program. Those of the dynamic loader have no entry in its tables.
+    pub entry: Range<u64>,
     /// The bytes of each segment in the file, and the segment's address.
     segments: Vec<(Range<u64>, u64)>,
 }
@@ -75,9 +79,10 @@ impl Binary {
             let (offset, length) = segment.file_range();
             (offset..offset.saturating_add(length), segment.address())
         }));
+        let entry = object.entry()..object.entry().saturating_add(ENTRY_BYTES);
         drop(object);
         drop(cache);
-        Some(Self { file: Some(file), unwinder, has_unwind_tables, segments })
+        Some(Self { file: Some(file), unwinder, has_unwind_tables, entry, segments })
     }
 
     /// The address that the file states for the code that a process has at `address`.

@@ -51,11 +51,13 @@ impl Event {
         let (rest, tid) = rest.split_last_chunk()?;
         let time = u64::from_ne_bytes(*time);
         let mut ids = (u32::from_ne_bytes(*rest.last_chunk()?), u32::from_ne_bytes(*tid));
+        if record.ty() == sys::PERF_RECORD_SWITCH {
+            let is_preempted = has_flag(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT);
+            let is_out = has_flag(sys::PERF_RECORD_MISC_SWITCH_OUT);
+            let change = if is_out { Change::LeftCore { is_preempted } } else { Change::GotCore };
+            return Some(Self { time, pid: ids.0, tid: ids.1, change });
+        }
         let change = match record.parse_record().ok()? {
-            Record::Switch if has_flag(sys::PERF_RECORD_MISC_SWITCH_OUT) => Change::LeftCore {
-                is_preempted: has_flag(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT),
-            },
-            Record::Switch => Change::GotCore,
             Record::Fork(fork) => {
                 ids = (fork.pid, fork.tid);
                 Change::Started { parent_pid: fork.ppid, parent_tid: fork.ptid }

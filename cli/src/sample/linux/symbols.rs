@@ -189,5 +189,10 @@ fn demangled(name: &str) -> String {
     // A short C name, such as `f`, would otherwise be read as a type.
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     let options = DemangleOptions::new().no_params().no_return_type();
-    symbol.and_then(|it| it.demangle_with_options(&options).ok()).unwrap_or_else(|| name.to_owned())
+    // Line tables give an inlined function's name unmangled, with all its generic arguments.
+    let plain = || {
+        name.split_once('<').filter(|(stem, _)| !stem.is_empty() && !stem.starts_with("operator"))
+    };
+    let plain = || plain().map_or(name, |(stem, _)| stem).to_owned();
+    symbol.and_then(|it| it.demangle_with_options(&options).ok()).unwrap_or_else(plain)
 }

@@ -78,6 +78,10 @@ impl Unwinding {
                 _ => FrameAddress::from_instruction_pointer(stated),
             };
             places.push(Place { binary: index, address: frame.address_for_lookup() });
+            if frame.is_return_address() && binary.entry.start > 0 && binary.entry.contains(&stated)
+            {
+                return (places, true);
+            }
             match binary.unwinder.unwind_frame(
                 frame,
                 &mut registers,

@@ -30,13 +30,13 @@ struct Division {
 }
 
 impl Division {
-    fn of(sums: &Sums, self_ns: u64) -> Self {
+    fn of(samples: &Samples, sums: &Sums, self_ns: u64) -> Self {
         let asleep_ns = sums.asleep_ns.min(self_ns);
         let preempted_ns = sums.preempted_ns.min(self_ns - asleep_ns);
         let on_cpu_ns = self_ns - asleep_ns - preempted_ns;
         // Chance makes the samples a few more or fewer than the time on a core predicts, and they then share that time.
         // Far fewer mean that some of it could not be sampled, which must not be charged to the functions that were.
-        let period_ns = sums.sampled_ns as f64 / sums.samples.max(1) as f64;
+        let period_ns = samples.sampling.as_ref().map_or(0, |it| it.period_ns) as f64;
         let shortfall_ns = on_cpu_ns.saturating_sub(sums.sampled_ns);
         let chance_ns = (3.0 * (on_cpu_ns as f64 * period_ns).sqrt()).max(on_cpu_ns as f64 * 0.03);
         let unsampled_ns = if shortfall_ns as f64 > chance_ns { shortfall_ns } else { 0 };
@@ -53,9 +53,9 @@ fn unsampled_name(samples: &Samples) -> &'static str {
 /// The figures of a row that has this much self time.
 pub fn row_samples(samples: &Samples, sums: &Sums, self_ns: u64) -> RowSamples {
     let Division { on_cpu_ns, asleep_ns, preempted_ns, each_ns, unsampled_ns } =
-        Division::of(sums, self_ns);
+        Division::of(samples, sums, self_ns);
     let mut functions = functions::list(&samples.stacks, &sums.stacks, each_ns);
-    if unsampled_ns > 0 && sums.samples > 0 {
+    if unsampled_ns > 0 {
         let name = unsampled_name(samples).to_owned();
         let rest =
             Function { name, self_ns: unsampled_ns, total_ns: unsampled_ns, ..Function::default() };
@@ -125,7 +125,8 @@ impl Figures<'_> {
             exclusive.add(stacks, &sums.stacks, &[]);
         }
         for (&path, sums) in &by_path {
-            let opener = exclusive.opener(stacks, &sums.stacks, operators[path]);
+            let opener =
+                exclusive.opener(stacks, &sums.stacks, (operators[path], &report.paths[path].name));
             let path = &mut report.paths[path];
             path.stacks = self.stacks(sums, path.self_ns, opener);
         }
@@ -186,13 +187,10 @@ impl Figures<'_> {
 
     /// The functions under a path, and beside them the rest of its self time.
     fn stacks(&self, sums: &Sums, self_ns: u64, opener: Option<(u32, u32)>) -> Vec<StackFrame> {
-        let division = Division::of(sums, self_ns);
+        let division = Division::of(samples, sums, self_ns);
         let mut frames = tree(&self.samples.stacks, &sums.stacks, opener, division.each_ns);
         let rest = [
-            (
-                unsampled_name(self.samples),
-                if sums.samples > 0 { division.unsampled_ns } else { 0 },
-            ),
+            (unsampled_name(self.samples), division.unsampled_ns),
             ("[asleep]", division.asleep_ns),
             ("[preempted]", division.preempted_ns),
         ];
@@ -204,7 +202,7 @@ impl Figures<'_> {
 
     /// Adds a row for each holder of samples that is no operator.
     pub fn add_other_rows(&self, report: &mut Report) {
-        for (holder, sums) in self.sums.iter().filter(|(_, sums)| sums.samples > 0) {
+        for (holder, sums) in self.sums.iter().filter(|(_, sums)| self.samples.has_run(sums)) {
             let Some(name) = holder.row_name() else { continue };
             let (sums, self_ns) = sums.without_sleep();
             let stacks = self.stacks(&sums, self_ns, None);

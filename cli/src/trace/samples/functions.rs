@@ -9,9 +9,10 @@ use opscope_format::report::sampled::{Function, SourceLine};
 use super::libraries::{Shown, shown};
 use crate::read::{StackSet, file_name};
 
-/// The most functions that are said to be worth annotating, and the least share of all samples that each has.
+/// The most functions that are said to be worth annotating, and the least that each has of all samples.
 const MOST_ADVISED: usize = 8;
 const LEAST_ADVISED_SHARE: f64 = 0.03;
+const LEAST_ADVISED_SAMPLES: f64 = 5.0;
 
 #[derive(Default)]
 struct Counts {
@@ -112,12 +113,18 @@ pub fn worth_annotating(
             all.entry(innermost).or_default().own += count;
         }
     }
+    // A function's main caller, and whether nearly all of that caller's time is in it.
+    let main_caller = |it: &Candidate| {
+        let most = it.by_caller.iter().max_by_key(|&(caller, count)| (count, caller));
+        most.map(|(caller, &count)| (&all[caller], count * 10 >= all[caller].total * 9))
+    };
+    let divides = |it: &Candidate| main_caller(it).is_some_and(|(_, is_whole)| !is_whole);
     let is_advised = |it: &Candidate| {
-        let main_caller = it.by_caller.iter().max_by_key(|&(caller, count)| (count, caller));
-        let divides =
-            main_caller.is_some_and(|(caller, &count)| count * 10 < all[caller].total * 9);
-        (divides || it.own * 2 >= it.total)
-            && it.total as f64 >= all_samples as f64 * LEAST_ADVISED_SHARE
+        let repeats_caller =
+            main_caller(it).is_some_and(|(caller, is_whole)| is_whole && divides(caller));
+        let is_large = it.total as f64
+            >= (all_samples as f64 * LEAST_ADVISED_SHARE).max(LEAST_ADVISED_SAMPLES);
+        is_large && (divides(it) || it.own * 2 >= it.total && !repeats_caller)
     };
     let mut advised = Vec::from_iter(all.iter().filter(|(_, it)| is_advised(it)));
     advised.sort_by_key(|&(&function, it)| (Reverse(it.total), it.own, function));

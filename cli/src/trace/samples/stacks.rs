@@ -1,9 +1,9 @@
 //! The tree of functions under a path.
 //!
 //! A sample's stack begins at the start of its thread, but the tree should go on from the function that opened the scope.
-//! Nothing records which one that is. It is in all of the path's stacks, and most often in no other operator's. So the
-//! outermost such function is taken, or else the innermost that all the stacks have. A wrong choice changes no time: it
-//! only shows more or fewer of the callers.
+//! Nothing records which one that is. It is in all of the path's stacks. Of such functions, one with the operator's name
+//! is taken, or else the outermost that is in no other operator's stacks, or else the innermost. A wrong choice changes no
+//! time: it only shows more or fewer of the callers.
 
 use foldhash::HashSet;
 use opscope_format::names::IdMap;
@@ -32,7 +32,7 @@ impl Exclusive {
         &self,
         stacks: &StackSet,
         counts: &IdMap<u32, u64>,
-        operator: usize,
+        (operator, name): (usize, &str),
     ) -> Option<(u32, u32)> {
         let is_whole = |stack: u32| {
             stacks.frames(stack).last().is_some_and(|it| stacks.text(it.function) != CUT_STACK)
@@ -53,8 +53,17 @@ impl Exclusive {
         common.retain(|it| !it.is_library && totals[&it.function()] as f64 >= least);
         let is_own =
             |it: &&Shown<'_>| self.0.get(&it.function()).is_some_and(|it| it.contains(&operator));
+        let is_named = |it: &&Shown<'_>| {
+            let rest = stacks.text(it.frame.function).strip_suffix(name);
+            rest.is_some_and(|module| module.is_empty() || module.ends_with("::"))
+        };
         let innermost = || common.iter().rfind(|it| !it.frame.is_inlined);
-        common.iter().find(is_own).or_else(innermost).map(Shown::function)
+        common
+            .iter()
+            .find(is_named)
+            .or_else(|| common.iter().find(is_own))
+            .or_else(innermost)
+            .map(Shown::function)
     }
 }
 

@@ -144,6 +144,12 @@ impl SampledThread {
 }
 
 impl Samples {
+    /// Whether something that is in no row has run for long enough to get one. In the kernel it may have had no sample.
+    pub fn has_run(&self, sums: &Sums) -> bool {
+        sums.samples > 0
+            || self.sampling.as_ref().is_some_and(|it| sums.on_cpu_ns / 10 > it.period_ns)
+    }
+
     /// What is counted for an owner on this thread. `label_of` gives the label of a real one.
     pub fn holder(
         &self,
@@ -231,8 +237,13 @@ impl Samples {
             }
         }
         // Switches give a thread's time on a core. Where that is shared with spans, only samples tell the parts.
+        let has_all_switches = self.sampling.as_ref().is_some_and(|it| it.lost_switches == 0);
         for sums in all.values_mut() {
-            sums.on_cpu_ns = if thread.has_spans { sums.sampled_ns } else { thread.on_cpu_ns() };
+            sums.on_cpu_ns = if has_all_switches && !thread.has_spans {
+                thread.on_cpu_ns()
+            } else {
+                sums.sampled_ns
+            };
         }
         all
     }
