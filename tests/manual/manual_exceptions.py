@@ -67,6 +67,7 @@ NOT_TESTED = {
         "docs/performance.md: --bin native",
         "docs/performance.md: --bin objects",
         "docs/performance.md: --bin overhead",
+        "docs/performance.md: --bin sample",
         "docs/performance.md: --bin sites",
         "docs/performance.md: --bin soak",
         "docs/performance.md: --bin tracing_layer",

@@ -80,8 +80,8 @@ impl Bench {
         let tools = [
             ("alone", "env", ""),
             ("opscope run --sample", "opscope run --sample --trace t.opscope --", "t.opscope"),
-            ("perf record --call-graph dwarf", "perf record -q -N --call-graph dwarf -o perf.data --", "perf.data"),
-            ("the same at 997 Hz", "perf record -q -N -F 997 --call-graph dwarf -o 997.data --", "997.data"),
+            ("perf record --call-graph dwarf", "perf record -q -N -e cpu-clock:u --call-graph dwarf -o perf.data --", "perf.data"),
+            ("the same at 997 Hz", "perf record -q -N -e cpu-clock:u -F 997 --call-graph dwarf -o 997.data --", "997.data"),
         ];
         let times = shuffled_rounds(rounds, tools.len(), |tool| self.time(tools[tool].1, "shares", SECOND, threads));
         println!("\n{threads} busy threads, over {rounds} rounds:");

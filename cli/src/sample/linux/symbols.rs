@@ -183,6 +183,8 @@ fn debug_file(path: &Path, file: &File) -> Option<PathBuf> {
 
 /// The name as its source has it, without a hash or the types of parameters.
 fn demangled(name: &str) -> String {
+    // A library's symbol may end in its version, as in `memcpy@@GLIBC_2.14`.
+    let name = name.split('@').next().unwrap_or(name);
     if let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}");
     }

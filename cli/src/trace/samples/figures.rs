@@ -187,7 +187,7 @@ impl Figures<'_> {
 
     /// The functions under a path, and beside them the rest of its self time.
     fn stacks(&self, sums: &Sums, self_ns: u64, opener: Option<(u32, u32)>) -> Vec<StackFrame> {
-        let division = Division::of(samples, sums, self_ns);
+        let division = Division::of(self.samples, sums, self_ns);
         let mut frames = tree(&self.samples.stacks, &sums.stacks, opener, division.each_ns);
         let rest = [
             (unsampled_name(self.samples), division.unsampled_ns),

@@ -6,7 +6,7 @@ use crate::read::{StackSet, file_name};
 
 const SOURCE_FOLDERS: [&str; 5] =
     ["/rustc/", "/rustlib/src/", "/rust/deps/", "/usr/include/", "/include/c++/"];
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 14] = [
     "std::",
     "core::",
     "alloc::",
@@ -14,6 +14,7 @@ const MODULES: [&str; 13] = [
     "__rust",
     "__gnu_cxx::",
     "opscope::",
+    "opscope_engine::",
     "opscope_format::",
     "rayon::",
     "rayon_core::",
