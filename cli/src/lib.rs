@@ -118,6 +118,7 @@ pub fn explain_and_export(bytes: &[u8]) {
     };
     let _ = explain::for_page(&inputs, &explain::Questions::default(), 10);
     let _ = write::parquet::write(&mut std::io::sink(), &inputs);
+    let _ = write::pprof::write(&mut std::io::sink(), &inputs, true);
     let _ = export::protobuf(&mut std::io::sink(), &inputs, None);
 }
 

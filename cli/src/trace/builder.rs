@@ -14,14 +14,14 @@ use super::memory::Memory;
 use super::model::{Point, Trace};
 use super::nesting::{Nesting, Pass};
 use super::parents::{Ids, Linker};
-use super::samples::{Owner, Samples};
+use super::samples::{Claimant, Owner, Samples};
 use super::sums::{EndedCall, Sums};
 use super::tally::{Tally, add};
 use super::within::Within;
 use crate::read::names::Names;
 use crate::read::{
-    FlowPoint, Label, NONE, Options, Origin, Purpose, Reader, Record, Sink, Span, Splitter, Tables,
-    room,
+    Drawn, FlowPoint, Label, NONE, Options, Origin, Purpose, Reader, Record, Sink, Span, Splitter,
+    Tables, room,
 };
 
 impl Trace {
@@ -215,8 +215,9 @@ impl Builder {
             && let Some(kind) = label.kind.filter(|kind| kind.is_on_stack())
         {
             let recording = &tables.recordings[label.recording as usize];
-            let times = (recording.on_timeline(start), recording.on_timeline(end));
-            self.samples.claim(tables, track, times, owner, kind);
+            let (start, end) = (recording.on_timeline(start), recording.on_timeline(end));
+            let may_overlap = label.drawn == Drawn::Apart;
+            self.samples.claim(tables, track, &Claimant { start, end, owner, kind, may_overlap });
         }
     }
 

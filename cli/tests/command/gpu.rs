@@ -34,11 +34,11 @@ fn outcome(options: &str, knob: Option<(Knob, u32)>) -> (i32, String, Value) {
     let checks = serde_json::from_str::<Value>(&ran.out).unwrap()["checks"].take();
     let checks = checks.as_array().unwrap();
     let names = Vec::from_iter(checks.iter().map(|it| it["name"].as_str().unwrap()));
-    let expected = "clock perf_events live_folder driver cupti kernel allocation nvml graph launch_cost second_recording";
+    let expected = "clock perf_events live_folder sampling driver cupti kernel allocation nvml graph launch_cost second_recording";
     assert_eq!(names.join(" "), expected);
     assert_eq!([&checks[0]["status"], &checks[2]["status"]], ["ok", "ok"], "{}", ran.out);
-    let letters = checks[3..].iter().map(|it| &it["status"].as_str().unwrap()[..1]).collect();
-    let first = checks[3..].iter().find(|it| it["status"] != "ok").cloned().unwrap_or_default();
+    let letters = checks[4..].iter().map(|it| &it["status"].as_str().unwrap()[..1]).collect();
+    let first = checks[4..].iter().find(|it| it["status"] != "ok").cloned().unwrap_or_default();
     assert!(first.is_null() || first["remedy"].is_string(), "{first}");
     (ran.status, letters, first)
 }

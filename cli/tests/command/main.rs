@@ -29,6 +29,7 @@ mod reader;
 mod refusals;
 mod replay;
 mod report;
+mod samples;
 mod split;
 mod stored;
 mod subsets;

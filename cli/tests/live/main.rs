@@ -8,10 +8,12 @@ mod folding;
 mod killed_traces;
 mod metrics;
 mod outputs;
+mod planted;
 mod process;
 mod room;
 mod run;
 mod runs;
+mod sample;
 mod signals;
 mod subject;
 #[allow(dead_code, reason = "the command's other tests use the rest")]

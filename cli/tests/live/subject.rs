@@ -8,6 +8,7 @@ use opscope::memory::{self, Device, Pool};
 use opscope::{counter, enter_scope, marker, profile_op, profile_scope};
 use opscope_tests::{advance, clock};
 
+use crate::planted;
 use crate::system::{self, end};
 
 pub const HOSTILE: &str = "a \"b\"\\\n\u{1b}[2J";
@@ -33,6 +34,14 @@ fn subject() {
         let (number, mut answer) = (rest.parse::<u64>().unwrap_or(0), String::new());
         match word {
             "ops" => ops(&counts[0], number),
+            "planted" => {
+                let (load, rounds) = rest.split_once(' ').unwrap();
+                planted::run(load, rounds.parse().unwrap());
+            }
+            "planted_thread" => {
+                let load = rest.to_owned();
+                std::thread::spawn(move || planted::run(&load, u64::MAX));
+            }
             "hammer" => hammer(counts),
             "serve" => _ = std::thread::spawn(serve),
             "enter" => scopes.push(enter_scope!(rest.to_owned())),

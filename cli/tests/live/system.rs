@@ -170,3 +170,29 @@ extern "C" fn fdatasync(descriptor: c_int) -> c_int {
     // SAFETY: it takes no pointer.
     unsafe { libc::syscall(libc::SYS_fdatasync, descriptor) as c_int }
 }
+
+/// Gives a command a seccomp filter that refuses `perf_event_open`, as a container's does.
+pub fn forbid_perf_events(command: &mut std::process::Command) {
+    let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let install = move || {
+        let mut filter = [
+            instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            instruction(
+                libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K,
+                1,
+                libc::SYS_perf_event_open as u32,
+            ),
+            instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+        // SAFETY: the program outlives the call, which copies it.
+        let outcome = unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64);
+            libc::prctl(libc::PR_SET_SECCOMP, u64::from(libc::SECCOMP_MODE_FILTER), &program)
+        };
+        if outcome == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+    };
+    // SAFETY: the closure makes only system calls, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, install) };
+}

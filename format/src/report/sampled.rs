@@ -285,8 +285,10 @@ impl Row {
     pub(super) fn derive_rates_on_cpu(&mut self) {
         let Some(sampled) = &mut self.sampled else { return };
         // Work that a GPU or a thread with no scope has done would seem to have taken no time.
+        let meanwhile_ns = sampled.unscoped_meanwhile_ns;
         let is_own_work = |&ns: &u64| {
-            ns > 0 && self.gpu_ns.unwrap_or(0) == 0 && sampled.unscoped_meanwhile_ns <= ns / 10
+            let may_have_delegated = meanwhile_ns > ns / 10 && meanwhile_ns > sampled.asleep_ns / 4;
+            ns > 0 && self.gpu_ns.unwrap_or(0) == 0 && !may_have_delegated
         };
         let ns = sampled.all_on_cpu_ns.filter(is_own_work);
         let rate = |amount: Option<u128>| Some(amount? as f64 * 1e9 / ns? as f64);

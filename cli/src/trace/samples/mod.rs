@@ -12,7 +12,7 @@ mod stacks;
 mod store;
 mod sums;
 
-pub use claims::Owner;
+pub use claims::{Claimant, Owner};
 pub use figures::{Figures, row_samples};
 pub use store::{Pause, SampledThread, Samples};
 pub use sums::{Holder, Sums, sleep_kind};

@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use opscope_format::names::IdMap;
-use opscope_format::record::Kind;
 use opscope_format::record::samples::State;
 use opscope_format::report::sampled::Sampling;
 
-use super::claims::{Claims, Moment, Owner};
+use super::claims::{Claimant, Claims, Moment, Owner};
 use crate::read::{NONE, SampleRecord, StackSet, Tables, Warning, Window, limits, room, spanning};
 
 pub struct Sample {
@@ -188,16 +187,9 @@ impl Samples {
         self.places.get(&(pid, track.id.parse().ok()?)).copied().filter(|_| !track.is_lane)
     }
 
-    /// Gives `owner` all that its track did in these times, and that no span inside it has taken.
+    /// Gives a span all that its track did meanwhile, and that no span inside it has taken.
     #[inline]
-    pub fn claim(
-        &mut self,
-        tables: &Tables,
-        track: u32,
-        times: (i64, i64),
-        owner: Owner,
-        kind: Kind,
-    ) {
+    pub fn claim(&mut self, tables: &Tables, track: u32, span: &Claimant) {
         if self.by_track.len() <= track as usize {
             self.by_track.resize(track as usize + 1, None);
         }
@@ -206,8 +198,8 @@ impl Samples {
         self.by_track[track as usize] = Some(place);
         if let Some(thread) = self.threads.get_mut(place as usize) {
             thread.has_spans = true;
-            thread.sample_claims.claim(&mut thread.samples, times, owner, kind);
-            thread.pause_claims.claim(&mut thread.pauses, times, owner, kind);
+            thread.sample_claims.claim(&mut thread.samples, span);
+            thread.pause_claims.claim(&mut thread.pauses, span);
         }
     }
 

@@ -180,12 +180,16 @@ impl Samples {
         tables: &Tables,
         label_of: impl Fn(Owner) -> u32 + Copy,
     ) -> BTreeMap<Holder, Sums> {
-        // By process: when its threads were sampled in no scope.
+        // By process: when its threads were sampled in no scope. The recorder's own do no work for any operator.
+        let is_recorders =
+            |thread: &SampledThread| self.stacks.text(thread.name).starts_with("opscope-");
         let mut unscoped = IdMap::<_, Vec<i64>>::default();
         let with_spans = foldhash::HashSet::from_iter(
             self.threads.iter().filter(|it| it.has_spans).map(|it| it.process),
         );
-        for thread in self.threads.iter().filter(|thread| with_spans.contains(&thread.process)) {
+        for thread in
+            self.threads.iter().filter(|it| with_spans.contains(&it.process) && !is_recorders(it))
+        {
             let samples = thread.samples.iter().filter(|sample| sample.owner == Owner::NOBODY);
             unscoped.entry(thread.process).or_default().extend(samples.map(|sample| sample.time));
         }
