@@ -42,16 +42,17 @@ def main(folder: Path, go: str, perfetto: str) -> None:
     rows = f"""select count(*) from '{folder}/run.parquet' as it
         left join '{folder}/run.parquet' as call on it.parent = call.call
         where it.kind = 'sample'"""
-    check("Parquet, all", duckdb.sql(rows).fetchone(), (samples,))
-    in_matmul = duckdb.sql(f"{rows} and call.name = 'matmul'").fetchone()
-    check("Parquet, matmul", in_matmul, (matmul["samples"],))
+    check("Parquet, all", duckdb.sql(rows).fetchall(), [(samples,)])
+    in_matmul = duckdb.sql(f"{rows} and call.name = 'matmul'").fetchall()
+    check("Parquet, matmul", in_matmul, [(matmul["samples"],)])
 
     if not Path(perfetto).exists():
         print(f"skipped: {perfetto} is not here")
         return
     query = """select
         (select count(*) from perf_sample where callsite_id is not null) samples,
-        (select count(*) from perf_sample s join thread_slice t on s.utid = t.utid
+        (select count(*) from perf_sample s join thread_track using (utid)
+            join slice t on t.track_id = thread_track.id
             and s.ts >= t.ts and s.ts < t.ts + t.dur where t.name = 'matmul') in_matmul,
         (select count(*) > 0 from slice where name glob 'asleep*') has_sleeps,
         (select count(*) from stats where severity != 'info' and value > 0) errors"""

@@ -216,7 +216,7 @@ fn tracks(trace: &mut Trace) -> Vec<Track> {
             Some(name) => name.to_string(),
             None => format!("thread {}", track.id),
         };
-        let pauses = trace.samples.of_track(index).map(|thread| thread.pauses.clone());
+        let pauses = trace.samples.pauses_of(index);
         Track { name, stream: None, process: tables.process_of(index).whole, pauses }
     };
     let mut tracks = Vec::from_iter(tables.tracks.iter().zip(0..).map(thread));

@@ -31,7 +31,7 @@ impl SampleSums {
     }
 }
 
-/// One operator's self time, or the time of some threads in no scope.
+/// One operator's self time, or the time of some threads in no scope, or of calls that are still open.
 #[derive(Serialize)]
 pub struct Inside {
     pub name: String,
@@ -45,19 +45,18 @@ pub struct Inside {
 }
 
 impl Inside {
-    fn self_ns(&self) -> u64 {
-        self.figures
-            .on_cpu_ns
-            .saturating_add(self.figures.asleep_ns)
-            .saturating_add(self.figures.preempted_ns)
-    }
-
     /// A sentence on the function that has most of its time on a core.
     pub fn hottest(&self) -> Option<String> {
         let RowSamples { functions, on_cpu_ns, samples, .. } = &self.figures;
-        let function =
-            functions.first().filter(|_| *samples >= 10 && *on_cpu_ns >= self.self_ns() / 10)?;
+        let function = functions
+            .first()
+            .filter(|_| *samples >= 10 && *on_cpu_ns >= self.figures.divided_ns() / 10)?;
         let part = share(function.self_ns, *on_cpu_ns);
+        if function.samples == 0 {
+            return Some(format!(
+                "{part} of its time on a core has no samples, as time in the kernel or in very short threads has none."
+            ));
+        }
         Some(format!(
             "By {samples} samples, {part} of its time on a core is in {}.",
             quoted(&function.name)
@@ -71,9 +70,9 @@ pub fn insides(causes: Option<&Causes<'_>>, samples: &Samples, sums: &SampleSums
         .filter(|_| sums.sampling.is_some())
         .map(|it| of_operators(it, samples, sums))
         .unwrap_or_default();
-    for (holder, sums) in sums.by_holder.iter().filter(|(_, sums)| samples.has_run(sums)) {
-        if let (Holder::NoScope(_), Some(name)) = (holder, holder.row_name()) {
-            let (sums, self_ns) = sums.without_sleep();
+    for (holder, sums, self_ns) in samples.other_rows(&sums.by_holder) {
+        if !matches!(holder, Holder::Wait(_)) {
+            let name = holder.row_name().unwrap_or_default();
             all.push(Inside {
                 name,
                 figures: row_samples(samples, &sums, self_ns),
@@ -85,7 +84,7 @@ pub fn insides(causes: Option<&Causes<'_>>, samples: &Samples, sums: &SampleSums
     for inside in &mut all {
         inside.figures.functions.truncate(FUNCTIONS_LISTED);
     }
-    all.sort_by_key(|inside| Reverse(inside.self_ns()));
+    all.sort_by_key(|inside| Reverse(inside.figures.divided_ns()));
     all
 }
 
@@ -135,7 +134,11 @@ pub fn statements(insides: &[&Inside], sampling: &Sampling) -> Vec<Statement> {
             let ns = inside.figures.on_cpu_ns;
             let hottest = inside.hottest().map(|it| format!(" {it}")).unwrap_or_default();
             (
-                format!("{} runs for {}, in no operator.{hottest}", quoted(&inside.name), time(ns)),
+                format!(
+                    "{} runs for {}, in no operator's self time.{hottest}",
+                    quoted(&inside.name),
+                    time(ns)
+                ),
                 ns,
             )
         });
@@ -156,18 +159,20 @@ fn of_sleeper(inside: &Inside) -> Option<Statement> {
         "{} is asleep for {} of its {} of self time{on}. {meanwhile}",
         quoted(&inside.name),
         time(asleep_ns),
-        time(inside.self_ns())
+        time(inside.figures.divided_ns())
     );
-    (ns >= inside.self_ns() / 5).then_some((text, ns))
+    (ns >= inside.figures.divided_ns() / 5).then_some((text, ns))
 }
 
 fn of_cores(insides: &[&Inside], sampling: &Sampling) -> Option<Statement> {
     let threads = sampling.threads.iter();
     let preempted_ns = threads.clone().map(|it| it.preempted_ns).fold(0, u64::saturating_add);
     let ready_ns = threads.map(|it| it.on_cpu_ns).fold(preempted_ns, u64::saturating_add);
-    let worst = insides.iter().max_by_key(|it| {
-        (it.operator.is_some() && it.figures.preempted_ns > 0, it.figures.preempted_ns)
-    })?;
+    // An operator is named in preference to its neighbours, if it has lost a real part of that time.
+    let is_starved_operator =
+        |it: &Inside| it.operator.is_some() && it.figures.preempted_ns >= preempted_ns / 50;
+    let worst =
+        insides.iter().max_by_key(|it| (is_starved_operator(it), it.figures.preempted_ns))?;
     let text = format!(
         "The machine has too few cores for what runs on it: threads were preempted, ready to run with no core, for {}, or {} of the time in which they could have run. {} lost {} that way. Use fewer threads, or move the neighbours, or raise a container's limit.",
         time(preempted_ns),

@@ -42,7 +42,8 @@ impl Trace {
         let (self_times, releasers) = builder.link(&mut tables)?;
         let Builder { calls, origins, flows, charts, points, samples, tally, sums, memory, .. } =
             builder;
-        Ok(Self {
+        let mut trace = Self {
+            sample_warnings: Vec::new(),
             tables,
             arguments,
             calls,
@@ -57,7 +58,11 @@ impl Trace {
             tally,
             sums,
             memory,
-        })
+        };
+        if options.purpose > Purpose::Report {
+            trace.note_sample_warnings();
+        }
+        Ok(trace)
     }
 }
 

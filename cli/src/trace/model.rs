@@ -38,6 +38,8 @@ pub struct Trace {
     pub charts: Vec<(u32, String)>,
     pub points: Vec<Point>,
     pub samples: Samples,
+    /// What the samples lack. A report says that itself, and so has none here.
+    pub sample_warnings: Vec<Warning>,
     /// Whether only the calls of `--within` were kept.
     pub(super) is_within: bool,
     /// For a report. The sums are by recording.
@@ -63,6 +65,13 @@ impl Trace {
             sums.retain(|holder, _| holder.row_name().is_none());
         }
         Figures { samples: &self.samples, tables: &self.tables, sums }
+    }
+
+    /// Fills `sample_warnings`, which must be done before the calls are sorted.
+    pub fn note_sample_warnings(&mut self) {
+        let sampling = self.sampled_figures().sampling();
+        let cautions = sampling.iter().flat_map(|sampling| sampling.cautions());
+        self.sample_warnings = cautions.map(|text| Warning::Stored(text, None)).collect();
     }
 
     /// The calls that a recording's stored reports count, and that its events lack.
@@ -107,7 +116,7 @@ impl Trace {
 
     /// The readers' warnings, and what is missing from figures that are computed from the events.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
-        [self.take_warnings_for(|_| true), self.samples.warnings()].concat()
+        [self.take_warnings_for(|_| true), self.sample_warnings.clone()].concat()
     }
 
     /// A recording for which `is_recomputed` is false is shown by its stored report, which has warnings of its own.

@@ -132,6 +132,7 @@ pub fn write(
         trace.samples.sampling.is_some(),
         "a pprof file holds stack samples, and this trace has none: record one with `opscope run --sample --trace run.opscope`"
     );
+    trace.note_sample_warnings();
     let mut builder = Builder::default();
     builder.describe(&trace);
     for thread in &trace.samples.threads {

@@ -123,7 +123,9 @@ pub struct Processes {
 /// The metrics of a report from a file.
 pub fn of_report(report: &Report) -> String {
     let rank = report.process.as_ref().and_then(|process| process.rank);
-    Metrics::new(MOST_SERIES).render(&[(rank, report.clone())].into(), &[(None, report)], None)
+    let mut of_calls = report.clone();
+    opscope_format::report::sampled::remove_unscoped_rows(&mut of_calls);
+    Metrics::new(MOST_SERIES).render(&[(rank, of_calls)].into(), &[(None, report)], None)
 }
 
 /// The labels that have values, without the braces.

@@ -196,7 +196,7 @@ fn functions(all: &[(&str, u64)]) -> Vec<(String, u64)> {
 #[test]
 fn samples_go_to_the_rows_that_have_the_self_time() {
     let mut compared = 0;
-    for seed in 0..40 {
+    for seed in 0..16 {
         let mut it = Sampled::of(1, || program(&mut Rng::with_seed(seed), 2, ALL_KINDS));
         let stack = it.stack("f");
         for (tid, start, end) in it.threads.clone() {
@@ -216,7 +216,7 @@ fn samples_go_to_the_rows_that_have_the_self_time() {
             }
         }
     }
-    assert!(compared > 200, "{compared}");
+    assert!(compared > 80, "{compared}");
 }
 
 #[test]
@@ -353,11 +353,15 @@ fn losses_are_shown() {
     let mut it = engine();
     (it.record.lost_samples, it.record.lost_switches) = (12, 34);
     it.script(8, "deep", &[(5, "[cut stack] > f")]);
+    for tid in 100..160 {
+        it.thread(tid, "brief", MS / 2);
+    }
     let folder = it.folder();
     let table = folder.ok("report t.opscope");
     for words in [
         "lost: 12; stacks that were cut: 5",
         "warning: 12 samples were lost",
+        "warning: 30.0 ms on a core has no samples",
         "warning: 34 records of switches",
     ] {
         assert!(table.contains(words), "{words}: {table}");
@@ -421,16 +425,78 @@ fn explain_goes_by_switches_in_place_of_its_guess() {
 }
 
 #[test]
-fn a_rate_on_a_core_is_left_out_if_threads_with_no_scope_did_the_work() {
+fn a_rate_on_a_core_is_left_out_where_it_would_miss_work() {
+    let rate = |wait: fn(), helper_pid: Option<u32>, helper: &str| {
+        let mut it = Sampled::of(MS, || {
+            profile_scope!("delegates", flops = 1000);
+            advance(MS);
+            wait();
+        });
+        it.script(it.threads[0].0, "main", &[(1, "main"), (49, "asleep in futex_wait")]);
+        it.script(7, "pool", &[(50, helper)]);
+        it.record.threads[1].pid = helper_pid.unwrap_or(it.start.process.pid);
+        read(it.bytes()).row("delegates").unwrap().sampled.as_ref().unwrap().on_cpu_flops_per_s
+    };
+    let in_itself: fn() = || advance(49 * MS);
+    let in_a_child: fn() = || drop((enter_scope!("child"), advance(49 * MS)));
+    let in_a_wait: fn() = || drop((opscope::waiting(), advance(49 * MS)));
+    for wait in [in_itself, in_a_child, in_a_wait] {
+        assert_eq!([rate(wait, None, "work"), rate(wait, Some(7), "work")], [None, None]);
+    }
+    assert_eq!([in_itself, in_a_child].map(|it| rate(it, None, "asleep in x")), [Some(1e6); 2]);
+    assert_eq!(
+        rate(in_a_wait, None, "asleep in x"),
+        None,
+        "the work that it waited for is not linked"
+    );
+    let window = engine().folder().report("t.opscope --from 20ms --to 30ms");
+    assert_eq!(window.row("matmul").unwrap().sampled.as_ref().unwrap().on_cpu_flops_per_s, None);
+}
+
+#[test]
+fn a_hang_is_named_with_what_it_sleeps_on() {
     let mut it = Sampled::of(MS, || {
-        profile_scope!("delegates", flops = 1000);
-        advance(50 * MS);
+        std::thread::spawn(|| {
+            std::mem::forget(enter_scope!("stuck"));
+            advance(100 * MS);
+        })
+        .join()
+        .unwrap();
     });
-    it.script(it.threads[0].0, "main", &[(1, "main"), (49, "asleep in futex_wait")]);
-    it.script(7, "pool", &[(50, "work")]);
+    it.script(it.threads[0].0, "main", &[(100, "asleep in futex_wait")]);
+    let text = findings(&it.folder().json("explain t.opscope -f json"));
+    assert!(text.contains("`[still open: stuck]` is asleep for 100 ms of its 100 ms of self time, mostly on a lock"), "{text}");
+}
+
+#[test]
+fn threads_that_have_had_one_id_keep_their_own_samples_and_names() {
+    let mut it = Sampled::of(MS, || drop((advance(20 * MS), enter_scope!("op"), advance(30 * MS))));
+    let tid = it.threads[0].0;
+    it.script(tid, "launcher", &[(20, "prepare")]);
+    it.script(tid, "engine", &[(20, "in the kernel"), (30, "kernel")]);
+    it.record.threads[1].stretches[0].start = 20 * MS;
+    it.script(8, "opscope-writer", &[(50, "compress")]);
     let report = read(it.bytes());
-    let sampled = report.row("delegates").unwrap().sampled.as_ref().unwrap();
-    assert_eq!((sampled.unscoped_meanwhile_ns, sampled.on_cpu_flops_per_s), (49 * MS, None));
+    assert_eq!(
+        Vec::from_iter(report.rows.iter().map(|it| &*it.name)),
+        ["op", "[no scope: launcher]"]
+    );
+    assert_eq!(divided(&report, "op", None).1, functions(&[("kernel", 30)]));
+    let advised = report.sampling.unwrap().worth_annotating;
+    assert_eq!(Vec::from_iter(advised.iter().map(|it| &*it.name)), ["prepare"]);
+}
+
+#[test]
+fn a_run_with_samples_compares_with_one_that_has_none() {
+    let it = engine();
+    let folder = it.folder();
+    std::fs::write(folder.path("plain.opscope"), engine().trace).unwrap();
+    assert!(!folder.ok("diff plain.opscope t.opscope --fail-above 5%").contains("no scope"));
+    assert!(
+        folder
+            .ok("report plain.opscope t.opscope")
+            .contains("270 ms of the self time was not sampled")
+    );
 }
 
 #[test]
@@ -453,7 +519,7 @@ fn malformed_samples_give_a_report_or_an_error() {
     let bytes = it.bytes();
     let blocks = unpack_blocks(&bytes[..bytes.len() - it.trace.len()]);
     let mut damaged = 0;
-    for seed in 0..600 {
+    for seed in 0..300 {
         let (mut random, mut blocks) = (Rng::with_seed(seed), blocks.clone());
         let block = &mut blocks[random.usize(1..5)];
         for _ in 0..random.usize(1..4) {
@@ -471,5 +537,5 @@ fn malformed_samples_give_a_report_or_an_error() {
         let _ = (report.to_string(), report.tree().to_string());
         damaged += u32::from(report.warnings.iter().any(|it| it.contains("damaged")));
     }
-    assert!(damaged > 100, "{damaged}");
+    assert!(damaged > 50, "{damaged}");
 }

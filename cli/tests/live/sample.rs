@@ -131,6 +131,7 @@ namespace engine {
 inline __attribute__((always_inline)) void steps(long count) { for (volatile long step = 0; step < count; step = step + 1) {} }
 template <int N> __attribute__((noinline)) void heavy(int) { steps(3000000); }
 __attribute__((noinline)) void light() { steps(1000000); }
+__attribute__((noinline)) void light(int) { steps(100000000); }
 __attribute__((noinline)) void rounds() {
     volatile char secret[4096];
     for (int at = 0; at < 4096; at++) secret[at] = "RDBQDS"[at % 6] + 1;
@@ -138,12 +139,12 @@ __attribute__((noinline)) void rounds() {
     while (used.tv_nsec < 400000000 && used.tv_sec == 0) { heavy<2>(secret[0]); light(); clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used); }
 }
 }
-int main() { std::thread(engine::rounds).join(); }
+int main(int count, char **) { if (count > 1) engine::light(1); std::thread(engine::rounds).join(); }
 "#;
 
-#[test]
-fn a_cpp_program_that_starts_later_is_read_without_its_binary() {
-    let (Some(folder), Some(compiler)) = (folder(), tool(&["c++"])) else { return };
+/// A folder in which `PROGRAM` has been built, as `engine`.
+fn with_cpp_program() -> Option<Folder> {
+    let (folder, compiler) = (folder()?, tool(&["c++"])?);
     std::fs::write(folder.path("engine.cpp"), PROGRAM).unwrap();
     let flags =
         "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread engine.cpp -o engine";
@@ -155,6 +156,28 @@ fn a_cpp_program_that_starts_later_is_read_without_its_binary() {
             .unwrap()
             .success()
     );
+    Some(folder)
+}
+
+#[test]
+fn overloads_stay_apart_and_an_overwritten_binary_gives_no_wrong_names() {
+    let Some(folder) = with_cpp_program() else { return };
+    let mut command = folder.command("run --sample -o r.json -- sh -c");
+    let script = "cp engine first; ./first; cp /bin/sh first; ./engine both";
+    assert!(command.arg(script).output().unwrap().status.success());
+    let report = Report::from_json(&folder.text("r.json")).unwrap();
+    let first = sampled(&report, "[no scope: first]");
+    assert!(own(first, "[first]") > first.samples / 2, "{first:#?}");
+    let second = sampled(&report, "[no scope: engine]");
+    assert!(
+        own(second, "engine::light(int)") > 0 && own(second, "engine::light()") > 0,
+        "{second:#?}"
+    );
+}
+
+#[test]
+fn a_cpp_program_that_starts_later_is_read_without_its_binary() {
+    let Some(folder) = with_cpp_program() else { return };
     let mut command = folder.command("run --sample --trace t.opscope -- sh -c");
     let ran = Ran::from(command.arg("sleep 0.1; ./engine; rm engine; exit 3").output().unwrap());
     assert_eq!(ran.status, 3, "{}", ran.err);

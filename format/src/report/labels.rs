@@ -20,7 +20,7 @@ pub fn cautions(report: &Report) -> impl Iterator<Item = String> {
     let unfinished = "this report is unfinished: it was made while the recording ran";
     let unfinished = report.unfinished.then(|| unfinished.to_owned());
     #[cfg(feature = "samples")]
-    let losses = losses.chain(report.sampling.iter().flat_map(super::sampled::Sampling::cautions));
+    let losses = losses.chain(super::sampled::cautions(report));
     unfinished
         .into_iter()
         .chain(losses)

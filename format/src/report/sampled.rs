@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merge::{add, merge_by_key};
 use super::model::is_zero;
-use super::{Column, Order, PathRow, Report, Row};
+use super::{Column, Order, PathRow, Report, Row, units};
 use crate::names::{FUNCTION_DOMAIN, IdMap};
 use crate::sorting::Arrange;
 
@@ -32,6 +32,8 @@ pub struct Sampling {
     pub cut_stacks: u64,
     /// The samples in code that has no symbol.
     pub unnamed: u64,
+    /// The time on a core of the threads that ended before their first sample was due.
+    pub short_threads_ns: u64,
     /// The busiest first.
     pub threads: Vec<SampledThreads>,
     /// Among the functions that ran in no scope, by descending total.
@@ -70,10 +72,10 @@ pub struct RowSamples {
     pub preempted_ns: u64,
     /// The samples that `functions` rests on.
     pub samples: u64,
-    /// The time on a core of all that ran in it and under it, where that is known.
+    /// The time on a core of all that ran in it and under it, if that is known to cover its work.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub all_on_cpu_ns: Option<u64>,
-    /// For how long its process ran code in no scope while it slept.
+    /// For how long code in no scope ran while it slept.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unscoped_meanwhile_ns: u64,
     /// Its FLOPs over `all_on_cpu_ns`.
@@ -160,6 +162,7 @@ impl Sampling {
             (&mut self.lost_switches, other.lost_switches),
             (&mut self.cut_stacks, other.cut_stacks),
             (&mut self.unnamed, other.unnamed),
+            (&mut self.short_threads_ns, other.short_threads_ns),
         ]);
         self.add_threads(&other.threads);
         merge_functions(&mut self.worth_annotating, &other.worth_annotating);
@@ -184,7 +187,9 @@ impl Sampling {
 
     /// Sentences on what is missing.
     pub fn cautions(&self) -> impl Iterator<Item = String> + use<> {
-        let Self { samples, lost_samples, lost_switches, unnamed, .. } = *self;
+        let Self {
+            samples, lost_samples, lost_switches, unnamed, short_threads_ns, period_ns, ..
+        } = *self;
         let all = [
             (lost_samples > 0).then(|| format!(
                 "{lost_samples} samples were lost, because the command did not keep up: lower --sample-rate"
@@ -193,7 +198,12 @@ impl Sampling {
                 "{lost_switches} records of switches were lost, so some time asleep, preempted or on a core may be in the wrong one of these"
             )),
             (unnamed > samples / 10).then(|| format!(
-                "{unnamed} of {samples} samples are in code with no symbols, which has only its binary's name in brackets: do not strip that binary, or install its debug symbols"
+                "{unnamed} of {samples} samples are in code with no symbols, which has only its binary's name in brackets: that binary is stripped, or could not be read, or was changed during the run"
+            )),
+            (short_threads_ns / period_ns.max(1) > (samples / 10).max(10)).then(|| format!(
+                "{} on a core has no samples, because it was in threads that each ran for under {}: raise --sample-rate",
+                units::time(short_threads_ns),
+                units::time(period_ns)
             )),
         ];
         all.into_iter().flatten()
@@ -217,6 +227,11 @@ impl RowSamples {
         });
         self.sleeps.arrange_by_key(|sleep| Reverse(sleep.ns));
         merge_functions(&mut self.functions, &other.functions);
+    }
+
+    /// The sum of the three states.
+    pub fn divided_ns(&self) -> u64 {
+        self.on_cpu_ns.saturating_add(self.asleep_ns).saturating_add(self.preempted_ns)
     }
 
     /// What it slept on for most of its time asleep, if there is such a thing.
@@ -284,17 +299,33 @@ impl Row {
 
     pub(super) fn derive_rates_on_cpu(&mut self) {
         let Some(sampled) = &mut self.sampled else { return };
-        // Work that a GPU or a thread with no scope has done would seem to have taken no time.
-        let meanwhile_ns = sampled.unscoped_meanwhile_ns;
-        let is_own_work = |&ns: &u64| {
-            let may_have_delegated = meanwhile_ns > ns / 10 && meanwhile_ns > sampled.asleep_ns / 4;
-            ns > 0 && self.gpu_ns.unwrap_or(0) == 0 && !may_have_delegated
-        };
-        let ns = sampled.all_on_cpu_ns.filter(is_own_work);
+        // Work that a GPU has done would seem to have taken no time.
+        let ns = sampled.all_on_cpu_ns.filter(|&ns| ns > 0 && self.gpu_ns.unwrap_or(0) == 0);
         let rate = |amount: Option<u128>| Some(amount? as f64 * 1e9 / ns? as f64);
         sampled.on_cpu_flops_per_s = rate(self.flops);
         sampled.on_cpu_bytes_per_s = rate(self.bytes);
     }
+}
+
+/// Sentences on what a report's sampled figures lack.
+pub(super) fn cautions(report: &Report) -> Vec<String> {
+    let Some(sampling) = &report.sampling else { return Vec::new() };
+    let rest = |row: &Row| {
+        row.self_ns.saturating_sub(row.sampled.as_ref().map_or(0, |it| it.divided_ns()))
+    };
+    let rest_ns = report.rows.iter().map(rest).fold(0, u64::saturating_add);
+    let partial = (rest_ns as f64 > super::all_self_ns(report) / 20.0).then(|| {
+        format!(
+            "{} of the self time was not sampled, and so is in no state and no function",
+            units::time(rest_ns)
+        )
+    });
+    sampling.cautions().chain(partial).collect()
+}
+
+/// Leaves only the operators' rows.
+pub fn remove_unscoped_rows(report: &mut Report) {
+    report.rows.retain(|row| !row.is_unscoped());
 }
 
 /// Gives a row its sampled figures, and works out the rates that follow from them.
@@ -310,7 +341,7 @@ pub fn add_unscoped_row(
     sampled: RowSamples,
     stacks: Vec<StackFrame>,
 ) {
-    let ns = sampled.on_cpu_ns.saturating_add(sampled.preempted_ns);
+    let ns = sampled.divided_ns();
     report.paths.push(PathRow {
         name: name.to_owned(),
         domain: UNSCOPED_DOMAIN.to_owned(),

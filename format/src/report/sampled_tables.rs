@@ -42,7 +42,11 @@ impl Report {
     }
 
     fn states(&self) -> Grid {
-        let is_wanted = |row: &Row| row.sampled.is_some() && row.self_ns > 0 && !row.is_unscoped();
+        let is_wanted = |row: &Row| {
+            row.sampled.as_ref().is_some_and(|it| {
+                if row.is_unscoped() { it.asleep_ns > 0 } else { row.self_ns > 0 }
+            })
+        };
         let (rows, mut grid) = self.section("Self time", is_wanted);
         let cells = |cell: fn(&RowSamples) -> String| {
             rows.iter().map(move |row| row.sampled.as_deref().map(cell).unwrap_or_default())

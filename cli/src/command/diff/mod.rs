@@ -15,8 +15,9 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use opscope_format::Report;
 use opscope_format::filter::Filter;
-use opscope_format::report::cautions;
 use opscope_format::report::editing::rows_left_out;
+use opscope_format::report::sampled::remove_unscoped_rows;
+use opscope_format::report::{all_calls, cautions};
 
 use super::overwrite::checked_output;
 use super::quantity;
@@ -120,6 +121,12 @@ fn load(paths: &[PathBuf], options: &Options) -> Result<Side> {
 
 fn compare(sides: &mut [Side; 2], choice: &Choice<'_>, gate: &Gate) -> Result<Comparison> {
     unify_module_names(&mut Vec::from_iter(sides.iter_mut().flat_map(|side| &mut side.reports)));
+    // Only a sampled run has rows for what ran in no scope, so those are compared only if no run has any call.
+    if sides.iter().flat_map(|side| &side.reports).any(|report| all_calls(report) > 0) {
+        for report in sides.iter_mut().flat_map(|side| &mut side.reports) {
+            remove_unscoped_rows(report);
+        }
+    }
     let mut comparison = Comparison::new(sides.each_ref().map(|side| &*side.reports), choice, gate);
     comparison.files = sides.each_ref().map(|side| side.title.clone());
     comparison.warnings.extend(sides.iter().flat_map(|side| side.warnings.clone()));

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use foldhash::fast::RandomState;
+use foldhash::HashMap;
 use framehop::{ExplicitModuleSectionInfo, MayAllocateDuringUnwind, Module, Unwinder as _};
-use indexmap::IndexMap;
 use object::{Object, ObjectSection, ObjectSegment, ReadCache};
 
 use super::mappings::Mapping;
@@ -24,8 +24,11 @@ pub type Unwinder = framehop::UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
 
 #[derive(Default)]
 pub struct Binary {
+    pub path: PathBuf,
     /// It stays open, so that its symbols can be read even if it is deleted or built again meanwhile.
-    pub file: Option<File>,
+    file: Option<File>,
+    /// Its length and its time of change when it was opened.
+    version: Option<(u64, SystemTime)>,
     /// It works on the addresses that the file states, so one serves every process.
     pub unwinder: Unwinder,
     pub has_unwind_tables: bool,
@@ -35,21 +38,47 @@ pub struct Binary {
     segments: Vec<(Range<u64>, u64)>,
 }
 
-/// By path and inode.
 #[derive(Default)]
-pub struct Binaries(pub IndexMap<(Arc<Path>, u64), Binary, RandomState>);
+pub struct Binaries {
+    pub all: Vec<Binary>,
+    /// Indices in `all`, by path and inode.
+    places: HashMap<(Arc<Path>, u64), u32>,
+}
 
 impl Binaries {
     /// The binary behind a mapping of this process, and its index. It is read on first use.
     pub fn of(&mut self, pid: u32, mapping: &Mapping) -> (u32, &Binary) {
-        let entry = self.0.entry((Arc::clone(&mapping.path), mapping.inode));
-        let index = entry.index() as u32;
-        let read = || open(pid, mapping).and_then(Binary::read).unwrap_or_default();
-        (index, entry.or_insert_with(read))
+        let index =
+            *self.places.entry((Arc::clone(&mapping.path), mapping.inode)).or_insert_with(|| {
+                let binary = open(pid, mapping).and_then(Binary::read).unwrap_or_default();
+                self.all.push(Binary { path: mapping.path.to_path_buf(), ..binary });
+                self.all.len() as u32 - 1
+            });
+        (index, &self.all[index as usize])
+    }
+
+    /// Takes a new mapping. If its file has been overwritten since it was read, it is read again when it is needed.
+    pub fn forget_if_changed(&mut self, mapping: &Mapping) {
+        let key = (Arc::clone(&mapping.path), mapping.inode);
+        let has_changed =
+            |binary: &Binary| binary.file.is_some() && binary.unchanged_file().is_none();
+        if self.places.get(&key).is_some_and(|&index| has_changed(&self.all[index as usize])) {
+            self.places.remove(&key);
+        }
     }
 }
 
+fn version(file: &File) -> Option<(u64, SystemTime)> {
+    let metadata = file.metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
+}
+
 impl Binary {
+    /// Its file, unless that has been overwritten in place, as by `cp`.
+    pub fn unchanged_file(&self) -> Option<&File> {
+        self.file.as_ref().filter(|file| version(file) == self.version)
+    }
+
     fn read(file: File) -> Option<Self> {
         let cache = ReadCache::new(&file);
         let object = object::File::parse(&cache).ok()?;
@@ -82,7 +111,15 @@ impl Binary {
         let entry = object.entry()..object.entry().saturating_add(ENTRY_BYTES);
         drop(object);
         drop(cache);
-        Some(Self { file: Some(file), unwinder, has_unwind_tables, entry, segments })
+        Some(Self {
+            path: PathBuf::new(),
+            version: version(&file),
+            file: Some(file),
+            unwinder,
+            has_unwind_tables,
+            entry,
+            segments,
+        })
     }
 
     /// The address that the file states for the code that a process has at `address`.

@@ -81,7 +81,7 @@ impl Sampler {
     /// Stops sampling, and gives a trace of the samples.
     pub fn finish(self) -> Result<Source> {
         let file = symbols::resolve(self.stop()?).context("cannot store the samples")?;
-        Ok(Source::made("samples".to_owned(), move || Ok(Box::new(File::open(&file)?)))
+        Ok(Source::made("the run".to_owned(), move || Ok(Box::new(File::open(&file)?)))
             .of_samples())
     }
 }

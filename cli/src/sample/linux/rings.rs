@@ -46,6 +46,10 @@ pub struct Settings {
     ring_bytes: usize,
     /// Before Linux 6.0, a loss shows only when its ring has room for a record again.
     counts_losses: bool,
+    /// At a switch between related threads, the kernel may swap their events and not stop them. A short thread then
+    /// ends with the period that a long one had begun, which can cost that one all its samples. From Linux 6.12, asking
+    /// for the event's count in each sample rules the swap out.
+    keeps_own_periods: bool,
 }
 
 struct Ring {
@@ -83,6 +87,9 @@ impl Settings {
             let copied = (self.ring_bytes / 16).clamp(SMALLEST_COPY, LARGEST_COPY);
             builder.sample_period(self.period_ns).exclude_kernel(!self.has_kernel);
             builder.sample(SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+            if self.keeps_own_periods {
+                builder.sample(SampleFlag::READ);
+            }
             builder.sample_regs_user(REGISTER_MASK).sample_stack_user(copied as u32);
         } else {
             builder
@@ -107,9 +114,11 @@ impl Rings {
             has_kernel: true,
             ring_bytes: LARGEST_RING.min(fitting),
             counts_losses: true,
+            keeps_own_periods: true,
         };
         while let Err(error) = settings.builder(Kind::Samples, cores[0]).build() {
             match errno(&error) {
+                Errno::EINVAL if settings.keeps_own_periods => settings.keeps_own_periods = false,
                 Errno::EINVAL if settings.counts_losses => settings.counts_losses = false,
                 Errno::EACCES | Errno::EPERM if settings.has_kernel => settings.has_kernel = false,
                 _ => return Err(refusal(&error)),

@@ -7,11 +7,14 @@ use std::io::{self, Write};
 use std::mem::take;
 use std::path::Path;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use opscope_format::clock::Rate;
 use opscope_format::native::NativeEncoder;
-use opscope_format::record::samples::{CUT_STACK, Frame, KERNEL, Samples, Stretch, ThreadSamples};
+use opscope_format::record::samples::{
+    CUT_STACK, Frame, KERNEL, Samples, State, Stretch, ThreadSamples,
+};
 use opscope_format::record::{Encoder, End, Record, Sink, Start};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -38,9 +41,11 @@ pub struct Spool {
     places: IndexSet<Place, RandomState>,
     /// What every record says of the sampling.
     header: Samples,
-    /// The record that is being filled. Its threads are by process and thread.
+    /// The record that is being filled.
     stacks: StackSet,
-    threads: IndexMap<(u32, u32), ThreadSamples, RandomState>,
+    threads: Vec<ThreadSamples>,
+    /// The index in `threads` of each that has not ended, by its id.
+    living: HashMap<u32, usize>,
     events: usize,
 }
 
@@ -55,7 +60,8 @@ impl Spool {
             places: IndexSet::default(),
             header,
             stacks: StackSet::default(),
-            threads: IndexMap::default(),
+            threads: Vec::new(),
+            living: HashMap::default(),
             events: 0,
         })
     }
@@ -83,6 +89,9 @@ impl Spool {
     pub fn add_stretch(&mut self, identity: &Identity<'_>, stretch: Stretch, channel: &str) {
         let channel = self.stacks.add_text(channel);
         self.thread(identity).stretches.push(Stretch { channel, ..stretch });
+        if stretch.state == State::Watched {
+            self.living.remove(&identity.tid);
+        }
         self.count_event();
     }
 
@@ -90,8 +99,11 @@ impl Spool {
         &mut self,
         &Identity { pid, tid, process, name }: &Identity<'_>,
     ) -> &mut ThreadSamples {
-        let new = || ThreadSamples { pid, tid, ..ThreadSamples::default() };
-        let thread = self.threads.entry((pid, tid)).or_insert_with(new);
+        let place = *self.living.entry(tid).or_insert(self.threads.len());
+        if place == self.threads.len() {
+            self.threads.push(ThreadSamples { pid, tid, ..ThreadSamples::default() });
+        }
+        let thread = &mut self.threads[place];
         thread.process = self.stacks.add_text(process);
         thread.name = self.stacks.add_text(name);
         thread
@@ -105,7 +117,8 @@ impl Spool {
     }
 
     fn write_record(&mut self) {
-        let threads = take(&mut self.threads).into_values().collect();
+        self.living.clear();
+        let threads = take(&mut self.threads);
         let mut record = Samples { threads, ..self.header.clone() };
         take(&mut self.stacks).fill(&mut record);
         self.events = 0;

@@ -7,16 +7,15 @@ use std::path::{Path, PathBuf};
 use addr2line::Loader;
 use anyhow::Result;
 use cpp_demangle::DemangleOptions;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use object::{Object, ReadCache};
 use opscope_format::native::{NativeEncoder, Reader};
 use opscope_format::record::samples::{Frame, MOST_FRAMES, Samples};
 use opscope_format::record::{Record, Sink, ToFile};
 use tempfile::{NamedTempFile, TempPath};
 
-use super::binaries::Binaries;
 use super::session::Spooled;
-use super::unwind::{MOST_CALLS, Place};
+use super::unwind::MOST_CALLS;
 use crate::read::{StackSet, unnamed_function};
 
 /// Of the functions that are inlined at one place, so many of the innermost are kept. That leaves room for every call.
@@ -26,14 +25,8 @@ const MOST_INLINED: usize = 64;
 pub fn resolve(spooled: Spooled) -> Result<TempPath> {
     let mut file = NamedTempFile::new_in(spooled.file.parent().unwrap_or(Path::new(".")))?;
     let mut encoder = NativeEncoder::default();
-    let mut resolver = Resolver {
-        out: ToFile::new(&mut encoder, &mut file),
-        places: &spooled.places,
-        binaries: &spooled.binaries,
-        loaders: HashMap::default(),
-        names: StackSet::default(),
-        frames: HashMap::default(),
-    };
+    let mut resolver =
+        Resolver { out: ToFile::new(&mut encoder, &mut file), symbols: Symbols::of(&spooled) };
     let mut reader = Reader::new(File::open(&spooled.file)?)?;
     while reader.next_block(&mut resolver)? {}
     resolver.out.finish()?;
@@ -42,12 +35,13 @@ pub fn resolve(spooled: Spooled) -> Result<TempPath> {
 
 struct Resolver<'a> {
     out: ToFile<'a>,
-    places: &'a [Place],
-    binaries: &'a Binaries,
-    /// By the index of a binary.
-    loaders: HashMap<u32, Option<Loader>>,
+    symbols: Symbols,
+}
+
+#[derive(Default)]
+struct Symbols {
     /// The frames of each place, from the outermost, by the place's index. Their texts are in `names`.
-    frames: HashMap<u32, Vec<Frame>>,
+    frames: Vec<Vec<Frame>>,
     names: StackSet,
 }
 
@@ -55,7 +49,7 @@ impl Sink for Resolver<'_> {
     fn record(&mut self, record: &Record<'_>) {
         match record {
             Record::Samples(spooled) => {
-                let resolved = self.with_symbols(spooled);
+                let resolved = self.symbols.added_to(spooled);
                 self.out.record(&Record::Samples(&resolved));
             }
             other => self.out.record(other),
@@ -63,8 +57,30 @@ impl Sink for Resolver<'_> {
     }
 }
 
-impl Resolver<'_> {
-    fn with_symbols(&mut self, spooled: &Samples) -> Samples {
+impl Symbols {
+    /// Takes one binary at a time, so that only one's debug information is in memory.
+    fn of(spooled: &Spooled) -> Self {
+        let places = &spooled.places;
+        let mut symbols = Self { frames: vec![Vec::new(); places.len()], ..Self::default() };
+        let mut order = Vec::from_iter(0..places.len());
+        order.sort_by_key(|&index| places[index].binary);
+        for indices in order.chunk_by(|&a, &b| places[a].binary == places[b].binary) {
+            let binary = &spooled.binaries.all[places[indices[0]].binary as usize];
+            let loader = binary.unchanged_file().and_then(|file| load(&binary.path, file));
+            let found =
+                indices.iter().filter_map(|&it| symbol_at(loader.as_ref()?, places[it].address));
+            let names = function_names(found);
+            for &index in indices {
+                let address = places[index].address;
+                let name = loader.as_ref().and_then(|it| names.get(symbol_at(it, address)?));
+                let path = binary.path.to_string_lossy();
+                symbols.frames[index] = symbols.frames_at(loader.as_ref(), &path, address, name);
+            }
+        }
+        symbols
+    }
+
+    fn added_to(&self, spooled: &Samples) -> Samples {
         let mut stacks = StackSet::default();
         // The texts keep their numbers, since they come first and are distinct.
         for text in &spooled.texts {
@@ -78,11 +94,7 @@ impl Resolver<'_> {
                 resolved.push((stacks.add_frame(Frame { caller, ..*frame }), depth + 1));
                 continue;
             }
-            if !self.frames.contains_key(&frame.line) {
-                let found = self.frames_at(self.places[frame.line as usize]);
-                self.frames.insert(frame.line, found);
-            }
-            for found in &self.frames[&frame.line] {
+            for found in &self.frames[frame.line as usize] {
                 let mut text = |number| stacks.add_text(self.names.text(number));
                 let (function, binary, file) =
                     (text(found.function), text(found.binary), text(found.file));
@@ -106,15 +118,16 @@ impl Resolver<'_> {
     }
 
     /// The function at a place, and then those that are inlined into it there.
-    fn frames_at(&mut self, Place { binary: index, address }: Place) -> Vec<Frame> {
-        let Some(((path, _), binary)) = self.binaries.0.get_index(index as usize) else {
-            return Vec::new();
-        };
-        let loader = self.loaders.entry(index).or_insert_with(|| load(path, binary.file.as_ref()?));
-        let path = path.to_string_lossy();
-        let binary = self.names.add_text(&path);
+    fn frames_at(
+        &mut self,
+        loader: Option<&Loader>,
+        path: &str,
+        address: u64,
+        name: Option<&String>,
+    ) -> Vec<Frame> {
+        let binary = self.names.add_text(path);
         let mut frames = Vec::new();
-        let mut found = loader.as_ref().and_then(|loader| loader.find_frames(address).ok());
+        let mut found = loader.and_then(|loader| loader.find_frames(address).ok());
         while let Some(frame) = found.as_mut().and_then(|found| found.next().ok()?) {
             let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());
             let location = frame.location.as_ref();
@@ -130,10 +143,10 @@ impl Resolver<'_> {
         let mut outermost = frames.pop().unwrap_or(Frame { binary, ..Frame::default() });
         outermost.is_inlined = false;
         // Debug information that has only line tables gives a function's name without its module.
-        if let Some(symbol) = loader.as_ref().and_then(|loader| symbol_at(loader, address)) {
-            outermost.function = self.names.add_text(&demangled(symbol));
+        if let Some(name) = name {
+            outermost.function = self.names.add_text(name);
         } else if outermost.function == 0 {
-            outermost.function = self.names.add_text(&unnamed_function(&path));
+            outermost.function = self.names.add_text(&unnamed_function(path));
         }
         frames.retain(|frame| frame.function != 0);
         frames.truncate(MOST_INLINED);
@@ -179,6 +192,29 @@ fn debug_file(path: &Path, file: &File) -> Option<PathBuf> {
         Some(object::File::parse(&cache).ok()?.build_id().ok()? == Some(id))
     };
     places.into_iter().find(|path| has_id(path) == Some(true))
+}
+
+/// The name of each symbol. C++ functions that would have the same name keep their parameters.
+fn function_names<'a>(symbols: impl Iterator<Item = &'a str>) -> HashMap<&'a str, String> {
+    let signature = |symbol: &str| {
+        let is_cpp = symbol.starts_with("_Z") && rustc_demangle::try_demangle(symbol).is_err();
+        // The compiler's copies of a function have a suffix, such as `.cold`.
+        let original = symbol.split(['.', '@']).next().filter(|_| is_cpp)?;
+        cpp_demangle::Symbol::new(original)
+            .ok()?
+            .demangle_with_options(&DemangleOptions::new().no_return_type())
+            .ok()
+    };
+    let mut names =
+        HashMap::from_iter(HashSet::from_iter(symbols).into_iter().map(|it| (it, demangled(it))));
+    let mut overloads = HashMap::<String, HashSet<String>>::default();
+    for (symbol, name) in &names {
+        overloads.entry(name.clone()).or_default().extend(signature(symbol));
+    }
+    for (symbol, name) in names.iter_mut().filter(|(_, name)| overloads[&**name].len() > 1) {
+        *name = signature(symbol).unwrap_or_else(|| name.clone());
+    }
+    names
 }
 
 /// The name as its source has it, without a hash or the types of parameters.

@@ -114,11 +114,18 @@ impl Threads {
                 thread.name = name;
             }
             Change::Executed(name) => {
+                // What it did as the earlier program is kept apart, under that one's name.
+                if thread.now > thread.since {
+                    thread.end_life(tid, process, &mut self.spool);
+                }
                 process.mappings = Mappings::default();
                 process.name.clone_from(&name);
                 thread.name = name;
             }
-            Change::Mapped(mapping) => process.mappings.add(mapping),
+            Change::Mapped(mapping) => {
+                self.unwinding.binaries.forget_if_changed(&mapping);
+                process.mappings.add(mapping);
+            }
             Change::Started { .. } | Change::Found(_) => {}
             Change::Ended => self.end(tid, Some(time)),
         }
@@ -159,10 +166,7 @@ impl Threads {
         let Some(process) = self.processes.get_mut(&thread.pid) else { return };
         thread.now =
             thread.now.max(time.map_or(0, |time| time.saturating_add_signed(process.shift_ns)));
-        thread.end_time_off_core(tid, process, &mut self.spool);
-        let life =
-            Stretch { start: thread.since, end: thread.now, state: State::Watched, channel: 0 };
-        self.spool.add_stretch(&thread.identity(tid, process), life, "");
+        thread.end_life(tid, process, &mut self.spool);
         process.threads -= 1;
         if process.threads == 0 {
             self.processes.remove(&thread.pid);
@@ -180,6 +184,13 @@ impl Threads {
 impl Thread {
     fn identity<'a>(&'a self, tid: u32, process: &'a Process) -> Identity<'a> {
         Identity { pid: self.pid, tid, process: &process.name, name: &self.name }
+    }
+
+    fn end_life(&mut self, tid: u32, process: &Process, spool: &mut Spool) {
+        self.end_time_off_core(tid, process, spool);
+        let start = std::mem::replace(&mut self.since, self.now);
+        let life = Stretch { start, end: self.now, state: State::Watched, channel: 0 };
+        spool.add_stretch(&self.identity(tid, process), life, "");
     }
 
     fn end_time_off_core(&mut self, tid: u32, process: &Process, spool: &mut Spool) {

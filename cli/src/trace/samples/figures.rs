@@ -1,6 +1,6 @@
 //! Puts the sums of samples into a report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use opscope_format::names::{Catalog, IdMap, Name};
@@ -13,11 +13,11 @@ use opscope_format::report::{Column, Order, Report};
 
 use super::claims::Owner;
 use super::functions;
+use super::rates::{Pauses, all_on_cpu_ns};
 use super::stacks::{Exclusive, tree};
 use super::store::{SampledThread, Samples};
 use super::sums::{Holder, Sums, pool_name};
 use crate::read::{Tables, unnamed_function};
-use crate::trace::tally::add;
 
 /// How some self time divides.
 struct Division {
@@ -62,8 +62,9 @@ pub fn row_samples(samples: &Samples, sums: &Sums, self_ns: u64) -> RowSamples {
         functions.insert(functions.partition_point(|it| it.self_ns >= unsampled_ns), rest);
     }
     let all_weight = sums.sleeps.values().map(|&weight| weight as f64).sum::<f64>();
-    // Where little was seen, the rest of the time asleep is left with no kind.
-    let scale = (asleep_ns as f64 / all_weight).min(3.0);
+    // One or two short sleeps say little of all the others, so the rest of the time asleep is then left with no kind.
+    let scale =
+        (asleep_ns as f64 / all_weight).min(if sums.sleeps_seen > 2 { f64::MAX } else { 3.0 });
     let sleep = |(on, &weight): (&String, &u64)| Sleep {
         on: on.clone(),
         ns: (weight as f64 * scale) as u64,
@@ -91,6 +92,16 @@ fn name_of<'a>(
     Name { domain, name, module: module.as_deref(), variant: variant.as_deref() }
 }
 
+/// One recording's sums, by the indices of its report's rows and paths.
+struct Placed {
+    by_row: Vec<Sums>,
+    by_path: IdMap<usize, Sums>,
+    /// The marked waits on each path.
+    waits: IdMap<usize, Sums>,
+    /// For each path: the index of its row, or a greater number if it has none.
+    operators: Vec<usize>,
+}
+
 pub struct Figures<'a> {
     pub samples: &'a Samples,
     pub tables: &'a Tables,
@@ -106,18 +117,22 @@ impl Figures<'_> {
         {
             return;
         }
-        let (by_row, by_path, operators) = self.sums_in(report, recording);
-        let above = |path: usize| std::iter::successors(Some(path), |&it| report.paths[it].parent);
+        let Placed { by_row, by_path, waits, operators } = self.place(report, recording);
+        let callers = |path: usize| {
+            let above = std::iter::successors(Some(path), |&it| report.paths[it].parent);
+            Vec::from_iter(BTreeSet::from_iter(above.map(|it| operators[it])))
+        };
         let stacks = &self.samples.stacks;
         let mut exclusive = Exclusive::default();
-        let mut off_cpu_under = vec![0; report.rows.len()];
         for (&path, sums) in &by_path {
-            let mut callers = Vec::from_iter(above(path).map(|it| operators[it]));
-            callers.sort_unstable();
-            callers.dedup();
-            exclusive.add(stacks, &sums.stacks, &callers);
-            for &row in callers.iter().filter(|&&row| row < report.rows.len()) {
-                add(&mut off_cpu_under[row], sums.off_cpu_ns());
+            exclusive.add(stacks, &sums.stacks, &callers(path));
+        }
+        let mut under = vec![Pauses::default(); report.rows.len()];
+        for (all, is_wait) in [(&by_path, false), (&waits, true)] {
+            for (&path, sums) in all {
+                for row in callers(path).into_iter().filter(|&row| row < report.rows.len()) {
+                    under[row].add(sums, is_wait);
+                }
             }
         }
         for (_, sums) in self.sums.iter().filter(|(holder, _)| matches!(holder, Holder::NoScope(_)))
@@ -130,26 +145,14 @@ impl Figures<'_> {
             let path = &mut report.paths[path];
             path.stacks = self.stacks(sums, path.self_ns, opener);
         }
-        for ((row, sums), off_cpu_ns) in report.rows.iter_mut().zip(&by_row).zip(off_cpu_under) {
+        for ((row, sums), under) in report.rows.iter_mut().zip(&by_row).zip(under) {
             let mut sampled = row_samples(self.samples, sums, row.self_ns);
-            // The tree does not say what ran under a row that the command has split.
-            let is_leaf = row.total_ns.saturating_sub(row.waited_ns)
-                <= row.self_ns.saturating_add(row.self_ns / 100);
-            sampled.all_on_cpu_ns = match row.all_threads_ns {
-                Some(ns) => Some(ns.saturating_sub(off_cpu_ns)),
-                None => is_leaf.then_some(sampled.on_cpu_ns),
-            };
+            sampled.all_on_cpu_ns = all_on_cpu_ns(row, sums, under);
             set_samples(row, sampled);
         }
     }
 
-    /// The sums for each of a report's rows and for its paths, by index. Then the operator of each path: the index of
-    /// its row, or a greater number if it has none.
-    fn sums_in(
-        &self,
-        report: &Report,
-        recording: u32,
-    ) -> (Vec<Sums>, IdMap<usize, Sums>, Vec<usize>) {
+    fn place(&self, report: &Report, recording: u32) -> Placed {
         let names =
             report.rows.iter().map(|it| name_of(&it.domain, &it.name, &it.module, &it.variant));
         let mut rows = HashMap::from_iter(names.zip(0..));
@@ -162,8 +165,10 @@ impl Figures<'_> {
         }
         let mut by_row = vec![Sums::default(); report.rows.len()];
         let mut by_path = IdMap::<usize, Sums>::default();
+        let mut waits = IdMap::<usize, Sums>::default();
         for (holder, sums) in &self.sums {
-            let &Holder::Label(label) = holder else { break };
+            let (&Holder::Label(label) | &Holder::Wait(label)) = holder else { break };
+            let is_wait = matches!(holder, Holder::Wait(_));
             let label = self.tables.label(label);
             if label.recording != recording {
                 continue;
@@ -171,6 +176,7 @@ impl Figures<'_> {
             let dictionary = self.tables.dictionary(label);
             if let Some(row) =
                 rows.get(&dictionary.name(label.name)).and_then(|&it| by_row.get_mut(it))
+                && !is_wait
             {
                 row.add(sums);
             }
@@ -179,10 +185,11 @@ impl Figures<'_> {
                 paths.get(&(parent, dictionary.name(dictionary.path(step).name))).copied().map(Some)
             };
             if let Some(path) = steps.iter().rev().try_fold(None, down).flatten() {
-                by_path.entry(path).or_default().add(sums);
+                let all = if is_wait { &mut waits } else { &mut by_path };
+                all.entry(path).or_default().add(sums);
             }
         }
-        (by_row, by_path, operators)
+        Placed { by_row, by_path, waits, operators }
     }
 
     /// The functions under a path, and beside them the rest of its self time.
@@ -202,9 +209,8 @@ impl Figures<'_> {
 
     /// Adds a row for each holder of samples that is no operator.
     pub fn add_other_rows(&self, report: &mut Report) {
-        for (holder, sums) in self.sums.iter().filter(|(_, sums)| self.samples.has_run(sums)) {
-            let Some(name) = holder.row_name() else { continue };
-            let (sums, self_ns) = sums.without_sleep();
+        for (holder, sums, self_ns) in self.samples.other_rows(&self.sums) {
+            let name = holder.row_name().unwrap_or_default();
             let stacks = self.stacks(&sums, self_ns, None);
             add_unscoped_row(report, &name, row_samples(self.samples, &sums, self_ns), stacks);
         }
@@ -219,7 +225,7 @@ impl Figures<'_> {
         let mut unscoped = Sums::default();
         for (holder, sums) in &self.sums {
             all.add(sums);
-            if matches!(holder, Holder::NoScope(_)) {
+            if holder.is_unannotated() {
                 unscoped.add(sums);
             }
         }
@@ -252,6 +258,12 @@ impl Figures<'_> {
                 unscoped_samples: unscoped.count() as u64,
             }
         };
+        let unsampled = self.samples.threads.iter().filter(|thread| thread.samples.is_empty());
+        let times = unsampled.map(|thread| (thread.on_cpu_ns(), thread.period_ns));
+        sampling.short_threads_ns = times
+            .filter(|(ns, period_ns)| ns < period_ns)
+            .map(|(ns, _)| ns)
+            .fold(0, u64::saturating_add);
         let watched = self.samples.threads.iter().filter(|thread| thread.watched_ns() > 0);
         sampling.add_threads(&Vec::from_iter(watched.map(describe)));
         Some(sampling)

@@ -6,7 +6,10 @@ use crate::read::{StackSet, file_name};
 
 const SOURCE_FOLDERS: [&str; 5] =
     ["/rustc/", "/rustlib/src/", "/rust/deps/", "/usr/include/", "/include/c++/"];
-const MODULES: [&str; 14] = [
+const MODULES: &[&str] = &[
+    "__kmp",
+    "kmp_",
+    "pybind11::",
     "std::",
     "core::",
     "alloc::",
@@ -22,7 +25,14 @@ const MODULES: [&str; 14] = [
     "crossbeam_",
     "_start",
 ];
-const BINARIES: [&str; 11] = [
+const BINARIES: &[&str] = &[
+    "libomp",
+    "libiomp",
+    "libtbb",
+    "libmkl",
+    "libopenblas",
+    "libscipy_openblas",
+    "libblas",
     "libc.",
     "libc-",
     "libm.",
@@ -36,7 +46,7 @@ const BINARIES: [&str; 11] = [
     "python",
 ];
 
-/// Whether a frame is in a standard library, a thread pool, Python's interpreter or opscope, or stands for no function.
+/// Whether a frame is in a standard library, a thread pool, a BLAS, Python's interpreter or opscope, or stands for no function.
 pub fn is_library(stacks: &StackSet, frame: &Frame) -> bool {
     let name = stacks.text(frame.function);
     let file = stacks.text(frame.file);

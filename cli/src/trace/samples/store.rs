@@ -26,6 +26,8 @@ pub struct Pause {
 }
 
 const PREEMPTED: u32 = u32::MAX;
+/// How far back the threads that have had one id are followed.
+const MOST_WITH_ONE_ID: usize = 256;
 
 impl Pause {
     pub fn ns(&self) -> u64 {
@@ -77,15 +79,17 @@ pub struct SampledThread {
     /// These two are in order of time.
     pub samples: Vec<Sample>,
     pub pauses: Vec<Pause>,
-    /// It has more than one if its id was used again.
-    lives: Vec<(i64, i64)>,
+    /// When it was watched. That is stored at its end, so any later record with its id is of another thread.
+    life: Option<(i64, i64)>,
+    /// The index of the thread that had its id before it, as a process has before `exec`.
+    earlier: Option<u32>,
     sample_claims: Claims,
     pause_claims: Claims,
 }
 
 impl SampledThread {
     pub fn watched_ns(&self) -> u64 {
-        self.lives.iter().map(|(start, end)| end.abs_diff(*start)).fold(0, u64::saturating_add)
+        self.life.map_or(0, |(start, end)| end.abs_diff(start))
     }
 
     fn keep_within(&mut self, window: Window) {
@@ -94,10 +98,10 @@ impl SampledThread {
             (pause.start, pause.end) = window.clip(pause.start, pause.end);
         }
         self.pauses.retain(|pause| pause.ns() > 0);
-        for life in &mut self.lives {
-            *life = window.clip(life.0, life.1);
-        }
-        self.lives.retain(|(start, end)| start < end);
+        self.life = self
+            .life
+            .map(|(start, end)| window.clip(start, end))
+            .filter(|(start, end)| start < end);
     }
 }
 
@@ -149,7 +153,7 @@ impl Samples {
                 let (start, end) = window.clip(time(stretch.start), time(stretch.end));
                 let channel = match stretch.state {
                     State::Watched => {
-                        thread.lives.push((start, end));
+                        thread.life = Some((time(stretch.start), time(stretch.end)));
                         continue;
                     }
                     State::Asleep => texts[stretch.channel as usize],
@@ -169,11 +173,14 @@ impl Samples {
 
     fn thread(&mut self, process: (u32, u32), tid: u32) -> &mut SampledThread {
         let place = self.places.entry((process.1, tid)).or_insert(NONE);
-        if self.threads.get(*place as usize).is_none_or(|known| known.process != process) {
+        let known = self.threads.get(*place as usize).filter(|known| known.process == process);
+        if known.is_none_or(|known| known.life.is_some()) {
+            let earlier = known.map(|_| *place);
             *place = self.threads.len() as u32;
             self.threads.push(SampledThread {
                 process,
                 tid,
+                earlier,
                 track: NONE,
                 ..SampledThread::default()
             });
@@ -187,6 +194,12 @@ impl Samples {
         self.places.get(&(pid, track.id.parse().ok()?)).copied().filter(|_| !track.is_lane)
     }
 
+    /// The index of a thread, and those of the earlier ones with its id.
+    fn with_same_id(&self, place: u32) -> impl Iterator<Item = u32> {
+        let first = Some(place).filter(|&it| it != NONE);
+        std::iter::successors(first, |&it| self.threads[it as usize].earlier).take(MOST_WITH_ONE_ID)
+    }
+
     /// Gives a span all that its track did meanwhile, and that no span inside it has taken.
     #[inline]
     pub fn claim(&mut self, tables: &Tables, track: u32, span: &Claimant) {
@@ -196,6 +209,10 @@ impl Samples {
         let known = self.by_track[track as usize];
         let place = known.unwrap_or_else(|| self.find(tables, track).unwrap_or(NONE));
         self.by_track[track as usize] = Some(place);
+        let had_not_ended =
+            |&it: &u32| self.threads[it as usize].life.is_some_and(|(_, end)| span.start < end);
+        let place =
+            self.with_same_id(place).skip(1).take_while(had_not_ended).last().unwrap_or(place);
         if let Some(thread) = self.threads.get_mut(place as usize) {
             thread.has_spans = true;
             thread.sample_claims.claim(&mut thread.samples, span);
@@ -218,8 +235,20 @@ impl Samples {
     }
 
     /// The thread that a track's spans were joined to.
-    pub fn of_track(&self, track: u32) -> Option<&SampledThread> {
-        self.threads.get((*self.by_track.get(track as usize)?)? as usize)
+    fn of_track(&self, track: u32) -> Option<u32> {
+        (*self.by_track.get(track as usize)?).filter(|&place| place != NONE)
+    }
+
+    /// A track's pauses in order, if it has spans and was sampled.
+    pub fn pauses_of(&self, track: u32) -> Option<Vec<Pause>> {
+        let mut pauses = Vec::<Pause>::new();
+        for place in Vec::from_iter(self.with_same_id(self.of_track(track)?)).into_iter().rev() {
+            let since = pauses.last().map_or(i64::MIN, |last| last.end);
+            pauses.extend(
+                self.threads[place as usize].pauses.iter().filter(|it| it.start >= since).cloned(),
+            );
+        }
+        Some(pauses)
     }
 
     /// Whether any span of a process was joined to samples.
@@ -228,18 +257,9 @@ impl Samples {
         tracks.any(|(it, track)| it.process == process && self.of_track(track).is_some())
     }
 
-    /// What the kernel has dropped. A report says that itself.
-    pub fn warnings(&self) -> Vec<Warning> {
-        self.sampling
-            .iter()
-            .flat_map(Sampling::cautions)
-            .map(|text| Warning::Stored(text, None))
-            .collect()
-    }
-
     /// The first and the last moment at which any thread was watched.
     pub fn extent(&self) -> Option<(i64, i64)> {
-        self.threads.iter().flat_map(|thread| &thread.lives).copied().reduce(spanning)
+        self.threads.iter().filter_map(|thread| thread.life).reduce(spanning)
     }
 
     /// Once all spans are in: gives each thread its track, and drops what lies outside its process's trace.
@@ -257,12 +277,13 @@ impl Samples {
             }
         }
         let traced = traced_parts(tables);
-        for thread in &mut self.threads {
+        // A process is named after the last program that it ran.
+        for thread in self.threads.iter_mut().rev() {
             // What is in a damaged block is lost, and a thread's life is stored only once, at its end.
-            if thread.lives.is_empty() {
+            if thread.life.is_none() {
                 let samples = thread.samples.iter().map(|sample| (sample.time, sample.time));
                 let pauses = thread.pauses.iter().map(|pause| (pause.start, pause.end));
-                thread.lives.extend(samples.chain(pauses).reduce(spanning));
+                thread.life = samples.chain(pauses).reduce(spanning);
             }
             let (recording, pid) = thread.process;
             let new = || tables.add_process(&pid.to_string(), u32::MAX - recording);

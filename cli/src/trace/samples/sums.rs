@@ -19,21 +19,33 @@ const LOOKS_EVERY_NS: u64 = 10_000_000;
 pub enum Holder {
     /// The self time of the spans with this label.
     Label(u32),
+    /// The marked waits with this label.
+    Wait(u32),
+    /// The calls with this name that had not ended.
+    Open(String),
     /// No span, on the threads with this name.
     NoScope(String),
-    /// A span that is in no row's self time. This is the name of the row that stands for it.
-    Other(String),
 }
 
 impl Holder {
-    /// The name of its row, unless it is a label.
+    /// The name of the row that stands for it, unless it is an operator's self time.
     pub fn row_name(&self) -> Option<String> {
         match self {
             Self::Label(_) => None,
+            Self::Wait(_) => Some("[in a marked wait]".to_owned()),
+            Self::Open(name) => Some(format!("[still open: {name}]")),
             Self::NoScope(thread) => Some(format!("[no scope: {thread}]")),
-            Self::Other(name) => Some(name.clone()),
         }
     }
+
+    /// Whether it is the program's code in no scope, and not one of the recorder's own threads.
+    pub fn is_unannotated(&self) -> bool {
+        matches!(self, Self::NoScope(thread) if !is_recorders(thread))
+    }
+}
+
+fn is_recorders(thread: &str) -> bool {
+    thread.starts_with("opscope-")
 }
 
 #[derive(Clone, Default)]
@@ -47,9 +59,10 @@ pub struct Sums {
     pub on_cpu_ns: u64,
     pub asleep_ns: u64,
     pub preempted_ns: u64,
-    /// How long its process ran in no scope while it slept.
+    /// How long its process, or any that has no spans, ran in no scope while it slept.
     pub unscoped_meanwhile_ns: u64,
-    /// Weights, by what it was seen to sleep on.
+    /// How many of its sleeps were looked at, and their weights by what they were on.
+    pub sleeps_seen: u64,
     pub sleeps: BTreeMap<String, u64>,
 }
 
@@ -62,23 +75,12 @@ impl Sums {
             add(self.sleeps.entry(kind.clone()).or_default(), weight);
         }
         self.samples += other.samples;
+        self.sleeps_seen += other.sleeps_seen;
         add(&mut self.sampled_ns, other.sampled_ns);
         add(&mut self.on_cpu_ns, other.on_cpu_ns);
         add(&mut self.asleep_ns, other.asleep_ns);
         add(&mut self.preempted_ns, other.preempted_ns);
         add(&mut self.unscoped_meanwhile_ns, other.unscoped_meanwhile_ns);
-    }
-
-    /// For what is in no row: the sums without its sleep, and the self time that is left. A thread that sleeps outside its
-    /// work is idle, which is no part of any self time.
-    pub fn without_sleep(&self) -> (Self, u64) {
-        let awake = Self {
-            asleep_ns: 0,
-            unscoped_meanwhile_ns: 0,
-            sleeps: BTreeMap::new(),
-            ..self.clone()
-        };
-        (awake, self.on_cpu_ns.saturating_add(self.preempted_ns))
     }
 
     pub fn off_cpu_ns(&self) -> u64 {
@@ -144,10 +146,36 @@ impl SampledThread {
 }
 
 impl Samples {
-    /// Whether something that is in no row has run for long enough to get one. In the kernel it may have had no sample.
-    pub fn has_run(&self, sums: &Sums) -> bool {
-        sums.samples > 0
-            || self.sampling.as_ref().is_some_and(|it| sums.on_cpu_ns / 10 > it.period_ns)
+    /// The sums of each row that is no operator's, with the row's first holder and its self time.
+    pub fn other_rows<'a>(&self, all: &'a BTreeMap<Holder, Sums>) -> Vec<(&'a Holder, Sums, u64)> {
+        let mut by_name = BTreeMap::new();
+        for (holder, sums) in all {
+            // The recorder's own threads are no part of the program's work. The table of threads has them.
+            if let Some(name) = holder.row_name()
+                && !matches!(holder, Holder::NoScope(thread) if is_recorders(thread))
+            {
+                by_name.entry(name).or_insert((holder, Sums::default())).1.add(sums);
+            }
+        }
+        let period_ns = self.sampling.as_ref().map_or(0, |it| it.period_ns);
+        let mut rows = Vec::new();
+        for (holder, mut sums) in by_name.into_values() {
+            // A thread that sleeps in a marked wait or outside its work is idle, which is no part of any self time.
+            if !matches!(holder, Holder::Open(_)) {
+                sums = Sums {
+                    asleep_ns: 0,
+                    unscoped_meanwhile_ns: 0,
+                    sleeps: BTreeMap::new(),
+                    ..sums
+                };
+            }
+            // What has run only in the kernel may have no sample.
+            if sums.samples > 0 || sums.on_cpu_ns.max(sums.asleep_ns) / 10 > period_ns {
+                let self_ns = sums.on_cpu_ns.saturating_add(sums.off_cpu_ns());
+                rows.push((holder, sums, self_ns));
+            }
+        }
+        rows
     }
 
     /// What is counted for an owner on this thread. `label_of` gives the label of a real one.
@@ -166,11 +194,9 @@ impl Samples {
         };
         let label @ &Label { kind, path, name, .. } = tables.label(id);
         Some(match kind {
-            Some(Kind::Wait) => Holder::Other("[in a marked wait]".to_owned()),
+            Some(Kind::Wait) => Holder::Wait(id),
             Some(Kind::Bound) if path == ROOT => no_scope(),
-            _ if label.is_unfinished => {
-                Holder::Other(format!("[still open: {}]", tables.dictionary(label).shown(name)))
-            }
+            _ if label.is_unfinished => Holder::Open(tables.dictionary(label).shown(name)),
             _ => Holder::Label(id),
         })
     }
@@ -180,25 +206,27 @@ impl Samples {
         tables: &Tables,
         label_of: impl Fn(Owner) -> u32 + Copy,
     ) -> BTreeMap<Holder, Sums> {
-        // By process: when its threads were sampled in no scope. The recorder's own do no work for any operator.
-        let is_recorders =
-            |thread: &SampledThread| self.stacks.text(thread.name).starts_with("opscope-");
+        // When threads were sampled in no scope: by process, or under `None` for all the processes that have no spans.
         let mut unscoped = IdMap::<_, Vec<i64>>::default();
         let with_spans = foldhash::HashSet::from_iter(
             self.threads.iter().filter(|it| it.has_spans).map(|it| it.process),
         );
-        for thread in
-            self.threads.iter().filter(|it| with_spans.contains(&it.process) && !is_recorders(it))
+        for thread in self
+            .threads
+            .iter()
+            .filter(|it| !with_spans.is_empty() && !is_recorders(self.stacks.text(it.name)))
         {
             let samples = thread.samples.iter().filter(|sample| sample.owner == Owner::NOBODY);
-            unscoped.entry(thread.process).or_default().extend(samples.map(|sample| sample.time));
+            let process = Some(thread.process).filter(|it| with_spans.contains(it));
+            unscoped.entry(process).or_default().extend(samples.map(|sample| sample.time));
         }
         for times in unscoped.values_mut() {
             times.sort_unstable();
         }
         let mut all = BTreeMap::<Holder, Sums>::new();
         for thread in &self.threads {
-            let unscoped = unscoped.get(&thread.process).map_or(&[][..], Vec::as_slice);
+            let unscoped = [Some(thread.process), None]
+                .map(|it| unscoped.get(&it).map_or(&[][..], Vec::as_slice));
             let key = |owner| match owner {
                 Owner::NOBODY | Owner::LEFT_OUT => owner,
                 _ => Owner(label_of(owner)),
@@ -215,7 +243,7 @@ impl Samples {
     fn sums_of_thread(
         &self,
         thread: &SampledThread,
-        unscoped: &[i64],
+        unscoped: [&[i64]; 2],
         key: impl Fn(Owner) -> Owner,
     ) -> HashMap<Owner, Sums> {
         let mut all = HashMap::<Owner, Sums>::default();
@@ -232,11 +260,14 @@ impl Samples {
                 continue;
             }
             add(&mut sums.asleep_ns, pause.ns());
-            let before = |time| unscoped.partition_point(|&sampled| sampled < time) as u64;
+            let before = |time| {
+                unscoped.map(|all| all.partition_point(|&it| it < time) as u64).iter().sum::<u64>()
+            };
             let meanwhile = before(pause.end) - before(pause.start);
             add(&mut sums.unscoped_meanwhile_ns, meanwhile.saturating_mul(thread.period_ns));
             if let Some(channel) = pause.channel(&self.stacks) {
                 let weight = sums.sleeps.entry(sleep_kind(channel).to_owned()).or_default();
+                sums.sleeps_seen += 1;
                 add(weight, pause.ns().max(LOOKS_EVERY_NS));
             }
         }

@@ -1,9 +1,11 @@
 // The tables of the report's own figures.
 
 const domainOf = (item) => (item.domain === "default" ? null : item.domain);
+// A row of samples in no scope has no calls.
+const ofCalls = (key) => (row) => (row.count || !row.functions ? row[key] : null);
 
 function operatorsSection(rows, allSelfNs, showCallers) {
-  const durations = ["Min", "Mean", "p50", "p99", "Max"].map((name) => [name, `${name.toLowerCase()}_ns`, time]);
+  const durations = ["Min", "Mean", "p50", "p99", "Max"].map((name) => [name, ofCalls(`${name.toLowerCase()}_ns`), time]);
   const differs = rows.some((row) => Math.abs(row.all_threads_ns - row.total_ns) > row.total_ns / 100);
   const columns = [
     ["Name", "name"], ["Domain", domainOf], ["Count", "count", figure], ["Total", "total_ns", time],

@@ -38,7 +38,7 @@ pub fn write(
     let arrows = arrows_within(&mut trace, window);
     let (arrow_ends, reversed) = place_arrows(&arrows, &trace.calls);
     trace.tables.count(Counted::ReversedArrows, reversed);
-    let mut warnings = [trace.tables.take_warnings(), trace.samples.warnings()].concat();
+    let mut warnings = [trace.tables.take_warnings(), trace.sample_warnings.clone()].concat();
     let Trace { tables, calls, arguments, charts, points, samples, .. } = &mut trace;
     let is_empty = !calls.iter().any(|call| window.overlaps(call.start, call.end))
         && !points.iter().any(|point| window.overlaps(point.time, point.time))
