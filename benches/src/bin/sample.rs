@@ -12,7 +12,7 @@ use opscope_benches::{median, shuffled_rounds};
 use serde_json::Value;
 
 /// The rounds of a load that take about a second.
-const SECOND: u64 = 400;
+const SECOND: u64 = 300;
 
 struct Bench {
     opscope: String,
@@ -34,9 +34,10 @@ fn be_the_program(load: &str, rounds: u64, threads: u64) {
 impl Bench {
     /// `tool` is the words before the program's own. `opscope` among them stands for the command.
     fn command(&self, tool: &str, load: &str, rounds: u64, threads: usize) -> Command {
-        let mut words = Vec::from_iter(tool.split_whitespace().map(|word| {
-            PathBuf::from(if word == "opscope" { &self.opscope } else { word })
-        }));
+        let mut words = Vec::from_iter(
+            tool.split_whitespace()
+                .map(|word| PathBuf::from(if word == "opscope" { &self.opscope } else { word })),
+        );
         words.push(std::env::current_exe().expect("this program's path"));
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(["--load", load, &rounds.to_string(), &threads.to_string()]);
@@ -80,23 +81,48 @@ impl Bench {
         let tools = [
             ("alone", "env", ""),
             ("opscope run --sample", "opscope run --sample --trace t.opscope --", "t.opscope"),
-            ("perf record --call-graph dwarf", "perf record -q -N -e cpu-clock:u --call-graph dwarf -o perf.data --", "perf.data"),
-            ("the same at 997 Hz", "perf record -q -N -e cpu-clock:u -F 997 --call-graph dwarf -o 997.data --", "997.data"),
+            (
+                "perf record --call-graph dwarf",
+                "perf record -q -N -e cpu-clock:u --call-graph dwarf -o perf.data --",
+                "perf.data",
+            ),
+            (
+                "the same at 499 Hz",
+                "perf record -q -N -e cpu-clock:u -F 499 --call-graph dwarf -o 499.data --",
+                "499.data",
+            ),
         ];
-        let times = shuffled_rounds(rounds, tools.len(), |tool| self.time(tools[tool].1, "shares", SECOND, threads));
+        let runs = |(name, tool, _): &(&str, &str, &str)| {
+            let has_run =
+                self.command(tool, "shares", 1, 1).output().is_ok_and(|it| it.status.success());
+            if !has_run {
+                println!("left out, because it does not run here: {name}");
+            }
+            has_run
+        };
+        let tools = Vec::from_iter(tools.into_iter().filter(runs));
+        let times = shuffled_rounds(rounds, tools.len(), |tool| {
+            self.time(tools[tool].1, "shares", SECOND, threads)
+        });
         println!("\n{threads} busy threads, over {rounds} rounds:");
         for ((name, _, file), own) in tools.iter().zip(&times).skip(1) {
-            let mut slowdowns = Vec::from_iter(own.iter().zip(&times[0]).map(|(own, alone)| 100.0 * (own / alone - 1.0)));
+            let mut slowdowns = Vec::from_iter(
+                own.iter().zip(&times[0]).map(|(own, alone)| 100.0 * (own / alone - 1.0)),
+            );
             slowdowns.sort_by(f64::total_cmp);
             let (low, high) = (slowdowns[rounds / 4], slowdowns[rounds * 3 / 4]);
             let kib = self.folder.join(file).metadata().expect("a file").len() / 1024;
-            println!("  {name:32} {:+.1}% (quartiles {low:+.1} to {high:+.1}), {kib} KiB", median(slowdowns));
+            println!(
+                "  {name:32} {:+.1}% (quartiles {low:+.1} to {high:+.1}), {kib} KiB",
+                median(slowdowns)
+            );
         }
     }
 
     fn memory(&self, load: &str, rounds: u64) {
         for rounds in [rounds, 10 * rounds] {
-            let mut command = self.command("opscope run --sample --trace t.opscope --", load, rounds, 1);
+            let mut command =
+                self.command("opscope run --sample --trace t.opscope --", load, rounds, 1);
             let start = Instant::now();
             let mut child = command.stdout(Stdio::null()).spawn().expect("the command runs");
             // The system's count for an ended process would include the program's memory.
@@ -119,12 +145,17 @@ fn peak_resident_kib(pid: u32) -> Option<u64> {
 fn main() {
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let number = |index: usize| arguments.get(index).map(|it| it.parse::<u64>().expect("a number"));
-    if let (Some("--load"), Some(rounds), Some(threads)) = (arguments.first().map(String::as_str), number(2), number(3)) {
+    if let (Some("--load"), Some(rounds), Some(threads)) =
+        (arguments.first().map(String::as_str), number(2), number(3))
+    {
         return be_the_program(&arguments[1], rounds, threads);
     }
     let opscope = Path::new(arguments.first().expect("the path of the command")).canonicalize();
     let folder = tempfile::tempdir().expect("a folder");
-    let bench = Bench { opscope: opscope.expect("the command").display().to_string(), folder: folder.path().to_owned() };
+    let bench = Bench {
+        opscope: opscope.expect("the command").display().to_string(),
+        folder: folder.path().to_owned(),
+    };
     bench.findings();
     for threads in [1, std::thread::available_parallelism().map_or(1, usize::from)] {
         bench.cost(threads, number(1).unwrap_or(15) as usize);

@@ -14,8 +14,9 @@ mod refusal;
 pub use refusal::Refusal;
 pub use system::{Sampler, is_process_of};
 
-/// It is a prime, so that sampling does not keep step with work that repeats each millisecond.
-pub const DEFAULT_RATE: u32 = 997;
+/// It is a prime, so that sampling does not keep step with work that repeats each millisecond. In a virtual machine a sample
+/// can cost 25 µs, so twice this rate would slow a program by 3% or more.
+pub const DEFAULT_RATE: u32 = 499;
 
 /// The options of the commands that can sample.
 #[derive(clap::Args)]

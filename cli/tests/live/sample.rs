@@ -26,16 +26,16 @@ fn folder() -> Option<Folder> {
     None
 }
 
-fn run(folder: &Folder, options: &str) -> Subject {
-    let mut command =
-        folder.command(&format!("run --sample {options}--trace t.opscope -o r.json --"));
+fn run(folder: &Folder, rate: u32) -> Subject {
+    let mut command = folder
+        .command(&format!("run --sample --sample-rate {rate} --trace t.opscope -o r.json --"));
     command.arg(std::env::current_exe().unwrap()).args(SUBJECT).env("OPSCOPE_GPU", "0");
     Subject::of(command.stderr(std::fs::File::create(folder.path("stderr")).unwrap()))
 }
 
 /// Has the subject obey these lines, and gives the report of the run.
 fn sample(folder: &Folder, lines: &str) -> Report {
-    let mut subject = run(folder, "");
+    let mut subject = run(folder, 997);
     subject.obey(lines);
     assert_eq!(subject.end_by("exit").code(), Some(0), "{}", folder.text("stderr"));
     Report::from_json(&folder.text("r.json")).unwrap()
@@ -136,7 +136,7 @@ __attribute__((noinline)) void rounds() {
     volatile char secret[4096];
     for (int at = 0; at < 4096; at++) secret[at] = "RDBQDS"[at % 6] + 1;
     timespec used{};
-    while (used.tv_nsec < 400000000 && used.tv_sec == 0) { heavy<2>(secret[0]); light(); clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used); }
+    while (used.tv_nsec < 700000000 && used.tv_sec == 0) { heavy<2>(secret[0]); light(); clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used); }
 }
 }
 int main(int count, char **) { if (count > 1) engine::light(1); std::thread(engine::rounds).join(); }
@@ -207,7 +207,7 @@ fn a_stack_that_is_too_deep_is_counted_and_keeps_its_innermost_function() {
 #[test]
 fn samples_that_a_stopped_command_misses_are_counted() {
     let Some(folder) = folder() else { return };
-    let mut subject = run(&folder, "--sample-rate 5000 ");
+    let mut subject = run(&folder, 5000);
     subject.obey("ops 1");
     subject.signal(libc::SIGSTOP);
     subject.obey("planted shares 100");
@@ -226,7 +226,7 @@ fn samples_that_a_stopped_command_misses_are_counted() {
 #[test]
 fn a_killed_program_keeps_its_samples() {
     let Some(folder) = folder() else { return };
-    let mut subject = run(&folder, "");
+    let mut subject = run(&folder, 997);
     subject.obey("planted shares 20; enter stuck; planted unannotated 20");
     assert_eq!(subject.end_by("kill").code(), Some(137));
     let report = Report::from_json(&folder.text("r.json")).unwrap();

@@ -13,6 +13,9 @@ pub const CUT_STACK: &str = "[cut stack]";
 /// The innermost frame of a sample that was taken in the kernel.
 pub const KERNEL: &str = "[kernel]";
 
+/// The sampler looks about this often at what sleeping threads wait for.
+pub const LOOKS_EVERY_NS: u64 = 20_000_000;
+
 /// The most frames in a stack, with those that are inlined.
 pub const MOST_FRAMES: usize = 2048;
 /// The most bytes in a text. C++ has longer names, which are cut.

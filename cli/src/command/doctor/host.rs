@@ -123,7 +123,7 @@ fn sample_a_spin(this_command: &[OsString]) -> Result<Sampling> {
 
 /// What that program does. It counts steps and not time, so that it is sampled however busy the machine is.
 pub fn spin() {
-    for step in 0..30_000_000_u64 {
+    for step in 0..50_000_000_u64 {
         std::hint::black_box(step);
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use opscope_format::record::Start;
-use opscope_format::record::samples::Samples;
+use opscope_format::record::samples::{LOOKS_EVERY_NS, Samples};
 use tempfile::TempPath;
 
 use super::binaries::Binaries;
@@ -24,7 +24,7 @@ use super::threads::Threads;
 use super::unwind::Place;
 
 /// The rings are emptied at least this often, and sleeping threads are looked at no more often.
-const ROUND: Duration = Duration::from_millis(10);
+const ROUND: Duration = Duration::from_nanos(LOOKS_EVERY_NS);
 /// The most sleeping threads that are looked at in a round.
 const LOOKS_IN_A_ROUND: usize = 32;
 /// A record gets its time before it reaches its ring. So the newest events wait, in case an older one is still to come.

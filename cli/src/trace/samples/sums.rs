@@ -5,14 +5,12 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use opscope_format::names::{IdMap, ROOT};
 use opscope_format::record::Kind;
+use opscope_format::record::samples::LOOKS_EVERY_NS;
 
 use super::claims::Owner;
 use super::store::{SampledThread, Samples};
 use crate::read::{Label, Tables};
 use crate::trace::tally::add;
-
-/// The sampler looks at a sleeping thread about this often. So a shorter sleep that was seen stands for this much.
-const LOOKS_EVERY_NS: u64 = 10_000_000;
 
 /// What a sample is counted under.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -268,6 +266,7 @@ impl Samples {
             if let Some(channel) = pause.channel(&self.stacks) {
                 let weight = sums.sleeps.entry(sleep_kind(channel).to_owned()).or_default();
                 sums.sleeps_seen += 1;
+                // A short sleep that was seen stands for those between two looks.
                 add(weight, pause.ns().max(LOOKS_EVERY_NS));
             }
         }
