@@ -3,8 +3,8 @@
 use opscope_format::report::units::time;
 
 use super::explanation::Explanation;
-use super::findings::quoted;
 use super::graph::Graph;
+use super::phrases::quoted;
 use super::walk::Gap;
 use crate::read::Role;
 

@@ -1,10 +1,11 @@
 //! Puts the measurements into sentences: first the predictions, and then what else stands out.
 
-use opscope_format::report::units::{percent, time};
+use opscope_format::report::units::time;
 use serde_json::{Map, Value};
 
 use super::explanation::{Explanation, Finding};
 use super::gpus::GpuTimes;
+use super::phrases::{Statement, cut, quoted, share};
 use super::predictions::{Prediction, WhatIf};
 use super::ranks::Meeting;
 use super::sampled::{self, Inside};
@@ -14,26 +15,9 @@ use crate::read::tools::is_bookkeeping;
 
 /// A statement is made only if it concerns at least 1 / `LEAST_PARTS` of the time.
 const LEAST_PARTS: u64 = 20;
-/// Kernels' names run to hundreds of characters. The tables have more of them, and JSON has all.
-const NAME_CHARS: usize = 60;
 const ARGS_CHARS: usize = 80;
 
 const ON_GUESSES: &str = " That rests on links between threads that were guessed from their times.";
-
-fn cut(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
-}
-
-pub fn quoted(name: &str) -> String {
-    format!("`{}`", cut(name, NAME_CHARS))
-}
-
-pub fn share(part: u64, whole: u64) -> String {
-    percent(part as f64 / whole.max(1) as f64)
-}
 
 /// What the replay measures.
 fn measured(it: &Explanation) -> String {
@@ -144,9 +128,6 @@ fn of_prediction(it: &Explanation, prediction: &Prediction) -> Finding {
     );
     Finding { text, ns: saved_ns, name: Some(prediction.name.clone()) }
 }
-
-/// A sentence, and the time that it concerns.
-pub type Statement = (String, u64);
 
 /// The parts of the critical path that belong to no operator.
 fn of_gaps(it: &Explanation) -> impl Iterator<Item = Statement> {

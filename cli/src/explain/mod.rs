@@ -15,6 +15,7 @@ mod gpus;
 mod graph;
 mod page;
 mod path;
+mod phrases;
 mod predictions;
 mod processes;
 mod ranks;

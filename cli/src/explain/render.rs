@@ -6,8 +6,9 @@ use opscope_format::report::grid::{width, write_table, write_wrapped};
 use opscope_format::report::units::time;
 
 use super::explanation::Explanation;
-use super::findings::{self, share, spelled};
+use super::findings::{self, spelled};
 use super::path::Within;
+use super::phrases::share;
 use super::sampled::Inside;
 use super::slowest::SlowCall;
 use crate::trace::{seconds, time_of_day};

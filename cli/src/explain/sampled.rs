@@ -8,7 +8,7 @@ use opscope_format::report::units::time;
 use serde::Serialize;
 
 use super::causes::Causes;
-use super::findings::{Statement, quoted, share};
+use super::phrases::{Statement, quoted, share};
 use crate::trace::Trace;
 use crate::trace::samples::{Holder, Samples, Sums, row_samples};
 

@@ -62,6 +62,7 @@ impl Source {
         }
     }
 
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn of_samples(self) -> Self {
         Self { is_of_samples: true, ..self }
     }

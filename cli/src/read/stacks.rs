@@ -50,6 +50,7 @@ impl StackSet {
         self.texts.len()
     }
 
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn frame_count(&self) -> usize {
         self.frames.len()
     }
@@ -61,6 +62,7 @@ impl StackSet {
     }
 
     /// Moves the symbols into a record.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn fill(self, record: &mut Samples) {
         record.texts = self.texts.into_iter().collect();
         record.frames = self.frames.into_iter().collect();

@@ -237,3 +237,19 @@ fn wakes_and_lifetimes_are_read_from_the_events() {
         assert_eq!(report.row("lookup").unwrap().elapsed_ns, Some(2 * 735));
     }
 }
+
+/// Its process ran `heavy` and `light` in eight calls of `mixed`, and slept in `naps`. A thread with no scope ran `heavy`.
+#[test]
+fn samples_of_version_1_have_their_names_without_the_binary() {
+    let report = copy_of_samples().json("report samples-v1/trace.opscope --split-by shape -f json");
+    let rows = report["rows"].as_array().unwrap();
+    let samples = |row: &str, function: &str| {
+        let rows = rows.iter().filter(|it| it["name"] == row);
+        let functions = rows.flat_map(|it| it["functions"].as_array().unwrap());
+        let own = functions.filter(|it| it["name"] == function);
+        Vec::from_iter(own.map(|it| it["samples"].as_u64().unwrap()))
+    };
+    assert_eq!(samples("[no scope: helper]", "sample::heavy"), [30]);
+    let of_shapes = samples("mixed", "sample::heavy");
+    assert_eq!((of_shapes.len(), of_shapes.iter().sum()), (2, 28));
+}
