@@ -1,117 +1,99 @@
-"""Training a small transformer: alone, under opscope, and under `torch.profiler` with modules on.
+"""Training a transformer on one thread: alone, under opscope, and under `torch.profiler`.
 
-    python beside_torch.py [STEPS [ROUNDS]]
+    python beside_torch.py [ROUNDS]
 
-Each run is a process of its own, with one thread, and the tools take turns. Figures are medians.
-`torch.profiler` needs about 10 MiB for each step, so the default of 1,000 takes over 10 GiB.
+The tools take turns in one process, in shuffled order. A slowdown is taken within each round.
 """
 
-import json
+import contextlib
+import random
 import resource
 import statistics
-import subprocess
 import sys
+import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 import opscope
 import torch
 
-WARM_UP = 20
-#: Trains, and gives a function that finishes the profile and makes its table.
-Tool = Callable[[torch.nn.Module, Callable[[], None]], Callable[[], str]]
+STEPS_IN_A_TURN = 5
+Tool = Callable[[torch.nn.Module], AbstractContextManager[object]]
 
 
-def alone(_model: torch.nn.Module, train: Callable[[], None]) -> Callable[[], str]:
-    train()
-    return str
+@contextlib.contextmanager
+def under_opscope(model: torch.nn.Module, *, all_of_it: bool, traces: bool) -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        opscope.torch.annotate(model, operators=all_of_it, memory=all_of_it),
+        opscope.profile(f"{folder}/trace.opscope" if traces else None),
+    ):
+        yield
 
 
-def under_opscope(model: torch.nn.Module, train: Callable[[], None]) -> Callable[[], str]:
-    opscope.torch.annotate(model)
-    profile = opscope.profile(gpu=False).start()
-    train()
-    return lambda: str(profile.stop())
+WITH_SHAPES = "with shapes, in a trace"
+TOOLS: dict[str, Tool] = {
+    "alone": lambda _: contextlib.nullcontext(),
+    "modules": lambda it: under_opscope(it, all_of_it=False, traces=False),
+    "with operators and memory": lambda it: under_opscope(it, all_of_it=True, traces=False),
+    WITH_SHAPES: lambda it: under_opscope(it, all_of_it=True, traces=True),
+    "torch.profiler, with all three": lambda _: torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True, profile_memory=True
+    ),
+}
 
 
-def under_torch(_model: torch.nn.Module, train: Callable[[], None]) -> Callable[[], str]:
-    # In eager mode its events name modules only with `with_stack`, which would slow it much more.
-    profile = torch.profiler.profile(
-        activities=[torch.profiler.ProfilerActivity.CPU], with_modules=True
-    )
-    profile.start()
-    train()
-
-    def table() -> str:
-        profile.stop()
-        return str(profile.key_averages().table())
-
-    return table
-
-
-TOOLS: dict[str, Tool] = {"alone": alone, "opscope": under_opscope, "torch.profiler": under_torch}
-
-
-def peak_mib() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def run(tool: str, steps: int) -> dict[str, float]:
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    layer = torch.nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+def training(width: int, tokens: int) -> tuple[torch.nn.Module, Callable[[], float]]:
+    """A model, and a function that takes a step and gives its seconds."""
+    layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 2)
-    optimizer, batch = torch.optim.AdamW(model.parameters()), torch.rand(8, 32, 64)
-    figures = {}
+    optimizer, batch = torch.optim.AdamW(model.parameters()), torch.rand(8, tokens, width)
 
     def take_step() -> float:
         began = time.perf_counter()
         optimizer.zero_grad()
         model(batch).square().mean().backward()
         optimizer.step()
-        return (time.perf_counter() - began) * 1e3
+        return time.perf_counter() - began
 
-    def take_steps(count: int) -> list[float]:
-        return [take_step() for _ in range(count)]
-
-    def train() -> None:
-        times = take_steps(steps // 10)
-        early_mib = peak_mib()
-        times += take_steps(steps - steps // 10)
-        figures["mean step, ms"] = statistics.mean(times)
-        # Other machines on the host slow many steps down, but seldom the fastest tenth.
-        figures["p10 step, ms"] = statistics.quantiles(times, n=10)[0]
-        figures["growth after a tenth, MiB"] = peak_mib() - early_mib
-
-    take_steps(WARM_UP)
-    make_table = TOOLS[tool](model, train)
-    began = time.perf_counter()
-    make_table()
-    figures["time to a table, s"] = time.perf_counter() - began
-    return {**figures, "peak memory, MiB": peak_mib()}
+    return model, take_step
 
 
-def main(steps: str = "1000", rounds: str = "3") -> None:
-    runs: dict[str, list[dict[str, float]]] = {tool: [] for tool in TOOLS}
-    for _ in range(int(rounds)):
-        for tool, results in runs.items():
-            printed = subprocess.check_output([sys.executable, __file__, tool, steps])
-            results.append(json.loads(printed))
-    for results in runs.values():
-        for result, plain in zip(results, runs["alone"], strict=True):
-            for step in ("mean step", "p10 step"):
-                result[f"slowdown of the {step}"] = result[f"{step}, ms"] / plain[f"{step}, ms"]
+def print_growth() -> None:
+    model, take_step = training(32, 8)
+    with TOOLS[WITH_SHAPES](model):
+        for step in range(1, 3001):
+            take_step()
+            if step in (100, 1000, 3000):
+                peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+                print(f"peak memory after {step} steps, {WITH_SHAPES}: {peak_mib:.1f} MiB")
 
-    print(f"PyTorch {torch.__version__:20}", *(f"{tool:>15}" for tool in TOOLS))
-    for figure in runs["alone"][0]:
-        medians = (statistics.median(it[figure] for it in results) for results in runs.values())
-        print(f"{figure:28}", *(f"{median:15.3f}" for median in medians))
+
+def print_slowdowns(width: int, tokens: int, rounds: int) -> None:
+    model, take_step = training(width, tokens)
+    seconds: dict[str, list[float]] = {name: [] for name in TOOLS}
+    for _ in range(rounds):
+        for name in random.sample(list(TOOLS), len(TOOLS)):
+            with TOOLS[name](model):
+                # The first step of a recording looks its names up.
+                take_step()
+                seconds[name] += [statistics.median(take_step() for _ in range(STEPS_IN_A_TURN))]
+    alone = seconds.pop("alone")
+    print(f"\na step of {statistics.median(alone) * 1e3:.1f} ms, over {rounds} rounds:")
+    for name, own in seconds.items():
+        slowdowns = [100 * (it / plain - 1) for it, plain in zip(own, alone, strict=True)]
+        low, median, high = statistics.quantiles(slowdowns)
+        print(f"  {name:32} {median:+.1f}% (quartiles {low:+.1f} to {high:+.1f})")
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] and sys.argv[1] in TOOLS:
-        warnings.simplefilter("ignore")
-        print(json.dumps(run(sys.argv[1], int(sys.argv[2]))))
-    else:
-        main(*sys.argv[1:])
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    random.seed(0)
+    print(f"PyTorch {torch.__version__}")
+    # This comes first, since `torch.profiler` raises the peak.
+    print_growth()
+    for sizes in [(32, 8), (128, 48)]:
+        print_slowdowns(*sizes, rounds=int(sys.argv[1]) if sys.argv[1:] else 31)

@@ -18,7 +18,13 @@ fn no_driver() {
             std::fs::remove_file(folder.join("libcuda.so.1")).unwrap();
             std::fs::write(folder.join("libcuda.so.1"), "").unwrap();
         },
-        |_| assert!(warnings().starts_with("GPU data is missing: there is no NVIDIA driver")),
+        |_| {
+            assert_eq!(warnings(), "");
+            let asked = opscope::Config::new().gpu(true).start().unwrap().finish().unwrap();
+            assert!(
+                asked.warnings[0].starts_with("GPU data is missing: there is no NVIDIA driver")
+            );
+        },
     );
 }
 

@@ -11,6 +11,9 @@ TESTED_ELSEWHERE = {
     "The tests of `bindings/python-engine` check that this is the source of that module.": [
         "docs/python.md: #[pymodule]",
     ],
+    "The tests that need PyTorch run this, with scripts of their own.": [
+        "docs/pytorch.md: opscope run",
+    ],
     "`.ci/parquet` runs these with DuckDB.": [
         "docs/export.md: with by_rank",
         "docs/export.md: quantile_cont",

@@ -203,6 +203,12 @@ int opscope_scope_begin_with(opscope_handle event,
 // As `opscope_scope_begin`, for a name that changes. It looks the name up under a lock.
 int opscope_scope_begin_named(opscope_string domain, opscope_string name, opscope_guard *guard);
 
+// As `opscope_scope_begin_named`, with work and arguments.
+int opscope_scope_begin_named_with(opscope_string domain,
+                                   opscope_string name,
+                                   const struct opscope_details *details,
+                                   opscope_guard *guard);
+
 // Gives more work and arguments to the innermost scope called `name` that is open on this thread.
 int opscope_amend(opscope_string name, const struct opscope_details *details);
 

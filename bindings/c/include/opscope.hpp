@@ -6,6 +6,7 @@
 //   OPSCOPE_SCOPE_WITH("blas", "gemm", opscope::flops(2.0 * m * n * k), opscope::argument("m", m));
 //   OPSCOPE_CUSTOM("MySigmoid");        // a custom operator
 //   OPSCOPE_SCOPE_NAMED(layer.c_str()); // any name, which is looked up each time
+//   OPSCOPE_SCOPE_NAMED_WITH("ggml", op_name, opscope::flops(work), opscope::argument("ne0", ne0));
 //   OPSCOPE_TAG("kv_cache");            // a memory tag
 //   OPSCOPE_WAIT();                     // a wait, which is kept out of the caller's self time
 //   OPSCOPE_TICKET_ENTER(job.ticket);   // work that stands under the maker of an opscope::Ticket
@@ -20,6 +21,7 @@
 #ifndef OPSCOPE_HPP
 #define OPSCOPE_HPP
 
+#include <cstdio>
 #include <type_traits>
 
 #include "opscope.h"
@@ -44,10 +46,12 @@ Number<T> number(T value) noexcept {
 struct ScopeDetail {
   enum class Kind { flops, bytes, argument };
   ScopeDetail(Kind its_kind, const char *key, const char *text, double amount) noexcept
-      : kind(its_kind), value{key, text, amount} {}
+      : kind(its_kind), value{key, text, amount}, digits{} {}
 
   Kind kind;
   opscope_argument value;
+  // An integer that a double would round, as text. It is empty for any other value.
+  char digits[24];
 };
 
 // A function object for Guard, which begins a scope with these details.
@@ -55,13 +59,25 @@ template <unsigned Count>
 struct BeginWithDetails {
   int operator()(opscope_handle scope_event, opscope_guard *guard) const noexcept {
     opscope_argument arguments[Count] = {};
+    const opscope_details all = gather(arguments);
+    return opscope_scope_begin_with(scope_event, &all, guard);
+  }
+
+  int operator()(const char *domain, const char *name, opscope_guard *guard) const noexcept {
+    opscope_argument arguments[Count] = {};
+    const opscope_details all = gather(arguments);
+    return opscope_scope_begin_named_with(domain, name, &all, guard);
+  }
+
+  opscope_details gather(opscope_argument *arguments) const noexcept {
     opscope_details all = {0, 0, 0, arguments};
     for (const ScopeDetail &it : details) {
       if (it.kind == ScopeDetail::Kind::flops) all.flops += it.value.number;
       if (it.kind == ScopeDetail::Kind::bytes) all.bytes += it.value.number;
       if (it.kind == ScopeDetail::Kind::argument) arguments[all.argument_count++] = it.value;
+      if (it.digits[0] != '\0') arguments[all.argument_count - 1].text = it.digits;
     }
-    return opscope_scope_begin_with(scope_event, &all, guard);
+    return all;
   }
 
   ScopeDetail details[Count];
@@ -88,10 +104,18 @@ detail::ScopeDetail bytes(T count) noexcept {
   return {detail::ScopeDetail::Kind::bytes, nullptr, nullptr, static_cast<double>(count)};
 }
 
-// For OPSCOPE_SCOPE_WITH: a number to show in the trace. It is passed as a double.
+// For OPSCOPE_SCOPE_WITH: a number to show in the trace. An integer of 2^53 or more in size is
+// shown as text, so that it keeps all its digits.
 template <typename T, typename = detail::Number<T>>
 detail::ScopeDetail argument(const char *key, T value) noexcept {
-  return {detail::ScopeDetail::Kind::argument, key, nullptr, static_cast<double>(value)};
+  const double number = static_cast<double>(value), exact_below = 9007199254740992.0;
+  detail::ScopeDetail it{detail::ScopeDetail::Kind::argument, key, nullptr, number};
+  if (std::is_integral<T>::value && number >= exact_below) {
+    std::snprintf(it.digits, sizeof it.digits, "%llu", static_cast<unsigned long long>(value));
+  } else if (std::is_integral<T>::value && number <= -exact_below) {
+    std::snprintf(it.digits, sizeof it.digits, "%lld", static_cast<long long>(value));
+  }
+  return it;
 }
 
 // For OPSCOPE_SCOPE_WITH: text to show in the trace. It is copied when the scope begins.
@@ -138,6 +162,9 @@ struct EnterTicket {
   (OPSCOPE_SCOPE_IN(domain, name), OPSCOPE_UNEVALUATED_(::opscope::detail::begin_with(__VA_ARGS__)))
 #define OPSCOPE_CUSTOM(name) OPSCOPE_CHECK_("" name)
 #define OPSCOPE_SCOPE_NAMED(name) OPSCOPE_CHECK_(name)
+#define OPSCOPE_SCOPE_NAMED_WITH(domain, name, ...) \
+  (OPSCOPE_CHECK_(domain), OPSCOPE_CHECK_(name),    \
+   OPSCOPE_UNEVALUATED_(::opscope::detail::begin_with(__VA_ARGS__)))
 #define OPSCOPE_TAG(name) OPSCOPE_CHECK_(name)
 #define OPSCOPE_WAIT() static_cast<void>(0)
 #define OPSCOPE_TICKET_ENTER(ticket) OPSCOPE_UNEVALUATED_(::opscope::detail::EnterTicket{ticket})
@@ -259,6 +286,9 @@ struct detail::EnterTicket {
 #define OPSCOPE_CUSTOM(name) OPSCOPE_GUARD_(opscope_scope_begin, OPSCOPE_ONCE_(custom("" name)))
 #define OPSCOPE_SCOPE_NAMED(name) \
   OPSCOPE_GUARD_(opscope_scope_begin_named, "", static_cast<const char *>(name))
+#define OPSCOPE_SCOPE_NAMED_WITH(domain, name, ...)                                             \
+  OPSCOPE_GUARD_(::opscope::detail::begin_with(__VA_ARGS__), static_cast<const char *>(domain), \
+                 static_cast<const char *>(name))
 #define OPSCOPE_TAG(name) OPSCOPE_GUARD_(opscope_tag_begin, static_cast<const char *>(name))
 #define OPSCOPE_WAIT() OPSCOPE_GUARD_(opscope_wait_begin)
 #define OPSCOPE_TICKET_ENTER(ticket) OPSCOPE_GUARD_(::opscope::detail::EnterTicket{ticket})

@@ -85,6 +85,21 @@ pub extern "C" fn opscope_scope_begin_named(
     })
 }
 
+/// As `opscope_scope_begin_named`, with work and arguments.
+#[unsafe(no_mangle)]
+pub extern "C" fn opscope_scope_begin_named_with(
+    domain: opscope_string,
+    name: opscope_string,
+    details: Option<&opscope_details>,
+    guard: Option<&mut MaybeUninit<opscope_guard>>,
+) -> c_int {
+    give(guard, 0, || {
+        let details = read_details(details)?;
+        let event = opscope::Domain::new(domain.text("domain")?).event(name.text("name")?);
+        guards::hold_scope(event.enter_with(|call| details.describe(call)))
+    })
+}
+
 /// Gives more work and arguments to the innermost scope called `name` that is open on this thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn opscope_amend(name: opscope_string, details: Option<&opscope_details>) -> c_int {

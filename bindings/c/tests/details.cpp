@@ -33,6 +33,13 @@ int main() {
     OPSCOPE_SCOPE("after");
   }
 
+  for (const std::string name : {"MUL_MAT", "ADD"}) {
+    OPSCOPE_SCOPE_NAMED_WITH("ggml", name.c_str(), opscope::flops(name.size()),
+                             opscope::argument("exact", (1LL << 53) - 1),
+                             opscope::argument("hash", std::numeric_limits<uint64_t>::max()),
+                             opscope::argument("offset", -(1LL << 53) - 1));
+  }
+
   OPSCOPE_COUNTER_SET("queue", "depth", counted(size_t{5}));
   for (short amount : {short{3}, short{-1}}) OPSCOPE_COUNTER_ADD("queue", "depth", counted(amount));
   OPSCOPE_COUNTER_ADD("queue", "depth", 0.5);  // A counter of integers refuses a fraction.

@@ -100,10 +100,13 @@ def test_work_arguments_and_counters_in_cpp(build, strict):
     command = with_memory_checked(build, HERE / "details.cpp")
     assert run(*command, OPSCOPE_TRACE="trace.json", OPSCOPE_REPORT="report.json") == "5\n"
     report = strict.loads(Path("report.json").read_text())
-    assert path_counts(report) == {"gemm": 2, "gemm/inner": 2, "after": 1}
+    assert path_counts(report) == {"gemm": 2, "gemm/inner": 2, "after": 1, "MUL_MAT": 1, "ADD": 1}
     work = {it["name"]: (it["domain"], it.get("flops"), it.get("bytes")) for it in report["rows"]}
     assert (work["gemm"], work["inner"]) == (("blas", 3000, 128), ("default", 14, None))
     events = strict.events("trace.json")
+    large = {"exact": 2**53 - 1, "hash": str(2**64 - 1), "offset": str(-(2**53) - 1)}
+    assert work["MUL_MAT"] == ("ggml", 7, None)
+    assert [it["args"] for it in events if it["name"] == "ADD"] == [{**large, "op.flops": 3}]
     constant = {"zero": 0, "alpha": 0.5, "layout": "row", "op.bytes": 64}
     assert [it["args"] for it in events if it["name"] == "gemm"] == [
         {"m": m, "shape": str(m) + "x" * 40, "op.flops": 1000 * m, **constant} for m in (1, 2)

@@ -8,10 +8,11 @@ importing it here would take seconds, and most programs never want it.
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
+from ._imports import once_imported
+from ._torch_hooks import is_supported
 from ._warning import warn
 
 _DYNAMO = "torch._dynamo"
@@ -46,18 +47,15 @@ def hide_wrapper_from_compiler(wrapper: type) -> None:
 
 
 def _once_dynamo_is_imported(teach: Callable[[Any], None]) -> None:
-    def try_to_teach() -> None:
+    def try_to_teach(dynamo: Any) -> None:
         try:
-            teach(sys.modules[_DYNAMO])
+            # An older Dynamo would take only a part of this, and then fail on any model.
+            if is_supported(sys.modules["torch"]):
+                teach(dynamo)
         except Exception as error:
             warn(f"opscope: annotations may split the graphs of this torch.compile: {error!r}")
 
-    if _DYNAMO in sys.modules:
-        try_to_teach()
-        return
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
-    _finder.then.append(try_to_teach)
+    once_imported(_DYNAMO, try_to_teach)
 
 
 def _hide_blocks_and_functions(dynamo: Any, blocks: Sequence[type]) -> None:
@@ -113,47 +111,3 @@ def _package_code() -> Iterator[CodeType]:
             pending += item.co_consts
         elif isinstance(item, FunctionType | type) and item.__module__.startswith(prefix):
             pending += vars(item).values() if isinstance(item, type) else [item.__code__]
-
-
-class _AfterImport:
-    """A finder that finds nothing itself, and calls functions once a module has been imported.
-
-    It stays in `sys.meta_path`, since its removal could make another thread skip a finder.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.then: list[Callable[[], None]] = []
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != self._name:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                loader: Any = _Loader(spec, self.then)
-                spec.loader = loader
-                return spec
-        return None
-
-
-class _Loader:
-    """Stands for a module's loader until the module runs."""
-
-    def __init__(self, spec: ModuleSpec, then: list[Callable[[], None]]) -> None:
-        self._spec, self._then = spec, then
-        self._loader: Any = spec.loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        while self._then:
-            self._then.pop(0)()
-
-
-_finder = _AfterImport(_DYNAMO)

@@ -108,6 +108,16 @@ class Report:
         """
         return Report(self._native.sorted(by, ascending))
 
+    def top(self, count: int) -> "Report":
+        """A copy with only the first rows, as in `report.sorted("self").top(10)`."""
+        if count < 0:
+            raise ValueError(f"top takes a count of rows, not {count}")
+        return Report(self._native.selected("", count))
+
+    def filter(self, *globs: str) -> "Report":
+        """A copy with the rows that match a glob on `name` or `domain:name`. `-` excludes."""
+        return Report(self._native.selected(",".join(globs), None))
+
     def __add__(self, other: "Report") -> "Report":
         """Merges two reports exactly, such as those of two processes."""
         if not isinstance(other, Report):

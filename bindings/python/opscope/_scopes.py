@@ -8,7 +8,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from . import _native
 from ._compiler import is_compiling
 from ._native import Block
-from ._suspension import may_suspend, suspends
+from ._stretches import function_like
+from ._suspension import may_suspend, suspending_code
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -85,8 +86,28 @@ class _Bound(Generic[P, R]):
         return _unbound, (self._function,)
 
 
+class _BoundCall:
+    """Stands for the call of a generator or a coroutine, each of whose stretches has a ticket."""
+
+    def __init__(self, ticket: _native.Ticket) -> None:
+        self._ticket = ticket
+        self._held: _native.GuardSlot | None = None
+
+    def resume(self) -> None:
+        self._held = self._ticket.enter()
+
+    def suspend(self) -> None:
+        # Dropping it ends it.
+        self._held = None
+
+    end = suspend
+
+    def lead(self) -> None:
+        """The tasks that it starts inherit no path."""
+
+
 def bind(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a function run under the current path and memory tag, on whichever thread.
+    """Makes a function or a coroutine function run under the current path and memory tag, anywhere.
 
         pool.submit(opscope.bind(decode), batch)
 
@@ -96,6 +117,11 @@ def bind(function: Callable[P, R]) -> Callable[P, R]:
         return function
     if not callable(function):
         raise TypeError(f"bind takes a function, not {type(function).__name__}")
-    if suspends(function):
-        raise TypeError("bind cannot follow a generator or a coroutine: use profile_op on it")
+    if code := suspending_code(function):
+        ticket = _native.Ticket()
+
+        def start(*args: Any, **kwargs: Any) -> tuple[_BoundCall, Any]:
+            return _BoundCall(ticket), function(*args, **kwargs)
+
+        return functools.update_wrapper(function_like(code, start), function, updated=())
     return _Bound(function)

@@ -1,5 +1,6 @@
 """Generators and coroutines that stand for others, and time each of their resumptions."""
 
+import contextlib
 import inspect
 import sys
 import types
@@ -10,7 +11,7 @@ from . import _native
 from ._compiler import is_compiling
 
 #: Gives the call, and the generator or coroutine that runs in it.
-Start = Callable[..., tuple[_native.Call, Any]]
+Start = Callable[..., tuple[Any, Any]]
 
 
 def generator_function(
@@ -55,12 +56,21 @@ def coroutine_function(start: Start) -> Callable[..., Any]:
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         call, inner = start(*args, **kwargs)
         del args, kwargs
+        token = _native.lineage.set(call.lead()) if _native.is_recording() else None
         try:
             return await _in_stretches(call, inner)
         finally:
             call.end()
+            _restore_lineage(token)
 
     return coroutine
+
+
+def _restore_lineage(token: Any) -> None:
+    # A coroutine that is collected, or closed by another task, ends in another context.
+    if token is not None:
+        with contextlib.suppress(ValueError):
+            _native.lineage.reset(token)
 
 
 def async_generator_function(start: Start) -> Callable[..., Any]:

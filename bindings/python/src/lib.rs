@@ -19,6 +19,7 @@ mod callbacks;
 mod command;
 mod convert;
 mod foreign;
+mod lineage;
 mod measure;
 mod memory;
 mod mxnet;
@@ -26,6 +27,8 @@ mod objects;
 mod recording;
 mod scopes;
 mod threads;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod torch;
 mod with_scope;
 
 use pyo3::prelude::*;
@@ -40,22 +43,27 @@ macro_rules! sources {
 /// The Python package's modules, each after those that it imports.
 const SOURCES: &[(&str, &str)] = &sources![
     "_warning",
+    "_imports",
+    "_torch_hooks",
     "_compiler",
     "_exit",
     "_command_line",
     "_suspension",
     "_callbacks",
     "_options",
+    "_stretches",
     "_scopes",
     "_tickets",
     "_stand_in",
-    "_stretches",
     "_decorator",
     "_measure",
     "_report",
     "_workers",
     "_recording",
     "_backward",
+    "_layers",
+    "_torch_memory",
+    "_torch_wrappers",
     "torch",
     "memory",
     "profiler",
@@ -103,12 +111,15 @@ pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[cfg(feature = "command")]
     command::add(module)?;
     callbacks::add(module)?;
+    lineage::add(module)?;
     measure::add(module)?;
     memory::add(module)?;
     mxnet::add(module)?;
     objects::add(module)?;
     recording::add(module)?;
     scopes::add(module)?;
+    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+    torch::add(module)?;
     name_home(module)
 }
 

@@ -13,13 +13,16 @@ use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, begin_tag, name_block, reset_peak, mxnet_csv);
+    module.add_class::<Snapshot>()?;
     module.add_class::<Pool>()
 }
 
+/// A tag that `replaces` does not nest in the present one.
 #[pyfunction]
-fn begin_tag(name: Text) -> PyResult<GuardSlot> {
+fn begin_tag(name: Text, replaces: bool) -> PyResult<GuardSlot> {
     introduce();
-    GuardSlot::new(guards::hold(Guard::Tag(memory::tag(&name))))
+    let tag = if replaces { memory::whole_tag(&name) } else { memory::tag(&name) };
+    GuardSlot::new(guards::hold(Guard::Tag(tag)))
 }
 
 #[pyfunction]
@@ -37,6 +40,36 @@ fn reset_peak() {
 #[pyfunction]
 fn mxnet_csv(py: Python<'_>) -> String {
     py.detach(memory::mxnet_csv)
+}
+
+/// Who held memory at one moment.
+#[pyclass(module = "opscope", frozen)]
+struct Snapshot(opscope::report::Memory);
+
+/// A device, a path, a tag and a name, and then bytes and blocks.
+type Holding = (String, String, Option<String>, Option<String>, i64, i64);
+
+#[pymethods]
+impl Snapshot {
+    #[new]
+    fn new(py: Python<'_>) -> Self {
+        Self(py.detach(memory::snapshot))
+    }
+
+    /// The holders with live blocks, and the tables.
+    fn now(&self) -> (Vec<Holding>, String) {
+        (self.since(&Self(Default::default())).0, self.0.to_string())
+    }
+
+    /// The holders that have changed, and the table of those.
+    fn since(&self, earlier: &Self) -> (Vec<Holding>, String) {
+        let growth = self.0.since(&earlier.0);
+        let table = growth.to_string();
+        let holdings = growth.changes.into_iter().map(|it| {
+            (it.device, it.holder.path, it.holder.tag, it.holder.name, it.bytes, it.blocks)
+        });
+        (holdings.collect(), table)
+    }
 }
 
 /// Tells the profiler what a caching pool does on a device: "host", "pinned" or "cuda:N".

@@ -1,7 +1,7 @@
 //! Recordings and their reports. What may wait for a file or a thread releases the GIL.
 
 use std::ffi::OsString;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use opscope::report::{Column, Order};
 use opscope_bindings::recording::{self, RecordingId};
@@ -15,7 +15,14 @@ use crate::{add_functions, foreign};
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module, pause, resume, step, is_recording, dump, switch_trace, report);
     add_functions!(module, begin_trace, end_trace, stop, finish_after_python);
-    add_functions!(module, note_child, become_worker, add_warning);
+    add_functions!(
+        module,
+        note_child,
+        become_worker,
+        add_warning,
+        recording_number,
+        step_by_default
+    );
     module.add_class::<Profiler>()?;
     module.add_class::<Report>()
 }
@@ -35,7 +42,30 @@ fn resume() {
 /// Ends one step of the schedule.
 #[pyfunction]
 fn step() {
-    opscope::step();
+    let number = recording_number().unwrap_or(0);
+    let is_first = STEPS_ITSELF_IN.swap(number, Relaxed) != number;
+    // The step that this call ends has been ended for it already.
+    if !(is_first && STEPPED_BY_DEFAULT_IN.load(Relaxed) == number) {
+        opscope::step();
+    }
+}
+
+/// The last recording in which the program called `step`, and the last in which that was done for it.
+static STEPS_ITSELF_IN: AtomicU64 = AtomicU64::new(0);
+static STEPPED_BY_DEFAULT_IN: AtomicU64 = AtomicU64::new(0);
+
+/// Ends a step, unless the program does that itself.
+#[pyfunction]
+fn step_by_default() {
+    if let Some(number) = recording_number().filter(|&it| it != STEPS_ITSELF_IN.load(Relaxed)) {
+        STEPPED_BY_DEFAULT_IN.store(number, Relaxed);
+        opscope::step();
+    }
+}
+
+#[pyfunction]
+fn recording_number() -> Option<u64> {
+    opscope::__bindings::recording_number()
 }
 
 /// Whether a recording is running, paused or not.
@@ -166,6 +196,12 @@ impl Report {
         let mut report = self.0.clone();
         let order = if ascending { Order::Ascending } else { Order::Descending };
         report.sort(column, order);
+        Ok(Self(report))
+    }
+
+    fn selected(&self, globs: &str, top: Option<usize>) -> PyResult<Self> {
+        let mut report = self.0.clone();
+        opscope::__bindings::select(&mut report, globs, top).or_raise()?;
         Ok(Self(report))
     }
 

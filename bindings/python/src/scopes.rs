@@ -13,6 +13,7 @@ use pyo3::types::PyDict;
 use crate::add_functions;
 use crate::blocks::GuardSlot;
 use crate::convert::{OrRaise, Plain, Text, details};
+use crate::lineage::{self, Lineage};
 use crate::threads::introduce;
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -46,8 +47,8 @@ pub(crate) fn event_of(name: &str, domain: &str, custom: bool) -> Event {
 
 /// A name that has been looked up.
 #[pyclass(module = "opscope", frozen)]
-struct Site {
-    event: Event,
+pub(crate) struct Site {
+    pub(crate) event: Event,
     given: (String, String, bool),
 }
 
@@ -66,22 +67,31 @@ impl Site {
         &self.given
     }
 
-    fn enter(&self) -> PyResult<GuardSlot> {
+    fn enter(&self, py: Python<'_>) -> PyResult<GuardSlot> {
         introduce();
-        GuardSlot::new(guards::hold_scope(self.event.enter()))
+        GuardSlot::new(lineage::hold_scope(py, || self.event.enter()))
     }
 
-    fn enter_with(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<GuardSlot> {
+    fn enter_with(
+        &self,
+        py: Python<'_>,
+        args: Args<'_, '_>,
+        flops: Work,
+        bytes: Work,
+    ) -> PyResult<GuardSlot> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
-        GuardSlot::new(guards::hold_scope(self.event.enter_with(|call| details.describe(call))))
+        GuardSlot::new(lineage::hold_scope(py, || {
+            self.event.enter_with(|call| details.describe(call))
+        }))
     }
 
-    fn call(&self, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
+    fn call(&self, py: Python<'_>, args: Args<'_, '_>, flops: Work, bytes: Work) -> PyResult<Call> {
         introduce();
         let details = details(args, flops.0, bytes.0)?;
+        let _path = lineage::inherit(py);
         let call = self.event.begin_async_with(|call| details.describe(call));
-        Ok(Call { suspended: Some(call), stretch: None })
+        Ok(Call { suspended: Some(call), stretch: None, lineage: None })
     }
 }
 
@@ -90,6 +100,13 @@ impl Site {
 struct Call {
     suspended: Option<AsyncScope>,
     stretch: Option<u64>,
+    lineage: Option<Py<Lineage>>,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.end();
+    }
 }
 
 #[pymethods]
@@ -99,7 +116,13 @@ impl Call {
         let call = self.suspended.take().ok_or(Error::State("the call is running, or has ended"));
         let stretch = Guard::Stretch(Resumed::begin(call.or_raise()?));
         self.stretch = Some(guards::hold(stretch).or_raise()?);
+        self.lineage.iter().for_each(|lineage| lineage.get().begin());
         Ok(())
+    }
+
+    /// Gives the value for the context variable `lineage`.
+    fn lead(&mut self, py: Python<'_>) -> PyResult<Py<Lineage>> {
+        Ok(self.lineage.insert(Py::new(py, Lineage::default())?).clone_ref(py))
     }
 
     /// Does nothing outside a stretch, so that it can follow a `resume` that has failed.
@@ -113,6 +136,7 @@ impl Call {
     }
 
     fn end(&mut self) {
+        self.lineage.take().inspect(|lineage| lineage.get().end());
         self.suspended = None;
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use opscope::Event;
-use opscope_bindings::{Details, Error, guards, lock};
+use opscope_bindings::{Details, Error, lock};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -14,6 +14,7 @@ use crate::cache::{Cache, address};
 use crate::callbacks::Callback;
 use crate::convert::{OrRaise, Plain, Text, details};
 use crate::foreign::{self, OwnedObject};
+use crate::lineage;
 use crate::objects::Domain;
 use crate::scopes::event_of;
 use crate::threads::introduce;
@@ -104,14 +105,15 @@ impl Scope {
         let block = this.as_super().get();
         if let Some(frame) = frame.as_ref().map(if_it_may_suspend).transpose()?.flatten() {
             let details = details.unwrap_or_default();
+            let _path = lineage::inherit(py);
             block.keep_run(frame, event.start_with(|call| details.describe(call)));
             return Ok(());
         }
-        let scope = match details {
+        let enter = || match details {
             Some(details) => event.enter_with(|call| details.describe(call)),
             None => event.enter(),
         };
-        block.keep_guard(guards::hold_scope(scope).or_raise()?);
+        block.keep_guard(lineage::hold_scope(py, enter).or_raise()?);
         Ok(())
     }
 

@@ -76,8 +76,7 @@ def test_the_work_is_timed_and_not_only_its_creation(paths, function, finish, ex
 
 def test_an_async_call_method_is_seen():
     assert inspect.iscoroutinefunction(profile_op(Handler()).__call__)
-    with pytest.raises(TypeError, match="coroutine"):
-        opscope.bind(Handler())
+    assert inspect.iscoroutinefunction(opscope.bind(Handler()))
     with pytest.raises(TypeError, match="coroutine"):
         opscope.profile_function(Handler())
 

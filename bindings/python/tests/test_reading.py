@@ -86,3 +86,20 @@ def test_the_wheel_has_the_command(command, monkeypatch):
     # This one starts the command again.
     checks = json.loads(run("doctor", "-f", "json").stdout)["checks"]
     assert "driver" in [it["name"] for it in checks]
+
+
+def test_top_and_filter_give_copies_with_fewer_rows():
+    with opscope.profile() as p:
+        for name in ("load", "gemm", "gemm", "gemv", "gemv", "gemv"):
+            with opscope.scope("step"), opscope.scope(name, domain="blas"):
+                pass
+    report = p.report.sorted("count")
+
+    def names(rows):
+        return [row["name"] for row in rows]
+
+    assert names(report.top(2).rows) == ["step", "gemv"] and len(report.rows) == 4
+    assert names(report.filter("blas:*", "-load").rows) == ["gemv", "gemm"]
+    assert names(report.filter("gemm").paths) == ["step", "gemm"]
+    with pytest.raises(ValueError, match="-1"):
+        report.top(-1)

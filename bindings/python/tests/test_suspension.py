@@ -268,8 +268,6 @@ def test_what_belongs_to_a_thread_refuses_to_be_suspended(block):
             await asyncio.sleep(0)
 
     asyncio.run(main())
-    with pytest.raises(TypeError, match="coroutine"):
-        opscope.bind(main)
 
 
 @pytest.mark.parametrize("header", ["def", "async def"])

@@ -19,6 +19,8 @@ pub enum Guard {
     Tag(Tag),
     Growing(Growing),
     Stretch(Resumed),
+    /// A scope, and the path that it has inherited.
+    Inheriting(Scope, Entered),
 }
 
 self_cell!(
@@ -147,6 +149,12 @@ pub fn hold_scope(scope: Scope) -> Result<u64> {
 /// As [`hold_scope`], for the other guards.
 pub fn hold(guard: Guard) -> Result<u64> {
     add(guard, |open| &mut open.others)
+}
+
+/// Whether a ticket or an async call has brought its path to this thread.
+pub fn has_brought_path() -> bool {
+    let is_path = |(_, guard): &(u64, Guard)| !matches!(guard, Guard::Tag(_) | Guard::Growing(_));
+    with_open(|open| open.others.iter().any(is_path)).unwrap_or(true)
 }
 
 /// Ends one of this thread's guards, in any order.

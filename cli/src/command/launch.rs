@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::folder::{Folder, PlainFile};
 
 /// What to say of a program that has left its folder empty.
-pub const NOTHING_RECORDED: &str = "nothing was recorded. Build the program with `--features opscope/enable`, and check that it reaches an annotation. `opscope run --sample` needs no annotations";
+pub const NOTHING_RECORDED: &str = "nothing was recorded. Build a Rust program with `--features opscope/enable`, and install the opscope package for a Python one. Check that it reaches an annotation, or runs PyTorch. `opscope run --sample` needs no annotations";
 
 pub struct Launch {
     /// Where the program's recordings say which live folders they use. Without another, it is their live folder too.

@@ -144,7 +144,7 @@ pub fn run(options: &Options) -> Result<()> {
         select::cut_tree(report, options.within.as_deref(), options.depth.unwrap_or(u16::MAX));
     }
     if (options.top.is_some() || !options.filter.is_empty())
-        && select::keep(report, accepts, options.top)
+        && opscope_format::report::selecting::keep(report, accepts, options.top)
     {
         tell("warning", "no row is left after --filter and --top");
     }

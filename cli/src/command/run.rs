@@ -20,6 +20,8 @@ use crate::read::Source;
 use crate::sample::{SampleOptions, Sampler};
 use crate::trace::{Analysis, Profile};
 
+const TORCH_VARIABLE: &str = "OPSCOPE_TORCH";
+
 /// Run a program with a live folder of its own, and report on all its processes however they end
 #[derive(Args)]
 #[command(after_help = "\
@@ -63,6 +65,10 @@ pub fn run(options: &Options) -> Result<u8> {
     let mut command = Command::new(&options.command[0]);
     launch
         .set_variables(command.args(&options.command[1..]), options.trace.is_some() || needs_trace);
+    // The Python wheel reads this as any interpreter starts.
+    if std::env::var_os(TORCH_VARIABLE).is_none_or(|it| it.is_empty()) {
+        command.env(TORCH_VARIABLE, "1");
+    }
     let spawn = || match &sampler {
         Some(sampler) => sampler.spawn(command),
         None => command.spawn(),

@@ -8,7 +8,7 @@ use super::phrases::quoted;
 use super::walk::Gap;
 use crate::read::Role;
 
-pub const ANNOTATE: &str = "The trace has samples and no spans, so nothing can be predicted. Mark the functions that are worth annotating with `#[profile_op]` or a scope, and record again.";
+pub const ANNOTATE: &str = "The trace has samples and no spans, so nothing can be predicted. Mark the functions that are worth annotating with `profile_op` or a scope, and record again.";
 
 /// The name of futures that have no parent, such as a service's requests, if there are at least two.
 pub fn request(graph: &Graph) -> Option<&str> {
@@ -34,7 +34,7 @@ pub fn advice(it: &Explanation, graph: &Graph, processes: usize) -> Vec<String> 
         ));
     }
     if graph.is_own && request.is_none() && threads > 1 && !has_links {
-        advice.push("Nothing links these threads. Wrap their closures in `opscope::bind` or `bind_each`, or give each job a `Ticket`, and mark blocking calls with `opscope::waiting()`.".to_owned());
+        advice.push("Nothing links these threads. Wrap their work in `bind`, or in Rust `bind_each`, or give each job a `Ticket`, and mark blocking calls with opscope's `waiting()`.".to_owned());
     }
     if let Some(name) = &path.ends_in_open {
         advice.push(format!("{} had not ended when the trace did, and nothing else had for long. If that is a hang, `opscope report` lists all that was open.", quoted(name)));
@@ -44,7 +44,7 @@ pub fn advice(it: &Explanation, graph: &Graph, processes: usize) -> Vec<String> 
     }
     if path.guessed_links > 0 {
         let cure = if graph.is_own {
-            " Work that goes through a `Ticket`, with `ready()`, needs no guess."
+            " Work that goes through a `Ticket`, with `ready()` in Rust or C, needs no guess."
         } else {
             ""
         };
@@ -57,17 +57,14 @@ pub fn advice(it: &Explanation, graph: &Graph, processes: usize) -> Vec<String> 
         path.unmarked_wait.as_ref().filter(|it| graph.is_own && is_large(it.1))
     {
         advice.push(format!(
-            "{} seems to block for {} until the work under it ends, and that counts as busy. Put `opscope::waiting()` round the blocking call.",
+            "{} seems to block for {} until the work under it ends, and that counts as busy. Put opscope's `waiting()` round the blocking call.",
             quoted(name),
             time(*ns)
         ));
     }
     for row in path.rows.iter().filter(|row| is_large(row.ns)) {
-        let scope = if graph.is_own {
-            "`profile_scope!`"
-        } else {
-            "a span, such as PyTorch's `record_function`"
-        };
+        let scope =
+            if graph.is_own { "a scope" } else { "a span, such as PyTorch's `record_function`" };
         if row.gap == Some(Gap::Untraced) && request.is_none() {
             advice.push(format!("{} of the path is outside any scope. Annotate the loop that calls the operators with {scope}.", time(row.ns)));
         }
@@ -94,7 +91,7 @@ pub fn advice(it: &Explanation, graph: &Graph, processes: usize) -> Vec<String> 
     }
     if graph.is_own && !it.gpus.is_empty() && !graph.labels.iter().any(|label| label.role.is_wait())
     {
-        advice.push("The trace has GPU work and no waits. Put `opscope::waiting()` round the calls that synchronise or read back, so that the path can follow the GPU.".to_owned());
+        advice.push("The trace has GPU work and no waits. Put opscope's `waiting()` round the calls that synchronise or read back, so that the path can follow the GPU.".to_owned());
     }
     if processes > 1 && it.ranks.is_empty() {
         advice.push("No operator was found in which the processes wait for each other. Give each collective a scope with a name such as `all_reduce` or `barrier`, and trace the same steps on every rank.".to_owned());

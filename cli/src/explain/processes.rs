@@ -179,7 +179,7 @@ fn choose(
 ) -> Result<usize> {
     ensure!(
         !candidates.is_empty(),
-        "there are no spans to explain. Build the program with `--features opscope/enable`, and annotate its operators with `#[profile_op]` or `profile_scope!`. `opscope run --sample` needs no annotations"
+        "there are no spans to explain. Annotate the program's operators with `profile_op` or a scope, and if it is in Rust, build it with `--features opscope/enable`. `opscope run --sample` needs no annotations"
     );
     let wanted = candidates.iter().enumerate().filter(|(_, it)| rank.is_none() || it.rank == rank);
     let longest = wanted.rev().max_by_key(|(_, it)| it.wall_ns).map(|(index, _)| index);

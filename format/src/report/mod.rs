@@ -24,6 +24,7 @@ mod row;
 pub mod sampled;
 #[cfg(feature = "samples")]
 mod sampled_tables;
+pub mod selecting;
 mod sort;
 mod split;
 mod table;

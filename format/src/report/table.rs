@@ -13,6 +13,8 @@ const OPEN_SHOWN: usize = 50;
 
 const NO_CALLS: &str = "Nothing was timed. opscope times what is annotated: mark a function with `profile_op` or a block with a scope, or call `opscope.torch.annotate(model)` for a PyTorch model. If you have, see whether a filter, a pause or the schedule left it out.";
 
+const MODULES_ONLY: &str = "(these are PyTorch's modules: for its operators and tensors too, use `opscope run`, or `annotate(model, operators=True, memory=True)`)";
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = grid::width(f);
@@ -24,6 +26,10 @@ impl fmt::Display for Report {
         if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
             let note = "(these are busy times: a future counts only while it is polled)";
             grid::write_wrapped(f, note, width)?;
+        }
+        let has_domain = |domain| self.rows.iter().any(|row| row.domain == domain);
+        if has_domain("torch") && !has_domain("aten") && super::editing::rows_left_out(self) == 0 {
+            grid::write_wrapped(f, MODULES_ONLY, width)?;
         }
         if let Some(ns) = self.ns_in_no_row().filter(|&ns| ns > self.wall_ns / 4) {
             let (time, share) = (units::time(ns), units::percent(ns as f64 / self.wall_ns as f64));

@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) kernels: bool,
     pub(crate) memory: bool,
     pub(crate) teardown: bool,
+    /// Whether the program has asked for GPU data, and has not only left it on.
+    pub(crate) is_asked_for: bool,
     /// How often records are fetched for the trace.
     pub(crate) period: Duration,
     /// Brings the recording's files up to date with the host's data.
@@ -220,7 +222,9 @@ impl Watch {
 
     /// Adds what makes the GPU figures incomplete or doubtful.
     pub(crate) fn warn(&self, warnings: &mut Vec<String>) {
-        if let Some(reason) = self.why_cupti_is_missing.get() {
+        // On a machine with no driver there is nothing to miss.
+        let is_missed = self.options.is_asked_for || foreign::has_loaded_driver();
+        if let Some(reason) = self.why_cupti_is_missing.get().filter(|_| is_missed) {
             warnings.push(format!("GPU data is missing: {reason}"));
         }
         warnings.extend(self.health.warnings());

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 pub use opscope_format::text::printable;
 
 pub use crate::session::{counting_workers, parse_switch, parse_time, set_option};
-use crate::{Config, Error, os};
+use crate::{Config, Error, Report, os};
 #[cfg(recording)]
-use crate::{record, session};
+use crate::{ledger, record, session};
 
 /// Names this thread in the recordings that it has yet to join. It is for languages whose thread names the system
 /// does not know.
@@ -51,6 +51,33 @@ pub fn become_worker(config: Config, parent: (PathBuf, String)) {
 /// Adds a warning to the running recording's reports.
 pub fn add_warning(warning: &str) {
     if_recording!(session::add_warning(warning));
+}
+
+/// The running recording's number among those of this process, from 1.
+#[inline]
+pub fn recording_number() -> Option<u64> {
+    if_recording!(record::mode::Mode::now().epoch().map(|epoch| epoch.0), None)
+}
+
+/// Enters a block of the host's from an allocator that is not Rust's.
+pub fn host_allocated(address: u64, size: u64) {
+    if_recording!(ledger::allocated(ledger::Device::Host, address, size));
+}
+
+/// To be called before another thread can be given that block.
+pub fn host_freed(address: u64) {
+    if_recording!(ledger::freed(ledger::Device::Host, address));
+}
+
+/// Keeps the rows that `opscope report` would with `--filter` and `--top`.
+pub fn select(report: &mut Report, globs: &str, top: Option<usize>) -> Result<(), Error> {
+    let filter = opscope_format::filter::Filter::parse(globs)?;
+    opscope_format::report::selecting::keep(
+        report,
+        |domain, name| filter.accepts(domain, name),
+        top,
+    );
+    Ok(())
 }
 
 /// Makes relative paths in the variables mean what they mean now, however late they are read.

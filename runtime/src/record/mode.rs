@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Numbers the recordings of a process from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch(pub(super) u64);
+pub(crate) struct Epoch(pub(crate) u64);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Mode(u64);

@@ -36,6 +36,7 @@ impl Devices {
                     let options = gpu::Options {
                         kernels: config.gpu_kernels,
                         memory: config.gpu_memory,
+                        is_asked_for: config.gpu == Some(true),
                         teardown: config.gpu_teardown,
                         period: config.flush_period,
                         // A failure is ignored here, because the finish reports it again.

@@ -1,12 +1,15 @@
 """`opscope.torch.annotate`, on the CPU."""
 
+import collections
 import copy
+import dataclasses
 import gc
 import io
 import statistics
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import opscope
 import pytest
@@ -69,8 +72,9 @@ def test_losses_gradients_and_weights_are_the_same_bits(transformer, tokens, ree
     with annotate(model), profile(gpu=False) as p:
         results = train(model, tokens)
     assert_same_bits(results, train(plain, tokens))
-    # A checkpoint runs the forward pass again.
-    assert counts(p.report)["encoder.layers.0.attn"] == (2 if reentrant is None else 4)
+    assert counts(p.report)["encoder.layers.0.attn"] == 2
+    again = counts(p.report).get("encoder.layers.0.attn (recompute)")
+    assert again == (None if reentrant is None else 2)
     assert counts(p.report)["encoder.layers.0.attn (backward)"] == 2
     assert counts(p.report)["backward"] == 2 and not p.report.open_scopes
 
@@ -164,6 +168,68 @@ def test_backward_work_stands_under_the_module_that_caused_it(paths):
     }
 
 
+@dataclasses.dataclass(slots=True)
+class Slots:
+    y: object
+
+
+@pytest.mark.parametrize(
+    ("wrap", "take"),
+    [
+        (Slots, lambda it: it.y),
+        (lambda y: collections.UserDict(y=y), lambda it: it["y"]),
+        (lambda y: torch.distributions.Normal(y, 1.0), lambda it: it.mean),
+        # A side loss, which is no part of the output.
+        (lambda y: SIDE.append(y), lambda _: SIDE.pop()),
+        # An output that is not used.
+        (lambda y: (y.exp(), y), lambda it: it[1]),
+    ],
+)
+def test_backward_work_finds_its_module_whatever_becomes_of_the_output(wrap, take, paths):
+    class Net(nn.Module):
+        def forward(self, x):
+            return wrap(marking("inside")(x))
+
+    with annotate(model := Net()), profile(gpu=False) as p:
+        x = marking("before")(torch.ones(2, requires_grad=True))
+        marking("after")(take(model(x))).sum().backward()
+    expected = {"backward/after", "backward/Net (backward)/inside", "backward/before"}
+    assert set(paths(p.report)) == {"Net", "backward", "backward/Net (backward)", *expected}
+
+
+SIDE = []
+
+
+def test_forward_passes_on_other_threads_keep_their_own_modules(paths):
+    """Both threads give their nodes the same numbers."""
+    left, right, x = marking("l"), marking("r"), torch.ones(2, requires_grad=True)
+    with annotate(left, name="left"), annotate(right, name="right"), profile(gpu=False) as p:
+        outputs = []
+        for module in (left, right):
+            with ThreadPoolExecutor(1) as pool:
+                outputs.append(pool.submit(module, x).result())
+        sum(outputs).sum().backward()
+    assert {"backward/left (backward)/l", "backward/right (backward)/r"} < set(paths(p.report))
+
+
+def test_a_devices_thread_works_for_the_caller_until_the_last_callback(monkeypatch, paths):
+    """A pool's thread stands for the one on which autograd runs a GPU's nodes."""
+    engine = torch.autograd._engine_run_backward
+    last = opscope.profile_op("callback")(lambda: None)
+    model = Acts(backward=lambda: torch.autograd.Variable._execution_engine.queue_callback(last))
+    with ThreadPoolExecutor(1) as pool:
+        on_pool = lambda *args, **kwargs: pool.submit(engine, *args, **kwargs).result()  # noqa: E731
+        monkeypatch.setattr(torch.autograd, "_engine_run_backward", on_pool)
+        with annotate(model), profile(gpu=False) as p:
+            with opscope.scope("step"):
+                model(torch.ones(2, requires_grad=True)).sum().backward()
+            pool.submit(opscope.profile_op("later")(lambda: None)).result()
+    assert {"step/backward/Acts (backward)", "step/backward/callback", "later"} < set(
+        paths(p.report)
+    )
+    assert not p.report.open_scopes
+
+
 def fail(*_):
     raise ArithmeticError
 
@@ -229,11 +295,51 @@ def test_removing_it_restores_pytorch(transformer, tokens):
     assert functions() == before
 
 
-def test_annotating_twice_only_renames():
+def test_a_second_annotation_renames_until_it_is_removed():
     model = nn.Sequential(nn.ReLU())
-    with annotate(model), annotate(model, name="again"), profile(gpu=False) as p:
+    with annotate(model), profile(gpu=False) as p:
+        with annotate(model, name="again"):
+            model(torch.ones(1))
         model(torch.ones(1))
-    assert counts(p.report) == {"again": 1, "again.0": 1}
+    assert counts(p.report) == {"again": 1, "again.0": 1, "Sequential": 1, "0": 1}
+    assert "operators=True" in str(p.report) and not p.report.warnings
+
+
+def test_an_optimizer_that_calls_its_parent_counts_once():
+    class Clipped(torch.optim.SGD):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    model = nn.Linear(2, 2)
+    torch.optim.SGD(model.parameters())
+    optimizer = Clipped(model.parameters())
+    with annotate(model), profile(gpu=False) as p:
+        for _ in range(3):
+            optimizer.step()
+    assert counts(p.report) == {"optimizer.Clipped.step": 3}
+
+
+@pytest.mark.parametrize("steps_itself", [False, True])
+def test_an_optimizers_step_advances_the_schedule_unless_the_program_does(steps_itself):
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters())
+    with annotate(model), profile(gpu=False, schedule=(3, 2, 1)) as p:
+        for step in range(8):
+            with opscope.scope(f"step {step}"):
+                model(torch.ones(2)).sum().backward()
+            optimizer.step()
+            if steps_itself:
+                p.step()
+    assert {name for name in counts(p.report) if name.startswith("step")} == {"step 3", "step 4"}
+    assert counts(p.report)["optimizer.SGD.step"] == 2
+
+
+def test_an_older_pytorch_is_refused_and_left_as_it_is(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.6.0+cpu")
+    before = nn.Module.__call__
+    with pytest.raises(RuntimeError, match=r"2\.7 or later, not 2\.6\.0"):
+        annotate(nn.ReLU())
+    assert nn.Module.__call__ is before
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

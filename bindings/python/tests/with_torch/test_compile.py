@@ -153,7 +153,7 @@ def test_an_annotated_model_compiles_to_the_same_graph(
             model(tokens).sum().backward()
     assert len(graphs) == 2 and graphs[0] == graphs[1]
     counts = {row["name"]: row["count"] for row in p.report.rows}
-    assert counts == {"m": 3, "m (backward)": 3, "backward": 3}
+    assert counts == {"m": 3, "m (backward)": 3, "backward": 3, "torch.compile": 1}
 
 
 def test_the_compilers_own_backward_pass_is_not_counted(graphs):

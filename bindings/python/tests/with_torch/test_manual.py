@@ -8,4 +8,5 @@ BLOCKS = [it for it in manual.blocks("python") if it.page == "docs/pytorch.md"]
 
 @pytest.mark.parametrize("block", BLOCKS, ids=str)
 def test_a_pytorch_example(block, script):
-    assert "Operator" in script(block.program()).stdout
+    printed = script(block.program()).stdout
+    assert ("Growth" if "snapshot" in block.program() else "Operator") in printed

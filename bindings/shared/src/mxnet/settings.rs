@@ -38,8 +38,6 @@ pub(super) struct Settings {
     /// The period of continuous dumps, if they are on.
     period: Option<Duration>,
     pub(super) append: bool,
-    /// Whether the program explicitly asked for GPU data.
-    pub(super) wants_gpu: bool,
 }
 
 /// The settings of a program that never calls `set_config`.
@@ -54,7 +52,6 @@ impl Default for Settings {
             memory: true,
             period: Some(Duration::from_secs(1)),
             append: false,
-            wants_gpu: false,
         }
     }
 }
@@ -90,7 +87,6 @@ impl Settings {
                 }
                 "profile_process" => check_process(text)?,
                 _ if OWN_KEYS.contains(&key) => {
-                    settings.wants_gpu |= key == "gpu" && switch(key, text)?;
                     settings.base = set_option(settings.base, key, value)?;
                 }
                 _ => {

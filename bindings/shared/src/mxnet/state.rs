@@ -203,9 +203,7 @@ impl State {
             (lost.gpu_records + lost.invalid_gpu_records, "records of GPU work were lost"),
         ];
         let losses = losses.into_iter().filter(|loss| loss.0 > 0).map(|loss| loss.1);
-        let wants_gpu = self.settings.wants_gpu;
-        let matters = |text: &&str| wants_gpu || !text.starts_with("GPU data is missing");
-        for warning in losses.chain(report.warnings.iter().map(String::as_str).filter(matters)) {
+        for warning in losses.chain(report.warnings.iter().map(String::as_str)) {
             self.warn_once(warning);
         }
     }

@@ -30,6 +30,10 @@ fn driver() -> Result<&'static Driver, String> {
     DRIVER.get_or_try_init(|| Driver::load("libcuda.so.1".as_ref()).map(Box::new))
 }
 
+pub(crate) fn has_loaded_driver() -> bool {
+    DRIVER.get().is_some()
+}
+
 pub(super) fn major_version() -> Result<u32, String> {
     let driver = driver().map_err(|cause| format!("there is no NVIDIA driver ({cause})"))?;
     let mut version = 0;

@@ -18,7 +18,7 @@ pub(super) use cupti::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN};
 pub(super) use driver::RELAXED_CAPTURE;
 #[cfg(feature = "cudarc")]
 pub(crate) use driver::unnoticed;
-pub(super) use driver::{Context, device_uuid, synchronize};
+pub(super) use driver::{Context, device_uuid, has_loaded_driver, synchronize};
 
 /// Declares a table of C functions that give a status, and its loader.
 macro_rules! functions {

@@ -1,0 +1,56 @@
+"""Gives their names to the tensors that outlast a step, which may be older than the recording."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from . import _native, _torch_hooks
+
+WEIGHTS = "weights"
+GRADIENTS = "gradients"
+OPTIMIZER_STATE = "optimizer state"
+ACTIVATIONS = "activations"
+
+
+def name_weights(model: Any) -> None:
+    parameters = list(model.named_parameters())
+    _name_all(WEIGHTS, [*parameters, *model.named_buffers()])
+    _name_all(GRADIENTS, [(name, it.grad) for name, it in parameters if it.is_leaf])
+
+
+def name_state(optimizer: Any) -> None:
+    states = [it for it in getattr(optimizer, "state", {}).values() if isinstance(it, dict)]
+    _name_all(OPTIMIZER_STATE, [(str(key), it) for state in states for key, it in state.items()])
+
+
+def _name_all(tag: str, tensors: Iterable[tuple[str, Any]]) -> None:
+    hooks, seen = _torch_hooks.hooks, set()
+    held = _native.begin_tag(tag, False)
+    try:
+        for name, tensor in tensors:
+            address, storage = _block_of(tensor)
+            if hooks is None or not address or address in seen:
+                continue
+            seen.add(address)
+            if not _native.name_block("host", address, name):
+                hooks.add_block(address, storage.nbytes())
+                _native.name_block("host", address, name)
+                # The allocator never frees a mapped file, shared memory or NumPy's array.
+                if not storage.resizable() or storage.is_shared():
+                    weakref.finalize(storage, hooks.free_block, address).atexit = False
+    finally:
+        held.end()
+
+
+def _block_of(tensor: Any) -> tuple[int, Any]:
+    """The address is 0 unless this is a plain tensor with memory of its own on the CPU."""
+    import torch
+
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cpu:
+        return 0, None
+    try:
+        storage = tensor.untyped_storage()
+        return storage.data_ptr(), storage
+    except RuntimeError:
+        # It is sparse, or a transform's wrapper.
+        return 0, None
