@@ -1,7 +1,10 @@
 """The names of PyTorch's modules, kept beside them so that nothing is put on a model."""
 
+import contextlib
 import functools
+import itertools
 import weakref
+from types import FrameType
 from typing import Any, NamedTuple
 
 from . import _native
@@ -10,6 +13,8 @@ from ._scopes import find_site
 
 class Layer(NamedTuple):
     name: str
+    #: Whether it is a whole model, whose name does not stand before those of its parameters.
+    is_model: bool
     forward: _native.Site
     backward: _native.Site
     #: Takes the layer out of its table when its module dies, before the id can be used again.
@@ -32,12 +37,13 @@ def site(name: str) -> _native.Site:
 def compiled_in(module: object) -> Any:
     """The module inside, if this is the wrapper that `torch.compile` makes."""
     children = vars(module).get("_modules", ())
-    return children["_orig_mod"] if "_orig_mod" in children else None
+    # A scripted module's children have no `get`.
+    return children["_orig_mod"] if "_orig_mod" in children else None  # noqa: SIM401
 
 
 def find(module: object) -> Layer | None:
     key = id(module)
-    for layers in reversed(annotated):
+    for layers in annotated[::-1]:
         if key in layers:
             return layers[key]
     return _found.get(key)
@@ -54,27 +60,56 @@ def add(layers: Layers, names: list[tuple[str, Any]]) -> None:
     for name, module in names:
         # A weak reference's callback is given the reference, which here is the default of `pop`.
         watch = weakref.ref(module, functools.partial(layers.pop, id(module)))
-        layers[id(module)] = Layer(name, site(name), site(f"{name} (backward)"), watch)
+        layers[id(module)] = Layer(
+            name, module is names[0][1], site(name), site(f"{name} (backward)"), watch
+        )
 
 
 def taken(names: list[tuple[str, Any]], tables: list[Layers]) -> list[str]:
     """Those of the names that other modules have."""
-    own = {id(module) for _, module in names}
-    others = {it.name for layers in tables for key, it in layers.copy().items() if key not in own}
+    others = _names_of_others(names, tables)
     return [name for name, _ in names if name in others]
 
 
-def discover(model: Any) -> Layer | None:
-    """Names a model that is called outside all others, and its modules."""
+def _names_of_others(names: list[tuple[str, Any]], tables: list[Layers]) -> set[str]:
+    own = {id(module) for _, module in names}
+    return {it.name for layers in tables for key, it in layers.copy().items() if key not in own}
+
+
+def discover(module: Any, caller: FrameType | None) -> Layer | None:
+    """Names a module that is called outside all others, with the rest of its model."""
     import torch
 
     # These only pass the call on, and would put `module.` before every name.
-    if isinstance(model, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+    if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         return None
-    names = names_in(model, None)
-    if names[1:] and taken(names[1:], [*annotated, _found]):
-        number, stem = 1, names[0][0]
-        while taken(names := names_in(model, stem + f" {number}" * (number > 1)), [_found]):
-            number += 1
+    names = [(type(module).__name__, module)]
+    # A model may override `named_modules` with anything.
+    with contextlib.suppress(Exception):
+        names = _free_names(_model_of(module, caller))
     add(_found, names)
-    return find(names[0][1])
+    return find(module)
+
+
+def _model_of(module: Any, caller: FrameType | None) -> Any:
+    """A method such as `training_step` calls a model's parts without a call of the model."""
+    import torch
+
+    while caller is not None and caller.f_code.co_argcount:
+        owner = caller.f_locals.get(caller.f_code.co_varnames[0])
+        if not isinstance(owner, torch.nn.Module) or all(
+            it is not module for it in owner.modules()
+        ):
+            break
+        module, caller = owner, caller.f_back
+    return module
+
+
+def _free_names(model: Any) -> list[tuple[str, Any]]:
+    names = names_in(model, None)
+    others = _names_of_others(names, [*annotated, _found]) if names[1:] else set()
+    if others.isdisjoint(name for name, _ in names[1:]):
+        return names
+    stem = names[0][0]
+    prefixes = itertools.chain([stem], (f"{stem} {number}" for number in itertools.count(2)))
+    return names_in(model, next(it for it in prefixes if it not in others))

@@ -2,7 +2,6 @@
 
 import atexit
 import re
-import threading
 from typing import Any, NamedTuple
 
 from . import _native
@@ -65,7 +64,14 @@ def _set_up(torch: Any) -> None:
         _failure = "they need Linux on x86-64 or 64-bit Arm"
         return
     try:
-        hooks = _checked_hooks(torch)
+        # The program's modes must neither see the known calls nor change them.
+        with (
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            hooks = _checked_hooks(torch)
     except Exception as error:
         _failure = str(error)
     else:
@@ -76,10 +82,7 @@ def _set_up(torch: Any) -> None:
 def switch(torch: Any, *, is_on: bool, operators: bool, memory: bool) -> None:
     global shortfall
     if hooks is None and _failure is None:
-        # A new thread has none of the program's modes, such as `no_grad` or a default device.
-        thread = threading.Thread(target=_set_up, args=(torch,), name="opscope-check")
-        thread.start()
-        thread.join()
+        _set_up(torch)
     if hooks is None:
         missing = {_BACKWARD: is_on, "operators are not recorded": operators, _MEMORY: memory}
     else:

@@ -1,5 +1,6 @@
 """Gives their names to the tensors that outlast a step, which may be older than the recording."""
 
+import contextlib
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -12,10 +13,12 @@ OPTIMIZER_STATE = "optimizer state"
 ACTIVATIONS = "activations"
 
 
-def name_weights(model: Any) -> None:
-    parameters = list(model.named_parameters())
-    _name_all(WEIGHTS, [*parameters, *model.named_buffers()])
-    _name_all(GRADIENTS, [(name, it.grad) for name, it in parameters if it.is_leaf])
+def name_weights(model: Any, prefix: str) -> None:
+    # A model may override these methods with anything.
+    with contextlib.suppress(Exception):
+        parameters = list(model.named_parameters(prefix=prefix))
+        _name_all(WEIGHTS, [*parameters, *model.named_buffers(prefix=prefix)])
+        _name_all(GRADIENTS, [(name, it.grad) for name, it in parameters if it.is_leaf])
 
 
 def name_state(optimizer: Any) -> None:
@@ -46,6 +49,8 @@ def _block_of(tensor: Any) -> tuple[int, Any]:
     """The address is 0 unless this is a plain tensor with memory of its own on the CPU."""
     import torch
 
+    # A `DTensor` has its rank's shard there.
+    tensor = getattr(tensor, "_local_tensor", tensor)
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cpu:
         return 0, None
     try:

@@ -117,10 +117,10 @@ def _is_new(holder: object) -> bool:
     return is_new
 
 
-def _begin_outermost(model: object) -> list[Any]:
+def _begin_outermost(model: object, layer: _layers.Layer) -> list[Any]:
     is_recomputing = _this_thread.is_recomputing = is_in_backward()
     if not is_recomputing and _is_new(model) and _tracks_memory():
-        _torch_memory.name_weights(model)
+        _torch_memory.name_weights(model, "" if layer.is_model else layer.name)
     is_in_other_phase = is_recomputing or bool(_this_thread.labels)
     tag = _torch_memory.ACTIVATIONS
     return [_native.begin_tag(tag, is_in_other_phase)] if _tracks_memory() else []
@@ -135,13 +135,13 @@ def _timing_modules(call: Function) -> Function:
         timed, caller = module if inner is None else inner, thread.module
         layer = _layers.find(timed)
         if layer is None and caller is None and _settings is not None and _settings.discovers:
-            layer = _layers.discover(timed)
+            layer = _layers.discover(timed, sys._getframe().f_back)
         if layer is None or caller == ~id(module):
             return call(module, *args, **kwargs)
         held = []
         try:
             if caller is None:
-                held += _begin_outermost(timed)
+                held += _begin_outermost(timed, layer)
             # The complement tells the module inside a wrapper that it is being timed already.
             thread.module = id(timed) if inner is None else ~id(timed)
             forward = site(f"{layer.name} (recompute)") if thread.is_recomputing else layer.forward

@@ -44,6 +44,9 @@ struct Calls {
 /// An operator that is not known to be a meeting is looked at only if it has at most this many calls.
 const MOST_UNNAMED_CALLS: usize = 100_000;
 
+/// Stands for an operator, as the cause of a rank's lateness.
+const NO_SCOPE: &str = "[no scope]";
+
 /// An operator in which ranks waited for each other.
 #[derive(Serialize)]
 pub struct Meeting {
@@ -112,6 +115,8 @@ impl Summary {
             }
             operators.insert(key, calls);
         }
+        let unscoped = Calls { busy_ns: unscoped_ns(graph), ..Calls::default() };
+        operators.insert((String::new(), NO_SCOPE.to_owned()), unscoped);
         Ok(Self {
             title: title.to_owned(),
             offsets: [zero_unix_ns, graph.start.saturating_neg()],
@@ -119,6 +124,20 @@ impl Summary {
             in_groups,
         })
     }
+}
+
+/// The time between the spans of the thread that is longest in spans.
+fn unscoped_ns(graph: &Graph) -> u64 {
+    let inside_and_between = |track: usize| {
+        let (mut inside_ns, mut extent) = (0_u64, None);
+        for (from, to, _) in graph.stretches(track).filter(|(.., owner)| owner.is_some()) {
+            inside_ns = inside_ns.saturating_add(to.abs_diff(from));
+            extent = Some((extent.map_or(from, |(first, _)| first), to));
+        }
+        (inside_ns, extent.map_or(0, |(from, to)| to.abs_diff(from)).saturating_sub(inside_ns))
+    };
+    let threads = (0..graph.tracks.len()).filter(|&track| graph.tracks[track].stream.is_none());
+    threads.map(inside_and_between).max().map_or(0, |(_, between_ns)| between_ns)
 }
 
 /// The number of calls that every rank has.
@@ -175,8 +194,11 @@ pub fn meetings(ranks: &[Summary]) -> Vec<Meeting> {
     for meeting in &mut found {
         let last = meeting.last_index;
         let cause = causes.entry(last).or_insert_with(|| slowest_operator(ranks, last));
-        (meeting.slow_in, meeting.slow_by_ns) =
-            cause.clone().map_or((None, 0), |it| (Some(it.0), it.1));
+        // An excess that is far smaller than the wait is not its cause.
+        (meeting.slow_in, meeting.slow_by_ns) = cause
+            .clone()
+            .filter(|&(_, ns)| ns >= meeting.wait_ns / 10)
+            .map_or((None, 0), |it| (Some(it.0), it.1));
     }
     found
 }

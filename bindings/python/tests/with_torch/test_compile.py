@@ -153,7 +153,11 @@ def test_an_annotated_model_compiles_to_the_same_graph(
             model(tokens).sum().backward()
     assert len(graphs) == 2 and graphs[0] == graphs[1]
     counts = {row["name"]: row["count"] for row in p.report.rows}
-    assert counts == {"m": 3, "m (backward)": 3, "backward": 3, "torch.compile": 1}
+    # PyTorch 2.7 does not compile its own `Sequential` in place, but only what that calls.
+    is_whole = not (in_place and kind == "PyTorch's" and torch.__version__ < "2.8")
+    modules = ["m"] if is_whole else ["m", "m.0", "m.1"]
+    rows = ["backward", *modules, *(f"{name} (backward)" for name in modules)]
+    assert counts == {**dict.fromkeys(rows, 3), "torch.compile": 1}
 
 
 def test_the_compilers_own_backward_pass_is_not_counted(graphs):

@@ -51,12 +51,15 @@ def test_each_byte_is_a_weight_a_gradient_state_or_an_activation(earlier_steps):
 
 def test_the_peak_is_that_of_torch_profiler():
     gc.collect()
-    with annotate(kept := nn.Identity(), memory=True):
-        with torch.profiler.profile(profile_memory=True) as theirs, profile() as p:
-            model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
-            optimizer = torch.optim.AdamW(model.parameters())
-            for _ in range(2):
-                train_step(model, optimizer, kept(torch.ones(4, 3, 32, 32)))
+    with (
+        annotate(kept := nn.Identity(), memory=True),
+        torch.profiler.profile(profile_memory=True) as theirs,
+        profile() as p,
+    ):
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            train_step(model, optimizer, kept(torch.ones(4, 3, 32, 32)))
     events = [it for it in theirs.profiler.kineto_results.events() if it.name() == "[memory]"]
     changes = [it.nbytes() for it in sorted(events, key=lambda it: it.start_ns())]
     assert peak_bytes(p.report) == max(itertools.accumulate(changes)) > 2**17

@@ -46,7 +46,8 @@ TRAIN = """
         torch.manual_seed(0)
         student, teacher, kept = make(), make(), []
         optimizer = torch.optim.SGD(student.parameters())
-        for x in torch.utils.data.DataLoader(Items(), 2, num_workers=1, multiprocessing_context="spawn"):
+        workers = {"num_workers": 1, "multiprocessing_context": "spawn"}
+        for x in torch.utils.data.DataLoader(Items(), 2, **workers):
             kept.append(student(x))
             loss = nn.MSELoss()(kept[-1], teacher(x).detach())
             loss.backward()
@@ -69,6 +70,35 @@ def test_a_script_gets_modules_operators_and_memory_and_the_same_result(paths):
     assert not report.warnings and not report.open_scopes
     off = run(TRAIN, OPSCOPE_TORCH="0")
     assert off.stdout == printed and "nothing was recorded" in off.stderr
+
+
+def test_a_model_whose_parts_are_called_from_a_method_keeps_their_names():
+    source = """
+        import torch
+        from torch import nn
+
+        class Odd(nn.ReLU):
+            def named_modules(self):
+                raise AssertionError
+
+            named_parameters = named_modules
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first, self.second = nn.Linear(2, 2), nn.Linear(2, 2)
+
+            def training_step(self, x):
+                return self.second(self.first(x))
+
+        net = Net()
+        Odd()(net.training_step(torch.ones(2)))
+    """
+    run(source, "-o", "report.json")
+    report = opscope.load("report.json")
+    modules = {row["name"] for row in report.rows if row["domain"] == "torch"}
+    assert modules == {"first", "second", "Odd"}
+    assert {"first.weight", "second.bias"} < {row["name"] for row in report.memory}
 
 
 RANKS = """
@@ -99,6 +129,7 @@ RANKS = """
         model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(8, 8), Slow()))
         optimizer = torch.optim.SGD(model.parameters())
         for index, x in enumerate(torch.utils.data.DataLoader(Items())):
+            delay("loop")
             if os.environ["EXTRA"] == "all_reduce":
                 distributed.all_reduce(torch.ones(1))
             syncs = os.environ["EXTRA"] != "accumulation" or index % 4 == 3
@@ -112,8 +143,9 @@ RANKS = """
         train(int(os.environ["RANK"]))
     else:
         import subprocess, sys
-        start = lambda rank: subprocess.Popen([sys.executable, __file__], env={**os.environ, "RANK": rank})
-        sys.exit(max(it.wait() for it in [start("0"), start("1")]))
+        again = [sys.executable, __file__]
+        ranks = [subprocess.Popen(again, env={**os.environ, "RANK": rank}) for rank in "01"]
+        sys.exit(any([rank.wait() for rank in ranks]))
 """
 
 
@@ -123,6 +155,7 @@ RANKS = """
         ("forward", "accumulation", "1"),
         ("loader", "all_reduce", "DataLoader.next"),
         ("backward", "", "1 (backward)"),
+        ("loop", "", "[no scope]"),
     ],
 )
 def test_explain_names_the_late_rank_and_its_cause(place, extra, cause):

@@ -179,6 +179,24 @@ def test_removing_the_annotation_ends_the_operators():
     assert _torch_hooks.shortfall is None
 
 
+def test_the_check_passes_under_any_mode_and_imports_nothing(script):
+    done = script("""
+        import sys, opscope, torch
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        class Refuses(TorchDispatchMode):
+            def __torch_dispatch__(self, *_args, **_kwargs):
+                raise AssertionError
+
+        model = torch.nn.ReLU()
+        with torch.inference_mode(), torch.device("meta"), Refuses():
+            imported = set(sys.modules)
+            opscope.torch.annotate(model, operators=True, memory=True)
+            print(set(sys.modules) - imported, opscope._torch_hooks.shortfall)
+    """)
+    assert done.stdout == "set() None\n"
+
+
 MISFIT = """
     import sys, opscope, torch
     from opscope import _torch_hooks
