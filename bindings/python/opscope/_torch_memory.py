@@ -22,8 +22,10 @@ def name_weights(model: Any, prefix: str) -> None:
 
 
 def name_state(optimizer: Any) -> None:
-    states = [it for it in getattr(optimizer, "state", {}).values() if isinstance(it, dict)]
-    _name_all(OPTIMIZER_STATE, [(str(key), it) for state in states for key, it in state.items()])
+    # An optimizer may keep anything as its state.
+    with contextlib.suppress(Exception):
+        states = [it.items() for it in optimizer.state.values() if isinstance(it, dict)]
+        _name_all(OPTIMIZER_STATE, [(str(key), it) for state in states for key, it in state])
 
 
 def _name_all(tag: str, tensors: Iterable[tuple[str, Any]]) -> None:

@@ -243,13 +243,12 @@ def _beginning_label(enter: Function) -> Function:
             return result
         held = label._opscope_held = [row.enter()]
         if name.startswith(_STEP):
-            is_outermost = not labels
-            labels.append(name)
-            if is_outermost and _is_timing() and _tracks_memory():
+            if not labels and _is_timing() and _tracks_memory():
                 optimizer = sys._getframe(1).f_locals.get("self")
                 if _is_new(optimizer):
                     _torch_memory.name_state(optimizer)
                 held += [_native.begin_tag(_torch_memory.OPTIMIZER_STATE, False)]
+            labels.append(name)
         return result
 
     return begin_label
