@@ -14,6 +14,7 @@ YAML_SETTING = re.compile(r"name: (OPSCOPE_\w+),\s+value: ([^\s}]+)")
 MALFORMED = ["{unknown}", os.fsdecode(b"\xff")]
 # These are not options of a recording, so `accepts` does not read them.
 READ_ELSEWHERE = {
+    "OPSCOPE_TORCH": "bindings/python/opscope.pth",
     "OPSCOPE_CUPTI_PATH": "runtime/src/gpu/locate.rs",
     "OPSCOPE_TEST_CALLS": "tests/recording/*.rs",
     "OPSCOPE_TEST_KILLS": "cli/tests/live/*.rs",

@@ -34,6 +34,8 @@ def test_nothing_of_the_package_is_missing():
     modules = [module.name for module in pkgutil.iter_modules(separate.__path__)]
     # That one is the wheel's command, and running it is all that it does.
     modules.remove("__main__")
+    # Only the wheel's `.pth` file imports this one.
+    modules.remove("_attach")
     assert all(hasattr(tiny_engine.opscope, name) for name in [*separate.__all__, *modules])
 
 

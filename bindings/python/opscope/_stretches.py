@@ -56,8 +56,10 @@ def coroutine_function(start: Start) -> Callable[..., Any]:
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         call, inner = start(*args, **kwargs)
         del args, kwargs
-        token = _native.lineage.set(call.lead()) if _native.is_recording() else None
+        token = None
         try:
+            if _native.is_recording():
+                token = _native.lineage.set(call.lead())
             return await _in_stretches(call, inner)
         finally:
             call.end()
