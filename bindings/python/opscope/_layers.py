@@ -78,10 +78,7 @@ def _names_of_others(names: list[tuple[str, Any]], tables: list[Layers]) -> set[
 
 def discover(module: Any, caller: FrameType | None) -> Layer | None:
     """Names a module that is called outside all others, with the rest of its model."""
-    import torch
-
-    # These only pass the call on, and would put `module.` before every name.
-    if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+    if _is_parallel_wrapper(module):
         return None
     names = [(type(module).__name__, module)]
     # A model may override `named_modules` with anything.
@@ -91,15 +88,21 @@ def discover(module: Any, caller: FrameType | None) -> Layer | None:
     return find(module)
 
 
+def _is_parallel_wrapper(module: object) -> bool:
+    """These only pass the call on, and would put `module.` before every name."""
+    import torch
+
+    return isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel)
+
+
 def _model_of(module: Any, caller: FrameType | None) -> Any:
     """A method such as `training_step` calls a model's parts without a call of the model."""
     import torch
 
     while caller is not None and caller.f_code.co_argcount:
-        owner = caller.f_locals.get(caller.f_code.co_varnames[0])
-        if not isinstance(owner, torch.nn.Module) or all(
-            it is not module for it in owner.modules()
-        ):
+        owner: Any = caller.f_locals.get(caller.f_code.co_varnames[0])
+        is_model = isinstance(owner, torch.nn.Module) and not _is_parallel_wrapper(owner)
+        if not is_model or all(it is not module for it in owner.modules()):
             break
         module, caller = owner, caller.f_back
     return module
