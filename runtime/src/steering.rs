@@ -29,6 +29,6 @@ pub fn is_recording() -> bool {
 pub fn step() {
     #[cfg(recording)]
     if is_recording() {
-        session::step();
+        session::step(session::Stepper::Program);
     }
 }

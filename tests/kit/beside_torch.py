@@ -118,6 +118,36 @@ def layers() -> str:
     return f"a linear layer's kernels took {forward:.2f} ms forward, and {backward:.2f} backward"
 
 
+def backward_with_no_annotation() -> str:
+    x = torch.ones(2048, 2048, device="cuda", requires_grad=True)
+    (x @ x).sum().backward()
+    with opscope.profile() as p, opscope.scope("step"):
+        (x @ x).sum().backward()
+        torch.cuda.synchronize()
+    unattributed = json.loads(p.report.to_json())["gpu"]["unattributed_ns"]
+    assert unattributed == 0 < p.report.row("step")["gpu_ns"], p.report
+    return "every kernel has an owner"
+
+
+def tensors() -> str:
+    nn = torch.nn
+    model = nn.Sequential(nn.Linear(2048, 2048), nn.ReLU(), nn.Linear(2048, 2048))
+    with opscope.torch.annotate(model, memory=True), opscope.profile() as p:
+        optimizer = torch.optim.AdamW(model.cuda().parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(torch.ones(4096, 2048, device="cuda")).sum().backward()
+            optimizer.step()
+    devices = json.loads(p.report.to_json())["memory"]["devices"]
+    (ours,) = (it for it in devices if it["device"] == "cuda:0")
+    weights = sum(it["live_bytes"] for it in ours["holders"] if it.get("tag") == "weights")
+    assert weights == sum(it.nbytes for it in model.parameters()), p.report
+    # cuBLAS takes a little from the driver itself.
+    extra = ours["peak_bytes"] - torch.cuda.max_memory_allocated()
+    assert 0 <= extra < 32 << 20 and "Pool::grow" not in str(p.report), (extra, p.report)
+    return f"the peak is {ours['peak_bytes']} bytes, {extra} more than PyTorch's own"
+
+
 def until_the_exit() -> str:
     environment = {**os.environ, "OPSCOPE_REPORT": "at-exit.json"}
     subprocess.run([sys.executable, __file__, "multiply"], env=environment, check=True)
@@ -145,6 +175,8 @@ def main() -> int:
         inside_torchs_profiler,
         round_torchs_profiler,
         graphs_and_workers,
+        backward_with_no_annotation,
+        tensors,
         until_the_exit,
     ]
     with ThreadPoolExecutor() as pool:

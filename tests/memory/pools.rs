@@ -83,9 +83,33 @@ fn a_pool_of_whole_blocks_needs_only_two_hooks() {
 }
 
 #[test]
-fn an_undeclared_backing_block_is_adopted_with_a_warning() {
+fn a_backing_block_that_is_used_at_once_leaves_the_earlier_peak_as_it_was() {
+    let (report, _) = record(|| {
+        drop(std::hint::black_box(vec![0_u8; 3 << 20]));
+        let arena = vec![0_u8; 8 << 20];
+        Pool::new(Device::Host).allocated(arena.as_ptr() as u64 + 64, MIB, MIB, false);
+        let host = now(Device::Host);
+        assert_eq!((host.live_bytes, host.peak_bytes, host.pooled_bytes), (MIB, 3 * MIB, 7 * MIB));
+    });
+    assert!(!report.warnings.iter().any(|warning| warning.contains("Pool::grow")));
+}
+
+#[test]
+fn a_whole_block_keeps_its_part_of_the_peak() {
+    let (report, _) = record(|| {
+        let block = vec![0_u8; 1 << 20];
+        drop(std::hint::black_box(vec![0_u8; 3 << 20]));
+        Pool::new(Device::Host).allocated(block.as_ptr() as u64, MIB, MIB, false);
+        assert_eq!(now(Device::Host).peak_bytes, 4 * MIB);
+    });
+    assert!(!report.warnings.iter().any(|warning| warning.contains("Pool::grow")));
+}
+
+#[test]
+fn an_undeclared_backing_block_that_was_in_a_peak_is_adopted_with_a_warning() {
     let (report, _) = record(|| {
         let arena = vec![0_u8; 8 << 20];
+        assert_eq!(now(Device::Host).peak_bytes, 8 * MIB);
         Pool::new(Device::Host).allocated(arena.as_ptr() as u64 + 64, MIB, MIB, false);
         let host = now(Device::Host);
         assert_eq!((host.live_bytes, host.peak_bytes, host.pooled_bytes), (MIB, MIB, 7 * MIB));

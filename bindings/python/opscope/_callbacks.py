@@ -5,13 +5,15 @@ import sys
 import threading
 from typing import Any
 
-from . import _native
+from . import _greenlets, _native
 from ._suspension import may_suspend, never_suspends
 
 Plain = bool | int | float | str
 
 
-def thread_name() -> str | None:
+def introduce_thread() -> str | None:
+    """Gives the thread's name."""
+    _greenlets.follow_on_this_thread()
     # `current_thread` would register a thread that Python did not start.
     ident = threading.get_ident()
     return next((it.name for it in threading.enumerate() if it.ident == ident), None)
@@ -52,4 +54,6 @@ def _shown(value: object) -> str:
         return "<unprintable>"
 
 
-_native.set_callbacks((thread_name, plain_number, plain_arguments, never_suspends, may_suspend))
+_native.set_callbacks(
+    (introduce_thread, plain_number, plain_arguments, never_suspends, may_suspend)
+)

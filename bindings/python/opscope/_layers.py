@@ -1,17 +1,19 @@
 """The names of PyTorch's modules, kept beside them so that nothing is put on a model."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import weakref
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _native
 from ._scopes import find_site
 
 
-class Layer(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Layer:
     name: str
     #: Whether it is a whole model, whose name does not stand before those of its parameters.
     is_model: bool
@@ -19,6 +21,8 @@ class Layer(NamedTuple):
     backward: _native.Site
     #: Takes the layer out of its table when its module dies, before the id can be used again.
     watch: "weakref.ref[Any]"
+    #: The id of the module that called it last, outside a backward pass.
+    caller: int | None = None
 
 
 #: By the id of the module.
@@ -43,7 +47,7 @@ def compiled_in(module: object) -> Any:
 
 def find(module: object) -> Layer | None:
     key = id(module)
-    for layers in annotated[::-1]:
+    for layers in reversed(annotated):
         if key in layers:
             return layers[key]
     return _found.get(key)

@@ -11,11 +11,14 @@ OLDEST = (2, 7)
 _BACKWARD = "the backward pass is not divided by module"
 _INPUTS = "operators have no shapes or FLOPs"
 _MEMORY = "tensors' memory is not recorded"
+_GPU_MEMORY = "tensors on a GPU are not recorded"
 
-#: None before the first `switch`, and where the hooks cannot be had.
+#: None before `set_up`, and where the hooks cannot be had.
 hooks: "_native.TorchHooks | None" = None
 #: What the hooks lack of all that is wanted of them now.
 shortfall: str | None = None
+#: Whether any annotation has the hooks on.
+is_observing = False
 _failure: str | None = None
 
 
@@ -58,8 +61,11 @@ def _checked_hooks(torch: Any) -> "_native.TorchHooks":
     return _native.TorchHooks(torch._C.__file__, known, call)
 
 
-def _set_up(torch: Any) -> None:
+def set_up(torch: Any) -> None:
+    """Only the first call does anything."""
     global hooks, _failure
+    if hooks is not None or _failure is not None:
+        return
     if not hasattr(_native, "TorchHooks"):
         _failure = "they need Linux on x86-64 or 64-bit Arm"
         return
@@ -80,17 +86,19 @@ def _set_up(torch: Any) -> None:
 
 
 def switch(torch: Any, *, is_on: bool, operators: bool, memory: bool) -> None:
-    global shortfall
-    if hooks is None and _failure is None:
-        _set_up(torch)
+    global is_observing, shortfall
+    is_observing = is_on
+    set_up(torch)
     if hooks is None:
         missing = {_BACKWARD: is_on, "operators are not recorded": operators, _MEMORY: memory}
     else:
         hooks.observe(is_on, operators)
+        tracks_cpu, tracks_cuda = hooks.track_tensors(memory)
         missing = {
             _BACKWARD: is_on and not hooks.reads_nodes,
             _INPUTS: operators and not hooks.reads_inputs,
-            _MEMORY: not hooks.track_tensors(memory),
+            _MEMORY: not tracks_cpu,
+            _GPU_MEMORY: not tracks_cuda,
         }
     effects = ", and ".join(effect for effect, is_missing in missing.items() if is_missing)
     cause = _failure or "its layout is not one that opscope knows"

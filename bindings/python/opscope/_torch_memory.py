@@ -37,23 +37,24 @@ def _name_all(tag: str, tensors: Iterable[tuple[str, Any]]) -> None:
             if hooks is None or not address or address in seen:
                 continue
             seen.add(address)
-            if not _native.name_block("host", address, name):
-                hooks.add_block(address, storage.nbytes())
-                _native.name_block("host", address, name)
-                # The allocator never frees a mapped file, shared memory or NumPy's array.
-                if not storage.resizable() or storage.is_shared():
-                    weakref.finalize(storage, hooks.free_block, address).atexit = False
+            device = "host" if storage.device.type == "cpu" else str(storage.device)
+            is_new = hooks.add_block(device, address, storage.nbytes())
+            _native.name_block(device, address, name)
+            # The allocator never frees a mapped file, shared memory or NumPy's array.
+            if is_new and device == "host" and (not storage.resizable() or storage.is_shared()):
+                weakref.finalize(storage, hooks.free_host_block, address).atexit = False
     finally:
         held.end()
 
 
 def _block_of(tensor: Any) -> tuple[int, Any]:
-    """The address is 0 unless this is a plain tensor with memory of its own on the CPU."""
+    """The address is 0 unless this is a plain tensor with memory of its own, on the CPU or CUDA."""
     import torch
 
     # A `DTensor` has its rank's shard there.
     tensor = getattr(tensor, "_local_tensor", tensor)
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not tensor.is_cpu:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    if not (is_plain and (tensor.is_cpu or tensor.is_cuda)):
         return 0, None
     try:
         storage = tensor.untyped_storage()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from . import _layers, _native, _torch_hooks, _torch_memory
-from ._backward import is_in_backward, run_backward
+from ._backward import is_in_backward, is_traced, run_backward
 from ._compiler import is_compiling
 from ._imports import once_imported
 from ._layers import site
@@ -31,6 +31,8 @@ class Settings(NamedTuple):
 class _ThisThread(threading.local):
     #: The innermost module that is being timed.
     module: int | None = None
+    #: Whether that module is timed by the wrapper that `torch.compile` has put round it.
+    is_in_wrapper = False
     is_recomputing = False
     #: Whether it is inside the compiler, which runs modules on tensors that hold no data.
     is_in_compiler = False
@@ -121,9 +123,13 @@ def _begin_outermost(model: object, layer: _layers.Layer) -> list[Any]:
     is_recomputing = _this_thread.is_recomputing = is_in_backward()
     if not is_recomputing and _is_new(model) and _tracks_memory():
         _torch_memory.name_weights(model, "" if layer.is_model else layer.name)
-    is_in_other_phase = is_recomputing or bool(_this_thread.labels)
-    tag = _torch_memory.ACTIVATIONS
-    return [_native.begin_tag(tag, is_in_other_phase)] if _tracks_memory() else []
+    held: list[Any] = []
+    if is_recomputing and _torch_hooks.hooks is not None:
+        held += [_torch_hooks.hooks.begin_recomputing(layer.caller)]
+    if _tracks_memory():
+        is_in_other_phase = is_recomputing or bool(_this_thread.labels)
+        held += [_native.begin_tag(_torch_memory.ACTIVATIONS, is_in_other_phase)]
+    return held
 
 
 def _timing_modules(call: Function) -> Function:
@@ -136,21 +142,27 @@ def _timing_modules(call: Function) -> Function:
         layer = _layers.find(timed)
         if layer is None and caller is None and _settings is not None and _settings.discovers:
             layer = _layers.discover(timed, sys._getframe().f_back)
-        if layer is None or caller == ~id(module):
+        # The module inside a wrapper is being timed already.
+        if layer is None or (caller == id(module) and thread.is_in_wrapper):
             return call(module, *args, **kwargs)
         held = []
+        was_in_wrapper = thread.is_in_wrapper
         try:
             if caller is None:
                 held += _begin_outermost(timed, layer)
-            # The complement tells the module inside a wrapper that it is being timed already.
-            thread.module = id(timed) if inner is None else ~id(timed)
-            forward = site(f"{layer.name} (recompute)") if thread.is_recomputing else layer.forward
-            held += [forward.enter()]
+            thread.module = id(timed)
+            thread.is_in_wrapper = inner is not None
+            if thread.is_recomputing:
+                held += [site(f"{layer.name} (recompute)").enter()]
+            else:
+                layer.caller = caller
+                held += [layer.forward.enter()]
             if _torch_hooks.hooks is not None:
-                held += [_torch_hooks.hooks.enter_module(layer.backward)]
+                held += [_torch_hooks.hooks.enter_module(id(timed), layer.backward)]
             return call(module, *args, **kwargs)
         finally:
             thread.module = caller
+            thread.is_in_wrapper = was_in_wrapper
             while held:
                 held.pop().end()
 
@@ -159,10 +171,7 @@ def _timing_modules(call: Function) -> Function:
 
 def _timing_backward(engine: Function) -> Function:
     def backward(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not (args and _is_timing()):
-            return engine(*args, **kwargs)
-        # Export traces a backward pass too, on tensors that hold no data.
-        if sys.modules["torch"]._guards.TracingContext.try_get() is not None:
+        if is_compiling() or not (args and _is_timing()) or is_traced():
             return engine(*args, **kwargs)
         held: list[Any] = []
         thread = _this_thread

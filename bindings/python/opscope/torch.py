@@ -75,7 +75,7 @@ def annotate(
 
     operators: rows for all the process's `aten` operators, with their shapes and FLOPs, and for
         autograd's nodes and the labels of `record_function`.
-    memory: the holders of all the process's tensors on the CPU.
+    memory: the holders of all the process's tensors, on the CPU and on CUDA.
 
     It starts no recording. A copy of the model, and a module that is added later, get no scopes
     until they are annotated. A module has the name from its latest annotation.

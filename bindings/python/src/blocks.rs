@@ -67,10 +67,31 @@ pub(crate) struct Block(Mutex<Open>);
 /// Innermost last.
 #[derive(Default)]
 struct Open {
-    /// Each guard's number under its thread. Most blocks are entered once, which then allocates nothing.
-    guards: SmallVec<[(usize, u64); 1]>,
+    /// Most blocks are entered once, which then allocates nothing.
+    guards: SmallVec<[OpenGuard; 1]>,
     /// The blocks that can be suspended, each under the frame that entered it.
     runs: Vec<(usize, Running)>,
+}
+
+struct OpenGuard {
+    thread: usize,
+    fiber: usize,
+    number: u64,
+}
+
+impl Open {
+    /// The index of this fiber's innermost guard, or else of this thread's.
+    #[inline]
+    fn own_guard(&self) -> Option<usize> {
+        let thread = this_thread();
+        let last = self.guards.iter().rposition(|guard| guard.thread == thread)?;
+        if last == 0 {
+            return Some(last);
+        }
+        let fiber = guards::this_fiber();
+        let is_own = |guard: &OpenGuard| guard.thread == thread && guard.fiber == fiber;
+        self.guards.iter().rposition(is_own).or(Some(last))
+    }
 }
 
 const NOT_OPEN: Error = Error::State(
@@ -83,7 +104,8 @@ type Any<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 impl Block {
     #[inline]
     pub(crate) fn keep_guard(&self, number: u64) {
-        lock(&self.0).guards.push((this_thread(), number));
+        let guard = OpenGuard { thread: this_thread(), fiber: guards::this_fiber(), number };
+        lock(&self.0).guards.push(guard);
     }
 
     pub(crate) fn keep_run(&self, frame: usize, run: Running) {
@@ -117,7 +139,8 @@ impl Block {
         _error: Any<'_, '_>,
         _traceback: Any<'_, '_>,
     ) -> PyResult<()> {
-        let (mut open, mut frame, thread) = (lock(&self.0), None, this_thread());
+        let mut open = lock(&self.0);
+        let mut frame = None;
         if !open.runs.is_empty() {
             // Not under the lock, since making a frame object may start a garbage collection.
             drop(open);
@@ -125,9 +148,9 @@ impl Block {
             open = lock(&self.0);
         }
         let own_run = open.runs.iter().rposition(|run| Some(run.0) == frame);
-        match (own_run, open.guards.iter().rposition(|guard| guard.0 == thread)) {
+        match (own_run, open.own_guard()) {
             (Some(index), _) => drop(open.runs.remove(index)),
-            (None, Some(index)) => guards::end(open.guards.remove(index).1).or_raise()?,
+            (None, Some(index)) => guards::end(open.guards.remove(index).number).or_raise()?,
             // It was entered through another context manager.
             (None, None) if !open.runs.is_empty() => drop(open.runs.remove(0)),
             (None, None) => return Err(NOT_OPEN).or_raise(),

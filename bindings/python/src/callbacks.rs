@@ -16,7 +16,7 @@ pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// In the order of `set_callbacks`.
 #[derive(Clone, Copy)]
 pub(crate) enum Callback {
-    ThreadName,
+    IntroduceThread,
     PlainNumber,
     PlainArguments,
     NeverSuspends,

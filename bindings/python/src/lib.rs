@@ -19,6 +19,7 @@ mod callbacks;
 mod command;
 mod convert;
 mod foreign;
+mod greenlets;
 mod lineage;
 mod measure;
 mod memory;
@@ -49,6 +50,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "_exit",
     "_command_line",
     "_suspension",
+    "_greenlets",
     "_callbacks",
     "_options",
     "_stretches",
@@ -111,6 +113,7 @@ pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[cfg(feature = "command")]
     command::add(module)?;
     callbacks::add(module)?;
+    module.add_class::<greenlets::GreenletTracer>()?;
     lineage::add(module)?;
     measure::add(module)?;
     memory::add(module)?;
@@ -118,6 +121,7 @@ pub fn add_native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     objects::add(module)?;
     recording::add(module)?;
     scopes::add(module)?;
+    threads::add(module)?;
     #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
     torch::add(module)?;
     name_home(module)

@@ -1,7 +1,7 @@
 //! Recordings and their reports. What may wait for a file or a thread releases the GIL.
 
 use std::ffi::OsString;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use opscope::report::{Column, Order};
 use opscope_bindings::recording::{self, RecordingId};
@@ -42,25 +42,13 @@ fn resume() {
 /// Ends one step of the schedule.
 #[pyfunction]
 fn step() {
-    let number = recording_number().unwrap_or(0);
-    let is_first = STEPS_ITSELF_IN.swap(number, Relaxed) != number;
-    // The step that this call ends has been ended for it already.
-    if !(is_first && STEPPED_BY_DEFAULT_IN.load(Relaxed) == number) {
-        opscope::step();
-    }
+    opscope::step();
 }
-
-/// The last recording in which the program called `step`, and the last in which that was done for it.
-static STEPS_ITSELF_IN: AtomicU64 = AtomicU64::new(0);
-static STEPPED_BY_DEFAULT_IN: AtomicU64 = AtomicU64::new(0);
 
 /// Ends a step, unless the program does that itself.
 #[pyfunction]
 fn step_by_default() {
-    if let Some(number) = recording_number().filter(|&it| it != STEPS_ITSELF_IN.load(Relaxed)) {
-        STEPPED_BY_DEFAULT_IN.store(number, Relaxed);
-        opscope::step();
-    }
+    opscope::__bindings::step_by_default();
 }
 
 #[pyfunction]

@@ -51,8 +51,10 @@ const NUMBERS_FOR_A_THREAD: u64 = 1 << 40;
 /// A thread's guards. Scopes have a list of their own, whose entries are small and cheap to drop.
 struct Open {
     scopes: Vec<(u64, Scope)>,
-    others: Vec<(u64, Guard)>,
+    /// Each with the fiber that began it.
+    others: Vec<(u64, (usize, Guard))>,
     last: u64,
+    fiber: usize,
     /// Whether [`EndsGuardsAtThreadExit`] has been dropped. Nothing frees the lists after that, so they are shrunk on
     /// each removal.
     is_swept: bool,
@@ -73,7 +75,7 @@ impl Drop for EndsGuardsAtThreadExit {
 thread_local! {
     /// It has no destructor, so that the program's own destructors and exit handlers can use it.
     static OPEN: ManuallyDrop<RefCell<Open>> = const {
-        let open = Open { scopes: Vec::new(), others: Vec::new(), last: 0, is_swept: false };
+        let open = Open { scopes: Vec::new(), others: Vec::new(), last: 0, fiber: 0, is_swept: false };
         ManuallyDrop::new(RefCell::new(open))
     };
     static SWEEPER: EndsGuardsAtThreadExit = const { EndsGuardsAtThreadExit };
@@ -148,13 +150,27 @@ pub fn hold_scope(scope: Scope) -> Result<u64> {
 
 /// As [`hold_scope`], for the other guards.
 pub fn hold(guard: Guard) -> Result<u64> {
-    add(guard, |open| &mut open.others)
+    add((this_fiber(), guard), |open| &mut open.others)
 }
 
-/// Whether a ticket or an async call has brought its path to this thread.
+/// Which of this thread's stacks is running, where a library switches between several. The thread's first is zero.
+#[inline]
+pub fn this_fiber() -> usize {
+    with_open(|open| open.fiber).unwrap_or(0)
+}
+
+/// Notes a switch to another stack.
+pub fn set_fiber(fiber: usize) {
+    with_open(|open| open.fiber = fiber);
+}
+
+/// Whether a ticket or an async call has brought its path to the running code.
 pub fn has_brought_path() -> bool {
-    let is_path = |(_, guard): &(u64, Guard)| !matches!(guard, Guard::Tag(_) | Guard::Growing(_));
-    with_open(|open| open.others.iter().any(is_path)).unwrap_or(true)
+    let has_it = with_open(|open| {
+        let mut own = open.others.iter().filter(|(_, (fiber, _))| *fiber == open.fiber);
+        own.any(|(_, (_, guard))| !matches!(guard, Guard::Tag(_) | Guard::Growing(_)))
+    });
+    has_it.unwrap_or(true)
 }
 
 /// Ends one of this thread's guards, in any order.
@@ -174,9 +190,10 @@ pub fn end(number: u64) -> Result {
 pub fn take(number: u64, is_right_kind: impl Fn(&Guard) -> bool) -> Result<Guard> {
     let taken = with_open(|open| {
         let index = open.others.iter().rposition(|open| open.0 == number)?;
-        is_right_kind(&open.others[index].1)
-            .then(|| open.others.remove(index).1)
-            .inspect(|_| open.after_removal())
+        let (_, (_, guard)) = &open.others[index];
+        let (_, (_, guard)) = is_right_kind(guard).then(|| open.others.remove(index))?;
+        open.after_removal();
+        Some(guard)
     });
     taken.flatten().ok_or(NOT_OPEN)
 }

@@ -5,6 +5,8 @@
 pub(crate) mod amend;
 pub(crate) mod async_scope;
 pub(crate) mod details;
+#[cfg(feature = "report")]
+pub(crate) mod fiber;
 pub(crate) mod future;
 mod macros;
 pub(crate) mod numbers;

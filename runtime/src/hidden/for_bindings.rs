@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 pub use opscope_format::text::printable;
 
+pub use crate::annotate::fiber::{Fiber, SetAside};
 pub use crate::session::{counting_workers, parse_switch, parse_time, set_option};
 use crate::{Config, Error, Report, os};
 #[cfg(recording)]
@@ -57,6 +58,19 @@ pub fn add_warning(warning: &str) {
 #[inline]
 pub fn recording_number() -> Option<u64> {
     if_recording!(record::mode::Mode::now().epoch().map(|epoch| epoch.0), None)
+}
+
+/// Ends a step of the schedule, unless the program has called `step`. Its first call starts the count anew.
+pub fn step_by_default() {
+    #[cfg(recording)]
+    if crate::is_recording() {
+        session::step(session::Stepper::Framework);
+    }
+}
+
+/// Whether the ledger has a block at this address. On a GPU, only one that a pool has handed out counts.
+pub fn has_block(device: crate::memory::Device, address: u64) -> bool {
+    if_recording!(ledger::has_block(device, address), false)
 }
 
 /// Enters a block of the host's from an allocator that is not Rust's.

@@ -1,6 +1,7 @@
 //! One device's blocks, its total and its peak.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::Device;
 use super::holders::{Holders, Holding, HoldingChange, Owner};
@@ -63,8 +64,12 @@ pub(super) struct DeviceLedger {
     pub(super) live: u64,
     /// The part of `live` that pools have handed out.
     pub(super) live_in_pools: u64,
+    /// A total above this becomes the peak only in [`DeviceLedger::confirm_peak`]. Until then, a block may turn out to be
+    /// a pool's backing, and leave no trace.
     pub(super) peak: u64,
     pub(super) peak_time: u64,
+    /// When the total last rose while above the peak.
+    pub(super) rise_time: u64,
     /// Increases with each new peak.
     pub(super) peak_number: u64,
     pub(super) tallies: OpenTallies,
@@ -86,6 +91,7 @@ impl DeviceLedger {
             live_in_pools: 0,
             peak: 0,
             peak_time: 0,
+            rise_time: 0,
             peak_number: 0,
             tallies: OpenTallies::default(),
             frees: 0,
@@ -93,7 +99,7 @@ impl DeviceLedger {
         }
     }
 
-    /// Enters a new block. If this makes a new peak, the caller sets `peak_time`.
+    /// Enters a new block. If this takes the total above the peak, the caller sets `rise_time`.
     pub(super) fn insert(
         &mut self,
         address: u64,
@@ -119,9 +125,16 @@ impl DeviceLedger {
             Block { holding, requested, actual, source, peak_number: self.peak_number },
         );
         self.tallies.count(1, actual);
+    }
+
+    /// To be called before the total falls, and before a peak is read. No shard is lent while the total is above a peak,
+    /// since the allocation that took it there has settled, and shards are lent again only after a free.
+    #[inline]
+    pub(super) fn confirm_peak(&mut self) {
         self.tallies.raise_peaks(self.live);
         if self.live > self.peak {
             self.set_peak();
+            self.peak_time = self.rise_time;
         }
     }
 
@@ -177,7 +190,9 @@ impl DeviceLedger {
 
     /// Takes a block out of the records as if it had never been allocated.
     pub(super) fn retract(&mut self, address: u64) -> Option<Block> {
-        let block = self.remove(address)?;
+        let in_shard = self.shard(address).and_then(|shard| shard.remove(address));
+        let block = in_shard.or_else(|| self.blocks.remove(&address))?;
+        self.subtract(&block);
         let holding = &mut self.holders.holdings[block.holding as usize];
         holding.allocations -= 1;
         holding.allocated = holding.allocated.saturating_sub(block.actual);
@@ -188,24 +203,42 @@ impl DeviceLedger {
         Some(block)
     }
 
-    /// Moves a block to the owner with this name and tag. Its allocation and its part of the peak move too.
+    pub(super) fn block_at(&mut self, address: u64) -> Option<Block> {
+        let in_shard = self.shard(address).and_then(|shard| shard.get(address));
+        in_shard.or_else(|| self.blocks.get(&address).copied())
+    }
+
+    /// Moves a block to the owner with this name and tag.
     pub(super) fn rename(&mut self, address: u64, tag: NameId, name: NameId) -> bool {
-        let Some(mut block) = self.retract(address) else {
+        let Some(block) = self.block_at(address) else {
             return false;
         };
         let old = self.holders.holdings[block.holding as usize].owner;
         let tag = if tag == NameId::NONE { old.tag } else { tag };
-        block.holding = self.holders.index_of(Owner { name, tag, ..old });
+        let holding = self.holders.index_of(Owner { name, tag, ..old });
+        self.replace(address, Block { holding, ..block });
+        true
+    }
+
+    /// Puts a block of the same size and age in the place of the one at `address`. It takes over that one's allocation
+    /// and its part of the peak.
+    pub(super) fn replace(&mut self, address: u64, block: Block) {
+        self.retract(address);
         self.add(address, block);
         if block.peak_number < self.peak_number {
             self.peak += block.actual;
             self.holders.holdings[block.holding as usize].saved_at_peak += block.actual;
         }
-        true
     }
 
     #[inline]
     fn debit(&mut self, block: &Block) {
+        self.confirm_peak();
+        self.subtract(block);
+    }
+
+    #[inline]
+    fn subtract(&mut self, block: &Block) {
         let mut change = HoldingChange::default();
         change.add_free(block.requested, block.actual);
         self.apply(block, change);
@@ -222,17 +255,19 @@ impl DeviceLedger {
         self.changed_tags[usize::from(is_second)] = Some(tag);
     }
 
-    /// The start of the block from the driver or the host's allocator that contains `address`.
-    pub(super) fn start_of_direct_block_around(&mut self, address: u64) -> Option<u64> {
-        let before = self.blocks.range(..=address).next_back();
-        let around = before.filter(|&(&start, block)| {
-            block.source == Source::Direct && address - start < block.actual
-        });
-        around.map(|(&start, _)| start).or_else(|| {
-            // A small block begins in the same region, or in the one before it.
-            let mut regions = [address, address.saturating_sub(REGION_BYTES)].into_iter();
-            regions.find_map(|region| self.shard(region)?.start_of_block_around(address))
-        })
+    /// The start of a block from the driver or the host's allocator that overlaps `range`, unless it is in a shard.
+    pub(super) fn start_of_large_block_in(&self, range: &Range<u64>) -> Option<u64> {
+        let earlier = self.blocks.range(..range.end).rev();
+        let mut overlapping =
+            earlier.take_while(|&(start, block)| start.saturating_add(block.actual) > range.start);
+        overlapping.find(|(_, block)| block.source == Source::Direct).map(|(&start, _)| start)
+    }
+
+    /// The start of the block in a shard that contains `address`. This is slow.
+    pub(super) fn start_of_small_block_around(&mut self, address: u64) -> Option<u64> {
+        // It begins in the same region, or in the one before it.
+        let mut regions = [address, address.saturating_sub(REGION_BYTES)].into_iter();
+        regions.find_map(|region| self.shard(region)?.start_of_block_around(address))
     }
 
     /// Bytes that pools hold and have not handed out.
@@ -260,7 +295,7 @@ impl DeviceLedger {
     }
 
     #[cfg(feature = "cuda")]
-    pub(super) fn addresses_in(&self, range: std::ops::Range<u64>) -> Vec<u64> {
+    pub(super) fn addresses_in(&self, range: Range<u64>) -> Vec<u64> {
         self.backing
             .starts_in(range.clone())
             .chain(self.blocks.range(range).map(|(&address, _)| address))

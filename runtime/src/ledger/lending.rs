@@ -193,6 +193,7 @@ mod tests {
         assert!(on_loan(slots, SECOND, |shard| shard.allocate_on_loan(SECOND, 250, owner(1))));
         book.insert(1 << 40, 351, 351, Source::Direct, owner(2));
         assert!(slots.iter().all(|slot| slot.lock().is_none() && !slot.seems_filled()));
+        book.confirm_peak();
         let at_peak = book.holders.holdings.iter().map(|it| it.at_peak(book.peak_number));
         assert_eq!(Vec::from_iter(at_peak), [400, 250, 351]);
         assert_eq!((book.live, book.peak, book.frees), (1001, 1001, 2));
@@ -210,6 +211,7 @@ mod tests {
             assert!(shard.allocate_on_loan(FIRST, 50, owner(0)));
         });
         book.insert(SECOND, 60, 60, Source::Direct, owner(0));
+        book.confirm_peak();
         assert_eq!((book.tallies.lowest_peak(), book.peak), (110, 1000));
     }
 

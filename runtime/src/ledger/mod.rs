@@ -60,7 +60,10 @@ impl Ledger {
     }
 
     fn settle(&mut self) {
-        self.books.iter_mut().for_each(DeviceLedger::settle);
+        for book in &mut self.books {
+            book.settle();
+            book.confirm_peak();
+        }
     }
 }
 
@@ -105,17 +108,17 @@ fn change_unless(
         if caller.draws {
             book.settle();
         }
-        let peak_number = book.peak_number;
+        let highest = book.live.max(book.peak);
         action(book, caller);
         let changed_tags = std::mem::take(&mut book.changed_tags);
         changed_tags[0]?;
         let had_undrawn_tags = std::mem::replace(&mut book.has_undrawn_tags, !caller.draws);
-        let is_new_peak = book.peak_number != peak_number;
-        let recorder = recorder.as_mut().filter(|_| caller.draws || is_new_peak)?;
+        let has_risen = book.live > highest;
+        let recorder = recorder.as_mut().filter(|_| caller.draws || has_risen)?;
         // The clock is read under the lock, so that the totals have their times in the right order.
         let now = recorder.clock().now();
-        if is_new_peak {
-            book.peak_time = now;
+        if has_risen {
+            book.rise_time = now;
         }
         caller.draws.then(|| {
             recorder.payload.clear();
@@ -232,6 +235,12 @@ pub(crate) fn freed_range(device: Device, range: std::ops::Range<u64>) {
     }
 }
 
+/// Whether a block begins at `address`. On a GPU, only one that a pool has handed out counts.
+pub(crate) fn has_block(device: Device, address: u64) -> bool {
+    let block = with_ledger(|ledger| ledger.book(device).block_at(address)).flatten();
+    block.is_some_and(|block| device == Device::Host || block.source != Source::Direct)
+}
+
 /// Gives a block a name, and the current tag if there is one. Gives false if there is no block.
 pub(crate) fn rename(device: Device, address: u64, name: NameId) -> bool {
     let mut found = false;
@@ -266,8 +275,8 @@ pub(crate) fn reset_peaks() {
     let mut busy = Busy::enter();
     let now = busy.as_mut().and_then(Busy::recorder).map(|recorder| recorder.clock().now());
     with_ledger(|ledger| {
+        ledger.settle();
         for book in &mut ledger.books {
-            book.settle();
             book.set_peak();
             book.peak_time = now.unwrap_or(book.peak_time);
         }

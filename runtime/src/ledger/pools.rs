@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::device_ledger::DeviceLedger;
+use super::device_ledger::{Block, DeviceLedger};
 use super::{Device, Owner, Source, change};
 
 /// Releases remembered, so that the driver's frees that follow are not taken for unknown ones.
@@ -30,7 +30,7 @@ pub(super) struct Backing {
     ends: BTreeMap<u64, u64>,
     bytes: u64,
     recently_released: VecDeque<u64>,
-    /// Whether a pool has taken a block without `Pool::grow`, so that the whole block counted as live for a while.
+    /// Whether a pool has taken a block without `Pool::grow`, and the whole block has counted in a peak.
     pub(super) was_undeclared: bool,
 }
 
@@ -94,13 +94,25 @@ impl Backing {
 }
 
 impl DeviceLedger {
-    /// If a block from the driver or the host's allocator contains `address`, turns it into backing and returns its
-    /// size.
-    fn adopt(&mut self, address: u64) -> Option<u64> {
-        let start = self.start_of_direct_block_around(address)?;
-        let block = self.retract(start)?;
+    /// Makes `range` backing, along with the whole of each block from the driver or the host's allocator that it overlaps.
+    /// Mapped pages are a block each, so there may be many.
+    fn adopt(&mut self, range: Range<u64>) {
+        while let Some(start) = self.start_of_large_block_in(&range) {
+            self.adopt_block(start);
+        }
+        if !self.backing.covers(&range) {
+            if let Some(start) = self.start_of_small_block_around(range.start) {
+                self.adopt_block(start);
+            }
+            self.backing.add(range);
+        }
+    }
+
+    fn adopt_block(&mut self, start: u64) {
+        let Some(block) = self.retract(start) else { return };
+        // The peak that this block displaced is lost.
+        self.backing.was_undeclared |= block.peak_number < self.peak_number;
         self.backing.add(start..start.saturating_add(block.actual));
-        Some(block.actual)
     }
 
     /// Ends a backing block, and with it whatever had been handed out of it.
@@ -117,19 +129,21 @@ impl DeviceLedger {
 
     fn hand_out(&mut self, address: u64, requested: u64, actual: u64, reused: bool, owner: Owner) {
         let range = address..address.saturating_add(actual);
-        if !self.backing.covers(&range) {
-            self.backing.was_undeclared |= self.adopt(address).is_some_and(|size| size > actual);
+        let source = Source::Pool { reused };
+        let is_whole = |block: &Block| block.source == Source::Direct && block.actual == actual;
+        if let Some(whole) = self.block_at(address).filter(is_whole) {
+            let holding = self.holders.index_of(owner);
+            self.replace(address, Block { holding, requested, source, ..whole });
             self.backing.add(range);
+        } else {
+            self.adopt(range);
+            self.insert(address, requested, actual, source, owner);
         }
-        self.insert(address, requested, actual, Source::Pool { reused }, owner);
     }
 }
 
 pub(crate) fn pool_reserved(device: Device, address: u64, size: u64) {
-    change(device, |book, _| {
-        book.backing.was_undeclared |= book.adopt(address).is_some();
-        book.backing.add(address..address.saturating_add(size));
-    });
+    change(device, |book, _| book.adopt(address..address.saturating_add(size)));
 }
 
 pub(crate) fn pool_released(device: Device, address: u64) {

@@ -81,6 +81,10 @@ impl Shard {
         Some(block.into())
     }
 
+    pub(super) fn get(&self, address: u64) -> Option<Block> {
+        self.blocks.get(&address).map(|&block| block.into())
+    }
+
     /// The start of the block that contains `address`. It may have to look at every block.
     pub(super) fn start_of_block_around(&self, address: u64) -> Option<u64> {
         let contains = |(start, block): &(&u64, &SmallBlock)| {

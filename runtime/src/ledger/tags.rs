@@ -12,6 +12,35 @@ use crate::os::MayLock;
 /// Marks a slot whose guard was dropped while later tags were still on the stack.
 const ENDED: NameId = NameId(u32::MAX);
 
+/// A whole stack, while another is the thread's.
+pub(crate) struct OtherStack {
+    slots: [NameId; limits::TAG_DEPTH],
+    len: usize,
+}
+
+impl Default for OtherStack {
+    fn default() -> Self {
+        Self { slots: [NameId::NONE; limits::TAG_DEPTH], len: 0 }
+    }
+}
+
+impl OtherStack {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Exchanges it with the thread's.
+    pub(crate) fn swap(&mut self) {
+        STACK.with(|stack| {
+            let used = self.len.max(stack.len.get());
+            for (own, threads) in self.slots.iter_mut().zip(&stack.slots).take(used) {
+                *own = threads.replace(*own);
+            }
+            self.len = stack.len.replace(self.len);
+        });
+    }
+}
+
 struct Stack {
     slots: [Cell<NameId>; limits::TAG_DEPTH],
     len: Cell<usize>,

@@ -80,6 +80,7 @@ impl Tally {
         with_ledger(|ledger| {
             let book = ledger.book(self.device);
             book.settle();
+            book.confirm_peak();
             let tallies = &mut book.tallies;
             let index = tallies.peaks.iter().position(|&(id, _)| id == self.id)?;
             Some(Tallied {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use opscope_format::record::{Kind, NO_CALL};
 
 use super::suspendable::{Call, SuspendableCall, Timed};
-use super::{Recorder, Token};
+use super::{Recorder, Token, vendor_scopes};
 use crate::catalog::PathId;
 
 enum Held {
@@ -18,7 +18,7 @@ enum Held {
     Path(PathId, Option<Arc<Call>>),
 }
 
-pub(super) struct HeldScope {
+pub(crate) struct HeldScope {
     /// The token that its guard has, without the flags.
     guard: Token,
     held: Held,
@@ -31,9 +31,23 @@ impl Recorder {
         self.resumed_scopes.last().is_some_and(|&(other, _)| other > frame)
     }
 
+    /// The depth of a guard's frame, which may be one that has been resumed.
+    pub(crate) fn depth_of(&self, guard: Token) -> Option<usize> {
+        let guard = vendor_scopes::recorded(guard)?.of_frame();
+        let resumed = self.resumed_scopes.iter().rfind(|(_, scope)| scope.guard == guard);
+        self.stack.find(resumed.map_or(guard, |&(frame, _)| frame))
+    }
+
+    /// Opens an untimed frame that hides the path, the owner and the call of those below it.
+    pub(crate) fn open_root(&mut self) -> Option<Token> {
+        let root = self.push_untimed(PathId::ROOT);
+        self.run_call(root, NO_CALL);
+        self.set_owner(root, None)
+    }
+
     /// Suspends every frame above `depth`. Returns them from the innermost.
     #[cold]
-    pub(super) fn hold_scopes_above(&mut self, depth: usize) -> Vec<HeldScope> {
+    pub(crate) fn hold_scopes_above(&mut self, depth: usize) -> Vec<HeldScope> {
         let mut scopes = Vec::new();
         while let Some(frame) = self.stack.top().token().filter(|_| self.stack.depth() > depth) {
             let mut scope = match self.resumed_scopes.pop_if(|(open, _)| *open == frame) {
@@ -86,7 +100,7 @@ impl Recorder {
     }
 
     #[cold]
-    pub(super) fn resume_held_scope(&mut self, mut scope: HeldScope) {
+    pub(crate) fn resume_held_scope(&mut self, mut scope: HeldScope) {
         let frame = match &mut scope.held {
             Held::Call(call) => self.resume(call, None),
             Held::Path(path, owner) => {
@@ -111,7 +125,7 @@ impl Recorder {
     }
 
     #[cold]
-    pub(super) fn end_held_scope(&mut self, scope: HeldScope) {
+    pub(crate) fn end_held_scope(&mut self, scope: HeldScope) {
         match scope.held {
             Held::Call(call) => self.end(call),
             Held::Path(_, owner) => self.release(owner),

@@ -75,6 +75,14 @@ pub(crate) fn open(name: Option<NameId>, record: impl FnOnce() -> Option<Token>)
     })
 }
 
+/// The recorder's token for a guard's.
+pub(super) fn recorded(guard: Token) -> Option<Token> {
+    if !guard.is_shown() {
+        return Some(guard);
+    }
+    with_open(|open| open.iter().rfind(|shown| shown.token == guard)?.recorded)
+}
+
 /// Closes a scope's frame with `close_frame`, and then the scope in the tools.
 pub(super) fn close(token: Token, close_frame: impl FnOnce(Token)) {
     let find = |open: &mut Vec<VendorScope>| open.iter().rposition(|shown| shown.token == token);

@@ -175,7 +175,7 @@ impl LifecycleTurn {
             super::requests::resume();
         }
         let mut lifecycle = lock(self.0);
-        mode::set(Flag::Skipping, session.advance(0));
+        mode::set(Flag::Skipping, session.is_skipping());
         recording::switch(self.0, Some(Arc::clone(&session.recording)));
         sites::lock(self.0).switch(Some(Arc::clone(&session.recording.filter)));
         (lifecycle.session, lifecycle.unclaimed) = (Some(Arc::clone(&session)), None);

@@ -49,4 +49,5 @@ pub(crate) use {
     lifecycle::{become_worker, first_use, may_record, start_from_environment},
     recording_in_use::RecordingInUse,
     requests::{add_warning, failure_of_last_finish, memory, note_child, pause, resume, step},
+    schedule::Stepper,
 };

@@ -102,7 +102,7 @@ impl Session {
         report.from_ns = Some(period.since_ns.saturating_sub(self.recording.start.ns));
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());
         report.warnings.extend(self.writer.get().and_then(|writer| writer.restart_warning()));
-        let steps = self.steps.load(Relaxed);
+        let steps = self.steps.ended();
         if let Some(Schedule { skip, .. }) = self.config.schedule.filter(|it| steps < it.skip) {
             report.warnings.push(format!(
                 "the schedule skips {skip} steps, and `step` has been called {steps} times"

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::empty::empty_report;
 use super::lifecycle::{self, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
 use super::running::Session;
+use super::schedule::Stepper;
 use crate::record::mode::{self, Epoch, Flag};
 use crate::record::{Busy, Call};
 use crate::{Error, Report, os, vendor};
@@ -81,10 +82,13 @@ pub(crate) fn resume() {
     mode::set(Flag::Paused, false);
 }
 
-pub(crate) fn step() {
+pub(crate) fn step(stepper: Stepper) {
     if let Some(mut call) = Call::enter() {
         if let Some(session) = &lifecycle::lock(call.may_lock()).session {
-            mode::set(Flag::Skipping, session.advance(1));
+            if !session.steps.end_one(stepper) {
+                return;
+            }
+            mode::set(Flag::Skipping, session.is_skipping());
         }
         if let Some(recorder) = call.busy.as_mut().and_then(Busy::recorder) {
             recorder.follow_steps();

@@ -1,7 +1,7 @@
 //! One recording with its outputs, from their opening to their close.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use opscope_format::clock::Anchor;
@@ -16,6 +16,7 @@ use super::periodic::{self, PeriodicThread};
 use super::plan::{ForCommand, Plan};
 use super::report_file::{ReportFile, ReportOccasion};
 use super::reports::{ReportOutputs, warn_of_incomplete_trace};
+use super::schedule::Steps;
 use super::traces::Tracing;
 use super::{Config, environment};
 use crate::black_box::BlackBox;
@@ -42,7 +43,7 @@ pub(super) struct Session {
     pub(super) has_unrecorded_child: AtomicBool,
     /// A rank that the program has set since the start, as Lightning's first process does.
     pub(super) later_rank: OnceLock<u32>,
-    pub(super) steps: AtomicU64,
+    pub(super) steps: Steps,
     pub(super) identity: Identity,
     pub(super) start: Start,
     pub(super) devices: Devices,
@@ -221,7 +222,7 @@ impl Session {
             start,
             folder,
             later_rank: OnceLock::new(),
-            steps: AtomicU64::new(0),
+            steps: Steps::default(),
             writer: OnceLock::new(),
             tracing: Mutex::new(Tracing::Off),
             has_own_trace: AtomicBool::new(false),
@@ -287,10 +288,9 @@ impl Session {
         (!*is_finished).then(|| action(self))
     }
 
-    /// Moves on by `steps`, and says whether the schedule leaves out the step that is then under way.
-    pub(super) fn advance(&self, steps: u64) -> bool {
-        let step = self.steps.fetch_add(steps, Relaxed) + steps;
-        self.config.schedule.is_some_and(|schedule| schedule.skips(step))
+    /// Whether the schedule leaves out the step that is under way.
+    pub(super) fn is_skipping(&self) -> bool {
+        self.config.schedule.is_some_and(|schedule| schedule.skips(self.steps.ended()))
     }
 
     /// Whether the program's own trace waits in a ring.

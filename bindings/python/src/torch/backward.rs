@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use opscope::__bindings::SetAside;
 use opscope::{Entered, Scope, Ticket};
 use opscope_bindings::PerProcess;
 
@@ -35,6 +36,8 @@ struct Pass {
     open: Vec<(Arc<Visit>, Scope)>,
     /// Its nodes that are running. A node may call others, which are part of its own work.
     open_nodes: usize,
+    /// Those of `open` that wait while a checkpoint calls a module again.
+    aside: SetAside,
     /// For a device's thread: the run that it is working for.
     joined: Option<(u64, Entered)>,
 }
@@ -75,7 +78,28 @@ pub(super) fn end_pass() {
 
 pub(super) fn close_modules() {
     with_passes(|passes| {
-        passes.last_mut().into_iter().for_each(|pass| open_down_to(&mut pass.open, &None))
+        if let Some(pass) = passes.last_mut() {
+            open_down_to(&mut pass.open, &None);
+        }
+    });
+}
+
+/// A checkpoint may compute its modules again inside a node of any one of them. That work belongs under their caller.
+pub(super) fn set_aside_inside(caller: Option<usize>) {
+    with_passes(|passes| {
+        let Some(pass) = passes.last_mut() else { return };
+        let kept = pass.open.iter().rposition(|(visit, _)| Some(visit.module) == caller);
+        if let Some((_, first)) = pass.open.get(kept.map_or(0, |index| index + 1)) {
+            pass.aside = SetAside::starting_with(first);
+        }
+    });
+}
+
+pub(super) fn resume() {
+    with_passes(|passes| {
+        if let Some(pass) = passes.last_mut() {
+            pass.aside.resume();
+        }
     });
 }
 

@@ -16,14 +16,16 @@ use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Mutex;
 
-use opscope_bindings::lock;
+use opscope::memory::Device;
+use opscope_bindings::{lock, options};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
+use crate::convert::OrRaise;
 use crate::foreign;
 use crate::scopes::Site;
 use crate::threads::introduce;
-use abi::{Known, Layout, Subscription, Symbols};
+use abi::{Blocks, Known, Layout, Subscription, Symbols};
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TorchHooks>()?;
@@ -73,8 +75,8 @@ impl TorchHooks {
         }
     }
 
-    /// Gives false if the allocator cannot be watched.
-    fn track_tensors(&self, is_on: bool) -> bool {
+    /// Gives false for each of the allocators, the CPU's and CUDA's, that cannot be watched.
+    fn track_tensors(&self, is_on: bool) -> (bool, bool) {
         tensors::track(self.symbols, is_on)
     }
 
@@ -83,18 +85,31 @@ impl TorchHooks {
         tensors::freeze();
     }
 
-    fn add_block(&self, address: u64, size: u64) {
-        tensors::add_older(address, size);
+    /// Enters a block that is older than the recording. Gives false if it is there already.
+    fn add_block(&self, device: &str, address: u64, size: u64) -> PyResult<bool> {
+        Ok(tensors::add_older(options::device(device).or_raise()?, address, size))
     }
 
-    fn free_block(&self, address: u64) {
-        tensors::free_older(address);
+    fn free_host_block(&self, address: u64) {
+        tensors::Ledger::freeing(Device::Host, address);
     }
 
     /// The nodes that this thread makes, until the result ends, stand under `backward` when they run.
-    fn enter_module(&self, backward: &Site) -> Undo {
-        places::enter(self.symbols, backward.event);
+    fn enter_module(&self, module: usize, backward: &Site) -> Undo {
+        places::enter(self.symbols, module, backward.event);
         Undo::with(places::leave)
+    }
+
+    /// Until the result ends, the backward pass's scopes inside that of the module `caller` count no time.
+    fn begin_recomputing(&self, caller: Option<usize>) -> Undo {
+        backward::set_aside_inside(caller);
+        Undo::with(backward::resume)
+    }
+
+    /// Has a device's thread join the caller of `backward` until the result ends, while nothing else is observed.
+    fn follow_device_threads(&self) -> Undo {
+        let subscription = observers::subscribe_to_device_threads(self.symbols);
+        Undo::with(|| drop(subscription))
     }
 
     /// Nodes get their modules' scopes until the result ends. A device's thread works for the caller meanwhile.
@@ -123,11 +138,11 @@ impl TorchHooks {
 
 /// Undoes a change to its thread's state, at `end` or when it is dropped there. `blocks` says why both are needed.
 #[pyclass(module = "opscope")]
-struct Undo(Option<(usize, fn())>);
+struct Undo(Option<(usize, Box<dyn FnOnce() + Send + Sync>)>);
 
 impl Undo {
-    fn with(action: fn()) -> Self {
-        Self(Some((opscope_bindings::objects::this_thread(), action)))
+    fn with(action: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self(Some((opscope_bindings::objects::this_thread(), Box::new(action))))
     }
 }
 

@@ -48,6 +48,10 @@ pub(super) fn subscribe(symbols: &'static Symbols, operators: bool) -> Vec<Subsc
         .collect()
 }
 
+pub(super) fn subscribe_to_device_threads(symbols: &'static Symbols) -> Subscription {
+    Subscription::new::<NodesWithNoRows>(symbols, false)
+}
+
 #[derive(Clone, Copy)]
 struct Row {
     event: Event,
@@ -188,6 +192,20 @@ impl Observer for Nodes {
 
     fn end(id: usize) {
         Operators::end(id);
+        backward::end_node();
+    }
+}
+
+struct NodesWithNoRows;
+
+impl Observer for NodesWithNoRows {
+    const KIND: RecordKind = RecordKind::AutogradNode;
+
+    fn start(_: &Record<'_>) {
+        backward::begin_node(|| None);
+    }
+
+    fn end(_: usize) {
         backward::end_node();
     }
 }

@@ -17,6 +17,7 @@ import torch
 from opscope import profile
 from opscope.torch import annotate
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 
@@ -230,6 +231,58 @@ def test_a_devices_thread_works_for_the_caller_until_the_last_callback(monkeypat
     assert not p.report.open_scopes
 
 
+def test_a_devices_thread_has_an_owner_with_no_annotation(script):
+    """The device is `meta`, and a pool's thread stands for autograd's."""
+    done = script("""
+        from concurrent.futures import ThreadPoolExecutor
+        from unittest import mock
+        import torch
+
+        pool, engine = ThreadPoolExecutor(1), torch.autograd._engine_run_backward
+        torch.autograd._engine_run_backward = lambda *a, **k: pool.submit(engine, *a, **k).result()
+        with mock.patch.object(torch.cuda, "_is_compiled", return_value=True):
+            import opscope
+
+        x = torch.ones(2, device="meta", requires_grad=True)
+        x.register_hook(opscope.profile_op("hook")(lambda gradient: gradient))
+        x.sin().sum().backward()
+        with opscope.profile(gpu=False) as p:
+            with opscope.scope("step"):
+                x.sin().sum().backward()
+            pool.submit(opscope.profile_op("later")(lambda: None)).result()
+        print(*sorted(row["path"] for row in p.report.paths), p.report.open_scopes)
+    """)
+    assert done.stdout == "later step step/hook []\n"
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_what_a_checkpoint_computes_again_stands_under_its_caller(reentrant, paths):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = nn.Linear(2, 2), nn.Linear(2, 2)
+
+        def forward(self, x):
+            return checkpoint(lambda x: self.last(self.first(x)), x, use_reentrant=reentrant)
+
+    with annotate(model := Model(), operators=True), profile(gpu=False) as p:
+        model(torch.ones(2, 2, requires_grad=True)).sum().backward()
+    found = paths(p.report)
+    (again,) = [path for path in found if path.endswith("first (recompute)")]
+    assert again.startswith("backward/Model (backward)/") and "last (backward)" not in again
+    assert counts(p.report)["last (backward)"] == 1 and not p.report.open_scopes
+
+
+def test_nodes_whose_modules_are_forgotten_have_a_row_that_says_so():
+    model, x = nn.Tanh(), torch.ones(1, requires_grad=True)
+    with annotate(model), profile(gpu=False) as p:
+        first = model(x)
+        for _ in range(1 << 16):
+            model(x)
+        first.backward()
+    assert counts(p.report)["[overflow: modules] (backward)"] == 1
+
+
 def fail(*_):
     raise ArithmeticError
 
@@ -319,19 +372,20 @@ def test_an_optimizer_that_calls_its_parent_counts_once():
     assert counts(p.report) == {"optimizer.Clipped.step": 3}
 
 
-@pytest.mark.parametrize("steps_itself", [False, True])
-def test_an_optimizers_step_advances_the_schedule_unless_the_program_does(steps_itself):
+@pytest.mark.parametrize(("steps_itself", "updates"), [(False, 1), (True, 1), (True, 2)])
+def test_an_optimizers_step_advances_the_schedule_unless_the_program_does(steps_itself, updates):
     model = nn.Linear(2, 2)
     optimizer = torch.optim.SGD(model.parameters())
     with annotate(model), profile(gpu=False, schedule=(3, 2, 1)) as p:
         for step in range(8):
             with opscope.scope(f"step {step}"):
                 model(torch.ones(2)).sum().backward()
-            optimizer.step()
+            for _ in range(updates):
+                optimizer.step()
             if steps_itself:
                 p.step()
     assert {name for name in counts(p.report) if name.startswith("step")} == {"step 3", "step 4"}
-    assert counts(p.report)["optimizer.SGD.step"] == 2
+    assert counts(p.report)["optimizer.SGD.step"] == 2 * updates
 
 
 def test_an_older_pytorch_is_refused_and_left_as_it_is(monkeypatch):

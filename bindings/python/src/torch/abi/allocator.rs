@@ -1,40 +1,40 @@
-//! Sees each block that PyTorch's allocator for the CPU takes and gives back.
+//! Sees each block that PyTorch's allocators give out and take back.
 //!
-//! `libc10` calls its own `alloc_cpu` and `free_cpu` through its table of imported addresses, and those entries are
-//! replaced. Replacing the allocator itself would miss the frees of older tensors. The entries are never put back.
+//! `libc10` calls its own `alloc_cpu` and `free_cpu` through its table of imported addresses. Replacing the allocator
+//! itself would miss the frees of older tensors. CUDA's caching allocator, in `libc10_cuda`, tells PyTorch's profiler of
+//! each block through such a table too, whether or not that is running.
 
-use std::ffi::{c_int, c_void};
-use std::ops::Range;
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use libc::{Elf64_Phdr, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info};
+use opscope::memory::Device;
 
+use super::library::Library;
 use super::symbols::Symbols;
 
-/// The dynamic section's tags for the address and the size of each table of relocations.
-const RELOCATION_TABLES: [(usize, usize); 2] = [(7, 8), (23, 2)];
-/// The types `GLOB_DAT` and `JUMP_SLOT`.
-const IMPORTS: [u32; 2] = if cfg!(target_arch = "x86_64") { [6, 7] } else { [1025, 1026] };
+/// The value of `c10::DeviceType::CUDA`.
+const CUDA: u8 = 1;
 
-/// It is called on any thread, and must never ask for the GIL.
+/// It is called on any thread, perhaps under the allocator's lock, and must never ask for the GIL.
 pub(in crate::torch) trait Blocks {
-    fn allocated(address: u64, size: u64);
+    /// A block is `reused` if it has come from a cache.
+    fn allocated(device: Device, address: u64, size: u64, reused: bool);
 
     /// It comes before another thread can be given the address.
-    fn freeing(address: u64);
+    fn freeing(device: Device, address: u64);
 }
 
 extern "C-unwind" fn allocate<B: Blocks>(size: usize) -> *mut c_void {
     let block = Symbols::get().map_or(std::ptr::null_mut(), |symbols| (symbols.allocate)(size));
     if !block.is_null() {
-        B::allocated(block.addr() as u64, size as u64);
+        B::allocated(Device::Host, block.addr() as u64, size as u64, false);
     }
     block
 }
 
 unsafe extern "C" fn free<B: Blocks>(block: *mut c_void) {
     if !block.is_null() {
-        B::freeing(block.addr() as u64);
+        B::freeing(Device::Host, block.addr() as u64);
     }
     if let Some(symbols) = Symbols::get() {
         // SAFETY: this passes on PyTorch's own call.
@@ -42,114 +42,43 @@ unsafe extern "C" fn free<B: Blocks>(block: *mut c_void) {
     }
 }
 
+/// `size` is negative for a free. The low two bytes of `device` are a `c10::Device`: its type, and then its index.
+extern "C-unwind" fn report<B: Blocks>(
+    block: *mut c_void,
+    size: i64,
+    allocated: usize,
+    reserved: usize,
+    device: u64,
+) {
+    /// What each device's cache held at its last report.
+    static RESERVED: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
+    if let [CUDA, index @ ..128, ..] = device.to_le_bytes() {
+        let has_grown = RESERVED[usize::from(index)].swap(reserved, Relaxed) < reserved;
+        let (gpu, address) = (Device::Cuda(index.into()), block.addr() as u64);
+        match u64::try_from(size) {
+            Ok(size) => B::allocated(gpu, address, size, !has_grown),
+            Err(_) => B::freeing(gpu, address),
+        }
+    }
+    if let Some(original) = Symbols::get().and_then(|symbols| symbols.report_memory) {
+        original(block, size, allocated, reserved, device);
+    }
+}
+
 /// Gives false if it cannot see both allocations and frees. It must succeed only once.
-pub(in crate::torch) fn watch_allocator<B: Blocks>(symbols: &Symbols) -> bool {
-    let Some(library) = Library::containing(symbols.allocate as usize) else { return false };
-    // Frees come first, so that no block is seen whose free is not.
-    [
-        (symbols.free as usize, free::<B> as *const ()),
-        (symbols.allocate as usize, allocate::<B> as *const ()),
-    ]
-    .into_iter()
-    .all(|(original, ours)| library.redirect(original, ours.expose_provenance()))
+pub(in crate::torch) fn watch_cpu<B: Blocks>(symbols: &Symbols) -> bool {
+    // SAFETY: the signatures are the same. Frees come first, so that no block is seen whose free is not.
+    Library::named("libc10").is_some_and(|library| unsafe {
+        library.redirect(symbols.free as usize, free::<B> as *const ())
+            && library.redirect(symbols.allocate as usize, allocate::<B> as *const ())
+    })
 }
 
-/// A library that stays loaded.
-struct Library {
-    base: usize,
-    headers: &'static [Elf64_Phdr],
-}
-
-impl Library {
-    fn containing(address: usize) -> Option<Self> {
-        type Search = (usize, Option<Library>);
-        unsafe extern "C" fn visit(
-            info: *mut dl_phdr_info,
-            _: usize,
-            search: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the loader describes a loaded library, and passes on our pointer. Only PyTorch's library is kept,
-            // and `Symbols` holds that open.
-            let (library, (address, found)) = unsafe {
-                let headers =
-                    std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-                (
-                    Library { base: (*info).dlpi_addr as usize, headers },
-                    &mut *search.cast::<Search>(),
-                )
-            };
-            let has_it = library.segments(PT_LOAD).any(|segment| segment.contains(address));
-            *found = has_it.then_some(library);
-            has_it.into()
-        }
-        let mut search: Search = (address, None);
-        // SAFETY: `visit` takes a pointer to a `Search`.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-        search.1
-    }
-
-    fn segments(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
-        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
-            let start = self.base + header.p_vaddr as usize;
-            start..start + header.p_memsz as usize
-        })
-    }
-
-    /// The addresses of its entries for imported symbols.
-    fn imports(&self) -> Vec<usize> {
-        /// # Safety
-        /// The bytes must be mapped for good, and hold values of that type.
-        unsafe fn table<T>(bytes: Range<usize>) -> &'static [T] {
-            let first = std::ptr::with_exposed_provenance(bytes.start);
-            // SAFETY: the caller vouches for it.
-            unsafe { std::slice::from_raw_parts(first, bytes.len() / size_of::<T>()) }
-        }
-        // SAFETY: this segment is a table of tags and values.
-        let dynamic = self
-            .segments(PT_DYNAMIC)
-            .next()
-            .map_or(&[][..], |it| unsafe { table::<[usize; 2]>(it) });
-        let value = |tag| dynamic.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
-        let relocations = RELOCATION_TABLES.into_iter().filter_map(|(address, size)| {
-            // glibc has added the base to the address, and musl has not.
-            let start =
-                value(address).map(|it| if it < self.base { it + self.base } else { it })?;
-            // SAFETY: the dynamic section says that relocations lie there, each an offset, a type and an addend.
-            Some(unsafe { table::<[usize; 3]>(start..start + value(size)?) })
-        });
-        let imports =
-            relocations.flatten().filter(|[_, kind, _]| IMPORTS.contains(&(*kind as u32)));
-        imports.map(|[offset, ..]| self.base + offset).collect()
-    }
-
-    /// Gives whether any entry had `original`, and all of those now have `ours`.
-    fn redirect(&self, original: usize, ours: usize) -> bool {
-        // SAFETY: it has no preconditions.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let page = |address: usize| address & !(page_size - 1);
-        let mut has_any = false;
-        for address in self.imports() {
-            // SAFETY: the entry is an aligned word of the library's, which other threads only load whole.
-            let entry = unsafe { &*std::ptr::with_exposed_provenance::<AtomicUsize>(address) };
-            if entry.load(Relaxed) != original {
-                continue;
-            }
-            // The loader has made the whole pages of this segment read-only.
-            let is_protected = self
-                .segments(PT_GNU_RELRO)
-                .any(|it| (page(it.start)..page(it.end)).contains(&address));
-            let protect = |access| {
-                let start = std::ptr::with_exposed_provenance_mut(page(address));
-                // SAFETY: the page is the library's data, and stays readable.
-                !is_protected || unsafe { libc::mprotect(start, page_size, access) } == 0
-            };
-            if !protect(libc::PROT_READ | libc::PROT_WRITE) {
-                return false;
-            }
-            entry.store(ours, Relaxed);
-            protect(libc::PROT_READ);
-            has_any = true;
-        }
-        has_any
-    }
+/// As [`watch_cpu`]. A build with no CUDA has nothing to watch, and gives true.
+pub(in crate::torch) fn watch_cuda<B: Blocks>(symbols: &Symbols) -> bool {
+    let Some(library) = Library::named("libc10_cuda") else { return true };
+    // SAFETY: the signatures are the same.
+    symbols.report_memory.is_some_and(|original| unsafe {
+        library.redirect(original as usize, report::<B> as *const ())
+    })
 }

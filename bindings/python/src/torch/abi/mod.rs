@@ -7,10 +7,11 @@
 mod allocator;
 mod callbacks;
 mod layout;
+mod library;
 mod record;
 mod symbols;
 
-pub(super) use allocator::{Blocks, watch_allocator};
+pub(super) use allocator::{Blocks, watch_cpu, watch_cuda};
 pub(super) use callbacks::{Observer, RecordKind, Subscription};
 pub(super) use layout::{Known, Layout};
 pub(super) use record::{Record, Value, Values};

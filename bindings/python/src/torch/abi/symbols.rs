@@ -37,6 +37,8 @@ pub(in crate::torch) struct Symbols {
     /// `c10::alloc_cpu` and `c10::free_cpu`. The first throws when there is no memory.
     pub(super) allocate: extern "C-unwind" fn(usize) -> *mut c_void,
     pub(super) free: unsafe extern "C" fn(*mut c_void),
+    /// `c10::reportMemoryUsageToProfiler`. Its name spells out its parameters, so another signature is not found.
+    pub(super) report_memory: Option<extern "C-unwind" fn(*mut c_void, i64, usize, usize, u64)>,
 }
 
 static SYMBOLS: OnceLock<Symbols> = OnceLock::new();
@@ -73,6 +75,11 @@ impl Symbols {
                 undefined_tensor: find(library, c"_ZN3c1019UndefinedTensorImpl10_singletonE")?,
                 allocate: find(library, c"_ZN3c109alloc_cpuEm")?,
                 free: find(library, c"_ZN3c108free_cpuEPv")?,
+                report_memory: find(
+                    library,
+                    c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
+                )
+                .ok(),
             }
         };
         Ok(SYMBOLS.get_or_init(|| symbols))
