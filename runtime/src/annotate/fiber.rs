@@ -1,11 +1,10 @@
-//! Scopes that leave their thread's stack for a while, for code that switches stacks. Each becomes a call that runs in
-//! stretches, as one that a future holds across an `.await` does.
+//! Scopes that leave their thread's stack for a while, as those do that a future holds across an `.await`.
 
 use super::scope::Scope;
 #[cfg(recording)]
 use crate::{
     ledger::tags::OtherStack,
-    record::{Busy, HeldScope, Recorder, mode::Epoch},
+    record::{Absence, Busy, HeldScope, Recorder, mode::Epoch},
 };
 
 /// Scopes that count no time until they are resumed. If this is dropped, they end.
@@ -17,17 +16,20 @@ pub struct SetAside {
 }
 
 impl SetAside {
-    /// Takes this scope off the stack, and all that are open inside it.
+    /// Takes this scope off the stack, and all that are open inside it, for work that is not theirs.
     pub fn starting_with(scope: &Scope) -> Self {
-        if_recording!(Self::above(|it| it.depth_of(scope.token?)?.checked_sub(1)), Self {})
+        if_recording!(
+            Self::above(Absence::Interrupted, |it| it.depth_of(scope.token?)?.checked_sub(1)),
+            Self {}
+        )
     }
 
     #[cfg(recording)]
-    fn above(depth: impl FnOnce(&Recorder) -> Option<usize>) -> Self {
+    fn above(why: Absence, depth: impl FnOnce(&Recorder) -> Option<usize>) -> Self {
         let hold = || {
             let mut busy = Busy::enter()?;
             let recorder = busy.recorder()?;
-            let scopes = recorder.hold_scopes_above(depth(recorder)?);
+            let scopes = recorder.hold_scopes_above(depth(recorder)?, why);
             (!scopes.is_empty()).then(|| (recorder.epoch(), scopes))
         };
         Self { held: crate::is_recording().then(hold).flatten() }
@@ -96,7 +98,7 @@ impl Fiber {
                 let root = self.root.take();
                 let token = root.as_ref().and_then(|root| root.token);
                 // With no root, the recording has begun during this turn, and so all of its scopes are this fiber's.
-                self.scopes = SetAside::above(|recorder| {
+                self.scopes = SetAside::above(Absence::Waiting, |recorder| {
                     Some(token.and_then(|root| recorder.depth_of(root)).unwrap_or(0))
                 });
                 self.tags.swap();

@@ -8,14 +8,26 @@ use std::sync::Arc;
 
 use opscope_format::record::{Kind, NO_CALL};
 
+use super::scopes::Opening;
 use super::suspendable::{Call, SuspendableCall, Timed};
 use super::{Recorder, Token, vendor_scopes};
-use crate::catalog::PathId;
+use crate::catalog::{NameId, PathId};
 
 enum Held {
     Call(SuspendableCall),
     /// A frame with no row, such as a ticket's or a wait's. Only its path and its owner are restored.
     Path(PathId, Option<Arc<Call>>),
+    /// A plain scope that stays one. It counts as a call when its last stretch ends.
+    Interrupted(NameId),
+}
+
+/// Why scopes leave the stack.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Absence {
+    /// They wait for something, and become futures, which have a latency.
+    Waiting,
+    /// Other work runs inside them that is not theirs. The stretches before the last are polls of no call.
+    Interrupted,
 }
 
 pub(crate) struct HeldScope {
@@ -47,33 +59,44 @@ impl Recorder {
 
     /// Suspends every frame above `depth`. Returns them from the innermost.
     #[cold]
-    pub(crate) fn hold_scopes_above(&mut self, depth: usize) -> Vec<HeldScope> {
+    pub(crate) fn hold_scopes_above(&mut self, depth: usize, why: Absence) -> Vec<HeldScope> {
         let mut scopes = Vec::new();
         while let Some(frame) = self.stack.top().token().filter(|_| self.stack.depth() > depth) {
             let mut scope = match self.resumed_scopes.pop_if(|(open, _)| *open == frame) {
                 Some((_, scope)) => scope,
-                None => HeldScope { guard: frame, held: self.convert_top_frame(frame) },
+                None => HeldScope { guard: frame, held: self.convert_top_frame(frame, why) },
             };
+            if matches!(scope.held, Held::Interrupted(_)) {
+                self.leave_top_frame_uncounted();
+            }
             self.close_held_frame(self.stack.depth(), &mut scope);
             scopes.push(scope);
         }
         scopes
     }
 
+    fn leave_top_frame_uncounted(&mut self) {
+        let depth = self.stack.depth();
+        self.leave_budget(depth..=depth);
+        self.give_details(depth);
+        self.frame_details[depth].opening.kind = Kind::Poll;
+    }
+
     /// Makes the top frame the first stretch of a call that began with it.
-    fn convert_top_frame(&mut self, frame: Token) -> Held {
+    fn convert_top_frame(&mut self, frame: Token, why: Absence) -> Held {
         let (depth, owner) = (self.stack.depth(), self.owner());
         let Some(node) = self.stack.top().place().node() else {
             return Held::Path(self.stack.path(), owner);
         };
         self.give_details(depth);
-        let timed = match self.frame_details[depth].opening.kind {
+        let Opening { kind, call, .. } = self.frame_details[depth].opening;
+        let timed = match kind {
+            Kind::Scope if why == Absence::Interrupted && call == NO_CALL => {
+                return Held::Interrupted(self.recording.catalog.path(node.path).source);
+            }
             Kind::Scope => {
                 self.frame_values.remove_call(frame.described());
-                let id = match self.frame_details[depth].opening.call {
-                    NO_CALL => self.new_call_id(),
-                    id => id,
-                };
+                let id = if call == NO_CALL { self.new_call_id() } else { call };
                 let kept = &mut self.frame_details[depth];
                 (kept.opening.kind, kept.opening.call, kept.parent) = (Kind::Poll, id, NO_CALL);
                 self.payload = std::mem::take(&mut kept.payload);
@@ -95,7 +118,7 @@ impl Recorder {
     fn close_held_frame(&mut self, depth: usize, scope: &mut HeldScope) {
         match &mut scope.held {
             Held::Call(call) => self.close_stretch_at(depth, call),
-            Held::Path(..) => _ = self.close_at(depth, None),
+            Held::Path(..) | Held::Interrupted(_) => _ = self.close_at(depth, None),
         }
     }
 
@@ -106,6 +129,10 @@ impl Recorder {
             Held::Path(path, owner) => {
                 let frame = self.push_untimed(*path);
                 self.set_owner(frame, owner.clone())
+            }
+            Held::Interrupted(name) => {
+                self.payload.clear();
+                self.open(*name)
             }
         };
         match frame {
@@ -129,6 +156,7 @@ impl Recorder {
         match scope.held {
             Held::Call(call) => self.end(call),
             Held::Path(_, owner) => self.release(owner),
+            Held::Interrupted(_) => {}
         }
     }
 }

@@ -39,7 +39,7 @@ mod tickets;
 pub(crate) mod vendor_scopes;
 pub(crate) mod wakes;
 
-pub(crate) use held_scopes::HeldScope;
+pub(crate) use held_scopes::{Absence, HeldScope};
 pub(crate) use local::{Busy, Call};
 pub(crate) use recorder::{Recorder, name_this_thread};
 pub(crate) use recording::{Recording, Settings};

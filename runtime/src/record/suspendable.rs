@@ -7,7 +7,7 @@ use opscope_format::record::form::NO_FORM;
 use opscope_format::record::{Args, Details, Kind, NO_CALL, Queued};
 
 use super::event::Times;
-use super::held_scopes::HeldScope;
+use super::held_scopes::{Absence, HeldScope};
 use super::mode::Epoch;
 use super::open_calls::Key;
 use super::scopes::{Opening, WorkAndArguments};
@@ -289,7 +289,7 @@ impl Recorder {
         if depth < self.stack.depth()
             && (next == AfterStretch::Awaits || self.has_resumed_above(token))
         {
-            activity.held = Some(Box::new(self.hold_scopes_above(depth)));
+            activity.held = Some(Box::new(self.hold_scopes_above(depth, Absence::Waiting)));
         }
         self.close_stretch_at(depth, activity);
     }

@@ -265,12 +265,13 @@ def test_what_a_checkpoint_computes_again_stands_under_its_caller(reentrant, pat
         def forward(self, x):
             return checkpoint(lambda x: self.last(self.first(x)), x, use_reentrant=reentrant)
 
-    with annotate(model := Model(), operators=True), profile(gpu=False) as p:
+    with annotate(model := Model(), operators=True), profile("trace.opscope", gpu=False) as p:
         model(torch.ones(2, 2, requires_grad=True)).sum().backward()
     found = paths(p.report)
     (again,) = [path for path in found if path.endswith("first (recompute)")]
     assert again.startswith("backward/Model (backward)/") and "last (backward)" not in again
     assert counts(p.report)["last (backward)"] == 1 and not p.report.open_scopes
+    assert counts(p.report)["AddmmBackward0"] == 2 and "Latency" not in str(p.report)
 
 
 def test_nodes_whose_modules_are_forgotten_have_a_row_that_says_so():
