@@ -2,7 +2,8 @@
 
     python beside_torch.py [ROUNDS]
 
-The tools take turns in one process, in shuffled order. A slowdown is taken within each round.
+The tools take turns in one process, in shuffled order. Each turn is compared with the two
+beside it, which have no tool.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from contextlib import AbstractContextManager
 import opscope
 import torch
 
-STEPS_IN_A_TURN = 5
+STEPS_IN_A_TURN = 3
 Tool = Callable[[torch.nn.Module], AbstractContextManager[object]]
 
 
@@ -33,9 +34,13 @@ def under_opscope(model: torch.nn.Module, *, all_of_it: bool, traces: bool) -> I
         yield
 
 
+def alone(_model: torch.nn.Module) -> AbstractContextManager[object]:
+    return contextlib.nullcontext()
+
+
 WITH_SHAPES = "with shapes, in a trace"
 TOOLS: dict[str, Tool] = {
-    "alone": lambda _: contextlib.nullcontext(),
+    "nothing, which shows the noise": alone,
     "modules": lambda it: under_opscope(it, all_of_it=False, traces=False),
     "with operators and memory": lambda it: under_opscope(it, all_of_it=True, traces=False),
     WITH_SHAPES: lambda it: under_opscope(it, all_of_it=True, traces=True),
@@ -64,27 +69,33 @@ def training(width: int, tokens: int) -> tuple[torch.nn.Module, Callable[[], flo
 def print_growth() -> None:
     model, take_step = training(32, 8)
     with TOOLS[WITH_SHAPES](model):
-        for step in range(1, 3001):
+        for step in range(1, 10_001):
             take_step()
-            if step in (100, 1000, 3000):
+            if step in (100, 1000, 3000, 10_000):
                 peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
                 print(f"peak memory after {step} steps, {WITH_SHAPES}: {peak_mib:.1f} MiB")
 
 
 def print_slowdowns(width: int, tokens: int, rounds: int) -> None:
     model, take_step = training(width, tokens)
-    seconds: dict[str, list[float]] = {name: [] for name in TOOLS}
+
+    def take_turn(tool: Tool) -> float:
+        with tool(model):
+            # The first step of a recording looks its names up, and the second fills its tables.
+            take_step()
+            take_step()
+            return statistics.median(take_step() for _ in range(STEPS_IN_A_TURN))
+
+    plain = [take_turn(alone)]
+    slowdowns: dict[str, list[float]] = {name: [] for name in TOOLS}
     for _ in range(rounds):
         for name in random.sample(list(TOOLS), len(TOOLS)):
-            with TOOLS[name](model):
-                # The first step of a recording looks its names up.
-                take_step()
-                seconds[name] += [statistics.median(take_step() for _ in range(STEPS_IN_A_TURN))]
-    alone = seconds.pop("alone")
-    print(f"\na step of {statistics.median(alone) * 1e3:.1f} ms, over {rounds} rounds:")
-    for name, own in seconds.items():
-        slowdowns = [100 * (it / plain - 1) for it, plain in zip(own, alone, strict=True)]
-        low, median, high = statistics.quantiles(slowdowns)
+            seconds = take_turn(TOOLS[name])
+            plain += [take_turn(alone)]
+            slowdowns[name] += [100 * (seconds / statistics.mean(plain[-2:]) - 1)]
+    print(f"\na step of {statistics.median(plain) * 1e3:.1f} ms, over {rounds} rounds:")
+    for name, own in slowdowns.items():
+        low, median, high = statistics.quantiles(own)
         print(f"  {name:32} {median:+.1f}% (quartiles {low:+.1f} to {high:+.1f})")
 
 
@@ -96,4 +107,4 @@ if __name__ == "__main__":
     # This comes first, since `torch.profiler` raises the peak.
     print_growth()
     for sizes in [(32, 8), (128, 48)]:
-        print_slowdowns(*sizes, rounds=int(sys.argv[1]) if sys.argv[1:] else 31)
+        print_slowdowns(*sizes, rounds=int(sys.argv[1]) if sys.argv[1:] else 61)

@@ -41,11 +41,7 @@ impl GreenletTracer {
         tracer
     }
 
-    fn __call__(
-        &self,
-        _event: &Bound<'_, PyAny>,
-        greenlets: (Bound<'_, PyAny>, Bound<'_, PyAny>),
-    ) {
+    fn __call__(&self, _event: &Bound<'_, PyAny>, greenlets: (Bound<'_, PyAny>, Bound<'_, PyAny>)) {
         let (origin, target) = greenlets;
         self.switch_to(&target, || {
             let answer = foreign::call(self.is_alive.bind(origin.py()), Some(&origin));

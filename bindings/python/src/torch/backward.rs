@@ -3,7 +3,6 @@
 //! They stay open until a node from another place runs. So they also cover what autograd does with a node's results.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use opscope::__bindings::SetAside;
 use opscope::{Entered, Scope, Ticket};
@@ -33,7 +32,7 @@ struct Pass {
     /// The run, if this thread has begun it.
     run: Option<u64>,
     /// From the outermost.
-    open: Vec<(Arc<Visit>, Scope)>,
+    open: Vec<(Visit, Scope)>,
     /// Its nodes that are running. A node may call others, which are part of its own work.
     open_nodes: usize,
     /// Those of `open` that wait while a checkpoint calls a module again.
@@ -44,7 +43,7 @@ struct Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        open_down_to(&mut self.open, &None);
+        move_to(&mut self.open, &[]);
     }
 }
 
@@ -79,7 +78,7 @@ pub(super) fn end_pass() {
 pub(super) fn close_modules() {
     with_passes(|passes| {
         if let Some(pass) = passes.last_mut() {
-            open_down_to(&mut pass.open, &None);
+            move_to(&mut pass.open, &[]);
         }
     });
 }
@@ -118,7 +117,7 @@ pub(super) fn begin_node(place: impl FnOnce() -> Option<Place>) {
         if pass.open_nodes == 0
             && let Some(place) = place()
         {
-            open_down_to(&mut pass.open, &place);
+            move_to(&mut pass.open, &place);
         }
         pass.open_nodes += 1;
     });
@@ -150,18 +149,11 @@ fn join(passes: &mut Vec<Pass>) {
 }
 
 /// Keeps the scopes that the place shares with the open ones, closes the others, and opens its own.
-fn open_down_to(open: &mut Vec<(Arc<Visit>, Scope)>, place: &Place) {
-    let shared = match place {
-        None => 0,
-        Some(visit) => match open.iter().rposition(|(known, _)| Arc::ptr_eq(known, visit)) {
-            Some(index) => index + 1,
-            None => {
-                open_down_to(open, &visit.caller);
-                return open.push((Arc::clone(visit), visit.backward.enter()));
-            }
-        },
-    };
+fn move_to(open: &mut Vec<(Visit, Scope)>, place: &[Visit]) {
+    let shared = open.iter().zip(place).take_while(|((old, _), new)| old.id == new.id).count();
+    // The innermost closes first.
     while open.len() > shared {
         open.pop();
     }
+    open.extend(place[shared..].iter().map(|&visit| (visit, visit.backward.enter())));
 }

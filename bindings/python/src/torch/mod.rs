@@ -96,8 +96,7 @@ impl TorchHooks {
 
     /// The nodes that this thread makes, until the result ends, stand under `backward` when they run.
     fn enter_module(&self, module: usize, backward: &Site) -> Undo {
-        places::enter(self.symbols, module, backward.event);
-        Undo::with(places::leave)
+        Undo::with(places::enter(self.symbols, module, backward.event))
     }
 
     /// Until the result ends, the backward pass's scopes inside that of the module `caller` count no time.

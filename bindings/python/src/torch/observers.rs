@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -11,7 +12,7 @@ use opscope_bindings::PerProcess;
 
 use super::abi::{Layout, Observer, Record, RecordKind, Subscription, Symbols, Values};
 use super::flops::Formula;
-use super::shapes::{ElementTypes, Shapes};
+use super::shapes::Description;
 use super::{backward, places};
 
 /// The records that would repeat a row: autograd's wrapper of each node, and the labels that have rows from Python.
@@ -69,8 +70,13 @@ struct Open {
 #[derive(Default)]
 struct Thread {
     open: Vec<Open>,
-    /// For operators and nodes, and for labels. A name that gets no row has none.
-    rows: [HashMap<Box<[u8]>, Option<Row>>; 2],
+    /// By a hash of the name and of whether it is a label's. A name that gets no row has none.
+    ///
+    /// Comparing the name itself would miss the cache once more for each operator. With so few names, the chance that two
+    /// share these 64 bits is under one in 10^12.
+    rows: HashMap<u64, Option<Row>>,
+    hasher: foldhash::quality::RandomState,
+    description: Description,
 }
 
 thread_local! {
@@ -95,31 +101,36 @@ fn inputs<'a>(record: &Record<'a>) -> Option<Values<'a>> {
     Some(record.inputs(LAYOUT.get()?.values.as_ref()?))
 }
 
-fn describe(record: &Record<'_>, call: &mut Details<'_>) {
-    if call.wants_args()
-        && let Some(inputs) = inputs(record).filter(|&it| Shapes(it).has_any())
-    {
-        call.display("shapes", &Shapes(inputs));
-        call.display("types", &ElementTypes(inputs));
+fn describe(record: &Record<'_>, description: &mut Description, call: &mut Details<'_>) {
+    let Some(inputs) = inputs(record).filter(|_| call.wants_args()) else { return };
+    description.set(inputs);
+    if !description.shapes.is_empty() {
+        call.value("shapes", description.shapes.as_str());
+        call.value("types", description.types.as_str());
     }
 }
 
 impl Thread {
     #[inline]
     fn row(&mut self, name: &[u8], is_label: bool) -> Option<Row> {
-        let rows = &mut self.rows[usize::from(is_label)];
-        if let Some(&known) = rows.get(name) {
-            return known;
+        let key = self.hasher.hash_one((name, is_label));
+        match self.rows.get(&key) {
+            Some(&known) => known,
+            None => self.add_row(key, name, is_label),
         }
+    }
+
+    #[cold]
+    fn add_row(&mut self, key: u64, name: &[u8], is_label: bool) -> Option<Row> {
         let text = String::from_utf8_lossy(name);
         let row = (!REPEATS.iter().any(|start| text.starts_with(start))).then(|| Row {
             event: Domain::new(if is_label { "" } else { "aten" }).event(&text),
             formula: Formula::of(&text).filter(|_| !is_label),
         });
-        if rows.len() == MOST_NAMES {
-            rows.clear();
+        if self.rows.len() == MOST_NAMES {
+            self.rows.clear();
         }
-        rows.insert(name.into(), row);
+        self.rows.insert(key, row);
         row
     }
 
@@ -127,7 +138,7 @@ impl Thread {
     fn start(&mut self, record: &Record<'_>, is_label: bool) {
         let Some(Row { event, formula }) = self.row(record.name(), is_label) else { return };
         let work = formula.and_then(|formula| self.claim_work(formula, record));
-        let _scope = event.enter_with(|call| describe(record, call));
+        let _scope = event.enter_with(|call| describe(record, &mut self.description, call));
         self.open.push(Open { id: record.id(), work, _scope });
     }
 
@@ -218,7 +229,8 @@ impl Observer for Labels {
     fn start(record: &Record<'_>) {
         if record.is_async() {
             let event = Domain::new("collective").event(String::from_utf8_lossy(record.name()));
-            let running = event.start_with(|call| describe(record, call));
+            let running =
+                event.start_with(|call| describe(record, &mut Description::default(), call));
             COLLECTIVES.lock().insert(record.id(), running);
         } else if is_wanted() {
             with_thread(|thread| {

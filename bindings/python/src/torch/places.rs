@@ -1,109 +1,150 @@
 //! Which module made each autograd node.
 //!
-//! A thread numbers its nodes as it makes them. The nodes between one module's entry or exit and the next form a
-//! *stretch*, and all belong to one *place*: the modules that were then being called.
+//! A thread numbers its nodes as it makes them, so each call of a module has a range of numbers. The calls lie in one ring
+//! for each thread. A small allocation for each would outlive the tensors round it, and fragment the program's heap.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::LazyLock;
 
 use opscope::{Domain, Event};
 use opscope_bindings::PerProcess;
+use smallvec::SmallVec;
 
 use super::abi::Symbols;
 
-/// A thread's older stretches are forgotten, and so are all those of the thread that has been quiet for longest.
-const MOST_STRETCHES: usize = 1 << 16;
+/// A thread's older calls are forgotten, and so are all those of the thread that has been quiet for longest.
+const MOST_CALLS: usize = 1 << 15;
 const MOST_THREADS: usize = 64;
+/// The serial number of no call.
+const OUTSIDE: u64 = 0;
 
 /// One call of a module. A module that is called twice has two, and so two calls in the backward pass.
+#[derive(Clone, Copy)]
 pub(super) struct Visit {
-    pub(super) caller: Place,
+    /// The thread, and the call's serial number there.
+    pub(super) id: (u64, u64),
     /// Python's id of the module.
     pub(super) module: usize,
     pub(super) backward: Event,
 }
 
-/// The innermost call, or none outside all modules.
-pub(super) type Place = Option<Arc<Visit>>;
+/// The calls that were open when a node was made, from the outermost.
+pub(super) type Place = SmallVec<[Visit; 8]>;
+
+/// It stands for the calls that have been forgotten.
+static FORGOTTEN: LazyLock<Visit> = LazyLock::new(|| Visit {
+    id: (0, OUTSIDE),
+    module: 0,
+    backward: Domain::new("torch").event("[overflow: modules] (backward)"),
+});
+
+struct Call {
+    /// The numbers of its nodes, with those of the calls inside it.
+    nodes: Range<u64>,
+    caller: u64,
+    module: usize,
+    backward: Event,
+}
 
 #[derive(Default)]
-struct Stretches {
-    /// The number of each one's first node, and its place.
-    all: VecDeque<(u64, Place)>,
-    /// When it last changed, by the count of all threads' changes.
-    changed: u64,
+struct Calls {
+    /// In the order in which they began, with serial numbers that count up from `first`.
+    ring: VecDeque<Call>,
+    first: u64,
+    innermost: u64,
     has_forgotten: bool,
+    /// When the last one began, by the count of all threads' calls.
+    last_began: u64,
+}
+
+impl Calls {
+    fn index_of(&self, serial: u64) -> Option<usize> {
+        usize::try_from(serial.checked_sub(self.first)?).ok().filter(|&it| it < self.ring.len())
+    }
 }
 
 #[derive(Default)]
 struct Threads {
-    by_number: BTreeMap<u64, Stretches>,
-    changes: u64,
+    by_number: BTreeMap<u64, Calls>,
+    calls_begun: u64,
     /// The highest number of a thread that has been forgotten. PyTorch counts its threads from 1.
     last_forgotten: u64,
 }
 
-/// The place of the nodes whose stretches have been forgotten.
-fn forgotten() -> Place {
-    static VISIT: LazyLock<Arc<Visit>> = LazyLock::new(|| {
-        let backward = Domain::new("torch").event("[overflow: modules] (backward)");
-        Arc::new(Visit { caller: None, module: 0, backward })
-    });
-    Some(Arc::clone(&VISIT))
-}
-
 static THREADS: PerProcess<Threads> = PerProcess::new(|_| Threads::default());
 
-thread_local!(static CURRENT: Cell<Place> = const { Cell::new(None) });
-
-pub(super) fn enter(symbols: &Symbols, module: usize, backward: Event) {
-    move_to(symbols, Some(Arc::new(Visit { caller: CURRENT.take(), module, backward })));
-}
-
-pub(super) fn leave() {
-    if let Some((symbols, visit)) = Symbols::get().zip(CURRENT.try_with(Cell::take).ok().flatten())
-    {
-        move_to(symbols, visit.caller.clone());
+/// Gives the function that ends the call, on the same thread.
+pub(super) fn enter(
+    symbols: &'static Symbols,
+    module: usize,
+    backward: Event,
+) -> impl FnOnce() + Send + Sync {
+    let thread = (symbols.this_thread)();
+    let Threads { by_number, calls_begun, last_forgotten } = &mut *THREADS.lock();
+    *calls_begun += 1;
+    // A thread that has been forgotten does not use its serial numbers again.
+    let calls = by_number
+        .entry(thread)
+        .or_insert_with(|| Calls { first: *calls_begun, ..Calls::default() });
+    calls.last_began = *calls_begun;
+    if calls.ring.len() == MOST_CALLS {
+        calls.ring.pop_front();
+        calls.first += 1;
+        calls.has_forgotten = true;
     }
-}
-
-fn move_to(symbols: &Symbols, place: Place) {
-    CURRENT.set(place.clone());
-    let (thread, first) = ((symbols.this_thread)(), (symbols.next_node)());
-    let Threads { by_number, changes, last_forgotten } = &mut *THREADS.lock();
-    *changes += 1;
-    let Stretches { all, changed, has_forgotten } = by_number.entry(thread).or_default();
-    *changed = *changes;
-    // An empty stretch is not kept, so a loop without gradients takes no memory.
-    if all.back().is_some_and(|last| last.0 == first) {
-        all.pop_back();
-    } else if all.len() == MOST_STRETCHES {
-        all.pop_front();
-        *has_forgotten = true;
-    }
-    all.push_back((first, place));
+    let serial = calls.first + calls.ring.len() as u64;
+    let caller = std::mem::replace(&mut calls.innermost, serial);
+    calls.ring.push_back(Call { nodes: (symbols.next_node)()..u64::MAX, caller, module, backward });
     if by_number.len() > MOST_THREADS
-        && let Some((&oldest, _)) = by_number.iter().min_by_key(|(_, it)| it.changed)
+        && let Some((&oldest, _)) = by_number.iter().min_by_key(|(_, it)| it.last_began)
     {
         by_number.remove(&oldest);
         *last_forgotten = oldest.max(*last_forgotten);
+    }
+    move || leave(thread, serial, caller, (symbols.next_node)())
+}
+
+fn leave(thread: u64, serial: u64, caller: u64, next_node: u64) {
+    let mut threads = THREADS.lock();
+    let Some(calls) = threads.by_number.get_mut(&thread) else { return };
+    calls.innermost = caller;
+    let Some(index) = calls.index_of(serial) else { return };
+    calls.ring[index].nodes.end = next_node;
+    // A call with no node is not kept, so a loop without gradients pushes nothing out.
+    if index + 1 == calls.ring.len() && calls.ring[index].nodes.is_empty() {
+        calls.ring.pop_back();
     }
 }
 
 /// The place of the node with this number, among those that a thread has made.
 pub(super) fn of_node(thread: u64, number: u64) -> Place {
-    let threads = THREADS.lock();
-    let is_forgotten = match threads.by_number.get(&thread) {
-        Some(Stretches { all, has_forgotten, .. }) => {
-            let later = all.partition_point(|&(first, _)| first <= number);
-            if later > 0 {
-                return all[later - 1].1.clone();
-            }
-            *has_forgotten
-        }
-        None => thread <= threads.last_forgotten,
+    let mut place = Place::new();
+    if !add_known_calls(&THREADS.lock(), thread, number, &mut place) {
+        place.push(*FORGOTTEN);
+    }
+    place.reverse();
+    place
+}
+
+/// Adds them from the innermost. Gives false if there may have been others.
+fn add_known_calls(threads: &Threads, thread: u64, number: u64, place: &mut Place) -> bool {
+    let Some(calls) = threads.by_number.get(&thread) else {
+        return thread > threads.last_forgotten;
     };
-    drop(threads);
-    if is_forgotten { forgotten() } else { None }
+    // The node is inside the last call that began before it, or inside one of that call's callers.
+    let Some(last) = calls.ring.partition_point(|it| it.nodes.start <= number).checked_sub(1)
+    else {
+        return !calls.has_forgotten;
+    };
+    let mut serial = calls.first + last as u64;
+    while let Some(index) = calls.index_of(serial) {
+        let Call { ref nodes, caller, module, backward } = calls.ring[index];
+        if nodes.contains(&number) {
+            place.push(Visit { id: (thread, serial), module, backward });
+        }
+        // A caller began earlier. Anything else is left over from before a fork.
+        serial = if caller < serial { caller } else { OUTSIDE };
+    }
+    serial == OUTSIDE
 }

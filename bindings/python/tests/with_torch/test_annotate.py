@@ -278,10 +278,21 @@ def test_nodes_whose_modules_are_forgotten_have_a_row_that_says_so():
     model, x = nn.Tanh(), torch.ones(1, requires_grad=True)
     with annotate(model), profile(gpu=False) as p:
         first = model(x)
-        for _ in range(1 << 16):
+        for _ in range(1 << 15):
             model(x)
         first.backward()
     assert counts(p.report)["[overflow: modules] (backward)"] == 1
+
+
+def test_a_long_loop_without_gradients_forgets_no_module():
+    model, x = nn.Tanh(), torch.ones(1, requires_grad=True)
+    with annotate(model), profile(gpu=False) as p:
+        first = model(x)
+        with torch.no_grad():
+            for _ in range(1 << 15):
+                model(x)
+        first.backward()
+    assert counts(p.report)["Tanh (backward)"] == 1
 
 
 def fail(*_):
