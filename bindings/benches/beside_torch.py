@@ -21,6 +21,8 @@ import opscope
 import torch
 
 STEPS_IN_A_TURN = 3
+#: A new recording looks its names up, and touches its histograms and buffers for the first time.
+STEPS_TO_WARM_UP = 8
 Tool = Callable[[torch.nn.Module], AbstractContextManager[object]]
 
 
@@ -81,9 +83,8 @@ def print_slowdowns(width: int, tokens: int, rounds: int) -> None:
 
     def take_turn(tool: Tool) -> float:
         with tool(model):
-            # The first step of a recording looks its names up, and the second fills its tables.
-            take_step()
-            take_step()
+            for _ in range(1 if tool is alone else STEPS_TO_WARM_UP):
+                take_step()
             return statistics.median(take_step() for _ in range(STEPS_IN_A_TURN))
 
     plain = [take_turn(alone)]
@@ -106,5 +107,5 @@ if __name__ == "__main__":
     print(f"PyTorch {torch.__version__}")
     # This comes first, since `torch.profiler` raises the peak.
     print_growth()
-    for sizes in [(32, 8), (128, 48)]:
+    for sizes in [(32, 8), (128, 60)]:
         print_slowdowns(*sizes, rounds=int(sys.argv[1]) if sys.argv[1:] else 61)

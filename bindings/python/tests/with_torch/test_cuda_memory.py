@@ -1,4 +1,4 @@
-"""The holders of tensors on a GPU, with a stand-in for the library of CUDA's caching allocator."""
+"""The holders of tensors on a GPU, with a stand-in for the caching allocator's library."""
 
 import subprocess
 from pathlib import Path
