@@ -1,6 +1,6 @@
 """Follows the switches between greenlets, on each thread that records."""
 
-import sys
+from types import BuiltinFunctionType
 from typing import Any
 
 from . import _native
@@ -8,16 +8,19 @@ from ._imports import once_imported
 
 
 def follow_on_this_thread() -> None:
-    """Each thread is asked once before greenlet is imported, and once after."""
-    if not _is_imported:
+    """Each thread is asked again once greenlet is imported, and in each recording."""
+    greenlet = _greenlet
+    if greenlet is None:
         return
-    greenlet = sys.modules["greenlet"]
+    earlier = greenlet.gettrace()
+    # Another tool's function may be calling ours. With none, that tool has removed both.
+    if earlier is not None and _native.GreenletTracer.exists():
+        return
     main = current = greenlet.getcurrent()
     while main.parent is not None:
         main = main.parent
     # gevent's subclass has a `__bool__` of its own, which means something else.
     ours = _native.GreenletTracer(main, current, greenlet.greenlet.__bool__)
-    earlier = greenlet.gettrace()
 
     def both(event: str, greenlets: tuple[Any, Any]) -> None:
         ours(event, greenlets)
@@ -27,10 +30,12 @@ def follow_on_this_thread() -> None:
 
 
 def _note_import(greenlet: Any) -> None:
-    global _is_imported
-    _is_imported = hasattr(greenlet, "settrace")
-    _native.introduce_threads_again()
+    global _greenlet
+    # A mock of the module has any attribute, and no main greenlet.
+    if isinstance(getattr(greenlet, "settrace", None), BuiltinFunctionType):
+        _greenlet = greenlet
+        _native.introduce_threads_again()
 
 
-_is_imported = False
+_greenlet: Any = None
 once_imported("greenlet", _note_import)

@@ -5,6 +5,7 @@ switch off the fused path of `nn.TransformerEncoderLayer`, which changes its res
 """
 
 import contextlib
+import contextvars
 import functools
 import re
 import sys
@@ -28,12 +29,16 @@ class Settings(NamedTuple):
     discovers: bool
 
 
+class _Caller(NamedTuple):
+    """The innermost module that is being timed."""
+
+    module: int
+    #: Whether it is timed by the wrapper that `torch.compile` has put round it.
+    is_in_wrapper: bool
+    is_recomputing: bool
+
+
 class _ThisThread(threading.local):
-    #: The innermost module that is being timed.
-    module: int | None = None
-    #: Whether that module is timed by the wrapper that `torch.compile` has put round it.
-    is_in_wrapper = False
-    is_recomputing = False
     #: Whether it is inside the compiler, which runs modules on tensors that hold no data.
     is_in_compiler = False
 
@@ -47,6 +52,8 @@ _settings: Settings | None = None
 #: By the class or module and the attribute: PyTorch's function, and our wrapper of it.
 _wrapped: dict[tuple[object, str], tuple[Function, Function]] = {}
 _this_thread = _ThisThread()
+#: A context variable is a greenlet's own, and not only a thread's.
+_caller = contextvars.ContextVar[_Caller | None]("opscope module", default=None)
 #: The last recording that a model was called in, and the models and optimizers that it has seen.
 _recording: int | None = None
 _seen: set[int] = set()
@@ -119,8 +126,7 @@ def _is_new(holder: object) -> bool:
     return is_new
 
 
-def _begin_outermost(model: object, layer: _layers.Layer) -> list[Any]:
-    is_recomputing = _this_thread.is_recomputing = is_in_backward()
+def _begin_outermost(model: object, layer: _layers.Layer, is_recomputing: bool) -> list[Any]:
     if not is_recomputing and _is_new(model) and _tracks_memory():
         _torch_memory.name_weights(model, "" if layer.is_model else layer.name)
     held: list[Any] = []
@@ -137,32 +143,31 @@ def _timing_modules(call: Function) -> Function:
         if is_compiling() or not _is_timing():
             return call(module, *args, **kwargs)
         # The wrapper of a compiled module is timed in its place, as the module may never be called.
-        inner, thread = _layers.compiled_in(module), _this_thread
-        timed, caller = module if inner is None else inner, thread.module
+        inner = _layers.compiled_in(module)
+        timed = module if inner is None else inner
+        caller = _caller.get()
         layer = _layers.find(timed)
         if layer is None and caller is None and _settings is not None and _settings.discovers:
             layer = _layers.discover(timed, sys._getframe().f_back)
         # The module inside a wrapper is being timed already.
-        if layer is None or (caller == id(module) and thread.is_in_wrapper):
+        if layer is None or (caller and caller.is_in_wrapper and caller.module == id(module)):
             return call(module, *args, **kwargs)
         held = []
-        was_in_wrapper = thread.is_in_wrapper
         try:
+            is_recomputing = caller.is_recomputing if caller else is_in_backward()
             if caller is None:
-                held += _begin_outermost(timed, layer)
-            thread.module = id(timed)
-            thread.is_in_wrapper = inner is not None
-            if thread.is_recomputing:
+                held += _begin_outermost(timed, layer, is_recomputing)
+            _caller.set(_Caller(id(timed), inner is not None, is_recomputing))
+            if is_recomputing:
                 held += [site(f"{layer.name} (recompute)").enter()]
             else:
-                layer.caller = caller
+                layer.caller = caller.module if caller else None
                 held += [layer.forward.enter()]
             if _torch_hooks.hooks is not None:
                 held += [_torch_hooks.hooks.enter_module(id(timed), layer.backward)]
             return call(module, *args, **kwargs)
         finally:
-            thread.module = caller
-            thread.is_in_wrapper = was_in_wrapper
+            _caller.set(caller)
             while held:
                 held.pop().end()
 
@@ -174,21 +179,21 @@ def _timing_backward(engine: Function) -> Function:
         if is_compiling() or not (args and _is_timing()) or is_traced():
             return engine(*args, **kwargs)
         held: list[Any] = []
-        thread = _this_thread
-        caller, was_recomputing = thread.module, thread.is_recomputing
+        caller = _caller.get()
         try:
             # A module that a checkpoint calls again is the outermost, even inside another's call.
-            thread.module = None
+            _caller.set(None)
             if is_in_backward():
                 if _torch_hooks.hooks is not None:
                     held += [_torch_hooks.hooks.begin_backward(is_nested=True)]
                 return engine(*args, **kwargs)
             held += [site("backward").enter()]
             if _tracks_memory():
-                held += [_native.begin_tag(_torch_memory.GRADIENTS, bool(caller or thread.labels))]
+                is_in_other_phase = bool(caller or _this_thread.labels)
+                held += [_native.begin_tag(_torch_memory.GRADIENTS, is_in_other_phase)]
             return run_backward(engine, *args, **kwargs)
         finally:
-            thread.module, thread.is_recomputing = caller, was_recomputing
+            _caller.set(caller)
             while held:
                 held.pop().end()
 

@@ -16,6 +16,7 @@ struct Greenlets {
     running: Option<Fiber>,
     /// Those that have something open, by their addresses.
     waiting: HashMap<usize, Fiber>,
+    has_tracer: bool,
 }
 
 thread_local!(static GREENLETS: RefCell<Greenlets> = RefCell::default());
@@ -41,6 +42,12 @@ impl GreenletTracer {
         tracer
     }
 
+    /// Whether this thread has made one.
+    #[staticmethod]
+    fn exists() -> bool {
+        GREENLETS.try_with(|it| it.try_borrow().is_ok_and(|it| it.has_tracer)).unwrap_or(true)
+    }
+
     fn __call__(&self, _event: &Bound<'_, PyAny>, greenlets: (Bound<'_, PyAny>, Bound<'_, PyAny>)) {
         let (origin, target) = greenlets;
         self.switch_to(&target, || {
@@ -56,6 +63,10 @@ impl GreenletTracer {
         let target = Some(address(Some(target))).filter(|&it| it != self.main);
         let _ = GREENLETS.try_with(|greenlets| {
             let Ok(mut greenlets) = greenlets.try_borrow_mut() else { return };
+            greenlets.has_tracer = true;
+            if guards::this_fiber() == target.unwrap_or(0) {
+                return;
+            }
             if let Some(mut origin) = greenlets.running.take()
                 && origin.leave()
                 && origin_is_alive()

@@ -11,7 +11,7 @@ use crate::callbacks::Callback;
 use crate::convert::Text;
 use crate::{add_functions, foreign};
 
-/// Each thread is introduced once for each value of this.
+/// Each thread is introduced once for each value of this, and once in each recording.
 static ROUND: AtomicU32 = AtomicU32::new(1);
 
 pub(crate) fn add(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -27,9 +27,11 @@ fn introduce_threads_again() {
 /// Call this before anything that may be the thread's first record.
 #[inline]
 pub(crate) fn introduce() {
-    thread_local!(static LAST_ROUND: Cell<u32> = const { Cell::new(0) });
-    let round = ROUND.load(Relaxed);
-    if LAST_ROUND.replace(round) != round {
+    thread_local!(static LAST: Cell<(u32, u64)> = const { Cell::new((0, 0)) });
+    let last = LAST.get();
+    let now = (ROUND.load(Relaxed), opscope::__bindings::recording_number().unwrap_or(last.1));
+    if now != last {
+        LAST.set(now);
         Python::try_attach(introduce_this_thread);
     }
 }

@@ -96,6 +96,25 @@ def test_a_greenlet_that_is_killed_or_outlives_its_recording_leaves_nothing_open
     assert paths(p.report) == {"killed": 1, "query": 1} and not p.report.open_scopes
 
 
+def test_a_tracer_that_has_been_removed_is_back_in_the_next_recording(paths):
+    greenlet.settrace(None)
+    with profile() as p:
+        take_turns(request("a"), request("b"))
+    assert set(paths(p.report)) == {"a", "a/query", "b", "b/query"}
+
+
+def test_a_mock_of_greenlet_is_left_alone(script):
+    done = script("""
+        import sys, unittest.mock
+        sys.modules["greenlet"] = mock = unittest.mock.NonCallableMock()
+        mock.getcurrent.return_value.parent = None
+        import opscope
+        with opscope.profile(), opscope.scope("step"):
+            print(mock.mock_calls)
+    """)
+    assert done.stdout == "[]\n"
+
+
 def test_a_late_import_another_thread_and_the_programs_own_tracer(script):
     done = script("""
         import threading, opscope

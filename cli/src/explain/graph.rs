@@ -126,10 +126,11 @@ impl Graph {
         Some(self.span(span).parent).filter(|&parent| parent != NONE)
     }
 
-    /// The call that a span stands under, or is a part of.
+    /// The call that a span stands under, or is a part of. A poll of no future stands for its call.
     pub fn caller(&self, span: u32) -> Option<u32> {
         let above = std::iter::successors(self.parent(span), |&it| self.parent(it));
-        above.take(MOST_TIES).find(|&it| self.role(it).is_call())
+        let is_lone_poll = |span| self.role(span) == Role::Poll && self.whole(span).is_none();
+        above.take(MOST_TIES).find(|&it| self.role(it).is_call() || is_lone_poll(it))
     }
 
     /// Where a span's work came from, if the span is the first of that work.

@@ -94,9 +94,11 @@ impl Linker<'_> {
         let bodies = self.calls_by_id(|kind| kind == Kind::AsyncBody);
         let mut releasers = IdMap::default();
         for (ids, index) in self.ids.iter().zip(0..) {
+            let body = || bodies.get(&self.key(index, ids.call)).copied();
             let charged = match self.kind(index) {
-                Some(Kind::Poll) => self.whole(index),
-                Some(Kind::BodyPoll) => bodies.get(&self.key(index, ids.call)).copied(),
+                // A scope that was interrupted has polls, and ends as an async body does.
+                Some(Kind::Poll) => self.whole(index).or_else(body),
+                Some(Kind::BodyPoll) => body(),
                 _ => None,
             };
             if let Some(call) = charged.filter(|_| !self.placing(index).label.is_unfinished) {

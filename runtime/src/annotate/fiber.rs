@@ -16,10 +16,13 @@ pub struct SetAside {
 }
 
 impl SetAside {
-    /// Takes this scope off the stack, and all that are open inside it, for work that is not theirs.
-    pub fn starting_with(scope: &Scope) -> Self {
+    /// Takes these scopes off the stack, and all that are open inside them, for work that is not theirs. The outermost comes
+    /// first. A filter may have left any of them out.
+    pub fn starting_with<'a>(mut scopes: impl Iterator<Item = &'a Scope>) -> Self {
         if_recording!(
-            Self::above(Absence::Interrupted, |it| it.depth_of(scope.token?)?.checked_sub(1)),
+            Self::above(Absence::Interrupted, |it| scopes
+                .find_map(|scope| it.depth_of(scope.token?))?
+                .checked_sub(1)),
             Self {}
         )
     }

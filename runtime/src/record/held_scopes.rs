@@ -8,17 +8,14 @@ use std::sync::Arc;
 
 use opscope_format::record::{Kind, NO_CALL};
 
-use super::scopes::Opening;
 use super::suspendable::{Call, SuspendableCall, Timed};
 use super::{Recorder, Token, vendor_scopes};
-use crate::catalog::{NameId, PathId};
+use crate::catalog::PathId;
 
 enum Held {
     Call(SuspendableCall),
     /// A frame with no row, such as a ticket's or a wait's. Only its path and its owner are restored.
     Path(PathId, Option<Arc<Call>>),
-    /// A plain scope that stays one. It counts as a call when its last stretch ends.
-    Interrupted(NameId),
 }
 
 /// Why scopes leave the stack.
@@ -26,7 +23,7 @@ enum Held {
 pub(crate) enum Absence {
     /// They wait for something, and become futures, which have a latency.
     Waiting,
-    /// Other work runs inside them that is not theirs. The stretches before the last are polls of no call.
+    /// Other work runs inside them that is not theirs. They end as an async body does, with no latency.
     Interrupted,
 }
 
@@ -66,20 +63,10 @@ impl Recorder {
                 Some((_, scope)) => scope,
                 None => HeldScope { guard: frame, held: self.convert_top_frame(frame, why) },
             };
-            if matches!(scope.held, Held::Interrupted(_)) {
-                self.leave_top_frame_uncounted();
-            }
             self.close_held_frame(self.stack.depth(), &mut scope);
             scopes.push(scope);
         }
         scopes
-    }
-
-    fn leave_top_frame_uncounted(&mut self) {
-        let depth = self.stack.depth();
-        self.leave_budget(depth..=depth);
-        self.give_details(depth);
-        self.frame_details[depth].opening.kind = Kind::Poll;
     }
 
     /// Makes the top frame the first stretch of a call that began with it.
@@ -89,14 +76,13 @@ impl Recorder {
             return Held::Path(self.stack.path(), owner);
         };
         self.give_details(depth);
-        let Opening { kind, call, .. } = self.frame_details[depth].opening;
-        let timed = match kind {
-            Kind::Scope if why == Absence::Interrupted && call == NO_CALL => {
-                return Held::Interrupted(self.recording.catalog.path(node.path).source);
-            }
+        let timed = match self.frame_details[depth].opening.kind {
             Kind::Scope => {
                 self.frame_values.remove_call(frame.described());
-                let id = if call == NO_CALL { self.new_call_id() } else { call };
+                let id = match self.frame_details[depth].opening.call {
+                    NO_CALL => self.new_call_id(),
+                    id => id,
+                };
                 let kept = &mut self.frame_details[depth];
                 (kept.opening.kind, kept.opening.call, kept.parent) = (Kind::Poll, id, NO_CALL);
                 self.payload = std::mem::take(&mut kept.payload);
@@ -112,13 +98,15 @@ impl Recorder {
         };
         let path = self.recording.catalog.path(node.path);
         let place = (path.parent, path.source);
-        Held::Call(SuspendableCall::new(self.epoch(), place, Some(timed), owner))
+        let mut call = SuspendableCall::new(self.epoch(), place, Some(timed), owner);
+        call.has_latency = why == Absence::Waiting;
+        Held::Call(call)
     }
 
     fn close_held_frame(&mut self, depth: usize, scope: &mut HeldScope) {
         match &mut scope.held {
             Held::Call(call) => self.close_stretch_at(depth, call),
-            Held::Path(..) | Held::Interrupted(_) => _ = self.close_at(depth, None),
+            Held::Path(..) => _ = self.close_at(depth, None),
         }
     }
 
@@ -129,10 +117,6 @@ impl Recorder {
             Held::Path(path, owner) => {
                 let frame = self.push_untimed(*path);
                 self.set_owner(frame, owner.clone())
-            }
-            Held::Interrupted(name) => {
-                self.payload.clear();
-                self.open(*name)
             }
         };
         match frame {
@@ -156,7 +140,6 @@ impl Recorder {
         match scope.held {
             Held::Call(call) => self.end(call),
             Held::Path(_, owner) => self.release(owner),
-            Held::Interrupted(_) => {}
         }
     }
 }

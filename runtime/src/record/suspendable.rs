@@ -53,6 +53,7 @@ pub(crate) struct SuspendableCall {
     pub(super) busy: u64,
     parent: PathId,
     pub(super) name: NameId,
+    pub(super) has_latency: bool,
     /// None if it began while paused.
     timed: Option<Timed>,
     owner: Option<Arc<Call>>,
@@ -71,7 +72,7 @@ impl SuspendableCall {
         timed: Option<Timed>,
         owner: Option<Arc<Call>>,
     ) -> Self {
-        Self { epoch, busy: 0, parent, name, timed, owner, held: None }
+        Self { epoch, busy: 0, parent, name, has_latency: true, timed, owner, held: None }
     }
 
     /// When it began, unless that was during a pause or it is past the limit on listed calls.
@@ -155,7 +156,7 @@ impl Recorder {
             .payload
             .iter()
             .for_each(|payload| self.statistics.add_work(node.lines(), &payload.work));
-        if details.kind != Kind::Future && !details.is_recursive {
+        if details.stated_time.is_none() && !details.is_recursive {
             self.statistics.add_detached_time(node, elapsed);
         }
         if self.has_trace() {
@@ -329,7 +330,10 @@ impl Recorder {
         let (node, _) = self.child(activity.parent, activity.name);
         let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {
-            Some(Timed::Plain(detached)) => self.end_detached(node, detached, polled(Kind::Future)),
+            Some(Timed::Plain(detached)) => {
+                let kind = if activity.has_latency { Kind::Future } else { Kind::AsyncBody };
+                self.end_detached(node, detached, polled(kind));
+            }
             Some(Timed::Body) => {
                 self.count(node, activity.busy);
                 if let Some(Call { detached, .. }) =

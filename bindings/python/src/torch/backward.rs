@@ -88,9 +88,8 @@ pub(super) fn set_aside_inside(caller: Option<usize>) {
     with_passes(|passes| {
         let Some(pass) = passes.last_mut() else { return };
         let kept = pass.open.iter().rposition(|(visit, _)| Some(visit.module) == caller);
-        if let Some((_, first)) = pass.open.get(kept.map_or(0, |index| index + 1)) {
-            pass.aside = SetAside::starting_with(first);
-        }
+        let inside = &pass.open[kept.map_or(0, |index| index + 1)..];
+        pass.aside = SetAside::starting_with(inside.iter().map(|(_, scope)| scope));
     });
 }
 

@@ -52,6 +52,8 @@ struct Calls {
     /// In the order in which they began, with serial numbers that count up from `first`.
     ring: VecDeque<Call>,
     first: u64,
+    /// Those that have left the ring while calls inside them are still in it, with their serial numbers.
+    older_callers: Vec<(u64, Call)>,
     innermost: u64,
     has_forgotten: bool,
     /// When the last one began, by the count of all threads' calls.
@@ -61,6 +63,21 @@ struct Calls {
 impl Calls {
     fn index_of(&self, serial: u64) -> Option<usize> {
         usize::try_from(serial.checked_sub(self.first)?).ok().filter(|&it| it < self.ring.len())
+    }
+
+    fn get(&mut self, serial: u64) -> Option<&mut Call> {
+        match self.index_of(serial) {
+            Some(index) => self.ring.get_mut(index),
+            None => self.older_callers.iter_mut().find(|it| it.0 == serial).map(|it| &mut it.1),
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        self.older_callers.extend(self.ring.pop_front().map(|oldest| (self.first, oldest)));
+        self.first += 1;
+        self.has_forgotten = true;
+        let first_node = self.ring.front().map_or(u64::MAX, |call| call.nodes.start);
+        self.older_callers.retain(|(_, call)| call.nodes.end > first_node);
     }
 }
 
@@ -89,9 +106,7 @@ pub(super) fn enter(
         .or_insert_with(|| Calls { first: *calls_begun, ..Calls::default() });
     calls.last_began = *calls_begun;
     if calls.ring.len() == MOST_CALLS {
-        calls.ring.pop_front();
-        calls.first += 1;
-        calls.has_forgotten = true;
+        calls.forget_oldest();
     }
     let serial = calls.first + calls.ring.len() as u64;
     let caller = std::mem::replace(&mut calls.innermost, serial);
@@ -108,43 +123,38 @@ pub(super) fn enter(
 fn leave(thread: u64, serial: u64, caller: u64, next_node: u64) {
     let mut threads = THREADS.lock();
     let Some(calls) = threads.by_number.get_mut(&thread) else { return };
-    calls.innermost = caller;
-    let Some(index) = calls.index_of(serial) else { return };
-    calls.ring[index].nodes.end = next_node;
+    // Under greenlets the caller may have ended first.
+    let is_caller_open = calls.get(caller).is_some_and(|call| call.nodes.end == u64::MAX);
+    calls.innermost = if is_caller_open { caller } else { OUTSIDE };
+    let Some(call) = calls.get(serial) else { return };
+    call.nodes.end = next_node;
     // A call with no node is not kept, so a loop without gradients pushes nothing out.
-    if index + 1 == calls.ring.len() && calls.ring[index].nodes.is_empty() {
+    if call.nodes.is_empty() && serial + 1 == calls.first + calls.ring.len() as u64 {
         calls.ring.pop_back();
     }
 }
 
 /// The place of the node with this number, among those that a thread has made.
 pub(super) fn of_node(thread: u64, number: u64) -> Place {
+    let forgotten = *FORGOTTEN;
+    let threads = &mut *THREADS.lock();
+    let Some(calls) = threads.by_number.get_mut(&thread) else {
+        return (thread <= threads.last_forgotten).then_some(forgotten).into_iter().collect();
+    };
     let mut place = Place::new();
-    if !add_known_calls(&THREADS.lock(), thread, number, &mut place) {
-        place.push(*FORGOTTEN);
-    }
-    place.reverse();
-    place
-}
-
-/// Adds them from the innermost. Gives false if there may have been others.
-fn add_known_calls(threads: &Threads, thread: u64, number: u64, place: &mut Place) -> bool {
-    let Some(calls) = threads.by_number.get(&thread) else {
-        return thread > threads.last_forgotten;
-    };
     // The node is inside the last call that began before it, or inside one of that call's callers.
-    let Some(last) = calls.ring.partition_point(|it| it.nodes.start <= number).checked_sub(1)
-    else {
-        return !calls.has_forgotten;
-    };
-    let mut serial = calls.first + last as u64;
-    while let Some(index) = calls.index_of(serial) {
-        let Call { ref nodes, caller, module, backward } = calls.ring[index];
+    let earlier = calls.ring.partition_point(|it| it.nodes.start <= number) as u64;
+    if earlier == 0 && calls.has_forgotten {
+        place.push(forgotten);
+    }
+    let mut serial = calls.first + earlier.saturating_sub(1);
+    while let Some(&mut Call { ref nodes, caller, module, backward }) = calls.get(serial) {
         if nodes.contains(&number) {
             place.push(Visit { id: (thread, serial), module, backward });
         }
         // A caller began earlier. Anything else is left over from before a fork.
         serial = if caller < serial { caller } else { OUTSIDE };
     }
-    serial == OUTSIDE
+    place.reverse();
+    place
 }

@@ -11,6 +11,7 @@ import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import greenlet
 import opscope
 import pytest
 import torch
@@ -274,14 +275,53 @@ def test_what_a_checkpoint_computes_again_stands_under_its_caller(reentrant, pat
     assert counts(p.report)["AddmmBackward0"] == 2 and "Latency" not in str(p.report)
 
 
-def test_nodes_whose_modules_are_forgotten_have_a_row_that_says_so():
-    model, x = nn.Tanh(), torch.ones(1, requires_grad=True)
-    with annotate(model), profile(gpu=False) as p:
-        first = model(x)
-        for _ in range(1 << 15):
-            model(x)
-        first.backward()
-    assert counts(p.report)["[overflow: modules] (backward)"] == 1
+@pytest.mark.parametrize("left_out", [[], ["-inner (backward)"]])
+def test_a_call_that_a_checkpoint_interrupts_has_all_its_time(left_out, paths):
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = nn.Sequential(nn.Tanh(), Last())
+
+        def forward(self, x):
+            return checkpoint(self.inner, x, use_reentrant=False)
+
+    class Last(nn.Module):
+        def forward(self, x):
+            return Acts.Function.apply(x.sin(), lambda: time.sleep(0.02))
+
+    with annotate(model := Outer()), profile(gpu=False, filter=left_out) as p:
+        model(torch.ones(2, requires_grad=True)).sum().backward()
+    last = p.report.row("inner.1 (backward)")
+    assert last["count"] == 1 and last["min_ns"] == last["total_ns"] > 20e6
+    assert "backward/Outer (backward)/inner (recompute)" in paths(p.report)
+
+
+def test_nodes_whose_modules_are_forgotten_have_a_row_that_says_so(paths):
+    class Loop(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = nn.Tanh()
+
+        def forward(self, x):
+            outputs = [self.cell(x) for _ in range(1 + (1 << 15))]
+            return outputs[0] + outputs[-1]
+
+    with annotate(model := Loop()), profile(gpu=False) as p:
+        model(torch.ones(1, requires_grad=True)).backward()
+    for name in ["cell", "[overflow: modules]"]:
+        assert paths(p.report)[f"backward/Loop (backward)/{name} (backward)"] == 1
+
+
+def test_greenlets_take_turns_in_one_model(paths):
+    main = greenlet.getcurrent()
+    model, x = Acts(forward=main.switch), torch.ones(2, requires_grad=True)
+    later = nn.ReLU()
+    with annotate(model, memory=True), annotate(later), profile(gpu=False) as p:
+        for it in 2 * [greenlet.greenlet(lambda: model(x)), greenlet.greenlet(lambda: model(x))]:
+            it.switch()
+        later(x).sum().backward()
+    assert paths(p.report)["Acts"] == 2 and "backward/ReLU (backward)" in paths(p.report)
+    assert {row["tag"] for row in p.report.memory if row["path"] == "ReLU"} == {"activations"}
 
 
 def test_a_long_loop_without_gradients_forgets_no_module():
