@@ -21,6 +21,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+
 
 def counts(report):
     return {row["name"]: row["count"] for row in report.rows}
@@ -458,8 +460,7 @@ def test_an_annotated_model_saves_copies_scripts_and_exports():
         copies = [
             torch.load(io.BytesIO(saved.getvalue()), weights_only=False),
             copy.deepcopy(model),
-            torch.jit.script(model),
-            torch.jit.trace(model, x),
+            *([torch.jit.script(model), torch.jit.trace(model, x)] if HAS_TORCHSCRIPT else []),
             torch.fx.symbolic_trace(model),
             torch.export.export(model, (x,)).module(),
         ]
@@ -507,6 +508,7 @@ def test_an_output_may_be_a_dict_that_hides_its_methods():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="this PyTorch has no TorchScript")
 def test_a_scripted_model_is_timed_as_a_whole():
     model = torch.jit.script(nn.Sequential(nn.ReLU()))
     with annotate(model, name="m"), profile(gpu=False) as p:

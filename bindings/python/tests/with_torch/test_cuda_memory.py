@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytestmark = pytest.mark.skipif(torch.cuda._is_compiled(), reason="the real library is loaded")
+
 STAND_IN = r"""
 #include <stddef.h>
 #include <stdint.h>
