@@ -12,7 +12,7 @@ use cudarc::driver::{CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, 
 
 #[cfg(recording)]
 use crate::{
-    gpu::timers::{self, Timer},
+    cuda::timers::{self, Timer},
     ledger,
     memory::{self, Device},
 };
@@ -20,7 +20,7 @@ use crate::{
 #[cfg(recording)]
 fn place<T>(slice: &CudaSlice<T>) -> (Device, u64) {
     let stream = slice.stream();
-    let (address, read) = crate::gpu::unnoticed(stream.context(), || slice.device_ptr(stream));
+    let (address, read) = crate::cuda::unnoticed(stream.context(), || slice.device_ptr(stream));
     // Dropping the guard would record a read that does not happen.
     std::mem::forget(read);
     (Device::Cuda(slice.ordinal() as u16), address)
@@ -99,7 +99,7 @@ impl<T: DeviceRepr + ValidAsZeroBits> Tagged<T> {
     pub fn zeros(stream: &Arc<CudaStream>, len: usize, name: &str) -> Result<Self, DriverError> {
         let note_failure = |error: &DriverError| {
             #[cfg(recording)]
-            if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY && !crate::gpu::sees_allocations() {
+            if error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY && !crate::cuda::sees_allocations() {
                 let device = Device::Cuda(stream.context().ordinal() as u16);
                 ledger::failed(device, len.saturating_mul(size_of::<T>()) as u64);
             }

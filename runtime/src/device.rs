@@ -12,6 +12,8 @@ pub enum Device {
     Pinned,
     /// A CUDA device, by its ordinal in this process: `cuda:0`.
     Cuda(u16),
+    /// A [device that the program has registered](crate::gpu::Gpu), such as one of wgpu's: `gpu:0`.
+    Gpu(u16),
 }
 
 impl fmt::Display for Device {
@@ -20,6 +22,7 @@ impl fmt::Display for Device {
             Self::Host => f.write_str("host"),
             Self::Pinned => f.write_str("pinned"),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+            Self::Gpu(number) => write!(f, "gpu:{number}"),
         }
     }
 }

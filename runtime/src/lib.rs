@@ -51,8 +51,12 @@ pub mod __macros;
 pub mod __tests;
 
 // Each layer uses only those below it.
+#[cfg(feature = "wgpu")]
+pub mod wgpu;
+
 #[cfg(feature = "cudarc")]
 pub mod cudarc;
+pub mod gpu;
 #[cfg(feature = "report")]
 pub mod measure;
 pub mod memory;
@@ -72,7 +76,7 @@ mod output;
 mod trace;
 
 #[cfg(all(recording, feature = "cuda"))]
-mod gpu;
+mod cuda;
 
 #[cfg(recording)]
 mod ledger;

@@ -1,8 +1,6 @@
-//! The tests that need an NVIDIA GPU and CUPTI. With no GPU each says that it is skipped.
+//! The tests that need an NVIDIA GPU and CUPTI. They are ignored unless `--ignored` is given, as the kit does.
 
 mod spinner;
-
-use std::io::Write;
 
 use cudarc::driver::CudaGraph;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -14,16 +12,6 @@ use spinner::Spinner;
 const MS: u64 = 1_000_000;
 const NOWHERE: &str = "/nowhere/libcupti.so";
 
-fn found_gpu() -> Option<Spinner> {
-    let skip = |reason: &String| {
-        assert!(std::env::var_os("OPSCOPE_TEST_REQUIRE_GPU").is_none(), "{reason}");
-        // Past the test harness, which would hide it.
-        let name = std::thread::current().name().map(str::to_owned).unwrap_or_default();
-        std::io::stderr().write_all(format!("skipped {name}: {reason}\n").as_bytes()).unwrap();
-    };
-    Spinner::new().inspect_err(skip).ok()
-}
-
 /// Records `work` on a real GPU, twice in one process, and hands each report to `check`.
 fn on_device(work: impl Fn(&Spinner), check: impl Fn(&Report)) {
     on_device_with(Config::new(), work, check);
@@ -31,7 +19,7 @@ fn on_device(work: impl Fn(&Spinner), check: impl Fn(&Report)) {
 
 fn on_device_with(config: Config, work: impl Fn(&Spinner), check: impl Fn(&Report)) {
     let bench = Bench::take();
-    let Some(gpu) = found_gpu() else { return };
+    let gpu = Spinner::new().unwrap();
     for _ in 0..2 {
         let (report, _) = bench.record(config.clone(), || work(&gpu));
         assert!(report.gpu.is_some() && report.lost == Default::default(), "{report}");
@@ -68,14 +56,19 @@ fn runs(report: &Report) -> u64 {
 
 /// A graph of three kernels of 1 ms.
 fn captured(gpu: &Spinner) -> CudaGraph {
+    captured_with(gpu, 3, MS)
+}
+
+fn captured_with(gpu: &Spinner, kernels: u64, ns: u64) -> CudaGraph {
     profile_scope!("capture");
     gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
-    (0..3).for_each(|_| gpu.launch(MS));
+    (0..kernels).for_each(|_| gpu.launch(ns));
     let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
     gpu.stream.end_capture(flags).unwrap().unwrap()
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn a_kernel_still_in_flight_is_charged_to_its_launcher() {
     let work = |gpu: &Spinner| {
         profile_scope!("outer");
@@ -89,6 +82,7 @@ fn a_kernel_still_in_flight_is_charged_to_its_launcher() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn producers_own_the_time_that_a_read_back_waits_for() {
     let work = |gpu: &Spinner| {
         let value = gpu.stream.alloc_zeros::<f32>(1).unwrap();
@@ -115,6 +109,7 @@ fn producers_own_the_time_that_a_read_back_waits_for() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn inner_scopes_do_not_change_kernel_times() {
     let work = |gpu: &Spinner| {
         for (name, has_inner) in [("plain", false), ("scoped", true)] {
@@ -130,6 +125,7 @@ fn inner_scopes_do_not_change_kernel_times() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn a_graph_is_captured_and_its_replays_are_seen() {
     let work = |gpu: &Spinner| {
         let graph = captured(gpu);
@@ -144,6 +140,7 @@ fn a_graph_is_captured_and_its_replays_are_seen() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn launches_after_a_long_idle_all_have_records() {
     let work = |gpu: &Spinner| {
         gpu.launch(1000);
@@ -154,6 +151,7 @@ fn launches_after_a_long_idle_all_have_records() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn allocations_and_failures_have_owners() {
     let work = |gpu: &Spinner| {
         let _tag = memory::tag("encoder");
@@ -174,6 +172,7 @@ fn allocations_and_failures_have_owners() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn each_kind_of_synchronisation_is_a_marked_wait() {
     let work = |gpu: &Spinner| {
         let waits: [(&str, &dyn Fn()); 3] = [
@@ -198,6 +197,7 @@ fn each_kind_of_synchronisation_is_a_marked_wait() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn a_recording_after_a_tear_down_is_whole_even_beside_an_older_graph() {
     let graph = std::cell::OnceCell::new();
     let work = |gpu: &Spinner| {
@@ -213,9 +213,10 @@ fn a_recording_after_a_tear_down_is_whole_even_beside_an_older_graph() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn a_stream_that_several_threads_use_is_one_track() {
     let bench = Bench::take();
-    let Some(gpu) = found_gpu() else { return };
+    let gpu = Spinner::new().unwrap();
     let turn = std::sync::Mutex::new(&gpu);
     let launch = || (0..2000).for_each(|_| turn.lock().unwrap().launch(1000));
     let (report, trace) = bench.record(Config::new(), || {
@@ -228,14 +229,18 @@ fn a_stream_that_several_threads_use_is_one_track() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn without_cupti_a_stream_is_timed_by_events() {
     let bench = Bench::take();
-    let Some(gpu) = found_gpu() else { return };
+    let gpu = Spinner::new().unwrap();
     // A process keeps the CUPTI that it has loaded, so this needs one of its own.
     if std::env::var_os("OPSCOPE_CUPTI_PATH").is_none_or(|path| path != NOWHERE) {
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-        let output =
-            child.arg("without_cupti").env("OPSCOPE_CUPTI_PATH", NOWHERE).output().unwrap();
+        let output = child
+            .args(["--ignored", "without_cupti"])
+            .env("OPSCOPE_CUPTI_PATH", NOWHERE)
+            .output()
+            .unwrap();
         let said = String::from_utf8_lossy(&output.stdout);
         return assert!(said.contains("1 passed"), "{said}");
     }
@@ -249,9 +254,10 @@ fn without_cupti_a_stream_is_timed_by_events() {
 }
 
 #[test]
+#[ignore = "it needs an NVIDIA GPU"]
 fn both_collectors_measure_a_kernel() {
     let _bench = Bench::take();
-    let Some(gpu) = found_gpu() else { return };
+    let gpu = Spinner::new().unwrap();
     let options = Options::new().devices([memory::Device::Cuda(0)]).warm_up(1).repeats(3).calls(2);
     let collectors: [Box<dyn MetricCollector>; 2] =
         [Box::new(GpuTime::new()), Box::new(CudaEvents::new(&gpu.stream))];
@@ -262,4 +268,37 @@ fn both_collectors_measure_a_kernel() {
         let share = time.statistics.as_ref().map_or(0.0, |it| it.median / (10 * MS) as f64);
         assert!((0.95..1.05).contains(&share), "{result}");
     }
+}
+
+/// CUPTI 13.0 is reported to leak the device's memory, and to spoil times after 25 million kernels in graphs.
+#[test]
+#[ignore = "it needs an NVIDIA GPU"]
+fn a_soak_of_graph_replays_does_no_harm() {
+    const KERNELS: u64 = 1000;
+    let replays = std::env::var("OPSCOPE_TEST_REPLAYS").map_or(30_000, |it| it.parse().unwrap());
+    let _bench = Bench::take();
+    let gpu = Spinner::new().unwrap();
+    let profiler = Config::from_env().unwrap().start().unwrap();
+    let graph = captured_with(&gpu, KERNELS, 0);
+    let free_mib = || cudarc::driver::result::mem_get_info().unwrap().0 as i64 >> 20;
+    let began = std::time::Instant::now();
+    let before = free_mib();
+    for replay in 1..=replays {
+        profile_scope!("replay");
+        graph.launch().unwrap();
+        if replay % 100 == 0 {
+            gpu.stream.synchronize().unwrap();
+        }
+    }
+    gpu.stream.synchronize().unwrap();
+    let taken_mib = before - free_mib();
+    let report = profiler.finish().unwrap();
+    let (all, timed) = (replays * KERNELS, runs(&report));
+    println!(
+        "\n= {all} kernels in {:.0?}: {timed} were timed, and the device lost {taken_mib} MiB",
+        began.elapsed()
+    );
+    let is_stopped = report.warnings.iter().any(|it| it.starts_with("GPU times stop early"));
+    assert!(timed == all || is_stopped, "{report}");
+    assert!(taken_mib < 400 && report.lost.invalid_gpu_records == 0, "{report}");
 }

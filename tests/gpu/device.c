@@ -1,9 +1,9 @@
 /* The part of the stand-in that runs work, for programs that are written for a real GPU. It is included
  * by nvidia.c. There is one stream, which one thread uses at a time. Every kernel is spin.ptx, and takes real time. */
 
-static uint32_t correlation;
-static uint64_t worked;
-static struct graph { size_t count; uint64_t ns[64]; } *capture;
+static uint32_t correlation, last_launch;
+static uint64_t worked, traced_in_graphs;
+static struct graph { size_t count; uint64_t ns[1024]; } *capture;
 
 static uint64_t now(void) {
   struct timespec time;
@@ -27,8 +27,8 @@ static uint64_t device_time(void) { return worked; }
 
 #define PUT(type, offset, value) memcpy(record + offset, &(type){value}, sizeof(type))
 
-/* Runs a kernel, or a copy of `bytes` to the host, after the earlier work. */
-static void run(uint64_t ns, uint64_t bytes) {
+/* Runs a kernel, or a copy of `bytes` to the host, after the earlier work. Its record has the correlation `id`. */
+static void run(uint64_t ns, uint64_t bytes, uint32_t id) {
   uint8_t record[SLOT] = {bytes ? 1 : 10};
   uint64_t time = now(), start = busy_until > time ? busy_until : time;
   busy_until = start + (ns += ns * knobs[SLOWDOWN] / 100 + 1);
@@ -41,7 +41,7 @@ static void run(uint64_t ns, uint64_t bytes) {
   PUT(uint64_t, 16, start);
   PUT(uint64_t, 24, start + ns);
   PUT(uint32_t, (bytes ? 40 : 48), 7);
-  PUT(uint32_t, (bytes ? 44 : 92), correlation);
+  PUT(uint32_t, (bytes ? 44 : 92), id);
   if (bytes) record[4] = 2, PUT(uint64_t, 8, bytes); else PUT(const char *, 104, "spin");
   stand_in_record(record, SLOT, 2);
 }
@@ -55,17 +55,26 @@ static void run(uint64_t ns, uint64_t bytes) {
 
 int cuLaunchKernel(void *kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                    unsigned bz, unsigned shared, void *stream, uint64_t **parameters, void *extra) {
-  WATCHED(307, 0, if (capture) capture->ns[capture->count++] = **parameters; else run(**parameters, 0));
+  WATCHED(307, 0, if (capture) capture->ns[capture->count++] = **parameters; else run(**parameters, 0, last_launch = correlation));
 }
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream) {
-  WATCHED(279, 0, (memset(to, 0, bytes), run(2000, bytes), wait_for_device()));
+  WATCHED(279, 0, (memset(to, 0, bytes), run(2000, bytes, correlation), wait_for_device()));
 }
 int cuStreamSynchronize(void *stream) { WATCHED(126, 0, wait_for_device()); }
 int cuEventSynchronize(void *event) { WATCHED(121, 0, wait_for_device()); }
 int cuStreamBeginCapture_v2(void *stream, int mode) { WATCHED(539, 0, capture = calloc(1, sizeof *capture)); }
 int cuStreamEndCapture(void *stream, struct graph **graph) { WATCHED(497, 0, (*graph = capture, capture = 0)); }
+/* Before 13.1 Update 1, a graph's kernels have a wrong id in every session but the first. */
 int cuGraphLaunch(struct graph *graph, void *stream) {
-  WATCHED(514, 0, for (size_t i = 0; i < graph->count; i++) run(graph->ns[i], 0));
+  int is_confused = sessions > 1 && knobs[VERSION] < 130101;
+  traced_in_graphs += kinds[10] * graph->count;
+  WATCHED(514, 0, for (size_t i = 0; i < graph->count; i++) run(graph->ns[i], 0, is_confused ? last_launch : correlation));
+}
+/* CUPTI 13.0 keeps some of the device's memory for each kernel of a graph that it has traced. */
+int cuMemGetInfo_v2(size_t *free, size_t *total) {
+  *total = 80ull << 30;
+  *free = *total - (knobs[VERSION] / 100 == 1300 ? 43 * traced_in_graphs : 0);
+  return 0;
 }
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
   uintptr_t parameters[] = {(uintptr_t)address, size};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use opscope::{Config, OnFull, Report};
 use opscope_tests::pipe::Pipe;
-use opscope_tests::{Bench, record};
+use opscope_tests::{Bench, eventually, record};
 
 use crate::stand_in::{Knob, LAUNCH, Nvidia, kernel};
 use crate::{arranged, in_child, with_nvidia};
@@ -103,6 +103,24 @@ fn cupti_is_torn_down_only_on_request() {
             Bench::take().record(config, || launch(nvidia));
             assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, teardowns));
         }
+    });
+}
+
+#[test]
+fn a_thread_that_launches_during_the_tear_down_takes_part_in_it() {
+    with_nvidia(|nvidia| {
+        let profiler = Config::new().gpu_teardown(true).start().unwrap();
+        launch(nvidia);
+        nvidia.set(Knob::SlowTeardown, 1);
+        std::thread::scope(|threads| {
+            threads.spawn(|| profiler.finish().unwrap());
+            eventually("the tear-down begins", || nvidia.get(Knob::Finalisers) == 1);
+            // The stand-in aborts if this returns to the program before CUPTI is finalised.
+            threads.spawn(|| nvidia.call(LAUNCH, &[], 2));
+            eventually("the other thread joins", || nvidia.get(Knob::Finalisers) == 2);
+            nvidia.set(Knob::SlowTeardown, 0);
+        });
+        assert_eq!((nvidia.get(Knob::Subscribed), nvidia.get(Knob::Teardowns)), (0, 1));
     });
 }
 

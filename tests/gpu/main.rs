@@ -8,9 +8,12 @@ mod cudarc_helpers;
 mod faults;
 mod finish;
 mod kernels;
+mod long_runs;
 mod measure;
 mod missing;
 mod native;
+mod own_timestamps;
+mod placement;
 mod stand_in;
 mod waits;
 

@@ -71,7 +71,7 @@ fn taken_by_another_tool_and_then_free() {
     with_nvidia(|nvidia| {
         assert_eq!(nvidia.get(Knob::Subscribed), 0);
         nvidia.set(Knob::Taken, 1);
-        assert!(warnings().contains("has taken CUPTI"));
+        assert!(warnings().contains("has taken CUPTI; PyTorch up to at least 2.11 keeps it"));
         nvidia.set(Knob::Taken, 0);
         assert_eq!(warnings(), "");
     });

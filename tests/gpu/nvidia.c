@@ -13,7 +13,7 @@
 /* In the order of `Knob` in stand_in.rs. */
 enum { VERSION, TAKEN, SUBSCRIBED, SYNCS, TEARDOWNS, DROPPED, USED_BYTES, HIDDEN, STREAM_NS,
        SYNC_STATUS, SLOW_SYNC, CAPTURING, DRIVER_VERSION, MIG, DECLINED, DISABLES, ABORT_IN,
-       INIT_STATUS, SLOWDOWN, CLOCK_LEAD, CLOCKS_SET, HIDES_CLOCK, KNOBS };
+       INIT_STATUS, SLOWDOWN, CLOCK_LEAD, CLOCKS_SET, HIDES_CLOCK, SLOW_TEARDOWN, FINALISERS, KNOBS };
 uint64_t knobs[KNOBS] = {[VERSION] = 130001, [DRIVER_VERSION] = 13000};
 
 enum { SLOT = 256, QUEUE = 4096, CALLS = 1024 };
@@ -30,6 +30,8 @@ static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
 static uint64_t (*timestamp)(void);
 /* How often a timestamp callback has replaced another, and how many kernels will still get no times for that. */
 static uint64_t replaced_clocks, kernels_to_spoil;
+/* The sessions in which kernels have been traced, and whether a thread is finalising CUPTI. */
+static uint64_t sessions, is_finalising;
 static __thread uintptr_t current;
 /* These are in device.c. */
 static void note_ended_work(void), wait_for_device(void);
@@ -46,7 +48,14 @@ void stand_in_call(uint32_t id, uint32_t site, const void *parameters, uint32_t 
   struct { uint32_t site; const void *function, *parameters, *status, *symbol; uintptr_t context;
            uint32_t uid; void *scratch; uint32_t correlation; }
       data = {site, 0, parameters, &status, 0, context, 0, 0, correlation};
+  int was_finalising = __atomic_load_n(&is_finalising, __ATOMIC_SEQ_CST);
   if (knobs[SUBSCRIBED] && enabled[1][id]) callback(0, 1, id, &data);
+  /* No thread may go on to submit more work while CUPTI is finalised. */
+  if (site && was_finalising && __atomic_load_n(&is_finalising, __ATOMIC_SEQ_CST)) abort();
+}
+
+void stand_in_create(uintptr_t context) {
+  if (knobs[SUBSCRIBED] && enabled[3][1]) callback(0, 3, 1, &context);
 }
 
 void stand_in_destroy(uintptr_t context) {
@@ -161,11 +170,28 @@ int cuptiUnsubscribe(uintptr_t handle) {
   memset(enabled, 0, sizeof enabled);
   return knobs[SUBSCRIBED] = 0;
 }
+/* The first thread to come does the work, and any others wait for it. */
 int cuptiFinalize(void) {
   if (knobs[ABORT_IN] == 2) abort();
+  int is_first = !__atomic_exchange_n(&is_finalising, 1, __ATOMIC_SEQ_CST);
+  __atomic_add_fetch(&knobs[FINALISERS], 1, __ATOMIC_SEQ_CST);
+  while (__atomic_load_n(is_first ? &knobs[SLOW_TEARDOWN] : &is_finalising, __ATOMIC_SEQ_CST)) usleep(100);
+  if (!is_first) return 0;
   knobs[TEARDOWNS]++;
   forget_clock();
-  return cuptiUnsubscribe(1);
+  cuptiUnsubscribe(1);
+  __atomic_store_n(&is_finalising, 0, __ATOMIC_SEQ_CST);
+  return 0;
+}
+int cuptiEnableDomain(uint32_t on, uintptr_t handle, uint32_t domain) {
+  if (!knobs[SUBSCRIBED]) abort();
+  memset(enabled[domain], on, CALLS);
+  return 0;
+}
+/* A stream of 256 or more belongs to the context in its second byte, and any other to the first. */
+int cuptiGetStreamIdEx(uintptr_t context, uintptr_t stream, uint8_t per_thread, uint32_t *id) {
+  *id = stream;
+  return context == (stream >> 8 ?: 1) ? 0 : 22;
 }
 int cuptiEnableCallback(uint32_t on, uintptr_t handle, uint32_t domain, uint32_t id) {
   if (!knobs[SUBSCRIBED]) abort();
@@ -192,6 +218,7 @@ int cuptiActivitySetAttribute(uint32_t attribute, size_t *size, uint8_t *value) 
 /* From 12.6 Update 2 to 13.0, each replaced clock spoils one more kernel at the start of all later tracing. */
 int cuptiActivityEnable(uint32_t kind) {
   if (kind == 10 && knobs[VERSION] >= 24 && knobs[VERSION] < 130100) kernels_to_spoil = replaced_clocks;
+  sessions += kind == 10;
   kinds[kind] = 1;
   return 0;
 }
@@ -256,7 +283,7 @@ int cuEventElapsedTime_v2(float *ms, uint64_t *start, uint64_t *end) { return cu
 int cuMemsetD8Async(uint64_t address, uint8_t value, size_t size, void *stream) { return 0; }
 int cuMemAllocAsync(uint64_t *address, size_t size, void *stream) {
   static uint64_t next;
-  uintptr_t parameters[] = {(uintptr_t)address, size};
+  uintptr_t parameters[] = {(uintptr_t)address, size, (uintptr_t)stream};
   int status = size >> 40 ? 2 : 0;
   *address = next += 1ull << 40;
   stand_in_call(598, 1, parameters, status, current, 0);

@@ -43,6 +43,10 @@ pub enum Knob {
     ClocksSet,
     /// Makes `cuptiGetTimestamp` ignore the timestamp callback.
     HidesClock,
+    /// A tear-down lasts for as long as this is set.
+    SlowTeardown,
+    /// The threads that have entered `cuptiFinalize`.
+    Finalisers,
 }
 
 pub struct Nvidia {
@@ -50,6 +54,8 @@ pub struct Nvidia {
     call: unsafe extern "C" fn(u32, u32, *const u64, u32, usize, u32),
     record: unsafe extern "C" fn(*const u8, usize, i32),
     destroy: unsafe extern "C" fn(usize),
+    /// Takes a device's number plus one.
+    pub create_context: extern "C" fn(usize),
     /// A fatal error inside CUPTI.
     pub fail: extern "C" fn(),
     /// Another tool starts to trace, without subscribing.
@@ -94,6 +100,7 @@ impl Nvidia {
                 call: *library.get("stand_in_call").unwrap(),
                 record: *library.get("stand_in_record").unwrap(),
                 destroy: *library.get("stand_in_destroy").unwrap(),
+                create_context: *library.get("stand_in_create").unwrap(),
                 fail: *library.get("stand_in_fail").unwrap(),
                 intrude: *library.get("stand_in_intrude").unwrap(),
                 set_clock: *library.get("stand_in_set_clock").unwrap(),
@@ -118,12 +125,15 @@ impl Nvidia {
         device: usize,
         correlation: u32,
     ) {
-        // SAFETY: the tests give each call the parameters that it has.
+        // The last parameters may be left out, and are then zero.
+        let mut words = [0; 8];
+        words[..parameters.len()].copy_from_slice(parameters);
+        // SAFETY: the tests give each call the pointers that it has.
         unsafe {
             (self.call)(
                 id,
                 status.is_some().into(),
-                parameters.as_ptr(),
+                words.as_ptr(),
                 status.unwrap_or(0),
                 device + 1,
                 correlation,

@@ -8,6 +8,9 @@ TESTED_ELSEWHERE = {
         "docs/candle.md: BertModel::load",
         "docs/candle.md: impl CustomOp1",
     ],
+    "This needs wgpu, so `.ci/wgpu` builds it as a doctest.": [
+        "docs/wgpu.md: request_device",
+    ],
     "The tests of `bindings/python-engine` check that this is the source of that module.": [
         "docs/python.md: #[pymodule]",
     ],
@@ -39,6 +42,7 @@ NOT_TESTED = {
         "docs/release-builds.md: [dependencies]",
         "docs/release-builds.md: [build]",
         "docs/vendor-tools.md: [features]",
+        "docs/wgpu.md: [dependencies]",
     ],
     "These run opscope's own tests.": [
         "docs/architecture.md: OPSCOPE_TEST_SEEDS=",
@@ -58,6 +62,7 @@ NOT_TESTED = {
     ],
     "These make the manual's measurements, most of which take minutes and a quiet machine.": [
         "docs/memory.md: --bin ledger",
+        "docs/performance.md: --bench passes",
         "docs/performance.md: --bin budget",
         "docs/performance.md: --bin command",
         "docs/performance.md: --bin compare",

@@ -15,10 +15,9 @@ MALFORMED = ["{unknown}", os.fsdecode(b"\xff")]
 # These are not options of a recording, so `accepts` does not read them.
 READ_ELSEWHERE = {
     "OPSCOPE_TORCH": "bindings/python/opscope.pth",
-    "OPSCOPE_CUPTI_PATH": "runtime/src/gpu/locate.rs",
+    "OPSCOPE_CUPTI_PATH": "runtime/src/cuda/locate.rs",
     "OPSCOPE_TEST_CALLS": "tests/recording/*.rs",
     "OPSCOPE_TEST_KILLS": "cli/tests/live/*.rs",
-    "OPSCOPE_TEST_REQUIRE_GPU": "tests/device/*.rs",
     "OPSCOPE_TEST_RUNS": "tests/recording/*.rs",
     "OPSCOPE_TEST_SEEDS": "tests/endings/*.rs",
 }

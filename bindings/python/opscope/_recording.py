@@ -39,6 +39,7 @@ class profile:
     flush_period: seconds between updates of the trace on disk.
     append: extends an earlier trace. trace_form: "object" gives `{"traceEvents": …}`.
     gpu, gpu_kernels, gpu_memory: False leaves out the GPUs, or that part of their data.
+    gpu_record_limit: after so many kernels CUPTI's tracing stops, or with 0 never.
     gpu_teardown: True detaches CUPTI from the driver at the end.
     """
 
@@ -63,6 +64,7 @@ class profile:
         gpu: bool | None = None,
         gpu_kernels: bool | None = None,
         gpu_memory: bool | None = None,
+        gpu_record_limit: int | None = None,
         gpu_teardown: bool | None = None,
     ) -> None:
         options = {
@@ -84,6 +86,7 @@ class profile:
             "gpu": gpu,
             "gpu_kernels": gpu_kernels,
             "gpu_memory": gpu_memory,
+            "gpu_record_limit": gpu_record_limit,
             "gpu_teardown": gpu_teardown,
         }
         self._options = {key: value for key, value in options.items() if value is not None}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use opscope_format::names::{Catalog, IdMap, OWN_DOMAIN, ROOT};
+use opscope_format::record::GpuWork;
 use opscope_format::record::Kind;
 use opscope_format::text::with_variant;
 
@@ -226,7 +227,7 @@ fn tracks(trace: &mut Trace) -> Vec<Track> {
             (tracks[call.track as usize].process, tables.label(call.label).stream);
         call.track = *streams.entry((process, device, stream)).or_insert_with(|| {
             tracks.push(Track {
-                name: format!("cuda:{device} stream {stream}"),
+                name: format!("{} stream {stream}", GpuWork::device_name(device)),
                 stream: Some((device, stream)),
                 process,
                 pauses: None,

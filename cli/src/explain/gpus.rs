@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use opscope_format::names::{IdMap, OWN_DOMAIN};
+use opscope_format::record::GpuWork;
 use serde::Serialize;
 
 use super::graph::Graph;
@@ -145,7 +146,7 @@ impl Device {
         let streams =
             self.streams.into_iter().map(|(stream, it)| StreamWait { stream, host_wait_ns: it.1 });
         GpuTimes {
-            device: format!("cuda:{ordinal}"),
+            device: GpuWork::device_name(ordinal),
             process: process.map(str::to_owned),
             window_ns,
             idle_ns: window_ns - self.any.ns,

@@ -1,6 +1,7 @@
 //! The made-up threads on which GPU work is drawn.
 
 use crate::names::IdMap;
+use crate::record::GpuWork;
 
 /// Above any real thread id.
 const FIRST_ID: u32 = 1 << 30;
@@ -45,6 +46,11 @@ impl GpuTracks {
         self.made = self.made.wrapping_add(1);
         tracks.push((id, end));
         let number = if tracks.len() > 1 { format!(" ({})", tracks.len()) } else { String::new() };
-        Track { id, name: Some(format!("GPU {device} stream {stream}{number}")), is_free: true }
+        let name = if device < GpuWork::FIRST_OTHER_DEVICE {
+            format!("GPU {device} stream {stream}{number}")
+        } else {
+            format!("{} queue {stream}{number}", GpuWork::device_name(device))
+        };
+        Track { id, name: Some(name), is_free: true }
     }
 }

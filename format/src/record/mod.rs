@@ -223,7 +223,7 @@ pub struct GpuWork {
     pub start_ns: u64,
     /// Its time on the device.
     pub duration_ns: u64,
-    /// The device's ordinal.
+    /// A CUDA device's ordinal, or [`Self::FIRST_OTHER_DEVICE`] plus the number of a device that the program has registered.
     pub device: u64,
     /// The stream's number.
     pub stream: u64,
@@ -240,7 +240,7 @@ pub struct GpuWork {
 /// How large a piece of GPU work was.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum GpuSize {
-    /// The work was timed between two CUDA events, so its size is not known.
+    /// Only the work's times are known, as between two CUDA events.
     #[default]
     Unknown,
     /// The bytes of a copy or a memset.
@@ -255,6 +255,17 @@ pub enum GpuSize {
 }
 
 impl GpuWork {
+    /// The `device` of `gpu:0`.
+    pub const FIRST_OTHER_DEVICE: u64 = 1 << 16;
+
+    /// The name in reports of a `device`: `cuda:N` or `gpu:N`.
+    pub fn device_name(device: u64) -> String {
+        match device.checked_sub(Self::FIRST_OTHER_DEVICE) {
+            Some(number) => format!("gpu:{number}"),
+            None => format!("cuda:{device}"),
+        }
+    }
+
     /// The bytes that it copied or set.
     pub fn bytes(&self) -> u64 {
         if let GpuSize::Bytes(bytes) = self.size { bytes } else { 0 }

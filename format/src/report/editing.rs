@@ -12,6 +12,19 @@ use crate::names::IdMap;
 pub fn derive(report: &mut Report) {
     report.rows.iter_mut().for_each(Row::derive);
     report.derive_all_threads();
+    withhold_doubtful_rates(report);
+}
+
+/// If records of GPU work are missing, a row may have all of its FLOPs and only some of their time. So no row with GPU time
+/// keeps its rates.
+pub fn withhold_doubtful_rates(report: &mut Report) {
+    if report.lost.gpu_records == 0 && report.lost.invalid_gpu_records == 0 {
+        return;
+    }
+    for row in report.rows.iter_mut().filter(|row| row.gpu_ns.is_some_and(|ns| ns > 0)) {
+        row.flops_per_s = None;
+        row.bytes_per_s = None;
+    }
 }
 
 /// Adds the memory of a process that ran beside this one.

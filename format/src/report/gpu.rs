@@ -67,7 +67,7 @@ pub struct Launcher {
 #[serde(default)]
 #[non_exhaustive]
 pub struct GpuDevice {
-    /// `cuda:N`.
+    /// `cuda:N`, or `gpu:N` for a device that the program has registered, such as one of wgpu's.
     pub device: String,
     /// The time in which anything ran on it. Work that overlaps counts once.
     pub busy_ns: u64,

@@ -30,7 +30,7 @@ pub struct Memory {
 #[serde(default)]
 #[non_exhaustive]
 pub struct DeviceMemory {
-    /// `host`, `pinned` or `cuda:N`.
+    /// `host`, `pinned`, `cuda:N` or `gpu:N`.
     pub device: String,
     /// Allocated during the recording, and not freed.
     pub live_bytes: u64,

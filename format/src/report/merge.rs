@@ -59,6 +59,7 @@ impl Report {
         if let Some(sampling) = &other.sampling {
             self.sampling.get_or_insert_default().merge(sampling);
         }
+        super::editing::withhold_doubtful_rates(self);
         self.left_out.add(other.left_out);
         merge_by_key(&mut self.warnings, &other.warnings, String::clone, |_, _| {});
     }

@@ -271,7 +271,7 @@ pub struct UnreachedSite {
 pub struct Lost {
     /// Spans, markers and counter values that the trace lacks. The statistics include them.
     pub events: u64,
-    /// GPU work whose record CUPTI dropped. It is in no figure.
+    /// GPU work whose record was dropped, or never came. It is in no figure.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub gpu_records: u64,
     /// GPU work whose record had no times, or ended before it began. It is in no figure.

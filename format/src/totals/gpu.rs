@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::names::{Catalog, IdMap, OWN_DOMAIN, ROOT};
+use crate::record::GpuWork;
 use crate::report::{Gpu, GpuDevice, Kernel, Launcher};
 use crate::{limits, text};
 
@@ -123,7 +124,7 @@ impl GpuTotals {
             kernel
         });
         let devices = self.busy_ns.iter().map(|(&ordinal, &busy_ns)| GpuDevice {
-            device: format!("cuda:{ordinal}"),
+            device: GpuWork::device_name(ordinal),
             busy_ns,
             watched_ns: watched_ns(ordinal),
             ..GpuDevice::default()

@@ -209,7 +209,6 @@ pub(crate) enum Label {
     Thread,
     /// Tags, and buffers' names.
     Memory,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Kernel,
 }
 

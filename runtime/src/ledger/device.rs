@@ -14,7 +14,8 @@ impl Device {
         let index = match self {
             Self::Host => 0,
             Self::Pinned => 1,
-            Self::Cuda(ordinal) => 2 + u32::from(ordinal),
+            Self::Cuda(ordinal) => 2 + 2 * u32::from(ordinal),
+            Self::Gpu(number) => 3 + 2 * u32::from(number),
         };
         let intern = || names::constant(Name::plain(DOMAIN, &self.to_string()));
         *NAMES.get(index).unwrap_or_else(|| NAMES.insert(index, intern()))

@@ -216,15 +216,15 @@ impl DeviceLedger {
         let old = self.holders.holdings[block.holding as usize].owner;
         let tag = if tag == NameId::NONE { old.tag } else { tag };
         let holding = self.holders.index_of(Owner { name, tag, ..old });
-        self.replace(address, Block { holding, ..block });
+        self.replace(address, address, Block { holding, ..block });
         true
     }
 
-    /// Puts a block of the same size and age in the place of the one at `address`. It takes over that one's allocation
-    /// and its part of the peak.
-    pub(super) fn replace(&mut self, address: u64, block: Block) {
-        self.retract(address);
-        self.add(address, block);
+    /// Puts a block of the same size and age in the place of the one at `from`. It takes over that one's allocation and
+    /// its part of the peak.
+    pub(super) fn replace(&mut self, from: u64, to: u64, block: Block) {
+        self.retract(from);
+        self.add(to, block);
         if block.peak_number < self.peak_number {
             self.peak += block.actual;
             self.holders.holdings[block.holding as usize].saved_at_peak += block.actual;

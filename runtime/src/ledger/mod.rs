@@ -217,8 +217,20 @@ pub(crate) fn freed(device: Device, address: u64) {
 /// The device that has a block at `address`, among those of the CUDA driver.
 #[cfg(feature = "cuda")]
 pub(crate) fn driver_device(address: u64) -> Option<Device> {
-    let has_it = |book: &&DeviceLedger| book.device != Device::Host && book.knows(address);
+    let has_it = |book: &&DeviceLedger| {
+        matches!(book.device, Device::Cuda(_) | Device::Pinned) && book.knows(address)
+    };
     with_ledger(|ledger| ledger.books.iter().find(has_it).map(|book| book.device))?
+}
+
+/// Gives a block from the driver another address, at which the same memory is mapped.
+#[cfg(feature = "cuda")]
+pub(crate) fn moved(device: Device, from: u64, to: u64) {
+    change(device, |book, _| {
+        if let Some(block) = book.block_at(from).filter(|block| block.source == Source::Direct) {
+            book.replace(from, to, block);
+        }
+    });
 }
 
 /// Frees all that begins in a range, which has been unmapped or has lost its context.

@@ -133,7 +133,7 @@ impl DeviceLedger {
         let is_whole = |block: &Block| block.source == Source::Direct && block.actual == actual;
         if let Some(whole) = self.block_at(address).filter(is_whole) {
             let holding = self.holders.index_of(owner);
-            self.replace(address, Block { holding, requested, source, ..whole });
+            self.replace(address, address, Block { holding, requested, source, ..whole });
             self.backing.add(range);
         } else {
             self.adopt(range);

@@ -33,7 +33,6 @@ impl Clock {
     }
 
     /// Nanoseconds, on the scale of an anchor's.
-    #[cfg(feature = "cuda")]
     pub(crate) fn ns(self) -> u64 {
         if let Self::Called(now) = self { now() } else { monotonic_ns() }
     }

@@ -15,6 +15,7 @@ mod frame_values;
 #[cfg(all(test, opscope_loom))]
 mod frames_model;
 mod gaps;
+pub(crate) mod gpu_work;
 mod held_scopes;
 #[cfg(feature = "tracing")]
 pub(crate) mod lifetimes;

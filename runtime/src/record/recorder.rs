@@ -390,6 +390,10 @@ impl Recorder {
         }
     }
 
+    pub(crate) fn recording(&self) -> &Arc<Recording> {
+        &self.recording
+    }
+
     /// Writes a device's live bytes to the trace. The arguments in `self.payload` give the bytes of its tags.
     pub(crate) fn memory_changed(&mut self, device: NameId, time: u64, total: u64) {
         self.emit_with_payload(Event::memory(device.0, time, total));

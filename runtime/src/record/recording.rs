@@ -15,6 +15,7 @@ use super::budget::Budget;
 use super::buffer::Pool;
 use super::clock::Clock;
 use super::gaps::Gaps;
+use super::gpu_work::GpuLog;
 use super::mode::{self, Epoch, Mode};
 use super::open_calls::OpenCalls;
 use super::shared_rows::SharedRows;
@@ -67,6 +68,7 @@ pub(crate) struct Recording {
     pub(super) threads: Threads,
     pub(super) shared_rows: SharedRows,
     pub(crate) detached: OpenCalls,
+    pub(crate) gpu: GpuLog,
 }
 
 /// Rare things that the report warns of.
@@ -178,6 +180,7 @@ impl Recording {
             threads: Threads::default(),
             shared_rows: SharedRows::default(),
             detached: OpenCalls::default(),
+            gpu: GpuLog::default(),
         }
     }
 

@@ -46,10 +46,10 @@ pub struct Config {
     pub(super) flush_period: Duration,
     pub(super) schedule: Option<Schedule>,
     pub(super) gpu: Option<bool>,
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_kernels: bool,
-    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_memory: bool,
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub(super) gpu_record_limit: Option<u64>,
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub(super) gpu_teardown: bool,
     pub(super) clock: Option<fn() -> u64>,
@@ -86,6 +86,7 @@ impl Config {
             gpu: None,
             gpu_kernels: true,
             gpu_memory: true,
+            gpu_record_limit: None,
             gpu_teardown: false,
             clock: None,
         }
@@ -232,7 +233,7 @@ impl Config {
         Self { schedule: Some(Schedule { skip, record, repeat }), ..self }
     }
 
-    /// Whether to watch the GPUs. The default is yes where the `cuda` feature is built.
+    /// Whether to watch the GPUs. The default is yes.
     pub fn gpu(self, on: bool) -> Self {
         Self { gpu: Some(on), ..self }
     }
@@ -245,6 +246,12 @@ impl Config {
     /// Whether watching them includes the driver's allocations. The default is yes.
     pub fn gpu_memory(self, on: bool) -> Self {
         Self { gpu_memory: on, ..self }
+    }
+
+    /// After how many kernels, copies and memsets this process stops CUPTI's tracing, or zero for never. The default is five
+    /// million with a CUPTI before 13.4 Update 1, which harms a long run, and otherwise zero.
+    pub fn gpu_record_limit(self, records: u64) -> Self {
+        Self { gpu_record_limit: Some(records), ..self }
     }
 
     /// Whether the finish detaches CUPTI from the driver, so that later launches are as fast as before.

@@ -1,14 +1,17 @@
-//! The parts of a session that follow devices: the memory ledger, and the `Watch` that gets GPU work from CUPTI.
+//! The parts of a session that follow devices: the memory ledger, the recording's GPU work, and the `Watch` that gets such
+//! work from CUPTI.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Config;
 #[cfg(feature = "cuda")]
-use crate::gpu::{self, Watch};
+use crate::cuda::{self, Watch};
 use crate::ledger::{self, Device};
 use crate::record::Recording;
 use crate::report::Memory;
 use opscope_format::clock::Rate;
+use opscope_format::report::editing;
 use opscope_format::totals::GpuTotals;
 
 pub(super) struct Devices {
@@ -23,28 +26,30 @@ impl Devices {
         config: &Config,
         warnings: &mut Vec<String>,
     ) -> Self {
-        if !cfg!(feature = "cuda") && config.gpu == Some(true) {
+        if !cfg!(any(feature = "cuda", feature = "wgpu")) && config.gpu == Some(true) {
             warnings
                 .push("GPU data is missing: this build lacks opscope's `cuda` feature".to_owned());
         }
+        let is_on = config.gpu != Some(false);
+        recording.gpu.takes_work.store(is_on && config.gpu_kernels, Relaxed);
+        recording.gpu.takes_blocks.store(is_on && config.gpu_memory, Relaxed);
         set_ledger_open(true);
         Self {
             recording: Arc::clone(recording),
             #[cfg(feature = "cuda")]
-            gpus: (config.gpu != Some(false) && (config.gpu_kernels || config.gpu_memory)).then(
-                || {
-                    let options = gpu::Options {
-                        kernels: config.gpu_kernels,
-                        memory: config.gpu_memory,
-                        is_asked_for: config.gpu == Some(true),
-                        teardown: config.gpu_teardown,
-                        period: config.flush_period,
-                        // A failure is ignored here, because the finish reports it again.
-                        save_outputs: || drop(super::dump()),
-                    };
-                    Watch::start(recording, options)
-                },
-            ),
+            gpus: (is_on && (config.gpu_kernels || config.gpu_memory)).then(|| {
+                let options = cuda::Options {
+                    kernels: config.gpu_kernels,
+                    memory: config.gpu_memory,
+                    is_asked_for: config.gpu == Some(true),
+                    record_limit: config.gpu_record_limit,
+                    teardown: config.gpu_teardown,
+                    period: config.flush_period,
+                    // A failure is ignored here, because the finish reports it again.
+                    save_outputs: || drop(super::dump()),
+                };
+                Watch::start(recording, options)
+            }),
         }
     }
 
@@ -68,6 +73,10 @@ impl Devices {
     pub(super) fn finish(&self) {
         #[cfg(feature = "cuda")]
         self.gpus.iter().for_each(|gpus| gpus.finish());
+        // Only the program can wait for this work: a poll from here would run its callbacks.
+        let reason =
+            "the recording ended before its times were read: wait for the device before the finish";
+        self.recording.lose_gpu_work(self.recording.gpu.pending.swap(0, Relaxed), reason);
     }
 
     /// Detaches CUPTI, if that was asked for. It is the riskiest step, so it comes after all outputs have been
@@ -78,19 +87,16 @@ impl Devices {
     }
 
     /// The GPU work since the last reset.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub(super) fn gpu_totals(&self, reset: bool) -> GpuTotals {
-        #[cfg(feature = "cuda")]
-        if let Some(gpus) = &self.gpus {
-            return gpus.totals(reset);
-        }
-        GpuTotals::default()
+        self.recording.gpu.totals(reset)
     }
 
     /// Adds the memory section, and the devices' warnings.
     pub(super) fn add_to(&self, report: &mut crate::Report) {
         #[cfg(feature = "cuda")]
         self.gpus.iter().for_each(|gpus| gpus.warn(&mut report.warnings));
+        self.recording.gpu.warn(&mut report.warnings);
+        editing::withhold_doubtful_rates(report);
         report.memory = self.memory(&mut report.warnings);
     }
 
@@ -114,7 +120,7 @@ pub(super) fn set_ledger_open(open: bool) {
 pub(crate) fn driver_usage(device: Device) -> Option<Result<u64, String>> {
     match device {
         #[cfg(feature = "cuda")]
-        Device::Cuda(ordinal) => gpu::driver_usage(ordinal),
+        Device::Cuda(ordinal) => cuda::driver_usage(ordinal),
         _ => None,
     }
 }
@@ -130,7 +136,7 @@ impl ForkLocks {
     pub(super) fn take() -> Self {
         Self {
             #[cfg(feature = "cuda")]
-            watch: gpu::current(),
+            watch: cuda::current(),
             ledger: ledger::lock_for_fork(),
         }
     }
@@ -139,7 +145,10 @@ impl ForkLocks {
     pub(super) fn release_in_child(mut self) {
         // The parent's watch is leaked. Its threads are gone, and may have held its locks.
         #[cfg(feature = "cuda")]
-        std::mem::forget(self.watch.take());
+        {
+            std::mem::forget(self.watch.take());
+            cuda::outdate_copies();
+        }
         self.ledger.into_iter().for_each(ledger::LockedForFork::close_in_child);
     }
 }

@@ -23,7 +23,7 @@ type Apply = fn(Config, GivenOption<'_>) -> Result<Config, Error>;
 
 /// The options, each under the name of its variable. An option's key is that name without `OPSCOPE_`, in lower
 /// case.
-const OPTIONS: [(&str, Apply); 19] = [
+const OPTIONS: [(&str, Apply); 20] = [
     ("OPSCOPE_TRACE", |config, it| Ok(config.trace(it.path()?))),
     ("OPSCOPE_TRACE_FORM", |config, it| Ok(config.trace_form(it.trace_form()?))),
     ("OPSCOPE_APPEND", |config, it| Ok(config.append(it.switch()?))),
@@ -50,6 +50,7 @@ const OPTIONS: [(&str, Apply); 19] = [
     ("OPSCOPE_GPU", |config, it| Ok(config.gpu(it.switch()?))),
     ("OPSCOPE_GPU_KERNELS", |config, it| Ok(config.gpu_kernels(it.switch()?))),
     ("OPSCOPE_GPU_MEMORY", |config, it| Ok(config.gpu_memory(it.switch()?))),
+    ("OPSCOPE_GPU_RECORD_LIMIT", |config, it| Ok(config.gpu_record_limit(it.count()?))),
     ("OPSCOPE_GPU_TEARDOWN", |config, it| Ok(config.gpu_teardown(it.switch()?))),
 ];
 
@@ -148,6 +149,10 @@ impl<'a> GivenOption<'a> {
             "object" => Ok(TraceForm::Object),
             _ => Err(self.refuse("one of array, object")),
         }
+    }
+
+    fn count(self) -> Result<u64, Error> {
+        self.text()?.trim().parse().map_err(|_| self.refuse("a whole number"))
     }
 
     fn megabytes(self) -> Result<usize, Error> {

@@ -22,7 +22,7 @@ fn scaled(launches: u64) -> u64 {
 }
 
 fn recorded<R>(config: Config, work: impl FnOnce() -> R) -> (R, Report) {
-    let profiler = config.start().expect("the recording starts");
+    let profiler = config.gpu_record_limit(0).start().expect("the recording starts");
     let result = {
         profile_scope!("launches");
         work()
@@ -112,6 +112,19 @@ fn on_stand_in(nvidia: &Nvidia) {
     println!(
         "a launch's callbacks: {:.0} ns",
         rounds(&|| recorded(Config::new(), only_callbacks).0)
+    );
+    let on_two_threads = || {
+        let own_ids = |thread: u64| per_call(500_000, |index| callbacks(2 * index + thread));
+        let each = std::thread::scope(|threads| {
+            threads.spawn(|| own_ids(1));
+            own_ids(0)
+        });
+        whole(0);
+        each
+    };
+    println!(
+        "the same, on each of two threads: {:.0} ns",
+        rounds(&|| recorded(Config::new(), on_two_threads).0)
     );
     println!("all CPU for a kernel, aggregates only: {:.0} ns", rounds(&|| all_cpu(Config::new())));
     println!(

@@ -219,10 +219,12 @@ fn launch_cost(gpu: &Gpu, plain_ns: u64) -> Result<String> {
 fn second_recording(gpu: &Gpu, first: Profiler) -> Result<String> {
     let mut warnings = whole(first.finish()?)?.warnings;
     let (second, graph) = (start()?, gpu.capture(|| gpu.launch(MS))?);
-    launch_long_kernel(gpu)?;
-    // In a second recording, some versions of CUPTI attribute this replay to the wrong launcher, and the report then
-    // warns.
+    // In a second recording, some versions of CUPTI give a replay the id of another launch, and the report then warns. So its
+    // kernel is taken out of the figures before the one that is checked is launched.
     gpu.replay(&graph)?;
+    gpu.synchronize()?;
+    whole(opscope::take_report())?;
+    launch_long_kernel(gpu)?;
     let report = whole(second.finish()?)?;
     let time = launched(&report, "producer", 1, 20 * MS)?;
     // The remaining warnings are not failures, but are shown because the user's reports will have them too. NVML's are

@@ -126,7 +126,7 @@ impl MetricCollector for GpuTime {
 pub(super) use watch::sees_allocations;
 
 #[cfg(all(recording, feature = "cuda"))]
-use crate::gpu::meter as watch;
+use crate::cuda::meter as watch;
 
 #[cfg(not(all(recording, feature = "cuda")))]
 mod watch {

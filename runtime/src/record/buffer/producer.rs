@@ -84,7 +84,6 @@ impl Producer {
     }
 
     /// Gives false if the event had to be dropped.
-    #[cfg_attr(not(any(feature = "cuda", all(test, opscope_loom))), expect(dead_code))]
     pub(crate) fn push(&mut self, pool: &Pool, event: &Event<'_>) -> bool {
         let has_room = self.has_room(event.words()) || self.renew(pool, event.words());
         self.write(|slots| event::encode(event, slots));

@@ -9,11 +9,12 @@ pub(super) mod callbacks;
 mod cupti;
 mod driver;
 pub(super) mod parameters;
+mod tear_down;
 mod timestamps;
 
-pub(super) use cupti::Subscription;
 #[cfg(test)]
 pub(super) use cupti::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN};
+pub(super) use cupti::{Subscription, count_records, device_of, has_stream};
 #[cfg(all(test, feature = "cudarc"))]
 pub(super) use driver::RELAXED_CAPTURE;
 #[cfg(feature = "cudarc")]

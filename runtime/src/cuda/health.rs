@@ -18,6 +18,7 @@ pub(super) struct Health {
     unanswered: AtomicU64,
     has_records: AtomicBool,
     has_foreign_buffer: AtomicBool,
+    is_past_limit: AtomicBool,
     unreadable: AtomicU64,
     warnings: Mutex<Vec<String>>,
 }
@@ -42,6 +43,15 @@ impl Health {
         }
     }
 
+    pub(super) fn note_limit(&self, limit: u64) {
+        self.is_past_limit.store(true, Relaxed);
+        self.warn(&format!("GPU times stop early: this process has reached its limit of {limit} records, and each later launch counts as one dropped record. CUPTI before 13.4 Update 1 uses ever more CPU in a long trace, and 13.0 is reported to leak GPU memory; use a newer one, or set OPSCOPE_GPU_RECORD_LIMIT"));
+    }
+
+    pub(super) fn is_past_limit(&self) -> bool {
+        self.is_past_limit.load(Relaxed)
+    }
+
     pub(super) fn note_unreadable_record(&self) {
         self.unreadable.fetch_add(1, Relaxed);
     }
@@ -56,6 +66,9 @@ impl Health {
     /// fetched.
     pub(super) fn judge_delivery(&self) -> Delivery {
         let unanswered = self.unanswered.swap(0, Relaxed);
+        if self.is_past_limit() {
+            return Delivery { lost: unanswered, is_ours: !self.has_foreign_buffer.load(Relaxed) };
+        }
         let is_diverted = unanswered >= TOO_MANY_UNANSWERED;
         let has_records = self.has_records.load(Relaxed);
         if unanswered > 0 && !has_records {

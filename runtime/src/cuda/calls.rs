@@ -12,12 +12,16 @@ pub(super) enum Call {
     LaunchGraph,
     BeginCapture,
     EndCapture,
-    /// Watched only so that CUPTI can be finalised from inside a callback, where that is safe.
-    TearDown,
     /// The parameters begin with a place for the address, and the size.
     Allocate,
     /// An allocation in a stream's order. Such memory belongs to no context.
     AllocateOrdered,
+    AllocateFromPool,
+    /// These three give a pool: a new one, a device's, or that of a location.
+    CreatePool,
+    GetDevicesPool,
+    GetLocationsPool,
+    DestroyPool,
     AllocatePinned,
     AllocatePitched,
     CreateArray,
@@ -25,6 +29,10 @@ pub(super) enum Call {
     CreateMipmaps,
     /// Virtual memory is counted when it is mapped, but this is the call that fails when memory runs out.
     CreatePhysical,
+    /// It gives a handle for memory that is counted elsewhere.
+    CreateAlias,
+    RetainHandle,
+    ReleaseHandle,
     Map,
     Unmap,
     /// The parameters begin with the address or the handle.
@@ -32,6 +40,11 @@ pub(super) enum Call {
 }
 
 impl Call {
+    /// What is given back counts at the call's entry, before another thread can be given the same address or handle.
+    pub(super) fn gives_back(self) -> bool {
+        matches!(self, Self::Free | Self::Unmap | Self::ReleaseHandle | Self::DestroyPool)
+    }
+
     pub(super) fn is_for_memory(self) -> bool {
         !matches!(
             self,
@@ -41,7 +54,6 @@ impl Call {
                 | Self::LaunchGraph
                 | Self::BeginCapture
                 | Self::EndCapture
-                | Self::TearDown
         )
     }
 }
@@ -114,18 +126,22 @@ calls! {
         cuStreamBeginRecaptureToGraph_ptsz = 847,
     }
     EndCapture { cuStreamEndCapture = 497, cuStreamEndCapture_ptsz = 498, }
-    TearDown { cuCtxGetCurrent = 304, }
     Allocate { cuMemAlloc_v2 = 243, cuMemAllocManaged = 371, }
-    AllocateOrdered {
-        cuMemAllocAsync = 598, cuMemAllocAsync_ptsz = 599, cuMemAllocFromPoolAsync = 611,
-        cuMemAllocFromPoolAsync_ptsz = 612,
-    }
+    AllocateOrdered { cuMemAllocAsync = 598, cuMemAllocAsync_ptsz = 599, }
+    AllocateFromPool { cuMemAllocFromPoolAsync = 611, cuMemAllocFromPoolAsync_ptsz = 612, }
+    CreatePool { cuMemPoolCreate = 607, }
+    GetDevicesPool { cuDeviceGetDefaultMemPool = 606, cuDeviceGetMemPool = 610, }
+    GetLocationsPool { cuMemGetDefaultMemPool = 801, cuMemGetMemPool = 802, }
+    DestroyPool { cuMemPoolDestroy = 608, }
     AllocatePitched { cuMemAllocPitch_v2 = 244, }
     AllocatePinned { cuMemHostAlloc = 39, cuMemAllocHost_v2 = 294, }
     CreateArray { cuArrayCreate_v2 = 272, }
     CreateArray3d { cuArray3DCreate_v2 = 274, }
     CreateMipmaps { cuMipmappedArrayCreate = 347, }
     CreatePhysical { cuMemCreate = 549, }
+    CreateAlias { cuMemImportFromShareableHandle = 555, cuMulticastCreate = 706, }
+    RetainHandle { cuMemRetainAllocationHandle = 565, }
+    ReleaseHandle { cuMemRelease = 550, }
     Map { cuMemMap = 551, }
     Unmap { cuMemUnmap = 552, }
     Free {

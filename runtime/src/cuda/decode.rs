@@ -12,22 +12,22 @@ pub(super) const START: usize = 16;
 pub(super) const END: usize = 24;
 
 pub(super) mod kernel {
-    pub(in crate::gpu) const DEVICE: usize = 40;
-    pub(in crate::gpu) const STREAM: usize = 48;
-    pub(in crate::gpu) const GRID: usize = 52;
-    pub(in crate::gpu) const BLOCK: usize = 64;
-    pub(in crate::gpu) const CORRELATION: usize = 92;
-    pub(in crate::gpu) const NAME: usize = 104;
+    pub(in crate::cuda) const DEVICE: usize = 40;
+    pub(in crate::cuda) const STREAM: usize = 48;
+    pub(in crate::cuda) const GRID: usize = 52;
+    pub(in crate::cuda) const BLOCK: usize = 64;
+    pub(in crate::cuda) const CORRELATION: usize = 92;
+    pub(in crate::cuda) const NAME: usize = 104;
 }
 
 /// Copies and memsets.
 pub(super) mod transfer {
-    pub(in crate::gpu) const DIRECTION: usize = 4;
-    pub(in crate::gpu) const BYTES: usize = 8;
-    pub(in crate::gpu) const DEVICE: usize = 32;
-    pub(in crate::gpu) const STREAM: usize = 40;
-    pub(in crate::gpu) const CORRELATION: usize = 44;
-    pub(in crate::gpu) const PEER_CORRELATION: usize = 60;
+    pub(in crate::cuda) const DIRECTION: usize = 4;
+    pub(in crate::cuda) const BYTES: usize = 8;
+    pub(in crate::cuda) const DEVICE: usize = 32;
+    pub(in crate::cuda) const STREAM: usize = 40;
+    pub(in crate::cuda) const CORRELATION: usize = 44;
+    pub(in crate::cuda) const PEER_CORRELATION: usize = 60;
 }
 
 const COPIES: [&str; 11] = [
@@ -59,9 +59,6 @@ pub(super) enum RecordContents<'a> {
     Set {
         bytes: u64,
     },
-    /// Whatever ran on a stream between two events.
-    #[cfg(feature = "cudarc")]
-    Interval,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

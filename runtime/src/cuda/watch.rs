@@ -9,33 +9,22 @@ use once_cell::race::OnceBox;
 
 use super::captures::Captures;
 use super::context_allocations::ContextAllocations;
+use super::current::{current, outdate_copies, set_current};
 use super::decode::Record;
 use super::foreign::{self, Context, Subscription};
 use super::health::Health;
-use super::join::Joiner;
-use super::launches::{Launch, Launches};
-use crate::record::{Busy, Recorder, Recording};
+use super::join::{self, KernelNames};
+use super::launches::Launches;
+use super::placement::Placements;
+use crate::record::{Busy, Recording};
 use crate::{limits, os};
-use opscope_format::report::units;
-use opscope_format::totals::GpuTotals;
-
-/// Less than this between a device's clock and the host's is not worth a warning.
-const NOTABLE_SKEW_NS: u64 = 100_000;
-/// A device's clock that is ahead of the host's by more than this gets a warning. Records arrive late, so only a
-/// large lead can be seen, as when another tool has set CUPTI's clock.
-const NOTABLE_LEAD_NS: u64 = 100_000_000;
-
-static CURRENT: Mutex<Option<Arc<Watch>>> = Mutex::new(None);
-
-/// The watch that callbacks reach.
-pub(crate) fn current() -> os::Guard<'static, Option<Arc<Watch>>> {
-    os::lock(&CURRENT)
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
     pub(crate) kernels: bool,
     pub(crate) memory: bool,
+    /// None leaves it to the version of CUPTI.
+    pub(crate) record_limit: Option<u64>,
     pub(crate) teardown: bool,
     /// Whether the program has asked for GPU data, and has not only left it on.
     pub(crate) is_asked_for: bool,
@@ -53,14 +42,17 @@ pub(crate) struct Watch {
     pub(super) why_cupti_is_missing: OnceBox<String>,
     pub(super) has_cupti: AtomicBool,
     flusher: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
-    launches: Mutex<Launches>,
+    pub(super) launches: Launches,
+    /// The count of the process's records at which the tracing is to stop. It is the greatest number if it never is, or has.
+    record_limit: AtomicU64,
     pub(super) contexts: Mutex<Vec<(Context, u16)>>,
-    pub(super) joiner: Mutex<Joiner>,
+    pub(super) names: Mutex<KernelNames>,
     pub(super) meter: Mutex<super::meter::Meter>,
     #[cfg(feature = "cudarc")]
     pub(super) timers: Mutex<super::timers::Timers>,
     pub(super) captures: Captures,
     pub(super) owned: ContextAllocations,
+    pub(super) placements: Placements,
     pub(super) health: Health,
     /// Whether the next graph launch must add the warning about wrong correlation ids.
     confuses_graphs: AtomicBool,
@@ -82,14 +74,16 @@ impl Watch {
             why_cupti_is_missing: OnceBox::new(),
             has_cupti: AtomicBool::new(false),
             flusher: Mutex::new(None),
-            launches: Mutex::default(),
+            launches: Launches::default(),
+            record_limit: AtomicU64::new(u64::MAX),
             contexts: Mutex::default(),
-            joiner: Mutex::new(Joiner::new()),
+            names: Mutex::default(),
             meter: Mutex::default(),
             #[cfg(feature = "cudarc")]
             timers: Mutex::default(),
             captures: Captures::default(),
             owned: ContextAllocations::default(),
+            placements: Placements::default(),
             health: Health::default(),
             confuses_graphs: AtomicBool::new(false),
             is_ending: AtomicBool::new(false),
@@ -97,7 +91,7 @@ impl Watch {
             to_tear_down: Mutex::new(None),
             is_finished: Mutex::new(false),
         });
-        *current() = Some(Arc::clone(&watch));
+        set_current(Some(Arc::clone(&watch)));
         let cupti = Subscription::open(options.kernels, options.memory, recording.clock);
         watch.has_cupti.store(cupti.is_ok(), Relaxed);
         watch.confuses_graphs.store(cupti.as_ref().is_ok_and(|it| it.confuses_graphs), Relaxed);
@@ -105,8 +99,14 @@ impl Watch {
             watch.health.warn("the first kernels may have wrong times, or none: another tool had replaced CUPTI's clock, and CUPTI from 12.6 Update 2 to 13.0 mishandles that");
         }
         let fetches = cupti.is_ok() && options.kernels && recording.has_trace();
+        let limit = cupti.as_ref().map_or(u64::MAX, |it| it.record_limit(options.record_limit));
         *os::lock(&watch.cupti) =
             cupti.map_err(|why| watch.why_cupti_is_missing.set(Box::new(why))).ok();
+        if foreign::count_records(0) >= limit {
+            watch.stop_at_limit();
+        } else {
+            watch.record_limit.store(limit, Relaxed);
+        }
         if fetches {
             let ((stop, stopped), shared) = (mpsc::channel(), Arc::clone(&watch));
             let thread = spawn(move || {
@@ -148,7 +148,7 @@ impl Watch {
         if let Some(cupti) = os::lock(&self.to_tear_down).take() {
             let context = os::lock(&self.contexts).last().map(|&(context, _)| context);
             cupti.close(context);
-            *current() = None;
+            set_current(None);
         }
     }
 
@@ -168,6 +168,7 @@ impl Watch {
         {
             let is_idle = self.options.kernels && self.wait_for_work();
             cupti.flush(true);
+            self.launches.clear();
             let delivery = self.health.judge_delivery();
             self.dropped().fetch_add(delivery.lost, Relaxed);
             if delivery.is_ours {
@@ -180,7 +181,7 @@ impl Watch {
             }
             cupti.close(None);
         }
-        *current() = None;
+        set_current(None);
     }
 
     /// Waits for every context's work, and returns whether there are contexts and all are idle. A kernel may never
@@ -215,11 +216,6 @@ impl Watch {
         failures == 0
     }
 
-    /// The work since the last reset.
-    pub(crate) fn totals(&self, reset: bool) -> GpuTotals {
-        os::lock(&self.joiner).read(reset)
-    }
-
     /// Adds what makes the GPU figures incomplete or doubtful.
     pub(crate) fn warn(&self, warnings: &mut Vec<String>) {
         // On a machine with no driver there is nothing to miss.
@@ -228,15 +224,6 @@ impl Watch {
             warnings.push(format!("GPU data is missing: {reason}"));
         }
         warnings.extend(self.health.warnings());
-        let joiner = os::lock(&self.joiner);
-        if joiner.greatest_skew_ns > NOTABLE_SKEW_NS {
-            let skew = units::time(joiner.greatest_skew_ns);
-            warnings.push(format!("the GPU's clock was up to {skew} behind the host's; the trace draws its work that much later"));
-        }
-        if joiner.greatest_lead_ns > NOTABLE_LEAD_NS {
-            let lead = units::time(joiner.greatest_lead_ns);
-            warnings.push(format!("the GPU's clock was at least {lead} ahead of the host's; the trace draws its work too late"));
-        }
     }
 
     /// The count of records that were dropped.
@@ -248,14 +235,18 @@ impl Watch {
         // Once the finish has begun, other threads' launches may come too late to get a record, so they are not
         // counted as expecting one.
         if self.has_cupti.load(Relaxed) && !self.captures.is_any_open() {
+            if self.health.is_past_limit() {
+                self.dropped().fetch_add(1, Relaxed);
+                return;
+            }
             self.health.note_launch();
         }
         // If the thread is inside the profiler, the launch comes from evaluating an argument. It then shows as
         // unattributed.
         if let Some(mut busy) = Busy::enter() {
             let launch =
-                busy.recorder_of(self.recording.epoch).and_then(|recorder| launch_now(recorder));
-            os::lock(&self.launches).insert(correlation, launch);
+                busy.recorder_of(self.recording.epoch).and_then(|recorder| recorder.launch_now());
+            self.launches.insert(correlation, launch);
         }
     }
 
@@ -267,17 +258,26 @@ impl Watch {
     }
 
     /// The device of a context, which is remembered for the finish.
-    pub(super) fn device_of(&self, context: Context, ask: impl FnOnce() -> u16) -> u16 {
+    pub(super) fn device_of(&self, context: Context, ask: fn(Context) -> u16) -> u16 {
         let _busy = Busy::enter();
         let known =
             os::lock(&self.contexts).iter().find(|known| known.0 == context).map(|known| known.1);
         known.unwrap_or_else(|| {
             end_before_the_driver();
             self.has_seen_context.store(true, Relaxed);
-            let device = ask();
+            let device = ask(context);
             os::lock(&self.contexts).push((context, device));
             device
         })
+    }
+
+    /// The device of a stream, which need not be that of the thread's context.
+    pub(super) fn device_of_stream(&self, stream: u64) -> Option<u16> {
+        let _busy = Busy::enter();
+        // The three lowest handles are the default streams of the thread's context.
+        let contexts = (stream > 2).then(|| os::lock(&self.contexts).clone())?;
+        let is_owner = |&(context, _): &(Context, u16)| foreign::has_stream(context, stream);
+        contexts.into_iter().find(is_owner).map(|(_, device)| device)
     }
 
     /// Handles CUPTI's fatal error. No more callbacks will come, so any context may be destroyed unseen, and none
@@ -285,11 +285,13 @@ impl Watch {
     pub(super) fn cupti_failed(&self, cause: &str) {
         self.has_cupti.store(false, Relaxed);
         os::lock(&self.contexts).clear();
+        outdate_copies();
         self.dropped().fetch_add(self.health.note_fatal_error(cause), Relaxed);
     }
 
     pub(super) fn context_ended(&self, context: Context) {
         os::lock(&self.contexts).retain(|known| known.0 != context);
+        outdate_copies();
         self.owned.free_all_of(context);
     }
 
@@ -299,18 +301,22 @@ impl Watch {
             self.health.note_records();
         }
         os::lock(&self.meter).add(records);
-        let mut batch = Vec::with_capacity(records.len());
-        // The lock is released after every 64 records, since launching threads need it.
-        for turn in records.chunks(64) {
-            let launches = os::lock(&self.launches);
-            batch.extend(turn.iter().filter_map(
-                |&record| match launches.get(record.correlation) {
-                    Some(None) => None,
-                    launch => Some((record, launch.flatten())),
-                },
-            ));
+        join::add_to_recording(self, records);
+        if foreign::count_records(records.len()) >= self.record_limit.load(Relaxed)
+            && self.record_limit.swap(u64::MAX, Relaxed) != u64::MAX
+            && let Some(watch) = current().clone()
+        {
+            // CUPTI must not be called from its own callback.
+            spawn(move || watch.stop_at_limit());
         }
-        os::lock(&self.joiner).add(&self.recording, &mut batch);
+    }
+
+    /// Ends the tracing of kernels for good. Memory and waits are still recorded, and launches are counted.
+    fn stop_at_limit(&self) {
+        if let Some(cupti) = &*os::lock(&self.cupti) {
+            cupti.disable_tracing();
+            self.health.note_limit(cupti.record_limit(self.options.record_limit));
+        }
     }
 }
 
@@ -336,14 +342,6 @@ pub(super) fn end_before_the_driver() {
     if !IS_REGISTERED.swap(true, Relaxed) {
         os::at_exit(at_exit);
     }
-}
-
-/// Describes a launch by this thread at this moment. Returns `None` while paused.
-pub(super) fn launch_now(recorder: &Recorder) -> Option<Launch> {
-    recorder.is_timing().then(|| {
-        let (clock, path, thread) = (recorder.clock(), recorder.path(), recorder.thread());
-        Launch { path, call: recorder.running_call(), thread, ticks: clock.now(), ns: clock.ns() }
-    })
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Option<JoinHandle<()>> {

@@ -7,10 +7,14 @@ use once_cell::race::OnceBox;
 /// A `CUcontext`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
-pub(in crate::gpu) struct Context(pub(super) usize);
+pub(in crate::cuda) struct Context(pub(super) usize);
+
+impl Context {
+    pub(in crate::cuda) const NONE: Self = Self(0);
+}
 
 #[cfg(feature = "cudarc")]
-pub(in crate::gpu) const RELAXED_CAPTURE: u32 = 2;
+pub(in crate::cuda) const RELAXED_CAPTURE: u32 = 2;
 
 super::functions!(Driver {
     cuDriverGetVersion(*mut c_int);
@@ -62,7 +66,7 @@ pub(super) fn current(driver: &Driver) -> Context {
 }
 
 /// Waits for all of a context's work.
-pub(in crate::gpu) fn synchronize(context: Context) -> bool {
+pub(in crate::cuda) fn synchronize(context: Context) -> bool {
     // SAFETY: it takes no arguments.
     inside(context, |driver| unsafe { (driver.cuCtxSynchronize)() }) == Some(0)
 }
@@ -94,7 +98,7 @@ pub(crate) fn unnoticed<R>(context: &cudarc::driver::CudaContext, calls: impl Fn
 
 /// A device's UUID, which under MIG is the instance's. It is spelt as in NVML, without the `GPU-` or `MIG-` prefix.
 /// Returns `None` unless GPUs are watched and the driver is initialised.
-pub(in crate::gpu) fn device_uuid(ordinal: u16) -> Option<String> {
+pub(in crate::cuda) fn device_uuid(ordinal: u16) -> Option<String> {
     let (driver, mut device, mut uuid) = (DRIVER.get()?, 0, [0; 16]);
     // SAFETY: both outputs are writable.
     let is_known = unsafe {

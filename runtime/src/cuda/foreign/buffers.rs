@@ -9,11 +9,11 @@ use once_cell::race::OnceBox;
 
 use super::Context;
 use super::cupti::{self, CUPTI};
-use crate::gpu::{Watch, current, decode};
+use crate::cuda::{Watch, current, decode};
 use crate::record::Busy;
 
 /// The status of `cuptiActivityGetNextRecord` after a buffer's last record.
-pub(in crate::gpu) const NO_MORE_RECORDS: u32 = 12;
+pub(in crate::cuda) const NO_MORE_RECORDS: u32 = 12;
 /// About 4,800 kernels.
 const BUFFER_WORDS: usize = (1 << 20) / 8;
 

@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use super::calls::{CALLS, Call};
 use super::decode::{self, kernel, transfer};
 use super::foreign::callbacks::{self, CallData, StateData};
-use super::foreign::parameters::Array;
+use super::foreign::parameters::{Array, Location, Properties};
 use super::foreign::{BUFFER_PER_THREAD, FLUSH_FORCED, TAKEN, buffers};
 
-const PROTOTYPES: [(&str, &str); 25] = [
+const PROTOTYPES: [(&str, &str); 27] = [
     ("cuDriverGetVersion", "int *"),
     ("cuDeviceGet", "int *, int"),
     ("cuDeviceGetUuid_v2", "CUuuid *, int"),
@@ -28,6 +28,8 @@ const PROTOTYPES: [(&str, &str); 25] = [
     ),
     ("cuptiUnsubscribe", "CUpti_SubscriberHandle"),
     ("cuptiEnableCallback", "uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain, uint32_t"),
+    ("cuptiEnableDomain", "uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain"),
+    ("cuptiGetStreamIdEx", "CUcontext, CUstream, uint8_t, uint32_t *"),
     ("cuptiGetDeviceId", "CUcontext, uint32_t *"),
     ("cuptiActivityRegisterTimestampCallback", "uint64_t (*)(void)"),
     (
@@ -48,14 +50,20 @@ const PROTOTYPES: [(&str, &str); 25] = [
 /// field.
 fn parameter_words(call: Call) -> &'static [&'static [&'static str]] {
     match call {
-        Call::Allocate | Call::AllocateOrdered | Call::AllocatePinned => {
-            &[&["dptr", "pp"], &["bytesize"]]
-        }
+        Call::Allocate | Call::AllocatePinned => &[&["dptr", "pp"], &["bytesize"]],
+        Call::AllocateOrdered => &[&["dptr"], &["bytesize"], &["hStream"]],
+        Call::AllocateFromPool => &[&["dptr"], &["bytesize"], &["pool"], &["hStream"]],
+        Call::CreatePool => &[&["pool"], &["poolProps"]],
+        Call::GetDevicesPool => &[&["pool", "pool_out"], &["dev"]],
+        Call::GetLocationsPool => &[&["pool", "pool_out"], &["location"]],
+        Call::DestroyPool => &[&["pool"]],
+        Call::CreateAlias | Call::RetainHandle | Call::ReleaseHandle => &[&["handle", "mcHandle"]],
         Call::AllocatePitched => &[&["dptr"], &["pPitch"], &["WidthInBytes"], &["Height"]],
         Call::CreateArray | Call::CreateArray3d => &[&["pHandle"], &["pAllocateArray"]],
         Call::CreateMipmaps => &[&["pHandle"], &["pMipmappedArrayDesc"], &["numMipmapLevels"]],
-        Call::CreatePhysical => &[&["handle"], &["size"]],
-        Call::Map | Call::Unmap => &[&["ptr"], &["size"]],
+        Call::CreatePhysical => &[&["handle"], &["size"], &["prop"]],
+        Call::Map => &[&["ptr"], &["size"], &["offset"], &["handle"]],
+        Call::Unmap => &[&["ptr"], &["size"]],
         Call::Free => &[&["dptr", "p", "hArray", "hMipmappedArray"]],
         _ => &[],
     }
@@ -120,6 +128,10 @@ fn assertions(headers: &str) -> Vec<String> {
             ("correlationId", offset_of!(CallData, correlation)),
         ],
     );
+    for properties in ["CUmemAllocationProp", "CUmemPoolProps"] {
+        offsets(properties, &[("location", offset_of!(Properties, location))]);
+    }
+    offsets("CUmemLocation", &[("type", 0), ("id", offset_of!(Location, id))]);
     offsets("CUpti_ResourceData", &[("context", 0)]);
     offsets(
         "CUDA_ARRAY_DESCRIPTOR",
@@ -166,6 +178,8 @@ fn assertions(headers: &str) -> Vec<String> {
         ("CUPTI_CB_DOMAIN_DRIVER_API", callbacks::DRIVER_DOMAIN),
         ("CUPTI_CB_DOMAIN_RESOURCE", callbacks::RESOURCE_DOMAIN),
         ("CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING", callbacks::CONTEXT_DESTROY_STARTING),
+        ("CUPTI_CBID_RESOURCE_CONTEXT_CREATED", callbacks::CONTEXT_CREATED),
+        ("CU_MEM_LOCATION_TYPE_DEVICE", Location::DEVICE),
         ("CUPTI_ERROR_MAX_LIMIT_REACHED", buffers::NO_MORE_RECORDS),
         ("CUPTI_API_ENTER", callbacks::ENTER),
         ("CUDA_ERROR_OUT_OF_MEMORY", callbacks::OUT_OF_MEMORY),
@@ -178,6 +192,8 @@ fn assertions(headers: &str) -> Vec<String> {
     // CUPTI 11.8 has none of these.
     if headers.contains("CUpti_StateData") {
         let newer = [
+            ("CU_MEM_LOCATION_TYPE_HOST", Location::HOST),
+            ("CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT", Location::THIS_THREADS_NODE),
             ("CUPTI_CB_DOMAIN_STATE", callbacks::STATE_DOMAIN),
             ("CUPTI_CBID_STATE_FATAL_ERROR", callbacks::FATAL_ERROR),
             ("CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER", BUFFER_PER_THREAD),
@@ -187,6 +203,11 @@ fn assertions(headers: &str) -> Vec<String> {
             ),
         ];
         checks.extend(newer.map(|(name, value)| format!("{name} == {value}")));
+    }
+    if headers.contains("DEVICE_LOCALITY_DOMAIN") {
+        let domain = Location::LOCALITY_DOMAIN;
+        checks.push(format!("CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN == {domain}"));
+        checks.push("offsetof(CUmemLocation, localized.deviceId) == 4".to_owned());
     }
     #[cfg(feature = "cudarc")]
     checks.push(format!("CU_STREAM_CAPTURE_MODE_RELAXED == {}", super::foreign::RELAXED_CAPTURE));

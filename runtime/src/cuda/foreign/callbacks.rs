@@ -3,42 +3,45 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::cupti::{CUPTI, HAS_SHUT_DOWN, IS_INHERITED, TEAR_DOWN};
-use super::{Context, parameters, timestamps};
-use crate::gpu::calls::{self, Call};
-use crate::gpu::{Watch, current, waits};
+use super::cupti::{HAS_SHUT_DOWN, IS_INHERITED};
+use super::parameters::Parameters;
+use super::{Context, tear_down, timestamps};
+use crate::cuda::calls::{self, Call};
+use crate::cuda::current::{current, with_watch};
+use crate::cuda::waits;
 use crate::record::Busy;
 
-pub(in crate::gpu) const DRIVER_DOMAIN: u32 = 1;
-pub(in crate::gpu) const RESOURCE_DOMAIN: u32 = 3;
-pub(in crate::gpu) const CONTEXT_DESTROY_STARTING: u32 = 2;
-pub(in crate::gpu) const STATE_DOMAIN: u32 = 6;
-pub(in crate::gpu) const FATAL_ERROR: u32 = 1;
-pub(in crate::gpu) const ENTER: u32 = 0;
-pub(in crate::gpu) const OUT_OF_MEMORY: u32 = 2;
+pub(in crate::cuda) const DRIVER_DOMAIN: u32 = 1;
+pub(in crate::cuda) const RESOURCE_DOMAIN: u32 = 3;
+pub(in crate::cuda) const CONTEXT_CREATED: u32 = 1;
+pub(in crate::cuda) const CONTEXT_DESTROY_STARTING: u32 = 2;
+pub(in crate::cuda) const STATE_DOMAIN: u32 = 6;
+pub(in crate::cuda) const FATAL_ERROR: u32 = 1;
+pub(in crate::cuda) const ENTER: u32 = 0;
+pub(in crate::cuda) const OUT_OF_MEMORY: u32 = 2;
 /// The two errors with which `cuStreamEndCapture` still ends the capture.
-pub(in crate::gpu) const CAPTURE_INVALIDATED: u32 = 901;
-pub(in crate::gpu) const CAPTURE_UNJOINED: u32 = 904;
+pub(in crate::cuda) const CAPTURE_INVALIDATED: u32 = 901;
+pub(in crate::cuda) const CAPTURE_UNJOINED: u32 = 904;
 
 /// `CUpti_StateData`.
 #[repr(C)]
-pub(in crate::gpu) struct StateData {
+pub(in crate::cuda) struct StateData {
     status: u32,
-    pub(in crate::gpu) message: *const c_char,
+    pub(in crate::cuda) message: *const c_char,
 }
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
-pub(in crate::gpu) struct CallData {
-    pub(in crate::gpu) site: u32,
+pub(in crate::cuda) struct CallData {
+    pub(in crate::cuda) site: u32,
     function: *const c_char,
-    pub(in crate::gpu) parameters: *const usize,
-    pub(in crate::gpu) status: *const u32,
+    pub(in crate::cuda) parameters: *const usize,
+    pub(in crate::cuda) status: *const u32,
     symbol: *const c_char,
-    pub(in crate::gpu) context: Context,
+    pub(in crate::cuda) context: Context,
     context_id: u32,
     scratch: *mut u64,
-    pub(in crate::gpu) correlation: u32,
+    pub(in crate::cuda) correlation: u32,
 }
 
 pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
@@ -49,14 +52,24 @@ pub(super) unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, da
         // SAFETY: this domain's data begins with the context.
         let (context, watch) = (unsafe { *data.cast::<Context>() }, current().clone());
         watch.inspect(|watch| watch.context_ended(context));
+    } else if domain == RESOURCE_DOMAIN && id == CONTEXT_CREATED {
+        // SAFETY: as above. The watch then knows the context, whose streams another thread may use first.
+        with_watch(unsafe { *data.cast::<Context>() }, |_, _| {});
     } else if domain == STATE_DOMAIN && id == FATAL_ERROR {
         // SAFETY: this domain's data is a `CUpti_StateData`, valid until we return.
         unsafe { on_fatal_error(&*data.cast::<StateData>()) };
-    } else if domain == DRIVER_DOMAIN
-        && let Some(call) = calls::call(id)
-    {
-        // SAFETY: this domain's data is a `CUpti_CallbackData` of that call, valid until we return.
-        unsafe { on_driver_call(call, &*data.cast::<CallData>()) };
+    } else if domain == DRIVER_DOMAIN {
+        // SAFETY: this domain's data is a `CUpti_CallbackData` of that call, valid until we return. The tear-down comes at
+        // the call's exit.
+        unsafe {
+            let data = &*data.cast::<CallData>();
+            if let Some(call) = calls::call(id) {
+                on_driver_call(call, data);
+            }
+            if data.site != ENTER {
+                tear_down::take_part();
+            }
+        }
     }
 }
 
@@ -76,10 +89,6 @@ unsafe fn on_fatal_error(data: &StateData) {
 /// `data` must be that of `call`.
 unsafe fn on_driver_call(call: Call, data: &CallData) {
     let is_entry = data.site == ENTER;
-    if call == Call::TearDown && !is_entry && TEAR_DOWN.get() {
-        // SAFETY: this is the exit of a driver call, where CUPTI allows it.
-        TEAR_DOWN.set(CUPTI.get().is_none_or(|(cupti, _)| unsafe { (cupti.cuptiFinalize)() } != 0));
-    }
     let blocks = matches!(call, Call::HostCopy | Call::Synchronize);
     if blocks && !is_entry {
         waits::end();
@@ -87,14 +96,11 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
     // SAFETY: at the call's exit, `status` points to the call's result.
     let status = if is_entry { 0 } else { unsafe { data.status.as_ref() }.copied().unwrap_or(0) };
     let is_launch = matches!(call, Call::Launch | Call::HostCopy | Call::LaunchGraph);
-    // A free counts at its entry, before another thread can be given the address.
-    let acts_at_entry = is_launch || blocks || matches!(call, Call::Free | Call::Unmap);
-    let acts = is_entry == acts_at_entry || call == Call::BeginCapture || is_launch && status != 0;
-    let Some(watch) = acts.then(|| current().clone()).flatten() else {
+    let acts_at_entry = is_launch || blocks || call.gives_back();
+    if !(is_entry == acts_at_entry || call == Call::BeginCapture || is_launch && status != 0) {
         return;
-    };
-    let device = device(&watch, data.context);
-    match call {
+    }
+    with_watch(data.context, |watch, device| match call {
         _ if is_launch && !is_entry => watch.health.note_failed_launch(),
         Call::Launch => watch.launched(data.correlation),
         Call::HostCopy => {
@@ -118,28 +124,10 @@ unsafe fn on_driver_call(call: Call, data: &CallData) {
         {
             // SAFETY: the parameters are those of `call`, and its outputs are set if it succeeded.
             unsafe {
-                parameters::enter_in_ledger(
-                    &watch,
-                    call,
-                    data.parameters,
-                    data.context,
-                    device,
-                    status == 0,
-                )
-            };
+                let parameters = Parameters::new(call, data.parameters, status == 0);
+                parameters.enter_in_ledger(watch, data.context, device);
+            }
         }
         _ => {}
-    }
-}
-
-fn device(watch: &Watch, context: Context) -> u16 {
-    let ask = || {
-        let mut device = 0;
-        if let Some((cupti, _)) = CUPTI.get() {
-            // SAFETY: the context is current on this thread, and `device` is writable.
-            unsafe { (cupti.cuptiGetDeviceId)(context, &mut device) };
-        }
-        device.try_into().unwrap_or(u16::MAX)
-    };
-    if context.0 == 0 { 0 } else { watch.device_of(context, ask) }
+    });
 }

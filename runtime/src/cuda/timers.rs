@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
+use opscope_format::record::GpuSize;
 
-use super::decode::{Record, RecordContents};
-use super::launches::Launch;
-use super::watch::{end_before_the_driver, launch_now};
+use super::watch::end_before_the_driver;
 use super::{Watch, current, unnoticed};
-use crate::catalog::IdMap;
+use crate::catalog::{IdMap, Name, names};
 use crate::record::Busy;
+use crate::record::gpu_work::{KERNELS, Launch, TimedWork};
 use crate::{limits, os};
 
 /// The most pairs of events that may be waiting for the GPU on one stream. More are dropped and counted.
@@ -56,7 +56,7 @@ pub(crate) fn start(stream: &Arc<CudaStream>) -> Option<Timer> {
     let watch = current()
         .clone()
         .filter(|watch| watch.options.kernels && !watch.has_cupti.load(Relaxed))?;
-    let launch = launch_now(busy.recorder_of(watch.recording.epoch)?)?;
+    let launch = busy.recorder_of(watch.recording.epoch)?.launch_now()?;
     end_before_the_driver();
     let mut timers = os::lock(&watch.timers);
     timers.started += 1;
@@ -141,21 +141,17 @@ impl Stream {
             };
             let start = launch.ns.max(self.drawn_until).max(1);
             self.drawn_until = start + (f64::from(milliseconds) * 1e6).round() as u64;
-            let (device, stream, end) =
-                (self.context.ordinal() as u16, self.number, self.drawn_until);
-            batch.push((
-                Record {
-                    contents: RecordContents::Interval,
-                    device,
-                    stream,
-                    correlation: 0,
-                    start,
-                    end,
-                },
-                Some(launch),
-            ));
+            batch.push(TimedWork {
+                name: names::constant(Name::plain(KERNELS, "(between CUDA events)")),
+                device: self.context.ordinal() as u64,
+                stream: self.number.into(),
+                start,
+                end: self.drawn_until,
+                size: GpuSize::Unknown,
+                launch: Some(launch),
+            });
         }
-        os::lock(&watch.joiner).add(&watch.recording, &mut batch);
+        watch.recording.add_gpu_work(&mut batch);
     }
 }
 
