@@ -77,6 +77,9 @@ impl Trace {
         }
         let is_one_stored_report = reports.len() == 1 && is_stored.contains(&true);
         let mut report = side_by_side(reports);
+        if tables.recordings.iter().any(|recording| recording.lost.gpu_records > 0) {
+            opscope_format::report::editing::remove_gpu_rates(&mut report);
+        }
         report.sampling = sampled.sampling();
         if report.sampling.is_some() {
             sampled.add_other_rows(&mut report);

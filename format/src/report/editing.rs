@@ -18,9 +18,13 @@ pub fn derive(report: &mut Report) {
 /// If records of GPU work are missing, a row may have all of its FLOPs and only some of their time. So no row with GPU time
 /// keeps its rates.
 pub fn withhold_doubtful_rates(report: &mut Report) {
-    if report.lost.gpu_records == 0 && report.lost.invalid_gpu_records == 0 {
-        return;
+    if report.lost.gpu_records > 0 || report.lost.invalid_gpu_records > 0 {
+        remove_gpu_rates(report);
     }
+}
+
+/// As [`withhold_doubtful_rates`], for a caller that knows of the loss in another way.
+pub fn remove_gpu_rates(report: &mut Report) {
     for row in report.rows.iter_mut().filter(|row| row.gpu_ns.is_some_and(|ns| ns > 0)) {
         row.flops_per_s = None;
         row.bytes_per_s = None;
