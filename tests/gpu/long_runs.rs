@@ -19,6 +19,9 @@ fn past_the_limit_launches_are_counted_and_memory_is_still_tracked() {
             launch(nvidia, 1..13);
             eventually("the tracing stops", || is_stopped(&opscope::report()));
             launch(nvidia, 13..33);
+            opscope::pause();
+            launch(nvidia, 40..50);
+            opscope::resume();
             nvidia.call(243, &[std::ptr::from_ref(&64_u64) as u64, 10], 0);
         });
         assert_eq!((kernels(&report), report.lost.gpu_records), (12, 20));

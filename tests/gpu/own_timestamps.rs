@@ -35,6 +35,9 @@ fn work_is_charged_to_the_path_that_began_it_whichever_thread_reports_it() {
     assert_eq!((gpu_times(&report, "attention"), drawn(&trace)), ((1000, 1000), vec![(100, 1100)]));
     assert_eq!(report.gpu.unwrap().devices[0].device, gpu.device().to_string());
     assert!(trace.threads().values().any(|name| *name == format!("{} queue 3", gpu.device())));
+    // The arrow starts after its caller has ended, so only the id links the two.
+    let argument = |name, key| trace.named(name).next().unwrap()["args"][key].as_u64().unwrap();
+    assert_eq!(argument("softmax", "op.parent"), argument("attention", "op.call"));
     trace.keep_for_viewer("own-timestamps");
 }
 

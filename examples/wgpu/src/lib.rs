@@ -54,6 +54,18 @@ impl Kernel {
 
     /// Encodes one pass, with the buffers bound from 0 up.
     pub fn encode(&self, encoder: &mut CommandEncoder, buffers: &[&wgpu::Buffer], workgroups: u32) {
+        // The pass's time on the device is charged to the scope that is open here.
+        let mut pass = encoder.compute_pass(self.name);
+        self.dispatch(&mut pass, buffers, workgroups);
+    }
+
+    /// As [`Self::encode`], in a pass that has begun.
+    pub fn dispatch(
+        &self,
+        pass: &mut wgpu::ComputePass<'_>,
+        buffers: &[&wgpu::Buffer],
+        workgroups: u32,
+    ) {
         let entries = buffers.iter().zip(0..).map(|(buffer, binding)| wgpu::BindGroupEntry {
             binding,
             resource: buffer.as_entire_binding(),
@@ -63,8 +75,6 @@ impl Kernel {
             layout: &self.pipeline.get_bind_group_layout(0),
             entries: &Vec::from_iter(entries),
         });
-        // The pass's time on the device is charged to the scope that is open here.
-        let mut pass = encoder.compute_pass(self.name);
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &group, &[]);
         pass.dispatch_workgroups(workgroups, 1, 1);

@@ -187,6 +187,25 @@ fn many_passes_in_flight_from_several_threads_are_all_timed_on_one_track() {
 }
 
 #[test]
+fn a_librarys_own_commands_are_timed_as_one_piece_of_work() {
+    let rig = Rig::new();
+    let (report, _) = record(|| {
+        for (name, workgroups) in [("long", 2048), ("short", 1)] {
+            profile_scope!(name);
+            let mut encoder = rig.gpu.create_command_encoder(&Default::default());
+            encoder.time("library", |plain| {
+                let mut pass = plain.begin_compute_pass(&Default::default());
+                rig.kernel.dispatch(&mut pass, &[&rig.data], workgroups);
+            });
+            rig.gpu.submit([encoder.finish()]);
+            rig.wait();
+        }
+    });
+    let [long, short] = ["long", "short"].map(|name| report.row(name).unwrap().gpu_ns.unwrap());
+    assert!(passes(&report) == 2 && long > 3 * short, "{report}");
+}
+
+#[test]
 fn a_pass_that_is_never_submitted_is_counted_and_takes_the_rates_with_it() {
     let rig = Rig::new();
     let (report, _) = record(|| {
@@ -216,7 +235,7 @@ fn a_lost_device_gives_no_time_and_no_panic() {
     let (report, _) = record(|| {
         rig.run(1);
         let buffer = rig.encode(2, 1);
-        rig.gpu.device().destroy();
+        rig.gpu.destroy();
         rig.gpu.submit([buffer, rig.encode(40, 1)]);
         let _ = rig.gpu.poll(wgpu::PollType::wait_indefinitely());
     });
@@ -236,8 +255,8 @@ fn an_invalid_command_buffer_gives_no_earlier_passes_time() {
         assert!(pollster::block_on(errors.pop()).is_some());
         rig.run(1);
     });
-    let lost = report.lost.gpu_records + report.lost.invalid_gpu_records;
-    assert_eq!((passes(&report), lost), (2, 1), "{report}");
+    assert_lost(&report, 1, "its submission failed");
+    assert_eq!(passes(&report), 2);
 }
 
 #[test]
@@ -258,7 +277,7 @@ fn the_pool_of_queries_is_bounded_and_serves_again() {
         rig.wait();
         rig.run(1);
     });
-    assert_lost(&report, 3, "too many passes were waiting");
+    assert_lost(&report, 3, "too many encoders");
     assert_eq!(passes(&report), 513);
 }
 

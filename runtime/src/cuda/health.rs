@@ -67,7 +67,8 @@ impl Health {
     pub(super) fn judge_delivery(&self) -> Delivery {
         let unanswered = self.unanswered.swap(0, Relaxed);
         if self.is_past_limit() {
-            return Delivery { lost: unanswered, is_ours: !self.has_foreign_buffer.load(Relaxed) };
+            // Our tracing is off already, and there would be no sign of a tool that has started its own since.
+            return Delivery { lost: unanswered, is_ours: false };
         }
         let is_diverted = unanswered >= TOO_MANY_UNANSWERED;
         let has_records = self.has_records.load(Relaxed);

@@ -69,6 +69,10 @@ pub(crate) fn wait(ordinal: u16) -> Result<(), Unavailable> {
 
 fn wait_for(is_wanted: impl Fn(u16) -> bool) -> Result<Arc<Watch>, Unavailable> {
     let watch = watch(|watch| watch.options.kernels)?;
+    if watch.health.is_past_limit() {
+        let remedy = "use CUPTI 13.4 Update 1 or later, or measure in a new process";
+        return Err(Unavailable::new("this process has reached its limit of GPU records", remedy));
+    }
     let _no_capture = watch.captures.exclude().ok_or_else(|| {
         Unavailable::new("a stream is being captured", "measure the graph's launch")
     })?;

@@ -168,12 +168,12 @@ impl Watch {
         {
             let is_idle = self.options.kernels && self.wait_for_work();
             cupti.flush(true);
-            self.launches.clear();
             let delivery = self.health.judge_delivery();
             self.dropped().fetch_add(delivery.lost, Relaxed);
             if delivery.is_ours {
                 cupti.stop_tracing();
             }
+            self.launches.clear();
             if tears_down && is_idle && delivery.is_ours {
                 // The watch stays current, and so hears of any context that ends meanwhile.
                 *os::lock(&self.to_tear_down) = Some(cupti);
@@ -234,11 +234,9 @@ impl Watch {
     pub(super) fn launched(&self, correlation: u32) {
         // Once the finish has begun, other threads' launches may come too late to get a record, so they are not
         // counted as expecting one.
-        if self.has_cupti.load(Relaxed) && !self.captures.is_any_open() {
-            if self.health.is_past_limit() {
-                self.dropped().fetch_add(1, Relaxed);
-                return;
-            }
+        let expects_record = self.has_cupti.load(Relaxed) && !self.captures.is_any_open();
+        let is_past_limit = self.health.is_past_limit();
+        if expects_record && !is_past_limit {
             self.health.note_launch();
         }
         // If the thread is inside the profiler, the launch comes from evaluating an argument. It then shows as
@@ -246,7 +244,11 @@ impl Watch {
         if let Some(mut busy) = Busy::enter() {
             let launch =
                 busy.recorder_of(self.recording.epoch).and_then(|recorder| recorder.launch_now());
-            self.launches.insert(correlation, launch);
+            if !is_past_limit {
+                self.launches.insert(correlation, launch);
+            } else if expects_record && launch.is_some() {
+                self.dropped().fetch_add(1, Relaxed);
+            }
         }
     }
 
@@ -271,11 +273,17 @@ impl Watch {
         })
     }
 
-    /// The device of a stream, which need not be that of the thread's context.
-    pub(super) fn device_of_stream(&self, stream: u64) -> Option<u16> {
-        let _busy = Busy::enter();
+    /// The device of a stream that is not of the thread's context.
+    pub(super) fn device_of_stream(&self, stream: u64, threads_context: Context) -> Option<u16> {
         // The three lowest handles are the default streams of the thread's context.
-        let contexts = (stream > 2).then(|| os::lock(&self.contexts).clone())?;
+        if stream <= 2
+            || threads_context != Context::NONE && foreign::has_stream(threads_context, stream)
+        {
+            return None;
+        }
+        // The lock is not held while CUPTI is asked, since CUPTI may hold its own while it tells us that a context ends.
+        let _busy = Busy::enter();
+        let contexts = os::lock(&self.contexts).clone();
         let is_owner = |&(context, _): &(Context, u16)| foreign::has_stream(context, stream);
         contexts.into_iter().find(is_owner).map(|(_, device)| device)
     }

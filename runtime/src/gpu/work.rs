@@ -67,6 +67,9 @@ impl Queue {
     fn begin_in_recording(&self, name: &str) -> Option<Work> {
         let mut busy = Busy::enter()?;
         let recorder = busy.recorder().filter(|it| it.recording().gpu.takes_work.load(Relaxed))?;
+        if recorder.has_trace() {
+            recorder.identify_innermost_scope();
+        }
         let launch = recorder.launch_now()?;
         let recording = Arc::clone(recorder.recording());
         recording.gpu.pending.fetch_add(1, Relaxed);

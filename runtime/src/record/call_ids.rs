@@ -6,9 +6,10 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use opscope_format::record::NO_CALL;
+use opscope_format::record::{Kind, NO_CALL};
 
 use super::frame_values::FrameValue;
+use super::scopes::Opening;
 use super::{Recorder, Token};
 
 /// How many ids a thread takes from the recording at a time.
@@ -35,6 +36,25 @@ impl Recorder {
     #[inline]
     pub(crate) fn running_call(&self) -> u64 {
         self.frame_values.call()
+    }
+
+    /// Gives the innermost scope an id, if it has none. A trace needs that to find the caller of work whose arrow starts
+    /// elsewhere.
+    pub(crate) fn identify_innermost_scope(&mut self) {
+        let depth = self.stack.depth();
+        let top = self.stack.top();
+        let Some(frame) = top.token().filter(|_| top.place().node().is_some()) else { return };
+        self.leave_budget(depth..=depth);
+        self.give_details(depth);
+        let Opening { kind, call, .. } = self.frame_details[depth].opening;
+        if kind != Kind::Scope || call != NO_CALL {
+            return;
+        }
+        let id = self.new_call_id();
+        self.frame_details[depth].parent = self.running_call();
+        self.frame_details[depth].opening.call = id;
+        self.stack.top().leave_fast_path();
+        self.run_call(Some(frame.described()), id);
     }
 
     /// Makes `call` the running one until the frame closes.

@@ -10,7 +10,7 @@ use super::Gpu;
 #[cfg(recording)]
 use super::queries::{Batch, Queries};
 
-/// A wgpu encoder whose compute passes are timed. It dereferences to wgpu's, whose own passes are not.
+/// A wgpu encoder whose compute passes are timed. It dereferences to wgpu's, whose own passes are not: see [`Self::time`].
 #[derive(Debug)]
 pub struct CommandEncoder {
     encoder: wgpu::CommandEncoder,
@@ -69,6 +69,40 @@ impl CommandEncoder {
         self.encoder.begin_compute_pass(descriptor)
     }
 
+    /// Times all that `encode` adds as one piece of work: copies, render passes, or the passes of a library that takes wgpu's
+    /// own encoder. It puts an empty compute pass on each side of them.
+    #[inline]
+    pub fn time<R>(
+        &mut self,
+        label: &str,
+        encode: impl FnOnce(&mut wgpu::CommandEncoder) -> R,
+    ) -> R {
+        #[cfg(recording)]
+        {
+            let descriptor =
+                wgpu::ComputePassDescriptor { label: Some(label), timestamp_writes: None };
+            if let Some(writes) = self.queries.begin_pass(&mut self.batches, &descriptor) {
+                let mark = |encoder: &mut wgpu::CommandEncoder, index| {
+                    let writes = wgpu::ComputePassTimestampWrites {
+                        beginning_of_pass_write_index: index,
+                        end_of_pass_write_index: None,
+                        ..writes
+                    };
+                    let timestamp_writes = Some(writes);
+                    encoder.begin_compute_pass(&wgpu::ComputePassDescriptor {
+                        timestamp_writes,
+                        ..descriptor
+                    });
+                };
+                mark(&mut self.encoder, writes.beginning_of_pass_write_index);
+                let result = encode(&mut self.encoder);
+                mark(&mut self.encoder, writes.end_of_pass_write_index);
+                return result;
+            }
+        }
+        encode(&mut self.encoder)
+    }
+
     /// As wgpu's.
     #[inline]
     pub fn finish(mut self) -> CommandBuffer {
@@ -95,12 +129,15 @@ pub(super) fn submit(
     for batch in batches.iter_mut().flatten() {
         batch.submit();
     }
-    // If the submission fails, the buffers still hold the stamps of earlier passes, and are not read.
-    let index = queue.submit(buffers)?;
+    let index = queue.submit(buffers);
     for batch in batches.into_iter().flatten() {
-        batch.read_when_done();
+        match index {
+            Some(_) => batch.read_when_done(),
+            // Its buffer still holds the stamps of earlier passes.
+            None => batch.lose("its submission failed, or its device was lost"),
+        }
     }
-    Some(index)
+    index
 }
 
 #[cfg(not(recording))]

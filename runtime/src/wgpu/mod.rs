@@ -131,6 +131,14 @@ impl Gpu {
         Ok(buffer.get_mapped_range(..)?)
     }
 
+    /// As wgpu's. It is safe while another thread polls, whereas wgpu's own may then panic, as opscope reads a buffer.
+    #[inline]
+    pub fn destroy(&self) {
+        #[cfg(recording)]
+        let _no_views = self.queries.exclude_views();
+        self.device.destroy();
+    }
+
     /// A buffer that belongs to the current path and tag until it is dropped. Its label is its name.
     #[inline]
     pub fn create_buffer(&self, descriptor: &wgpu::BufferDescriptor<'_>) -> Buffer {

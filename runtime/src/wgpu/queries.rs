@@ -5,7 +5,7 @@
 //! process only 32.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 use std::task::{Context, Poll, Waker};
 
 use ::wgpu;
@@ -21,7 +21,7 @@ const BYTES_FOR_A_PASS: u64 = 2 * wgpu::QUERY_SIZE as u64;
 const LABEL: Option<&str> = Some("opscope");
 
 const NO_TIMESTAMPS: &str = "its device lacks wgpu's TIMESTAMP_QUERY: the adapter must have that, and `request_device` must ask for it";
-const NO_SLOT: &str = "too many passes were waiting for their times: poll the device more often";
+const NO_SLOT: &str = "too many encoders had passes that were not yet submitted and read: put more passes in each, or submit and poll more often";
 const REFUSED: &str = "the device could not make a query set or a buffer for its times";
 
 #[derive(Debug)]
@@ -31,6 +31,8 @@ pub(super) struct Queries {
     queue: Queue,
     stamps: fn(u64) -> u64,
     slots: Mutex<Slots>,
+    /// Shared while a buffer has a view, since wgpu panics if its device is destroyed then.
+    views: RwLock<()>,
 }
 
 #[derive(Debug, Default)]
@@ -62,7 +64,13 @@ pub(super) struct Batch {
 impl Queries {
     pub(super) fn new(device: &wgpu::Device, queue: Queue, stamps: fn(u64) -> u64) -> Self {
         let has_timestamps = device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
-        Self { device: device.clone(), has_timestamps, queue, stamps, slots: Mutex::default() }
+        let (slots, views) = Default::default();
+        Self { device: device.clone(), has_timestamps, queue, stamps, slots, views }
+    }
+
+    /// Waits for any stamps that are being read, and lets no others be read while the result lives.
+    pub(super) fn exclude_views(&self) -> impl Sized {
+        self.views.write()
     }
 
     /// Gives where a pass is to write its stamps, unless it is not timed.
@@ -173,6 +181,12 @@ impl Batch {
         }
     }
 
+    pub(super) fn lose(mut self, reason: &'static str) {
+        for pass in self.passes.drain(..) {
+            pass.lose(reason);
+        }
+    }
+
     pub(super) fn read_when_done(self) {
         self.slot.readable.clone().map_async(wgpu::MapMode::Read, .., move |mapped| {
             if mapped.is_ok() {
@@ -182,14 +196,16 @@ impl Batch {
     }
 
     fn read(mut self) {
+        let queries = Arc::clone(&self.queries);
+        let Ok(shared) = queries.views.try_read() else { return };
         let Ok(view) = self.slot.readable.get_mapped_range(..) else { return };
         let (words, _) = view.as_chunks();
         let stamp = |word: [u8; 8]| (self.queries.stamps)(u64::from_le_bytes(word));
         let ticks =
             Vec::from_iter(words.chunks_exact(2).map(|pair| stamp(pair[0])..stamp(pair[1])));
-        // `Device::destroy` panics while any view is alive, so this one lasts no longer than it must.
         drop(view);
         self.slot.readable.unmap();
+        drop(shared);
         self.queries.queue.report(self.passes.drain(..).zip(ticks));
     }
 }

@@ -92,7 +92,7 @@ pub(in crate::cuda) fn device_of(context: Context) -> u16 {
 
 /// Whether a stream, which the driver has just accepted, belongs to a context.
 pub(in crate::cuda) fn has_stream(context: Context, stream: u64) -> bool {
-    // SAFETY: we forget a context when the driver begins to destroy it, and the output is writable.
+    // SAFETY: the output is writable. The context was alive a moment ago, and CUPTI gives an error for a stream that is not its.
     let ask =
         |cupti: &Cupti| unsafe { (cupti.cuptiGetStreamIdEx)(context, stream as usize, 0, &mut 0) };
     CUPTI.get().is_some_and(|(cupti, _)| ask(cupti) == 0)

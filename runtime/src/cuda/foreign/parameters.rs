@@ -154,7 +154,8 @@ impl Parameters {
     unsafe fn enter_allocation(&self, watch: &Watch, context: Context, threads_device: Device) {
         // SAFETY: by the caller's promise. Each arm reads only the parameters that its call has.
         let (device, size, address) = unsafe {
-            let of_stream = |index| watch.device_of_stream(self.get(index)).map(Device::Cuda);
+            let of_stream =
+                |index| watch.device_of_stream(self.get(index), context).map(Device::Cuda);
             let device = match self.call {
                 Call::AllocatePinned => Some(Device::Pinned),
                 Call::AllocateOrdered => of_stream(2),
