@@ -114,7 +114,7 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
-/// `docs/architecture.md` has the command for a long run.
+/// `CONTRIBUTING.md` has the command for a long run.
 #[test]
 fn counts_are_exact_and_times_are_within_their_errors() {
     let _bench = Bench::take();

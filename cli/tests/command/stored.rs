@@ -1,7 +1,7 @@
 //! Files of each released format version, which every later version must read whole.
 //!
 //! They were written once, and are never written again. `tests/stored/values` has what the released
-//! command gave for each, and `docs/architecture.md` says how to add one.
+//! command gave for each, and `CONTRIBUTING.md` says how to add one.
 
 use std::path::Path;
 use std::process::Command;
