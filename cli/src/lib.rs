@@ -1,112 +1,46 @@
-//! The `opscope` command. This library exists for the Python package, the command's tests and its
+//! The `opscope` command. This library exists for the Python package, the training example, the command's tests and its
 //! fuzz target, and is not a stable interface.
 
+// Without the command, much of what reads a trace has no caller.
+#![cfg_attr(not(feature = "command"), allow(dead_code, unused_imports))]
+
 // Each layer uses only those below it.
+#[cfg(feature = "command")]
 mod command;
 
 mod explain;
+#[cfg(feature = "command")]
 mod folder;
+#[cfg(feature = "command")]
 mod sample;
+#[cfg(feature = "command")]
 mod write;
 
 mod trace;
 
 mod read;
 
+#[cfg(feature = "command")]
 mod output;
 mod parallel;
 mod progress;
 
-use std::ffi::OsString;
-use std::process::ExitCode;
-
-use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
-
+#[cfg(feature = "command")]
 #[doc(hidden)]
-pub use command::merge::merge_traces;
+pub use command::{
+    line::{check_arguments, main, run_with},
+    merge::merge_traces,
+    report::{html_page, load},
+};
 #[doc(hidden)]
-pub use command::report::{html_page, load};
+pub use explain::first_findings;
 #[doc(hidden)]
 pub use read::check_strictly;
 #[doc(hidden)]
 pub use trace::Profile;
 
-use command::{capture, diff, doctor, export, merge, report, run, serve, top};
-
-/// Read, explain, compare, merge and see profiles: opscope's reports, and any Chrome trace.
-#[derive(Parser)]
-#[command(
-    name = "opscope",
-    version,
-    after_help = "\
-Examples:
-  opscope run -- ./train                             run a program, and report however it ends
-  opscope top /dev/shm/job                           watch those that have that OPSCOPE_DIR
-  opscope report trace.json --top 10                 what is slow
-  opscope explain trace.json                         where the wall time went
-  opscope report trace.json -o report.html           a flame graph, memory and GPU time
-  opscope diff --run ./old ./new --fail-above 10%    what got slower
-  opscope merge report-*.json -o all.json            which rank lags
-  opscope export trace-*.json -o calls.parquet       every call, for SQL
-  opscope doctor                                     check this machine and its GPU
-
-Exit status: 0 on success, 1 when something grew by more than --fail-above or a check failed, 2 on an error."
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    Report(report::Options),
-    Explain(command::explain::Options),
-    Diff(diff::Options),
-    Merge(merge::Options),
-    Export(export::Options),
-    Run(run::Options),
-    Top(top::Options),
-    Capture(capture::Options),
-    Serve(serve::Options),
-    Doctor(doctor::Options),
-    /// Print a completion script for a shell
-    #[command(after_help = "\
-Examples:
-  source <(opscope completions bash)
-  opscope completions fish > ~/.config/fish/completions/opscope.fish")]
-    Completions {
-        shell: clap_complete::Shell,
-    },
-}
-
-/// Runs the process's command line.
-pub fn main() -> ExitCode {
-    let this_command = Vec::from_iter(std::env::current_exe().map(OsString::from));
-    run_with(&this_command, std::env::args_os().skip(1).collect()).into()
-}
-
-/// Gives the exit status. `this_command` is the program and the arguments that start the command again.
-#[doc(hidden)]
-pub fn run_with(this_command: &[OsString], arguments: Vec<OsString>) -> u8 {
-    let line = Cli::parse_from([OsString::from("opscope")].into_iter().chain(arguments));
-    run(line.command, this_command).unwrap_or_else(|error| {
-        output::tell("error", &format!("{error:#}"));
-        2
-    })
-}
-
-/// Parses a command line and runs nothing, for the test of the manual's examples.
-#[doc(hidden)]
-pub fn check_arguments(arguments: Vec<OsString>) -> Result<()> {
-    match Cli::try_parse_from([OsString::from("opscope")].into_iter().chain(arguments)) {
-        // The parser also gives an error for `--help`, which it prints on standard output.
-        Err(error) if error.use_stderr() => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
 /// Gives a file to `explain` and to the exports that link its calls, for the fuzzers. Errors are expected.
+#[cfg(feature = "command")]
 #[doc(hidden)]
 pub fn explain_and_export(bytes: &[u8]) {
     let bytes = std::rc::Rc::<[u8]>::from(bytes);
@@ -119,27 +53,5 @@ pub fn explain_and_export(bytes: &[u8]) {
     let _ = explain::for_page(&inputs, &explain::Questions::default(), 10);
     let _ = write::parquet::write(&mut std::io::sink(), &inputs);
     let _ = write::pprof::write(&mut std::io::sink(), &inputs, true);
-    let _ = export::protobuf(&mut std::io::sink(), &inputs, None);
-}
-
-fn run(command: Command, this_command: &[OsString]) -> Result<u8> {
-    match command {
-        Command::Report(options) => report::run(&options)?,
-        Command::Explain(options) => command::explain::run(&options)?,
-        Command::Diff(options) => return diff::run(&options),
-        Command::Merge(options) => merge::run(&options)?,
-        Command::Export(options) => export::run(&options)?,
-        Command::Run(options) => return run::run(&options),
-        Command::Top(options) => top::run(&options)?,
-        Command::Capture(options) => capture::run(&options)?,
-        Command::Serve(options) => serve::run(&options)?,
-        Command::Doctor(options) => return doctor::run(&options, this_command),
-        Command::Completions { shell } => {
-            // The generator panics if it cannot write.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "opscope", &mut script);
-            output::Output::new(None, &[])?.write(|out| Ok(out.write_all(&script)?))?;
-        }
-    }
-    Ok(0)
+    let _ = command::export::protobuf(&mut std::io::sink(), &inputs, None);
 }

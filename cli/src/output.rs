@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use opscope_format::extension;
-use opscope_format::report::grid::FILE_WIDTH;
+use opscope_format::report::grid::{FILE_WIDTH, WHOLE_WIDTH};
 use opscope_format::text::printable;
 use same_file::Handle;
 
@@ -104,7 +104,7 @@ impl Output {
     pub fn display(&self, text: impl std::fmt::Display, is_long: bool) -> Result<()> {
         self.write(|out| {
             Ok(match (self.is_file(), is_long) {
-                (true, true) => write!(out, "{text:#FILE_WIDTH$}"),
+                (true, true) => write!(out, "{text:#WHOLE_WIDTH$}"),
                 (true, false) => write!(out, "{text:FILE_WIDTH$}"),
                 (false, true) => write!(out, "{text:#}"),
                 (false, false) => write!(out, "{text}"),

@@ -48,8 +48,12 @@ impl Filter {
     pub fn accepts(&self, domain: &str, name: &str) -> bool {
         // Every including glob is tried, even after one matches, so that `warnings` knows which have never matched.
         let included = self.include.iter().filter(|glob| glob.matches(domain, name)).count();
-        (self.include.is_empty() || included > 0)
-            && !self.exclude.iter().any(|glob| glob.matches(domain, name))
+        (self.include.is_empty() || included > 0) && !self.excludes(domain, name)
+    }
+
+    /// Whether a glob with `-` before it matches the name.
+    pub fn excludes(&self, domain: &str, name: &str) -> bool {
+        self.exclude.iter().any(|glob| glob.matches(domain, name))
     }
 
     /// A warning for each including glob that has matched nothing.

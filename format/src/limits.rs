@@ -21,3 +21,6 @@ pub const READ_NAMES: usize = 1 << 20;
 pub const READ_NAME_BYTES: usize = 256 << 20;
 /// Under a budget for overhead, the period of the coarse clock. A call that is longer is always measured.
 pub const PULSE_NS: u64 = 1_000_000;
+
+/// How many of the calls that `dump_on` has caught a report lists.
+pub const SLOW_CALLS: usize = 16;

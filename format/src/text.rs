@@ -17,6 +17,11 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Puts quotes round a name that is empty or all spaces, which would otherwise show as nothing.
+pub fn visible(name: String) -> String {
+    if name.trim().is_empty() { format!("\"{name}\"") } else { name }
+}
+
 /// Puts an apostrophe before text that a spreadsheet would run as a formula.
 pub fn spreadsheet_safe(text: &str) -> String {
     let formula =

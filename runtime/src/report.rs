@@ -3,5 +3,5 @@
 pub use opscope_format::report::{
     Change, Column, CounterRow, DeviceMemory, Estimate, FailedAllocation, Gpu, GpuDevice, Growth,
     Holder, Kernel, Latency, Launcher, Lost, Memory, Number, OpenScope, Order, PathRow, Process,
-    QueueWaits, Report, Row, RowMetric, UnreachedSite,
+    QueueWaits, Report, Row, RowMetric, SlowCall, UnreachedSite,
 };

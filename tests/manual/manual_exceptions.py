@@ -4,9 +4,8 @@ An entry is a page, and some text that exactly one of its blocks has.
 """
 
 TESTED_ELSEWHERE = {
-    "These need candle, so `.ci/candle` runs them as doctests.": [
+    "This needs candle, so `.ci/candle` runs it as a doctest.": [
         "docs/candle.md: BertModel::load",
-        "docs/candle.md: impl CustomOp1",
     ],
     "This needs wgpu, so `.ci/wgpu` builds it as a doctest.": [
         "docs/wgpu.md: request_device",
@@ -40,28 +39,17 @@ NOT_TESTED = {
         "docs/gpu.md: [features]",
         "docs/python.md: [dependencies]",
         "docs/release-builds.md: [dependencies]",
-        "docs/release-builds.md: [build]",
-        "docs/vendor-tools.md: [features]",
         "docs/wgpu.md: [dependencies]",
-    ],
-    "These run opscope's own tests.": [
-        "docs/architecture.md: OPSCOPE_TEST_SEEDS=",
-        "docs/command.md: cargo fuzz",
-        "docs/release-builds.md: cargo test",
     ],
     "This downloads a model.": [
         "docs/candle.md: downloads MiniLM",
     ],
     "These need a GPU, the CUDA toolkit or a vendor's profiler.": [
-        "docs/candle.md: micromamba create",
-        "docs/gpu.md: tests/kit/build",
         "docs/performance.md: --bin gpu",
         "docs/vendor-tools.md: vtune -collect",
         "docs/vendor-tools.md: ncu --nvtx",
-        "docs/vendor-tools.md: nsys stats",
     ],
     "These make the manual's measurements, most of which take minutes and a quiet machine.": [
-        "docs/memory.md: --bin ledger",
         "docs/performance.md: --bench passes",
         "docs/performance.md: --bin budget",
         "docs/performance.md: --bin command",

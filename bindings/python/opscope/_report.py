@@ -128,6 +128,10 @@ class Report:
         """Lets `sum` start from its 0."""
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
+    def table(self) -> str:
+        """Every table, whole. Printing the report itself gives what fits one screen."""
+        return self._native.render("table")
+
     def tree(self) -> str:
         """The call tree as text."""
         return self._native.render("tree")
@@ -157,7 +161,7 @@ class Report:
         return f'<iframe {frame} srcdoc="{html.escape(self.to_html())}"></iframe>'
 
     def __repr__(self) -> str:
-        return self._native.render("table")
+        return self._native.brief()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Report.from_json, (self.to_json(),)

@@ -178,6 +178,10 @@ impl Report {
         options::render(&self.0, form).or_raise()
     }
 
+    fn brief(&self) -> String {
+        self.0.brief("`print(report.table())`").to_string()
+    }
+
     fn sorted(&self, column: &str, ascending: Option<bool>) -> PyResult<Self> {
         let column = column.parse::<Column>().or_raise()?;
         let ascending = ascending.unwrap_or(matches!(column, Column::Name | Column::Domain));

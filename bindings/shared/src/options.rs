@@ -47,7 +47,7 @@ pub fn device(name: &str) -> Result<Device> {
 pub fn render(report: &Report, form: &str) -> Result<String> {
     type Render = fn(&Report) -> String;
     let forms: [(_, Render); _] = [
-        ("table", Report::to_string),
+        ("table", |report| format!("{report:#}")),
         ("tree", |report| report.tree().to_string()),
         ("json", Report::to_json),
         ("csv", Report::to_csv),

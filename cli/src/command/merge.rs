@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use opscope_format::report::cautions;
+use opscope_format::report::sheet::{Sheet, Topic};
 
 use super::overwrite::checked_merged_output;
 use super::sources::{FolderAs, Reading};
@@ -69,9 +70,13 @@ pub fn run(options: &Options) -> Result<()> {
     if !output.is_file() {
         return Ok(());
     }
-    let table = ranks::table(&profile.report, &profile.ranks);
-    Output::new(None, &[])?
-        .display(format_args!("opscope: merged {} reports\n{table}", inputs.files.len()), false)
+    let summary = std::fmt::from_fn(|f| {
+        let mut sheet = Sheet::default();
+        sheet.sentence(format!("opscope: merged {} reports", inputs.files.len()));
+        sheet.table(Topic::Ranks, ranks::table(&profile.report, &profile.ranks));
+        sheet.write(f, "`opscope report --long`")
+    });
+    Output::new(None, &[])?.display(summary, false)
 }
 
 /// Merges traces that are in memory, and gives the warnings.

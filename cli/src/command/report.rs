@@ -8,8 +8,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use opscope_format::Report;
 use opscope_format::filter::Filter;
+use opscope_format::report::sheet::Topic;
 use opscope_format::report::{Column, Order};
-use opscope_format::report::{cautions, column_names};
+use opscope_format::report::{cautions, column_names, sheet_of};
 use serde_json::Value;
 
 use super::explanation::{self, NO_TRACE};
@@ -64,7 +65,7 @@ pub struct Options {
     /// Show only N levels of the call tree, counted from the calls of --within
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     depth: Option<u16>,
-    /// In a table, list every kernel, holder and sampled function, and the sites that were never reached
+    /// Print every table whole, and not only what fits one screen. A file gets that anyway
     #[arg(short, long)]
     long: bool,
     /// Recompute from a trace's events, in place of using the report that it holds
@@ -105,7 +106,6 @@ fn argument_name(text: &str) -> Result<String, &'static str> {
 
 pub fn run(options: &Options) -> Result<()> {
     let filter = Filter::parse(&options.filter.join(","))?;
-    let accepts = |domain: &str, name: &str| filter.accepts(domain, name);
     let output = checked_output(options.output.as_deref(), &options.files)?;
     let format = options.format.map_or_else(|| Format::of(&output), Ok)?;
     anyhow::ensure!(
@@ -144,7 +144,7 @@ pub fn run(options: &Options) -> Result<()> {
         select::cut_tree(report, options.within.as_deref(), options.depth.unwrap_or(u16::MAX));
     }
     if (options.top.is_some() || !options.filter.is_empty())
-        && opscope_format::report::selecting::keep(report, accepts, options.top)
+        && opscope_format::report::selecting::keep(report, &filter, options.top)
     {
         tell("warning", "no row is left after --filter and --top");
     }
@@ -154,6 +154,11 @@ pub fn run(options: &Options) -> Result<()> {
         cautions(report).for_each(|caution| tell("warning", &caution));
     }
     let names: Vec<_> = sources.iter().map(|source| &*source.name).collect();
+    let mut arguments = Vec::from_iter(options.files.iter().map(|it| it.display().to_string()));
+    if let Some(run) = profile.report.runs.and_then(|runs| runs.chosen) {
+        arguments.extend(["--run".to_owned(), run.to_string()]);
+    }
+    let from = html::ReadFrom { names: &names, export_arguments: &arguments };
     let explain = || {
         // A live folder was read as one report, which has no spans.
         let has_folder = taken_as == FolderAs::Report && options.files.iter().any(|it| it.is_dir());
@@ -167,7 +172,7 @@ pub fn run(options: &Options) -> Result<()> {
         (questions.exact_names, questions.window) = (options.exact_names, options.window.clone());
         explanation::of(traces.as_ref().unwrap_or(&sources), &profile.report, &questions)
     };
-    format.write(&output, &profile, &names, explain, options.long, options.gpu)
+    format.write(&output, &profile, from, explain, options.long, options.gpu)
 }
 
 impl Format {
@@ -190,19 +195,19 @@ impl Format {
         self,
         output: &Output,
         profile: &Profile,
-        names: &[&str],
+        from: html::ReadFrom<'_>,
         explain: impl FnOnce() -> Result<Value>,
         is_long: bool,
         by_gpu: bool,
     ) -> Result<()> {
         let report = &profile.report;
         match self {
-            Self::Table => output.display(table(profile), is_long),
-            Self::Tree => output.display(report.tree(), is_long),
+            Self::Table => output.display(table(profile), is_long || output.is_file()),
+            Self::Tree => output.display(report.tree(), is_long || output.is_file()),
             Self::Json => write_json(output, profile),
             Self::Csv => output.write_verbatim(&report.to_csv()),
             Self::Folded => output.write(|out| folded::write(out, report, by_gpu)),
-            Self::Html => write_page(output, profile, names, explain),
+            Self::Html => write_page(output, profile, from, explain),
             Self::Prometheus => output.write_verbatim(&prometheus::of_report(report)),
         }
     }
@@ -211,11 +216,11 @@ impl Format {
 fn write_page(
     output: &Output,
     profile: &Profile,
-    names: &[&str],
+    from: html::ReadFrom<'_>,
     explain: impl FnOnce() -> Result<Value>,
 ) -> Result<()> {
     let write = |explained: &Result<Value>| {
-        output.write(|out| html::write(out, profile, names, explained.as_ref()))
+        output.write(|out| html::write(out, profile, from, explained.as_ref()))
     };
     // Explaining takes the most time and memory. So a page without findings is written first, and remains if the
     // command is killed.
@@ -227,9 +232,10 @@ fn write_page(
 
 /// The report's tables, and that of its ranks.
 pub fn table(profile: &Profile) -> impl fmt::Display {
-    let ranks = ranks::table(&profile.report, &profile.ranks);
-    fmt::from_fn(move |f| {
-        fmt::Display::fmt(&profile.report, f).and_then(|()| fmt::Display::fmt(&ranks, f))
+    fmt::from_fn(|f| {
+        let mut sheet = sheet_of(&profile.report, f.alternate());
+        sheet.table(Topic::Ranks, ranks::table(&profile.report, &profile.ranks));
+        sheet.write(f, "--long")
     })
 }
 
@@ -246,11 +252,11 @@ impl ReportFile {
     pub fn write<'a>(
         &self,
         profile: &Profile,
-        name: &str,
+        from: html::ReadFrom<'_>,
         traces: impl FnOnce() -> &'a [Source],
     ) -> Result<()> {
         let explain = || explanation::of(traces(), &profile.report, &Questions::default());
-        self.1.write(&self.0, profile, &[name], explain, false, false)
+        self.1.write(&self.0, profile, from, explain, false, false)
     }
 }
 
@@ -271,6 +277,7 @@ pub fn load(path: &Path) -> Result<Report> {
 /// If the report cannot be written as JSON.
 pub fn html_page(report: &Report) -> Result<String> {
     let mut page = Vec::new();
-    html::write(&mut page, &Profile::of(report.clone()), &["report"], Err(&anyhow!(NO_TRACE)))?;
+    let from = html::ReadFrom { names: &["report"], export_arguments: &[] };
+    html::write(&mut page, &Profile::of(report.clone()), from, Err(&anyhow!(NO_TRACE)))?;
     Ok(String::from_utf8(page)?)
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use opscope_format::extension;
 use opscope_format::report::sampled::copy_samples;
 
 use super::export::{Export, NEEDS_SAMPLES};
@@ -19,6 +20,7 @@ use crate::output::tell;
 use crate::read::Source;
 use crate::sample::{SampleOptions, Sampler};
 use crate::trace::{Analysis, Profile};
+use crate::write::html::ReadFrom;
 
 const TORCH_VARIABLE: &str = "OPSCOPE_TORCH";
 
@@ -41,11 +43,23 @@ pub struct Options {
     /// Use this live folder, and keep it [default: a temporary one]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Print every table whole, and not only what fits one screen
+    #[arg(short, long)]
+    long: bool,
     #[command(flatten)]
     sampling: SampleOptions,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+impl Options {
+    /// The trace that the run leaves, if `opscope export` can read it.
+    fn readable_trace(&self) -> Option<&PathBuf> {
+        let is_readable =
+            |path: &&PathBuf| extension::of(path).is_some_and(|it| it == "opscope" || it == "json");
+        self.trace.as_ref().filter(is_readable)
+    }
 }
 
 pub fn run(options: &Options) -> Result<u8> {
@@ -116,10 +130,14 @@ fn report(
             tell("warning", warning);
         }
     } else {
-        let _ = io::stderr().write_all(report::table(&profile).to_string().as_bytes());
+        let table = report::table(&profile);
+        let text = if options.long { format!("{table:#}") } else { table.to_string() };
+        let _ = io::stderr().write_all(text.as_bytes());
     }
     // Even an empty report is written, so that an earlier run's is never taken for this one's.
-    let write = |path| ReportFile::at(path, paths)?.write(&profile, &folder.name(), traces);
+    let kept = Vec::from_iter(options.readable_trace().map(|it| it.display().to_string()));
+    let from = ReadFrom { names: &[&folder.name()], export_arguments: &kept };
+    let write = |path| ReportFile::at(path, paths)?.write(&profile, from, traces);
     let written = options.output.as_deref().map_or(Ok(()), write);
     let export = |path| Export::to(path, paths)?.write(traces());
     written.and(options.trace.as_deref().map_or(Ok(()), export)).and(sampled)?;

@@ -201,7 +201,8 @@ impl Pages {
             let no_trace = anyhow::anyhow!(
                 "this page has only sums: take a trace with `opscope capture`, and give that to `opscope report`"
             );
-            html::write(&mut body, &folder.profile(), &[&folder.name()], Err(&no_trace))?;
+            let from = html::ReadFrom { names: &[&folder.name()], export_arguments: &[] };
+            html::write(&mut body, &folder.profile(), from, Err(&no_trace))?;
         }
         let body = Arc::new(body);
         self.on_their_way.push((page, Arc::downgrade(&body)));

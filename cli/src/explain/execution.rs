@@ -35,7 +35,7 @@ pub struct Track {
     /// The device and the stream.
     pub stream: Option<(u64, u64)>,
     /// The whole process that it works for.
-    process: u32,
+    pub process: u32,
     /// The times in which it had no core, in order, if its switches were recorded.
     pub pauses: Option<Vec<Pause>>,
 }

@@ -3,7 +3,7 @@
 use opscope_format::report::sampled::Sampling;
 use serde::Serialize;
 
-use super::{gpus, path, predictions, ranks, sampled, slowest, threads};
+use super::{gpus, path, predictions, ranks, sampled, slowest, threads, timeline};
 
 /// The version of `--format json`. Keys may be added within it.
 pub const VERSION: u32 = 1;
@@ -45,6 +45,9 @@ pub struct Explanation {
     pub inside: Vec<sampled::Inside>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampling: Option<Sampling>,
+    /// Only a page asks for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<timeline::Timeline>,
     pub advice: Vec<String>,
     pub warnings: Vec<String>,
 }

@@ -3,15 +3,15 @@
 use opscope_format::report::units::time;
 use serde_json::{Map, Value};
 
+use super::arguments::spelled;
 use super::explanation::{Explanation, Finding};
 use super::gpus::GpuTimes;
-use super::phrases::{Statement, cut, quoted, share};
+use super::phrases::{Statement, code, cut, quoted, share};
 use super::predictions::{Prediction, WhatIf};
 use super::ranks::Meeting;
 use super::sampled::{self, Inside};
 use super::slowest::SlowCall;
 use super::walk::Gap;
-use crate::read::tools::is_bookkeeping;
 
 /// A statement is made only if it concerns at least 1 / `LEAST_PARTS` of the time.
 const LEAST_PARTS: u64 = 20;
@@ -102,27 +102,31 @@ fn of_prediction(it: &Explanation, prediction: &Prediction) -> Finding {
     } else if prediction.operators.len() > 1 {
         what = format!("the time of {what}");
     }
+    // Every figure is the operator's, under all its callers. So its main caller is named apart from them.
     let under = prediction
         .mostly_under
         .as_deref()
-        .map(|it| format!(", under {},", quoted(it)))
+        .map(|it| format!(", mostly under {}", quoted(it)))
         .unwrap_or_default();
     let path = match on_path_ns {
         0 => "It is not on the critical path, but holds up what is.".to_owned(),
         _ if waiting_ns > on_path_ns / 2 => format!(
-            "It is {} of the critical path, and for {} of that it is waiting, not computing.",
+            "It is {} of the critical path{under}, and for {} of that it is waiting, not computing.",
             share(on_path_ns, it.critical_path.length_ns),
             time(waiting_ns)
         ),
         _ => {
-            format!("It is {} of the critical path.", share(on_path_ns, it.critical_path.length_ns))
+            format!(
+                "It is {} of the critical path{under}.",
+                share(on_path_ns, it.critical_path.length_ns)
+            )
         }
     };
     let guesses = if prediction.rests_on_guesses { ON_GUESSES } else { "" };
     let inside = it.inside.iter().find(|inside| prediction.operators == inside.operator.as_slice());
     let hottest = inside.and_then(Inside::hottest).map(|it| format!(" {it}")).unwrap_or_default();
     let text = format!(
-        "Halving {what}{under} would save {} of {}.{guesses} {path}{hottest}",
+        "Halving {what} would save {} of {}.{guesses} {path}{hottest}",
         time(saved_ns),
         measured(it)
     );
@@ -152,18 +156,12 @@ fn of_gaps(it: &Explanation) -> impl Iterator<Item = Statement> {
     })
 }
 
-/// Arguments as `m=2, n=3`.
-pub fn spelled(args: &Map<String, Value>) -> String {
-    let pair = |(key, value): (&String, &Value)| match value {
-        Value::String(text) => format!("{key}={text}"),
-        other => format!("{key}={other}"),
-    };
-    Vec::from_iter(args.iter().filter(|(key, _)| !is_bookkeeping(key)).map(pair)).join(", ")
-}
-
 fn with_arguments(name: &str, args: &Map<String, Value>) -> String {
     match spelled(args) {
         args if args.is_empty() => quoted(name),
+        args if args.contains('`') => {
+            format!("{} ({})", quoted(name), code(&cut(&args, ARGS_CHARS)))
+        }
         args => format!("{} ({})", quoted(name), cut(&args, ARGS_CHARS)),
     }
 }
@@ -217,16 +215,16 @@ fn of_gpu(gpu: &GpuTimes) -> [Statement; 2] {
         gpu.process.as_ref().map_or(gpu.device.clone(), |it| format!("{} of {it}", gpu.device));
     let amount = |ns| {
         format!(
-            "{} of its window ({} of {})",
-            share(ns, gpu.window_ns),
+            "{}, which is {} of the {} from its first work to its last",
             time(ns),
+            share(ns, gpu.window_ns),
             time(gpu.window_ns)
         )
     };
     let doing =
         gpu.idle_by.iter().take(2).map(|it| format!("{} for {}", quoted(&it.name), time(it.ns)));
     let idle = format!(
-        "The GPU {device} is idle for {}, and for {} of that it has been given nothing to run. Meanwhile the host is in {}.",
+        "The GPU {device} is idle for {}. For {} of that idle time it has been given nothing to run. Meanwhile the host is in {}.",
         amount(gpu.idle_ns),
         time(gpu.starved_ns),
         Vec::from_iter(doing).join(", and in "),

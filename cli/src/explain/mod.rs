@@ -5,12 +5,14 @@
 //! the answers into sentences.
 
 mod advice;
+mod arguments;
 mod calls;
 mod causes;
 mod endings;
 mod execution;
 mod explanation;
 mod findings;
+mod first_findings;
 mod gpus;
 mod graph;
 mod page;
@@ -25,10 +27,12 @@ mod sampled;
 mod slowest;
 mod slowness;
 mod threads;
+mod timeline;
 mod track;
 mod union;
 mod walk;
 
+pub use first_findings::first_findings;
 pub use page::for_page;
 pub use processes::{Questions, explain};
 pub use render::text;

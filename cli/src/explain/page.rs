@@ -3,15 +3,17 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::findings::spelled;
+use super::arguments::spelled;
 use super::processes::{Questions, explain};
 use super::render::grew_most_in;
 use crate::trace::{Inputs, time_of_day};
 
-/// What `opscope explain -f json` gives, with at most `most_lines` in each table. Each slow call
+/// What `opscope explain -f json` gives, with a timeline, and at most `most_lines` in each table. Each slow call
 /// also has the texts that the terminal's table shows for it.
 pub fn for_page(inputs: &Inputs<'_>, questions: &Questions, most_lines: usize) -> Result<Value> {
-    let mut it = explain(inputs, questions)?;
+    let mut questions = questions.clone();
+    questions.wants_timeline = true;
+    let mut it = explain(inputs, &questions)?;
     let lengths =
         [it.critical_path.rows.len(), it.threads.len(), it.operators.len(), it.ranks.len()];
     if lengths.iter().any(|&length| length > most_lines) {

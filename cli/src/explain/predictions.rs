@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::graph::Graph;
 use super::path::CriticalPath;
+use super::phrases::code;
 use super::replay::Plan;
 use crate::parallel::side_by_side;
 
@@ -94,7 +95,7 @@ pub fn what_if(
     let gain = |span: u32| gains[span as usize];
     let saved_ns = plan.saved_ns(gain, true);
     let changes = Vec::from_iter(
-        changes.iter().map(|it| format!("`{}` at {} times the speed", it.glob, it.speed)),
+        changes.iter().map(|it| format!("{} at {} times the speed", code(&it.glob), it.speed)),
     );
     Ok(WhatIf {
         before_ns: plan.before_ns,

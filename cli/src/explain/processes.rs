@@ -1,23 +1,22 @@
 //! Reads each process of the input, chooses the one to explain, and asks the other modules about it.
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Map, Value};
 
+use super::arguments::arguments;
 use super::calls::Calls;
 use super::causes::Causes;
 use super::execution::{Axis, Execution};
 use super::explanation::{Explanation, VERSION};
 use super::graph::Graph;
 use super::sampled::{self, SampleSums};
-use super::{advice, findings, gpus, path, predictions, ranks, replay, slowest, threads};
+use super::{advice, findings, gpus, path, predictions, ranks, replay, slowest, threads, timeline};
 use crate::parallel::side_by_side;
-use crate::read::json::Json;
-use crate::read::{ArgumentReader, Options, Purpose, for_each_argument};
+use crate::read::{ArgumentReader, Options, Purpose};
 use crate::trace::samples::Samples;
 use crate::trace::{Inputs, Pattern, Trace, WindowOptions};
 
 /// What the user wants explained.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Questions {
     /// Explain each call of the scopes with this name or glob, in place of the whole run
     #[arg(long, value_name = "GLOB")]
@@ -36,6 +35,8 @@ pub struct Questions {
     pub exact_names: bool,
     #[command(flatten)]
     pub window: WindowOptions,
+    #[arg(skip)]
+    pub wants_timeline: bool,
 }
 
 impl Questions {
@@ -64,6 +65,7 @@ fn read(
     let options = Options {
         window: inputs.window,
         keeps_exact_names: questions.exact_names,
+        keeps_charts: questions.wants_timeline,
         ..Options::new(Purpose::Explanation)
     };
     let mut trace = inputs.trace(&inputs.groups[group..=group], &options, false)?;
@@ -165,6 +167,9 @@ pub fn explain(inputs: &Inputs<'_>, questions: &Questions) -> Result<Explanation
     let predictions = explain_process(&mut it, &graph, (&trace.samples, &sums), axis, questions)?;
     it.sampling = sums.sampling;
     fill_arguments(&mut it.slowest, &mut trace.arguments, graph.is_own)?;
+    if questions.wants_timeline {
+        it.timeline = Some(timeline::of(&graph, &mut trace, &it.slowest, axis)?);
+    }
     it.findings = findings::findings(&it, &predictions);
     it.assumes =
         (it.what_if.is_some() || !predictions.is_empty()).then(|| findings::assumptions(&it));
@@ -229,17 +234,6 @@ fn explain_process(
             Some(predictions::what_if(&plan, &questions.what_if, |glob| named(graph, glob))?);
     }
     Ok(predictions::best(&plan, &it.critical_path))
-}
-
-fn arguments(saved: &mut ArgumentReader, event: u32, is_own: bool) -> Result<Map<String, Value>> {
-    let (mut json, mut args) = (Vec::new(), Map::new());
-    if let Some(arguments) = saved.get(event)? {
-        arguments.write_json(&mut json)?;
-    }
-    for_each_argument(Some(Json(str::from_utf8(&json)?)), is_own, |key, Json(value)| {
-        args.insert(key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into()));
-    });
-    Ok(args)
 }
 
 fn fill_arguments(

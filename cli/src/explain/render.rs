@@ -5,8 +5,9 @@ use std::fmt;
 use opscope_format::report::grid::{width, write_table, write_wrapped};
 use opscope_format::report::units::time;
 
+use super::arguments::spelled;
 use super::explanation::Explanation;
-use super::findings::{self, spelled};
+use super::findings;
 use super::path::Within;
 use super::phrases::share;
 use super::sampled::Inside;
@@ -190,8 +191,7 @@ fn write_samples(tables: &mut Tables<'_, '_>, it: &Explanation) -> fmt::Result {
     ];
     tables.write(headings, 2, lines)?;
     write_wrapped(tables.f, &format!("({})", sampling.summary()), width(tables.f))?;
-    sampling.write_threads(tables.f)?;
-    sampling.write_worth_annotating(tables.f)
+    sampling.write_tables(tables.f)
 }
 
 /// Writes each operator's slowest calls, and then the children of the slowest call of all.

@@ -53,6 +53,8 @@ pub struct SlowCall {
     pub median_elapsed_ns: u64,
     pub median_self_ns: u64,
     #[serde(skip)]
+    pub span: u32,
+    #[serde(skip)]
     pub event: u32,
     /// Whether it ran under a call that is listed before it.
     #[serde(skip)]
@@ -213,6 +215,7 @@ pub fn find(causes: &Causes<'_>, named: Option<&[bool]>, axis: Axis) -> Vec<Slow
             count: tail.count,
             median_elapsed_ns: median.0.duration(),
             median_self_ns: median.0.duration() - median.1.covered.ns,
+            span: call,
             event: slow.0.event,
             is_in_listed,
         };

@@ -38,6 +38,8 @@ pub struct Options {
     pub keeps_exact_names: bool,
     /// Whether a native trace may keep its ticks. It cannot if it shares a recording or a process with JSON.
     pub may_keep_ticks: bool,
+    /// Whether an explanation keeps each value of the counters and of memory, as points on charts.
+    pub keeps_charts: bool,
 }
 
 impl Options {
@@ -51,6 +53,7 @@ impl Options {
             split_by: Vec::new(),
             keeps_exact_names,
             may_keep_ticks,
+            keeps_charts: false,
         }
     }
 

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::mem::take;
 
 use anyhow::Result;
+use opscope_format::Number;
 use opscope_format::limits::PATH_DEPTH;
-use opscope_format::names::{Catalog, IdMap};
+use opscope_format::names::{Catalog, DEFAULT_DOMAIN, IdMap};
 use opscope_format::record::{Details, Kind, NO_CALL};
 
 use super::call::{Call, Frame, Placing};
 use super::lifetimes;
 use super::memory::Memory;
-use super::model::{Point, Trace};
+use super::model::{Chart, ChartKind, Point, Trace};
 use super::nesting::{Nesting, Pass};
 use super::parents::{Ids, Linker};
 use super::samples::{Claimant, Owner, Samples};
@@ -33,6 +34,7 @@ impl Trace {
         let mut builder = Builder {
             purpose: options.purpose,
             keeps_calls: options.keeps_calls(),
+            keeps_charts: options.keeps_charts,
             within: options.within.as_deref().map(Within::new),
             ..Builder::default()
         };
@@ -77,6 +79,7 @@ struct Unfinished {
 struct Builder {
     purpose: Purpose,
     keeps_calls: bool,
+    keeps_charts: bool,
     within: Option<Within>,
     /// By track.
     frames: Vec<Vec<Frame>>,
@@ -95,7 +98,7 @@ struct Builder {
     parts: Vec<(u32, Details)>,
     flows: Vec<FlowPoint>,
     chart_ids: Names,
-    charts: Vec<(u32, String)>,
+    charts: Vec<Chart>,
     points: Vec<Point>,
     samples: Samples,
 }
@@ -113,6 +116,18 @@ impl Sink for Builder {
         }
         match *record {
             Record::Span(ref span) => return self.span(span, tables, splitter),
+            Record::Counter { recording, name, time, value, .. } if self.keeps_charts => {
+                let process = tables.recordings[recording as usize].process;
+                let name = match name.domain {
+                    DEFAULT_DOMAIN => name.name.to_owned(),
+                    domain => format!("{domain}:{}", name.name),
+                };
+                self.plot(process, ChartKind::Counter, &name, time, value)?;
+            }
+            Record::Memory(ref change) if self.keeps_charts => {
+                let total = Number::Float(change.total as f64);
+                self.plot(change.process, ChartKind::Memory, change.device, change.time, total)?;
+            }
             Record::Counter { .. } | Record::Memory(_) if self.purpose > Purpose::Report => {}
             Record::Counter { recording, name, time, value, is_update } => {
                 let window = tables.recordings[recording as usize].window;
@@ -129,11 +144,7 @@ impl Sink for Builder {
             Record::Samples(ref record) => return self.samples.add(record),
             Record::Flow(point) => room::push(&mut self.flows, point),
             Record::Point { process, name, time, value } => {
-                let chart = self.chart_ids.id(itoa::Buffer::new().format(process), name)?;
-                if chart as usize == self.charts.len() {
-                    self.charts.push((process, name.to_owned()));
-                }
-                room::push(&mut self.points, Point { time, value, chart });
+                self.plot(process, ChartKind::Counter, name, time, value)?;
             }
         }
         Ok(())
@@ -141,6 +152,23 @@ impl Sink for Builder {
 }
 
 impl Builder {
+    fn plot(
+        &mut self,
+        process: u32,
+        kind: ChartKind,
+        name: &str,
+        time: i64,
+        value: Number,
+    ) -> Result<()> {
+        let owner = 2 * u64::from(process) + kind as u64;
+        let chart = self.chart_ids.id(itoa::Buffer::new().format(owner), name)?;
+        if chart as usize == self.charts.len() {
+            self.charts.push(Chart { process, kind, name: name.to_owned() });
+        }
+        room::push(&mut self.points, Point { time, value, chart });
+        Ok(())
+    }
+
     #[inline]
     fn span(
         &mut self,

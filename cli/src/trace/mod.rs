@@ -31,7 +31,7 @@ pub use arrows::{Arrow, arrows_within};
 pub use call::{Call, SHARED_ORIGIN};
 pub use inputs::{Inputs, Needs};
 pub use load::Analysis;
-pub use model::{Point, Trace};
+pub use model::{Chart, ChartKind, Point, Trace};
 pub use moment::{WindowOptions, seconds, time_of_day};
 pub use profile::{Profile, Series, unify_module_names};
 pub use within::Pattern;

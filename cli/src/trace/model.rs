@@ -16,6 +16,20 @@ use crate::read::{
     ArgumentReader, Counted, FlowPoint, Label, NONE, Origin, Role, Tables, Warning, Window,
 };
 
+/// A value over time.
+pub struct Chart {
+    pub process: u32,
+    pub kind: ChartKind,
+    pub name: String,
+}
+
+/// A drawing has only counters, since the readers draw memory as those.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ChartKind {
+    Counter,
+    Memory,
+}
+
 /// A point on a chart.
 pub struct Point {
     pub time: i64,
@@ -33,9 +47,9 @@ pub struct Trace {
     /// For a table: each call's self time, with that of its polls, and the call that released it.
     pub self_times: Vec<u64>,
     pub releasers: IdMap<u32, u32>,
-    /// For a drawing. A chart has a process and a name.
+    /// For a drawing, and the last two also for a timeline.
     pub flows: Vec<FlowPoint>,
-    pub charts: Vec<(u32, String)>,
+    pub charts: Vec<Chart>,
     pub points: Vec<Point>,
     pub samples: Samples,
     /// What the samples lack. A report says that itself, and so has none here.

@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fmt;
 
 use foldhash::HashMap;
 use opscope_format::Report;
 use opscope_format::report::Process;
-use opscope_format::report::grid::write_table;
+use opscope_format::report::grid::{self, Grid};
 use opscope_format::report::labeller;
 use opscope_format::report::units::time;
 use serde::{Deserialize, Serialize};
@@ -144,7 +143,7 @@ pub fn lags(report: &Report, ranks: &[Rank]) -> Vec<Lag> {
 }
 
 /// The table of ranks. It is empty for a report that was not merged.
-pub fn table(report: &Report, ranks: &[Rank]) -> impl fmt::Display {
+pub fn table(report: &Report, ranks: &[Rank]) -> Grid {
     let line = |lag: Lag| {
         let lead = format!("+{}", time(lag.slowest_ns - lag.median_ns));
         let [slowest, median, fastest] = [lag.slowest_ns, lag.median_ns, lag.fastest_ns].map(time);
@@ -152,5 +151,5 @@ pub fn table(report: &Report, ranks: &[Rank]) -> impl fmt::Display {
     };
     let lines: Vec<_> = lags(report, ranks).into_iter().map(line).collect();
     let headings = ["By rank", "Slowest", "Its total", "Over median", "Median", "Fastest", "Ranks"];
-    fmt::from_fn(move |f| write_table(f, headings, 2, &lines))
+    grid::table(headings, 2, &lines)
 }

@@ -7,7 +7,7 @@ use anyhow::{Error, Result};
 use opscope_format::Report;
 use opscope_format::report::groups::{self, Group};
 use opscope_format::report::sampled::paths_with_stacks;
-use opscope_format::report::{all_calls, all_self_ns, cautions, labeller};
+use opscope_format::report::{all_calls, all_gpu_ns, all_self_ns, cautions, labeller, selecting};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,8 +15,9 @@ use super::launches::{Launch, launches};
 use crate::trace::ranks::{self, Lag};
 use crate::trace::{Profile, Series};
 
-const SCRIPTS: [&str; 13] = [
+const SCRIPTS: [&str; 16] = [
     include_str!("page/elements.js"),
+    include_str!("page/view.js"),
     include_str!("page/search.js"),
     include_str!("page/table.js"),
     include_str!("page/tree.js"),
@@ -25,6 +26,8 @@ const SCRIPTS: [&str; 13] = [
     include_str!("page/callers.js"),
     include_str!("page/chart.js"),
     include_str!("page/memory.js"),
+    include_str!("page/lanes.js"),
+    include_str!("page/timeline.js"),
     include_str!("page/explanation.js"),
     include_str!("page/listings.js"),
     include_str!("page/samples.js"),
@@ -37,12 +40,23 @@ pub const MOST_LINES: usize = 50_000;
 /// The flame graph leaves out the sampled functions that have less than this share of all self time.
 const LEAST_FUNCTION_SHARE: f64 = 0.0001;
 
+/// What a page was made from.
+#[derive(Clone, Copy)]
+pub struct ReadFrom<'a> {
+    pub names: &'a [&'a str],
+    /// What to give `opscope export` for the same trace. It is empty if no such trace is kept.
+    pub export_arguments: &'a [String],
+}
+
 /// What the page's scripts are given.
 #[derive(Serialize)]
 struct Data<'a> {
     files: &'a [&'a str],
+    export_arguments: &'a [String],
     cautions: Vec<String>,
+    filtered: Option<String>,
     all_calls: f64,
+    all_gpu_ns: f64,
     all_self_ns: f64,
     report: Report,
     groups: Vec<Group<'a>>,
@@ -127,7 +141,7 @@ fn shown(whole: &Report, cautions: &mut Vec<String>) -> Report {
 pub fn write(
     out: &mut dyn Write,
     profile: &Profile,
-    files: &[&str],
+    from: ReadFrom<'_>,
     explanation: Result<&Value, &Error>,
 ) -> Result<()> {
     let (whole, series) = (&profile.report, &profile.memory_series);
@@ -141,8 +155,11 @@ pub fn write(
     );
     let (all_calls, all_self_ns) = (all_calls(whole) as f64, all_self_ns(whole));
     let data = Data {
-        files,
+        files: from.names,
+        export_arguments: from.export_arguments,
         cautions,
+        filtered: selecting::remark(whole),
+        all_gpu_ns: all_gpu_ns(whole),
         all_calls,
         all_self_ns,
         launches: report

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use super::grid::{self, Grid};
+use super::grid::Grid;
+use super::sheet::{Sheet, Topic};
 use super::{FailedAllocation, Gpu, Growth, Holder, Kernel, Memory, Report, units};
 use crate::sorting::Arrange;
 
-/// Lines in a table of kernels or holders. The stored forms, and `{:#}`, have them all.
+/// The rows in a table of a snapshot's holders. `{:#}` has them all.
 const SHOWN: usize = 20;
 
 fn bytes(count: u64) -> String {
@@ -18,10 +19,6 @@ fn shown(f: &fmt::Formatter<'_>) -> usize {
     if f.alternate() { usize::MAX } else { SHOWN }
 }
 
-fn write_rest(f: &mut fmt::Formatter<'_>, all: usize) -> fmt::Result {
-    if all > shown(f) { writeln!(f, "(and {} more)", all - shown(f)) } else { Ok(()) }
-}
-
 fn label(holder: &Holder) -> String {
     Some(holder.label())
         .filter(|label| !label.is_empty())
@@ -29,12 +26,15 @@ fn label(holder: &Holder) -> String {
 }
 
 impl Report {
-    pub(super) fn write_devices(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
+    pub(super) fn add_devices(&self, sheet: &mut Sheet) {
         if let Some(gpu) = &self.gpu {
-            self.gpu_owners(gpu).write(f, width)?;
-            write_gpu(f, gpu, width)?;
+            sheet.table(Topic::GpuTime, self.gpu_owners(gpu));
+            sheet.table(Topic::Kernels, kernels(gpu, super::all_gpu_ns(self)));
+            sheet.table(Topic::Gpus, gpus(gpu));
         }
-        self.memory.iter().try_for_each(|memory| write_memory(f, memory, width))
+        if let Some(memory) = &self.memory {
+            add_memory(sheet, memory);
+        }
     }
 
     fn gpu_owners(&self, gpu: &Gpu) -> Grid {
@@ -48,7 +48,7 @@ impl Report {
         let mut owners: Vec<_> =
             owners.chain((gpu.unattributed_ns > 0).then_some(nobody)).collect();
         owners.arrange_by_key(|owner| Reverse(owner.2));
-        let (all, mut grid) = (gpu.total_ns().max(1) as f64, Grid::default());
+        let (all, mut grid) = (super::all_gpu_ns(self), Grid::default());
         grid.text("GPU time", 0, owners.iter().map(|owner| owner.0.clone()))
             .figures("Host total", 3, owners.iter().map(|owner| owner.1.clone()))
             .figures("GPU total", 0, owners.iter().map(|owner| units::time(owner.2)))
@@ -68,11 +68,12 @@ fn launched_by(kernel: &Kernel) -> String {
     }
 }
 
-fn write_gpu(f: &mut fmt::Formatter<'_>, gpu: &Gpu, width: usize) -> fmt::Result {
-    let (kernels, all) = (gpu.kernels.iter().take(shown(f)), gpu.total_ns().max(1) as f64);
+/// `all` is the time of all GPU work.
+fn kernels(gpu: &Gpu, all: f64) -> Grid {
+    let kernels = gpu.kernels.iter();
     let moved = |count: u64| if count > 0 { bytes(count) } else { String::new() };
-    Grid::default()
-        .text("Kernel", 0, kernels.clone().map(|kernel| kernel.name.clone()))
+    let mut grid = Grid::default();
+    grid.text("Kernel", 0, kernels.clone().map(|kernel| kernel.name.clone()))
         .text("Launched by", 1, kernels.clone().map(launched_by))
         .figures("Count", 1, kernels.clone().map(|kernel| kernel.count.to_string()))
         .figures("Total", 0, kernels.clone().map(|kernel| units::time(kernel.total_ns)))
@@ -88,20 +89,22 @@ fn write_gpu(f: &mut fmt::Formatter<'_>, gpu: &Gpu, width: usize) -> fmt::Result
             kernels.clone().map(|kernel| units::time(kernel.total_ns / kernel.count.max(1))),
         )
         .figures("Max", 5, kernels.clone().map(|kernel| units::time(kernel.max_ns)))
-        .figures("Data", 4, kernels.map(|kernel| moved(kernel.bytes)))
-        .write(f, width)?;
-    write_rest(f, gpu.kernels.len())?;
-    Grid::default()
-        .text("GPU", 0, gpu.devices.iter().map(|device| device.device.clone()))
-        .figures("Busy", 0, gpu.devices.iter().map(|device| units::time(device.busy_ns)))
-        .figures("Share", 0, gpu.devices.iter().map(|device| units::percent(device.busy_share)))
-        .write(f, width)
+        .figures("Data", 4, kernels.map(|kernel| moved(kernel.bytes)));
+    grid
 }
 
-fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fmt::Result {
+fn gpus(gpu: &Gpu) -> Grid {
+    let mut grid = Grid::default();
+    grid.text("GPU", 0, gpu.devices.iter().map(|device| device.device.clone()))
+        .figures("Busy", 0, gpu.devices.iter().map(|device| units::time(device.busy_ns)))
+        .figures("Share", 0, gpu.devices.iter().map(|device| units::percent(device.busy_share)));
+    grid
+}
+
+fn add_memory(sheet: &mut Sheet, memory: &Memory) {
     let devices = memory.devices.iter();
-    Grid::default()
-        .text("Memory", 0, devices.clone().map(|device| device.device.clone()))
+    let mut grid = Grid::default();
+    grid.text("Memory", 0, devices.clone().map(|device| device.device.clone()))
         .figures("Peak", 0, devices.clone().map(|device| bytes(device.peak_bytes)))
         .figures("At", 4, devices.clone().map(|device| units::time(device.peak_at_ns)))
         .figures("Live", 0, devices.clone().map(|device| bytes(device.live_bytes)))
@@ -118,8 +121,12 @@ fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fm
         )
         .figures("Allocations", 3, devices.clone().map(|device| device.allocations.to_string()))
         .figures("Frees", 6, devices.clone().map(|device| device.frees.to_string()))
-        .figures("Unknown frees", 5, devices.clone().map(|device| device.unknown_frees.to_string()))
-        .write(f, width)?;
+        .figures(
+            "Unknown frees",
+            5,
+            devices.clone().map(|device| device.unknown_frees.to_string()),
+        );
+    sheet.table(Topic::Memory, grid);
     for device in devices {
         let mut all: Vec<_> = device
             .holders
@@ -128,45 +135,40 @@ fn write_memory(f: &mut fmt::Formatter<'_>, memory: &Memory, width: usize) -> fm
             .collect();
         // Sort by the larger of the two sizes, so that a holder that grew after the peak is among those shown.
         all.arrange_by_key(|holder| Reverse(holder.at_peak_bytes.max(holder.live_bytes)));
-        let holders = all.iter().take(shown(f));
+        let holders = all.iter();
         let share = |holder: &&Holder| {
             units::percent(holder.at_peak_bytes as f64 / device.peak_bytes.max(1) as f64)
         };
-        Grid::default()
-            .text(
-                &format!("Holder on {}", device.device),
-                0,
-                holders.clone().map(|holder| label(holder)),
-            )
-            .text("Allocated in", 1, holders.clone().map(|holder| holder.path.clone()))
-            .figures("At peak", 0, holders.clone().map(|holder| bytes(holder.at_peak_bytes)))
-            .figures("Share", 2, holders.clone().map(share))
-            .figures("Now", 0, holders.clone().map(|holder| bytes(holder.live_bytes)))
-            .figures("Blocks", 3, holders.clone().map(|holder| holder.live_blocks.to_string()))
-            .figures("Allocations", 4, holders.map(|holder| holder.allocations.to_string()))
-            .write(f, width)?;
-        write_rest(f, all.len())?;
+        let mut grid = Grid::default();
+        grid.text(
+            &format!("Holder on {}", device.device),
+            0,
+            holders.clone().map(|holder| label(holder)),
+        )
+        .text("Allocated in", 1, holders.clone().map(|holder| holder.path.clone()))
+        .figures("At peak", 0, holders.clone().map(|holder| bytes(holder.at_peak_bytes)))
+        .figures("Share", 2, holders.clone().map(share))
+        .figures("Now", 0, holders.clone().map(|holder| bytes(holder.live_bytes)))
+        .figures("Blocks", 3, holders.clone().map(|holder| holder.live_blocks.to_string()))
+        .figures("Allocations", 4, holders.map(|holder| holder.allocations.to_string()));
+        sheet.table(Topic::Holders, grid);
     }
-    for failure in &memory.failures {
-        writeln!(f)?;
-        grid::write_wrapped(f, &failure.to_string(), width)?;
+    let mut failures = Vec::from_iter(memory.failures.iter().map(ToString::to_string));
+    if let more @ 1.. = memory.failed_allocations.saturating_sub(failures.len() as u64) {
+        failures.push(format!("(and {more} more failures)"));
     }
-    match memory.failed_allocations.saturating_sub(memory.failures.len() as u64) {
-        0 => Ok(()),
-        more => writeln!(f, "(and {more} more failures)"),
-    }
+    sheet.list("lines on failed allocations", failures);
 }
 
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.devices.is_empty() {
-            writeln!(f, "no memory was recorded")
-        } else {
-            let width = grid::width(f);
-            write_memory(f, self, width)?;
-            let mut warnings = self.warnings.iter().map(|warning| format!("warning: {warning}"));
-            warnings.try_for_each(|warning| grid::write_wrapped(f, &warning, width))
+            return writeln!(f, "no memory was recorded");
         }
+        let mut sheet = Sheet::default();
+        add_memory(&mut sheet, self);
+        sheet.list("warnings", self.warnings.iter().map(|it| format!("warning: {it}")).collect());
+        sheet.write_with_rows(f, shown(f))
     }
 }
 
@@ -200,18 +202,19 @@ impl fmt::Display for Growth {
         if self.changes.is_empty() {
             return writeln!(f, "no holder's memory changed");
         }
-        let changes = self.changes.iter().take(shown(f));
+        let changes = self.changes.iter();
         let signed = |change: i64| {
             format!("{}{}", if change < 0 { '-' } else { '+' }, bytes(change.unsigned_abs()))
         };
-        Grid::default()
-            .text("Growth", 0, changes.clone().map(|change| label(&change.holder)))
+        let mut grid = Grid::default();
+        grid.text("Growth", 0, changes.clone().map(|change| label(&change.holder)))
             .text("Allocated in", 1, changes.clone().map(|change| change.holder.path.clone()))
             .text("Device", 2, changes.clone().map(|change| change.device.clone()))
             .figures("Change", 0, changes.clone().map(|change| signed(change.bytes)))
             .figures("Blocks", 4, changes.clone().map(|change| format!("{:+}", change.blocks)))
-            .figures("Now", 3, changes.map(|change| bytes(change.holder.live_bytes)))
-            .write(f, grid::width(f))?;
-        write_rest(f, self.changes.len())
+            .figures("Now", 3, changes.map(|change| bytes(change.holder.live_bytes)));
+        let mut sheet = Sheet::default();
+        sheet.table(Topic::Holders, grid);
+        sheet.write_with_rows(f, shown(f))
     }
 }

@@ -52,7 +52,12 @@ pub fn retain_rows(report: &mut Report, mut keep: impl FnMut(&Row) -> bool) {
         report.view.whole_tree.get_or_insert_with(|| report.paths.clone());
     }
     for row in report.rows.extract_if(.., |row| !keep(row)) {
-        report.left_out.add(LeftOut { rows: 1, count: row.count, self_ns: row.self_ns });
+        report.left_out.add(LeftOut {
+            rows: 1,
+            count: row.count,
+            self_ns: row.self_ns,
+            kernel_ns: 0,
+        });
         report.view.hidden.push(row);
     }
 }

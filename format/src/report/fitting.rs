@@ -8,15 +8,16 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 ///
 /// Such a text loses its middle, since names tend to differ at their ends. There are two exceptions, and each may take
 /// more than one line. A name that has several variants, as `gemm [m=2]` may, stays whole. Texts that would look the
-/// same once shortened keep the part in which they differ, or stay whole if even that is not enough.
-pub(super) fn fit(texts: &[String], width: usize) -> HashMap<&str, Vec<String>> {
+/// same once shortened keep the part in which they differ, or stay whole if even that is not enough. With
+/// `keeps_all`, every text stays whole.
+pub(super) fn fit(texts: &[String], width: usize, keeps_all: bool) -> HashMap<&str, Vec<String>> {
     let distinct = BTreeSet::from_iter(texts.iter().map(String::as_str));
     let mut variants = HashMap::<&str, usize>::new();
     distinct.iter().for_each(|text| *variants.entry(without_variant(text)).or_default() += 1);
 
     let (mut fitted, mut alike) = (HashMap::new(), BTreeMap::<String, Vec<&str>>::new());
     for text in distinct.into_iter().filter(|text| text.width() > width) {
-        if variants[without_variant(text)] > 1 {
+        if keeps_all || variants[without_variant(text)] > 1 {
             fitted.insert(text, wrapped(text, width));
         } else {
             alike.entry(without_middle(text, width)).or_default().push(text);
@@ -103,7 +104,7 @@ mod tests {
 
     fn fitted(texts: &[&str], width: usize) -> Vec<String> {
         let texts = Vec::from_iter(texts.iter().map(|&it| it.to_owned()));
-        let lines = fit(&texts, width);
+        let lines = fit(&texts, width, false);
         assert!(lines.values().flatten().all(|line| line.width() <= width), "{lines:?}");
         texts.iter().map(|it| lines.get(&**it).map_or(it.clone(), |it| it.join("|"))).collect()
     }

@@ -43,7 +43,7 @@ pub fn labeller(
         let seen: &HashMap<(&str, &str), _> = &seen;
         let name = match (module, seen.get(&(domain, name))) {
             (Some(module), Some((_, true))) => text::with_module(name, module),
-            _ => name.to_owned(),
+            _ => text::visible(name.to_owned()),
         };
         text::with_variant(name, variant.as_deref())
     }

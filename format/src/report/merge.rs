@@ -44,6 +44,9 @@ impl Report {
         merge_by_key(&mut self.counters, &other.counters, key, merge_counter);
         self.counters.arrange_by_key(key);
         self.merge_paths(&other.paths);
+        self.slow_calls.extend_from_slice(&other.slow_calls);
+        self.slow_calls.arrange_by_key(|call| std::cmp::Reverse(call.start_unix_ns));
+        self.slow_calls.truncate(crate::limits::SLOW_CALLS);
         if is_first {
             self.unreached.clone_from(&other.unreached);
         }
@@ -107,6 +110,7 @@ impl Report {
                         (&mut path.count, other.count),
                         (&mut path.total_ns, other.total_ns),
                         (&mut path.self_ns, other.self_ns),
+                        (&mut path.left_out_ns, other.left_out_ns),
                     ]);
                     path.estimate = Estimate::sum(path.estimate, other.estimate);
                     path.gpu_ns = either(path.gpu_ns, other.gpu_ns, u64::saturating_add);

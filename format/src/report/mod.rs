@@ -11,6 +11,7 @@ mod gpu;
 pub mod grid;
 pub mod groups;
 mod histogram;
+mod importance;
 mod json;
 mod labels;
 mod latency;
@@ -25,6 +26,7 @@ pub mod sampled;
 #[cfg(feature = "samples")]
 mod sampled_tables;
 pub mod selecting;
+pub mod sheet;
 mod sort;
 mod split;
 mod table;
@@ -42,10 +44,12 @@ pub use memory::{Change, DeviceMemory, FailedAllocation, Growth, Holder, Memory}
 use merge::merge_by_key;
 #[cfg(feature = "recording")]
 pub(crate) use merge::merge_cows_by_key;
-pub use model::{CounterRow, Lost, OpenScope, PathRow, Process, Report, Runs, UnreachedSite};
+pub use model::{
+    CounterRow, Lost, OpenScope, PathRow, Process, Report, Runs, SlowCall, UnreachedSite,
+};
 pub use row::{QueueWaits, Row};
 pub use sort::{Column, Order, column_names};
-pub use table::{all_calls, all_self_ns};
+pub use table::{all_calls, all_gpu_ns, all_self_ns, sheet_of};
 
 pub use crate::metric::RowMetric;
 pub use crate::number::Number;

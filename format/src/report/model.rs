@@ -12,9 +12,9 @@ pub(super) const VERSION: u32 = 1;
 /// ```
 /// let profiler = opscope::Config::new().start()?;
 /// let report = profiler.finish()?;
-/// println!("{report}");     // a table that fits the terminal
-/// println!("{report:100}"); // or 100 columns
-/// println!("{report:#}");   // with the sites that were never reached
+/// println!("{report}");        // the tables, in one screen
+/// println!("{report:100.30}"); // or in 100 columns and 30 lines
+/// println!("{report:#}");      // everything, with the sites that were never reached
 /// assert_eq!(opscope::Report::from_json(&report.to_json())?, report);
 /// # Ok::<(), opscope::Error>(())
 /// ```
@@ -63,6 +63,9 @@ pub struct Report {
     /// Scopes that had not ended, oldest first. They are in no row.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<OpenScope>,
+    /// The newest calls that passed a limit of `dump_on`, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slow_calls: Vec<SlowCall>,
     /// Annotations that the process has never run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreached: Vec<UnreachedSite>,
@@ -85,16 +88,23 @@ pub(crate) struct LeftOut {
     pub(super) rows: u64,
     pub(super) count: u64,
     pub(super) self_ns: u64,
+    /// The time of the kernels that a filter has left out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) kernel_ns: u64,
 }
 
 impl LeftOut {
     fn is_nothing(&self) -> bool {
-        self.rows == 0
+        *self == Self::default()
     }
 
     pub(super) fn add(&mut self, other: Self) {
-        let Self { rows, count, self_ns } = self;
-        super::merge::add([(rows, other.rows), (count, other.count), (self_ns, other.self_ns)]);
+        super::merge::add([
+            (&mut self.rows, other.rows),
+            (&mut self.count, other.count),
+            (&mut self.self_ns, other.self_ns),
+            (&mut self.kernel_ns, other.kernel_ns),
+        ]);
     }
 }
 
@@ -103,6 +113,11 @@ impl LeftOut {
 pub(crate) struct View {
     /// Rows that are left out.
     pub(super) hidden: Vec<Row>,
+    /// How many rows were asked for, and those of the futures that came after them.
+    pub(super) top: Option<usize>,
+    pub(super) past_top: Vec<Row>,
+    /// How many holders of memory a filter has left out.
+    pub(super) hidden_holders: usize,
     /// The call tree from before any rows were left out. It is kept only if split rows or groups may need it.
     pub(super) whole_tree: Option<Vec<PathRow>>,
     /// Whether it has only some of its run's calls.
@@ -115,6 +130,9 @@ impl Default for View {
     fn default() -> Self {
         Self {
             hidden: Vec::new(),
+            top: None,
+            past_top: Vec::new(),
+            hidden_holders: 0,
             whole_tree: None,
             is_part: false,
             order: (Column::Total, Order::Descending),
@@ -213,6 +231,9 @@ pub struct PathRow {
     /// As in its [`Row`], for this path alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
+    /// The self time of the paths under it that the command's `--filter` or `--top` has left out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub left_out_ns: u64,
     /// Older reports kept the time under `bind_each` here. Reading one moves it to the self time.
     #[serde(default, skip_serializing)]
     pub(crate) bound_ns: u64,
@@ -249,6 +270,22 @@ pub struct OpenScope {
     pub args: Option<String>,
     /// The time since it began.
     pub age_ns: u64,
+}
+
+/// A call that took longer than a rule of `dump_on` allows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SlowCall {
+    /// Its name.
+    pub name: String,
+    /// Its domain.
+    pub domain: String,
+    /// When it began, by the wall clock.
+    pub start_unix_ns: u64,
+    /// Its time from start to end.
+    pub elapsed_ns: u64,
+    /// The process that made it.
+    pub pid: u32,
 }
 
 /// An annotation that has never run.
@@ -301,6 +338,7 @@ impl Default for Report {
             #[cfg(feature = "samples")]
             sampling: None,
             open: Vec::new(),
+            slow_calls: Vec::new(),
             unreached: Vec::new(),
             lost: Lost::default(),
             warnings: Vec::new(),

@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use super::grid::{self, Grid};
+use super::grid::Grid;
 use super::sampled::{Function, RowSamples, SampledThreads, Sampling};
+use super::sheet::{Sheet, Topic};
 use super::units::{percent, time};
 use super::{Report, Row};
 use crate::sorting::Arrange;
 
-/// Unless the table is long, it has so many rows, functions of each row, and threads.
-const ROWS_SHOWN: usize = 8;
-const FUNCTIONS_SHOWN: usize = 6;
+/// A screen leaves out the functions that have under 1 / `LEAST_PARTS` of the sampled time.
+const LEAST_PARTS: u64 = 200;
+/// The threads that `explain` lists.
 const THREADS_SHOWN: usize = 10;
 
 fn time_if_any(ns: u64) -> String {
@@ -32,13 +33,14 @@ impl Function {
 }
 
 impl Report {
-    pub(super) fn write_samples(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
-        let Some(sampling) = &self.sampling else { return Ok(()) };
-        self.states().write(f, width)?;
-        self.functions(sampling, f.alternate()).write(f, width)?;
-        grid::write_wrapped(f, &format!("({})", sampling.summary()), width)?;
-        sampling.write_threads(f)?;
-        sampling.write_worth_annotating(f)
+    pub(super) fn add_samples(&self, sheet: &mut Sheet) {
+        let Some(sampling) = &self.sampling else { return };
+        sheet.table(Topic::Collected, self.states());
+        let (functions, large) = self.functions(sampling);
+        sheet.table_with_tail(Topic::Functions, functions, large);
+        sheet.sentence(format!("({})", sampling.summary()));
+        sheet.table(Topic::Detail, sampling.thread_table());
+        sheet.table(Topic::WorthAnnotating, sampling.table_worth_annotating());
     }
 
     fn states(&self) -> Grid {
@@ -63,25 +65,27 @@ impl Report {
         grid
     }
 
-    /// The rows with the most time on a core, each followed by its functions with the most self time.
-    fn functions(&self, sampling: &Sampling, is_long: bool) -> Grid {
+    /// The rows by their time on a core, each followed by its functions. The number is that of the large functions.
+    fn functions(&self, sampling: &Sampling) -> (Grid, usize) {
         let label = super::labeller(self);
         let sampled = self.rows.iter().filter_map(|row| Some((row, row.sampled.as_deref()?)));
-        let mut rows = Vec::from_iter(sampled.filter(|(_, it)| !it.functions.is_empty()));
+        let mut rows = Vec::from_iter(sampled);
         rows.arrange_by_key(|(_, it)| Reverse(it.on_cpu_ns));
-        if !is_long {
-            let least_ns = sampling.samples.saturating_mul(sampling.period_ns) / 100;
-            let large = rows.iter().take_while(|(_, it)| it.on_cpu_ns >= least_ns).count();
-            rows.truncate(large.clamp(1, ROWS_SHOWN));
-        }
+        let least_ns = sampling.samples.saturating_mul(sampling.period_ns) / LEAST_PARTS;
+        let mut large = 0;
         let mut lines = Vec::new();
+        // For each line, its function's self time and place. A row's own line goes with its first function.
+        let mut weights = Vec::new();
         for (row, sampled) in rows {
-            let name = label(&row.domain, &row.name, &row.module, &row.variant);
-            let samples = sampled.samples.to_string();
-            lines.push([name, time(sampled.on_cpu_ns), String::new(), samples, String::new()]);
-            let least_ns = if is_long { 1 } else { (sampled.on_cpu_ns / 100).max(1) };
-            let large = sampled.functions.iter().filter(|it| it.self_ns >= least_ns);
-            for function in large.take(if is_long { usize::MAX } else { FUNCTIONS_SHOWN }) {
+            let functions = sampled.functions.iter().filter(|it| it.self_ns > 0);
+            for (index, function) in functions.enumerate() {
+                let weight = (Reverse(function.self_ns), lines.len());
+                if index == 0 {
+                    let name = label(&row.domain, &row.name, &row.module, &row.variant);
+                    let (on_cpu, samples) = (time(sampled.on_cpu_ns), sampled.samples.to_string());
+                    lines.push([name, on_cpu, String::new(), samples, String::new()]);
+                    weights.push(weight);
+                }
                 lines.push([
                     format!("  {}", function.name),
                     time(function.self_ns),
@@ -89,6 +93,8 @@ impl Report {
                     function.samples.to_string(),
                     function.hottest_place(),
                 ]);
+                weights.push(weight);
+                large += usize::from(function.self_ns >= least_ns);
             }
         }
         let cells =
@@ -99,7 +105,8 @@ impl Report {
             .figures("Of its row", 0, cells(2))
             .figures("Samples", 0, cells(3))
             .text("Mostly at", 2, cells(4));
-        grid
+        grid.rank_by(&weights);
+        (grid, large)
     }
 }
 
@@ -114,45 +121,43 @@ impl Sampling {
         )
     }
 
-    /// Writes the table of threads.
+    /// Writes the tables of the threads, and of the functions that are worth annotating.
     ///
     /// # Errors
     /// If `f` does.
-    pub fn write_threads(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = if f.alternate() { usize::MAX } else { THREADS_SHOWN };
-        let cells = |cell: fn(&SampledThreads) -> String| self.threads.iter().take(shown).map(cell);
+    pub fn write_tables(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut sheet = Sheet::default();
+        sheet.table(Topic::Detail, self.thread_table());
+        sheet.table(Topic::WorthAnnotating, self.table_worth_annotating());
+        sheet.write_with_rows(f, if f.alternate() { usize::MAX } else { THREADS_SHOWN })
+    }
+
+    fn thread_table(&self) -> Grid {
+        let cells = |cell: fn(&SampledThreads) -> String| self.threads.iter().map(cell);
         let unscoped = |it: &SampledThreads| match it.samples {
             0 => String::new(),
             samples => percent(it.unscoped_samples as f64 / samples as f64),
         };
-        Grid::default()
-            .text("Sampled thread", 0, cells(|it| it.name.clone()))
+        let mut grid = Grid::default();
+        grid.text("Sampled thread", 0, cells(|it| it.name.clone()))
             .text("Process", 4, cells(|it| it.process.clone()))
             .figures("Threads", 3, cells(|it| it.count.to_string()))
             .figures("On a core", 0, cells(|it| time(it.on_cpu_ns)))
             .figures("Asleep", 0, cells(|it| time_if_any(it.asleep_ns)))
             .figures("Preempted", 0, cells(|it| time_if_any(it.preempted_ns)))
             .figures("Samples", 1, cells(|it| it.samples.to_string()))
-            .figures("In no scope", 2, cells(unscoped))
-            .write(f, grid::width(f))?;
-        match self.threads.len().saturating_sub(shown) {
-            0 => Ok(()),
-            more => writeln!(f, "(and {more} more)"),
-        }
+            .figures("In no scope", 2, cells(unscoped));
+        grid
     }
 
-    /// Writes the table of the functions that are worth annotating.
-    ///
-    /// # Errors
-    /// If `f` does.
-    pub fn write_worth_annotating(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn table_worth_annotating(&self) -> Grid {
         let functions = self.worth_annotating.iter();
         let share = |it: &Function| percent(it.total_samples as f64 / self.samples.max(1) as f64);
-        Grid::default()
-            .text("Worth annotating", 0, functions.clone().map(|it| it.name.clone()))
+        let mut grid = Grid::default();
+        grid.text("Worth annotating", 0, functions.clone().map(|it| it.name.clone()))
             .figures("In and under it", 1, functions.clone().map(|it| time(it.total_ns)))
             .figures("Of all samples", 0, functions.clone().map(share))
-            .figures("Samples", 0, functions.map(|it| it.total_samples.to_string()))
-            .write(f, grid::width(f))
+            .figures("Samples", 0, functions.map(|it| it.total_samples.to_string()));
+        grid
     }
 }

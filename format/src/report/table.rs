@@ -1,15 +1,15 @@
 //! The report as tables for a terminal.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fmt;
 
-use super::grid::{self, Grid};
+use super::grid::Grid;
+use super::sheet::{Sheet, Topic};
 use super::split::Line;
 use super::{Column, Latency, QueueWaits, Report, Row, Runs, mark_self, mark_total, open, units};
 use crate::names::DEFAULT_DOMAIN;
-
-/// The most open scopes that are shown. A deep stack on each of many threads would bury the rest of the report.
-const OPEN_SHOWN: usize = 50;
 
 const NO_CALLS: &str = "Nothing was timed. opscope times what is annotated: mark a function with `profile_op` or a block with a scope, or call `opscope.torch.annotate(model)` for a PyTorch model. If you have, see whether a filter, a pause or the schedule left it out.";
 
@@ -17,53 +17,36 @@ const MODULES_ONLY: &str = "(these are PyTorch's modules: for its operators and 
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = grid::width(f);
-        self.write_heading(f, width)?;
-        if all_calls(self) == 0 && self.open.is_empty() && !self.has_samples() {
-            grid::write_wrapped(f, NO_CALLS, width)?;
-        }
-        self.times().write(f, width)?;
-        if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
-            let note = "(these are busy times: a future counts only while it is polled)";
-            grid::write_wrapped(f, note, width)?;
-        }
-        let has_domain = |domain| self.rows.iter().any(|row| row.domain == domain);
-        if has_domain("torch") && !has_domain("aten") && super::editing::rows_left_out(self) == 0 {
-            grid::write_wrapped(f, MODULES_ONLY, width)?;
-        }
-        if let Some(ns) = self.ns_in_no_row().filter(|&ns| ns > self.wall_ns / 4) {
-            let (time, share) = (units::time(ns), units::percent(ns as f64 / self.wall_ns as f64));
-            grid::write_wrapped(
-                f,
-                &format!(
-                    "(at least {time}, or {share} of the wall time, is in no row, and Self % leaves it out)"
-                ),
-                width,
-            )?;
-        }
-        for mut section in [
-            self.errors(),
-            super::groups::table(self, f.alternate()),
-            self.latencies(),
-            self.throughput(),
-            self.collected(),
-            self.waits(),
-            self.counter_values(),
-            self.open_scopes(),
-        ] {
-            section.write(f, width)?;
-        }
-        if self.open.len() > OPEN_SHOWN {
-            writeln!(f, "(and {} more)", self.open.len() - OPEN_SHOWN)?;
-        }
-        #[cfg(feature = "samples")]
-        self.write_samples(f, width)?;
-        self.write_devices(f, width)?;
-        if f.alternate() {
-            self.unreached_sites().write(f, width)?;
-        }
-        self.write_cautions(f, width)
+        self.brief("`{report:#}`").fmt(f)
     }
+}
+
+/// A report's tables and notes. Only a whole one has the sites that were never reached, and the groups that are small.
+pub fn sheet_of(report: &Report, is_whole: bool) -> Sheet {
+    let mut sheet = Sheet::default();
+    sheet.asked_rows = report.view.top;
+    sheet.sentence(report.heading());
+    if all_calls(report) == 0 && report.open.is_empty() && !report.has_samples() {
+        sheet.sentence(NO_CALLS);
+    }
+    sheet.table(Topic::Operators, report.times());
+    report.add_notes(&mut sheet);
+    sheet.table(Topic::Detail, report.errors());
+    sheet.table(Topic::Groups, super::groups::table(report, is_whole));
+    sheet.table(Topic::Latency, report.latencies());
+    sheet.table(Topic::Detail, report.throughput());
+    sheet.table(Topic::Collected, report.collected());
+    sheet.table(Topic::Detail, report.waits());
+    sheet.table(Topic::Detail, report.counter_values());
+    sheet.table(Topic::OpenScopes, report.open_scopes());
+    #[cfg(feature = "samples")]
+    report.add_samples(&mut sheet);
+    report.add_devices(&mut sheet);
+    if is_whole {
+        sheet.table(Topic::Detail, report.unreached_sites());
+    }
+    sheet.list("warnings", super::cautions(report).map(|it| format!("warning: {it}")).collect());
+    sheet
 }
 
 /// The cells of a Domain column. If every domain is the default they are all blank, so the column is left out.
@@ -94,7 +77,43 @@ pub fn all_calls(report: &Report) -> u128 {
     report.rows.iter().map(|row| row.count).chain([report.left_out.count]).map(u128::from).sum()
 }
 
+/// The time of all GPU work, hidden kernels included, which is the divisor for its shares. Never zero.
+pub fn all_gpu_ns(report: &Report) -> f64 {
+    let shown_ns = report.gpu.as_ref().map_or(0, |gpu| gpu.total_ns());
+    shown_ns.saturating_add(report.left_out.kernel_ns).max(1) as f64
+}
+
 impl Report {
+    /// The tables as `{report}` prints them, in one screen. Each line that says what was left out ends with `see_all`, which
+    /// should tell your program's users how to get the rest. A precision sets the number of lines, which is 50 by default.
+    ///
+    /// ```
+    /// println!("{:.30}", opscope::report().brief("`--full-profile`"));
+    /// ```
+    pub fn brief(&self, see_all: &str) -> impl fmt::Display {
+        crate::backports::display(move |f| sheet_of(self, f.alternate()).write(f, see_all))
+    }
+
+    /// Adds the remarks on the first table.
+    fn add_notes(&self, sheet: &mut Sheet) {
+        if let Some(selection) = super::selecting::remark(self) {
+            sheet.sentence(format!("({selection})"));
+        }
+        if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
+            sheet.sentence("(these are busy times: a future counts only while it is polled)");
+        }
+        let has_domain = |domain| self.rows.iter().any(|row| row.domain == domain);
+        if has_domain("torch") && !has_domain("aten") && self.left_out.rows == 0 {
+            sheet.sentence(MODULES_ONLY);
+        }
+        if let Some(ns) = self.ns_in_no_row().filter(|&ns| ns > self.wall_ns / 4) {
+            let (time, share) = (units::time(ns), units::percent(ns as f64 / self.wall_ns as f64));
+            sheet.sentence(format!(
+                "(at least {time}, or {share} of the wall time, is in no row, and Self % leaves it out)"
+            ));
+        }
+    }
+
     pub(super) fn has_samples(&self) -> bool {
         #[cfg(feature = "samples")]
         return self.sampling.is_some();
@@ -102,7 +121,7 @@ impl Report {
         false
     }
 
-    pub(super) fn write_heading(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
+    pub(super) fn heading(&self) -> String {
         let calls = all_calls(self);
         let plural = if calls == 1 { "" } else { "s" };
         let runs = match self.runs {
@@ -118,7 +137,7 @@ impl Report {
             Some(sampling) => format!("{counts} and {} samples", sampling.samples),
             None => counts,
         };
-        grid::write_wrapped(f, &format!("opscope: {counts} in {wall}{runs}"), width)
+        format!("opscope: {counts} in {wall}{runs}")
     }
 
     /// The least wall time in which no call was running, waiting or suspended. Calls on several threads may overlap, which
@@ -139,22 +158,20 @@ impl Report {
         self.wall_ns.checked_sub(covered_ns).filter(|_| is_known)
     }
 
-    pub(super) fn write_cautions(&self, f: &mut fmt::Formatter<'_>, width: usize) -> fmt::Result {
-        for (index, caution) in super::cautions(self).enumerate() {
-            f.write_str(if index == 0 { "\n" } else { "" })?;
-            grid::write_wrapped(f, &format!("warning: {caution}"), width)?;
-        }
-        Ok(())
-    }
-
     /// The rows that `wanted` picks, and a grid with their names.
     pub(super) fn section(
         &self,
         title: &str,
         wanted: fn(&Row) -> bool,
     ) -> (Vec<Cow<'_, Row>>, Grid) {
-        let (mut lines, label, mut grid) = (self.lines(), super::labeller(self), Grid::default());
+        let mut lines = self.lines();
         lines.retain(|line| wanted(&line.row));
+        let grid = self.names(title, &lines);
+        (lines.into_iter().map(|line| line.row).collect(), grid)
+    }
+
+    fn names(&self, title: &str, lines: &[Line<'_>]) -> Grid {
+        let label = super::labeller(self);
         let name = |Line { row, is_part }: &Line<'_>| {
             let label = label(&row.domain, &row.name, &row.module, &row.variant);
             match (is_part, &row.variant) {
@@ -163,9 +180,17 @@ impl Report {
                 (true, None) => format!("  {label} [other]"),
             }
         };
+        // The domain stays if it is all that tells two rows apart.
+        let mut seen = HashMap::new();
+        let is_ambiguous = lines
+            .iter()
+            .any(|Line { row, .. }| *seen.entry(&row.name).or_insert(&row.domain) != &row.domain);
+        let mut grid = Grid::default();
         grid.text(title, 0, lines.iter().map(name));
-        grid.text("Domain", 5, domains(lines.iter().map(|line| &line.row.domain)));
-        (lines.into_iter().map(|line| line.row).collect(), grid)
+        let expendability = if is_ambiguous { 1 } else { 8 };
+        grid.text("Domain", expendability, domains(lines.iter().map(|line| &line.row.domain)));
+        grid.rank_by(&self.importance(lines));
+        grid
     }
 
     fn times(&self) -> Grid {
@@ -201,29 +226,48 @@ impl Report {
             )
         });
         let share = |row: &Row| units::percent(row.self_ns as f64 / all_self_ns);
-        grid.figures("Count", 0, of_calls(|row| row.count.to_string()))
-            .figures("Total", 0, time(|row| row.total_ns))
-            .figures("All threads", 2, all_threads)
-            .figures(
-                "Self",
-                1,
-                rows.iter().map(|row| mark_self(row.estimate, units::time(row.self_ns))),
-            )
-            .figures("Self %", 2, rows.iter().map(|row| mark_self(row.estimate, share(row))))
-            .figures("Min", 8, call_time(|row| row.min_ns))
-            .figures("Mean", 3, call_time(|row| row.mean_ns))
-            .figures("p50", 7, call_time(|row| row.p50_ns))
-            .figures("p90", 9, call_time(|row| row.p90_ns))
-            .figures("p99", 4, call_time(|row| row.p99_ns))
-            .figures("p99.9", 10, call_time(|row| row.p999_ns).filter(|_| shows_p999))
-            .figures("Max", 6, call_time(|row| row.max_ns));
+        let self_times = rows.iter().map(|row| mark_self(row.estimate, units::time(row.self_ns)));
+        // The column by which the rows are sorted always stays.
+        let unless_sorted = |column, expendability| {
+            if self.view.order.0 == column { 0 } else { expendability }
+        };
+        grid.figures(
+            "Count",
+            unless_sorted(Column::Count, 1),
+            of_calls(|row| row.count.to_string()),
+        )
+        .figures("Total", 0, time(|row| row.total_ns))
+        .figures("All threads", unless_sorted(Column::AllThreads, 6), all_threads)
+        .figures("Self", unless_sorted(Column::SelfTime, 4), self_times)
+        .figures("Self %", 2, rows.iter().map(|row| mark_self(row.estimate, share(row))))
+        .figures("Min", unless_sorted(Column::Min, 9), call_time(|row| row.min_ns))
+        .figures("Mean", unless_sorted(Column::Mean, 7), call_time(|row| row.mean_ns))
+        .figures("p50", unless_sorted(Column::P50, 3), call_time(|row| row.p50_ns))
+        .figures("p90", unless_sorted(Column::P90, 10), call_time(|row| row.p90_ns))
+        .figures("p99", unless_sorted(Column::P99, 5), call_time(|row| row.p99_ns))
+        .figures(
+            "p99.9",
+            unless_sorted(Column::P999, 11),
+            call_time(|row| row.p999_ns).filter(|_| shows_p999),
+        )
+        .figures("Max", unless_sorted(Column::Max, 3), call_time(|row| row.max_ns));
         grid
     }
 
     /// The table of latencies. For a report from the first release, it shows only counts and means.
     fn latencies(&self) -> Grid {
-        let (rows, mut grid) =
-            self.section("Latency, start to end", |row| row.elapsed_ns.is_some());
+        // A future is seldom among the rows with the most busy time, so `--top` does not choose for this table.
+        let mut lines = self.lines();
+        let others = self.view.past_top.iter();
+        lines.extend(others.map(|row| Line { row: Cow::Borrowed(row), is_part: false }));
+        lines.retain(|line| line.row.elapsed_ns.is_some());
+        let mut grid = self.names("Latency, start to end", &lines);
+        let rows = Vec::from_iter(lines.into_iter().map(|line| line.row));
+        if !matches!(self.view.order.0, Column::Latency | Column::Name) {
+            let keys =
+                rows.iter().zip(0_usize..).map(|(row, place)| (Reverse(row.elapsed_ns), place));
+            grid.rank_by(&Vec::from_iter(keys));
+        }
         let time = |ns: fn(&Latency) -> u64| {
             rows.iter().map(move |row| optional(row.latency.as_ref().map(ns), units::time))
         };
@@ -300,7 +344,7 @@ impl Report {
         let blocked = |row: &Row| each(Some(row.waited_ns).filter(|&ns| ns > 0), row.count);
         grid.figures("Queued for its inputs", 0, queued(|it| it.dependency_wait_ns))
             .figures("Queued for a worker", 0, queued(|it| it.worker_wait_ns))
-            .figures("Blocked while running", 1, rows.iter().map(|row| blocked(row)));
+            .figures("Blocked while running", 0, rows.iter().map(|row| blocked(row)));
         grid
     }
 
@@ -318,7 +362,7 @@ impl Report {
 
     fn open_scopes(&self) -> Grid {
         let (all, mut grid) = (open::depth_first(&self.open), Grid::default());
-        let shown = all.iter().copied().take(OPEN_SHOWN);
+        let shown = all.iter().copied();
         let scopes = shown.clone().map(|(_, scope)| scope);
         grid.text("Still open", 0, shown.map(open::indented))
             .text("Domain", 3, domains(scopes.clone().map(|scope| &scope.domain)))

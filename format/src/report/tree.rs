@@ -49,7 +49,7 @@ impl Report {
             let shares = paths.iter().map(|(_, path)| {
                 mark_self(path.estimate, units::percent(path.self_ns as f64 / all_self_ns))
             });
-            self.write_heading(f, width)?;
+            grid::write_wrapped(f, &self.heading(), width)?;
             Grid::default()
                 .text("Path", 0, names)
                 .figures("Count", 1, counts(false))
@@ -67,7 +67,11 @@ impl Report {
                 .figures("Self %", 3, shares)
                 .figures("GPU", 1, cells(|path| path.gpu_ns.map(units::time).unwrap_or_default()))
                 .write(f, width)?;
-            self.write_cautions(f, width)
+            for (index, caution) in super::cautions(self).enumerate() {
+                f.write_str(if index == 0 { "\n" } else { "" })?;
+                grid::write_wrapped(f, &format!("warning: {caution}"), width)?;
+            }
+            Ok(())
         })
     }
 }

@@ -64,7 +64,7 @@ pub fn percent(share: f64) -> String {
 }
 
 /// Integers in full; floats to six figures.
-pub(crate) fn number(value: Number) -> String {
+pub fn number(value: Number) -> String {
     match value {
         Number::Float(value) if value.is_finite() => {
             let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);

@@ -81,6 +81,7 @@ impl Totals {
                 self_ns: rate.ns(times.own.saturating_add(times.bound)),
                 estimate: None,
                 bound_ns: 0,
+                left_out_ns: 0,
                 gpu_ns: gpu.map(|gpu| gpu.total_ns),
                 gpu_self_ns: gpu.map(|gpu| gpu.self_ns),
                 #[cfg(feature = "samples")]

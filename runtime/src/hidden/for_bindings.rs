@@ -86,11 +86,7 @@ pub fn host_freed(address: u64) {
 /// Keeps the rows that `opscope report` would with `--filter` and `--top`.
 pub fn select(report: &mut Report, globs: &str, top: Option<usize>) -> Result<(), Error> {
     let filter = opscope_format::filter::Filter::parse(globs)?;
-    opscope_format::report::selecting::keep(
-        report,
-        |domain, name| filter.accepts(domain, name),
-        top,
-    );
+    opscope_format::report::selecting::keep(report, &filter, top);
     Ok(())
 }
 

@@ -32,6 +32,7 @@ pub(crate) mod rules;
 mod scopes;
 mod shared_rows;
 mod single_writer;
+mod slow_calls;
 mod stack;
 mod statistics;
 mod suspendable;

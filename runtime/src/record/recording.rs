@@ -19,6 +19,7 @@ use super::gpu_work::GpuLog;
 use super::mode::{self, Epoch, Mode};
 use super::open_calls::OpenCalls;
 use super::shared_rows::SharedRows;
+use super::slow_calls::SlowCalls;
 use super::threads::Threads;
 use crate::black_box::BlackBox;
 use crate::catalog::{Catalog, Filter};
@@ -57,6 +58,7 @@ pub(crate) struct Recording {
     has_trace: AtomicBool,
     /// Whether a call has passed its time limit since the ring was last written for that reason.
     pub(crate) has_slow_call: AtomicBool,
+    pub(crate) slow_calls: SlowCalls,
     /// Shorter spans stay out of the trace.
     pub(crate) min_duration_ns: u64,
     /// `min_duration_ns` in ticks, once the clock's rate is known well enough. Until then it is zero.
@@ -172,6 +174,7 @@ impl Recording {
             pool,
             has_trace: AtomicBool::new(false),
             has_slow_call: AtomicBool::new(false),
+            slow_calls: SlowCalls::default(),
             min_duration_ns,
             settled_min_ticks: AtomicU64::new(0),
             has_schedule,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use opscope_format::record::{MarkerScope, Value};
 
 use super::Recorder;
+use super::slow_calls::CaughtCall;
 use super::statistics::Node;
 use crate::catalog::{Budget, Catalog, IdMap, Name, NameId, PathId, Role, names};
 use crate::metric::{RowMetric, Unavailable};
@@ -180,6 +181,9 @@ impl Recorder {
         if let Some(limit) = self.rules_on(node).and_then(|it| it.time_limit) {
             let time = Duration::from_nanos(self.clock().rough_rate().ns(ticks));
             if time > limit && self.has_trace() {
+                let row = self.recording.catalog.path(node.path).row;
+                let end = self.clock().now();
+                self.recording.slow_calls.note(CaughtCall { row, end, duration: ticks });
                 self.mark_slow_call(node, time);
             }
         }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use opscope_format::report::grid::FILE_WIDTH;
+use opscope_format::report::grid::WHOLE_WIDTH;
 
 use crate::os::{self, FileId};
 use crate::output::{LockedOutput, Overwrite, StallTimer};
@@ -15,7 +15,7 @@ impl Format {
         match self {
             Self::Json => report.to_json() + "\n",
             Self::Csv => report.to_csv(),
-            Self::Table => format!("{report:FILE_WIDTH$}"),
+            Self::Table => format!("{report:#WHOLE_WIDTH$}"),
         }
     }
 }
@@ -70,7 +70,8 @@ impl ReportFile {
     pub(super) fn write(&mut self, report: &Report, occasion: ReportOccasion) -> Result<(), Error> {
         os::without_write_signals(|| match self {
             Self::Stderr => {
-                os::write_to_stderr(report.to_string().as_bytes());
+                let brief = report.brief("a report in a file, such as report.txt");
+                os::write_to_stderr(brief.to_string().as_bytes());
                 Ok(())
             }
             Self::Stream(stream, format) => UntilStalled(stream)

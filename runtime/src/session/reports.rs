@@ -100,6 +100,7 @@ impl Session {
         let mut report = snapshot::report(&self.recording, &period.totals, wall_ns, at);
         (report.process, report.lost) = (Some(self.start.process.clone()), period.share_of(lost));
         report.from_ns = Some(period.since_ns.saturating_sub(self.recording.start.ns));
+        report.slow_calls = snapshot::slow_calls(&self.recording, &self.start.process, wall_ns, at);
         report.warnings.extend(os::lock(&self.warnings).iter().cloned());
         report.warnings.extend(self.writer.get().and_then(|writer| writer.restart_warning()));
         let steps = self.steps.ended();

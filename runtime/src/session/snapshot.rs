@@ -11,7 +11,7 @@ use opscope_format::totals::Totals;
 
 use crate::catalog::{NameId, PathId, sites};
 use crate::record::{Recording, counters, recording};
-use crate::report::{CounterRow, UnreachedSite};
+use crate::report::{CounterRow, Process, SlowCall, UnreachedSite};
 use crate::{Report, limits};
 
 /// One moment of a recording, as a report needs it.
@@ -41,6 +41,32 @@ pub(super) fn report(
     let overhead = recording.overhead_warning(&report, totals.most_calls_on_thread, at.rate);
     report.warnings.extend(overhead);
     report
+}
+
+/// The calls that `dump_on` has caught in the last `wall_ns`.
+pub(super) fn slow_calls(
+    recording: &Recording,
+    process: &Process,
+    wall_ns: u64,
+    at: Moment<'_>,
+) -> Vec<SlowCall> {
+    let mut calls = Vec::new();
+    for caught in recording.slow_calls.newest() {
+        if at.rate.ns(at.now.ticks.saturating_sub(caught.end)) > wall_ns {
+            break;
+        }
+        let name = recording.catalog.name(caught.row);
+        let start =
+            caught.end.saturating_sub(caught.duration).saturating_sub(recording.start.ticks);
+        let mut call = SlowCall::default();
+        call.name = name.name.to_owned();
+        call.domain = name.domain.to_owned();
+        call.start_unix_ns = process.start_unix_ns.saturating_add(at.rate.ns(start));
+        call.elapsed_ns = at.rate.ns(caught.duration);
+        call.pid = process.pid;
+        calls.push(call);
+    }
+    calls
 }
 
 /// The counters that were updated, and the gauges that stood at some value all along.

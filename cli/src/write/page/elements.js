@@ -59,6 +59,12 @@ const printable = (text) =>
   text.replace(/[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu,
     (code) => `\\u{${code.codePointAt(0).toString(16)}}`);
 
+// A name that would show as nothing gets quotes.
+const visible = (name) => printable(name.trim() ? name : `"${name}"`);
+
+// A time from the start, as `--from` and `--to` take it.
+const seconds = (ns, round = Math.floor) => `${(round(ns / 1e3) / 1e6).toFixed(6)}s`;
+
 // Makes a group of buttons one stop for the Tab key. `moves` says where each arrow key leads.
 function moveByArrows(group, moves) {
   group.addEventListener("focusin", ({ target }) => {
@@ -75,6 +81,10 @@ function moveByArrows(group, moves) {
 
 // `undo` gives true if it had something to undo. Otherwise the key goes on to the next listener.
 function onEscape(node, undo) {
-  node.addEventListener("keydown", (event) => event.key === "Escape" && undo() && event.stopImmediatePropagation());
+  node.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || !undo()) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  });
   return node;
 }

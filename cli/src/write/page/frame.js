@@ -10,21 +10,20 @@ function frameColour({ name, domain, caller, isKernel }) {
   return caller ? `hsl(${8 + (hash % 44)} ${78 + (hash % 13)}% ${66 + (hash % 11)}%)` : "#c5cbd6";
 }
 
-// The share is of the whole run, even if `--filter` or `--top` has left only a part of the tree.
-const shareOfRun = (ns, root, measure) =>
-  `${percent(ns / Math.max(root.weight, root.wholeRun[measure], 1))} of all ${MEASURES[measure]}`;
+const shareOfRun = (ns, root, measure) => `${percent(ns / (root[measure] || 1))} of all ${MEASURES[measure]}`;
 
 // A node's figures, each with what it is.
 function frameFigures(node, root, zoomed, measure) {
-  const shareOf = (whole) => percent(node.weight / (whole.weight || 1));
+  const shareOf = (whole) => percent(node[measure] / (whole[measure] || 1));
   const where = node.isKernel ? "on the GPU" : measure === "gpu" ? "on the GPU, launched in and under it" : "in and under it on all threads";
   const isZoomedAbove = ![root, node.caller].includes(zoomed) && callersOf(node).includes(zoomed);
-  const calls = node.count && `${time(node.total_ns)} total in ${counted(node.count, "call")}, from entry to exit`;
+  const what = node.isFuture ? "while it was polled" : "from entry to exit";
+  const calls = node.count && `${time(node.total_ns)} total in ${counted(node.count, "call")}, ${what}`;
   return [
-    `${time(node.weight)} ${where}`,
+    `${time(node[measure])} ${where}`,
     node.caller?.caller && `${shareOf(node.caller)} of its caller ${printable(node.caller.name)}`,
     isZoomedAbove && `${shareOf(zoomed)} of ${printable(zoomed.name)}`,
-    node.caller && shareOfRun(node.weight, root, measure),
+    node.caller && shareOfRun(node[measure], root, measure),
     measure === "host" && node.caller && `${time(node.self_ns)} self`,
     node.count && (node.isKernel ? counted(node.count, "run") : isFunction(node) ? counted(node.count, "sample") : calls),
   ].filter(Boolean).join(" · ");

@@ -21,21 +21,20 @@ function operatorsSection(rows, allSelfNs, showCallers) {
   // The rows come in the order of `--sort`.
   const descendsBy = ([, key, format]) => format && rows.every((row, index) => !index || row[key] <= rows[index - 1][key]);
   const sortedBy = [["Total", "total_ns", time], ...columns].find(descendsBy)?.[0];
-  const meaning = "Total is from entry to exit, and Self leaves out the calls and marked waits inside. "
+  const meaning = "Total is from entry to exit, and Self leaves out the calls and marked waits inside. Self % is of all self time. "
     + (differs ? "All threads is the work in and under it on any thread, which is what the flame graph draws. " : "")
     + (rows.some((row) => row.estimate) ? "Where Total has an error (±), all the row's times and rates are estimates. " : "")
     + "A name leads to its frames and callers.";
   return listing("operators", "Operators", meaning, rows, columns, { sortedBy, links: { Name: showCallers } });
 }
 
-function kernelsSection({ kernels, unattributed_ns }, showCallers) {
-  const all = sum(kernels, (kernel) => kernel.total_ns) || 1;
+function kernelsSection({ kernels, unattributed_ns }, allGpuNs, showCallers) {
   const launchedBy = ({ launchers = [] }) =>
     totalsBy(launchers, (it) => it.name, ["total_ns"]).sort((a, b) => b.total_ns - a.total_ns).map((it) => it.name).join(", ");
   const unattributed = unattributed_ns ? ` ${time(unattributed_ns)} has no known launcher.` : "";
   return listing("kernels", "GPU work", `A name leads to its frames and launchers.${unattributed}`, kernels, [
     ["Name", "name"], ["Launched by", launchedBy], ["Count", "count", figure], ["Total", "total_ns", time],
-    ["Share", (kernel) => kernel.total_ns / all, percent],
+    ["Share of GPU time", (kernel) => kernel.total_ns / allGpuNs, percent],
     ["Min", "min_ns", time], ["Max", "max_ns", time], ["Data", (kernel) => kernel.bytes || null, bytes],
   ], { sortedBy: "Total", links: { Name: showCallers } });
 }

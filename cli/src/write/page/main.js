@@ -1,8 +1,8 @@
 // Puts the page together.
 
-function tile(name, value, share) {
+function tile(name, value, share, base) {
   const meter = share != null && html("div", { class: "meter" }, html("div", { style: `width: ${percent(share)}` }));
-  return html("div", { class: "tile" }, printable(name), html("b", {}, value), meter);
+  return html("div", { class: "tile" }, printable(name), html("b", {}, value), base, meter);
 }
 
 function summary(report, calls) {
@@ -14,30 +14,34 @@ function summary(report, calls) {
     tile("Calls", figure(calls)),
     report.sampling && tile("Samples", figure(report.sampling.samples)),
     (report.gpu?.devices ?? []).map((gpu) =>
-      tile(`${gpu.device} busy for ${time(gpu.busy_ns)}`, percent(gpu.busy_share), gpu.busy_share)),
+      tile(`${gpu.device} busy for ${time(gpu.busy_ns)}`, percent(gpu.busy_share), gpu.busy_share, ` of the ${time(gpu.watched_ns)} recorded`)),
     (report.memory?.devices ?? []).map((memory) => tile(`${memory.device} peak memory`, bytes(memory.peak_bytes))));
 }
 
-function page({ files, cautions, report, groups, lags, series, launches, explanation, why_unexplained, all_calls, all_self_ns }) {
+function page(data) {
+  const { files, cautions, filtered, report, groups, lags, series, explanation, why_unexplained, all_calls, all_self_ns, all_gpu_ns } = data;
   const title = printable(files.length > 1 ? `${files[0]} and ${files.length - 1} more` : files[0]);
   document.title = `${title} · opscope`;
-  const nodes = callTree(report, launches, all_self_ns);
+  const nodes = callTree(report, data.launches, { host: all_self_ns, gpu: report.gpu ? all_gpu_ns : 0 });
   const flame = flameGraph(nodes, Boolean(report.gpu));
-  const showCallers = nodes.length > 1 ? callersView(flame) : null;
+  const showCallers = nodes.length > 1 ? callersView(flame, nodes) : null;
+  const timeline = explanation?.timeline && timelineSection(explanation, data.export_arguments);
   fill(document.querySelector("main"), {}, [
-    html("header", {}, html("h1", {}, "opscope ", html("span", {}, title)), searchBox()),
+    html("header", {}, html("h1", {}, "opscope ", html("span", {}, title)), searchBox(flame.reveal)),
+    filtered && html("div", { id: "filtered", class: "warning" }, `This page is filtered. Shares, findings and the timeline are still of the whole run (${filtered}).`),
     cautions.map((caution) => html("div", { class: "warning" }, printable(caution))),
     report.memory && failuresSection(report.memory),
-    explanation ? findingsSection(explanation, cautions) : html("p", { id: "findings", class: "note" }, sentence(`No findings: ${why_unexplained}`)),
+    explanation ? findingsSection(explanation, cautions) : html("p", { id: "findings", class: "note" }, sentence(`No findings or timeline: ${why_unexplained}`)),
     summary(report, all_calls),
     showCallers && flame.element,
     operatorsSection(report.rows, all_self_ns, showCallers),
+    timeline?.element,
     report.sampling && sampledSections(report, showCallers),
     groupsSection(groups, all_self_ns),
-    report.gpu && kernelsSection(report.gpu, showCallers),
+    report.gpu && kernelsSection(report.gpu, all_gpu_ns, showCallers),
     latencySection(report.rows, showCallers),
     (report.memory?.devices ?? []).map((device) => memorySection(device, series, report.wall_ns)),
-    explanation && explanationTables(explanation),
+    explanation && explanationTables(explanation, timeline?.showCall),
     ranksSection(lags),
     countersSection(report.counters),
     openSection(report.open),

@@ -19,7 +19,7 @@ function memorySection(device, allSeries, wallNs) {
   const list = (items, columns) => table(items, [
     ...columns,
     ["At peak", "at_peak_bytes", bytes],
-    ["Share", (holder) => holder.at_peak_bytes / (device.peak_bytes || 1), percent],
+    ["Share of the peak", (holder) => holder.at_peak_bytes / (device.peak_bytes || 1), percent],
     ["At end", "live_bytes", bytes],
   ], { sortedBy: "At peak" });
   const tags = holders.some((holder) => holder.tag) && list(totalsByTag(holders), [["Tag", "tag"]]);
@@ -37,7 +37,7 @@ function failuresSection({ failed_allocations: count, failures = [] }) {
     const then = `at ${time(failure.at_ns)}, with ${bytes(failure.live_bytes)} live and ${bytes(failure.pooled_bytes)} pooled`;
     const holders = table(failure.top_holders, [
       ...HOLDER_COLUMNS, ["Held then", "live_bytes", bytes],
-      ["Share", (holder) => holder.live_bytes / (failure.live_bytes || 1), percent],
+      ["Share of all live", (holder) => holder.live_bytes / (failure.live_bytes || 1), percent],
     ], { sortedBy: "Held then", isSearched: false });
     const summary = html("summary", {}, html("b", {}, bytes(failure.requested_bytes)), printable(` on ${failure.device}${who} failed ${then}`));
     return html("details", index ? {} : { open: "" }, summary, holders);

@@ -1,24 +1,21 @@
-// The search box, and who redraws when it changes.
+// The search box.
 
 const search = {
-  text: "",
-  listeners: [],
-  matches: (name) => name.toLowerCase().includes(search.text),
+  text: () => view.state.search.trim().toLowerCase(),
+  matches: (name, text = search.text()) => name.toLowerCase().includes(text),
 };
 
-function searchBox() {
+// `reveal` gives the changes that bring a text's matches into view.
+function searchBox(reveal) {
   const box = html("input", { type: "search", placeholder: "Search names", "aria-label": "Search names", oninput: apply });
 
   function apply() {
-    const text = box.value.trim().toLowerCase();
-    if (text === search.text) return;
-    search.text = text;
-    search.listeners.forEach((redraw) => redraw());
+    if (box.value === view.state.search) return;
+    change({ search: box.value, operator: null, callers: null, ...reveal(box.value.trim().toLowerCase()) }, "search");
   }
 
-  onEscape(document, () => {
-    box.value = "";
-    apply();
+  view.listeners.push(() => {
+    if (box.value !== view.state.search) box.value = view.state.search;
   });
   // After Back, a browser puts the text in the box again, and may send no input event.
   addEventListener("pageshow", () => setTimeout(apply));

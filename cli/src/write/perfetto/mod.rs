@@ -20,7 +20,7 @@ use opscope_format::names::{Catalog, OWN_DOMAIN};
 
 use crate::progress;
 use crate::read::{ArgumentReader, Counted, NEVER, Tables, Warning, Window};
-use crate::trace::{Arrow, Call, Point, Trace, arrows_within};
+use crate::trace::{Arrow, Call, Chart, Point, Trace, arrows_within};
 use messages::{EventType, TrackEvent};
 use packets::{Interned, PacketWriter};
 use tracks::{Place, Tracks};
@@ -53,7 +53,7 @@ pub fn write(
     let mut packets = PacketWriter::new(out, start)?;
     let mut tracks = Tracks::new(tables);
     let mut chart_uuids = Vec::new();
-    for (process, name) in charts {
+    for Chart { process, name, .. } in charts {
         chart_uuids.push(tracks.counter(*process, name, &mut packets)?);
     }
     samples::write(samples, window, &mut tracks, &mut packets)?;

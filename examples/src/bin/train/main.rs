@@ -1,7 +1,7 @@
 //! Trains a small network to tell three spirals apart, and profiles it.
 //!
 //! `kernels` holds the built-in operators, `custom` the two custom ones, and `network` pushes
-//! them. The profiler itself takes a few lines, here and in `options`.
+//! them. The profiler itself takes a few lines, here and in `options` and `summary`.
 
 mod custom;
 mod data;
@@ -9,6 +9,7 @@ mod kernels;
 mod matrix;
 mod network;
 mod options;
+mod summary;
 mod tensor;
 
 use std::error::Error;
@@ -20,9 +21,11 @@ use opscope::{counter, marker, profile_scope};
 use opscope_engine::Engine;
 
 use network::Network;
-use options::{Command, Options};
+use options::{Command, DEFAULT_EPOCHS, Options};
 
 const SEED: u64 = 7;
+/// All that a run with the default options prints fits so many lines.
+const SCREEN_LINES: usize = 60;
 
 fn main() -> ExitCode {
     let Err(error) = run(&mut io::stdout()) else { return ExitCode::SUCCESS };
@@ -47,20 +50,12 @@ fn run(out: &mut impl Write) -> Result<(), Box<dyn Error>> {
     train(&engine, &options, out)?;
     let report = profiler.finish()?;
 
-    writeln!(out, "\n{report}")?;
-    if let Some(trace) = trace {
-        if let Some(path) = options.report.as_ref().filter(|path| path.as_os_str() != "-") {
-            writeln!(out, "Wrote the report to {path:?}.")?;
-        }
-        writeln!(out, "Wrote the trace to {trace:?}.")?;
-        writeln!(out, "To learn where the time went: opscope explain {trace:?}")?;
-        writeln!(out, "In a clone, `opscope` is `cargo run --release -p opscope-cli --`.")?;
-        if trace.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("opscope")) {
-            writeln!(out, "Convert it for a viewer: opscope export {trace:?} -o trace.pftrace")?;
-        }
-        writeln!(out, "To see it, go to https://ui.perfetto.dev and choose \"Open trace file\".")?;
-    }
-    Ok(())
+    let Some(trace) = trace else { return Ok(writeln!(out, "\n{report}")?) };
+    let ending = summary::ending(&options, &trace, &report)?;
+    let progress_lines = 2 + options.epochs.get().min(DEFAULT_EPOCHS) as usize;
+    let lines = SCREEN_LINES.saturating_sub(progress_lines + ending.lines().count());
+    let see_all = format!("`opscope report {} --long`", trace.display());
+    Ok(write!(out, "\n{:.lines$}{ending}", report.brief(&see_all))?)
 }
 
 fn train(

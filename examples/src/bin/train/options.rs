@@ -9,6 +9,8 @@ use lexopt::Arg::{Long, Short, Value};
 use opscope::Config;
 use opscope_engine::Kind;
 
+pub const DEFAULT_EPOCHS: u32 = 10;
+
 pub const HELP: &str = "\
 Trains a small network on generated data, prints its profile and writes a trace.
 
@@ -48,7 +50,7 @@ impl Options {
 
 pub fn parse() -> Result<Command, Box<dyn Error>> {
     let (mut engine, mut trace, mut report) = (None, None, None);
-    let mut epochs = const { NonZero::new(10).unwrap() };
+    let mut epochs = const { NonZero::new(DEFAULT_EPOCHS).unwrap() };
     let mut slow_matmul = 0;
     let mut parser = lexopt::Parser::from_env();
     while let Some(argument) = parser.next()? {

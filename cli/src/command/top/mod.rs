@@ -1,4 +1,8 @@
-//! `opscope top`: the terminal, and the keys. `screen` says what is shown.
+//! `opscope top`: the terminal, and the keys. `view` says what is shown.
+
+mod history;
+mod tables;
+mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -9,22 +13,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 use crossterm::style::{Attribute, Print, SetAttribute};
 use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 
-use super::screen::{History, is_heading};
 use crate::folder::RunOption;
 use crate::output::Output;
+use history::History;
+use tables::Sort;
+use view::{Style, View};
 
 const REFRESH: Duration = Duration::from_secs(1);
-/// The lines that `--once` fills at most.
-const PRINTED_LINES: usize = 100;
 
 /// Watch the processes of a live folder
 #[derive(Args)]
 #[command(after_help = "\
+Up, Down, Page Up, Page Down, Home and End scroll a table, and Tab chooses which. Left and Right sort the operators.
 Press q to leave. It only reads the folder, so it also works on a process that is stopped or hung.
 
 Examples:
@@ -37,6 +42,9 @@ pub struct Options {
     /// Watch for a second, and print one screen as text. That is the default without a terminal
     #[arg(long)]
     once: bool,
+    /// The order of the operators
+    #[arg(short, long, value_name = "COLUMN", default_value = "self")]
+    sort: Sort,
     #[command(flatten)]
     run: RunOption,
 }
@@ -44,14 +52,14 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let mut history = History::new(&options.folder, options.run)?;
     if !options.once && io::stdout().is_terminal() {
-        return watch(history);
+        return watch(history, View::new(options.sort));
     }
     history.folder.ensure_recorded()?;
     if history.has_living_process() {
         std::thread::sleep(REFRESH);
         history.refresh()?;
     }
-    Output::new(None, &[])?.display(history.screen(PRINTED_LINES), false)
+    Output::new(None, &[])?.display(view::printed(history.content(options.sort)), false)
 }
 
 /// Restores the terminal when it is dropped.
@@ -83,7 +91,7 @@ impl Drop for FullScreen {
     }
 }
 
-fn watch(mut history: History) -> Result<()> {
+fn watch(mut history: History, mut view: View) -> Result<()> {
     let is_told_to_end = Arc::new(AtomicBool::new(false));
     #[cfg(unix)]
     for signal in [signal_hook::consts::SIGTERM, signal_hook::consts::SIGINT] {
@@ -95,28 +103,34 @@ fn watch(mut history: History) -> Result<()> {
             history.refresh()?;
             due = Instant::now() + REFRESH;
         }
-        draw(&history)?;
+        let (notes, tables) = history.content(view.sort);
+        let (width, height) =
+            terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or((80, 24));
+        draw(&view.lay_out(&notes, &tables, (width.into(), height.into())))?;
         if event::poll(due.saturating_duration_since(Instant::now()))?
             && let Event::Key(key) = event::read()?
-            && (matches!(key.code, KeyCode::Char('q') | KeyCode::Esc)
-                || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL))
+            && key.kind != KeyEventKind::Release
         {
-            break;
+            match (key.code, key.modifiers) {
+                (KeyCode::Char('q') | KeyCode::Esc, _) => break,
+                (KeyCode::Char('c'), KeyModifiers::CONTROL) => break,
+                (code, _) => view.press(code, &tables),
+            }
         }
     }
     Ok(())
 }
 
-fn draw(history: &History) -> io::Result<()> {
-    let (width, height) =
-        terminal::size().ok().filter(|it| it.0 > 0 && it.1 > 0).unwrap_or((80, 24));
-    let text = format!("{:width$}", history.screen(height.into()), width = width.into());
-    let (lines, mut out) = (Vec::from_iter(text.lines()), Vec::new());
-    for row in 0..height {
-        let index = usize::from(row);
-        let weight = if is_heading(&lines, index) { Attribute::Bold } else { Attribute::Reset };
-        queue!(out, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine), SetAttribute(weight))?;
-        queue!(out, Print(lines.get(index).unwrap_or(&"")), SetAttribute(Attribute::Reset))?;
+fn draw(lines: &[(Style, String)]) -> io::Result<()> {
+    let mut out = Vec::new();
+    for ((style, text), row) in lines.iter().zip(0..) {
+        let attribute = match style {
+            Style::Plain => Attribute::Reset,
+            Style::Heading => Attribute::Bold,
+            Style::Chosen => Attribute::Reverse,
+        };
+        queue!(out, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+        queue!(out, SetAttribute(attribute), Print(text), SetAttribute(Attribute::Reset))?;
     }
     // In one write, so that no half-drawn screen shows.
     io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
