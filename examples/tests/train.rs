@@ -20,6 +20,7 @@ fn train(folder: &Path, line: &str) -> Output {
             command.env_remove(name);
         }
     }
+    command.env_remove("COLUMNS");
     for word in line.split(' ') {
         match word.split_once('=') {
             Some((name, value)) if name.starts_with("OPSCOPE_") => command.env(name, value),
@@ -101,12 +102,25 @@ mod recorded {
     fn it_prints_the_table_and_says_how_to_open_the_trace() {
         let folder = folder("defaults");
         let stdout = succeed(&folder, "--epochs 1");
-        for expected in ["matmul", "Swish::body", "trace.json", "https://ui.perfetto.dev"] {
+        for expected in ["matmul", "Swish", "trace.json", "https://ui.perfetto.dev"] {
             assert!(stdout.contains(expected), "no {expected} in\n{stdout}");
         }
         let trace = json(folder.join("trace.json"));
         let products = trace.as_array().unwrap().iter().filter(|event| event["name"] == "matmul");
         assert_eq!(products.count(), 16 * 8);
+    }
+
+    #[test]
+    #[cfg(feature = "findings")]
+    fn a_default_run_fits_one_screen_with_its_findings_and_a_file_has_everything() {
+        let folder = folder("screen");
+        let stdout = succeed(&folder, "--report r.txt");
+        assert!(stdout.lines().count() <= 60, "{stdout}");
+        assert!(stdout.lines().all(|line| line.chars().count() <= 120), "{stdout}");
+        assert!(stdout.contains("\n1. Halving `matmul`"), "{stdout}");
+        assert!(stdout.contains("see `opscope report trace.json --long`"), "{stdout}");
+        let whole = fs::read_to_string(folder.join("r.txt")).unwrap();
+        assert!(whole.contains("\nSoftmaxLoss::body ") && !whole.contains("(and "), "{whole}");
     }
 
     #[test]

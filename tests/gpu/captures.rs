@@ -200,6 +200,6 @@ fn cupti_13_0() {
             .find(|kernel| kernel.name.contains("gemm"))
             .unwrap();
         assert_eq!((gemm.count, gemm.total_ns), (2, 110_528));
-        assert_eq!(format!("{report:100}"), include_str!("captures/cupti-13.0.txt"));
+        assert_eq!(format!("{report:100.200}"), include_str!("captures/cupti-13.0.txt"));
     });
 }

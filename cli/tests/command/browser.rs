@@ -153,6 +153,18 @@ impl Browser {
         }
     }
 
+    /// Drags across an element, between two shares of its width.
+    pub fn drag(&mut self, element: &str, [from, to]: [f64; 2]) {
+        let y = self.hover(element)["y"].clone();
+        for (kind, share) in [("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+            let x = self.get(&format!(
+                "((it) => it.x + {share} * it.width)({element}.getBoundingClientRect())"
+            ));
+            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
     #[track_caller]
     pub fn tap(&mut self, element: &str) {
         let at = self.get(&format!("middleOf({element})"));

@@ -32,6 +32,16 @@
     return node.contains(document.elementFromPoint(x + width / 2, y + height / 2));
   }
 
+  // For each end of a cell's text, whether it can be seen.
+  function endsInView(cell) {
+    const range = document.createRange();
+    range.selectNodeContents(cell);
+    const { left, right, top } = range.getBoundingClientRect();
+    return [left + 1, right - 1].map((x) => cell.contains(document.elementFromPoint(x, top + 5)));
+  }
+  const isWhole = (cell) => endsInView(cell).every(Boolean);
+  const hasLostItsStart = (cell) => !cell.matches(".text") && endsInView(cell).join() === "false,true";
+
   // The texts whose contrast with their background is under the 4.5 to 1 that WCAG asks for.
   function faintTexts() {
     const channels = (colour) => colour.match(/[\d.]+/g).map(Number);
@@ -50,5 +60,5 @@
     return all("main :not(:disabled)").filter(hasText).filter(isFaint).map((node) => node.textContent);
   }
 
-  Object.assign(window, { all, one, texts, named, frame, focused, operators, settled, width, cells, middleOf, isInView, faintTexts });
+  Object.assign(window, { all, one, texts, named, frame, focused, operators, settled, width, cells, middleOf, isInView, isWhole, hasLostItsStart, faintTexts });
 }

@@ -100,7 +100,7 @@ fn nesting_alone_gives_self_times() {
         work("relu", 2 * MS);
     });
     assert_eq!(path(&json), [("matmul", 7 * MS), ("relu", 2 * MS), ("step", MS)]);
-    assert!(text.contains("1. Halving `matmul`, under `step`, would save 3.50 ms of the run's 10.0 ms. It is 70.0% of"), "{text}");
+    assert!(text.contains("1. Halving `matmul` would save 3.50 ms of the run's 10.0 ms. It is 70.0% of the critical path, mostly under `step`."), "{text}");
     assert_eq!((&json["version"], &json["advice"]), (&1.into(), &json!([])));
 }
 
@@ -198,7 +198,7 @@ fn within_gives_each_call_from_end_to_end() {
     let second =
         [("[queued behind other work]", 21 * MS / 2), ("matmul", 10 * MS), ("step", MS / 2)];
     assert_eq!(pairs(&within["calls"][1]["rows"], "ns"), second);
-    assert!(text.contains("1. Halving `matmul`, under `step`, would save 15.0 ms"), "{text}");
+    assert!(text.contains("1. Halving `matmul` would save 15.0 ms"), "{text}");
     assert!(text.contains("Until its work ends"), "{text}");
 }
 

@@ -32,13 +32,13 @@ fn the_page_refers_to_nothing_and_holds_no_markup_of_the_users() {
 }
 
 /// What a page's scripts are given.
-fn data(page: &str) -> Value {
+pub fn data(page: &str) -> Value {
     let (_, rest) = page.split_once("id=\"data\">").unwrap();
     serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
 }
 
 /// Adds the page of a native trace of `work` to a folder.
-fn add_page(folder: &Folder, name: &str, work: impl FnOnce()) {
+pub fn add_page(folder: &Folder, name: &str, work: impl FnOnce()) {
     let (_, trace) = record_as("t.opscope", clock::config(), work);
     std::fs::write(folder.path("t.opscope"), trace).unwrap();
     folder.ok(&format!("report t.opscope -o {name}"));
@@ -107,7 +107,7 @@ fn it_sorts_searches_zooms_and_draws_in_chromium() {
     );
     page.shows(
         "texts('.tile').find((text) => text.includes('busy'))",
-        json!("cuda:0 busy for 357 µs35.7%"),
+        json!("cuda:0 busy for 357 µs35.7% of the 1.00 ms recorded"),
     );
 
     page.shows(
@@ -179,7 +179,7 @@ fn the_keyboard_reaches_frames_figures_and_callers() {
         json!([["Callers of matmul"], ["matmul", "matmul"]]),
     );
     page.shows(
-        "cells('callers', ['Caller', 'Count', 'Total', 'Share'])",
+        "cells('callers', ['Caller', 'Count', 'Total', 'Share of 40.0 ms'])",
         json!(["backward | 2 | 30.0 ms | 75.0%", "forward | 1 | 10.0 ms | 25.0%"]),
     );
     page.shows("cells('callers', ['Path'], 1)", json!(["step › backward", "step › forward"]));
@@ -210,6 +210,129 @@ fn the_keyboard_reaches_frames_figures_and_callers() {
 }
 
 #[test]
+fn a_filter_changes_no_share_and_is_stated() {
+    let folder = Folder::with(&[("t.json", &two_passes())]);
+    folder.ok("report t.json -o whole.html");
+    folder.ok("report t.json --filter tiny -o filter.html");
+    folder.ok("report t.json --filter tiny -o stored.json");
+    folder.ok("report stored.json -o stored.html");
+    folder.ok("report t.json --top 2 -o top.html");
+    let Some(mut page) = Browser::open(&folder.path("whole.html")) else { return };
+    page.shows("texts('#filtered')", json!([]));
+    let shares = "texts('.detail')[0].split(' · ').slice(0, 3)";
+    let whole = [
+        "backward: 60.0 ms in and under it on all threads",
+        "60.0% of its caller step",
+        "60.0% of all host time",
+    ];
+    for name in ["filter.html", "stored.html", "top.html"] {
+        page.go_to(&folder.path(name));
+        page.hover("frame('backward')");
+        page.shows(shares, json!(whole));
+        page.shows("texts('#filtered')[0].startsWith('This page is filtered')", json!(true));
+    }
+}
+
+#[test]
+fn escape_takes_one_step_back_and_keeps_the_focus() {
+    let folder = Folder::with(&[("t.json", &two_passes())]);
+    folder.ok("report t.json -o page.html");
+    let Some(mut page) = Browser::open(&folder.path("page.html")) else { return };
+    page.click("frame('backward')");
+    page.click("frame('matmul')");
+    page.click("one('h1')");
+    page.press("Escape");
+    page.shows("[width('backward'), width('matmul'), focused()]", json!([100, 50, "matmul"]));
+    page.press("Escape");
+    page.shows("width('backward')", json!(60));
+
+    page.search("mat");
+    page.search("mul");
+    page.get("named('#operators .link', 'matmul').focus()");
+    page.press("Escape");
+    page.shows("[one('input').value, operators().length, focused()]", json!(["", 5, "matmul"]));
+    page.search("tiny");
+    page.press("Escape");
+    page.shows("[one('input').value, document.activeElement.type]", json!(["", "search"]));
+
+    page.click("named('#operators .link', 'matmul')");
+    page.click("named('#callers .link', 'backward')");
+    page.press("Escape");
+    page.shows("[texts('#callers h2'), focused()]", json!([["Callers of matmul"], "backward"]));
+    page.click("named('#callers .link', 'forward')");
+    page.click("named('button', 'Close')");
+    page.shows("[one('#callers').hidden, focused()]", json!([true, "matmul"]));
+}
+
+#[test]
+fn a_search_brings_its_match_into_view() {
+    let folder = Folder::with(&[("t.json", &two_passes()), ("gpu.json", PYTORCH)]);
+    folder.ok("report t.json gpu.json -o page.html");
+    let Some(mut page) = Browser::open(&folder.path("page.html")) else { return };
+    page.click("frame('forward')");
+    page.search("tiny");
+    page.shows("isInView(frame('tiny'))", json!(true));
+    page.press("Escape");
+    page.shows("width('forward')", json!(100));
+    page.search("gemm");
+    page.shows(
+        "[isInView(frame('gemm<é>')), texts('#flame [aria-pressed=true]')]",
+        json!([true, ["GPU"]]),
+    );
+}
+
+#[test]
+fn callers_have_what_tells_them_apart_and_what_they_are_of() {
+    let mut spans = Vec::new();
+    let wrapper = "torch/nn/modules/module.py: _call_impl, and a good deal more of its name";
+    for (layer, ts) in [("first", 0), ("second", 1000), ("third", 2000)] {
+        let names = [wrapper, "encoder", layer, &wrapper[1..], &wrapper[2..], "linear", "gemm"];
+        spans.extend(
+            names.iter().zip(0..).map(|(name, depth)| span(name, ts + depth, 900 - 2 * depth)),
+        );
+    }
+    spans.extend([span("seq", 5000, 100), span("block", 5010, 80), span("seq", 5020, 60)]);
+    let long = |word| format!("void {}{word}>{}", "kernel<float, ".repeat(12), "(int)".repeat(20));
+    spans.extend([span(&long("Add"), 6000, 2), span(&long("Mul"), 6010, 1)]);
+    let folder = Folder::with(&[("t.json", &json!(spans).to_string())]);
+    folder.ok("report t.json -o page.html");
+    add_page(&folder, "service.html", serve);
+    let Some(mut page) = Browser::open(&folder.path("page.html")) else { return };
+    page.shows(
+        "operators().slice(-2).map((name) => name.match(/Add|Mul/)?.[0])",
+        json!(["Add", "Mul"]),
+    );
+    page.click("named('#operators .link', 'gemm')");
+    page.shows(
+        "cells('callers', ['Path'], 1).sort()",
+        json!(["first", "second", "third"].map(|it| format!("… › {it} › … › linear"))),
+    );
+    page.click("named('#operators .link', 'seq')");
+    page.shows(
+        "cells('callers', ['Caller', 'Share of 100 µs'])",
+        json!(["(top level) | 100.0%", "block | 0.0%"]),
+    );
+
+    page.go_to(&folder.path("service.html"));
+    page.click("named('#latency .link', 'answer')");
+    page.shows("cells('callers', ['Polled for'])", json!(["9.01 ms"]));
+    page.shows("texts('#callers > .note')[0].includes('its calls took 325 ms')", json!(true));
+}
+
+#[test]
+fn names_with_backticks_and_empty_ones_are_shown_as_they_are() {
+    let trace = sequence(&[("`a` b``c", 600), ("", 300), ("plain", 100)]);
+    let folder = Folder::with(&[("t.json", &trace)]);
+    folder.ok("report t.json -o page.html");
+    let shown = ["`a` b``c", "\"\"", "plain"];
+    assert!(folder.ok("report t.json").contains("\n\"\"  "));
+    let Some(mut page) = Browser::open(&folder.path("page.html")) else { return };
+    page.shows("texts('#findings ol code')", json!(shown));
+    page.shows("[operators(), cells('path', ['Name'])]", json!([shown, shown]));
+    page.shows("texts('.frame').slice(1)", json!(shown));
+}
+
+#[test]
 fn long_names_and_long_tables_can_be_read_in_a_narrow_window() {
     let long = format!("void {}", "kernel<float,".repeat(20));
     let names = Vec::from_iter((0..60).map(|n| format!("aten::adaptive_avg_pool{n}d_backward")));
@@ -226,6 +349,19 @@ fn long_names_and_long_tables_can_be_read_in_a_narrow_window() {
         "all('.text').filter((cell) => cell.scrollWidth > cell.clientWidth).length",
         json!(0),
     );
+
+    page.get("one('#operators').scrollIntoView()");
+    let whole_cells =
+        "[...one('#operators tbody tr').cells].filter(isWhole).map((cell) => cell.textContent)";
+    page.shows(&format!("{whole_cells}[1]"), json!("1.00 ms"));
+    for left in (5..400).step_by(23) {
+        page.get(&format!("one('#operators .scroll').scrollTo({left}, 0), settled()"));
+        page.shows(
+            "[...one('#operators tbody tr').cells].filter(hasLostItsStart).length",
+            json!(0),
+        );
+    }
+    page.get("one('#operators .scroll').scrollTo(0, 0)");
 
     page.tap("one('#operators .more')");
     page.shows("texts('#operators .link').slice(0, 2)", json!([long, names[59]]));

@@ -47,7 +47,7 @@ fn each_format_by_name_or_by_extension() {
     assert_eq!(folder.text("new/r.json"), report.to_json() + "\n");
     assert_eq!(
         (folder.text("r.csv"), folder.text("r.txt")),
-        (report.to_csv(), format!("{report:160}"))
+        (report.to_csv(), format!("{report:#200}"))
     );
     assert_eq!(folder.ok("report r.json.gz"), folder.ok("report t.json"));
 }

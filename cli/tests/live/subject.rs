@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use opscope::memory::{self, Device, Pool};
@@ -70,6 +71,7 @@ fn subject() {
                 runtime.block_on(signals.recv()).unwrap();
             }
             "hold" => hold(rest),
+            "future" => future(number),
             "queue" => counter!("queue", number as i64),
             "task" => tasks.push(opscope::Domain::new("jobs").task(rest).start()),
             "end_task" => drop(tasks.remove(0)),
@@ -186,6 +188,18 @@ fn hold(what: &str) {
     pool.freed(address);
     if let bytes @ 1.. = bytes.parse().unwrap() {
         pool.allocated(address, bytes, bytes, false);
+    }
+}
+
+/// One future that is hardly busy, and takes `ms` from start to end.
+fn future(ms: u64) {
+    let mut is_first = true;
+    let body = std::future::poll_fn(|_| {
+        if std::mem::take(&mut is_first) { Poll::Pending } else { Poll::Ready(()) }
+    });
+    let mut future = std::pin::pin!(opscope::async_scope!("awaited").wrap(body));
+    while future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        std::thread::sleep(Duration::from_millis(ms));
     }
 }
 

@@ -69,6 +69,12 @@ impl Terminal {
         }
     }
 
+    fn resize(&self, rows: u16, columns: u16) {
+        self.parser.lock().unwrap().screen_mut().set_size(cells(rows), cells(columns));
+        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        tcsetwinsize(&self.master, size).unwrap();
+    }
+
     fn is_raw(&self) -> bool {
         !tcgetattr(&self.master).unwrap().local_modes.contains(LocalModes::ICANON)
     }
@@ -104,9 +110,7 @@ fn it_follows_ranks_that_run_stall_stop_and_end() {
     terminal.line_with(&["rank 1", "ended: died"]);
     terminal.line_with(&["rank 2", "ended: finished"]);
 
-    terminal.parser.lock().unwrap().screen_mut().set_size(cells(12), cells(50));
-    tcsetwinsize(&terminal.master, Winsize { ws_row: 12, ws_col: 50, ws_xpixel: 0, ws_ypixel: 0 })
-        .unwrap();
+    terminal.resize(12, 50);
     terminal.line_with(&["more)"]);
     assert!(terminal.is_raw() && terminal.parser.lock().unwrap().screen().alternate_screen());
     terminal.master.write_all(b"q").unwrap();
@@ -114,6 +118,41 @@ fn it_follows_ranks_that_run_stall_stop_and_end() {
     eventually("the screen is given back", || {
         !terminal.parser.lock().unwrap().screen().alternate_screen()
     });
+}
+
+#[test]
+fn at_80_by_24_every_table_is_in_view_and_the_keys_sort_and_scroll() {
+    let folder = Folder::empty();
+    let mut subject = Subject::start(&folder, "ON_FULL=ring DUMP_ON=request>1ms");
+    subject.obey("names 40; future 30; queue 7; serve");
+    folder.await_periodic(|it| it.slow_calls.len() > 3 && it.counter("queue").is_some());
+    subject.end_by("kill");
+    let mut terminal = Terminal::with(&folder, "top live");
+    terminal.resize(24, 80);
+    terminal.line_with(&["Operator (", "more)", "Self % ▾"]);
+    terminal.line_with(&["Latency", "p99"]);
+    assert!(terminal.line_with(&["awaited", "ms"]).last().unwrap().ends_with(" ms"));
+    terminal.line_with(&["Slow calls (", "more)", "Took"]);
+    assert_eq!(terminal.line_with(&["queue"])[1], "7");
+    terminal.line_with(&["Memory by tag", "Live"]);
+    terminal.line_with(&["q quit"]);
+
+    let mut press = |keys: &str, words: &[&str]| {
+        terminal.master.write_all(keys.as_bytes()).unwrap();
+        terminal.line_with(words);
+    };
+    let (left, down, end) = ("\x1b[D", "\x1b[B", "\x1b[F");
+    press(&left.repeat(2), &["Operator (", "more) ▾"]);
+    press(&down.repeat(2), &["Operator (2 above, "]);
+    press(end, &["name9 "]);
+    press("", &["Operator (", "above) ▾"]);
+    press(&format!("\t\t{down}"), &["Slow calls (1 above"]);
+
+    let printed = folder.ok("top live --once --sort name");
+    let names = crate::support::column(&printed, "Operator");
+    assert!(names[..25].is_sorted() && names[25] == "(and", "{printed}");
+    let slowest = folder.report("live").slow_calls.swap_remove(0);
+    assert!(slowest.name == "request" && slowest.elapsed_ns >= 4_000_000, "{slowest:?}");
 }
 
 #[test]

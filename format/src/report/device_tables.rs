@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use super::grid::Grid;
+use super::importance::{self, Weight};
 use super::sheet::{Sheet, Topic};
 use super::{FailedAllocation, Gpu, Growth, Holder, Kernel, Memory, Report, units};
 use crate::sorting::Arrange;
@@ -54,6 +55,9 @@ impl Report {
             .figures("GPU total", 0, owners.iter().map(|owner| units::time(owner.2)))
             .figures("GPU self", 1, owners.iter().map(|owner| units::time(owner.3)))
             .figures("Self %", 2, owners.iter().map(|owner| units::percent(owner.3 as f64 / all)));
+        let weights =
+            owners.iter().map(|it| Weight { total_ns: it.2, self_ns: it.3, is_minor: false });
+        grid.rank_by(&importance::keys(&Vec::from_iter(weights)));
         grid
     }
 }
@@ -154,10 +158,13 @@ fn add_memory(sheet: &mut Sheet, memory: &Memory) {
         sheet.table(Topic::Holders, grid);
     }
     let mut failures = Vec::from_iter(memory.failures.iter().map(ToString::to_string));
-    if let more @ 1.. = memory.failed_allocations.saturating_sub(failures.len() as u64) {
-        failures.push(format!("(and {more} more failures)"));
+    if memory.failed_allocations > failures.len() as u64 {
+        failures.insert(
+            0,
+            format!("{} allocations failed, and these were kept:", memory.failed_allocations),
+        );
     }
-    sheet.list("lines on failed allocations", failures);
+    sheet.list("failures", failures);
 }
 
 impl fmt::Display for Memory {

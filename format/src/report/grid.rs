@@ -148,23 +148,23 @@ impl Grid {
         }
     }
 
-    /// Takes out the columns for which there is no room, and returns them in their order. One always stays beside the names.
-    fn narrow(&mut self, width: usize) -> Vec<Column> {
+    /// Takes out the columns for which there is no room, and returns each with its place. One always stays beside the names.
+    fn narrow(&mut self, width: usize, roomy_name: usize) -> Vec<(usize, Column)> {
         let mut places = Vec::from_iter(0..self.columns.len());
-        let mut left_out = vec![None; self.columns.len()];
+        let mut left_out = Vec::new();
         let widest_name = self.columns[0].width;
-        while widest_name.min(ROOMY_NAME) + self.rest_width() > width && self.columns.len() > 2 {
+        while widest_name.min(roomy_name) + self.rest_width() > width && self.columns.len() > 2 {
             let ranked =
                 self.columns.iter().enumerate().max_by_key(|(_, column)| column.expendability);
             let Some((index, _)) = ranked.filter(|(_, column)| column.expendability > 0) else {
                 break;
             };
-            left_out[places.remove(index)] = Some(self.columns.remove(index));
+            left_out.push((places.remove(index), self.columns.remove(index)));
         }
         self.columns[0].width =
             widest_name.min(width.saturating_sub(self.rest_width()).max(NARROWEST_NAME));
         self.widen_text(width.saturating_sub(self.columns[0].width + self.rest_width()));
-        left_out.into_iter().flatten().collect()
+        left_out
     }
 
     /// The heading, a rule and the rows. A text that is too wide is cut, unless `keeps_texts`.
@@ -194,7 +194,8 @@ impl Grid {
         if self.ranks.is_empty() {
             return (Vec::new(), Vec::new());
         }
-        let left_out = self.narrow(width).into_iter().map(|mut it| it.cells.swap_remove(0));
+        let left_out =
+            self.narrow(width, ROOMY_NAME).into_iter().map(|(_, mut it)| it.cells.swap_remove(0));
         (self.lines(false), left_out.collect())
     }
 
@@ -202,13 +203,15 @@ impl Grid {
     pub(super) fn whole(mut self, width: usize) -> Vec<String> {
         let mut lines = Vec::new();
         while let Some(names) = self.columns.first().filter(|_| !self.ranks.is_empty()).cloned() {
-            let rest = self.narrow(width);
+            let mut rest = self.narrow(width, (width / 2).min(2 * ROOMY_NAME));
+            rest.arrange_by_key(|&(place, _)| place);
             lines.extend(self.lines(true));
             if rest.is_empty() {
                 break;
             }
             lines.push(String::new());
-            self.columns = [names].into_iter().chain(rest).collect();
+            self.columns =
+                [names].into_iter().chain(rest.into_iter().map(|(_, column)| column)).collect();
         }
         lines
     }

@@ -252,13 +252,17 @@ impl Sheet {
             lines.append(&mut left_out);
         }
         for (noun, sentences) in &self.lists {
-            let is_cut = layout.see_all.is_some() && sentences.len() > MOST_LISTED + 1;
-            let shown = if is_cut { MOST_LISTED } else { sentences.len() };
             lines.push(String::new());
-            lines.extend(sentences[..shown].iter().flat_map(|it| wrapped(it, layout.width)));
-            if is_cut {
-                let more = sentences.len() - shown;
-                lines.extend(layout.omission(vec![format!("and {more} more {noun}")]));
+            let is_cut = layout.see_all.is_some() && sentences.len() > MOST_LISTED + 1;
+            // The last one stays, since the last failure is often the one that ended the program.
+            let hidden = if is_cut { MOST_LISTED - 1..sentences.len() - 1 } else { 0..0 };
+            for (index, sentence) in sentences.iter().enumerate() {
+                if !hidden.contains(&index) {
+                    lines.extend(wrapped(sentence, layout.width));
+                } else if index == hidden.start {
+                    lines
+                        .extend(layout.omission(vec![format!("and {} more {noun}", hidden.len())]));
+                }
             }
         }
         lines

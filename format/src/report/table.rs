@@ -96,9 +96,6 @@ impl Report {
 
     /// Adds the remarks on the first table.
     fn add_notes(&self, sheet: &mut Sheet) {
-        if let Some(selection) = super::selecting::remark(self) {
-            sheet.sentence(format!("({selection})"));
-        }
         if self.rows.iter().any(|row| row.elapsed_ns.is_some()) {
             sheet.sentence("(these are busy times: a future counts only while it is polled)");
         }
@@ -137,7 +134,8 @@ impl Report {
             Some(sampling) => format!("{counts} and {} samples", sampling.samples),
             None => counts,
         };
-        format!("opscope: {counts} in {wall}{runs}")
+        let selection = super::selecting::remark(self).map(|it| format!(" ({it})"));
+        format!("opscope: {counts} in {wall}{runs}{}", selection.unwrap_or_default())
     }
 
     /// The least wall time in which no call was running, waiting or suspended. Calls on several threads may overlap, which

@@ -3,6 +3,8 @@
 const LEVEL_HEIGHT = 19;
 // The steps in which a lane's busy stretches are given.
 const LANE_STEPS = 1000;
+// A span has its name written on it if it has so many percent of the width.
+const NARROWEST_LABELLED = 2;
 const SPAN_KINDS = { wait: "waiting", poll: "one poll", bound: "bound work", open: "still open" };
 
 // The outline of one value for each step, or of none, in a drawing whose height is 1.
@@ -38,8 +40,8 @@ function lanesAround({ from_ns, to_ns, names, lanes, queues, more_spans, more_la
       class: `span ${relation} ${kind}`,
       style: `top: ${level * LEVEL_HEIGHT}px; left: ${left}%; width: ${right - left}%; --colour: ${frameColour({ name, caller: true })}`,
       tabindex: relation === "call" ? 0 : -1,
-      onmousemove: describe, onfocus: describe,
-    }, name);
+      onmousemove: describe, onfocus: describe, "aria-label": name,
+    }, right - left >= NARROWEST_LABELLED && (kind === "wait" ? "waiting" : name));
     if (relation === "call") describe();
     buttons.push(Object.assign(button, { line: line + level, left, right }));
     return button;

@@ -6,6 +6,7 @@ const CHART_KINDS = {
   counter: { title: (name) => name, format: figure },
 };
 
+const withoutMiddle = (name) => (name.length > 40 ? `${name.slice(0, 16)}…${name.slice(-23)}`.toWellFormed() : name);
 const shellWord = (word) => (/^[\w./:=,+@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 // One value over the run. `read` shows its figures in one step, or with none in the whole run.
@@ -99,7 +100,7 @@ function timelineSection({ timeline, slowest, process }, exportArguments) {
   const middle = axis.children[1];
   const choices = slowest.map((call, index) =>
     html("button", { onclick: () => change({ call: index, window: null }) },
-      `${[...visible(call.name)].slice(0, 40).join("")}, ${time(call.elapsed_ns)} at ${time(call.start_ns)}`));
+      `${withoutMiddle(visible(call.name))}, ${time(call.elapsed_ns)} at ${time(call.start_ns)}`));
   const edges = ["From", "To"].map((name) => html("input", { type: "number", step: "any", min: 0, "aria-label": `${name}, in seconds`, oninput: onTyped }));
   const [around, command] = [html("div"), html("code", { class: "command" })];
   const element = section("timeline", `Timeline${process ? ` of ${printable(process)}` : ""}`, [],
