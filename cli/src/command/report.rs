@@ -158,6 +158,9 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(run) = profile.report.runs.and_then(|runs| runs.chosen) {
         arguments.extend(["--run".to_owned(), run.to_string()]);
     }
+    if options.files.iter().any(|it| it.as_os_str() == "-") {
+        arguments.clear();
+    }
     let from = html::ReadFrom { names: &names, export_arguments: &arguments };
     let explain = || {
         // A live folder was read as one report, which has no spans.

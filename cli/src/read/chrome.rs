@@ -337,6 +337,7 @@ impl<'a, 'c> ChromeFile<'a, 'c> {
                         (self.importer.recording(self.context), Name::plain(domain, name));
                     self.context.emit(&Record::Counter {
                         recording,
+                        process,
                         name,
                         time,
                         value,

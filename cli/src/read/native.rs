@@ -230,6 +230,7 @@ impl NativeFile<'_, '_> {
                 let (name, is_update) = (Name::plain(&domain, &shown), record.is_event());
                 self.context.emit(&Record::Counter {
                     recording: index,
+                    process: self.part.process,
                     name,
                     time,
                     value,

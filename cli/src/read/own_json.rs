@@ -344,7 +344,10 @@ fn counter(
     let name = Name::plain(if domain.is_empty() { DEFAULT_DOMAIN } else { &domain }, &name);
     // A file begins with the values that the counters already had. Those events are on thread 0.
     let is_update = text(event.tid) != "0";
-    context.emit(&Record::Counter { recording, name, time, value, is_update }).map(|()| true)
+    let process = context.tables.recordings[recording as usize].process;
+    context
+        .emit(&Record::Counter { recording, process, name, time, value, is_update })
+        .map(|()| true)
 }
 
 /// Takes the metadata of a recording that has begun.

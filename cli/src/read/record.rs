@@ -18,6 +18,7 @@ pub enum Record<'a> {
     /// `is_update` is false for the value that a counter already had when a file began.
     Counter {
         recording: u32,
+        process: u32,
         name: Name<'a>,
         time: i64,
         value: Number,

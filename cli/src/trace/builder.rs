@@ -116,8 +116,7 @@ impl Sink for Builder {
         }
         match *record {
             Record::Span(ref span) => return self.span(span, tables, splitter),
-            Record::Counter { recording, name, time, value, .. } if self.keeps_charts => {
-                let process = tables.recordings[recording as usize].process;
+            Record::Counter { process, name, time, value, .. } if self.keeps_charts => {
                 let name = match name.domain {
                     DEFAULT_DOMAIN => name.name.to_owned(),
                     domain => format!("{domain}:{}", name.name),
@@ -129,7 +128,7 @@ impl Sink for Builder {
                 self.plot(change.process, ChartKind::Memory, change.device, change.time, total)?;
             }
             Record::Counter { .. } | Record::Memory(_) if self.purpose > Purpose::Report => {}
-            Record::Counter { recording, name, time, value, is_update } => {
+            Record::Counter { recording, name, time, value, is_update, .. } => {
                 let window = tables.recordings[recording as usize].window;
                 if time < window.to {
                     self.sums[recording as usize].counters.add(

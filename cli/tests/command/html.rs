@@ -260,8 +260,14 @@ fn escape_takes_one_step_back_and_keeps_the_focus() {
     page.press("Escape");
     page.shows("[texts('#callers h2'), focused()]", json!([["Callers of matmul"], "backward"]));
     page.click("named('#callers .link', 'forward')");
+    page.click("frame('backward')");
     page.click("named('button', 'Close')");
-    page.shows("[one('#callers').hidden, focused()]", json!([true, "matmul"]));
+    page.shows(
+        "[one('#callers').hidden, focused(), width('backward')]",
+        json!([true, "matmul", 100]),
+    );
+    page.press("Escape");
+    page.shows("[one('#callers').hidden, width('backward')]", json!([true, 60]));
 }
 
 #[test]

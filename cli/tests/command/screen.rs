@@ -100,6 +100,13 @@ fn a_long_report_and_a_file_have_every_row_column_and_name() {
 }
 
 #[test]
+fn the_slowest_rank_is_on_the_screen() {
+    let folder = folder_of(model);
+    let text = printed(&folder, "report t.opscope gpu.json", None);
+    assert!(column(&text, "By rank").len() >= 3, "{text}");
+}
+
+#[test]
 fn at_80_columns_the_median_and_the_longest_call_stay() {
     let folder = folder_of(model);
     let headings = |options: &str| {

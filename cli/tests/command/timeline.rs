@@ -8,7 +8,7 @@ use crate::browser::Browser;
 use crate::explain::serve;
 use crate::html::{add_page, data};
 use crate::own::allocate;
-use crate::support::{Folder, span};
+use crate::support::{Folder, MXNET, PYTORCH, span};
 
 const MS: u64 = 1_000_000;
 
@@ -79,6 +79,7 @@ fn it_shows_the_run_and_what_else_ran_during_a_slow_call() {
     page.drag("one('.overview')", [0.02, 0.15]);
     assert_eq!(exported(&mut page), None);
     page.press("Escape");
+    page.shows("document.activeElement.className", json!("overview"));
     assert_eq!(exported(&mut page), Some(38 * MS));
     page.set_width(400);
     page.shows("document.documentElement.scrollWidth <= innerWidth", json!(true));
@@ -92,6 +93,18 @@ fn a_name_among_the_slowest_calls_leads_to_that_call() {
     page.click("named('#slowest .link', 'fetch')");
     page.shows("[texts('.span.call'), isInView(one('.span.call'))]", json!([["fetch"], true]));
     page.shows("texts('.lane .label')[0]", json!("In flight"));
+}
+
+#[test]
+fn another_tools_counters_and_memory_are_charted() {
+    let counter = json!({"name": "depth", "ph": "C", "pid": 1, "ts": 5, "args": {"value": 3}});
+    let own = json!([span("step", 0, 10), counter]).to_string();
+    let folder = Folder::with(&[("t.json", &own), ("mxnet.json", MXNET), ("gpu.json", PYTORCH)]);
+    for (file, kind) in [("t", "counter"), ("mxnet", "memory"), ("gpu", "memory")] {
+        let data = data(&folder.ok(&format!("report {file}.json -f html")));
+        let charts = data["explanation"]["timeline"]["charts"].as_array().unwrap();
+        assert!(charts.iter().any(|chart| chart["kind"] == kind), "{file}");
+    }
 }
 
 #[test]

@@ -42,7 +42,8 @@ struct Column {
     cells: Vec<String>,
     width: usize,
     is_text: bool,
-    /// When the table is too wide, the column with the highest value is left out first. Zero means never.
+    /// When the table is too wide, the column with the highest value is left out first. Zero means only if a line would
+    /// overflow, and then from the right.
     expendability: u8,
 }
 
@@ -156,7 +157,9 @@ impl Grid {
         while widest_name.min(roomy_name) + self.rest_width() > width && self.columns.len() > 2 {
             let ranked =
                 self.columns.iter().enumerate().max_by_key(|(_, column)| column.expendability);
-            let Some((index, _)) = ranked.filter(|(_, column)| column.expendability > 0) else {
+            let overflows = widest_name.min(NARROWEST_NAME) + self.rest_width() > width;
+            let Some((index, _)) = ranked.filter(|(_, it)| it.expendability > 0 || overflows)
+            else {
                 break;
             };
             left_out.push((places.remove(index), self.columns.remove(index)));

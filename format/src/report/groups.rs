@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::grid::Grid;
+use super::importance::{self, Weight};
 use super::units::{percent, time};
 use super::{Estimate, Report, mark_self, mark_total};
 use crate::sorting::Arrange;
@@ -87,6 +88,12 @@ pub(super) fn table(report: &Report, is_long: bool) -> Grid {
                 .iter()
                 .map(|it| mark_self(it.estimate, percent(it.self_ns as f64 / all_self_ns))),
         );
+    let weights = groups.iter().map(|it| Weight {
+        total_ns: it.total_ns,
+        self_ns: it.self_ns,
+        is_minor: false,
+    });
+    grid.rank_by(&importance::keys(&Vec::from_iter(weights)));
     grid
 }
 

@@ -116,7 +116,8 @@ pub(crate) struct View {
     /// How many rows were asked for, and those of the futures that came after them.
     pub(super) top: Option<usize>,
     pub(super) past_top: Vec<Row>,
-    /// How many holders of memory a filter has left out.
+    /// How many counters and holders of memory a filter has left out.
+    pub(super) hidden_counters: usize,
     pub(super) hidden_holders: usize,
     /// The call tree from before any rows were left out. It is kept only if split rows or groups may need it.
     pub(super) whole_tree: Option<Vec<PathRow>>,
@@ -132,6 +133,7 @@ impl Default for View {
             hidden: Vec::new(),
             top: None,
             past_top: Vec::new(),
+            hidden_counters: 0,
             hidden_holders: 0,
             whole_tree: None,
             is_part: false,

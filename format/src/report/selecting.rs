@@ -43,7 +43,9 @@ pub fn keep(report: &mut Report, filter: &Filter, top: Option<usize>) -> bool {
     report.view.past_top.retain(|row| filter.accepts(&row.domain, &row.name));
     report.view.past_top.append(&mut past_top);
     report.view.top = top.or(report.view.top);
+    let counters = report.counters.len();
     report.counters.retain(|counter| filter.accepts(&counter.domain, &counter.name));
+    report.view.hidden_counters += counters - report.counters.len();
 
     let in_tree = HashSet::<_>::from_iter(report.paths.iter().map(key_of_path));
     let kept = HashSet::<_>::from_iter(kept.into_iter().map(|row| as_in_tree(row, &in_tree)));
@@ -120,13 +122,17 @@ pub fn remark(report: &Report) -> Option<String> {
     let LeftOut { rows, self_ns, kernel_ns, .. } = report.left_out;
     let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let mut parts = Vec::new();
-    if rows > 0 {
+    // `--within` also hides the rows that have no time in its calls. That is no filter.
+    if rows > 0 && (self_ns > 0 || !report.view.is_part) {
         let share = percent(self_ns as f64 / super::all_self_ns(report));
         parts.push(format!("{} with {share} of all self time", counted(rows, "operator")));
     }
     if kernel_ns > 0 {
         let share = percent(kernel_ns as f64 / super::all_gpu_ns(report));
         parts.push(format!("kernels with {share} of all GPU time"));
+    }
+    if report.view.hidden_counters > 0 {
+        parts.push(counted(report.view.hidden_counters as u64, "counter"));
     }
     if report.view.hidden_holders > 0 {
         parts.push(counted(report.view.hidden_holders as u64, "holder") + " of memory");

@@ -20,6 +20,7 @@ const MOST_LISTED: usize = 6;
 pub enum Topic {
     Operators,
     Latency,
+    Ranks,
     Functions,
     OpenScopes,
     Groups,
@@ -29,7 +30,6 @@ pub enum Topic {
     Holders,
     Kernels,
     Gpus,
-    Ranks,
     WorthAnnotating,
     /// A table that is shown only if the others have their usual rows.
     Detail,
@@ -64,7 +64,7 @@ pub struct Sheet {
     parts: Vec<Part>,
     /// Sentences that come last, each list with the noun for its items.
     lists: Vec<(&'static str, Vec<String>)>,
-    /// The rows that the user has asked for. The first table has so many, and no other has more.
+    /// The rows that the user has asked for. On a screen, the first table has so many, and no other has more.
     pub(super) asked_rows: Option<usize>,
 }
 
@@ -145,8 +145,7 @@ impl Sheet {
     /// If `f` does.
     pub fn write(mut self, f: &mut fmt::Formatter<'_>, see_all: &str) -> fmt::Result {
         if f.alternate() {
-            let most_rows = self.asked_rows.unwrap_or(usize::MAX);
-            return self.write_with_rows(f, most_rows);
+            return self.write_with_rows(f, usize::MAX);
         }
         let layout =
             Layout { width: grid::screen_width(f), is_whole: false, see_all: Some(see_all) };

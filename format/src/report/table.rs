@@ -8,7 +8,9 @@ use std::fmt;
 use super::grid::Grid;
 use super::sheet::{Sheet, Topic};
 use super::split::Line;
-use super::{Column, Latency, QueueWaits, Report, Row, Runs, mark_self, mark_total, open, units};
+use super::{
+    Column, Latency, QueueWaits, Report, Row, Runs, SlowCall, mark_self, mark_total, open, units,
+};
 use crate::names::DEFAULT_DOMAIN;
 
 const NO_CALLS: &str = "Nothing was timed. opscope times what is annotated: mark a function with `profile_op` or a block with a scope, or call `opscope.torch.annotate(model)` for a PyTorch model. If you have, see whether a filter, a pause or the schedule left it out.";
@@ -34,6 +36,7 @@ pub fn sheet_of(report: &Report, is_whole: bool) -> Sheet {
     sheet.table(Topic::Detail, report.errors());
     sheet.table(Topic::Groups, super::groups::table(report, is_whole));
     sheet.table(Topic::Latency, report.latencies());
+    sheet.table(Topic::Detail, report.slow_call_table());
     sheet.table(Topic::Detail, report.throughput());
     sheet.table(Topic::Collected, report.collected());
     sheet.table(Topic::Detail, report.waits());
@@ -279,6 +282,18 @@ impl Report {
         grid
     }
 
+    fn slow_call_table(&self) -> Grid {
+        let (calls, mut grid) = (self.slow_calls.iter(), Grid::default());
+        // Only the report of one recording has a start to count from.
+        let since_start =
+            |call: &SlowCall| call.start_unix_ns.checked_sub(self.process.as_ref()?.start_unix_ns);
+        grid.text("Newest slow calls", 0, calls.clone().map(|call| call.name.clone()))
+            .figures("Process", 2, calls.clone().map(|call| call.pid.to_string()))
+            .figures("At", 1, calls.clone().map(|call| optional(since_start(call), units::time)))
+            .figures("Took", 0, calls.map(|call| units::time(call.elapsed_ns)));
+        grid
+    }
+
     fn throughput(&self) -> Grid {
         let (rows, mut grid) =
             self.section("Throughput", |row| row.flops.is_some() || row.bytes.is_some());
@@ -340,7 +355,7 @@ impl Report {
             })
         };
         let blocked = |row: &Row| each(Some(row.waited_ns).filter(|&ns| ns > 0), row.count);
-        grid.figures("Queued for its inputs", 0, queued(|it| it.dependency_wait_ns))
+        grid.figures("Queued for its inputs", 1, queued(|it| it.dependency_wait_ns))
             .figures("Queued for a worker", 0, queued(|it| it.worker_wait_ns))
             .figures("Blocked while running", 0, rows.iter().map(|row| blocked(row)));
         grid

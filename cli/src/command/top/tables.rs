@@ -239,7 +239,8 @@ pub fn memory(report: &Report) -> Table {
         }
     }
     let mut live = Vec::from_iter(live);
-    live.sort_by_key(|&(_, size)| Reverse(size));
+    // The program's own tags come first, since the table may get few lines.
+    live.sort_by_key(|&((tag, _), size)| (tag.starts_with('('), Reverse(size)));
     let lines = live
         .into_iter()
         .map(|((tag, device), size)| [tag.to_owned(), device.to_owned(), bytes(size)]);

@@ -37,8 +37,8 @@ impl Table {
         self.headings[0]
     }
 
-    /// The lines of some rows under a heading and a rule, with a note on any columns that have no room.
-    fn lines(&self, title: &str, rows: Range<usize>, width: usize) -> Vec<String> {
+    /// The lines of some rows under a heading and a rule, and the headings of the columns that have no room.
+    fn lines(&self, title: &str, rows: Range<usize>, width: usize) -> (Vec<String>, Vec<String>) {
         let mut grid = Grid::default();
         for (index, &heading) in self.headings.iter().enumerate() {
             let is_sorted = self.sorted_by == Some(heading);
@@ -52,14 +52,11 @@ impl Table {
                 grid.figures(&shown, is_minor.into(), cells);
             }
         }
-        let (mut lines, left_out) = grid.fitted(width);
-        if !left_out.is_empty() {
-            lines.push(format!("(no room for {})", left_out.join(", ")));
-        }
-        lines
+        grid.fitted(width)
     }
 
-    /// The heading, and as many rows from `first` on as fit in `room` lines. The heading tells of the others.
+    /// The heading, and as many rows from `first` on as fit in `room` lines. The heading tells of the others,
+    /// and ends with `…` if columns are left out.
     fn window(&self, first: usize, room: usize, width: usize) -> (Range<usize>, Vec<String>) {
         let all = self.rows.len();
         let first = first.min(all - 1);
@@ -71,7 +68,10 @@ impl Table {
                 (above, 0) => format!("{} ({above} above)", self.title()),
                 (above, below) => format!("{} ({above} above, {below} more)", self.title()),
             };
-            let mut lines = self.lines(&title, rows.clone(), width);
+            let (mut lines, left_out) = self.lines(&title, rows.clone(), width.saturating_sub(2));
+            if !left_out.is_empty() {
+                lines[0] += " …";
+            }
             lines.retain(|line| !line.bytes().all(|byte| byte == b'-'));
             if lines.len() <= room + 1 || rows.len() == 1 {
                 lines.truncate(room + 1);
@@ -89,7 +89,11 @@ pub fn printed((notes, tables): (Vec<String>, Vec<Table>)) -> impl fmt::Display 
         notes.iter().try_for_each(|note| grid::write_wrapped(f, note, width))?;
         for table in &tables {
             let count = table.rows.len().min(PRINTED_ROWS);
-            writeln!(f, "\n{}", table.lines(table.title(), 0..count, width).join("\n"))?;
+            let (lines, left_out) = table.lines(table.title(), 0..count, width);
+            writeln!(f, "\n{}", lines.join("\n"))?;
+            if !left_out.is_empty() {
+                writeln!(f, "(no room for {})", left_out.join(", "))?;
+            }
             if count < table.rows.len() {
                 writeln!(
                     f,

@@ -22,7 +22,9 @@ const MOST_LANES: usize = 16;
 const MOST_BARS: usize = 500;
 const MOST_WITH_ARGUMENTS: usize = 100;
 /// The most lines in one lane.
-const MOST_LEVELS: usize = 12;
+const MOST_LEVELS: usize = 16;
+/// The spans round the chosen call that keep their lines in a deep stack.
+const CALLERS_KEPT: usize = 2;
 const MOST_CHARS: usize = 160;
 
 #[derive(Serialize)]
@@ -200,7 +202,9 @@ fn nest(graph: &Graph, spans: &[u32], call: u32) -> Vec<(u32, usize)> {
         open_ends.push(span.end);
     }
     let call_depth = depths.iter().find(|&&(span, _)| span == call).map_or(0, |it| it.1);
-    let skipped = call_depth.saturating_sub(MOST_LEVELS / 2);
+    let all_levels = depths.iter().map(|it| it.1 + 1).max().unwrap_or(0);
+    let skipped =
+        call_depth.saturating_sub(CALLERS_KEPT).min(all_levels.saturating_sub(MOST_LEVELS));
     let levels = depths.into_iter().filter_map(|(span, it)| Some((span, it.checked_sub(skipped)?)));
     levels.filter(|&(_, level)| level < MOST_LEVELS).collect()
 }

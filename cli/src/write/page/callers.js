@@ -68,7 +68,9 @@ function callersView(flame, allNodes) {
   }
 
   function close() {
-    while (view.state.callers) stepBack();
+    const opener = view.steps.findLast((step) => !step.state.callers)?.focused;
+    changeForGood({ operator: null, callers: null });
+    opener?.focus();
   }
 
   view.listeners.push((before) => {

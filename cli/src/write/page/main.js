@@ -28,7 +28,8 @@ function page(data) {
   const timeline = explanation?.timeline && timelineSection(explanation, data.export_arguments);
   fill(document.querySelector("main"), {}, [
     html("header", {}, html("h1", {}, "opscope ", html("span", {}, title)), searchBox(flame.reveal)),
-    filtered && html("div", { id: "filtered", class: "warning" }, `This page is filtered. Shares, findings and the timeline are still of the whole run (${filtered}).`),
+    filtered && html("div", { id: "filtered", class: "warning" }, `This page is filtered, which changes no share, finding or timeline (${filtered}).`),
+    explanation?.within && html("div", { class: "warning" }, `The tables, shares and findings are of the calls of ${printable(explanation.within.name)}, and of what ran under them.`),
     cautions.map((caution) => html("div", { class: "warning" }, printable(caution))),
     report.memory && failuresSection(report.memory),
     explanation ? findingsSection(explanation, cautions) : html("p", { id: "findings", class: "note" }, sentence(`No findings or timeline: ${why_unexplained}`)),

@@ -48,6 +48,7 @@ function timelineSection({ timeline, slowest, process }, exportArguments) {
 
   function onpointerdown(event) {
     dragStart = { share: shareAt(event), gesture: Symbol() };
+    overview.focus({ preventScroll: true });
     overview.setPointerCapture(event.pointerId);
     onpointermove(event);
   }
@@ -68,8 +69,9 @@ function timelineSection({ timeline, slowest, process }, exportArguments) {
   }
 
   function onTyped() {
-    const [from, to] = edges.map((box) => 1e9 * box.valueAsNumber);
-    if (from < to) change({ window: { from_ns: from, to_ns: to } }, "typed window");
+    const [from, to] = edges.map((box) => Math.round(1e9 * box.valueAsNumber));
+    if (from >= 0 && from < to) change({ window: { from_ns: from, to_ns: to } }, "typed window");
+    else command.textContent = "Give two times from 0 on, the earlier one first.";
   }
 
   function draw(before) {
@@ -94,7 +96,7 @@ function timelineSection({ timeline, slowest, process }, exportArguments) {
 
   const marker = html("div", { class: "marker" });
   const endDrag = () => (dragStart = null);
-  const overview = html("div", { class: "overview", onpointerdown, onpointermove, onpointerleave, onpointerup: endDrag, onpointercancel: endDrag },
+  const overview = html("div", { class: "overview", tabindex: -1, onpointerdown, onpointermove, onpointerleave, onpointerup: endDrag, onpointercancel: endDrag },
     charts.map((chart) => chart.element), marker);
   const axis = timeAxis([time(from_ns), "", time(to_ns)]);
   const middle = axis.children[1];
@@ -111,7 +113,7 @@ function timelineSection({ timeline, slowest, process }, exportArguments) {
     html("div", { class: "bar choices" }, html("b", {}, "Any other window"), html("label", {}, "from ", edges[0]), html("label", {}, "to ", edges[1], " s")),
     command,
     note("Drag over the charts, or type the times. The command writes every span of that window, for Perfetto.",
-      !exportArguments.length && " TRACE stands for this run's trace, which `opscope run --trace run.opscope` keeps."));
+      !exportArguments.length && " TRACE stands for a file with this trace, as from opscope run --trace."));
   view.listeners.push(draw);
   draw();
   return { element, showCall };

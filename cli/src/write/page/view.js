@@ -7,6 +7,7 @@ const view = {
   steps: [],
 };
 
+const hasAll = (state, values) => Object.entries(values).every(([key, value]) => state[key] === value);
 const canHaveFocus = (node) => node && node !== document.body && node.isConnected && !node.disabled && !node.closest("[hidden]");
 
 // Drawing takes elements out and puts them back, which costs them the focus.
@@ -19,9 +20,17 @@ function showState(state) {
 
 // Changes with one `gesture`, such as the letters of a search, are one step.
 function change(changes, gesture) {
-  if (Object.entries(changes).every(([key, value]) => view.state[key] === value)) return;
+  if (hasAll(view.state, changes)) return;
   if (!gesture || view.steps.at(-1)?.gesture !== gesture) view.steps.push({ state: view.state, focused: document.activeElement, gesture });
   showState({ ...view.state, ...changes });
+}
+
+// Makes a change that no step back undoes, and drops the steps that it leaves with nothing to do.
+function changeForGood(changes) {
+  const state = { ...view.state, ...changes };
+  const steps = view.steps.map((step) => ({ ...step, state: { ...step.state, ...changes } }));
+  view.steps = steps.filter((step, index) => !hasAll(step.state, steps[index + 1]?.state ?? state));
+  showState(state);
 }
 
 // The focus stays where it is, unless the step has put it there. Then it returns to where the step was taken.
