@@ -272,3 +272,47 @@ fn a_failed_allocation_reaches_the_outputs_before_the_abort() {
     assert_eq!((failure.requested_bytes, failure.top_holders[0].live_bytes), (1 << 60, 7 * MIB));
     assert_eq!(Trace::read(&bench.path("trace.json")).named("allocation failed").count(), 1);
 }
+
+fn named_block(mib: u64) -> Vec<u8> {
+    profile_scope!("load");
+    let _tag = memory::tag("weights");
+    let block = block(mib);
+    memory::name(Device::Host, block.as_ptr().addr() as u64, "table");
+    block
+}
+
+#[test]
+fn a_reallocated_block_keeps_its_holder() {
+    let bench = Bench::take();
+    bench.record(Config::new(), || {
+        let mut table = named_block(1);
+        let label = now(Device::Host).holders.iter().find(|it| it.live_bytes > 0).unwrap().label();
+        profile_scope!("step");
+        let _tag = memory::tag("activations");
+        table.reserve_exact(3 * MIB as usize);
+        assert_eq!(held(&now(Device::Host), |it| it.live_bytes), [(label.clone(), 4 * MIB)]);
+        // So many changes under the peak go to a lent shard.
+        table.clear();
+        for _ in 0..200 {
+            table.shrink_to(THRESHOLD);
+            table.reserve_exact(MIB as usize);
+        }
+        let host = now(Device::Host);
+        assert_eq!(held(&host, |it| it.live_bytes), [(label.clone(), MIB)]);
+        assert_eq!(held(&host, |it| it.at_peak_bytes), [(label, 4 * MIB)]);
+    });
+}
+
+#[test]
+fn a_failed_reallocation_changes_no_figure() {
+    record(|| {
+        let mut table = named_block(1);
+        let before = now(Device::Host);
+        profile_scope!("step");
+        assert!(table.try_reserve_exact(1 << 60).is_err());
+        let after = now(Device::Host);
+        assert_eq!(after.holders, before.holders);
+        assert_eq!((after.live_bytes, after.peak_bytes, after.frees), (MIB, MIB, before.frees));
+        assert_eq!(memory::snapshot().failures.len(), 1);
+    });
+}

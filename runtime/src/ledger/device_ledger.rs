@@ -188,6 +188,17 @@ impl DeviceLedger {
         false
     }
 
+    /// Enters a block again that turns out not to have been freed.
+    pub(super) fn undo_free(&mut self, address: u64, block: Block) {
+        self.settle();
+        let holding = &self.holders.holdings[block.holding as usize];
+        let counts = (holding.allocations, holding.allocated);
+        self.add(address, block);
+        let holding = &mut self.holders.holdings[block.holding as usize];
+        (holding.allocations, holding.allocated) = counts;
+        self.frees = self.frees.saturating_sub(1);
+    }
+
     /// Takes a block out of the records as if it had never been allocated.
     pub(super) fn retract(&mut self, address: u64) -> Option<Block> {
         let in_shard = self.shard(address).and_then(|shard| shard.remove(address));

@@ -78,15 +78,12 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for TrackingAllocator<A> {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        self.leaving(block, layout.size());
-        self.entered(new_size, || {
-            // SAFETY: as in `alloc`. After a failure the block is as it was, so this may be tried again.
-            let moved = unsafe { self.inner.realloc(block, layout, new_size) };
-            #[cfg(recording)]
-            if moved.is_null() && is_tracked(layout.size(), self.threshold) {
-                ledger::allocated(Device::Host, block.addr() as u64, layout.size() as u64);
-            }
-            moved
-        })
+        // SAFETY: as in `alloc`. After a failure the block is as it was, so this may be tried again.
+        let reallocate = || unsafe { self.inner.realloc(block, layout, new_size) };
+        #[cfg(recording)]
+        if is_tracked(layout.size(), self.threshold) {
+            return tracking::reallocated(block, new_size, self.threshold, reallocate);
+        }
+        self.entered(new_size, reallocate)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::ledger::{self, Device};
+use crate::ledger::{self, Device, Reallocation};
 use crate::os;
 use crate::record::Busy;
 use opscope_format::report::units;
@@ -50,6 +50,30 @@ pub(super) fn entered(size: usize, threshold: usize, allocate: impl Fn() -> *mut
         ledger::allocated(Device::Host, block.addr() as u64, size as u64);
     }
     block
+}
+
+/// Reallocates a block that is large enough to be in the ledger.
+#[inline(never)]
+pub(super) fn reallocated(
+    block: *mut u8,
+    new_size: usize,
+    threshold: usize,
+    reallocate: impl Fn() -> *mut u8,
+) -> *mut u8 {
+    // The block leaves the ledger first, while no other thread can get its address.
+    let Some(reallocation) = Reallocation::begin(block.addr() as u64) else {
+        return entered(new_size, threshold, reallocate);
+    };
+    let moved = reallocate();
+    if moved.is_null() {
+        // It goes back before the failure is noted, so that it is among that failure's holders.
+        reallocation.undo(block.addr() as u64);
+        return failed(new_size, &std::ptr::null_mut);
+    }
+    if is_tracked(new_size, threshold) {
+        reallocation.finish(moved.addr() as u64, new_size as u64);
+    }
+    moved
 }
 
 /// Handles a failed allocation. Rust usually aborts next, with no panic and no exit handler. So the outputs are
