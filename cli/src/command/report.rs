@@ -118,6 +118,7 @@ pub fn run(options: &Options) -> Result<()> {
         keeps_exact_names: options.exact_names,
         window: options.window.clone(),
         within: options.within.clone(),
+        is_for_storing: format == Format::Json,
     };
     let taken_as = if analysis.needs_events() { FolderAs::Traces } else { FolderAs::Report };
     let mut sources = options.reading.sources(&options.files, taken_as)?;

@@ -8,6 +8,8 @@ use opscope_format::Report;
 use opscope_format::folder::{Contents, Run, Summary};
 
 use super::file::PlainFile;
+use super::pieces;
+use crate::read::Piece;
 use crate::trace::Profile;
 use crate::trace::ranks::keep_ranks;
 
@@ -47,6 +49,8 @@ pub struct Folder {
     pub chosen: Option<u64>,
     /// Folded recordings that began before this are left out.
     pub(super) since_unix_ns: u64,
+    /// What tells the calls of `run` from all others.
+    pieces: Vec<Piece>,
 }
 
 impl Folder {
@@ -83,13 +87,15 @@ impl Folder {
             all.faults.append(&mut contents.faults);
         }
         all.sort();
-        Self { since_unix_ns: began_unix_ns, ..Self::of(paths, all) }
+        let pieces = pieces::of_launch(&all, began_unix_ns);
+        Self { since_unix_ns: began_unix_ns, pieces, ..Self::of(paths, all) }
     }
 
     pub(super) fn of(paths: Vec<PathBuf>, contents: Contents) -> Self {
         let runs = contents.runs();
         let (run, run_count) = (runs.total(), runs.run_count());
-        Self { paths, contents, run, run_count, chosen: None, since_unix_ns: 0 }
+        let pieces = pieces::of_runs(&runs, runs.all_runs(), &contents.members);
+        Self { paths, contents, run, run_count, chosen: None, since_unix_ns: 0, pieces }
     }
 
     /// Leaves out all runs but the chosen one.
@@ -100,9 +106,11 @@ impl Folder {
             Some(RunChoice::Last) => self.run_count,
             Some(RunChoice::Number(number)) => number,
         };
-        self.run = run_with_number(&self.contents.runs(), number)?;
+        let runs = self.contents.runs();
+        self.run = run_with_number(&runs, number)?;
         self.chosen = Some(number);
         self.contents.members.retain(|member| self.run.covers(member.opened_unix_ns()));
+        self.pieces = pieces::of_runs(&runs, [&self.run], &self.contents.members);
         Ok(self)
     }
 
@@ -126,6 +134,9 @@ impl Folder {
         keep_ranks(&mut profile.ranks);
         profile.report.warnings.extend_from_slice(&self.contents.faults);
         self.run.complete(&mut profile.report, self.run_count, self.chosen);
+        if profile.report.process.is_none() {
+            profile.recordings.clone_from(&self.pieces);
+        }
         profile
     }
 
@@ -136,6 +147,10 @@ impl Folder {
             let report = &mut from_traces.report;
             (report.wall_ns, report.memory, report.runs) = (wall_ns, memory, runs);
             keep_ranks(&mut from_traces.ranks);
+            // The ranks that are left no longer name every process.
+            if from_traces.report.process.is_none() {
+                from_traces.recordings.clone_from(&self.pieces);
+            }
         }
     }
 }

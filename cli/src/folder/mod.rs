@@ -2,6 +2,7 @@
 
 mod contents;
 mod file;
+mod pieces;
 mod since;
 mod trace;
 mod watcher;

@@ -35,7 +35,8 @@ pub enum Depth {
 #[serde(untagged)]
 pub enum Identity {
     Own(Process),
-    /// Other tools' traces say nothing of the kind, so they are known by a hash of their events.
+    /// Other tools' traces say nothing of the kind, so they are known by a hash of their events. A live folder's runs
+    /// are known by its first start, because it does not list the processes that it has folded.
     Hashed(String),
 }
 
@@ -48,6 +49,9 @@ pub struct Piece {
     /// From that start. A report may not say where it begins.
     pub from_ns: Option<u64>,
     pub length_ns: u64,
+    /// Whether it is a process of a live folder, whose calls are in the piece for its run too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_run: bool,
     /// The earliest end of its events on the file's timeline, and whether it says that it has lost some.
     #[serde(skip)]
     first_end: Option<i64>,
@@ -57,7 +61,23 @@ pub struct Piece {
 
 impl Piece {
     pub fn new(recording: Identity, zero_ns: i64, from_ns: Option<u64>, length_ns: u64) -> Self {
-        Self { recording, zero_ns, from_ns, length_ns, first_end: None, has_lost_events: false }
+        Self {
+            recording,
+            zero_ns,
+            from_ns,
+            length_ns,
+            is_in_run: false,
+            first_end: None,
+            has_lost_events: false,
+        }
+    }
+
+    /// Cuts it to a window on the file's timeline.
+    pub fn clip(&mut self, window: Window) {
+        let from = self.zero_ns.saturating_add_unsigned(self.from_ns.unwrap_or(0));
+        let (from, to) = window.clip(from, from.saturating_add_unsigned(self.length_ns));
+        self.from_ns = Some(from.abs_diff(self.zero_ns));
+        self.length_ns = to.abs_diff(from);
     }
 
     /// From the start of the recording: when its figures begin and end, or with `of_events`, its events. Those begin
@@ -147,11 +167,16 @@ impl Survey {
         self.is_report = true;
         self.is_merged = report.process.is_none();
         let Merged { ranks, recordings } = serde_json::from_str(text)?;
-        self.pieces = recordings;
         for rank in ranks {
-            self.pieces.extend(rank.process.map(|it| piece(Identity::Own(it), None, rank.wall_ns)));
+            let Some(recording) = rank.process.map(Identity::Own) else { continue };
+            if !recordings.iter().any(|it| it.is_in_run && it.recording == recording) {
+                self.pieces.push(piece(recording, None, rank.wall_ns));
+            }
         }
-        if self.pieces.is_empty() {
+        self.pieces.splice(..0, recordings);
+        // A report of one process also names any other tool's trace of it.
+        let has_own = self.pieces.iter().any(|it| matches!(it.recording, Identity::Own(_)));
+        if self.pieces.is_empty() || report.process.is_some() && !has_own {
             let hashed =
                 || Identity::Hashed(format!("{:x}", stable_hash(&[text.trim().as_bytes()])));
             // A report that was stored while its recording ran is replaced by the later ones.
@@ -174,10 +199,7 @@ impl Survey {
         }
         let Some(window) = self.window else { return };
         for piece in &mut self.pieces {
-            let from = piece.zero_ns.saturating_add_unsigned(piece.from_ns.unwrap_or(0));
-            let (from, to) = window.clip(from, from.saturating_add_unsigned(piece.length_ns));
-            piece.from_ns = Some(from.abs_diff(piece.zero_ns));
-            piece.length_ns = to.abs_diff(from);
+            piece.clip(window);
         }
     }
 

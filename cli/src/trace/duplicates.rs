@@ -73,7 +73,8 @@ pub fn duplicates(
                 piece.stretch(needs_events).map_or(piece.length_ns, |(from, to)| to - from);
             // A report ends a moment after its trace, and an export rounds its times.
             let slack_ns = (length_ns / 100).min(if *is_report { u64::MAX } else { 1_000_000 });
-            is_all_held &= held_ns > 0 && held_ns >= length_ns - slack_ns;
+            // A later report of a folder may no longer list a process, and still has its calls.
+            is_all_held &= piece.is_in_run || held_ns > 0 && held_ns >= length_ns - slack_ns;
         }
         match holder {
             None => {

@@ -14,7 +14,7 @@ use super::model::Trace;
 use super::moment::{WindowOptions, seconds};
 use crate::progress;
 use crate::read::{
-    Depth, File, Identity, Options, Reader, Source, Survey, Warning, Window, spanning,
+    Depth, File, Identity, Options, Piece, Reader, Source, Survey, Warning, Window, spanning,
 };
 
 /// What a command needs of its inputs.
@@ -23,6 +23,8 @@ pub enum Needs {
     /// The figures of runs to compare. Two runs may well be equal, so a file counts unless its clock shows it to be a copy.
     Runs,
     Figures,
+    /// The figures, and each file's survey even if it is the only file.
+    SurveyedFigures,
     /// The calls. A trace is used in preference to its report.
     Events,
     /// The calls, and each file's survey even if it is the only file.
@@ -44,12 +46,12 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(sources: &'a [Source], window: &WindowOptions, needs: Needs) -> Result<Self> {
-        let mut surveys =
-            if sources.len() > 1 || window.is_given() || needs == Needs::SurveyedEvents {
-                survey_all(sources, window.is_given())?
-            } else {
-                sources.iter().map(|_| Survey::default()).collect()
-            };
+        let needs_surveys = matches!(needs, Needs::SurveyedFigures | Needs::SurveyedEvents);
+        let mut surveys = if sources.len() > 1 || window.is_given() || needs_surveys {
+            survey_all(sources, window.is_given())?
+        } else {
+            sources.iter().map(|_| Survey::default()).collect()
+        };
         let names = Vec::from_iter(sources.iter().map(|source| &*source.name));
         for survey in
             surveys.iter_mut().filter(|it| needs == Needs::Runs && it.origin_unix_ns().is_none())
@@ -103,6 +105,30 @@ impl<'a> Inputs<'a> {
     /// Added to a file's times, it puts them on the timeline.
     pub fn shift(&self, file: usize) -> i64 {
         if self.files.len() == 1 { 0 } else { self.shift_to_origin(file) }
+    }
+
+    /// What the window has of a group's recordings that only a survey can identify.
+    pub fn hashed_pieces(&self, group: &[usize]) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for &file in group {
+            for piece in &self.files[file].1.pieces {
+                if matches!(piece.recording, Identity::Own(_)) {
+                    continue;
+                }
+                let mut piece = piece.clone();
+                if self.window != Window::ALL {
+                    piece.zero_ns = piece.zero_ns.saturating_add(self.shift(file));
+                    piece.clip(self.window);
+                    if piece.length_ns == 0 {
+                        continue;
+                    }
+                }
+                // A report has no timeline.
+                piece.zero_ns = 0;
+                pieces.push(piece);
+            }
+        }
+        pieces
     }
 
     /// Says that the window is empty, and what the files cover.

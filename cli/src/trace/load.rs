@@ -22,6 +22,8 @@ pub struct Analysis {
     pub window: WindowOptions,
     /// A glob for the calls that count, with those under them.
     pub within: Option<String>,
+    /// Whether the report will be stored, and so must name other tools' traces. That takes a second pass over them.
+    pub is_for_storing: bool,
 }
 
 impl Analysis {
@@ -106,14 +108,25 @@ impl Profile {
 
     /// Merges the files, if there are several.
     pub(crate) fn load_all(sources: &[Source], analysis: &Analysis) -> Result<Self> {
-        let needs = if analysis.needs_events() { Needs::Events } else { Needs::Figures };
+        let needs_survey = analysis.is_for_storing && !sources.iter().all(Source::is_native_file);
+        let needs = match (analysis.needs_events(), needs_survey) {
+            (true, true) => Needs::SurveyedEvents,
+            (true, false) => Needs::Events,
+            (false, true) => Needs::SurveyedFigures,
+            (false, false) => Needs::Figures,
+        };
         Self::load(&Inputs::new(sources, &analysis.window, needs)?, analysis)
     }
 
     pub(crate) fn load(inputs: &Inputs<'_>, analysis: &Analysis) -> Result<Self> {
         let mut loaded = Vec::new();
         for group in &inputs.groups {
-            loaded.push((analysis.of_group(inputs, group)?, inputs.name(group)));
+            let mut profile = analysis.of_group(inputs, group)?;
+            let mut pieces = inputs.hashed_pieces(group);
+            // A stored report has named its own.
+            pieces.retain(|new| profile.recordings.iter().all(|it| it.recording != new.recording));
+            profile.recordings.append(&mut pieces);
+            loaded.push((profile, inputs.name(group)));
         }
         unify_module_names(&mut Vec::from_iter(loaded.iter_mut().map(|(it, _)| &mut it.report)));
         // The reports that `take_report` made of one recording follow each other.
@@ -127,6 +140,7 @@ impl Profile {
             taken.reduce(|(mut whole, name), (mut later, _)| {
                 whole.report.merge(&later.report);
                 whole.memory_series.append(&mut later.memory_series);
+                whole.recordings.append(&mut later.recordings);
                 whole.incomplete.append(&mut later.incomplete);
                 (whole, name)
             })

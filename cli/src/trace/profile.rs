@@ -19,7 +19,7 @@ pub struct Profile {
     /// The parts of a merged report.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) ranks: Vec<Rank>,
-    /// The recordings that it was made from, where it has no `process` and `ranks` does not name them.
+    /// The recordings that it was made from, apart from those that `process` and `ranks` tell from all others.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) recordings: Vec<Piece>,
     /// What the report's warnings say that it lacks.

@@ -6,7 +6,7 @@ use opscope::enter_scope;
 use opscope_tests::{Bench, advance, clock};
 
 use crate::parts::three_files;
-use crate::support::{Folder, PYTORCH, record_as};
+use crate::support::{Folder, PYTORCH, record_as, sequence};
 
 /// The traces `a.opscope` and `b.opscope`, of 100 calls each, and the reports `a.report` and `b.report`.
 fn two_runs() -> Folder {
@@ -132,4 +132,49 @@ fn a_copy_of_another_tools_trace_is_no_second_run() {
         folder.json("diff --old t copy --new new -f json")["runs"],
         serde_json::json!([1, 1])
     );
+}
+
+#[test]
+fn a_report_of_another_tools_trace_names_it() {
+    let folder = Folder::with(&[("t", PYTORCH)]);
+    let first = folder.report("t").rows.swap_remove(0);
+    folder.ok("report t -o r.json");
+    folder.ok("report r.json -o again.json");
+    for other in ["r.json", "again.json"] {
+        let counted = counted(&folder, &format!("{other} t"), &first.name);
+        assert_eq!(counted, (first.count, other.into()));
+    }
+}
+
+#[test]
+fn reports_of_windows_of_another_tools_trace_add_up() {
+    let trace = sequence(&[("op", 1000); 4]);
+    let folder = Folder::with(&[("t", &trace)]);
+    folder.ok("report t --to 1500us -o early.json");
+    folder.ok("report t --from 1500us -o late.json");
+    let total_ns = |files| folder.report(files).row("op").unwrap().total_ns;
+    assert_eq!(total_ns("early.json late.json"), 4_000_000);
+    assert_eq!(counted(&folder, "t late.json", "op"), (4, "late.json".into()));
+}
+
+#[test]
+fn a_report_of_a_folder_names_its_runs_and_processes() {
+    let (_bench, folder) = (Bench::take(), Folder::with(&[]));
+    let record = |name: &str| {
+        let config = opscope::Config::new().gpu(false).dir(folder.path("live"));
+        let profiler = config.report(folder.path(name)).start().unwrap();
+        drop(enter_scope!("op"));
+        profiler.finish().unwrap();
+    };
+    record("1.json");
+    record("2.json");
+    folder.ok("report live -o two.json");
+    assert_eq!(counted(&folder, "live two.json", "op"), (2, "two.json".into()));
+    assert_eq!(counted(&folder, "1.json two.json", "op"), (2, "1.json".into()));
+    // The folder folds these, and adds up its oldest runs.
+    for _ in 0..40 {
+        record("last.json");
+    }
+    assert_eq!(counted(&folder, "two.json live", "op"), (42, "two.json".into()));
+    assert_eq!(counted(&folder, "two.json last.json", "op"), (3, String::new()));
 }

@@ -44,7 +44,8 @@ fn each_format_by_name_or_by_extension() {
     for name in ["new/r.json", "r.csv", "r.json.gz", "r.txt"] {
         assert_eq!(folder.ok(&format!("report t.json -o {name}")), "");
     }
-    assert_eq!(folder.text("new/r.json"), report.to_json() + "\n");
+    // The command adds the key `recordings`.
+    assert!(folder.text("new/r.json").starts_with(report.to_json().trim_end_matches('}')));
     assert_eq!(
         (folder.text("r.csv"), folder.text("r.txt")),
         (report.to_csv(), format!("{report:160}"))

@@ -147,6 +147,13 @@ impl Run {
         self.start_unix_ns.saturating_add(self.wall_ns)
     }
 
+    /// When its first process opened the folder, and when its last one was last seen. An empty sum has neither.
+    pub fn lifetime_unix_ns(&self) -> Option<(u64, u64)> {
+        let Interval { from_unix_ns, until_unix_ns } = self.alive;
+        let until = if until_unix_ns == u64::MAX { self.end_unix_ns() } else { until_unix_ns };
+        (self.runs > 0).then_some((from_unix_ns, until.max(from_unix_ns)))
+    }
+
     /// Adds processes that belong to the same run.
     pub(super) fn join(&mut self, other: Self) {
         let end_unix_ns = self.end_unix_ns().max(other.end_unix_ns());
