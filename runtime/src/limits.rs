@@ -1,5 +1,7 @@
 //! The bounds that keep memory fixed. `docs/guarantees.md` says what happens past each.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 pub(crate) use opscope_format::limits::{PATH_DEPTH, PATHS, PLAIN_DEPTH, STACK_DEPTH};
 
 /// The most distinct names that are not constants in the program. The limit applies once to a recording's own
@@ -33,11 +35,45 @@ pub(crate) const HOLDERS_IN_SHARD: usize = 1024;
 /// Failed allocations that are kept in full.
 pub(crate) const FAILURES: usize = 16;
 /// Living `tracing` spans of one name that get a number.
-#[cfg(feature = "tracing")]
 pub(crate) const SPAN_NUMBERS: usize = 1024;
+/// Tickets that are entered for one batch. A thread's stack is limited, and the batch's own scopes need room on it.
+pub(crate) const BATCH_TICKETS: usize = STACK_DEPTH / 4 + 1;
 /// The longest chain of unfinished custom operators that a call keeps open as its callers.
 pub(crate) const CALL_DEPTH: u32 = 64;
 /// How long a dump or a finish waits for an output that takes no data.
 pub(crate) const STALL: std::time::Duration = std::time::Duration::from_secs(10);
 /// Waits are counted in these steps, not by the clock, which also runs while a process is stopped.
 pub(crate) const STALL_STEP: std::time::Duration = std::time::Duration::from_millis(50);
+
+/// What a limit has kept out of a recording, for its report's warnings. The counts belong to the process, because the code
+/// that meets a limit may have no way to reach the recording.
+#[derive(Clone, Copy)]
+pub(crate) enum Excess {
+    BatchTickets,
+    ThreadNames,
+    NestedOperators,
+    SpanNumbers,
+}
+
+static EXCESSES: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
+/// The living spans that got no number. A model's spans may be older than the recording that times them.
+pub(crate) static UNNUMBERED_SPANS: AtomicU64 = AtomicU64::new(0);
+
+impl Excess {
+    #[cold]
+    pub(crate) fn add(self, count: u64) {
+        EXCESSES[self as usize].fetch_add(count, Relaxed);
+    }
+
+    pub(crate) fn count(self) -> u64 {
+        EXCESSES[self as usize].load(Relaxed)
+    }
+
+    /// Starts the counts of a new recording.
+    pub(crate) fn reset_all() {
+        for count in &EXCESSES {
+            count.store(0, Relaxed);
+        }
+        Self::SpanNumbers.add(UNNUMBERED_SPANS.load(Relaxed));
+    }
+}

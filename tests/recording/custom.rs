@@ -64,4 +64,8 @@ fn an_operator_that_pushes_itself_for_ever_keeps_few_calls_open() {
     });
     assert_eq!(times(&report, "Loop"), (1000, 1000, 0));
     assert_eq!(times(&report, "Loop::body"), (1000, 1000, 1000));
+    assert_eq!(
+        report.warnings,
+        ["935 custom operators were nested over 64 deep, and did not keep their callers open"]
+    );
 }

@@ -1,6 +1,6 @@
 //! Past the limits on paths and names, rows stay exact, and the next recording has its full room.
 
-use opscope::{Domain, Report, enter_scope, profile_scope};
+use opscope::{Domain, Report, Ticket, enter_scope, profile_scope};
 use opscope_tests::{Bench, advance, clock, paths, times};
 
 const FUNCTIONS: [&str; 7] = ["block", "call", "if", "let", "loop", "match", "unary"];
@@ -105,4 +105,33 @@ fn objects_names_are_bounded_over_all_recordings() {
     };
     // 16 MiB hold 167 such names, and 64 MiB hold 671.
     assert_eq!([0, 1, 2, 3, 4, 5].map(named), [167, 167, 167, 167, 3, 0]);
+}
+
+#[test]
+fn tickets_past_a_batchs_limit_are_counted() {
+    let _bench = Bench::take();
+    let batch = |size| report_of(|| drop(Ticket::enter_all((0..size).map(|_| Ticket::new()))));
+    let warning = "3 tickets past the first 4097 of a batch are not linked to its work";
+    assert_eq!(batch(4100).warnings, [warning]);
+    assert_eq!(batch(4097).warnings, [""; 0]);
+}
+
+#[test]
+fn threads_that_get_no_name_are_counted() {
+    const TEST: &str = "threads_that_get_no_name_are_counted";
+    // The names are never freed, so this needs a process of its own.
+    if std::env::var_os(TEST).is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        return assert!(child.arg(TEST).env(TEST, "1").output().unwrap().status.success());
+    }
+    let report = report_of(|| {
+        for number in 0..50 {
+            let name = format!("{number:02}{}", "x".repeat(100_000));
+            let thread = std::thread::Builder::new().name(name).spawn(|| drop(enter_scope!("op")));
+            thread.unwrap().join().unwrap();
+        }
+    });
+    // 4 MiB hold 41 such names.
+    let warning = "9 threads are shown by id, because threads' names have filled their 4 MiB";
+    assert_eq!(report.warnings, [warning]);
 }

@@ -47,3 +47,14 @@ fn spans_past_the_limit_keep_the_plain_name() {
     });
     assert_eq!((times(&report, "layer[1023]").0, times(&report, "layer").0), (2, 12));
 }
+
+#[test]
+fn each_recording_counts_the_spans_that_have_no_number() {
+    let _subscriber = install(layer().numbered("layer"));
+    let mut model = Vec::new();
+    let warning = ["6 `tracing` spans got no number, because 1024 of their name were alive"];
+    assert_eq!(record_exactly(|| model = load(1030)).0.warnings, warning);
+    assert_eq!(record_exactly(|| forward(&model)).0.warnings, warning);
+    model.clear();
+    assert_eq!(record_exactly(|| ()).0.warnings, [""; 0]);
+}

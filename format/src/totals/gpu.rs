@@ -78,6 +78,12 @@ impl GpuTotals {
         *sums = (sums.0.saturating_add(count), sums.1.saturating_add(ns));
     }
 
+    /// The runs whose launcher found no room.
+    pub fn runs_past_launchers(&self) -> u64 {
+        let others = self.launchers.iter().filter(|((_, owner), _)| *owner == OTHER_PATHS);
+        others.fold(0, |sum, (_, &(runs, _))| sum.saturating_add(runs))
+    }
+
     /// Adds the work of another stretch of time.
     pub fn add(&mut self, other: &Self) {
         other.kernels.iter().for_each(|(&id, it)| self.kernels.entry(id).or_default().add(it));
@@ -184,5 +190,6 @@ mod tests {
         assert_eq!(first, [("[overflow: launchers]", 5), ("1", 2)]);
         assert_eq!(launchers.len(), limits::LAUNCHERS + 1);
         assert_eq!(totals.launched_ns[&paths], 10);
+        assert_eq!(totals.runs_past_launchers(), 5);
     }
 }

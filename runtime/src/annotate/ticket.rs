@@ -149,12 +149,15 @@ impl Ticket {
     fn enter_each(tickets: Vec<Self>) -> Vec<Entered> {
         let (mut tickets, mut entered) = (tickets.into_iter(), Vec::new());
         let first = tickets.next();
-        // A thread's stack is limited, and the batch's own scopes need room on it.
-        for mut other in tickets.take(limits::STACK_DEPTH / 4) {
+        for mut other in tickets.by_ref().take(limits::BATCH_TICKETS - 1) {
             if let Some(contents) = &mut other.contents {
                 contents.share_work();
             }
             entered.push(other.enter());
+        }
+        let unlinked = tickets.filter(|ticket| ticket.contents.is_some()).count();
+        if unlinked > 0 {
+            limits::Excess::BatchTickets.add(unlinked as u64);
         }
         entered.extend(first.map(Self::enter));
         entered.reverse();

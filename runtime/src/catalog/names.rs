@@ -225,7 +225,10 @@ pub(crate) fn label(kind: Label, name: Name<'_>) -> Option<NameId> {
 /// Past the budget, threads go unnamed.
 pub(crate) fn thread(_: MayLock, name: &str) -> NameId {
     let name = Name::plain(THREAD_DOMAIN, crate::backports::start_of(name, limits::NAME_BYTES));
-    label(Label::Thread, name).unwrap_or(NameId::NONE)
+    label(Label::Thread, name).unwrap_or_else(|| {
+        limits::Excess::ThreadNames.add(1);
+        NameId::NONE
+    })
 }
 
 /// Every name so far, in order.

@@ -150,6 +150,7 @@ impl Recording {
     pub(crate) fn new(settings: Settings) -> Self {
         static EPOCHS: AtomicU64 = AtomicU64::new(1);
         SKIPPED_IN_HANDLERS.store(0, Relaxed);
+        crate::limits::Excess::reset_all();
         let Settings {
             clock,
             start,

@@ -200,6 +200,7 @@ impl Recorder {
         // The chain is capped, or an operator that pushes itself for ever would keep every earlier call open.
         if let Some(deepest) = outer.as_ref().filter(|call| call.depth >= limits::CALL_DEPTH) {
             outer = deepest.outer.clone();
+            limits::Excess::NestedOperators.add(1);
         }
         let depth = outer.as_ref().map_or(0, |call| call.depth + 1);
         let detached = self.detach(path, Kind::Operator);

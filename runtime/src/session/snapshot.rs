@@ -10,6 +10,7 @@ use opscope_format::sorting::Arrange;
 use opscope_format::totals::Totals;
 
 use crate::catalog::{NameId, PathId, sites};
+use crate::limits::Excess;
 use crate::record::{Recording, counters, recording};
 use crate::report::{CounterRow, Process, SlowCall, UnreachedSite};
 use crate::{Report, limits};
@@ -108,7 +109,7 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
     let warning_counts = &recording.warning_counts;
     let counted = [
         (
-            &warning_counts.cut_arguments,
+            warning_counts.cut_arguments.load(Relaxed),
             format!(
                 "events had their arguments cut at {} KiB, or a key at {} bytes",
                 ArgsWriter::MOST_BYTES >> 10,
@@ -116,24 +117,42 @@ fn warnings(recording: &Recording, totals: &Totals) -> Vec<String> {
             ),
         ),
         (
-            &warning_counts.ignored_updates,
+            warning_counts.ignored_updates.load(Relaxed),
             "updates were ignored, because their counters were made past the limits on run-time names".to_owned(),
         ),
         (
-            &recording::SKIPPED_IN_HANDLERS,
+            recording::SKIPPED_IN_HANDLERS.load(Relaxed),
             "calls in signal handlers were left out, because the signal had interrupted the allocator and they needed memory".to_owned(),
         ),
         (
-            &warning_counts.abandoned_scopes,
+            warning_counts.abandoned_scopes.load(Relaxed),
             "scopes were still open when their threads ended, and are in no row".to_owned(),
+        ),
+        (
+            Excess::BatchTickets.count(),
+            format!("tickets past the first {} of a batch are not linked to its work", limits::BATCH_TICKETS),
+        ),
+        (
+            Excess::ThreadNames.count(),
+            format!("threads are shown by id, because threads' names have filled their {} MiB", limits::LABEL_BYTES[0] >> 20),
+        ),
+        (
+            Excess::NestedOperators.count(),
+            format!("custom operators were nested over {} deep, and did not keep their callers open", limits::CALL_DEPTH),
+        ),
+        (
+            Excess::SpanNumbers.count(),
+            format!("`tracing` spans got no number, because {} of their name were alive", limits::SPAN_NUMBERS),
+        ),
+        (
+            totals.gpu.runs_past_launchers(),
+            format!("runs of kernels have the launcher `[overflow: launchers]`, past the limit of {} pairs of a kernel and a path", opscope_format::limits::LAUNCHERS),
         ),
     ];
     for (count, what) in counted {
-        warnings.extend(
-            Some(count.load(Relaxed))
-                .filter(|&count| count > 0)
-                .map(|count| format!("{count} {what}")),
-        );
+        if count > 0 {
+            warnings.push(format!("{count} {what}"));
+        }
     }
     if let calls @ 1.. = recording.detached.ever_unlisted() {
         warnings.push(format!(

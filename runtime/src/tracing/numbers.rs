@@ -1,6 +1,7 @@
 //! The numbers that tell apart living spans of one name.
 
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::callsites;
 use crate::catalog::{IdMap, NameId, sites};
@@ -13,6 +14,9 @@ pub(super) struct Number {
     pub(super) family: NameId,
     pub(super) index: u32,
 }
+
+/// The index of a span that is past the limit, and keeps the plain name.
+const UNNUMBERED: u32 = u32::MAX;
 
 struct Member {
     name: NameId,
@@ -37,12 +41,20 @@ impl Numbers {
             let name = callsites::make_scope(&mut sites, busy.may_lock(), plain.domain, &name);
             members.push(Member { name, is_taken: false });
         }
-        let member = members.get_mut(index)?;
+        let Some(member) = members.get_mut(index) else {
+            limits::UNNUMBERED_SPANS.fetch_add(1, Relaxed);
+            limits::Excess::SpanNumbers.add(1);
+            return Some((family, Number { family, index: UNNUMBERED }));
+        };
         member.is_taken = true;
         Some((member.name, Number { family, index: index as u32 }))
     }
 
     pub(super) fn give_back(&self, Number { family, index }: Number) {
+        if index == UNNUMBERED {
+            limits::UNNUMBERED_SPANS.fetch_sub(1, Relaxed);
+            return;
+        }
         let Some(busy) = Busy::enter() else { return };
         let (_sites, mut families) = (sites::lock(busy.may_lock()), os::lock(&self.0));
         if let Some(member) = families.get_mut(&family).and_then(|it| it.get_mut(index as usize)) {
