@@ -299,3 +299,27 @@ fn a_failure_names_a_costlier_row_that_is_still_in_doubt() {
         ran.out
     );
 }
+
+#[test]
+fn a_slower_run_that_ends_early_does_not_pass() {
+    let run = |calls, ns| {
+        record_exactly(|| (0..calls).for_each(|_| drop((enter_scope!("op"), advance(ns))))).0
+    };
+    let (old, mut new) = (run(100, MS), run(30, 3 * MS));
+    new.unfinished = true;
+    let folder = Folder::with(&[("old", &old.to_json()), ("new", &new.to_json())]);
+    folder.refuses("diff old new --fail-above 10%", "new is unfinished, so --fail-above could");
+    let allowed = folder.run("diff old new --fail-above 10% --allow-incomplete --by mean");
+    assert_eq!(allowed.status, 1);
+    assert!(allowed.out.contains("incomplete: new is unfinished"), "{}", allowed.out);
+}
+
+#[test]
+fn a_report_is_complete_though_its_trace_lost_events() {
+    let (mut report, _) = record_exactly(|| drop((enter_scope!("op"), advance(MS))));
+    let whole = report.to_json();
+    report.lost.events = 7;
+    let folder = Folder::with(&[("whole", &whole), ("lossy", &report.to_json())]);
+    let json = folder.json("diff whole lossy --fail-above 10% -f json");
+    assert_eq!(json["incomplete"], serde_json::json!([]));
+}

@@ -67,6 +67,9 @@ pub struct Options {
     /// Exit with status 1 if a row, or all together, grew by more than this, such as 10%
     #[arg(long, value_name = "PERCENT", value_parser = quantity::percent, allow_hyphen_values = true)]
     fail_above: Option<f64>,
+    /// With --fail-above: judge runs that are unfinished or lost data, though they may look faster than they were
+    #[arg(long, requires = "fail_above")]
+    allow_incomplete: bool,
     /// A gain of time up to this never fails [default: 0.5% of the baseline's time, at least 100us]
     #[arg(long, value_name = "TIME", value_parser = quantity::time)]
     noise_floor: Option<u64>,
@@ -119,7 +122,12 @@ fn load(paths: &[PathBuf], options: &Options) -> Result<Side> {
     Ok(side)
 }
 
-fn compare(sides: &mut [Side; 2], choice: &Choice<'_>, gate: &Gate) -> Result<Comparison> {
+fn compare(
+    sides: &mut [Side; 2],
+    choice: &Choice<'_>,
+    gate: &Gate,
+    allows_incomplete: bool,
+) -> Result<Comparison> {
     unify_module_names(&mut Vec::from_iter(sides.iter_mut().flat_map(|side| &mut side.reports)));
     // Only a sampled run has rows for what ran in no scope, so those are compared only if no run has any call.
     if sides.iter().flat_map(|side| &side.reports).any(|report| all_calls(report) > 0) {
@@ -155,23 +163,31 @@ fn compare(sides: &mut [Side; 2], choice: &Choice<'_>, gate: &Gate) -> Result<Co
                 false => comparison.warnings.push(format!("{name}: {caution}")),
             }
         }
-        comparison
-            .incomplete
-            .extend(fault(report, incomplete).map(|fault| format!("{name} {fault}")));
+        if let Some(fault) = fault(report, incomplete) {
+            ensure!(
+                gate.percent.is_none() || allows_incomplete,
+                "{name} {fault}, so --fail-above could pass a regression: record it again, or give --allow-incomplete"
+            );
+            comparison.incomplete.push(format!("{name} {fault}"));
+        } else if rows_left_out(report) > 0 {
+            comparison
+                .incomplete
+                .push(format!("{name} lacks the rows that --top or --filter left out"));
+        }
     }
     Ok(comparison)
 }
 
 /// Why a run may look faster than it was.
 fn fault(report: &Report, incomplete: &BTreeSet<Incomplete>) -> Option<&'static str> {
-    let lost = &report.lost;
-    let has_lost = lost.events.max(lost.gpu_records).max(lost.invalid_gpu_records) > 0;
+    // A stored report includes the events that its trace lost. Where figures come from such a trace, `incomplete` says so.
+    let has_lost = report.lost.gpu_records > 0 || report.lost.invalid_gpu_records > 0;
     if report.unfinished || incomplete.contains(&Incomplete::Unfinished) {
         Some("is unfinished")
     } else if has_lost || incomplete.contains(&Incomplete::LostData) {
         Some("lost data")
     } else {
-        (rows_left_out(report) > 0).then_some("lacks the rows that --top or --filter left out")
+        None
     }
 }
 
@@ -213,11 +229,11 @@ pub fn run(options: &Options) -> Result<u8> {
                 time: Duration::from_nanos(options.max_time),
             };
             commands::run_in_turn(&options.run, &limits, gate, |sides, gate| {
-                compare(sides, choice, gate)
+                compare(sides, choice, gate, options.allow_incomplete)
             })?
         }
     };
-    let mut comparison = compare(&mut sides, choice, &gate)?;
+    let mut comparison = compare(&mut sides, choice, &gate, options.allow_incomplete)?;
     comparison.shorten(options.top.unwrap_or(usize::MAX));
 
     match format {
