@@ -13,6 +13,8 @@ pub fn pause() {
 }
 
 /// Undoes [`pause`]. It never starts a recording.
+///
+/// It writes to the trace one value for each counter that has changed in the pause.
 #[inline]
 pub fn resume() {
     if_recording!(session::resume());

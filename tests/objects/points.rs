@@ -42,7 +42,7 @@ fn a_counter_keeps_counting_while_paused_and_between_recordings() {
         depth -= 2;
     });
     let values: Vec<_> = trace.named("depth").map(|event| &event["args"]["engine"]).collect();
-    assert_eq!(values, [10, 11, 109], "the trace opens with the value that stood");
+    assert_eq!(values, [10, 11, 111, 109], "the trace opens with the value that stood");
     let row = report.counters.iter().find(|row| row.name == "depth").unwrap();
     assert_eq!((row.updates, row.last), (2, Number::Int(109)));
 }

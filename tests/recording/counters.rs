@@ -1,6 +1,6 @@
 use opscope::report::Number::{Float, Int};
 use opscope::{Config, counter};
-use opscope_tests::{Bench, record};
+use opscope_tests::{Bench, advance, record, record_exactly, trace::ns};
 
 #[test]
 fn sites_with_one_name_share_a_counter() {
@@ -34,7 +34,7 @@ fn a_gauge_is_right_when_a_recording_starts_and_after_a_pause() {
     });
     let counter = report.counter("gauge").unwrap();
     assert_eq!((counter.updates, counter.last), (1, Int(42)));
-    assert!(trace.named("gauge").map(|event| &event["args"]["value"]).eq([40, 42].iter()));
+    assert!(trace.named("gauge").map(|event| &event["args"]["value"]).eq([40, 41, 42].iter()));
 }
 
 #[test]
@@ -100,4 +100,29 @@ fn reports_that_race_with_updates_have_each_update_once() {
     seen.merge(&profiler.finish().unwrap());
     let raced = seen.counter("raced").unwrap();
     assert_eq!((raced.updates, raced.min, raced.max), (UPDATES, Int(1), Int(300_000)));
+}
+
+#[test]
+fn the_trace_gets_the_values_that_changed_in_each_pause_when_it_ends() {
+    let (report, trace) = record_exactly(|| {
+        counter!("steady", 1);
+        for value in [5, 0] {
+            opscope::pause();
+            counter!("level", 9);
+            counter!("level", value);
+            counter!("ratio", 0.5);
+            advance(1000);
+            opscope::resume();
+        }
+    });
+    let drawn = |name| {
+        let point = |event: &serde_json::Value| {
+            (ns(&event["ts"]), event["args"]["value"].as_f64().unwrap(), event["tid"] == 0)
+        };
+        Vec::from_iter(trace.named(name).map(point))
+    };
+    assert_eq!(drawn("level"), [(1000, 5.0, true), (2000, 0.0, true)]);
+    assert_eq!(drawn("ratio").len(), 2);
+    assert_eq!(drawn("steady"), [(0, 1.0, false)]);
+    assert_eq!(report.counter("ratio").unwrap().updates, 0);
 }

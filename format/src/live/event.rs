@@ -30,7 +30,7 @@ use crate::record::{
 enum Tag {
     /// A span: a path, and the end time. Its further numbers are its [`Details`], if it has any.
     Span,
-    /// A name, and the value.
+    /// A name, and the value. A further number says that the value is no update, but one that stands.
     IntCounter,
     FloatCounter,
     /// A name, and the scope.
@@ -131,6 +131,11 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// A counter's value that is no update. Its record is on thread 0, as a file's initial values are.
+    pub fn standing_counter(name: u32, time: u64, value: Number) -> Self {
+        Self { numbers: &[0], ..Self::counter(name, time, value) }
+    }
+
     #[inline]
     pub fn marker(name: u32, time: u64, scope: MarkerScope) -> Self {
         let scope = MARKER_SCOPES.iter().position(|&known| known == scope).unwrap_or(0);
@@ -197,7 +202,10 @@ impl<'a> Event<'a> {
     ) {
         let (name, time, args) = (self.id, self.start, Args(self.args));
         let mut numbers = self.numbers.iter().copied();
-        let counter = |value| Record::Counter(Counter { thread, name, time, value });
+        let counter = |value| {
+            let thread = if self.numbers.is_empty() { thread } else { Thread::NONE };
+            Record::Counter(Counter { thread, name, time, value })
+        };
         match self.tag {
             Tag::Span => _ = self.with_span(thread, |span| take(&Record::Span(*span))),
             Tag::Formed => {

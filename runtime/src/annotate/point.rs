@@ -69,6 +69,7 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
                 names::lasting(may_lock, site.named(name))
             }),
     };
+    let is_traced = recorder.as_ref().is_some_and(|recorder| recorder.has_trace());
     let recorder = recorder.filter(|recorder| recorder.is_timing());
     if id == NameId::TOO_MANY_NAMES {
         // The name is past the limit, so the counter has no value of its own. A value shared by all such counters
@@ -78,7 +79,12 @@ fn count_at(site: &'static Site, name: Option<&str>, update: Update, operand: Nu
     let counter = counters::get_or_create(id, operand);
     match recorder {
         Some(recorder) => recorder.update_counter(id, counter, update, operand),
-        None => _ = counter.apply(update, operand, || 0),
+        None => {
+            counter.apply(update, operand, || 0);
+            if is_traced {
+                counter.note_undrawn(id);
+            }
+        }
     }
     vendor_scopes::count(id, counter);
 }

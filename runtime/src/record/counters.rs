@@ -2,8 +2,8 @@
 //!
 //! They take no lock, so they work inside an allocator and after a fork.
 
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use crate::Number;
 use crate::catalog::{NameId, Table, names};
@@ -21,7 +21,13 @@ pub(crate) struct Counter {
     bits: AtomicU64,
     is_float: bool,
     mismatched: AtomicBool,
+    /// Whether it is in the list of undrawn counters, and the name of the next one there.
+    is_undrawn: AtomicBool,
+    next_undrawn: AtomicU32,
 }
+
+/// The first in the list of counters that have changed in a pause or a skipped step, and whose values the trace lacks.
+static FIRST_UNDRAWN: AtomicU32 = AtomicU32::new(NameId::NONE.0);
 
 static COUNTERS: Table<Counter> = Table::new();
 
@@ -35,8 +41,14 @@ pub(crate) fn get(name: NameId) -> Option<&'static Counter> {
 pub(crate) fn get_or_create(name: NameId, operand: Number) -> &'static Counter {
     let is_float = matches!(operand, Number::Float(_));
     get(name).unwrap_or_else(|| {
-        COUNTERS
-            .insert(name.0, Counter { bits: AtomicU64::new(0), is_float, mismatched: false.into() })
+        let counter = Counter {
+            bits: AtomicU64::new(0),
+            is_float,
+            mismatched: AtomicBool::new(false),
+            is_undrawn: AtomicBool::new(false),
+            next_undrawn: AtomicU32::new(NameId::NONE.0),
+        };
+        COUNTERS.insert(name.0, counter)
     })
 }
 
@@ -44,7 +56,45 @@ pub(crate) fn all() -> impl Iterator<Item = (NameId, &'static Counter)> {
     names::all().filter_map(|name| Some((name, get(name)?)))
 }
 
+#[inline]
+pub(crate) fn has_undrawn() -> bool {
+    FIRST_UNDRAWN.load(Relaxed) != NameId::NONE.0
+}
+
+/// Empties the list of undrawn counters, and gives `draw` each of them.
+pub(super) fn take_undrawn(mut draw: impl FnMut(NameId, &Counter)) {
+    let mut name = NameId(FIRST_UNDRAWN.swap(NameId::NONE.0, Acquire));
+    while let Some(counter) = get(name) {
+        // The link is read first, because the counter may join a new list once its flag is clear.
+        let next = NameId(counter.next_undrawn.load(Relaxed));
+        counter.is_undrawn.store(false, Release);
+        draw(name, counter);
+        name = next;
+    }
+}
+
 impl Counter {
+    /// Adds it to the list of undrawn counters.
+    pub(crate) fn note_undrawn(&self, name: NameId) {
+        if self.is_undrawn.load(Relaxed) || self.is_undrawn.swap(true, Acquire) {
+            return;
+        }
+        let _ = FIRST_UNDRAWN.fetch_update(Release, Relaxed, |first| {
+            self.next_undrawn.store(first, Relaxed);
+            Some(name.0)
+        });
+    }
+
+    /// Its value, with a time that is in order with those of racing updates.
+    pub(super) fn value_at(&self, now: impl Fn() -> u64) -> (Number, u64) {
+        let mut read = (0, 0);
+        crate::backports::update(&self.bits, AcqRel, |bits| {
+            read = (bits, now());
+            bits
+        });
+        (self.decode(read.0), read.1)
+    }
+
     pub(crate) fn value(&self) -> Number {
         self.decode(self.bits.load(Relaxed))
     }

@@ -441,6 +441,20 @@ impl Recorder {
         self.draw_counter(name.0, time, value);
     }
 
+    /// Writes to the trace the values of the counters that have changed while nothing was timed.
+    pub(crate) fn draw_undrawn_counters(&mut self) {
+        if !self.is_timing() {
+            return;
+        }
+        counters::take_undrawn(|name, counter| {
+            let (value, time) = counter.value_at(self.counter_clock());
+            // The list may be from an earlier recording, with another filter.
+            if value.as_f64().is_finite() && name.lasting().passes(&self.recording.filter) {
+                self.emit(&Event::standing_counter(name.0, time, value));
+            }
+        });
+    }
+
     /// Only a trace needs the time of an update.
     #[inline(always)]
     fn counter_clock(&self) -> impl Fn() -> u64 + use<> {

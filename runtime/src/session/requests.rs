@@ -7,6 +7,7 @@ use super::empty::empty_report;
 use super::lifecycle::{self, LifecycleTurn, TURN_TIMEOUT, UnclaimedReport};
 use super::running::Session;
 use super::schedule::Stepper;
+use crate::record::counters;
 use crate::record::mode::{self, Epoch, Flag};
 use crate::record::{Busy, Call};
 use crate::{Error, Report, os, vendor};
@@ -80,6 +81,17 @@ pub(crate) fn pause() {
 pub(crate) fn resume() {
     vendor::set_paused(false);
     mode::set(Flag::Paused, false);
+    if counters::has_undrawn() {
+        draw_undrawn_counters();
+    }
+}
+
+/// It records as a counter's site does, so it is as safe in a signal handler.
+#[cold]
+fn draw_undrawn_counters() {
+    if let Some(recorder) = Busy::enter().as_mut().and_then(Busy::recorder) {
+        recorder.draw_undrawn_counters();
+    }
 }
 
 pub(crate) fn step(stepper: Stepper) {
@@ -92,6 +104,7 @@ pub(crate) fn step(stepper: Stepper) {
         }
         if let Some(recorder) = call.busy.as_mut().and_then(Busy::recorder) {
             recorder.follow_steps();
+            recorder.draw_undrawn_counters();
         }
     }
 }
