@@ -258,3 +258,27 @@ def test_a_profile_says_that_it_lacks_workers_from_before_it(script):
             pass
         assert any("started before this profile" in it for it in p.report.warnings)
     """)
+
+
+def test_a_profiles_report_has_its_workers_memory(script):
+    source = """
+        import os, opscope
+
+        def hold(name, address, size):
+            with opscope.scope(name):
+                opscope.memory.Pool("cuda:0").allocated(address, size)
+
+        with opscope.profile(dir="live", gpu=False) as p:
+            for size in [300, 500]:
+                if not (child := os.fork()):
+                    hold("worker", 0x1000, size)
+                    opscope.dump()
+                    os._exit(0)
+                os.waitpid(child, 0)
+            hold("parent", 0x9000, 70)
+        print(p.report.to_json())
+    """
+    (device,) = json.loads(script(source).stdout)["memory"]["devices"]
+    allocated = {it["path"]: it["allocated_bytes"] for it in device["holders"]}
+    assert allocated == {"worker": 800, "parent": 70}
+    assert (device["live_bytes"], device["peak_bytes"]) == (70, 570)

@@ -10,7 +10,7 @@ use super::{Member, State};
 use crate::Report;
 use crate::report::overflow::{limit_lists, longest_list};
 use crate::report::units::time;
-use crate::report::{OpenScope, Process, Runs, open};
+use crate::report::{Memory, OpenScope, Process, Runs, open};
 
 /// A sum of ended processes keeps this many rows, paths, counters, kernels and holders, or twice as many as its largest
 /// process had if that is more.
@@ -262,11 +262,16 @@ impl Run {
         ranks
     }
 
+    /// The memory of all its processes.
+    pub fn memory(&self) -> Option<Memory> {
+        self.memory.to_section(self.start_unix_ns)
+    }
+
     /// Gives `report`, the sum of [`Self::by_rank`], the figures that are not sums. `chosen` is the run's number if it
     /// was chosen from `count` runs.
     pub fn complete(&self, report: &mut Report, count: u64, chosen: Option<u64>) {
         report.wall_ns = self.wall_ns;
-        report.memory = self.memory.to_section(self.start_unix_ns);
+        report.memory = self.memory();
         report.runs = (count > 1).then_some(Runs { count, chosen });
         let is_alone = self.counts().processes == 1;
         for Sighting { process, open, .. } in &self.sightings {

@@ -1,13 +1,14 @@
 //! Which of a folder's other recordings this one runs beside, comes from, and has started.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use opscope_format::folder::{self, Contents, FileName, Status, read_report};
+use opscope_format::folder::{self, Contents, FileName, Run, Status, read_report};
 
 use super::Folder;
 use crate::Report;
 use crate::os::{self, OwnFile};
-use crate::report::Process;
+use crate::report::{Memory, Process};
 
 /// The recording whose process started this one.
 #[derive(Clone, Debug)]
@@ -66,10 +67,17 @@ impl Folder {
         })
     }
 
-    /// Adds the calls of the processes that this recording's process has started, whether they live or have ended.
+    /// Adds the figures of the processes that this recording's process has started, whether they live or have ended.
     pub(in crate::session) fn add_workers_to(&self, report: &mut Report) {
-        let contents = Contents::read::<OwnFile>(&self.path, &[]);
+        let mut contents = Contents::read::<OwnFile>(&self.path, &[]);
+        if let Some(own) = contents.members.iter_mut().find(|it| it.name == self.name) {
+            // The folder has this process's memory only as of its last periodic report.
+            Arc::make_mut(own).report.memory.clone_from(&report.memory);
+        }
         let runs = contents.runs();
+        for run in runs.all_runs() {
+            self.add_workers_memory_to(report, run);
+        }
         let subtotals = runs.all_runs().flat_map(|run| &run.subtotals);
         let mut died = 0;
         for workers in subtotals.filter(|it| it.parent.as_ref() == Some(&self.name)) {
@@ -84,6 +92,30 @@ impl Folder {
         if died > 0 {
             report.warnings.push(format!(
                 "{died} of its workers died; `opscope report` on the live folder shows where"
+            ));
+        }
+    }
+
+    /// A run sums its processes' memory, and cannot say which part is whose.
+    fn add_workers_memory_to(&self, report: &mut Report, run: &Run) {
+        let subtotals = run.subtotals.iter().filter(|it| it.parent.as_ref() == Some(&self.name));
+        let workers: u64 = subtotals.map(|it| it.counts.processes).sum();
+        if workers == 0 {
+            return;
+        }
+        let allocations = |memory: &Option<Memory>| {
+            let devices = memory.iter().flat_map(|it| &it.devices);
+            devices.fold(0_u64, |sum, device| sum.saturating_add(device.allocations))
+        };
+        let memory = run.memory();
+        if allocations(&memory) <= allocations(&report.memory) {
+            return;
+        }
+        if run.counts().processes == workers + 1 {
+            report.memory = memory;
+        } else {
+            report.warnings.push(format!(
+                "the memory of {workers} of its workers is left out, because other processes share the live folder; `opscope report` on that has all the memory"
             ));
         }
     }
