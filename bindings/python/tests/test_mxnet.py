@@ -417,7 +417,7 @@ def test_counting_on_after_a_final_dump_leaves_the_report_file():
 
 
 @pytest.mark.parametrize("continuous", [True, False])
-def test_a_report_of_less_than_the_trace_says_so(script, continuous):
+def test_each_run_that_the_trace_keeps_has_a_report(script, continuous):
     source = f"""
         import opscope
         from opscope import profiler
@@ -429,8 +429,11 @@ def test_a_report_of_less_than_the_trace_says_so(script, continuous):
                 pass
             profiler.dump()
     """
-    assert script(source).stderr.count("the report has only the last") == int(continuous)
-    assert reported("report.json") == {"step": 1}
+    assert script(source).stderr.count("NAME.runN.EXTENSION") == int(continuous)
+    later = ["report.run2.json", "report.run3.json"] if continuous else []
+    assert sorted(map(str, Path().glob("report*"))) == ["report.json", *later]
+    for name in ["report.json", *later]:
+        assert reported(name) == {"step": 1}
 
 
 def test_the_defaults_hold_without_set_config(script, strict):

@@ -31,7 +31,7 @@ pub(super) struct Settings {
     base: Config,
     filename: OsString,
     /// The report's path. It is kept out of `base`, since a recording with no trace would otherwise empty the file.
-    pub(super) report: Option<OsString>,
+    report: Option<OsString>,
     pub(super) csv_prefix: OsString,
     pub(super) aggregate: bool,
     pub(super) memory: bool,
@@ -117,7 +117,7 @@ impl Settings {
     }
 
     /// Whether a run adds to the trace of the runs before it, in place of replacing it.
-    pub(super) fn keeps_earlier_runs(&self) -> bool {
+    fn keeps_earlier_runs(&self) -> bool {
         self.append || self.period.is_some()
     }
 
@@ -130,6 +130,16 @@ impl Settings {
             .then(|| path.with_extension(format!("run{}.opscope", earlier_runs + 1)))
     }
 
+    /// A report is of one recording. So while the trace keeps earlier runs, a later run's report gets a file of its own:
+    /// `a.json` is followed by `a.run2.json`. A stream takes one report after another.
+    pub(super) fn separate_report(&self, earlier_runs: u64) -> Option<PathBuf> {
+        let path = Path::new(self.report.as_ref()?);
+        let extension = path.extension()?.to_str()?;
+        let is_stream = path.metadata().is_ok_and(|file| !file.is_file());
+        (earlier_runs > 0 && self.keeps_earlier_runs() && !is_stream)
+            .then(|| path.with_extension(format!("run{}.{extension}", earlier_runs + 1)))
+    }
+
     /// For a run with a trace, after `earlier_runs` others under these settings.
     pub(super) fn traced(&self, earlier_runs: u64) -> Config {
         let config = self.untraced().trace_form(TraceForm::Object);
@@ -140,7 +150,10 @@ impl Settings {
                 config.trace(&self.filename).append(extends)
             }
         };
-        let config = self.report.iter().fold(config, Config::report);
+        let config = match self.separate_report(earlier_runs) {
+            Some(path) => config.report(path),
+            None => self.report.iter().fold(config, Config::report),
+        };
         self.period.into_iter().fold(config, Config::flush_period)
     }
 }

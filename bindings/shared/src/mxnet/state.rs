@@ -110,9 +110,9 @@ impl State {
                  dump(False) between runs to keep them in one file",
             );
         }
-        if self.settings.keeps_earlier_runs() && self.settings.report.is_some() {
+        if self.settings.separate_report(earlier_runs).is_some() {
             self.warn_once(
-                "the trace has several runs, and the report has only the last: call dump(False) \
+                "a report has one run, so that of run N goes to NAME.runN.EXTENSION: call dump(False) \
                  between runs to keep them in one report",
             );
         }
