@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import weakref
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -69,6 +70,19 @@ def add(layers: Layers, names: list[tuple[str, Any]]) -> None:
         )
 
 
+def distinct_names(model: Any) -> list[tuple[str, Any]]:
+    """The names for a model that is annotated with no `name`. No other annotated module has one."""
+    names = names_in(model, None)
+    if not taken(names, annotated):
+        return names
+    prefixed = (names_in(model, prefix) for prefix in _prefixes(names[0][0]))
+    return next(it for it in prefixed if not taken(it, annotated))
+
+
+def _prefixes(stem: str) -> Iterator[str]:
+    return itertools.chain([stem], (f"{stem} {number}" for number in itertools.count(2)))
+
+
 def taken(names: list[tuple[str, Any]], tables: list[Layers]) -> list[str]:
     """Those of the names that other modules have."""
     others = _names_of_others(names, tables)
@@ -117,6 +131,4 @@ def _free_names(model: Any) -> list[tuple[str, Any]]:
     others = _names_of_others(names, [*annotated, _found]) if names[1:] else set()
     if others.isdisjoint(name for name, _ in names[1:]):
         return names
-    stem = names[0][0]
-    prefixes = itertools.chain([stem], (f"{stem} {number}" for number in itertools.count(2)))
-    return names_in(model, next(it for it in prefixes if it not in others))
+    return names_in(model, next(it for it in _prefixes(names[0][0]) if it not in others))

@@ -71,7 +71,8 @@ def annotate(
     Its backward pass is `encoder.layers.3.attn (backward)`. The model itself has its class's name,
     or `name`, which then also stands before the others. While any model is annotated, `backward()`,
     each optimizer's `step` and `zero_grad`, a `DataLoader`'s start and waits, compilation and
-    collectives have rows too.
+    collectives have rows too. With no `name`, a model whose names another has taken gets its
+    class's name before them, with a number if that is taken too.
 
     operators: rows for all the process's `aten` operators, with their shapes and FLOPs, and for
         autograd's nodes and the labels of `record_function`.
@@ -84,10 +85,10 @@ def annotate(
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"annotate takes a torch.nn.Module, not {type(model).__name__}")
-    names = _layers.names_in(model, name)
+    names = _layers.names_in(model, name) if name else _layers.distinct_names(model)
     if shared := _layers.taken(names, _layers.annotated):
         warn(
             f"opscope: another annotated model has a module {shared[0]!r} too, and the two will "
-            "share a row: tell them apart with annotate(model, name=...)"
+            "share a row: give each model a name of its own"
         )
     return Annotation(torch, Settings(operators, memory, discovers=False), names)

@@ -516,11 +516,18 @@ def test_a_scripted_model_is_timed_as_a_whole():
     assert counts(p.report) == {"m": 1}
 
 
-def test_two_models_that_would_share_rows_are_warned_of():
+def test_two_models_with_the_same_modules_have_rows_of_their_own():
     first, second = nn.Sequential(nn.ReLU()), nn.Sequential(nn.ReLU())
-    with annotate(first):
-        with pytest.warns(RuntimeWarning, match="'Sequential' too.*name="):
-            annotate(second).remove()
+    with annotate(first), annotate(second), profile(gpu=False) as p:
+        first(second(second(torch.ones(1))))
+    assert counts(p.report) == {"Sequential": 1, "0": 1, "Sequential 2": 2, "Sequential 2.0": 2}
+
+
+def test_two_models_that_are_given_one_name_are_warned_of():
+    first, second = nn.Sequential(nn.ReLU()), nn.Sequential(nn.ReLU())
+    with annotate(first, name="actor"):
+        with pytest.warns(RuntimeWarning, match="'actor' too.*name of its own"):
+            annotate(second, name="actor").remove()
         annotate(second, name="critic").remove()
 
 
