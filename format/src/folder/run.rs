@@ -10,7 +10,7 @@ use super::{Member, State};
 use crate::Report;
 use crate::report::overflow::{limit_lists, longest_list};
 use crate::report::units::time;
-use crate::report::{OpenScope, Process, Runs, open};
+use crate::report::{Memory, OpenScope, Process, Runs, open};
 
 /// A sum of ended processes keeps this many rows, paths, counters, kernels and holders, or twice as many as its largest
 /// process had if that is more.
@@ -147,6 +147,13 @@ impl Run {
         self.start_unix_ns.saturating_add(self.wall_ns)
     }
 
+    /// When its first process opened the folder, and when its last one was last seen. An empty sum has neither.
+    pub fn lifetime_unix_ns(&self) -> Option<(u64, u64)> {
+        let Interval { from_unix_ns, until_unix_ns } = self.alive;
+        let until = if until_unix_ns == u64::MAX { self.end_unix_ns() } else { until_unix_ns };
+        (self.runs > 0).then_some((from_unix_ns, until.max(from_unix_ns)))
+    }
+
     /// Adds processes that belong to the same run.
     pub(super) fn join(&mut self, other: Self) {
         let end_unix_ns = self.end_unix_ns().max(other.end_unix_ns());
@@ -255,11 +262,16 @@ impl Run {
         ranks
     }
 
+    /// The memory of all its processes.
+    pub fn memory(&self) -> Option<Memory> {
+        self.memory.to_section(self.start_unix_ns)
+    }
+
     /// Gives `report`, the sum of [`Self::by_rank`], the figures that are not sums. `chosen` is the run's number if it
     /// was chosen from `count` runs.
     pub fn complete(&self, report: &mut Report, count: u64, chosen: Option<u64>) {
         report.wall_ns = self.wall_ns;
-        report.memory = self.memory.to_section(self.start_unix_ns);
+        report.memory = self.memory();
         report.runs = (count > 1).then_some(Runs { count, chosen });
         let is_alone = self.counts().processes == 1;
         for Sighting { process, open, .. } in &self.sightings {
