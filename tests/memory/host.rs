@@ -282,24 +282,26 @@ fn named_block(mib: u64) -> Vec<u8> {
 }
 
 #[test]
-fn a_reallocated_block_keeps_its_holder() {
+fn a_reallocated_block_goes_to_where_it_grew_and_keeps_its_labels() {
     let bench = Bench::take();
     bench.record(Config::new(), || {
         let mut table = named_block(1);
-        let label = now(Device::Host).holders.iter().find(|it| it.live_bytes > 0).unwrap().label();
+        let holders = || {
+            let live = now(Device::Host).holders.into_iter().filter(|it| it.live_bytes > 0);
+            Vec::from_iter(live.map(|it| (it.label(), it.path, it.live_bytes)))
+        };
+        let only = |label: &str, bytes| [(label.to_owned(), "step".to_owned(), bytes)];
         profile_scope!("step");
-        let _tag = memory::tag("activations");
         table.reserve_exact(3 * MIB as usize);
-        assert_eq!(held(&now(Device::Host), |it| it.live_bytes), [(label.clone(), 4 * MIB)]);
+        assert_eq!(holders(), only("weights:table", 4 * MIB));
         // So many changes under the peak go to a lent shard.
+        let _tag = memory::tag("activations");
         table.clear();
         for _ in 0..200 {
             table.shrink_to(THRESHOLD);
             table.reserve_exact(MIB as usize);
         }
-        let host = now(Device::Host);
-        assert_eq!(held(&host, |it| it.live_bytes), [(label.clone(), MIB)]);
-        assert_eq!(held(&host, |it| it.at_peak_bytes), [(label, 4 * MIB)]);
+        assert_eq!(holders(), only("activations:table", MIB));
     });
 }
 

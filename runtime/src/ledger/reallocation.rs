@@ -1,10 +1,12 @@
-//! A host block that is reallocated keeps its holder: its path, its tag and its name.
+//! A host block that is reallocated belongs to the path and the tag that grew it, since that is where a leak is. It keeps its
+//! name, and its tag if no other is set.
 
 use std::cell::Cell;
 
 use super::device_ledger::{Block, DeviceLedger, Source};
 use super::shard::{REGION_BYTES, Shard};
 use super::{Caller, Device, change_unless, pools};
+use crate::catalog::NameId;
 use crate::record::mode::Epoch;
 
 /// A block that is out of the ledger while the allocator moves it.
@@ -51,19 +53,27 @@ impl Reallocation {
         let is_small = (1..REGION_BYTES).contains(&size);
         let is_done = |caller: Caller| {
             let allocate = |shard: &mut Shard| {
+                // A shard does not know a holding's tag and name, so it serves only a block whose holder stays the same.
                 self.is_current(caller)
-                    && shard.allocate_to_holding(address, size, self.block.holding)
+                    && caller.owner.is_some_and(|owner| {
+                        shard.holding_of(owner) == Some(self.block.holding)
+                            && shard.allocate_on_loan(address, size, owner)
+                    })
             };
             is_small && caller.try_on_loan(Device::Host, address, allocate)
         };
         change_unless(is_done, Device::Host, |book, caller| {
-            if !self.is_current(caller) {
-                return;
+            let Some(mut owner) = caller.current_owner() else { return };
+            if self.is_current(caller) {
+                let earlier = book.holders.holdings[self.block.holding as usize].owner;
+                owner.name = earlier.name;
+                if owner.tag == NameId::NONE {
+                    owner.tag = earlier.tag;
+                }
             }
-            let owner = book.holders.holdings[self.block.holding as usize].owner;
             book.insert(address, size, size, Source::Direct, owner);
             if is_small && !caller.draws {
-                book.lend_if_quiet(address, None);
+                book.lend_if_quiet(address, Some(owner));
             }
         });
     }

@@ -101,20 +101,19 @@ impl Shard {
         self.holding_indices.insert(owner, index);
     }
 
+    /// The index of an owner's holding, if the shard has been told of it.
+    pub(super) fn holding_of(&self, owner: Owner) -> Option<u32> {
+        self.holding_indices.get(&owner).copied()
+    }
+
     /// Enters a block smaller than a region. Returns false, and changes nothing, if that needs the ledger's lock.
     #[inline]
     pub(super) fn allocate_on_loan(&mut self, address: u64, size: u64, owner: Owner) -> bool {
-        let Some(&holding) = self.holding_indices.get(&owner) else { return false };
-        self.allocate_to_holding(address, size, holding)
-    }
-
-    /// As [`Self::allocate_on_loan`], where the index of the holding is known.
-    #[inline]
-    pub(super) fn allocate_to_holding(&mut self, address: u64, size: u64, holding: u32) -> bool {
         let loan = &mut self.loan;
         if size > loan.allowance || loan.changes.len() >= limits::HOLDERS_IN_SHARD {
             return false;
         }
+        let Some(&holding) = self.holding_indices.get(&owner) else { return false };
         let Entry::Vacant(entry) = self.blocks.entry(address) else { return false };
         entry.insert(SmallBlock { holding, size: size as u32, peak_number: loan.peak_number });
         loan.allowance -= size;
