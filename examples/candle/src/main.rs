@@ -46,11 +46,14 @@ struct Options {
     /// Write the embeddings, as JSON
     #[arg(long, value_name = "PATH")]
     embeddings: Option<PathBuf>,
+    /// Print the whole report, and not only one screen of it
+    #[arg(long)]
+    long: bool,
     /// Also print the call tree, with each layer's operators
     #[arg(long)]
     tree: bool,
     /// Install no subscriber and start no recording
-    #[arg(long, conflicts_with_all = ["trace", "report", "tree"])]
+    #[arg(long, conflicts_with_all = ["trace", "report", "long", "tree"])]
     no_profile: bool,
 }
 
@@ -107,7 +110,10 @@ fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     writeln!(out, "\nMedian forward pass: {:.3} ms", times[times.len() / 2].as_secs_f64() * 1e3)?;
     if let Some(mut report) = report {
         report.sort(Column::SelfTime, Order::Descending);
-        write!(out, "\n{report}")?;
+        match options.long {
+            true => write!(out, "\n{report:#}")?,
+            false => write!(out, "\n{}", report.brief("`--long`"))?,
+        }
         if options.tree {
             write!(out, "\n{}", report.tree())?;
         }

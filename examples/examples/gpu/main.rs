@@ -123,7 +123,7 @@ fn main() -> Result<()> {
         profile_scope!("step");
         probabilities = model.forward(&engine, &input)?;
     }
-    println!("{}", profiler.finish()?);
+    println!("{:#}", profiler.finish()?);
     println!(
         "The probabilities of a row add up to {:.4}.",
         probabilities.iter().sum::<f32>() / BATCH as f32

@@ -169,7 +169,7 @@ fn main() -> Result<()> {
         probabilities = model.forward(&engine, &input)?;
         opscope::step();
     }
-    println!("{}", profiler.finish()?);
+    println!("{:#}", profiler.finish()?);
     let sum = probabilities.iter().sum::<f32>() / BATCH as f32;
     println!("On {}, the probabilities of a row add up to {sum:.4}.", adapter.get_info().name);
     Ok(())
