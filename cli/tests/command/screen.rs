@@ -145,3 +145,20 @@ fn a_filter_chooses_holders_and_kernels_too() {
     assert_eq!(column(&text, "Kernel"), ["gemm<é>"]);
     assert!(text.contains("300 µs  65.6%"), "a share is of all GPU time: {text}");
 }
+
+#[test]
+fn holders_with_one_tag_keep_their_paths_at_80_columns() {
+    const POOL: Pool = Pool::new(Device::Cuda(0));
+    let folder = folder_of(|| {
+        let _tag = memory::tag("weights:embeddings.word_embeddings.weight");
+        for (block, name) in [(1, "divide_by_the_second_moment"), (2, "take_the_square_root")] {
+            profile_scope!(name.to_owned());
+            POOL.allocated(block << 30, 1 << 20, 1 << 20, false);
+        }
+    });
+    let text = printed(&folder, "report t.opscope", Some(80));
+    let holders = text.split_once("Holder on").unwrap().1;
+    for shown in ["At peak", "divide_by_the_second_moment", "take_the_square_root"] {
+        assert!(holders.contains(shown), "{text}");
+    }
+}

@@ -1,6 +1,7 @@
 //! The GPU and memory sections, as tables.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::grid::Grid;
@@ -149,7 +150,11 @@ fn add_memory(sheet: &mut Sheet, memory: &Memory) {
             0,
             holders.clone().map(|holder| label(holder)),
         )
-        .text("Allocated in", 1, holders.clone().map(|holder| holder.path.clone()))
+        .text(
+            "Allocated in",
+            path_expendability(holders.clone().copied()),
+            holders.clone().map(|holder| holder.path.clone()),
+        )
         .figures("At peak", 0, holders.clone().map(|holder| bytes(holder.at_peak_bytes)))
         .figures("Share", 2, holders.clone().map(share))
         .figures("Now", 0, holders.clone().map(|holder| bytes(holder.live_bytes)))
@@ -165,6 +170,12 @@ fn add_memory(sheet: &mut Sheet, memory: &Memory) {
         );
     }
     sheet.list("failures", failures);
+}
+
+/// A narrow table keeps the paths if they are all that tells two holders apart.
+fn path_expendability<'a>(mut holders: impl Iterator<Item = &'a Holder>) -> u8 {
+    let mut labels = BTreeSet::new();
+    u8::from(holders.all(|holder| labels.insert(label(holder))))
 }
 
 impl fmt::Display for Memory {
@@ -215,7 +226,11 @@ impl fmt::Display for Growth {
         };
         let mut grid = Grid::default();
         grid.text("Growth", 0, changes.clone().map(|change| label(&change.holder)))
-            .text("Allocated in", 1, changes.clone().map(|change| change.holder.path.clone()))
+            .text(
+                "Allocated in",
+                path_expendability(changes.clone().map(|change| &change.holder)),
+                changes.clone().map(|change| change.holder.path.clone()),
+            )
             .text("Device", 2, changes.clone().map(|change| change.device.clone()))
             .figures("Change", 0, changes.clone().map(|change| signed(change.bytes)))
             .figures("Blocks", 4, changes.clone().map(|change| format!("{:+}", change.blocks)))
