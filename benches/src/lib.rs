@@ -85,6 +85,14 @@ pub fn cpu_time() -> Duration {
     cpu_time_in(usage(libc::RUSAGE_SELF))
 }
 
+/// User and system time of the calling thread.
+pub fn cpu_time_of_thread() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only fills the structure.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// User and system time of the child processes that have ended.
 pub fn cpu_time_of_children() -> Duration {
     cpu_time_in(usage(libc::RUSAGE_CHILDREN))

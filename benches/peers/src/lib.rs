@@ -1,7 +1,7 @@
 //! The one measurement that every profiler's program makes, in a process of its own.
 //!
-//! `PROGRAM LOAD THREADS SPANS FOLDER` prints the nanoseconds of a span on its thread, the CPU
-//! nanoseconds of a span on all threads with the output complete, the peak RSS in MiB, and the spans
+//! `PROGRAM LOAD THREADS SPANS FOLDER` prints the nanoseconds of a span on its thread, those plus its
+//! share of all other CPU time until the output is complete, the peak RSS in MiB, and the spans
 //! lost. A figure that is not known is NaN.
 
 mod load;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use load::{Load, NAMES, with_text};
 pub use opscope_benches::short_work;
-use opscope_benches::{cpu_time, peak_rss_mib, per_call};
+use opscope_benches::{cpu_time, cpu_time_of_thread, peak_rss_mib, per_call};
 
 /// Spans between two of a profiler's own frames or roots, for those that need them.
 const BATCH: u64 = 1000;
@@ -116,23 +116,31 @@ pub fn main<P: Peer>() {
     let peer = P::start(&setup);
     let (before, burst, barrier) =
         (cpu_time(), spans / 2 / threads, Barrier::new(threads as usize));
+    let run_burst = || {
+        let before = cpu_time_of_thread();
+        (time_load(&peer, &setup, burst), cpu_time_of_thread() - before)
+    };
     let work = || {
-        time_load(&peer, &setup, burst);
+        let (_, warm_up_cpu) = run_burst();
         if barrier.wait().is_leader() {
             peer.settle();
         }
         barrier.wait();
         // A thread that has just been woken may still share a core with the one that woke it.
         std::thread::sleep(Duration::from_millis(20));
-        time_load(&peer, &setup, burst)
+        let (ns, cpu) = run_burst();
+        (ns, warm_up_cpu + cpu)
     };
-    let ns: f64 = std::thread::scope(|scope| {
+    let (times, bursts_cpu): (Vec<f64>, Vec<Duration>) = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers.into_iter().map(|worker| worker.join().expect("no panic")).sum()
+        workers.into_iter().map(|worker| worker.join().expect("no panic")).unzip()
     });
     peer.finish();
-    let (cpu_ns, peak) = ((cpu_time() - before).as_nanos() as f64 / spans as f64, peak_rss_mib());
+    // The warm-up runs at another speed than the timed burst, so only the time outside both is averaged over all spans.
+    let other_cpu = (cpu_time() - before).saturating_sub(bursts_cpu.iter().sum());
+    let ns = times.iter().sum::<f64>() / threads as f64;
+    let (cpu_ns, peak) = (ns + other_cpu.as_nanos() as f64 / spans as f64, peak_rss_mib());
     let lost = P::kept(&setup.folder)
         .map_or(f64::NAN, |kept| spans.checked_sub(kept).expect("no more than were made") as f64);
-    println!("{} {cpu_ns} {peak} {lost}", ns / threads as f64);
+    println!("{ns} {cpu_ns} {peak} {lost}");
 }

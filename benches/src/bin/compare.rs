@@ -233,8 +233,8 @@ fn main() {
     let short_runs = runs.split_off(cases.len());
     let results = Results(cases.into_iter().zip(runs).collect());
     println!(
-        "A run has {} spans, and the second half is timed on the thread. All CPU is for each span, \
-         with the output complete.\nLost is the most spans in any run; the rest are medians. Rounds: {rounds}.",
+        "A run has {} spans, and the second half is timed on the thread. All CPU adds the CPU outside \
+         the spans, until the output is complete.\nLost is the most spans in any run; the rest are medians. Rounds: {rounds}.",
         cell(COMPARED_SPANS as f64, 0)
     );
     results.print_table("A plain span", PLAIN);
