@@ -87,7 +87,8 @@ impl Recorder {
                 (kept.opening.kind, kept.opening.call, kept.parent) = (Kind::Poll, id, NO_CALL);
                 self.payload = std::mem::take(&mut kept.payload);
                 let (start, ids) = (self.stack.top().start.get(), (id, self.running_call()));
-                Timed::Plain(self.detach_since(Some(start), node.path, Kind::Future, ids))
+                let detached = self.detach_since(Some(start), node.path, Kind::Future, ids);
+                Timed::Plain { detached, has_latency: why == Absence::Waiting }
             }
             Kind::Body => {
                 self.frame_details[depth].opening.kind = Kind::BodyPoll;
@@ -98,9 +99,7 @@ impl Recorder {
         };
         let path = self.recording.catalog.path(node.path);
         let place = (path.parent, path.source);
-        let mut call = SuspendableCall::new(self.epoch(), place, Some(timed), owner);
-        call.has_latency = why == Absence::Waiting;
-        Held::Call(call)
+        Held::Call(SuspendableCall::new(self.epoch(), place, Some(timed), owner))
     }
 
     fn close_held_frame(&mut self, depth: usize, scope: &mut HeldScope) {

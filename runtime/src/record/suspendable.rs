@@ -53,7 +53,6 @@ pub(crate) struct SuspendableCall {
     pub(super) busy: u64,
     parent: PathId,
     pub(super) name: NameId,
-    pub(super) has_latency: bool,
     /// None if it began while paused.
     timed: Option<Timed>,
     owner: Option<Arc<Call>>,
@@ -72,13 +71,13 @@ impl SuspendableCall {
         timed: Option<Timed>,
         owner: Option<Arc<Call>>,
     ) -> Self {
-        Self { epoch, busy: 0, parent, name, has_latency: true, timed, owner, held: None }
+        Self { epoch, busy: 0, parent, name, timed, owner, held: None }
     }
 
     /// When it began, unless that was during a pause or it is past the limit on listed calls.
     pub(crate) fn start_if_listed(&self) -> Option<u64> {
         let detached = match self.timed.as_ref()? {
-            Timed::Plain(detached) => detached,
+            Timed::Plain { detached, .. } => detached,
             Timed::Body => &self.owner.as_ref()?.detached,
         };
         detached.listed.is_listed().then_some(detached.start)
@@ -95,7 +94,8 @@ pub(crate) enum AfterStretch {
 }
 
 pub(super) enum Timed {
-    Plain(Detached),
+    /// The flag is here and not in the call, because beside the tag it takes no room, and millions may be open.
+    Plain { detached: Detached, has_latency: bool },
     /// The body of a custom operator. The `owner` field then holds the operator's own call.
     Body,
 }
@@ -236,7 +236,9 @@ impl Recorder {
             let timed = owner.as_ref().map(|_| Timed::Body);
             return SuspendableCall::new(epoch, (path, name), timed, owner);
         }
-        let timed = self.is_timing().then(|| Timed::Plain(self.detach(path, kind)));
+        let timed = self
+            .is_timing()
+            .then(|| Timed::Plain { detached: self.detach(path, kind), has_latency: true });
         SuspendableCall::new(epoch, (parent, name), timed, self.owner())
     }
 
@@ -251,7 +253,7 @@ impl Recorder {
         let is_hidden = !self.is_timing();
         let token = match &activity.timed {
             None => self.push_untimed(node.path),
-            Some(Timed::Plain(detached)) => {
+            Some(Timed::Plain { detached, .. }) => {
                 self.push_timed(node, Opening { kind: Kind::Poll, call: detached.id, is_hidden })
             }
             Some(Timed::Body) => {
@@ -299,7 +301,9 @@ impl Recorder {
     pub(super) fn close_stretch_at(&mut self, depth: usize, activity: &mut SuspendableCall) {
         // What `amend` gave to the stretch belongs to the whole call.
         let late = &mut self.frame_details[depth].payload;
-        if let Some(Timed::Plain(detached)) = activity.timed.as_mut().filter(|_| !late.is_empty()) {
+        if let Some(Timed::Plain { detached, .. }) =
+            activity.timed.as_mut().filter(|_| !late.is_empty())
+        {
             detached.payload.get_or_insert_default().amend(late);
             late.clear();
         }
@@ -315,7 +319,7 @@ impl Recorder {
     /// Ends a task, which has no stretches. It counts from start to end, with no self time.
     #[inline(always)]
     pub(crate) fn stop(&mut self, activity: SuspendableCall) {
-        if let Some(Timed::Plain(detached)) = activity.timed {
+        if let Some(Timed::Plain { detached, .. }) = activity.timed {
             let (node, _) = self.child(activity.parent, activity.name);
             self.end_detached(node, detached, Details::of(Kind::Task));
         }
@@ -331,8 +335,8 @@ impl Recorder {
         let (node, _) = self.child(activity.parent, activity.name);
         let polled = |kind| Details { stated_time: Some(activity.busy), ..Details::of(kind) };
         match activity.timed {
-            Some(Timed::Plain(detached)) => {
-                let kind = if activity.has_latency { Kind::Future } else { Kind::AsyncBody };
+            Some(Timed::Plain { detached, has_latency }) => {
+                let kind = if has_latency { Kind::Future } else { Kind::AsyncBody };
                 self.end_detached(node, detached, polled(kind));
             }
             Some(Timed::Body) => {

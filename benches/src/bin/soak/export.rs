@@ -17,6 +17,9 @@ pub fn time(depth: u64, spans: u64) {
     let start = Instant::now();
     let report = profiler.finish().expect("it finishes");
     let each = start.elapsed().as_nanos() as f64 / spans as f64;
-    assert!(report.lost.events == 0 && report.warnings.is_empty());
+    assert_eq!(report.lost.events, 0);
+    // The load is nothing but spans, so the report rightly says that recording was costly.
+    let is_of_cost = |warning: &String| warning.starts_with("recording itself took");
+    assert!(report.warnings.iter().all(is_of_cost), "{:?}", report.warnings);
     println!("| {depth} | {}M | {each:.0} |", spans / crate::MILLION);
 }
