@@ -44,33 +44,9 @@ NOT_TESTED = {
     "This downloads a model.": [
         "docs/candle.md: downloads MiniLM",
     ],
-    "These need a GPU, the CUDA toolkit or a vendor's profiler.": [
-        "docs/performance.md: --bin gpu",
+    "These need a vendor's profiler.": [
         "docs/vendor-tools.md: vtune -collect",
         "docs/vendor-tools.md: ncu --nvtx",
-    ],
-    "These make the manual's measurements, most of which take minutes and a quiet machine.": [
-        "docs/performance.md: --bench passes",
-        "docs/performance.md: --bin budget",
-        "docs/performance.md: --bin command",
-        "docs/performance.md: --bin compare",
-        "docs/performance.md: --bin explain",
-        "docs/performance.md: --bin gate",
-        "docs/performance.md: --bin instructions",
-        "docs/performance.md: --bin library",
-        "docs/performance.md: --bin live",
-        "docs/performance.md: --bin measure",
-        "docs/performance.md: --bin native",
-        "docs/performance.md: --bin objects",
-        "docs/performance.md: --bin overhead",
-        "docs/performance.md: --bin sample",
-        "docs/performance.md: --bin sites",
-        "docs/performance.md: --bin soak",
-        "docs/performance.md: --bin tracing_layer",
-        "docs/performance.md: --bin waits",
-        "docs/performance.md: benches/beside_torch.py",
-        "docs/performance.md: benches/calls.py",
-        "docs/performance.md: benches/scope.c",
     ],
 }
 
