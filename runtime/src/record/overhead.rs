@@ -37,7 +37,7 @@ impl Recording {
         // No call costs a microsecond, so most reports need no readings at all.
         (calls as f64 * 1e3 >= NOTABLE_NS.max(NOTABLE_SHARE * report.wall_ns as f64))
             .then_some(())?;
-        // A timed scope reads the clock twice. Counting it costs at least a third reading of the processor's counter, as
+        // A timed scope reads the clock twice. Counting it costs as much as a third reading of the processor's counter, as
         // `docs/performance.md` shows, and less than a reading of a slower clock. Every other kind of call costs more.
         let counting = if matches!(self.clock, Clock::Counter) { calls } else { 0 };
         let readings = 2.0 * calls.saturating_sub(untimed) as f64 + counting as f64;
