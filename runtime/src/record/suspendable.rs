@@ -94,7 +94,8 @@ pub(crate) enum AfterStretch {
 }
 
 pub(super) enum Timed {
-    /// The flag is here and not in the call, because beside the tag it takes no room, and millions may be open.
+    /// `has_latency` says whether its time from start to end is reported as a latency. It is kept here because it fits in
+    /// this enum's padding. As a field of [`SuspendableCall`] it would make every open future larger.
     Plain { detached: Detached, has_latency: bool },
     /// The body of a custom operator. The `owner` field then holds the operator's own call.
     Body,
