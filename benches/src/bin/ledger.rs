@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use opscope::memory::{Device, TrackingAllocator};
 use opscope::{Config, profile_scope};
-use opscope_benches::{median, shuffled_rounds};
+use opscope_benches::{cpu_time_of_thread, median, shuffled_rounds};
 
 /// Blocks that each thread allocates and frees in one run.
 const BLOCKS: usize = 200_000;
@@ -49,13 +49,6 @@ struct Cost {
     cpu: f64,
 }
 
-fn thread_cpu_ns() -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only fills the structure.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
-}
-
 fn run_thread(allocator: &impl GlobalAlloc, case: &Case, seed: u64, start: &Barrier) -> Cost {
     let (mut random, Pattern { live, frees_together, .. }) =
         (fastrand::Rng::with_seed(seed), case.pattern);
@@ -64,7 +57,7 @@ fn run_thread(allocator: &impl GlobalAlloc, case: &Case, seed: u64, start: &Barr
     let free = |(block, layout)| unsafe { allocator.dealloc(block, layout) };
     profile_scope!("work");
     start.wait();
-    let (began, cpu_before) = (Instant::now(), thread_cpu_ns());
+    let (began, cpu_before) = (Instant::now(), cpu_time_of_thread());
     for _ in 0..BLOCKS {
         if blocks.len() == live && frees_together {
             blocks.drain(..).for_each(free);
@@ -78,7 +71,8 @@ fn run_thread(allocator: &impl GlobalAlloc, case: &Case, seed: u64, start: &Barr
         blocks.push((block, layout));
     }
     blocks.drain(..).for_each(free);
-    let (elapsed, cpu) = (began.elapsed().as_nanos() as f64, thread_cpu_ns() - cpu_before);
+    let [elapsed, cpu] =
+        [began.elapsed(), cpu_time_of_thread() - cpu_before].map(|time| time.as_nanos() as f64);
     Cost { elapsed: elapsed / BLOCKS as f64, cpu: cpu / BLOCKS as f64 }
 }
 
