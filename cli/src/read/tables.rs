@@ -168,7 +168,12 @@ impl Recording {
 
     /// Whether the stored reports need nothing from the events.
     pub fn has_final_reports(&self) -> bool {
-        self.has_reports() && self.reports.last().is_some_and(|report| !report.unfinished)
+        self.has_reports() && !self.is_unfinished()
+    }
+
+    /// Whether its last report is from a black box, because its process was killed or was still running.
+    pub fn is_unfinished(&self) -> bool {
+        self.reports.last().is_some_and(|report| report.unfinished)
     }
 }
 

@@ -247,7 +247,11 @@ impl Builder {
             && let Some(kind) = label.kind.filter(|kind| kind.is_on_stack())
         {
             let recording = &tables.recordings[label.recording as usize];
-            let (start, end) = (recording.on_timeline(start), recording.on_timeline(end));
+            let start = recording.on_timeline(start);
+            // A killed process's trace may end at its last heartbeat, but its threads ran on in the scopes that they
+            // left open. Those last samples are the ones that show a crash.
+            let is_open_for_good = label.is_unfinished && recording.is_unfinished();
+            let end = if is_open_for_good { i64::MAX } else { recording.on_timeline(end) };
             let may_overlap = label.drawn == Drawn::Apart;
             self.samples.claim(tables, track, &Claimant { start, end, owner, kind, may_overlap });
         }

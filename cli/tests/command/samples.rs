@@ -62,6 +62,23 @@ impl Sampled {
         Self { trace, ..it }
     }
 
+    /// Marks the trace's report as unfinished, as it is in a trace that comes from a black box.
+    fn mark_as_killed(&mut self) {
+        struct Killed(NativeEncoder);
+        impl Sink for Killed {
+            fn record(&mut self, record: &Record<'_>) {
+                let &Record::End(end) = record else { return self.0.record(record) };
+                let mut report = end.report.unwrap().clone();
+                report.unfinished = true;
+                self.0.record(&Record::End(End { report: Some(&report), ..end }));
+            }
+        }
+        let mut killed = Killed(NativeEncoder::default());
+        let mut reader = Reader::new(&self.trace[..]).unwrap();
+        while reader.next_block(&mut killed).unwrap() {}
+        self.trace = killed.0.output().bytes.clone();
+    }
+
     fn text(&mut self, text: &str) -> u32 {
         self.record.texts.push(text.to_owned());
         self.record.texts.len() as u32
@@ -466,6 +483,37 @@ fn a_hang_is_named_with_what_it_sleeps_on() {
     it.script(it.threads[0].0, "main", &[(100, "asleep in futex_wait")]);
     let text = findings(&it.folder().json("explain t.opscope -f json"));
     assert!(text.contains("`[still open: stuck]` is asleep for 100 ms of its 100 ms of self time, mostly on a lock"), "{text}");
+}
+
+/// The trace ends 30 ms into `stuck`, which is inside `outer`. The thread is sampled for 70 ms more.
+#[test]
+fn what_a_killed_process_did_after_its_last_heartbeat_belongs_to_its_open_scope() {
+    let mut it = Sampled::of(MS, || {
+        std::thread::spawn(|| {
+            std::mem::forget(enter_scope!("outer"));
+            advance(10 * MS);
+            std::mem::forget(enter_scope!("stuck"));
+            advance(30 * MS);
+        })
+        .join()
+        .unwrap();
+    });
+    let steps = [(10, "prepare"), (30, "spin"), (50, "crash"), (20, "asleep in futex_wait")];
+    it.script(it.threads[0].0, "main", &steps);
+    let finished = it.folder().report("t.opscope");
+    assert_eq!(divided(&finished, "[still open: stuck]", None).0, [30, 0, 0]);
+    assert_eq!(divided(&finished, "[no scope: main]", None).0, [50, 0, 0]);
+
+    it.mark_as_killed();
+    let folder = it.folder();
+    for arguments in ["t.opscope", "t.opscope --from-events", "t.opscope --split-by n"] {
+        let killed = folder.report(arguments);
+        assert_eq!(divided(&killed, "[still open: outer]", None).0, [10, 0, 0]);
+        assert_eq!(divided(&killed, "[still open: stuck]", None).0, [80, 20, 0]);
+        assert!(killed.row("[no scope: main]").is_none(), "{killed}");
+    }
+    let explained = folder.ok("explain t.opscope");
+    assert!(explained.contains("[still open: stuck]") && !explained.contains("no scope: main"));
 }
 
 #[test]

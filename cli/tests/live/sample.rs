@@ -233,6 +233,12 @@ fn a_killed_program_keeps_its_samples() {
     for row in ["mixed", "[still open: stuck]"] {
         assert!(own(sampled(&report, row), "planted::heavy") > 0, "{report}");
     }
+    // A sample at the very edge of a call may fall outside it, since the two have different clocks.
+    let in_stuck = own(sampled(&report, "[still open: stuck]"), "planted::heavy");
+    let unscoped = report.rows.iter().filter(|row| row.name.starts_with("[no scope"));
+    for row in unscoped.filter_map(|row| row.sampled.as_deref()) {
+        assert!(own(row, "planted::heavy") <= in_stuck / 4, "{report}");
+    }
 }
 
 #[test]
