@@ -158,7 +158,7 @@ impl Session {
         let clock = config.clock.map_or_else(Clock::best, Clock::Called);
         // The start time is taken only now, since opening a pipe may have taken seconds.
         let anchor = clock.anchor();
-        start.process.start_unix_ns = os::unix_ns();
+        start.process.start_unix_ns = clock.wall_time_at(anchor, os::unix_ns);
         let mut empty = Report::default();
         (empty.process, empty.unfinished) = (Some(start.process.clone()), true);
         files.report.iter_mut().try_for_each(|file| file.begin(&empty))?;
