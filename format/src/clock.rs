@@ -11,6 +11,18 @@ pub struct Anchor {
     pub ns: u64,
 }
 
+/// How far the wall clock is ahead of a monotonic one. It is the tightest of a few readings, in case the thread is
+/// preempted during one.
+pub fn wall_lead_ns(monotonic_ns: impl Fn() -> u64, wall_ns: impl Fn() -> u64) -> i64 {
+    let read = || {
+        let before = monotonic_ns();
+        let wall = wall_ns();
+        let after = monotonic_ns();
+        (after.wrapping_sub(before), wall.wrapping_sub(before.midpoint(after)) as i64)
+    };
+    read().min(read()).min(read()).1
+}
+
 /// Nanoseconds for each tick, times 2^48.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate(pub u64);
@@ -115,5 +127,19 @@ impl Timeline {
     #[inline]
     pub fn ns(&self, ticks: u64) -> u64 {
         self.segment_at(ticks).ns(ticks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_wall_time_of_an_anchor_leaves_out_the_time_since_it() {
+        const LEAD_NS: u64 = 1_000_000_000;
+        // Each reading takes 10 ns, and the thread loses its core for 5 ms after the third.
+        let now = std::cell::Cell::new(0);
+        let monotonic = || now.replace(now.get() + if now.get() == 20 { 5_000_000 } else { 10 });
+        let anchor_ns = monotonic();
+        let lead_ns = super::wall_lead_ns(monotonic, || LEAD_NS + monotonic());
+        assert_eq!(anchor_ns.wrapping_add_signed(lead_ns), LEAD_NS + anchor_ns);
     }
 }

@@ -249,7 +249,8 @@ impl Builder {
             let recording = &tables.recordings[label.recording as usize];
             let start = recording.on_timeline(start);
             // A killed process's trace may end at its last heartbeat, but its threads ran on in the scopes that they
-            // left open. Those last samples are the ones that show a crash.
+            // left open. Those last samples are the ones that show a crash. A process that still runs is read after
+            // the sampler has ended, so it has no such samples.
             let is_open_for_good = label.is_unfinished && recording.is_unfinished();
             let end = if is_open_for_good { i64::MAX } else { recording.on_timeline(end) };
             let may_overlap = label.drawn == Drawn::Apart;

@@ -51,19 +51,6 @@ impl Clock {
         let now = self.now();
         Anchor { ticks: now, ns: now }
     }
-
-    /// What `wall_clock` read at an anchor that has just been taken. Stack samples find their spans by this time, so the
-    /// microseconds since the anchor must not count. It uses the tightest of a few readings.
-    pub(crate) fn wall_time_at(self, anchor: Anchor, wall_clock: fn() -> u64) -> u64 {
-        let read = || {
-            let before = self.ns();
-            let wall_ns = wall_clock();
-            let after = self.ns();
-            let since_anchor = before.midpoint(after).saturating_sub(anchor.ns);
-            (after.wrapping_sub(before), wall_ns.saturating_sub(since_anchor))
-        };
-        read().min(read()).min(read()).1
-    }
 }
 
 /// The counter and the monotonic clock at one moment, and the ticks that reading them took. It is the
@@ -125,28 +112,4 @@ fn has_steady_counter() -> bool {
 fn has_steady_counter() -> bool {
     let is_readable = cfg!(any(target_os = "linux", target_os = "macos"));
     cfg!(target_arch = "aarch64") && is_readable && !cfg!(opscope_portable)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::Clock;
-
-    thread_local!(static NOW: Cell<u64> = const { Cell::new(0) });
-
-    /// Each reading takes 10 ns, and the thread loses its core for 5 ms after the third.
-    fn monotonic() -> u64 {
-        let now = NOW.get();
-        NOW.set(now + if now == 20 { 5_000_000 } else { 10 });
-        now
-    }
-
-    #[test]
-    fn the_wall_time_of_an_anchor_leaves_out_the_time_since_it() {
-        const LEAD_NS: u64 = 1_000_000_000;
-        let clock = Clock::Called(monotonic);
-        let anchor = clock.anchor();
-        assert_eq!(clock.wall_time_at(anchor, || LEAD_NS + monotonic()), LEAD_NS + anchor.ns);
-    }
 }

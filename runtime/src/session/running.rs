@@ -158,7 +158,9 @@ impl Session {
         let clock = config.clock.map_or_else(Clock::best, Clock::Called);
         // The start time is taken only now, since opening a pipe may have taken seconds.
         let anchor = clock.anchor();
-        start.process.start_unix_ns = clock.wall_time_at(anchor, os::unix_ns);
+        // Stack samples find their spans by this time, so it must be the anchor's, and not some microseconds later.
+        let lead_ns = opscope_format::clock::wall_lead_ns(|| clock.ns(), os::unix_ns);
+        start.process.start_unix_ns = anchor.ns.wrapping_add_signed(lead_ns);
         let mut empty = Report::default();
         (empty.process, empty.unfinished) = (Some(start.process.clone()), true);
         files.report.iter_mut().try_for_each(|file| file.begin(&empty))?;

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use opscope_format::clock::wall_lead_ns;
 use opscope_format::folder::unix_ns;
 
 /// The clocks cannot be read at one moment. A smaller change in their difference is taken to come from that.
@@ -14,17 +15,6 @@ pub const LEAST_STEP_NS: u64 = 200_000;
 pub fn monotonic_ns() -> u64 {
     // Every Linux has this clock.
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
-}
-
-/// How far the wall clock is ahead of the monotonic one, by the tightest of a few readings.
-fn wall_lead_ns() -> i64 {
-    let read = |_| {
-        let before = monotonic_ns();
-        let wall = unix_ns();
-        let after = monotonic_ns();
-        (after - before, wall as i64 - before.midpoint(after) as i64)
-    };
-    (0..3).map(read).min().unwrap_or_default().1
 }
 
 pub struct Clock {
@@ -36,13 +26,13 @@ impl Clock {
     pub fn new(origin_unix_ns: Option<u64>) -> Self {
         Self {
             origin_unix_ns: origin_unix_ns.unwrap_or_else(unix_ns),
-            wall_lead_ns: wall_lead_ns(),
+            wall_lead_ns: wall_lead_ns(monotonic_ns, unix_ns),
         }
     }
 
     /// Added to the kernel's times for a process that begins now, it gives those of the trace.
     pub fn shift_ns(&mut self) -> i64 {
-        let lead_ns = wall_lead_ns();
+        let lead_ns = wall_lead_ns(monotonic_ns, unix_ns);
         if lead_ns.abs_diff(self.wall_lead_ns) >= LEAST_STEP_NS {
             self.wall_lead_ns = lead_ns;
         }
